@@ -1,0 +1,1 @@
+"""Models in memory: loading, saving, node identity, shapes and diffs."""

@@ -1,0 +1,116 @@
+"""Types and symbolic shapes of all values: onnx's own inference merged with onnx-shape-inference.
+
+Only the inputs' annotations are trusted. Those inside a file are often stale, and rewrites act on the result.
+"""
+
+import logging
+import re
+from collections.abc import Mapping
+
+import onnx
+import onnx_ir as ir
+from onnx_shape_inference import infer_symbolic_shapes
+
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.values import constant_of, declared_shape, is_op, name_of, to_tensor, values_of
+from onnxscope.engine.records.graph import Dim, Shape, TensorInfo
+
+Facts = Mapping[str, TensorInfo]
+
+# Inference reads the values of shape parameters only, and those are short.
+_LONGEST_SHAPE_PARAMETER = 256
+_INVENTED_SYMBOL = re.compile(r"\b(unk__|_d)\d+\b")
+
+_log = logging.getLogger(__name__)
+logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
+
+
+def infer_shapes(
+    model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> Facts:
+    """`earlier` holds an earlier step's facts, which stand in where an operator is not ONNX's."""
+    skeleton = _skeleton(model, earlier or {}, input_shapes or {})
+    symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
+    by_onnx = _infer_with_onnx(skeleton)
+    try:
+        infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
+    except Exception:  # A young library: what it found before failing still holds.
+        _log.debug("symbolic shape inference stopped early", exc_info=True)
+    facts = {}
+    for name, symbolic in _facts(skeleton).items():
+        plain = by_onnx.get(name, TensorInfo(name))
+        shape = _merge(_in_terms_of(plain.shape, symbols), _in_terms_of(symbolic.shape, symbols))
+        facts[name] = TensorInfo(name, plain.dtype or symbolic.dtype, shape)
+    return facts
+
+
+def _skeleton(model: ir.Model, earlier: Facts, input_shapes: Mapping[str, tuple[int, ...]]) -> ir.Model:
+    """A copy without annotations, in which large weights are inputs and so cost nothing to serialize."""
+    skeleton = model.clone()
+    for value in skeleton.graph.inputs:
+        _set_shape(value, input_shapes.get(name_of(value), declared_shape(value)))
+    for graph in list(skeleton.graphs()):
+        if graph is not skeleton.graph:
+            for value in graph.inputs:
+                value.shape = None
+        for node in graph:
+            for value in node.outputs:
+                known = earlier.get(name_of(value)) if node.domain else None
+                _set_shape(value, known.shape if known else None)
+        for value in list(values_of(graph)):
+            if (array := constant_of(value)) is None:
+                continue
+            value.type, value.shape = ir.TensorType(to_tensor(array.flat[:0]).dtype), ir.Shape(array.shape)
+            if array.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
+                _turn_into_input(value, graph, skeleton.graph)
+    return skeleton
+
+
+def _turn_into_input(weight: ir.Value, graph: ir.Graph, main: ir.Graph) -> None:
+    stand_in = ir.Value(name=weight.name, type=weight.type, shape=weight.shape)
+    weight.replace_all_uses_with(stand_in)
+    producer = weight.producer()
+    if producer is not None and is_op(producer, "Constant"):
+        graph.remove(producer)
+    else:
+        del graph.initializers[name_of(weight)]
+    main.inputs.append(stand_in)
+
+
+def _set_shape(value: ir.Value, shape: Shape | None) -> None:
+    value.shape = None if shape is None else ir.Shape(shape)
+
+
+def _infer_with_onnx(skeleton: ir.Model) -> Facts:
+    try:
+        inferred = onnx.shape_inference.infer_shapes(ir.serde.serialize_model(skeleton), data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+        _log.debug("onnx's shape inference failed", exc_info=True)
+        return {}
+    return _facts(ir.serde.deserialize_model(inferred))
+
+
+def _facts(model: ir.Model) -> Facts:
+    return {value.name: declared(value) for graph in model.graphs() for value in values_of(graph) if value.name}
+
+
+def _in_terms_of(shape: Shape | None, symbols: set[str]) -> Shape | None:
+    """Forget the names that inference made up, which mean nothing to a user and differ between runs."""
+
+    def kept(dim: Dim) -> Dim:
+        invented = isinstance(dim, str) and dim not in symbols and _INVENTED_SYMBOL.search(dim)
+        return None if invented else dim
+
+    return None if shape is None else tuple(map(kept, shape))
+
+
+def _merge(plain: Shape | None, symbolic: Shape | None) -> Shape | None:
+    if plain is None or symbolic is None or len(plain) != len(symbolic):
+        return symbolic if plain is None else plain
+    return tuple(map(_merge_dim, plain, symbolic))
+
+
+def _merge_dim(plain: Dim, symbolic: Dim) -> Dim:
+    if isinstance(plain, int) and isinstance(symbolic, int) and plain != symbolic:
+        return None
+    return symbolic if plain is None or isinstance(symbolic, int) else plain

@@ -1,0 +1,43 @@
+"""What a model file holds, in numbers."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.identity import count_nodes
+from onnxscope.engine.graph.load import LoadedModel
+from onnxscope.engine.graph.values import Array, constant_of, declared_dtype, declared_shape, name_of, values_of
+from onnxscope.engine.records.graph import ModelInfo, TensorInfo
+
+
+def weight_arrays(model: ir.Model) -> Iterator[Array]:
+    for graph in model.graphs():
+        for value in values_of(graph):
+            if (array := constant_of(value)) is not None:
+                yield array
+
+
+def declared(value: ir.Value) -> TensorInfo:
+    return TensorInfo(name_of(value), declared_dtype(value), declared_shape(value))
+
+
+def summarize(loaded: LoadedModel) -> ModelInfo:
+    model = loaded.model
+    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.all_nodes())
+    weights = list(weight_arrays(model))
+    return ModelInfo(
+        path=str(loaded.path),
+        sha256=loaded.sha256,
+        size_bytes=loaded.size_bytes,
+        producer=f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
+        ir_version=model.ir_version,
+        opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
+        inputs=tuple(map(declared, model.graph.inputs)),
+        outputs=tuple(map(declared, model.graph.outputs)),
+        operators=dict(operators.most_common()),
+        nodes=count_nodes(model),
+        parameters=sum(weight.size for weight in weights),
+        parameter_bytes=sum(weight.nbytes for weight in weights),
+        warnings=loaded.warnings,
+    )

@@ -1,0 +1,120 @@
+"""Reading constants, types and dependencies off the graph."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from onnxscope.engine.records.graph import Dim, Shape
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+_CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+def name_of(item: ir.Node | ir.Value | None) -> str:
+    return "" if item is None else item.name or ""
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def numpy_dtype(onnx_type: int) -> DType:
+    return np.dtype(ir.DataType(onnx_type).numpy())
+
+
+def to_array(tensor: ir.TensorProtocol) -> Array:
+    array = tensor.numpy()
+    if tensor.dtype != ir.DataType.STRING:
+        return array
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.ravel().tolist()]
+    return np.array(texts, object).reshape(array.shape)
+
+
+def to_tensor(array: Array) -> ir.TensorProtocol:
+    if array.dtype.kind in "OU":
+        return ir.StringTensor([str(item).encode() for item in array.flat], shape=ir.Shape(array.shape))
+    return ir.Tensor(np.asarray(array, order="C"))
+
+
+def constant_attribute(name: str, content: Any) -> Array:
+    """The tensor that a Constant node's one attribute stands for."""
+    kind = name.removeprefix("value_").removesuffix("s")
+    return np.asarray(content, _CONSTANT_ATTRIBUTE_TYPES.get(kind))
+
+
+def constant_of(value: ir.Value | None) -> Array | None:
+    """The content of a weight or of a Constant node's output."""
+    if value is None:
+        return None
+    if value.const_value is not None:
+        return to_array(value.const_value)
+    node = value.producer()
+    if node is None or not is_op(node, "Constant") or len(node.attributes) != 1:
+        return None
+    (attribute,) = node.attributes.values()
+    if attribute.is_ref():
+        return None
+    if attribute.type == ir.AttributeType.TENSOR:
+        return to_array(attribute.as_tensor())
+    return constant_attribute(attribute.name, attribute.value)
+
+
+def declared_shape(value: ir.Value) -> Shape | None:
+    """The annotated shape. Exporters write unknown sizes as -1 or "?" too."""
+    return None if value.shape is None else tuple(map(_dim, value.shape))
+
+
+def _dim(dim: int | ir.SymbolicDim) -> Dim:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return None if dim.value in ("", "?", "-1") else dim.value
+
+
+def declared_dtype(value: ir.Value) -> str | None:
+    return _type_name(value.type)
+
+
+def _type_name(kind: object) -> str | None:
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        container = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
+        return f"{container}<{_type_name(kind.elem_type)}>"
+    if isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.UNDEFINED:
+        return "string" if kind.dtype == ir.DataType.STRING else kind.dtype.numpy().name
+    return None
+
+
+def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.is_ref():
+            continue
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def captures_of(node: ir.Node) -> list[ir.Value]:
+    """The values that the node's subgraphs read from the graphs around them."""
+    captured: dict[ir.Value, None] = {}
+    for graph in subgraphs_of(node):
+        defined = set(values_of(graph))
+        used = [value for inner in graph for value in (*inner.inputs, *captures_of(inner))]
+        captured.update({value: None for value in (*used, *graph.outputs) if value and value not in defined})
+    return list(captured)
+
+
+def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The values that a graph defines, without those of its subgraphs."""
+    yield from graph.inputs
+    yield from graph.initializers.values()
+    for node in graph:
+        yield from node.outputs
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()

@@ -1,0 +1,45 @@
+"""Where a model runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Backend = Literal["auto", "wgpu", "numpy"]
+MemoryStrategy = Literal["plan", "pool", "none"]
+
+
+@dataclass(frozen=True)
+class AdapterInfo:
+    name: str
+    type: Literal["discrete", "integrated", "software", "unknown"]
+    api: str
+    driver: str
+    features: tuple[str, ...]  # of the optional ones that the engine uses
+
+    def describe(self) -> str:
+        return f"{self.name} [{self.api}, {self.type}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    backend: Backend = "auto"
+    adapter: str | None = None
+    fallback: bool = True
+    memory: MemoryStrategy = "plan"
+
+
+@dataclass(frozen=True)
+class NodeProblem:
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a run would do, worked out without running."""
+
+    adapter: AdapterInfo | None  # None: WebGPU's default limits and no optional features
+    flops: int
+    fallbacks: tuple[NodeProblem, ...]
+    unsupported: tuple[NodeProblem, ...]
+    unsized_nodes: int  # behind data-dependent shapes: left out of `flops`, and placed by operator alone

@@ -1,0 +1,37 @@
+"""What to feed a model, and what it was fed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    sources: tuple[str, ...] = ()  # F.npz, DIR, NAME=FILE or NAME=VALUE
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class InputInfo:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    declared_shape: Shape | None
+    generated: bool
+    source: str  # where the values came from, or how they were generated
+    assumed: tuple[str, ...] = ()  # the defaults taken for dynamic dimensions, as "batch=1"
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Read 1x3x224x224, 1,3,224,224 or [1, 3, 224, 224]; `scalar` and [] have no dimensions."""
+    body = text.strip().strip("[]()").lower().replace("×", ",").replace("x", ",").removesuffix(",")
+    if body.strip() in ("", "scalar"):
+        return ()
+    sizes = [size.strip() for size in body.split(",")]
+    if not all(size.isascii() and size.isdigit() and len(size) < 19 for size in sizes):
+        raise UsageError(f"'{text}' is not a shape. Write whole sizes, as in 1x3x224x224.")
+    return tuple(map(int, sizes))

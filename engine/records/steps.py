@@ -1,0 +1,98 @@
+"""What a pass did, and whether the result is still right."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+PassKind = Literal["standard", "engine"]
+Verdict = Literal["passed", "failed", "unverified", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class PassInfo:
+    name: str
+    kind: PassKind
+    summary: str
+    options: Mapping[str, int]  # with their defaults
+
+
+@dataclass(frozen=True)
+class PassChoice:
+    name: str
+    options: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Declined:
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class GraphDiff:
+    removed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    error: float  # max|got − reference| / max|reference|
+    relative_l2: float
+    cosine: float
+    tolerance: float
+    problem: str = ""  # a mismatch that no number describes, such as another shape
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+@dataclass(frozen=True)
+class Verification:
+    verdict: Verdict
+    generated_inputs: bool
+    outputs: tuple[OutputError, ...] = ()
+    shapes_checked: int = 0
+    note: str = ""
+
+    @property
+    def error(self) -> float | None:
+        return max((output.error for output in self.outputs), default=None)
+
+    def describe(self) -> str:
+        if self.verdict == "unverified":
+            return f"unverified: {self.note}"
+        inputs = "generated inputs" if self.generated_inputs else "the given inputs"
+        shapes = f" at {self.shapes_checked} shapes" if self.shapes_checked > 1 else ""
+        note = f"; {self.note}" if self.note else ""
+        return f"{self.verdict}: error {self.error or 0:.1e} on {inputs}{shapes}{note}"
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    name: str  # of the pass, or "original"
+    nodes_before: int
+    nodes_after: int
+    diff: GraphDiff = GraphDiff()
+    rewrites: tuple[Rewrite, ...] = ()
+    declined: tuple[Declined, ...] = ()
+    verification: Verification | None = None
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    path: str
+    written: bool
+    steps: tuple[StepInfo, ...]
+    left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
+    verification: Verification | None  # of the file itself

@@ -1,0 +1,55 @@
+"""How every front words shapes, sizes and times."""
+
+from collections.abc import Sequence
+
+from onnxscope.engine.records.graph import Dim
+
+
+def format_shape(shape: Sequence[Dim] | None) -> str:
+    if shape is None:
+        return "unknown shape"
+    return "×".join(_format_dim(dim) for dim in shape) or "scalar"
+
+
+def _format_dim(dim: Dim) -> str:
+    text = "?" if dim is None else str(dim)
+    return f"({text})" if any(sign in text for sign in "+-*/") else text
+
+
+def format_tensor(dtype: object, shape: Sequence[Dim] | None) -> str:
+    return f"{dtype or 'unknown type'} {format_shape(shape)}"
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if abs(size) < 1024:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"
+
+
+def format_ms(milliseconds: float) -> str:
+    if milliseconds < 1:
+        return f"{milliseconds * 1000:.1f} µs"
+    return f"{milliseconds:,.2f} ms" if milliseconds < 100 else f"{milliseconds:,.0f} ms"
+
+
+def format_flops(flops: float) -> str:
+    for factor, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if flops >= factor:
+            return f"{flops / factor:.2f} {prefix}FLOP"
+    return f"{flops:.0f} FLOP"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def printable(text: str) -> str:
+    """Escape control characters other than newlines, so that a model's names cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
