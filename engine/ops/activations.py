@@ -1,0 +1,133 @@
+"""Activation functions."""
+
+import math
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.arithmetic import erf
+from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.registry import op
+
+
+@op("Relu", widen=True)
+def relu(x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0))
+
+
+@op("LeakyRelu", widen=True)
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    return np.where(x < 0, x * alpha, x)
+
+
+@op("PRelu", widen=True)
+def prelu(x: Array, slope: Array) -> Array:
+    return np.where(x < 0, x * slope, x)
+
+
+@op("ThresholdedRelu", widen=True)
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x > alpha, x, 0)
+
+
+@op("Elu", widen=True)
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+@op("Selu", widen=True)
+def selu(x: Array, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Array:
+    return gamma * elu(x, alpha=alpha)
+
+
+@op("Celu", widen=True)
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x < 0, alpha * np.expm1(x / alpha), x)
+
+
+@op("Sigmoid", widen=True)
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+@op("HardSigmoid", widen=True)
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return np.asarray(np.clip(alpha * x + beta, 0, 1))
+
+
+@op("HardSwish", widen=True)
+def hard_swish(x: Array) -> Array:
+    return np.asarray(x * hard_sigmoid(x, alpha=1 / 6))
+
+
+@op("Swish", widen=True)
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.asarray(x * sigmoid(alpha * x))
+
+
+@op("Softplus", widen=True)
+def softplus(x: Array) -> Array:
+    return np.asarray(np.logaddexp(x, 0))
+
+
+@op("Softsign", widen=True)
+def softsign(x: Array) -> Array:
+    return np.asarray(x / (1 + np.abs(x)))
+
+
+@op("Mish", widen=True)
+def mish(x: Array) -> Array:
+    return np.asarray(x * np.tanh(softplus(x)))
+
+
+@op("Shrink", widen=True)
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
+
+
+@op("Gelu", widen=True)
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    if approximate == "tanh":
+        return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+    return np.asarray(0.5 * x * (1 + erf(np.asarray(x * math.sqrt(0.5)))))
+
+
+@op("Softmax", since=13, widen=True)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
+
+
+@op("LogSoftmax", since=13, widen=True)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+
+
+@op("Hardmax", since=13)
+def hardmax(x: Array, *, axis: int = -1) -> Array:
+    result = np.zeros_like(x)
+    if x.size:
+        np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
+    return result
+
+
+def _as_rows(x: Array, axis: int) -> Array:
+    """Before opset 13, these operators treat all axes from `axis` on as one."""
+    axis = axis_in(axis, x.ndim)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@op("Softmax", widen=True)
+def softmax_1(x: Array, *, axis: int = 1) -> Array:
+    return softmax(_as_rows(x, axis)).reshape(x.shape)
+
+
+@op("LogSoftmax", widen=True)
+def log_softmax_1(x: Array, *, axis: int = 1) -> Array:
+    return log_softmax(_as_rows(x, axis)).reshape(x.shape)
+
+
+@op("Hardmax")
+def hardmax_1(x: Array, *, axis: int = 1) -> Array:
+    return hardmax(_as_rows(x, axis)).reshape(x.shape)

@@ -1,0 +1,129 @@
+"""Element-wise mathematics, comparison and logic."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.registry import op
+
+_UNARY: dict[str, np.ufunc] = {
+    "Abs": np.abs, "Neg": np.negative, "Sign": np.sign, "Ceil": np.ceil, "Floor": np.floor, "Round": np.rint,
+    "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp, "Expm1": np.expm1, "Log": np.log, "Log1p": np.log1p,
+    "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan,
+    "Sinh": np.sinh, "Cosh": np.cosh, "Tanh": np.tanh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh,
+    "Not": np.logical_not, "BitwiseNot": np.invert, "IsNaN": np.isnan,
+}  # fmt: skip
+_BINARY: dict[str, np.ufunc] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply,
+    "Equal": np.equal, "Less": np.less, "LessOrEqual": np.less_equal,
+    "Greater": np.greater, "GreaterOrEqual": np.greater_equal,
+    "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor,
+    "BitwiseAnd": np.bitwise_and, "BitwiseOr": np.bitwise_or, "BitwiseXor": np.bitwise_xor,
+}  # fmt: skip
+_VARIADIC: dict[str, np.ufunc] = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
+
+
+def require_one_type(*operands: Array) -> None:
+    if len({x.dtype for x in operands}) > 1:
+        raise TypeError("its inputs must have one type")
+
+
+def _unary(function: np.ufunc) -> Callable[[Array], Any]:
+    return lambda x: function(x)
+
+
+def _folding(function: np.ufunc) -> Callable[..., Array]:
+    def apply(*operands: Array) -> Array:
+        require_one_type(*operands)
+        return reduce(function, operands)
+
+    return apply
+
+
+for _name, _function in _UNARY.items():
+    op(_name, widen=True)(_unary(_function))
+for _name, _function in (_BINARY | _VARIADIC).items():
+    op(_name, widen=True)(_folding(_function))
+
+
+@op("Mean", widen=True)
+def mean(*operands: Array) -> Array:
+    return np.asarray(reduce(np.add, operands) / len(operands))
+
+
+@op("Div", widen=True)
+def div(a: Array, b: Array) -> Array:
+    require_one_type(a, b)
+    # Integer division rounds towards zero, where NumPy's rounds down.
+    return np.asarray(a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b)
+
+
+@op("Mod", widen=True)
+def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
+    return np.asarray(np.fmod(a, b) if fmod else np.mod(a, b))
+
+
+@op("Pow", widen=True)
+def power(x: Array, y: Array) -> Array:
+    if is_float(x.dtype):
+        if y.size == 1 and y.ndim <= x.ndim and y.item() in (2, 3):
+            return np.asarray(x * x if y.item() == 2 else x * x * x)
+        return np.asarray(np.power(x, y), x.dtype)
+    exact = not is_float(y.dtype) and bool(np.all(y >= 0))
+    return np.asarray(np.power(x, y.astype(x.dtype if exact else np.float64))).astype(x.dtype)
+
+
+@op("BitShift")
+def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
+    return np.asarray(np.left_shift(x, y) if direction == "LEFT" else np.right_shift(x, y))
+
+
+@op("IsInf")
+def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    return np.asarray(np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative)))
+
+
+@op("Where")
+def where(condition: Array, x: Array, y: Array) -> Array:
+    require_one_type(x, y)
+    return np.where(condition, x, y)
+
+
+@op("Clip", widen=True)
+def clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
+    # In this order, so that max wins where the bounds cross.
+    for bound, limit in ((min, np.maximum), (max, np.minimum)):
+        if bound is not None:
+            x = limit(x, np.asarray(bound, x.dtype).reshape(()))
+    return x
+
+
+# Abramowitz and Stegun's formula 7.1.26, highest power first, and the start of erf's Taylor series in x².
+ERF_TAIL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+ERF_TAIL_SCALE = 0.3275911
+ERF_SERIES = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5, -1, -1))
+ERF_SERIES_RANGE = 0.5
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    result = np.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        result *= x
+        result += coefficient
+    return result
+
+
+@op("Erf", widen=True)
+def erf(x: Array) -> Array:
+    if x.dtype != np.float32:
+        return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x)).astype(x.dtype)
+    size, square = np.abs(x), x * x
+    t = np.asarray(1 / (1 + ERF_TAIL_SCALE * size))
+    tail = np.copysign(1 - t * _polynomial(ERF_TAIL, t) * np.exp(-square), x)
+    # The tail formula's error is absolute, which would swamp small results.
+    return np.where(size < ERF_SERIES_RANGE, x * _polynomial(ERF_SERIES, np.asarray(square)), tail)

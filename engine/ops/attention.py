@@ -1,0 +1,132 @@
+"""Attention and rotary embeddings, composed of simpler operators."""
+
+import math
+
+import numpy as np
+
+from onnxscope.engine.ops.composing import as_type, as_wide, join_heads, part, plus, reshape, scaled, split_heads
+from onnxscope.engine.ops.context import Composer, Operand
+from onnxscope.engine.ops.registry import op
+
+
+def attention_scores(g: Composer, q: Operand, k: Operand, scale: float | None) -> Operand:
+    """In float32 at least, where the products cannot overflow. Query heads share key heads in groups."""
+    batch, heads, length, size = q.shape
+    grouped = reshape(g, as_wide(g, q), batch, k.shape[1], heads // k.shape[1] * length, size)
+    keys = g.apply("Transpose", as_wide(g, k), perm=[0, 1, 3, 2])
+    scores = g.apply("MatMul", scaled(g, grouped, scale or 1 / math.sqrt(size)), keys)
+    return reshape(g, scores, batch, heads, length, k.shape[2])
+
+
+def weighted_values(g: Composer, weights: Operand, v: Operand) -> Operand:
+    batch, heads, length, total = weights.shape
+    grouped = reshape(g, weights, batch, v.shape[1], heads // v.shape[1] * length, total)
+    return reshape(g, g.apply("MatMul", grouped, as_type(g, v, weights.dtype)), batch, heads, length, v.shape[3])
+
+
+@op("Attention", since=23, composite=True)
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand = None,
+    past_key: Operand = None,
+    past_value: Operand = None,
+    key_lengths: Operand = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    context: Composer,
+) -> tuple[Operand, ...]:
+    g, packed = context, len(q.shape) == 3
+    if packed:
+        q, k, v = split_heads(g, q, q_num_heads), split_heads(g, k, kv_num_heads), split_heads(g, v, kv_num_heads)
+    if past_key is not None:
+        k, v = g.apply("Concat", past_key, k, axis=2), g.apply("Concat", past_value, v, axis=2)
+
+    raw = attention_scores(g, q, k, scale)
+    capped = scaled(g, g.apply("Tanh", scaled(g, raw, 1 / softcap)), softcap) if softcap else raw
+    past = 0 if past_key is None else past_key.shape[2]
+    visible = _visible(g, raw, past, key_lengths, left_window_size, 0 if is_causal else right_window_size)
+    biased = capped
+    for each in (mask, *visible):
+        biased = biased if each is None else _masked(g, biased, each)
+    weights = g.apply("Softmax", biased)
+    if biased is not capped:
+        # A query that sees no key gets zeros, not NaN.
+        blind = g.apply("IsInf", g.apply("ReduceMax", biased, np.array([-1])), detect_positive=0)
+        weights = g.apply("Where", blind, np.zeros((), weights.dtype), weights)
+
+    result = as_type(g, weighted_values(g, weights, v), q.dtype)
+    outputs = (join_heads(g, result) if packed else result, k, v)
+    if g.output_count < 4:
+        return outputs
+    return *outputs, as_type(g, (raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
+
+
+def _visible(g: Composer, scores: Operand, past: int, key_lengths: Operand, left: int, right: int) -> list[Operand]:
+    """Boolean masks for the padding and for the window around each query."""
+    queries, keys = scores.shape[2:]
+    columns, masks = np.arange(keys, dtype=np.int32), []
+    positions: Operand = np.arange(queries, dtype=np.int32)[:, None] + np.int32(past)
+    if key_lengths is not None:
+        lengths = reshape(g, as_type(g, key_lengths, columns.dtype), -1, 1, 1, 1)
+        masks.append(g.apply("Less", columns, lengths))
+        positions = g.apply("Add", positions - np.int32(queries), lengths)
+    if right >= 0:
+        masks.append(g.apply("LessOrEqual", columns - np.int32(right), positions))
+    if left >= 0:
+        masks.append(g.apply("GreaterOrEqual", columns + np.int32(left), positions))
+    return masks
+
+
+def _masked(g: Composer, scores: Operand, mask: Operand) -> Operand:
+    boolean = mask.dtype == np.bool_
+    if mask.shape and (missing := scores.shape[-1] - mask.shape[-1]) > 0:
+        fill = np.array(False if boolean else -np.inf, mask.dtype)
+        mask = g.apply("Pad", mask, np.array([0, missing]), fill, np.array([-1]))
+    return g.apply("Where", mask, scores, np.array(-np.inf, scores.dtype)) if boolean else plus(g, scores, mask)
+
+
+@op("RotaryEmbedding", since=23, composite=True)
+def rotary_embedding(
+    x: Operand,
+    cos: Operand,
+    sin: Operand,
+    positions: Operand = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    context: Composer,
+) -> Operand:
+    g, packed = context, len(x.shape) == 3
+    heads = reshape(g, x, *x.shape[:2], num_heads, x.shape[2] // num_heads) if packed else x
+    size = heads.shape[3]
+    rotated = rotary_embedding_dim or size
+    half = rotated // 2
+
+    def per_head(cache: Operand) -> Operand:
+        rows = cache if positions is None else g.apply("Gather", cache, positions)
+        return g.apply("Unsqueeze", part(g, rows, 2, 0, half), np.array([2 if packed else 1]))
+
+    cos, sin = per_head(cos), per_head(sin)
+    ranges = ((0, rotated, 2), (1, rotated, 2)) if interleaved else ((0, half), (half, rotated))
+    first, second = (part(g, heads, 3, *each) for each in ranges)
+    parts = [
+        g.apply("Sub", g.apply("Mul", cos, first), g.apply("Mul", sin, second)),
+        g.apply("Add", g.apply("Mul", sin, first), g.apply("Mul", cos, second)),
+    ]
+    if interleaved:
+        pairs = g.apply("Concat", *(reshape(g, each, *each.shape, 1) for each in parts), axis=4)
+        parts = [reshape(g, pairs, *heads.shape[:3], rotated)]
+    if rotated < size:
+        parts.append(part(g, heads, 3, rotated, size))
+    return reshape(g, g.apply("Concat", *parts, axis=3), *x.shape)

@@ -1,0 +1,48 @@
+"""Small helpers that operators of several families, and their GPU kernels, share."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, DType
+
+Sizes: TypeAlias = tuple[int, ...]
+# Many parameters were attributes in older opsets and are inputs in newer ones.
+Ints: TypeAlias = Array | Sequence[int]
+
+HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+
+
+def ints(values: Ints) -> list[int]:
+    return [int(value) for value in np.ravel(values)]
+
+
+def scalar(value: Array | float) -> float:
+    return float(np.asarray(value).item())
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def widened(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype in HALF_TYPES else x
+
+
+def per_channel(values: Array, rank: int) -> Array:
+    """[C] shaped to broadcast against [N, C, ...]."""
+    return values.reshape(-1, *[1] * (rank - 2))
+
+
+def check_indices(indices: Array, size: int) -> None:
+    if indices.size and not (-size <= indices.min() and indices.max() < size):
+        worst = indices.max() if indices.max() >= size else indices.min()
+        raise IndexError(f"index {worst} is out of range for an axis of size {size}")

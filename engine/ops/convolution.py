@@ -1,0 +1,83 @@
+"""Conv and ConvTranspose in any number of dimensions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.arithmetic import require_one_type
+from onnxscope.engine.ops.common import Sizes, per_channel
+from onnxscope.engine.ops.registry import op
+from onnxscope.engine.ops.windows import (
+    TRANSPOSED_ATTRIBUTES,
+    WINDOW_ATTRIBUTES,
+    Window,
+    sliding_window,
+    transposed_window,
+)
+
+# Above this, the unfolded input is multiplied one kernel position at a time.
+_MOST_UNFOLDED_BYTES = 256 * 2**20
+
+
+def check_channels(x: Sizes, w: Sizes, bias: Sizes | None, group: int, transposed: bool = False) -> int:
+    """The number of output channels."""
+    takes, gives = (w[0], w[1] * group) if transposed else (w[1] * group, w[0])
+    if group < 1 or x[1] != takes or w[0] % group:
+        raise ValueError(f"the weight takes {takes} channels in {group} group(s), and the input has {x[1]}")
+    if bias is not None and bias != (gives,):
+        raise ValueError(f"the bias must have {gives} elements")
+    return gives
+
+
+@op("Conv", widen=True, also=WINDOW_ATTRIBUTES)
+def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
+    require_one_type(x, w)
+    window = sliding_window(x.shape, w.shape[2:], **geometry)
+    channels = check_channels(x.shape, w.shape, None if bias is None else bias.shape, group)
+    padded = window.padded(x)
+    grouped = padded.reshape(len(x), group, w.shape[1], *padded.shape[2:])
+    weights = w.reshape(group, channels // group, *w.shape[1:])
+    product = _depthwise if w.shape[1] == 1 and group > 1 else _unfolded
+    result = product(grouped, weights, window).reshape(len(x), channels, *window.output)
+    if bias is not None:
+        result += per_channel(bias, x.ndim)
+    return result
+
+
+def _depthwise(x: Array, w: Array, window: Window) -> Array:
+    result = np.zeros((len(x), *w.shape[:2], *window.output), x.dtype)
+    for tap, part in window.taps():
+        result += x[(..., *part)] * w[(..., *tap)].reshape(*w.shape[:2], *[1] * window.rank)
+    return result
+
+
+def _unfolded(x: Array, w: Array, window: Window) -> Array:
+    batch, group, depth = x.shape[:3]
+    pixels, taps = math.prod(window.output), math.prod(window.kernel)
+    if taps == 1 or batch * group * depth * taps * pixels * x.itemsize > _MOST_UNFOLDED_BYTES:
+        terms = (w[(..., *t)] @ x[(..., *part)].reshape(batch, group, depth, pixels) for t, part in window.taps())
+        result: Array = next(terms)
+        for term in terms:
+            result += term
+        return result
+    columns = np.empty((batch, group, depth, taps, *window.output), x.dtype)
+    for index, (_, part) in enumerate(window.taps()):
+        columns[:, :, :, index] = x[(..., *part)]
+    return np.asarray(w.reshape(*w.shape[:2], depth * taps) @ columns.reshape(batch, group, depth * taps, pixels))
+
+
+@op("ConvTranspose", widen=True, also=TRANSPOSED_ATTRIBUTES)
+def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
+    require_one_type(x, w)
+    window = transposed_window(x.shape, w.shape[2:], **geometry)
+    channels = check_channels(x.shape, w.shape, None if bias is None else bias.shape, group, transposed=True)
+    depth = x.shape[1] // group
+    grouped = x.reshape(len(x), group, depth, math.prod(x.shape[2:]))
+    weights = np.ascontiguousarray(np.moveaxis(w.reshape(group, depth, w.shape[1], -1), (3, 1), (0, 3)))
+    padded = window.padded(np.zeros((len(x), channels, *window.input), x.dtype))
+    for weight, (_, part) in zip(weights, window.taps(), strict=True):
+        padded[(..., *part)] += (weight @ grouped).reshape(len(x), channels, *x.shape[2:])
+    result = padded[(..., *(slice(at, at + size) for at, size in zip(window.pads_begin, window.input, strict=True)))]
+    return np.ascontiguousarray(result if bias is None else result + per_channel(bias, x.ndim))

@@ -1,0 +1,91 @@
+"""The work that a node needs, from its shapes alone. A multiply-add is 2 FLOPs.
+
+Products count their multiply-adds only, as papers do. Moving data is free, and other arithmetic counts once per
+element that it reads or writes, whichever is more.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnxscope.engine.ops.common import Sizes
+from onnxscope.engine.ops.program import Call
+
+Shapes = Sequence[Sizes]
+
+_MOVES_DATA = frozenset({
+    "BitCast", "Cast", "CastLike", "Compress", "Concat", "ConcatFromSequence", "Constant", "ConstantOfShape",
+    "DepthToSpace", "Dropout", "Expand", "EyeLike", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "If",
+    "Loop", "NonZero", "OneHot", "Pad", "Range", "Reshape", "Scan", "Scatter", "ScatterElements", "ScatterND", "Shape",
+    "Size", "Slice", "SpaceToDepth", "Split", "SplitToSequence", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze",
+})  # fmt: skip
+# Arithmetic steps per element, where that is well above one.
+_STEPS = {
+    "BatchNormalization": 2, "Softmax": 5, "LogSoftmax": 5, "LayerNormalization": 7, "InstanceNormalization": 7,
+    "GroupNormalization": 7, "SkipLayerNormalization": 8, "RMSNormalization": 4, "SimplifiedLayerNormalization": 4,
+    "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3,
+}  # fmt: skip
+
+
+def _conv(call: Call, inputs: Shapes, output: Sizes) -> int:
+    return 2 * math.prod(output) * math.prod(inputs[3 if call.op == "QLinearConv" else 1][1:])
+
+
+def _conv_transpose(call: Call, inputs: Shapes, output: Sizes) -> int:
+    return 2 * math.prod(inputs[0]) * math.prod(inputs[1][1:])
+
+
+def _matmul(call: Call, inputs: Shapes, output: Sizes) -> int:
+    a = inputs[0]
+    if call.attributes.get("transA") and len(a) > 1:
+        return 2 * math.prod(output) * a[0 if call.attributes.get("transBatchA") else -2]
+    return 2 * math.prod(output) * a[-1]
+
+
+def _pool(call: Call, inputs: Shapes, output: Sizes) -> int:
+    return math.prod(output) * math.prod(call.attributes["kernel_shape"])
+
+
+def _recurrent(call: Call, inputs: Shapes, output: Sizes) -> int:
+    return 2 * math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
+
+
+def _einsum(call: Call, inputs: Shapes, output: Sizes) -> int:
+    terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
+    sizes: dict[object, int] = {}
+    for term, shape in zip(terms, inputs, strict=True):
+        before, _, after = term.partition("...")
+        labels = [*before, *range(len(shape) - len(before) - len(after))[::-1], *after]
+        sizes |= {label: max(size, sizes.get(label, 0)) for label, size in zip(labels, shape, strict=True)}
+    return math.prod(sizes.values()) * len(inputs)
+
+
+def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
+    past = inputs[4][-2] if len(inputs) > 4 and inputs[4] else 0
+    if not call.domain:
+        return 2 * (math.prod(inputs[0]) + math.prod(output)) * (inputs[1][-2] + past)
+    (batch, length, depth), projected = inputs[0], inputs[1][1]
+    query_width = (projected - output[-1]) // 2
+    return 2 * batch * length * (depth * projected + (query_width + output[-1]) * (length + past))
+
+
+_FORMULAS: dict[str, Callable[[Call, Shapes, Sizes], int]] = {
+    **dict.fromkeys(("Conv", "FusedConv", "ConvInteger", "QLinearConv"), _conv),
+    **dict.fromkeys(("MatMul", "Gemm", "FullyConnected", "FusedGemm", "FusedMatMul"), _matmul),
+    **dict.fromkeys(("MatMulInteger", "QLinearMatMul", "MatMulNBits"), _matmul),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
+    **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
+    "ConvTranspose": _conv_transpose,
+    "Einsum": _einsum,
+    "Attention": _attention,
+}
+
+
+def flops_of(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> int:
+    """Operands and results need only a `shape`."""
+    if call.op in _MOVES_DATA or call.op.startswith(("Sequence", "Optional")):
+        return 0
+    inputs, outputs = ([getattr(value, "shape", ()) for value in values] for values in (operands, results))
+    if formula := _FORMULAS.get(call.op):
+        return formula(call, inputs, outputs[0])
+    return max(map(math.prod, (*inputs[:1], *outputs[:1])), default=0) * _STEPS.get(call.op, 1)

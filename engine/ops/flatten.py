@@ -1,0 +1,138 @@
+"""Builds programs from graphs, inlining functions on the way."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of, to_array
+from onnxscope.engine.ops.program import Call, Program
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN, OPERATORS
+from onnxscope.engine.records.errors import ModelError
+
+Functions = Mapping[ir.OperatorIdentifier, ir.Function]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where a node stands: in the model itself, or in one call of a function."""
+
+    functions: Functions
+    opsets: Mapping[str, int]
+    callers: tuple[ir.Function, ...] = ()
+    prefix: str = ""
+    origins: tuple[str, ...] = ()
+    arguments: Mapping[ir.Value, str] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def name(self, value: ir.Value | None) -> str:
+        if value is None or not value.name:
+            return ""
+        return self.arguments.get(value, self.prefix + value.name)
+
+
+def flatten(model: ir.Model) -> Program:
+    return _flatten_graph(model.graph, _Scope(model.functions, model.opset_imports))
+
+
+def call_of(node: ir.Node, model: ir.Model) -> Call:
+    return _call(node, _Scope(model.functions, model.opset_imports))
+
+
+def flatten_function(function: ir.Function, call: Call) -> Program:
+    """The program that `function` is for this call's attributes. Its inputs are the call's given ones."""
+    calls: list[Call] = []
+    constants: dict[str, Array] = {}
+    _inline(function, call, _Scope({}, call.opsets), calls, constants)
+    return Program(tuple(filter(None, call.inputs)), call.outputs, tuple(calls), constants)
+
+
+def _flatten_graph(graph: ir.Graph, scope: _Scope) -> Program:
+    calls: list[Call] = []
+    constants: dict[str, Array] = {}
+    _add_nodes(graph, scope, calls, constants)
+    inputs, outputs = tuple(map(scope.name, graph.inputs)), tuple(map(scope.name, graph.outputs))
+    return Program(inputs, outputs, tuple(calls), constants, tuple(map(declared, graph.outputs)))
+
+
+def _add_nodes(graph: ir.Graph, scope: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:
+    def add_constants(values: Sequence[ir.Value | None]) -> None:
+        for value in values:
+            if (array := constant_of(value)) is not None:
+                constants[scope.name(value)] = array
+
+    for node in graph:
+        if is_op(node, "Constant") and constant_of(node.outputs[0]) is not None:
+            continue
+        add_constants(node.inputs)
+        call = _call(node, scope)
+        function = scope.functions.get(node.op_identifier())
+        if function is None or (node.domain == ENGINE_DOMAIN and OPERATORS.find(call)):
+            calls.append(call)
+        else:
+            _inline(function, call, scope, calls, constants)
+    add_constants(list(graph.outputs))
+
+
+def _inline(function: ir.Function, call: Call, outer: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:
+    if function in outer.callers:
+        raise ModelError(f"{call.describe()}: the function '{function.name}' calls itself.")
+    given = (*call.inputs, *[""] * len(function.inputs))
+    defaults = {name: _convert(a, outer) for name, a in function.attributes.items() if a.value is not None}
+    scope = _Scope(
+        outer.functions,
+        {**outer.opsets, **function.opset_imports},
+        callers=(*outer.callers, function),
+        prefix=f"{call.name}::",
+        origins=call.origins,
+        arguments=dict(zip(function.inputs, given, strict=False)),
+        attributes={**defaults, **call.attributes},
+    )
+    # Results take the caller's names, unless they are an argument or are returned twice.
+    arguments, copies = dict(scope.arguments), []
+    for result, name in zip(function.outputs, call.outputs, strict=False):
+        if name and arguments.setdefault(result, name) != name:
+            copies.append(Call(f"{call.name}::{name}", "Identity", "", {"": 1}, (arguments[result],), (name,), {}, call.origins))
+    _add_nodes(function.graph, replace(scope, arguments=arguments), calls, constants)
+    calls.extend(copies)
+
+
+def _call(node: ir.Node, scope: _Scope) -> Call:
+    attributes = {}
+    for name, attribute in node.attributes.items():
+        if attribute.ref_attr_name is None:
+            attributes[name] = _convert(attribute, scope)
+        elif attribute.ref_attr_name in scope.attributes:
+            attributes[name] = scope.attributes[attribute.ref_attr_name]
+    # A function's nodes need not have names, but its values do.
+    own_name = name_of(node.outputs[0]) if scope.prefix and node.outputs else name_of(node)
+    return Call(
+        name=scope.prefix + own_name,
+        op=node.op_type,
+        domain=node.domain,
+        opsets=scope.opsets,
+        inputs=_without_trailing_gaps([scope.name(value) for value in node.inputs]),
+        outputs=_without_trailing_gaps([scope.name(value) for value in node.outputs]),
+        attributes=attributes,
+        origins=scope.origins or origins_of(node),
+    )
+
+
+def _without_trailing_gaps(names: list[str]) -> tuple[str, ...]:
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def _convert(attribute: ir.Attr, scope: _Scope) -> Any:
+    match attribute.type:
+        case ir.AttributeType.GRAPH:
+            return _flatten_graph(attribute.as_graph(), scope)
+        case ir.AttributeType.TENSOR:
+            return to_array(attribute.as_tensor())
+        case ir.AttributeType.INTS | ir.AttributeType.FLOATS | ir.AttributeType.STRINGS:
+            return list(attribute.value)
+    return attribute.value

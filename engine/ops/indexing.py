@@ -1,0 +1,85 @@
+"""Operators that pick or place elements by index."""
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import axis_in, check_indices
+from onnxscope.engine.ops.registry import op
+
+_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@op("Gather")
+def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    check_indices(indices, x.shape[axis_in(axis, x.ndim)])
+    return np.asarray(x.take(indices, axis), x.dtype)
+
+
+def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    if indices.ndim != x.ndim:
+        raise ValueError("the indices must have the data's rank")
+    check_indices(indices, x.shape[axis_in(axis, x.ndim)])
+    positions = list(np.indices(indices.shape, sparse=True))
+    positions[axis] = indices
+    return tuple(positions)
+
+
+@op("GatherElements")
+def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    return x[_element_positions(x, indices, axis)]
+
+
+def _tuple_positions(x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
+    coordinates = tuple(np.moveaxis(indices, -1, 0))
+    for axis, coordinate in enumerate(coordinates, batch_dims):
+        check_indices(coordinate, x.shape[axis])
+    return (*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *coordinates)
+
+
+@op("GatherND")
+def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    return np.asarray(x[_tuple_positions(x, indices, batch_dims)], x.dtype)
+
+
+def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    result = x.copy()
+    if reduction == "none":
+        result[positions] = updates
+    else:
+        _REDUCTIONS[reduction].at(result, positions, updates)
+    return result
+
+
+@op("Scatter", "ScatterElements")
+def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
+    return _scatter(x, _element_positions(x, indices, axis), updates, reduction)
+
+
+@op("ScatterND")
+def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    shape = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+    return _scatter(x, _tuple_positions(x, indices, 0), updates.reshape(shape), reduction)
+
+
+@op("NonZero")
+def non_zero(x: Array) -> Array:
+    return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
+
+
+@op("Compress")
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    return x.compress(condition, axis)
+
+
+@op("TopK")
+def top_k(x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
+    count, size = int(np.asarray(k).item()), x.shape[axis]
+    if not 0 <= count <= size:
+        raise ValueError(f"cannot take {count} of {size} elements")
+    # Of equal elements the first wins, in both directions.
+    if largest:
+        order = size - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable")
+    indices = order.take(np.arange(count), axis).astype(np.int64)
+    return np.take_along_axis(x, indices, axis), indices

@@ -1,0 +1,133 @@
+"""The plain interpreter: one NumPy call per node, in order. Everything else is checked against it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxscope.engine.ops.common import HALF_TYPES, widened
+from onnxscope.engine.ops.context import BodyRunner, Context, RandomStreams
+from onnxscope.engine.ops.program import Call, Program, Value
+from onnxscope.engine.ops.registry import OPERATORS, Entry
+from onnxscope.engine.ops.standard_bodies import function_body, has_function_body, has_reference, run_reference
+from onnxscope.engine.records.backends import NodeProblem
+from onnxscope.engine.records.errors import DeviceError, ModelError, UnsupportedError
+from onnxscope.engine.records.text import counted, format_tensor
+
+Implementation = Literal["numpy", "onnx.reference", "function body"]
+# Sees each call with its results, and returns the results to go on with.
+Observer = Callable[[Call, list[Value]], list[Value]]
+
+
+def implementation_of(call: Call) -> Implementation | None:
+    entry = OPERATORS.find(call)
+    if entry is not None and entry.unknown_attribute(call) is None:
+        return "numpy"
+    if has_reference(call):
+        return "onnx.reference"
+    return "function body" if has_function_body(call) else None
+
+
+def is_random(call: Call) -> bool:
+    entry = OPERATORS.find(call)
+    # Dropout draws only when given its training flag.
+    own = entry is not None and entry.random and (call.op != "Dropout" or len(call.inputs) > 2)
+    return own or any(is_random(inner) for body in call.bodies for inner in body.calls)
+
+
+def unsupported_nodes(program: Program) -> list[NodeProblem]:
+    return [
+        NodeProblem(call.name, call.op, _why_unsupported(call))
+        for call in program.all_calls()
+        if implementation_of(call) is None
+    ]
+
+
+def _why_unsupported(call: Call) -> str:
+    if (entry := OPERATORS.find(call)) is not None:
+        return f"the attribute '{entry.unknown_attribute(call)}' is unknown in opset {call.version}"
+    return f"there is no operator {call.op} in {call.domain or 'ai.onnx'} version {call.version}"
+
+
+def require_supported(program: Program) -> None:
+    if problems := unsupported_nodes(program):
+        lines = "".join(f"\n  '{problem.node}': {problem.reason}" for problem in problems)
+        advice = "The model can still be viewed and optimized. To run it, export it with standard operators."
+        raise UnsupportedError(f"{counted(len(problems), 'node')} cannot run:{lines}\n{advice}")
+
+
+class Interpreter:
+    def __init__(self, seed: int = 0, body_runner: BodyRunner | None = None) -> None:
+        self._random = RandomStreams(seed)
+        self._body_runner = body_runner or self.run
+
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Value],
+        captured: Mapping[str, Value] | None = None,
+        observer: Observer | None = None,
+    ) -> list[Value]:
+        scope = {**program.constants, **(captured or {}), **dict(zip(program.inputs, arguments, strict=True))}
+        for call, expiring in zip(program.calls, program.expiring, strict=True):
+            results = self.evaluate(call, scope)
+            scope.update(zip(call.outputs, observer(call, results) if observer else results, strict=True))
+            for name in expiring:
+                del scope[name]
+        return [scope.get(name) for name in program.outputs]
+
+    def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
+        """One result for each of the call's outputs."""
+        arguments = [scope[name] if name else None for name in call.inputs]
+        with blaming(call, arguments), np.errstate(all="ignore"):
+            results = self._dispatch(call, arguments, scope)
+            if len(results) < len(call.outputs):
+                raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
+        return [np.asarray(r) if np.isscalar(r) else r for r in results[: len(call.outputs)]]
+
+    def _dispatch(self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None) -> Sequence[Value]:
+        implementation, entry = implementation_of(call), OPERATORS.find(call)
+        if implementation == "numpy" and entry is not None:
+            extra = {"context": Context(call, scope or {}, self._random, self._body_runner, self._dispatch)}
+            return _apply(entry, arguments, {**call.attributes, **(extra if "context" in entry.parameters else {})})
+        if implementation == "onnx.reference":
+            return run_reference(call, arguments)
+        body = function_body(call, [None if x is None else (x.dtype, x.shape) for x in arguments])
+        if body is None:
+            raise UnsupportedError(f"{call.describe()}: {_why_unsupported(call)}.")
+        return self.run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
+
+
+def _apply(entry: Entry, arguments: list[Value], keywords: Mapping[str, Any]) -> Sequence[Value]:
+    narrow = arguments[0].dtype if entry.widen and arguments[0].dtype in HALF_TYPES else None
+    if entry.widen:
+        arguments = [None if x is None else widened(x) for x in arguments]
+    returned = entry.function(*arguments, **keywords)
+    results = returned if isinstance(returned, tuple) else (returned,)
+    if narrow is None:
+        return results
+    return [r.astype(narrow) if r is not None and r.dtype == np.float32 else r for r in results]
+
+
+@contextmanager
+def blaming(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
+    """Turns a failure inside an operator into an error that names the node and its inputs."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise UnsupportedError(f"{call.describe()} cannot run on {describe_values(arguments)}: {error}.") from error
+    except MemoryError as error:
+        raise DeviceError(f"{call.describe()} ran out of memory on {describe_values(arguments)}.") from error
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{call.describe()} cannot run on {describe_values(arguments)}: {str(error).strip().rstrip('.')}. "
+            "Check the shapes and values of the model's inputs."
+        ) from error
+
+
+def describe_values(values: Sequence[Any]) -> str:
+    def describe(value: Any) -> str:
+        return f"sequence of {len(value)}" if isinstance(value, list) else format_tensor(value.dtype, value.shape)
+
+    return ", ".join(describe(value) for value in values if value is not None) or "no inputs"

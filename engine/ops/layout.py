@@ -1,0 +1,197 @@
+"""Operators that rearrange elements. The shape rules stand alone, because the GPU kernels use them too."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.arithmetic import require_one_type
+from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints
+from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.ops.registry import op
+
+
+@op("Identity")
+def identity(x: Value) -> Value:
+    return x
+
+
+def reshaped(shape: Sizes, wanted: Ints, allowzero: int = 0) -> Sizes:
+    sizes = [shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(ints(wanted))]
+    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
+        sizes[sizes.index(-1)] = math.prod(shape) // rest
+    if math.prod(sizes) != math.prod(shape) or any(size < 0 for size in sizes):
+        raise ValueError(f"{math.prod(shape):,} elements cannot take the shape {ints(wanted)}")
+    return tuple(sizes)
+
+
+@op("Reshape", since=5)
+def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    return x.reshape(reshaped(x.shape, shape, allowzero))
+
+
+def flattened(shape: Sizes, axis: int) -> Sizes:
+    if not -len(shape) <= axis <= len(shape):
+        raise ValueError(f"axis {axis} is out of range for rank {len(shape)}")
+    return math.prod(shape[:axis]), math.prod(shape[axis:])
+
+
+@op("Flatten")
+def flatten(x: Array, *, axis: int = 1) -> Array:
+    return x.reshape(flattened(x.shape, axis))
+
+
+def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
+    if axes is None:
+        return tuple(size for size in shape if size != 1)
+    dropped = {axis_in(axis, len(shape)) for axis in ints(axes)}
+    if any(shape[axis] != 1 for axis in dropped):
+        raise ValueError(f"the axes {ints(axes)} do not all have size 1")
+    return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
+
+
+@op("Squeeze")
+def squeeze(x: Array, axes: Ints | None = None) -> Array:
+    return x.reshape(squeezed(x.shape, axes))
+
+
+def unsqueezed(shape: Sizes, axes: Ints) -> Sizes:
+    sizes, rank = list(shape), len(shape) + len(ints(axes))
+    for axis in sorted(axis_in(axis, rank) for axis in ints(axes)):
+        sizes.insert(axis, 1)
+    return tuple(sizes)
+
+
+@op("Unsqueeze")
+def unsqueeze(x: Array, axes: Ints) -> Array:
+    return x.reshape(unsqueezed(x.shape, axes))
+
+
+@op("Transpose")
+def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
+    # A copy, so that its cost is not charged to whichever node reads the result.
+    return np.asarray(x.transpose(perm), order="C")
+
+
+@op("Expand")
+def expand(x: Array, shape: Array) -> Array:
+    return np.asarray(np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape)))), order="C")
+
+
+@op("Tile", since=6)
+def tile(x: Array, repeats: Array) -> Array:
+    if repeats.size != x.ndim:
+        raise ValueError("it needs one repeat count per axis")
+    return np.tile(x, ints(repeats))
+
+
+@op("Concat")
+def concat(*parts: Array, axis: int) -> Array:
+    require_one_type(*parts)
+    return np.concatenate([part for part in parts if part.size] or parts, axis)
+
+
+def split_sizes(total: int, split: Ints | None, parts: int) -> list[int]:
+    if split is not None and len(split):
+        sizes = ints(split)
+    else:
+        each = -(-total // parts)
+        sizes = [min(each, max(total - each * index, 0)) for index in range(parts)]
+    if sum(sizes) != total or any(size < 0 for size in sizes):
+        raise ValueError(f"the parts {sizes} do not add up to {total}")
+    return sizes
+
+
+def split_at(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+    return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis) if sizes else []
+
+
+@op("Split")
+def split(
+    x: Array, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, context: Context
+) -> tuple[Array, ...]:
+    return tuple(split_at(x, split_sizes(x.shape[axis], split, num_outputs or context.output_count), axis))
+
+
+def slice_ranges(shape: Sizes, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> list[range]:
+    """The positions that a Slice takes on each axis."""
+    ranges, firsts = [range(size) for size in shape], ints(starts)
+    chosen = range(len(firsts)) if axes is None else ints(axes)
+    strides = [1] * len(firsts) if steps is None else ints(steps)
+    for axis, start, end, step in zip(chosen, firsts, ints(ends), strides, strict=True):
+        size = shape[axis_in(axis, len(shape))]
+        # Python would take nothing from a backward start before the first element; ONNX clamps it.
+        ranges[axis] = range(size)[max(start, -size) : end : step]
+    return ranges
+
+
+@op("Slice")
+def slice_of(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
+    ranges = slice_ranges(x.shape, starts, ends, axes, steps)
+    return x[(*(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges), ...)]
+
+
+def pad_widths(rank: int, pads: Ints, axes: Ints | None) -> list[tuple[int, int]]:
+    chosen, amounts = list(range(rank)) if axes is None else ints(axes), ints(pads)
+    if len(amounts) != 2 * len(chosen):
+        raise ValueError(f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
+    widths = [(0, 0)] * rank
+    for index, axis in enumerate(chosen):
+        widths[axis_in(axis, rank)] = amounts[index], amounts[index + len(chosen)]
+    return widths
+
+
+@op("Pad", since=2)
+def pad(
+    x: Array, pads: Ints, value: Array | float | None = None, axes: Ints | None = None, *, mode: str = "constant"
+) -> Array:
+    widths = pad_widths(x.ndim, pads, axes)
+    if not widths:
+        return x
+    growth = [(max(before, 0), max(after, 0)) for before, after in widths]
+    crop = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
+    if mode != "constant":
+        numpy_mode: Any = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}[mode]
+        return np.asarray(np.pad(x[crop], growth, numpy_mode))
+    fill = np.ravel(value)[0] if value is not None and np.size(value) else "" if x.dtype.kind == "O" else 0
+    result = np.full([size + sum(more) for size, more in zip(x.shape, growth, strict=True)], fill, x.dtype)
+    result[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, growth, strict=True))] = x
+    return result[crop]
+
+
+def depth_to_space_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Sizes, Sizes]:
+    """The shape to view the input as, the permutation, and the result's shape."""
+    n, c, h, w = shape
+    depth = c // (block * block)
+    result = (n, depth, h * block, w * block)
+    if mode == "CRD":
+        return (n, depth, block, block, h, w), (0, 1, 4, 2, 5, 3), result
+    return (n, block, block, depth, h, w), (0, 3, 4, 1, 5, 2), result
+
+
+def space_to_depth_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Sizes, Sizes]:
+    n, c, h, w = shape
+    order = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
+    return (n, c, h // block, block, w // block, block), order, (n, c * block * block, h // block, w // block)
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    view, order, result = depth_to_space_plan(x.shape, blocksize, mode)
+    return x.reshape(view).transpose(order).reshape(result)
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    view, order, result = space_to_depth_plan(x.shape, blocksize, mode)
+    return x.reshape(view).transpose(order).reshape(result)
+
+
+@op("Trilu")
+def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
+    rows, columns = np.ogrid[: x.shape[-2], : x.shape[-1]]
+    diagonal = 0 if k is None else k.item()
+    return np.where(columns - rows >= diagonal if upper else columns - rows <= diagonal, x, np.zeros((), x.dtype))

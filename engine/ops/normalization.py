@@ -1,0 +1,94 @@
+"""Normalization layers."""
+
+import math
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, numpy_dtype
+from onnxscope.engine.ops.common import axis_in, per_channel, widened
+from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.registry import op
+
+
+@op("BatchNormalization", since=7, widen=True)
+def batch_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    context: Context,
+) -> tuple[Array, ...]:
+    running: tuple[Array, ...] = ()
+    # Before opset 14, asking for the statistics is what selects training.
+    if training_mode or (context.call.version < 14 and context.output_count > 1):
+        axes = (0, *range(2, x.ndim)) if spatial else (0,)
+        stored, (mean, variance) = (mean, variance), (x.mean(axes), x.var(axes))
+        running = tuple(old * momentum + new * (1 - momentum) for old, new in zip(stored, (mean, variance), strict=True))
+    factor = scale / np.sqrt(variance + epsilon)
+    if spatial:
+        factor, mean, bias = (per_channel(values, x.ndim) for values in (factor, mean, bias))
+    return np.asarray((x - mean) * factor + bias, x.dtype), *running
+
+
+def standardize(x: Array, axis: int, epsilon: float, center: bool = True) -> tuple[Array, Array, Array]:
+    """x normalized over the axes from `axis` on, with its mean and its inverse standard deviation."""
+    axes = tuple(range(axis_in(axis, x.ndim), x.ndim))
+    count = math.prod(x.shape[axis:])
+    mean = x.sum(axes, keepdims=True) / count
+    centered = x - mean if center else x
+    inverse = 1 / np.sqrt((centered * centered).sum(axes, keepdims=True) / count + epsilon)
+    return centered * inverse, mean, inverse
+
+
+@op("LayerNormalization")
+def layer_normalization(
+    x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Array, Array, Array]:
+    normal, mean, inverse = standardize(widened(x), axis, epsilon)
+    result = normal * widened(scale) if bias is None else normal * widened(scale) + widened(bias)
+    return result.astype(x.dtype), mean.astype(numpy_dtype(stash_type)), inverse.astype(numpy_dtype(stash_type))
+
+
+# ONNX Runtime files SimplifiedLayerNormalization under the standard domain.
+@op("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Array, Array]:
+    normal, _, inverse = standardize(widened(x), axis, epsilon, center=False)
+    return (normal * widened(scale)).astype(scale.dtype), inverse.astype(numpy_dtype(stash_type))
+
+
+@op("InstanceNormalization", widen=True)
+def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    return np.asarray(standardize(x, 2, epsilon)[0] * per_channel(scale, x.ndim) + per_channel(bias, x.ndim))
+
+
+@op("GroupNormalization", widen=True)
+def group_normalization(
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
+    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
+    # Opset 18 has a scale and a bias per group, opset 21 per channel.
+    scale, bias = (per_channel(values.repeat(x.shape[1] // values.size), x.ndim) for values in (scale, bias))
+    return np.asarray(standardize(groups, 2, epsilon)[0].reshape(x.shape) * scale + bias)
+
+
+@op("LpNormalization", widen=True)
+def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
+    norm = (np.abs(x) ** p).sum(axis, keepdims=True) ** (1 / p)
+    return np.where(norm == 0, 0, x / norm)
+
+
+@op("LRN", widen=True)
+def local_response_normalization(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Array:
+    squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+    return np.asarray(x / (bias + alpha / size * total) ** beta)

@@ -1,0 +1,73 @@
+"""A graph flattened for running: calls on named values, with attributes as Python values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.records.graph import TensorInfo
+
+# A tensor, a sequence of tensors, or None for an empty optional.
+Value: TypeAlias = Any
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    name: str
+    op: str
+    domain: str
+    opsets: Mapping[str, int]
+    inputs: tuple[str, ...]  # "" stands for an optional input or output that is left out
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    origins: tuple[str, ...]
+
+    @property
+    def version(self) -> int:
+        return self.opsets.get(self.domain, 1)
+
+    @cached_property
+    def bodies(self) -> tuple["Program", ...]:
+        return tuple(value for value in self.attributes.values() if isinstance(value, Program))
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The inputs, and what its subgraphs take from outside."""
+        captured = (name for body in self.bodies for name in body.captures)
+        return tuple(dict.fromkeys(name for name in (*self.inputs, *captured) if name))
+
+    def describe(self) -> str:
+        return f"node '{self.name}' ({self.op})"
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    calls: tuple[Call, ...]
+    constants: Mapping[str, Array]
+    output_types: tuple[TensorInfo, ...] = ()  # as declared; a loop of no trips has nothing else to go by
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        defined = {*self.inputs, *self.constants, *(name for call in self.calls for name in call.outputs)}
+        used = (*(name for call in self.calls for name in call.reads), *self.outputs)
+        return tuple(dict.fromkeys(name for name in used if name and name not in defined))
+
+    @cached_property
+    def expiring(self) -> tuple[tuple[str, ...], ...]:
+        """For each call, the values that nothing needs after it."""
+        last_use = {name: index for index, call in enumerate(self.calls) for name in (*call.reads, *call.outputs)}
+        kept = {*self.outputs, *self.constants}
+        expiring: list[list[str]] = [[] for _ in self.calls]
+        for name, index in last_use.items():
+            if name not in kept:
+                expiring[index].append(name)
+        return tuple(map(tuple, expiring))
+
+    def all_calls(self) -> Iterator[Call]:
+        for call in self.calls:
+            yield call
+            for body in call.bodies:
+                yield from body.all_calls()

@@ -1,0 +1,126 @@
+"""Linear quantization, and products of quantized tensors."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, DType, numpy_dtype
+from onnxscope.engine.ops.casts import convert
+from onnxscope.engine.ops.common import axis_in, is_float, per_channel, widened
+from onnxscope.engine.ops.convolution import conv
+from onnxscope.engine.ops.linear import matmul
+from onnxscope.engine.ops.registry import op
+from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
+
+QUANTIZED_OPERATORS = frozenset({
+    "QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv",
+})  # fmt: skip
+
+
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+    """A scale or zero point, shaped to broadcast against x."""
+    if parameter.size == 1 and not block_size:
+        return parameter.reshape(())
+    axis = axis_in(axis, x.ndim)
+    if block_size:
+        return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
+    return parameter.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis))
+
+
+def _saturated(values: Array, dtype: DType) -> Array:
+    limits = ml_dtypes.iinfo(dtype)
+    return np.asarray(np.clip(values, limits.min, limits.max)).astype(np.int64).astype(dtype)
+
+
+@op("QuantizeLinear")
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    dtype = numpy_dtype(output_dtype or 2) if zero is None else zero.dtype
+    working = numpy_dtype(precision) if precision else scale.dtype if scale.itemsize > 1 else np.dtype(np.float32)
+    steps = widened(np.asarray(convert(x, working) / convert(_spread(scale, x, axis, block_size), working)))
+    offset = 0 if zero is None else _spread(zero, x, axis, block_size).astype(np.float32)
+    if is_float(dtype):
+        return convert(np.asarray(steps + offset if np.any(offset) else steps), dtype, saturate)
+    return _saturated(np.rint(steps) + offset, dtype)
+
+
+@op("DequantizeLinear")
+def dequantize_linear(
+    x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Array:
+    steps = x.astype(np.float32)
+    if zero is not None:
+        steps = steps - _spread(zero, x, axis, block_size).astype(np.float32)
+    result = steps * _spread(scale, x, axis, block_size).astype(np.float32)
+    return np.asarray(result).astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
+    zero = _saturated(np.rint(-low / scale), np.dtype(np.uint8))
+    return quantize_linear(x, scale, zero), scale, zero
+
+
+def _centered(x: Array, zero: Array | None) -> Array:
+    """As float64, in which sums of 8-bit products are exact and BLAS is available."""
+    return x.astype(np.float64) - (0 if zero is None else zero.astype(np.float64))
+
+
+def _per_row(parameter: Array) -> Array:
+    return parameter[:, None] if parameter.ndim == 1 and parameter.size > 1 else parameter
+
+
+@op("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+    product = matmul(_centered(a, None if a_zero is None else _per_row(a_zero)), _centered(b, b_zero))
+    return product.astype(np.int64).astype(np.int32)
+
+
+@op("ConvInteger", also=WINDOW_ATTRIBUTES | {"group"})
+def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **options: Any) -> Array:
+    w_zero = None if w_zero is None else per_channel(w_zero, w.ndim + 1)
+    return conv(_centered(x, x_zero), _centered(w, w_zero), **options).astype(np.int64).astype(np.int32)
+
+
+def _requantized(total: Array, factor: Array, zero: Array) -> Array:
+    steps = total.astype(np.float32) * factor
+    if is_float(zero.dtype):
+        return convert(steps + zero.astype(np.float32), zero.dtype)
+    return _saturated(np.rint(steps) + zero, zero.dtype)
+
+
+@op("QLinearMatMul")
+def qlinear_matmul(
+    a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
+) -> Array:
+    total = matmul(_centered(a, _per_row(a_zero)), _centered(b, b_zero))
+    return _requantized(total, widened(_per_row(a_scale)) * widened(b_scale) / widened(y_scale), y_zero)
+
+
+@op("QLinearConv", also=WINDOW_ATTRIBUTES | {"group"})
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array | None = None,
+    **options: Any,
+) -> Array:
+    total = conv_integer(x, w, x_zero, w_zero, **options) + (0 if bias is None else per_channel(bias, x.ndim))
+    return _requantized(total, x_scale * per_channel(w_scale, x.ndim) / y_scale, y_zero)

@@ -1,0 +1,89 @@
+"""Sums, extremes and running totals along axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.registry import op
+
+
+def reduced_axes(rank: int, axes: Ints | None, noop_with_empty_axes: int) -> Sizes:
+    if axes is not None and np.size(axes):
+        return tuple(sorted({axis_in(axis, rank) for axis in ints(axes)}))
+    return () if noop_with_empty_axes else tuple(range(rank))
+
+
+def reduced_shape(shape: Sizes, axes: Sizes, keepdims: int) -> Sizes:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _sum(x: Array, axes: Sizes) -> Any:
+    # NumPy sums pairwise along the last axis only; elsewhere a long float32 sum would drift.
+    long = math.prod(x.shape[axis] for axis in axes) > 4096 and is_float(x.dtype)
+    return x.sum(axes, np.float64 if long else None, keepdims=True)
+
+
+def _log_sum_exp(x: Array, axes: Sizes) -> Any:
+    x = x if is_float(x.dtype) else x.astype(np.float64)
+    largest = x.max(axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    return np.log(_sum(np.asarray(np.exp(x - shift)), axes)) + shift
+
+
+_REDUCERS: dict[str, Callable[[Array, Sizes], Any]] = {
+    "ReduceSum": _sum,
+    "ReduceMean": lambda x, axes: _sum(x, axes) / math.prod(x.shape[axis] for axis in axes),
+    "ReduceProd": lambda x, axes: x.prod(axes),
+    "ReduceMax": lambda x, axes: x.max(axes, initial=value_range(x.dtype)[0]),
+    "ReduceMin": lambda x, axes: x.min(axes, initial=value_range(x.dtype)[1]),
+    "ReduceL1": lambda x, axes: _sum(np.abs(x), axes),
+    "ReduceL2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
+    "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
+    "ReduceLogSum": lambda x, axes: np.log(_sum(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduction(reducer: Callable[[Array, Sizes], Any]) -> Callable[..., Array]:
+    def reduce(x: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+        chosen = reduced_axes(x.ndim, axes, noop_with_empty_axes)
+        return np.asarray(reducer(x, chosen)).astype(x.dtype).reshape(reduced_shape(x.shape, chosen, keepdims))
+
+    return reduce
+
+
+def _position(find: Callable[..., Any]) -> Callable[..., Array]:
+    def position(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+        found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
+        return np.asarray(x.shape[axis] - 1 - found if select_last_index else found, np.int64)
+
+    return position
+
+
+def _running(combine: np.ufunc) -> Callable[..., Array]:
+    def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        along = np.moveaxis(x, int(axis.item()), 0)[:: -1 if reverse else 1]
+        totals = combine.accumulate(along, dtype=x.dtype)
+        if exclusive:
+            totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])
+        return np.moveaxis(totals[:: -1 if reverse else 1], 0, int(axis.item()))
+
+    return running
+
+
+for _name, _reducer in _REDUCERS.items():
+    op(_name, widen=True)(_reduction(_reducer))
+op("ArgMax", widen=True)(_position(np.argmax))
+op("ArgMin", widen=True)(_position(np.argmin))
+op("CumSum", widen=True)(_running(np.add))
+op("CumProd", widen=True)(_running(np.multiply))

@@ -1,0 +1,70 @@
+"""Tables from an operator and its opset to a function: inputs positional, attributes as keywords."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from onnxscope.engine.ops.program import Call
+
+ENGINE_DOMAIN = "onnxscope"
+MICROSOFT_DOMAIN = "com.microsoft"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Entry:
+    op: str
+    domain: str
+    since: int
+    function: Callable[..., Any]
+    widen: bool  # compute 16-bit floats in float32
+    random: bool
+    composite: bool  # written with `Composer.apply` alone, so that either backend can run it
+    also: frozenset[str]  # attributes that the function takes through **keywords
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    def unknown_attribute(self, call: Call) -> str | None:
+        """An attribute that the function would not act on. Ignoring it could give a wrong result."""
+        return next((name for name in call.attributes if name not in self.parameters and name not in self.also), None)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+
+    def register(
+        self,
+        *ops: str,
+        since: int = 1,
+        domain: str = "",
+        widen: bool = False,
+        random: bool = False,
+        composite: bool = False,
+        also: frozenset[str] = frozenset(),
+    ) -> Callable[[_Function], _Function]:
+        def decorate(function: _Function) -> _Function:
+            for name in ops:
+                variants = self._entries[domain, name]
+                variants.append(Entry(name, domain, since, function, widen, random, composite, also))
+                variants.sort(key=lambda entry: -entry.since)
+            return function
+
+        return decorate
+
+    def find(self, call: Call) -> Entry | None:
+        variants = self._entries.get((call.domain, call.op), ())
+        return next((entry for entry in variants if entry.since <= call.version), None)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for variants in self._entries.values() for entry in variants)
+
+
+OPERATORS = Registry()
+op = OPERATORS.register

@@ -1,0 +1,100 @@
+"""Operators that the engine has no function for: ONNX's own function bodies, and onnx.reference."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import DType
+from onnxscope.engine.ops.flatten import flatten_function
+from onnxscope.engine.ops.program import Call, Program, Value
+
+TensorType = tuple[DType, tuple[int, ...]]
+
+
+@cache
+def _schema(op: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def _usable_schema(call: Call) -> onnx.defs.OpSchema | None:
+    schema = _schema(call.op, call.version, call.domain)
+    return schema if schema and not call.bodies and call.attributes.keys() <= schema.attributes.keys() else None
+
+
+def has_function_body(call: Call) -> bool:
+    schema: Any = _usable_schema(call)
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def function_body(call: Call, types: Sequence[TensorType | None]) -> Program | None:
+    """The call spelled out in simpler operators, as the ONNX standard defines it."""
+    if not has_function_body(call):
+        return None
+    schema: Any = _usable_schema(call)
+    if schema.has_function:
+        versions, extra = schema.function_opset_versions, ()
+        get_body = schema.get_function_with_opset_version
+    else:
+        versions = schema.context_dependent_function_opset_versions
+        extra = (_node_proto(call).SerializeToString(), [_type_proto(each).SerializeToString() for each in types])
+        get_body = schema.get_context_dependent_function_with_opset_version
+    version = max((each for each in versions if each <= call.version), default=min(versions))
+    proto = onnx.FunctionProto.FromString(get_body(version, *extra))
+    if not proto.node:
+        return None
+    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return flatten_function(ir.serde.deserialize_function(proto), call)
+
+
+def has_reference(call: Call) -> bool:
+    return _usable_schema(call) is not None and _reference_exists(call.op, call.version, call.domain)
+
+
+@cache
+def _reference_exists(op: str, version: int, domain: str) -> bool:
+    # Importing onnx.reference takes long, and most models never need it.
+    from onnx.reference import ops
+    from onnx.reference.ops import aionnx_preview, aionnx_preview_training, aionnxml
+
+    packages: dict[str, Any] = {
+        "": ops,
+        "ai.onnx.ml": aionnxml,
+        "ai.onnx.preview": aionnx_preview,
+        "ai.onnx.preview.training": aionnx_preview_training,
+    }
+    try:
+        packages[domain].load_op(domain, op, version)
+    except (KeyError, NotImplementedError, RuntimeError, ValueError, TypeError):
+        return False
+    return True
+
+
+def run_reference(call: Call, arguments: Sequence[Value]) -> list[Value]:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(_node_proto(call), opsets=dict(call.opsets))
+    feeds = {name: value for name, value in zip(call.inputs, arguments, strict=True) if name}
+    results = evaluator.run(list(call.outputs), feeds)
+    return [r.astype(object) if isinstance(r, np.ndarray) and r.dtype.kind == "U" else r for r in results]
+
+
+def _node_proto(call: Call) -> onnx.NodeProto:
+    schema: Any = _usable_schema(call)
+    node = onnx.helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain)
+    for name, value in call.attributes.items():
+        content = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        node.attribute.append(onnx.helper.make_attribute(name, content, attr_type=schema.attributes[name].type.value))
+    return node
+
+
+def _type_proto(tensor: TensorType | None) -> onnx.TypeProto:
+    if tensor is None:
+        return onnx.TypeProto()
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor[0]), tensor[1])

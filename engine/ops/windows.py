@@ -1,0 +1,140 @@
+"""The geometry of sliding windows, shared by convolution and pooling on both backends."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import Sizes
+
+WINDOW_ATTRIBUTES = frozenset({"auto_pad", "dilations", "kernel_shape", "pads", "strides"})
+POOL_ATTRIBUTES = WINDOW_ATTRIBUTES | {"ceil_mode"}
+TRANSPOSED_ATTRIBUTES = WINDOW_ATTRIBUTES | {"output_padding", "output_shape"}
+
+
+@dataclass(frozen=True)
+class Window:
+    """Per spatial axis. Tap t of output position o reads the input at o·stride + t·dilation − pad_begin."""
+
+    input: Sizes
+    output: Sizes
+    kernel: Sizes
+    strides: Sizes
+    dilations: Sizes
+    pads_begin: Sizes
+    pads_end: Sizes
+
+    @property
+    def rank(self) -> int:
+        return len(self.input)
+
+    @property
+    def reach(self) -> Sizes:
+        """How far the last window extends from the start of the padding."""
+        axes = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
+        return tuple(max((size - 1) * stride + (k - 1) * dilation + 1, 0) for size, stride, k, dilation in axes)
+
+    def padded(self, x: Array, fill: float = 0) -> Array:
+        axes = zip(self.input, self.pads_begin, self.reach, strict=True)
+        widths = [(before, max(reach - before - size, 0)) for size, before, reach in axes]
+        if not any(map(any, widths)):
+            return x
+        return np.pad(x, [(0, 0)] * (x.ndim - self.rank) + widths, constant_values=fill)
+
+    def taps(self) -> Iterator[tuple[Sizes, tuple[slice, ...]]]:
+        """Each kernel position, with the part of the padded input that it meets."""
+        for tap in product(*map(range, self.kernel)):
+            axes = zip(tap, self.dilations, self.strides, self.output, strict=True)
+            yield tap, tuple(slice(t * d, t * d + size * stride, stride) for t, d, stride, size in axes)
+
+
+def _per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> Sizes:
+    if not values:
+        return (default,) * count
+    if len(values) != count or min(values) < default:
+        raise ValueError(f"{name} must be {count} numbers of at least {default}, not {list(values)}")
+    return tuple(values)
+
+
+def _share(total: int, auto_pad: str) -> tuple[int, int]:
+    """SAME_UPPER puts the odd one at the end."""
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return before, total - before
+
+
+def _kernel(shape: Sizes, kernel: Sequence[int], kernel_shape: Sequence[int] | None) -> Sizes:
+    if not kernel or len(kernel) != len(shape) - 2 or (kernel_shape and list(kernel_shape) != list(kernel)):
+        raise ValueError(f"a kernel of {list(kernel_shape or kernel)} does not suit these inputs")
+    return tuple(kernel)
+
+
+def sliding_window(
+    shape: Sizes,
+    kernel: Sequence[int] | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Window:
+    kernel, rank = _kernel(shape, kernel or kernel_shape or (), kernel_shape), len(shape) - 2
+    strides, dilations = _per_axis("strides", strides, rank, 1), _per_axis("dilations", dilations, rank, 1)
+    pads = _per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+    output, begins, ends = [], [], []
+    for axis, size in enumerate(shape[2:]):
+        span, stride = (kernel[axis] - 1) * dilations[axis] + 1, strides[axis]
+        before, after = pads[axis], pads[axis + rank]
+        if auto_pad.startswith("SAME"):
+            before, after = _share(max((-(-size // stride) - 1) * stride + span - size, 0), auto_pad)
+        room = size + before + after - span
+        count = room // stride + 1
+        # Rounding up adds a window only if it starts before the trailing padding.
+        if ceil_mode and room % stride:
+            count += 1
+        if ceil_mode and (count - 1) * stride >= size + before:
+            count -= 1
+        if count < 1 and size:
+            raise ValueError(f"a window of {span} does not fit into a padded size of {size + before + after}")
+        output.append(max(count, 0))
+        begins.append(before)
+        ends.append(after)
+    return Window(shape[2:], tuple(output), kernel, strides, dilations, tuple(begins), tuple(ends))
+
+
+def transposed_window(
+    shape: Sizes,
+    kernel: Sequence[int],
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Window:
+    """The window of the convolution that this one transposes: its `input` is ConvTranspose's output."""
+    kernel, rank = _kernel(shape, kernel, kernel_shape), len(shape) - 2
+    strides, dilations = _per_axis("strides", strides, rank, 1), _per_axis("dilations", dilations, rank, 1)
+    pads = _per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+    extra = _per_axis("output_padding", output_padding, rank, 0)
+    result, begins, ends = [], [], []
+    for axis, size in enumerate(shape[2:]):
+        full = strides[axis] * (size - 1) + extra[axis] + (kernel[axis] - 1) * dilations[axis] + 1
+        before, after = pads[axis], pads[axis + rank]
+        if output_shape:
+            wanted = output_shape[axis - rank]
+            before = _share(max(full - wanted, 0), auto_pad)[0]
+            after = full - wanted - before
+        elif auto_pad.startswith("SAME"):
+            before, after = _share(max(full - size * strides[axis], 0), auto_pad)
+        if full - before - after < 1:
+            raise ValueError("the padding leaves no output")
+        result.append(full - before - after)
+        begins.append(before)
+        ends.append(after)
+    return Window(tuple(result), shape[2:], kernel, strides, dilations, tuple(begins), tuple(ends))
