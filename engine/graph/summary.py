@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.load import LoadedModel
 from onnxscope.engine.graph.values import Array, constant_of, declared_dtype, declared_shape, name_of, values_of
-from onnxscope.engine.records.graph import ModelInfo, TensorInfo
+from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
 
 
 def weight_arrays(model: ir.Model) -> Iterator[Array]:
@@ -41,3 +42,11 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         parameter_bytes=sum(weight.nbytes for weight in weights),
         warnings=loaded.warnings,
     )
+
+
+def summarize_output(name: str, array: Array) -> OutputSummary:
+    if array.dtype.kind in "OUc":
+        return OutputSummary(name, "string" if array.dtype.kind != "c" else array.dtype.name, array.shape)
+    finite = array[np.isfinite(array)].astype(np.float64)
+    figures = (float(finite.min()), float(finite.max()), float(finite.mean())) if finite.size else (None, None, None)
+    return OutputSummary(name, array.dtype.name, array.shape, *figures, array.size - finite.size)

@@ -101,7 +101,9 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @op("LogSoftmax", since=13, widen=True)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+    # Leaving the largest term's 1 out of the sum keeps results near zero precise.
+    others = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(axis, keepdims=True) - 1).astype(x.dtype)))
 
 
 @op("Hardmax", since=13)

@@ -65,7 +65,9 @@ def scan(
         for each, item in zip(scans, results[states:], strict=True):
             each.append(item)
     return *state, *(
-        _stacked(body, states + i, each[:: -1 if setting(scan_output_directions, i) else 1], setting(scan_output_axes, i))
+        _stacked(
+            body, states + i, each[:: -1 if setting(scan_output_directions, i) else 1], setting(scan_output_axes, i)
+        )
         for i, each in enumerate(scans)
     )
 

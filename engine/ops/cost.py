@@ -8,6 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.program import Call
 
@@ -81,11 +84,23 @@ _FORMULAS: dict[str, Callable[[Call, Shapes, Sizes], int]] = {
 }
 
 
+def moves_data(call: Call) -> bool:
+    return call.op in _MOVES_DATA or call.op.startswith(("Sequence", "Optional"))
+
+
 def flops_of(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> int:
     """Operands and results need only a `shape`."""
-    if call.op in _MOVES_DATA or call.op.startswith(("Sequence", "Optional")):
+    if moves_data(call):
         return 0
     inputs, outputs = ([getattr(value, "shape", ()) for value in values] for values in (operands, results))
     if formula := _FORMULAS.get(call.op):
         return formula(call, inputs, outputs[0])
     return max(map(math.prod, (*inputs[:1], *outputs[:1])), default=0) * _STEPS.get(call.op, 1)
+
+
+def bytes_of(call: Call, operands: Sequence[Array], results: Sequence[Array]) -> int:
+    """What a CPU call reads and writes at the least. A view moves nothing, and a gather only what it picks."""
+    written = sum(r.nbytes for r in results if not any(np.may_share_memory(r, x) for x in operands))
+    if not written or call.op in ("Shape", "Size", "Gather", "GatherElements", "GatherND"):
+        return 2 * written
+    return written + sum(x.nbytes for x in operands)

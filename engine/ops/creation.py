@@ -70,7 +70,13 @@ def random_normal(
 
 @op("RandomNormalLike", random=True)
 def random_normal_like(
-    x: Array, *, dtype: int | None = None, mean: float = 0, scale: float = 1, seed: float | None = None, context: Context
+    x: Array,
+    *,
+    dtype: int | None = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float | None = None,
+    context: Context,
 ) -> Array:
     return context.generator(seed).normal(mean, scale, x.shape).astype(_type_or(dtype, x))
 
@@ -105,7 +111,12 @@ def multinomial(
 
 @op("Dropout", random=True)
 def dropout(
-    x: Array, ratio: Array | float | None = None, training: Array | None = None, *, seed: int | None = None, context: Context
+    x: Array,
+    ratio: Array | float | None = None,
+    training: Array | None = None,
+    *,
+    seed: int | None = None,
+    context: Context,
 ) -> tuple[Array, Array]:
     mask_type = bool if context.call.version >= 10 else x.dtype
     if training is None or not training.item():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.fused import activation_attributes
@@ -33,6 +34,8 @@ class _Body:
         attributes = activation_attributes(activation, values)
         if activation == "SiLU":
             return self.add("Mul", x, self.add("Sigmoid", x))
+        if activation == "HardSwish" and self.opset < 14:
+            return self.add("Mul", x, self.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
         if activation == "GeluTanh":
             return self.add("Gelu", x, approximate="tanh")
         if activation == "Clip" and self.opset >= 11:
@@ -83,3 +86,12 @@ def with_definitions(model: ir.Model) -> ir.Model:
             model.functions[node.op_identifier()] = expand(node, model.opset_imports[""], node.overload)
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_OVERLOADS)
     return model
+
+
+def without_engine_nodes(model: ir.Model) -> ir.Model:
+    """The model with any engine nodes, as an earlier export for the engine has them, spelled out."""
+    if ENGINE_DOMAIN not in model.opset_imports:
+        return model
+    inlined = InlinePass(lambda function: function.domain == ENGINE_DOMAIN)(with_definitions(model)).model
+    del inlined.opset_imports[ENGINE_DOMAIN]
+    return inlined

@@ -95,7 +95,9 @@ def _inline(function: ir.Function, call: Call, outer: _Scope, calls: list[Call],
     arguments, copies = dict(scope.arguments), []
     for result, name in zip(function.outputs, call.outputs, strict=False):
         if name and arguments.setdefault(result, name) != name:
-            copies.append(Call(f"{call.name}::{name}", "Identity", "", {"": 1}, (arguments[result],), (name,), {}, call.origins))
+            copies.append(
+                Call(f"{call.name}::{name}", "Identity", "", {"": 1}, (arguments[result],), (name,), {}, call.origins)
+            )
     _add_nodes(function.graph, replace(scope, arguments=arguments), calls, constants)
     calls.extend(copies)
 

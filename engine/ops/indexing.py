@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import axis_in, check_indices
+from onnxscope.engine.ops.common import axis_in, check_indices, is_float
 from onnxscope.engine.ops.registry import op
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -42,6 +42,12 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    if reduction == "mean":
+        counts = _scatter(np.ones(x.shape, np.int64), positions, np.ones((), np.int64), "add")
+        # In types that cannot overflow.
+        wide = np.float64 if is_float(x.dtype) else object
+        totals = _scatter(x.astype(wide), positions, updates.astype(wide), "add")
+        return np.asarray(totals / counts if is_float(x.dtype) else totals // counts).astype(x.dtype)
     result = x.copy()
     if reduction == "none":
         result[positions] = updates

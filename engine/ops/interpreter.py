@@ -10,7 +10,13 @@ from onnxscope.engine.ops.common import HALF_TYPES, widened
 from onnxscope.engine.ops.context import BodyRunner, Context, RandomStreams
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.ops.registry import OPERATORS, Entry
-from onnxscope.engine.ops.standard_bodies import function_body, has_function_body, has_reference, run_reference
+from onnxscope.engine.ops.standard_bodies import (
+    function_body,
+    has_function_body,
+    has_reference,
+    is_newest_version,
+    run_reference,
+)
 from onnxscope.engine.records.backends import NodeProblem
 from onnxscope.engine.records.errors import DeviceError, ModelError, UnsupportedError
 from onnxscope.engine.records.text import counted, format_tensor
@@ -24,9 +30,10 @@ def implementation_of(call: Call) -> Implementation | None:
     entry = OPERATORS.find(call)
     if entry is not None and entry.unknown_attribute(call) is None:
         return "numpy"
-    if has_reference(call):
-        return "onnx.reference"
-    return "function body" if has_function_body(call) else None
+    # onnx.reference often gives an old version of an operator the newest one's meaning.
+    if has_function_body(call) and not (is_newest_version(call) and has_reference(call)):
+        return "function body"
+    return "onnx.reference" if has_reference(call) else None
 
 
 def is_random(call: Call) -> bool:
@@ -86,17 +93,18 @@ class Interpreter:
                 raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
         return [np.asarray(r) if np.isscalar(r) else r for r in results[: len(call.outputs)]]
 
-    def _dispatch(self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None) -> Sequence[Value]:
+    def _dispatch(
+        self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None
+    ) -> Sequence[Value]:
         implementation, entry = implementation_of(call), OPERATORS.find(call)
         if implementation == "numpy" and entry is not None:
             extra = {"context": Context(call, scope or {}, self._random, self._body_runner, self._dispatch)}
             return _apply(entry, arguments, {**call.attributes, **(extra if "context" in entry.parameters else {})})
-        if implementation == "onnx.reference":
-            return run_reference(call, arguments)
-        body = function_body(call, [None if x is None else (x.dtype, x.shape) for x in arguments])
-        if body is None:
+        if implementation == "function body" and (body := function_body(call, arguments)):
+            return Interpreter().run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
+        if not has_reference(call):
             raise UnsupportedError(f"{call.describe()}: {_why_unsupported(call)}.")
-        return self.run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
+        return run_reference(call, arguments)
 
 
 def _apply(entry: Entry, arguments: list[Value], keywords: Mapping[str, Any]) -> Sequence[Value]:

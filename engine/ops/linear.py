@@ -20,9 +20,9 @@ def matmul(a: Array, b: Array) -> Array:
 def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError("A and B must be matrices")
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    if b.ndim != 2:
+        raise ValueError("B must be a matrix")
+    result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:

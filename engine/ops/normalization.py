@@ -29,7 +29,9 @@ def batch_normalization(
     if training_mode or (context.call.version < 14 and context.output_count > 1):
         axes = (0, *range(2, x.ndim)) if spatial else (0,)
         stored, (mean, variance) = (mean, variance), (x.mean(axes), x.var(axes))
-        running = tuple(old * momentum + new * (1 - momentum) for old, new in zip(stored, (mean, variance), strict=True))
+        running = tuple(
+            old * momentum + new * (1 - momentum) for old, new in zip(stored, (mean, variance), strict=True)
+        )
     factor = scale / np.sqrt(variance + epsilon)
     if spatial:
         factor, mean, bias = (per_channel(values, x.ndim) for values in (factor, mean, bias))

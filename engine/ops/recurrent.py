@@ -43,7 +43,9 @@ class Direction:
 
 
 def directions_of(kind: str, options: Mapping[str, Any]) -> list[Direction]:
-    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[options.get("direction", "forward")]
+    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
+        options.get("direction", "forward")
+    ]
     each = len(DEFAULT_ACTIVATIONS[kind])
     names = [name.lower() for name in options.get("activations") or DEFAULT_ACTIVATIONS[kind] * len(backward)]
     # The lists of parameters are used up, in order, by the activations that take one.

@@ -8,11 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.flatten import flatten_function
 from onnxscope.engine.ops.program import Call, Program, Value
-
-TensorType = tuple[DType, tuple[int, ...]]
 
 
 @cache
@@ -33,8 +30,8 @@ def has_function_body(call: Call) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
-def function_body(call: Call, types: Sequence[TensorType | None]) -> Program | None:
-    """The call spelled out in simpler operators, as the ONNX standard defines it."""
+def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
+    """The call spelled out in simpler operators, as the standard defines it for the operands' types and shapes."""
     if not has_function_body(call):
         return None
     schema: Any = _usable_schema(call)
@@ -43,14 +40,23 @@ def function_body(call: Call, types: Sequence[TensorType | None]) -> Program | N
         get_body = schema.get_function_with_opset_version
     else:
         versions = schema.context_dependent_function_opset_versions
-        extra = (_node_proto(call).SerializeToString(), [_type_proto(each).SerializeToString() for each in types])
+        extra = (_node_proto(call).SerializeToString(), [_type_proto(each).SerializeToString() for each in operands])
         get_body = schema.get_context_dependent_function_with_opset_version
     version = max((each for each in versions if each <= call.version), default=min(versions))
     proto = onnx.FunctionProto.FromString(get_body(version, *extra))
     if not proto.node:
         return None
-    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
-    return flatten_function(ir.serde.deserialize_function(proto), call)
+    del proto.attribute[:]
+    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
+    try:
+        return flatten_function(ir.serde.deserialize_function(proto), call)
+    except ir.serde.SerdeError:  # A few of the standard's bodies define a value twice.
+        return None
+
+
+def is_newest_version(call: Call) -> bool:
+    schema = _schema(call.op, call.version, call.domain)
+    return schema is not None and schema.since_version == onnx.defs.get_schema(call.op, call.domain).since_version
 
 
 def has_reference(call: Call) -> bool:
@@ -94,7 +100,7 @@ def _node_proto(call: Call) -> onnx.NodeProto:
     return node
 
 
-def _type_proto(tensor: TensorType | None) -> onnx.TypeProto:
+def _type_proto(tensor: Any) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor[0]), tensor[1])
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)

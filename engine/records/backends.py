@@ -6,6 +6,11 @@ from typing import Literal
 Backend = Literal["auto", "wgpu", "numpy"]
 MemoryStrategy = Literal["plan", "pool", "none"]
 
+DRIVER_ADVICE = (
+    "Install your GPU's Vulkan, Metal or DirectX 12 driver. On Debian and Ubuntu, "
+    "`apt-get install libvulkan1 mesa-vulkan-drivers` covers AMD and Intel, and adds a software adapter."
+)
+
 
 @dataclass(frozen=True)
 class AdapterInfo:

@@ -55,3 +55,14 @@ class ModelInfo:
     parameters: int
     parameter_bytes: int
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class OutputSummary:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    minimum: float | None = None  # these three are of the finite values
+    maximum: float | None = None
+    mean: float | None = None
+    non_finite: int = 0

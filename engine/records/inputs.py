@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Shape
+from onnxscope.engine.records.text import format_tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,11 @@ class InputInfo:
     generated: bool
     source: str  # where the values came from, or how they were generated
     assumed: tuple[str, ...] = ()  # the defaults taken for dynamic dimensions, as "batch=1"
+
+    def describe(self) -> str:
+        origin = f"generated: {self.source}" if self.generated else f"from {self.source}"
+        assumed = f"; assumed {', '.join(self.assumed)}" if self.assumed else ""
+        return f"{self.name}: {format_tensor(self.dtype, self.shape)} ({origin}{assumed})"
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

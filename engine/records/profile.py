@@ -7,7 +7,9 @@ from typing import Literal
 
 from onnxscope.engine.records.backends import AdapterInfo
 from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.text import counted, format_bytes
 
+Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
 
 
@@ -30,7 +32,7 @@ class KernelRecord:
 
 @dataclass(frozen=True)
 class TransferRecord:
-    direction: Literal["upload", "readback"]
+    direction: Direction
     tensors: tuple[str, ...]
     bytes: int
     before_kernel: int
@@ -63,6 +65,14 @@ class MemoryUsage:
     staging_bytes: int
     uniform_bytes: int
 
+    def describe(self) -> str:
+        needed = format_bytes(self.activation_lower_bound_bytes)
+        text = f"weights {format_bytes(self.weight_bytes)}, activations {format_bytes(self.activation_bytes)}"
+        if not self.staging_bytes:
+            return text
+        other = f"staging {format_bytes(self.staging_bytes)}, uniforms {format_bytes(self.uniform_bytes)}"
+        return f"{text} (at most {needed} alive at once), {other}"
+
 
 @dataclass(frozen=True)
 class Growth:
@@ -79,6 +89,12 @@ class DescriptorUsage:
     created_per_run: int  # buffers, bind groups and pipelines that a repeat run makes
     storage_binding_limit: int
     growths: tuple[Growth, ...]
+
+    def describe(self) -> str:
+        groups = f"{counted(self.bind_groups, 'bind group')} with {counted(self.bindings, 'binding')}"
+        return (
+            f"{groups}, {counted(self.pipelines, 'pipeline')}; a repeat run creates {self.created_per_run or 'nothing'}"
+        )
 
 
 @dataclass(frozen=True)

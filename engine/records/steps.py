@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnxscope.engine.records.text import listed
+
 PassKind = Literal["standard", "engine"]
+Target = Literal["standard", "engine"]
 Verdict = Literal["passed", "failed", "unverified", "inconclusive"]
 
 
@@ -58,12 +61,28 @@ class OutputError:
 
 
 @dataclass(frozen=True)
+class Culprit:
+    """A node whose result is off. It is a `source` if what it read was still right."""
+
+    node: str
+    op: str
+    nodes: tuple[str, ...]  # the original nodes
+    tensor: str
+    error: float
+    problem: str
+    source: bool
+
+
+@dataclass(frozen=True)
 class Verification:
     verdict: Verdict
     generated_inputs: bool
     outputs: tuple[OutputError, ...] = ()
     shapes_checked: int = 0
     note: str = ""
+    culprits: tuple[Culprit, ...] = ()  # worst first
+    first_divergence: Culprit | None = None
+    first_non_finite: Culprit | None = None
 
     @property
     def error(self) -> float | None:
@@ -96,3 +115,8 @@ class ExportReport:
     steps: tuple[StepInfo, ...]
     left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
     verification: Verification | None  # of the file itself
+
+
+def describe_rewrite(rewrite: Rewrite) -> str:
+    groups = (("removed", rewrite.removed), ("added", rewrite.added), ("changed", rewrite.changed))
+    return "; ".join(f"{verb} {listed(names)}" for verb, names in groups if names) + f": {rewrite.reason}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnxscope.engine.records.graph import Dim
+from onnxscope.engine.records.graph import Dim, OutputSummary
 
 
 def format_shape(shape: Sequence[Dim] | None) -> str:
@@ -53,3 +53,11 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 def printable(text: str) -> str:
     """Escape control characters other than newlines, so that a model's names cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+OUTPUT_COLUMNS = ("Output", "Type", "Shape", "Min", "Max", "Mean", "NaN or inf")
+
+
+def output_cells(output: OutputSummary) -> tuple[str, ...]:
+    figures = ("" if value is None else f"{value:.5g}" for value in (output.minimum, output.maximum, output.mean))
+    return output.name, output.dtype, format_shape(output.shape), *figures, f"{output.non_finite:,}"

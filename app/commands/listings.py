@@ -1,0 +1,32 @@
+"""`adapters` and `passes`."""
+
+from dataclasses import asdict
+
+from onnxscope.app.commands.options import Debug, Json
+from onnxscope.app.commands.terminal import say, show_json, show_table, working
+from onnxscope.app.worker import jobs
+from onnxscope.engine.records.backends import DRIVER_ADVICE
+
+
+def adapters(as_json: Json = False, debug: Debug = False) -> None:
+    """List the GPU adapters, the default one first."""
+    with working(debug=debug) as worker:
+        found = worker.call(jobs.list_adapters)
+    if as_json:
+        show_json({"adapters": [asdict(each) for each in found]})
+    elif found:
+        rows = [(each.name, each.type, each.api, each.driver, ", ".join(each.features)) for each in found]
+        show_table(("Name", "Type", "API", "Driver", "Features"), rows)
+    else:
+        say(f"No GPU adapter was found, so models run on NumPy. {DRIVER_ADVICE}")
+
+
+def passes(as_json: Json = False, debug: Debug = False) -> None:
+    """List the passes in the default pipeline's order."""
+    with working(debug=debug) as worker:
+        found = worker.call(jobs.list_passes)
+    if as_json:
+        show_json({"passes": [asdict(each) for each in found]})
+        return
+    rows = [(p.name, p.kind, p.summary, ", ".join(f"{key}={value}" for key, value in p.options.items())) for p in found]
+    show_table(("Pass", "Kind", "What it does", "Options"), rows)

@@ -1,0 +1,92 @@
+"""The options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from onnxscope.engine.records.backends import Backend, MemoryStrategy
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import InputOptions, parse_shape
+
+_INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Sources = Annotated[
+    list[str] | None,
+    Option(
+        "--input", metavar="SOURCE", help="F.npz, DIR, NAME=FILE or NAME=VALUE. Repeatable.", rich_help_panel=_INPUTS
+    ),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.", rich_help_panel=_INPUTS),
+]
+Dims = Annotated[
+    list[str] | None,
+    Option("--dim", metavar="NAME=SIZE", help="A named dimension's size. Repeatable.", rich_help_panel=_INPUTS),
+]
+Seed = Annotated[
+    int, Option("--seed", min=0, help="For generated inputs and random operators.", rich_help_panel=_INPUTS)
+]
+Passes = Annotated[
+    str, Option("--passes", metavar="default|none|a,b,c", help="The passes to apply.", rich_help_panel=_PASSES)
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
+]
+BackendChoice = Annotated[Backend, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
+Adapter = Annotated[
+    str | None,
+    Option("--adapter", metavar="TEXT", help="An adapter's type, or part of its name.", rich_help_panel=_RUNNING),
+]
+NoFallback = Annotated[
+    bool, Option("--no-fallback", help="Fail where a node would compute on the CPU.", rich_help_panel=_RUNNING)
+]
+Memory = Annotated[
+    MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
+]
+Tolerance = Annotated[
+    float | None,
+    Option(
+        "--tolerance", min=0, metavar="X", help="The largest error that passes. The default follows the model's types."
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.", rich_help_panel=_OUTPUT)]
+Verbosity = Annotated[
+    int,
+    Option(
+        "-v",
+        "--verbose",
+        count=True,
+        show_default=False,
+        metavar="",
+        help="Log rewrites; twice, near misses too.",
+        rich_help_panel=_OUTPUT,
+    ),
+]
+Debug = Annotated[bool, Option("--debug", help="Show tracebacks.", rich_help_panel=_OUTPUT)]
+
+
+def input_options(
+    sources: Sequence[str] | None, shapes: Sequence[str] | None, dims: Sequence[str] | None, seed: int
+) -> InputOptions:
+    sizes = {name: parse_shape(text) for name, text in _assignments("--dim", "batch=1", dims)}
+    for name, size in sizes.items():
+        if len(size) != 1:
+            raise UsageError(f"--dim {name} takes one size, as in {name}=1.")
+    return InputOptions(
+        sources=tuple(sources or ()),
+        shapes={name: parse_shape(text) for name, text in _assignments("--shape", "NAME=1x3x224x224", shapes)},
+        dims={name: size for name, (size,) in sizes.items()},
+        seed=seed,
+    )
+
+
+def _assignments(flag: str, example: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:
+    for text in texts or ():
+        if "=" not in text:
+            raise UsageError(f"{flag} takes a name and a value, as in {example}, not '{text}'.")
+    return [(name, value) for name, _, value in (text.rpartition("=") for text in texts or ())]

@@ -1,0 +1,103 @@
+"""Writing to the terminal. Names from a model are only ever text here: no markup, no control characters."""
+
+import json
+import logging
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from onnxscope.app.worker.context import LogLine, Progress
+from onnxscope.app.worker.process import Worker
+from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.text import printable
+
+FORMAT_VERSION = 1
+_INTERRUPTED = 130
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # Files and pipes have no width to fit.
+    return console
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def warn(text: str, label: str = "warning", style: str = "yellow") -> None:
+    _console(stderr=True).print(Text.assemble((f"{label}: ", style), printable(text)), soft_wrap=True)
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = ()) -> None:
+    """The columns listed in `numbers` are set flush right."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(
+            header, justify="right" if index in numbers else "left", no_wrap=index in numbers, overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    say()
+    _console().print(table)
+
+
+def show_facts(facts: Iterable[tuple[str, str]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in facts:
+        table.add_row(Text(name), Text(printable(value)))
+    _console().print(table)
+
+
+def show_json(result: Mapping[str, Any]) -> None:
+    json.dump(_finite({"format_version": FORMAT_VERSION, **result}), sys.stdout, indent=2)
+    print()
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def working(verbosity: int = 0, debug: bool = False) -> Iterator[Worker]:
+    """A worker whose progress and log go to standard error. Errors end the command with their exit status."""
+    # A slow spinner, because drawing it takes time from a software adapter.
+    status = _console(stderr=True).status("Starting", refresh_per_second=2)
+
+    def listen(message: object) -> None:
+        if isinstance(message, Progress):
+            status.update(Text(printable(message.text)))
+        elif isinstance(message, LogLine) and message.level >= logging.WARNING:
+            warn(message.text)
+        elif isinstance(message, LogLine):
+            _console(stderr=True).print(Text(printable(message.text)), soft_wrap=True)
+
+    worker = Worker(listen, max(logging.WARNING - 10 * verbosity, logging.DEBUG))
+    try:
+        with status:
+            yield worker
+    except OnnxscopeError as error:
+        if debug:
+            print(printable("".join(getattr(error, "__notes__", ()))), file=sys.stderr)
+        warn(str(error), "error", "bold red")
+        raise typer.Exit(error.exit_status) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        worker.stop()

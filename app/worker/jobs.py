@@ -1,0 +1,119 @@
+"""The jobs that both fronts call in the worker. Heavy imports stay inside them, out of the calling process."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.engine.records.backends import AdapterInfo, Forecast, RunOptions
+from onnxscope.engine.records.errors import ModelError, UsageError
+from onnxscope.engine.records.graph import ModelInfo, OutputSummary
+from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, Target, Verification
+
+if TYPE_CHECKING:
+    from onnxscope.engine import Document
+
+_log = logging.getLogger("onnxscope")
+
+
+@dataclass(frozen=True)
+class Description:
+    model: ModelInfo
+    inputs: tuple[InputInfo, ...]
+    forecast: Forecast | None
+    note: str = ""  # why there is no forecast
+
+
+def list_adapters(_: JobContext) -> tuple[AdapterInfo, ...]:
+    from onnxscope.engine.gpu import adapters
+
+    return tuple(adapter.info for adapter in adapters.list_adapters())
+
+
+def list_passes(_: JobContext) -> tuple[PassInfo, ...]:
+    from onnxscope.engine.passes.catalog import PASSES
+
+    return tuple(each.info for each in PASSES.values())
+
+
+def parse_passes(_: JobContext, text: str, settings: list[str], target: Target = "engine") -> tuple[PassChoice, ...]:
+    from onnxscope.engine.passes.catalog import find_pass, parse_pipeline
+
+    choices = parse_pipeline(text, settings)
+    for name in {each.strip() for each in text.split(",")} & {choice.name for choice in choices}:
+        if target == "standard" and find_pass(name).kind == "engine":
+            raise UsageError(f"{name} makes nodes that are not standard ONNX. Add --target engine, or leave it out.")
+    return choices
+
+
+def _open(context: JobContext, recipe: Recipe) -> "Document":
+    document = context.document(recipe)
+    if recipe.sha256 is None:
+        for warning in document.info.warnings:
+            _log.warning(warning)
+    return document
+
+
+def describe(context: JobContext, recipe: Recipe, adapter: str | None) -> Description:
+    document = _open(context, recipe)
+    description = Description(document.info, (), None)
+    try:
+        description = replace(description, inputs=document.inputs)
+    except UsageError as error:
+        return replace(description, note=str(error))
+    try:
+        return replace(description, forecast=document.forecast(adapter=adapter))
+    except ModelError as error:
+        return replace(description, note=str(error))
+
+
+def set_inputs(context: JobContext, recipe: Recipe, inputs: InputOptions) -> tuple[InputInfo, ...]:
+    """Reads the files again, even if the options are the same."""
+    document = context.document(replace(recipe, inputs=context.inputs))
+    context.set_inputs(document, inputs)
+    return document.inputs
+
+
+def run(
+    context: JobContext, recipe: Recipe, options: RunOptions, save_to: Path | None
+) -> tuple[tuple[InputInfo, ...], tuple[OutputSummary, ...]]:
+    from onnxscope.engine.graph.save import save_arrays
+    from onnxscope.engine.graph.summary import summarize_output
+
+    document = _open(context, recipe)
+    context.progress("Running")
+    outputs = document.run(options, step=len(recipe.passes))
+    if save_to is not None:
+        save_arrays(save_to, outputs)
+    return document.inputs, tuple(summarize_output(name, array) for name, array in outputs.items())
+
+
+def profile(
+    context: JobContext, recipe: Recipe, options: RunOptions, warmup: int = 1, runs: int | None = None
+) -> Profile:
+    document = _open(context, recipe)
+    return document.profile(options, step=len(recipe.passes), warmup=warmup, runs=runs, progress=context.progress)
+
+
+def verify(context: JobContext, recipe: Recipe, options: RunOptions | None, tolerance: float | None) -> Verification:
+    document = _open(context, recipe)
+    context.progress("Verifying")
+    return document.verify(options, step=len(recipe.passes), tolerance=tolerance)
+
+
+def export(
+    context: JobContext, recipe: Recipe, path: Path, target: Target, check: bool = True, tolerance: float | None = None
+) -> ExportReport:
+    from onnxscope.engine.passes.catalog import find_pass
+
+    # Trailing engine passes would be applied only to be left out.
+    passes, skipped = list(recipe.passes), list[str]()
+    while target == "standard" and passes and find_pass(passes[-1].name).kind == "engine":
+        skipped.insert(0, passes.pop().name)
+    document = _open(context, replace(recipe, passes=tuple(passes)))
+    context.progress("Verifying and writing" if check else "Writing")
+    report = document.export(path, step=len(passes), target=target, verify=check, tolerance=tolerance)
+    return replace(report, left_out=(*report.left_out, *skipped))

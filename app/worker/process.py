@@ -1,0 +1,133 @@
+"""Starts the worker process and calls jobs in it."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from onnxscope.app.worker.context import JobContext, LogLine
+from onnxscope.engine.records.errors import DeviceError, OnnxscopeError
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# Time to remove half-written files before it is killed.
+_GRACE_SECONDS = 0.3
+
+
+class WorkerDied(DeviceError):
+    """The process ended during a job."""
+
+
+@dataclass(frozen=True)
+class _Finished:
+    result: Any = None
+    error: OnnxscopeError | None = None
+
+
+class Worker:
+    def __init__(self, listener: Callable[[object], None], log_level: int = logging.WARNING) -> None:
+        """`listener` gets whatever a job sends before its result, on the calling thread."""
+        context = multiprocessing.get_context("spawn")
+        self._listener = listener
+        self._connection, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(far_end, log_level), name="onnxscope-worker", daemon=True)
+        self._process.start()
+        far_end.close()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._process.is_alive()
+
+    def call(
+        self,
+        job: Callable[Concatenate[JobContext, _Arguments], _Result],
+        *arguments: _Arguments.args,
+        **keywords: _Arguments.kwargs,
+    ) -> _Result:
+        try:
+            self._connection.send((job, arguments, keywords))
+            while not isinstance(message := self._connection.recv(), _Finished):
+                self._listener(message)
+        except (EOFError, ConnectionError):
+            self._process.join(1)
+            raise WorkerDied(_describe_death(self._process.exitcode)) from None
+        if message.error is not None:
+            raise message.error
+        result: _Result = message.result
+        return result
+
+    def stop(self) -> None:
+        """May be called from any thread. A call in progress then raises WorkerDied."""
+        self._process.terminate()
+        self._process.join(_GRACE_SECONDS)
+        self._process.kill()
+        self._process.join()
+
+
+def _describe_death(exit_code: int | None) -> str:
+    if exit_code is None or exit_code >= 0:
+        return f"The engine's process ended unexpectedly with status {exit_code}."
+    name = signal.Signals(-exit_code).name
+    advice = "It may have run out of memory." if name == "SIGKILL" else "If the GPU driver crashed, NumPy avoids it."
+    return f"The engine's process was ended by {name}. {advice}"
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._connection.send(LogLine(record.levelno, record.getMessage()))
+
+
+def _serve(connection: Connection, log_level: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    logger = logging.getLogger("onnxscope")
+    logger.setLevel(log_level)
+    logger.addHandler(_Forwarder(connection))
+    context = JobContext(connection.send)
+    with suppress(EOFError, ConnectionError, SystemExit):
+        import onnxscope.engine.document  # noqa: F401  (so that the first job finds it loaded)
+
+        while True:
+            job, arguments, keywords = connection.recv()
+            connection.send(_run(job, context, arguments, keywords))
+    os._exit(0)  # Drivers can hang or crash when they are torn down.
+
+
+def _run(job: Callable[..., object], context: JobContext, arguments: Any, keywords: Any) -> _Finished:
+    try:
+        return _Finished(job(context, *arguments, **keywords))
+    except OnnxscopeError as error:
+        failure = error
+        failure.add_note(traceback.format_exc())
+    except MemoryError:
+        failure = DeviceError("Memory ran out. Try smaller inputs.")
+    except Exception as error:
+        failure = DeviceError(
+            f"Internal error, {type(error).__name__}: {error}. --debug shows where; please report it."
+        )
+        failure.add_note(traceback.format_exc())
+    return _Finished(error=failure)
+
+
+def _end_with_parent() -> None:
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        os._exit(1)

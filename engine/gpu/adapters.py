@@ -1,0 +1,86 @@
+"""Finding and choosing an adapter."""
+
+import logging
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import wgpu
+
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.records.backends import DRIVER_ADVICE, AdapterInfo
+from onnxscope.engine.records.errors import DeviceError, UsageError
+
+USED_FEATURES = ("shader-f16", "shader-int64", "timestamp-query")
+
+# In order of preference.
+_TYPES: dict[str, Literal["discrete", "integrated", "unknown", "software"]] = {
+    "DiscreteGPU": "discrete",
+    "IntegratedGPU": "integrated",
+    "Unknown": "unknown",
+    "CPU": "software",
+}
+# OpenGL is left out: it lists the same hardware again, and its drivers lack much that compute kernels need.
+_APIS = ("Vulkan", "Metal", "DX12")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    info: AdapterInfo
+    handle: Any
+
+    @property
+    def capabilities(self) -> Capabilities:
+        limits = self.handle.limits
+        return Capabilities(
+            software=self.info.type == "software",
+            float16="shader-f16" in self.info.features,
+            int64="shader-int64" in self.info.features,
+            # Kernels index with i32.
+            binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**31 - 256),
+            buffer_bytes=limits["max-buffer-size"],
+            storage_bindings=limits["max-storage-buffers-per-shader-stage"],
+            workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+            groups_per_dimension=limits["max-compute-workgroups-per-dimension"],
+        )
+
+
+@cache
+def list_adapters() -> tuple[Adapter, ...]:
+    """The best comes first."""
+    if sys.platform == "linux":
+        os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa complains without it.
+    logging.getLogger("wgpu").setLevel(logging.CRITICAL)
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
+
+    try:
+        set_instance_extras(backends=_APIS)
+    except RuntimeError:
+        logging.getLogger(__name__).debug("the host program has set up wgpu already")
+    adapters = [Adapter(_describe(handle), handle) for handle in wgpu.gpu.enumerate_adapters_sync()]
+    usable = [adapter for adapter in adapters if adapter.info.api != "OpenGL"]
+    return tuple(sorted(usable, key=lambda adapter: list(_TYPES.values()).index(adapter.info.type)))
+
+
+def _describe(handle: Any) -> AdapterInfo:
+    info = handle.info
+    features = tuple(feature for feature in USED_FEATURES if feature in handle.features)
+    kind = _TYPES.get(info["adapter_type"], "unknown")
+    return AdapterInfo(info["device"], kind, info["backend_type"], info["description"], features)
+
+
+def choose_adapter(text: str | None) -> Adapter:
+    """The best adapter whose type is `text`, or else whose description contains it."""
+    adapters = list_adapters()
+    if not adapters:
+        raise DeviceError(f"No GPU adapter was found. {DRIVER_ADVICE} Or use --backend numpy.")
+    wanted = (text or "").casefold()
+    by_type = [adapter for adapter in adapters if adapter.info.type == wanted]
+    matches = by_type or [adapter for adapter in adapters if wanted in adapter.info.describe().casefold()]
+    if not matches:
+        known = "; ".join(adapter.info.describe() for adapter in adapters)
+        raise UsageError(f"No adapter matches '{text}'. The adapters are: {known}.")
+    return matches[0]

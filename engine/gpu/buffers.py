@@ -1,0 +1,92 @@
+"""Creates buffers, and counts them."""
+
+import os
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.records.errors import DeviceError
+from onnxscope.engine.records.profile import MemoryKind
+from onnxscope.engine.records.text import format_bytes
+
+_USAGE = wgpu.BufferUsage
+# Each write is copied into a staging area that is freed only after a submit.
+_MOST_UNSUBMITTED_BYTES = 64 * 2**20
+
+
+@dataclass(eq=False)
+class Buffer:
+    handle: Any
+    size: int
+    kind: MemoryKind
+    source: Array | None = None  # keeps a weight's memory, whose address identifies it, from being reused
+
+
+class Buffers:
+    def __init__(self, device: Any, created: Counter[str], shares_host_memory: bool) -> None:
+        self._device = device
+        self._created = created
+        self._unsubmitted = 0
+        self.live_bytes = 0
+        # A software driver accepts any allocation, and crashes when it is used.
+        self.budget = _half_of_host_memory() if shares_host_memory else None
+
+    def storage(self, size: int, kind: MemoryKind) -> Buffer:
+        return self._create(size, kind, _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
+
+    def uniform(self, size: int) -> Buffer:
+        return self._create(size, "uniform", _USAGE.UNIFORM | _USAGE.COPY_DST)
+
+    def upload(self, size: int) -> Buffer:
+        return self._create(size, "staging", _USAGE.COPY_SRC | _USAGE.COPY_DST)
+
+    def readback(self, size: int) -> Buffer:
+        return self._create(size, "staging", _USAGE.MAP_READ | _USAGE.COPY_DST)
+
+    def query_results(self, size: int) -> Buffer:
+        return self._create(size, "staging", _USAGE.QUERY_RESOLVE | _USAGE.COPY_SRC)
+
+    def write(self, buffer: Buffer, data: Array | bytes, offset: int = 0) -> None:
+        self._device.queue.write_buffer(buffer.handle, offset, data)
+
+    def fill(self, buffer: Buffer, data: Array) -> None:
+        """Writes bytes of any length, in the buffer's own time."""
+        if data.size:
+            self.write(buffer, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+        self._unsubmitted += data.size
+        if self._unsubmitted > _MOST_UNSUBMITTED_BYTES:
+            self._device.queue.submit([])
+            self._unsubmitted = 0
+
+    def read(self, buffer: Buffer) -> Array:
+        """Waits for all submitted work, and returns a copy of the buffer's bytes."""
+        # Plain READ would make an extra, empty submit first.
+        buffer.handle.map_sync("READ_NOSYNC")
+        try:
+            return np.frombuffer(buffer.handle.read_mapped(), np.uint8)
+        finally:
+            buffer.handle.unmap()
+
+    def _create(self, size: int, kind: MemoryKind, usage: int) -> Buffer:
+        if self.budget is not None and self.live_bytes + size > self.budget:
+            raise DeviceError(
+                f"The run needs more than the {format_bytes(self.budget)} of memory that this adapter may use. "
+                "Try smaller inputs."
+            )
+        buffer = Buffer(self._device.create_buffer(size=size, usage=usage), size, kind)
+        self._created["buffer"] += 1
+        self.live_bytes += size
+        weakref.finalize(buffer, self._forget, size)
+        return buffer
+
+    def _forget(self, size: int) -> None:
+        self.live_bytes -= size
+
+
+def _half_of_host_memory() -> int | None:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2 if hasattr(os, "sysconf") else None

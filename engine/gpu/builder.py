@@ -1,0 +1,215 @@
+"""What a kernel function works with: it makes tensors and dispatches, and touches no device."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.shaders import WORD_PAIR, Shader, Slot, value_type
+from onnxscope.engine.gpu.tensors import Storage, Tensor
+from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.ops.common import Ints, Sizes, ints
+from onnxscope.engine.ops.context import composed_call
+from onnxscope.engine.ops.program import Call
+from onnxscope.engine.ops.registry import Registry
+from onnxscope.engine.records.text import format_bytes
+
+KERNELS = Registry()
+kernel = KERNELS.register
+
+PARAMETER_BYTES = 256
+# Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
+MOST_LOOP_TRIPS = 60_000
+
+Parameter = int | float | Sequence[int]
+# A Tensor, a list of them, or None.
+Symbol = Any
+
+
+class NotOnGpu(Exception):
+    """The node must run on the CPU. The message tells the user why."""
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    shader: Shader
+    storages: tuple[Storage, ...]  # one per slot
+    parameters: bytes
+    groups: int
+    variant: str
+    flops: int
+    bytes: int
+
+
+class Builder:
+    def __init__(
+        self,
+        call: Call,
+        capabilities: Capabilities,
+        read: Callable[[Tensor], Array],
+        lower: Callable[["Builder", Call, Sequence[Symbol]], list[Symbol]],
+    ) -> None:
+        self.call = call
+        self.capabilities = capabilities
+        self.dispatches: list[Dispatch] = []
+        self._made: set[Storage] = set()
+        self._read = read
+        self._lower = lower
+
+    @property
+    def output_count(self) -> int:
+        return len(self.call.outputs)
+
+    def wants_output(self, index: int) -> bool:
+        return any(self.call.outputs[index : index + 1])
+
+    def apply(self, op: str, *operands: Symbol, **attributes: Any) -> Any:
+        """The first output of a standard operator. NumPy arrays may stand for constants."""
+        symbols = [Tensor.of(np.asarray(x)) if isinstance(x, np.ndarray | np.generic) else x for x in operands]
+        return self.lower(composed_call(op, len(symbols), attributes, self.call), symbols)[0]
+
+    def lower(self, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
+        outer, self.call = self.call, call
+        try:
+            return self._lower(self, call, operands)
+        finally:
+            self.call = outer
+
+    @overload
+    def value(self, tensor: Tensor) -> Array: ...
+    @overload
+    def value(self, tensor: Tensor | None) -> Array | None: ...
+    def value(self, tensor: Tensor | None) -> Array | None:
+        """The content of a shape parameter. The plan then holds only while that content stays the same."""
+        if tensor is None:
+            return None
+        if tensor.constant is not None:
+            return tensor.constant
+        if not tensor.size:
+            return np.empty(tensor.shape, tensor.dtype)
+        if tensor.storage in self._made:
+            raise NotOnGpu("one of its shapes depends on a value that it computes itself")
+        return self._read(tensor)
+
+    @overload
+    def ints(self, given: Tensor | Ints) -> list[int]: ...
+    @overload
+    def ints(self, given: Tensor | Ints | None) -> list[int] | None: ...
+    def ints(self, given: Tensor | Ints | None) -> list[int] | None:
+        """A shape parameter that is an attribute in some opsets and an input in others."""
+        return None if given is None else ints(self.value(given) if isinstance(given, Tensor) else given)
+
+    def new(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        tensor = Tensor.new(tuple(shape), dtype, self.call.name)
+        self._made.add(tensor.storage)
+        return tensor
+
+    def stored_type(self, dtype: DType) -> str:
+        """The WGSL type of values that are only moved."""
+        found = value_type(dtype, self.capabilities.int64)
+        if found is None:
+            raise NotOnGpu(f"{'string' if dtype.kind == 'O' else dtype} is not a GPU type")
+        if dtype == np.float16 and not self.capabilities.float16:
+            raise NotOnGpu("float16 needs the feature shader-f16, which the adapter lacks")
+        if found == "u64" and not self.capabilities.int64:
+            raise NotOnGpu("uint64 needs the feature shader-int64, which the adapter lacks")
+        return found
+
+    def computed_type(self, dtype: DType) -> str:
+        """The WGSL type of values that are computed with."""
+        if (found := self.stored_type(dtype)) == WORD_PAIR:
+            raise NotOnGpu("int64 arithmetic needs the feature shader-int64, which the adapter lacks")
+        return found
+
+    def require_float(self, *tensors: Tensor | None) -> None:
+        for tensor in tensors:
+            if tensor is not None and self.stored_type(tensor.dtype) != "f32":
+                raise NotOnGpu(f"its kernel does not take {tensor.dtype}")
+
+    def dispatch(
+        self,
+        template: str,
+        inputs: Mapping[str, Tensor | None],
+        outputs: Mapping[str, Tensor | None],
+        parameters: Mapping[str, Parameter],
+        *,
+        threads: int,
+        workgroup: int = 256,
+        workgroup_bytes: int = 0,
+        loop_trips: int = 0,
+        vectors: Collection[str] = (),
+        checks_indices: bool = False,
+        touches_all: bool = True,
+        variant: str = "",
+        flops: int = 0,
+        **settings: Hashable,
+    ) -> None:
+        """Runs the template's `run(thread)` on `threads` threads. Tensors given as None are not bound.
+
+        A parameter is `p.NAME` there, and the items of a list are `p.NAME0`, `p.NAME1` and so on. Without
+        `touches_all`, each thread counts as moving one element of each tensor.
+        """
+        bound = {name: tensor for name, tensor in {**inputs, **outputs}.items() if tensor is not None}
+        slots = tuple(self._slot(name, x, name in outputs, name in vectors) for name, x in bound.items())
+        if not threads:
+            return
+        fields, packed = _pack({**parameters, "threads": threads})
+        self._check_limits(bound.values(), checks_indices, loop_trips, workgroup_bytes, len(packed))
+        shader = Shader(
+            f"{template}.wgsl",
+            slots,
+            fields,
+            workgroup,
+            checks_indices,
+            self.capabilities.software,
+            tuple(settings.items()),
+        )
+        storages = tuple(tensor.storage for tensor in bound.values())
+        moved = sum((x.size if touches_all else min(x.size, threads)) * x.stored_dtype.itemsize for x in set(storages))
+        groups = -(-threads // workgroup)
+        self.dispatches.append(Dispatch(shader, storages, packed, groups, variant or template, flops, moved))
+
+    def _slot(self, name: str, tensor: Tensor, writable: bool, vector: bool) -> Slot:
+        dtype = tensor.dtype
+        packed = tensor.storage.stored_dtype.itemsize < 4 and dtype.kind != "f"
+        return Slot(name, dtype.name, self.stored_type(dtype), dtype.itemsize * 8, writable, packed, vector)
+
+    def _check_limits(
+        self, tensors: Collection[Tensor], checks_indices: bool, trips: int, workgroup_bytes: int, parameter_bytes: int
+    ) -> None:
+        limits = self.capabilities
+        if (largest := max(tensor.storage.nbytes for tensor in tensors)) > limits.binding_bytes:
+            limit = format_bytes(limits.binding_bytes)
+            raise NotOnGpu(f"a tensor of {format_bytes(largest)} is above the device's binding limit of {limit}")
+        if len(tensors) + checks_indices > limits.storage_bindings:
+            raise NotOnGpu(f"it needs more than the device's {limits.storage_bindings} storage bindings")
+        if workgroup_bytes > limits.workgroup_bytes:
+            raise NotOnGpu(f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit")
+        if trips > MOST_LOOP_TRIPS:
+            raise NotOnGpu(f"each thread would loop {trips:,} times, and some drivers stop at 65,535")
+        if parameter_bytes + 4 > PARAMETER_BYTES:
+            raise NotOnGpu("its tensors have too many dimensions")
+
+
+def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], ...], bytes]:
+    flat: dict[str, float] = {}
+    for name, value in parameters.items():
+        flat |= {f"{name}{at}": item for at, item in enumerate(value)} if isinstance(value, Sequence) else {name: value}
+    types = {name: "f32" if isinstance(value, float) else "i32" for name, value in flat.items()}
+    if any(types[name] == "i32" and not -(2**31) <= value < 2**31 for name, value in flat.items()):
+        raise NotOnGpu("its sizes do not fit 32-bit indices")
+    words = (np.float32(value) if types[name] == "f32" else np.int32(value) for name, value in flat.items())
+    return tuple(types.items()), b"".join(word.tobytes() for word in words)
+
+
+def same_type(*tensors: Tensor | None) -> DType:
+    dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
+    if len(dtypes) != 1:
+        raise TypeError("its inputs must have one type")
+    return dtypes.pop()
+
+
+def broadcast_shape(*tensors: Tensor) -> Sizes:
+    return np.broadcast_shapes(*(tensor.shape for tensor in tensors))

@@ -1,0 +1,17 @@
+"""What a device can do, as far as kernels need to know."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The defaults are WebGPU's guaranteed limits, with no optional features."""
+
+    software: bool = False
+    float16: bool = False
+    int64: bool = False
+    binding_bytes: int = 128 * 2**20
+    buffer_bytes: int = 256 * 2**20
+    storage_bindings: int = 8
+    workgroup_bytes: int = 16 * 2**10
+    groups_per_dimension: int = 65535

@@ -1,0 +1,20 @@
+"""Kernel functions, each beside its WGSL template. Importing this package registers them all."""
+
+from onnxscope.engine.gpu.kernels import (  # noqa: F401
+    conv,
+    copy,
+    cumulative,
+    einsum,
+    elementwise,
+    host,
+    indexed,
+    matmul,
+    normalize,
+    pad,
+    pool,
+    quantized,
+    recurrent,
+    reduce,
+    resize,
+    softmax,
+)

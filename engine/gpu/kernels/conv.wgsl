@@ -1,0 +1,65 @@
+{# Convolution as an implicit product: m counts output pixels, k input channels and taps, and a batch is a group. #}
+{% extends "product.wgsl" %}
+{% block layout %}
+{% from "coordinates.wgsl" import split %}
+{% set T = slots.y.value %}
+{% if pointwise %}
+fn row_at(group: i32, m: i32) -> i32 {
+    return (m / p.pixels * p.groups + group) * p.depth * p.pixels + m % p.pixels;
+}
+fn cursor_at(k: i32) -> i32 { return k * p.pixels; }
+fn advanced(cursor: i32) -> i32 { return cursor + p.pixels; }
+fn load_a(row: i32, cursor: i32) -> {{ T }} { return read_a(row + cursor); }
+{% else %}
+{% from "window.wgsl" import flat %}
+// A row is a window's corner, and a cursor a tap's distance from it, each per axis and as an offset into the input.
+struct Place {
+    offset: i32,
+{% for axis in range(rank) %}
+    x{{ axis }}: i32,
+{% endfor %}
+}
+
+fn row_at(group: i32, m: i32) -> Place {
+    {{ split("m % p.pixels", rank) }}
+{% for axis in range(rank) %}
+    let x{{ axis }} = c{{ axis }} * p.stride{{ axis }} - p.before{{ axis }};
+{% endfor %}
+    let planes = (m / p.pixels * p.groups + group) * p.depth;
+    return Place(planes * p.x_pixels + {{ flat(rank, "x", "x_size") }}{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
+}
+
+fn cursor_at(k: i32) -> Place {
+    {{ split("k % p.taps", rank, "kernel") }}
+{% for axis in range(rank) %}
+    let x{{ axis }} = c{{ axis }} * p.dilation{{ axis }};
+{% endfor %}
+    return Place(k / p.taps * p.x_pixels + {{ flat(rank, "x", "x_size") }}{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
+}
+
+fn advanced(cursor: Place) -> Place {
+    var next = cursor;
+    var carry = 1;
+    var step = 1;
+{% for axis in range(rank - 1, -1, -1) %}
+    next.x{{ axis }} += carry * p.dilation{{ axis }};
+    carry = i32(next.x{{ axis }} == p.kernel{{ axis }} * p.dilation{{ axis }});
+    next.x{{ axis }} *= 1 - carry;
+    next.offset += (next.x{{ axis }} - cursor.x{{ axis }}) * step;
+    step *= p.x_size{{ axis }};
+{% endfor %}
+    next.offset += carry * step;
+    return next;
+}
+
+fn load_a(row: Place, cursor: Place) -> {{ T }} {
+    let inside = {% for axis in range(rank) %}{{ " & " if axis }}(u32(row.x{{ axis }} + cursor.x{{ axis }}) < u32(p.x_size{{ axis }})){% endfor %};
+    return select({{ T }}(), read_a(select(0, row.offset + cursor.offset, inside)), inside);
+}
+{% endif %}
+
+fn b_base(group: i32) -> i32 { return group * p.b_matrix_stride; }
+fn output_row(group: i32, m: i32) -> i32 {
+    return (m / p.pixels * p.groups + group) * p.columns_per_batch * p.pixels + m % p.pixels;
+}
+{% endblock %}

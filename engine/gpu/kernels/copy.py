@@ -1,0 +1,124 @@
+"""Operators that only move elements."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, kernel, same_type
+from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
+from onnxscope.engine.ops import layout
+from onnxscope.engine.ops.common import Sizes, axis_in
+from onnxscope.engine.ops.sequences import sequence_sizes
+
+_Ints = Tensor | list[int]
+
+
+def copy_box(
+    k: Builder, box: Sizes, x: Tensor, x_start: int, x_strides: list[int], y: Tensor, y_start: int, y_strides: list[int]
+) -> None:
+    sizes, (x_steps, y_steps) = merge_axes(box, [x_strides, y_strides])
+    parameters = {"size": sizes, "x_stride": x_steps, "y_stride": y_steps}
+    k.dispatch(
+        "copy",
+        {"x": x},
+        {"y": y},
+        {**parameters, "x_start": x_start, "y_start": y_start},
+        threads=math.prod(box),
+        touches_all=False,
+        rank=len(sizes),
+    )
+
+
+def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], start: int = 0) -> Tensor:
+    """The dense tensor that walking x with these strides gives: a view, if the walk is x's own order."""
+    shape = tuple(shape)
+    if math.prod(shape) == x.size and merge_axes(shape, [strides])[1] in ([[]], [[1]]):
+        return x.view(*shape)
+    result = k.new(shape, x.dtype)
+    copy_box(k, shape, x, start, strides, result, 0, strides_of(shape))
+    return result
+
+
+@kernel("Transpose")
+def transpose(k: Builder, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    order = [axis_in(axis, x.ndim) for axis in (range(x.ndim)[::-1] if perm is None else perm)]
+    if sorted(order) != list(range(x.ndim)):
+        raise ValueError(f"{order} is not a permutation of its axes")
+    return restrided(k, x, [x.shape[axis] for axis in order], [strides_of(x.shape)[axis] for axis in order])
+
+
+@kernel("Expand")
+def expand(k: Builder, x: Tensor, shape: _Ints) -> Tensor:
+    target = np.broadcast_shapes(x.shape, tuple(k.ints(shape)))
+    return restrided(k, x, target, broadcast_strides(x.shape, target))
+
+
+@kernel("Tile", since=6)
+def tile(k: Builder, x: Tensor, repeats: Tensor) -> Tensor:
+    pairs = list(zip(k.ints(repeats), x.shape, strict=True))
+    strides = [step for stride in strides_of(x.shape) for step in (0, stride)]
+    return restrided(k, x, [size for pair in pairs for size in pair], strides).view(*map(math.prod, pairs))
+
+
+@kernel("Slice")
+def slice_of(
+    k: Builder, x: Tensor, starts: _Ints, ends: _Ints, axes: _Ints | None = None, steps: _Ints | None = None
+) -> Tensor:
+    ranges = layout.slice_ranges(x.shape, k.ints(starts), k.ints(ends), k.ints(axes), k.ints(steps))
+    pairs = list(zip(ranges, strides_of(x.shape), strict=True))
+    start = sum(each.start * stride for each, stride in pairs)
+    return restrided(k, x, list(map(len, ranges)), [each.step * stride for each, stride in pairs], start)
+
+
+@kernel("Concat")
+def concat(k: Builder, *parts: Tensor, axis: int) -> Tensor:
+    dtype, parts = same_type(*parts), tuple(part for part in parts if part.size) or parts
+    if len(parts) == 1:
+        return parts[0]
+    axis = axis_in(axis, parts[0].ndim)
+    others = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+    if len(others) > 1:
+        raise ValueError(f"the parts differ on axes other than {axis}")
+    ((_, before, after),) = others
+    result, done = k.new((*before, sum(part.shape[axis] for part in parts), *after), dtype), 0
+    for part in parts:
+        copy_box(k, part.shape, part, 0, strides_of(part.shape), result, done, strides_of(result.shape))
+        done += part.shape[axis] * math.prod(after)
+    return result
+
+
+def _split(k: Builder, x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
+    axis, strides, parts, done = axis_in(axis, x.ndim), strides_of(x.shape), [], 0
+    for size in sizes:
+        parts.append(restrided(k, x, (*x.shape[:axis], size, *x.shape[axis + 1 :]), strides, done * strides[axis]))
+        done += size
+    return parts
+
+
+@kernel("Split")
+def split(
+    k: Builder, x: Tensor, split: _Ints | None = None, *, axis: int = 0, num_outputs: int | None = None
+) -> tuple[Tensor, ...]:
+    return tuple(_split(k, x, layout.split_sizes(x.shape[axis], k.ints(split), num_outputs or k.output_count), axis))
+
+
+@kernel("SplitToSequence")
+def split_to_sequence(
+    k: Builder, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Tensor]:
+    parts = _split(k, x, sequence_sizes(x.shape[axis], k.value(split)), axis)
+    return parts if keepdims or split is not None else [p.view(*layout.squeezed(p.shape, [axis])) for p in parts]
+
+
+@kernel("ConcatFromSequence")
+def concat_from_sequence(k: Builder, items: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+    parts = [item.view(*layout.unsqueezed(item.shape, [axis])) for item in items] if new_axis else items
+    return concat(k, *parts, axis=axis)
+
+
+@kernel("DepthToSpace", "SpaceToDepth")
+def regroup(k: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    plan = layout.depth_to_space_plan if k.call.op == "DepthToSpace" else layout.space_to_depth_plan
+    view, order, result = plan(x.shape, blocksize, mode)
+    return transpose(k, x.view(*view), perm=order).view(*result)

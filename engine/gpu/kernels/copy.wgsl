@@ -1,0 +1,6 @@
+{# Copies a box of elements, with any strides on both sides. #}
+{% from "coordinates.wgsl" import split, offset %}
+fn run(i: i32) {
+    {{ split("i", rank) }}
+    write_y(p.y_start + {{ offset(rank, "y_stride") }}, read_x(p.x_start + {{ offset(rank, "x_stride") }}));
+}

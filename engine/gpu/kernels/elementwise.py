@@ -1,0 +1,217 @@
+"""Element-wise operators, as expressions for `map.wgsl`."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
+from onnxscope.engine.gpu.kernels.activations import ACTIVATIONS, activation_expression
+from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.shaders import WORD_PAIR
+from onnxscope.engine.gpu.tensors import BOOL, Tensor
+from onnxscope.engine.graph.values import DType, numpy_dtype
+
+# By the kind of element: float, signed, unsigned, bool. {T} is the WGSL type.
+_Forms = dict[str, str]
+
+_UNARY: dict[str, _Forms] = {
+    "Abs": {"fiu": "abs(a)"},
+    "Neg": {"fi": "-a"},
+    "Sign": {"f": "or_nan(sign(a), a)", "i": "{T}(a > 0) - {T}(a < 0)", "u": "{T}(a > 0)"},
+    "Ceil": {"f": "ceil(a)"},
+    "Floor": {"f": "floor(a)"},
+    "Round": {"f": "round(a)"},
+    "Sqrt": {"f": "sqrt(a)"},
+    "Reciprocal": {"f": "1.0 / a"},
+    "Exp": {"f": "exponential(a)"},
+    "Expm1": {"f": "expm1(a)"},
+    "Log": {"f": "log(a)"},
+    "Log1p": {"f": "log1p(a)"},
+    "Erf": {"f": "erf(a)"},
+    "Sin": {"f": "sin(a)"},
+    "Cos": {"f": "cos(a)"},
+    "Tan": {"f": "tan(a)"},
+    "Asin": {"f": "select(atan2(a, sqrt((1.0 - a) * (1.0 + a))), not_a_number(), !(abs(a) <= 1.0))"},
+    "Acos": {"f": "select(atan2(sqrt((1.0 - a) * (1.0 + a)), a), not_a_number(), !(abs(a) <= 1.0))"},
+    "Atan": {"f": "or_nan(atan(a), a)"},
+    "Sinh": {"f": "hyperbolic_sine(a)"},
+    "Cosh": {"f": "or_nan(cosh(a), a)"},
+    "Asinh": {"f": "area_sine(a)"},
+    "Acosh": {"f": "select(area_sine(sqrt(a - 1.0) * sqrt(a + 1.0)), not_a_number(), a < 1.0)"},
+    "Atanh": {"f": "0.5 * (log1p(a) - log1p(-a))"},
+    "Not": {"b": "!a"},
+    "BitwiseNot": {"iu": "~a"},
+}
+_BINARY: dict[str, _Forms] = {
+    "Add": {"fiu": "a + b"},
+    "Sum": {"fiu": "a + b"},
+    "Sub": {"fiu": "a - b"},
+    "Mul": {"fiu": "a * b"},
+    "Div": {"fiu": "a / b"},
+    "Max": {"f": "maximum(a, b)", "iu": "max(a, b)"},
+    "Min": {"f": "minimum(a, b)", "iu": "min(a, b)"},
+    "PRelu": {"fiu": "select(a, a * b, a < {T}(0))"},
+    "And": {"b": "a && b"},
+    "Or": {"b": "a || b"},
+    "Xor": {"b": "a != b"},
+    "BitwiseAnd": {"iu": "a & b"},
+    "BitwiseOr": {"iu": "a | b"},
+    "BitwiseXor": {"iu": "a ^ b"},
+}
+_COMPARISONS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">", "GreaterOrEqual": ">="}
+
+
+def _apply(k: Builder, forms: _Forms, *operands: Tensor, result: DType | None = None) -> Tensor:
+    dtype = same_type(*operands)
+    value = k.computed_type(dtype)
+    form = next((form for kinds, form in forms.items() if dtype.kind in kinds), None)
+    if form is None:
+        raise NotOnGpu(f"its kernel does not take {dtype}")
+    return map_elements(k, form.format(T=value), result or dtype, dict(zip("abc", operands, strict=False)))
+
+
+def _unary(forms: _Forms) -> Callable[..., Tensor]:
+    return lambda k, x: _apply(k, forms, x)
+
+
+def _pairwise(forms: _Forms) -> Callable[..., Tensor]:
+    return lambda k, *operands: reduce(lambda a, b: _apply(k, forms, a, b), operands)
+
+
+def _comparison(sign: str) -> Callable[..., Tensor]:
+    return lambda k, a, b: _apply(k, {"fiub": f"a {sign} b"}, a, b, result=BOOL)
+
+
+def _activation(name: str) -> Callable[..., Tensor]:
+    def activate(k: Builder, x: Tensor, **attributes: float) -> Tensor:
+        if name == "Relu" and x.dtype.kind == "i":
+            return _apply(k, {"i": "max(a, 0)"}, x)
+        k.require_float(x)
+        return map_elements(k, activation_expression(name, "a"), x.dtype, {"a": x}, **ACTIVATIONS[name][1] | attributes)
+
+    return activate
+
+
+for _name, _forms in _UNARY.items():
+    kernel(_name)(_unary(_forms))
+for _name, _forms in _BINARY.items():
+    kernel(_name)(_pairwise(_forms))
+for _name, _sign in _COMPARISONS.items():
+    kernel(_name)(_comparison(_sign))
+for _name, (_, _defaults) in ACTIVATIONS.items():
+    kernel(_name, also=frozenset(_defaults))(_activation(_name))
+
+
+@kernel("Gelu")
+def gelu(k: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return _apply(k, {"f": "gelu_tanh(a)" if approximate == "tanh" else "gelu(a)"}, x)
+
+
+@kernel("Mean")
+def mean(k: Builder, *operands: Tensor) -> Tensor:
+    k.require_float(*operands)
+    total = k.apply("Sum", *operands)
+    return map_elements(k, "a / p.count", total.dtype, {"a": total}, count=float(len(operands)))
+
+
+@kernel("Mod")
+def mod(k: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if a.dtype.kind == "f":
+        raise NotOnGpu("WGSL's remainder of floats is inexact")
+    # Drivers disagree on % for negative operands.
+    rest = "(a - a / b * b)"
+    floored = f"{rest} + select({{T}}(0), b, {rest} != 0 && ({rest} < 0) != (b < 0))"
+    return _apply(k, {"u": "a % b", "i": rest if fmod else floored}, a, b)
+
+
+@kernel("BitShift")
+def bit_shift(k: Builder, a: Tensor, b: Tensor, *, direction: str) -> Tensor:
+    bits, sign = a.dtype.itemsize * 8, "<<" if direction == "LEFT" else ">>"
+    # WGSL wraps the count around, where ONNX shifts everything out.
+    emptied = "-{T}(a < 0)" if a.dtype.kind == "i" and direction != "LEFT" else "{T}(0)"
+    return _apply(k, {"iu": f"select({emptied}, a {sign} u32(b), b >= 0 && b < {bits})"}, a, b)
+
+
+@kernel("Pow")
+def power(k: Builder, x: Tensor, y: Tensor) -> Tensor:
+    k.computed_type(y.dtype)
+    if k.computed_type(x.dtype) != "f32":
+        if y.dtype.kind == "f":
+            raise NotOnGpu("an integer to a fractional power needs float64 to round rightly")
+        return map_elements(k, "whole_power(a, i32(b))", x.dtype, {"a": x, "b": y})
+    if y.constant is not None and y.size == 1 and y.ndim <= x.ndim and y.constant.item() in (2, 3):
+        return map_elements(k, "a * a" if y.constant.item() == 2 else "a * a * a", x.dtype, {"a": x})
+    return map_elements(k, "power(a, f32(b))", x.dtype, {"a": x, "b": y})
+
+
+@kernel("Clip")
+def clip(k: Builder, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    expression, operands = "a", {"a": x}
+    functions = ("maximum", "minimum") if k.computed_type(x.dtype) == "f32" else ("max", "min")
+    for name, bound, function in zip(("low", "high"), (min, max), functions, strict=True):
+        if bound is not None:
+            operands[name] = bound.view() if isinstance(bound, Tensor) else Tensor.of(np.array(bound, x.dtype))
+            expression = f"{function}({expression}, {name})"
+    return map_elements(k, expression, x.dtype, operands)
+
+
+@kernel("Where")
+def where(k: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return map_elements(k, "select(b, a, c)", same_type(a, b), {"c": condition, "a": a, "b": b})
+
+
+@kernel("IsNaN")
+def is_nan(k: Builder, x: Tensor) -> Tensor:
+    return _apply(k, {"f": "is_nan(a)"}, x, result=BOOL)
+
+
+@kernel("IsInf")
+def is_inf(k: Builder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    negative, positive = (str(bool(flag)).lower() for flag in (detect_negative, detect_positive))
+    return _apply(k, {"f": f"is_inf(a) && select({negative}, {positive}, a > 0.0)"}, x, result=BOOL)
+
+
+@kernel("Trilu")
+def trilu(k: Builder, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    rows, columns = x.shape[-2:]
+    offset = 0 if diagonal is None else int(np.clip(k.value(diagonal).item(), -rows, columns))
+    kept = f"i % p.columns - i / p.columns % p.rows {'>=' if upper else '<='} p.offset"
+    expression = f"select({k.stored_type(x.dtype)}(), a, {kept})"
+    return map_elements(k, expression, x.dtype, {"a": x}, rows=rows, columns=columns, offset=offset)
+
+
+@kernel("Cast")
+def cast(k: Builder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return converted(k, x, numpy_dtype(to))
+
+
+@kernel("CastLike")
+def cast_like(k: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return converted(k, x, like.dtype)
+
+
+def converted(k: Builder, x: Tensor, dtype: DType) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    if x.constant is not None:
+        return Tensor.of(x.constant.astype(dtype), x.storage.label)
+    return map_elements(k, _conversion(k.stored_type(x.dtype), k.stored_type(dtype), dtype), dtype, {"a": x})
+
+
+def _conversion(source: str, target: str, dtype: DType) -> str:
+    if source == WORD_PAIR:
+        low, high = "bitcast<i32>(a.x)", "bitcast<i32>(a.y)"
+        as_float = f"select(f32({high}) * 4294967296.0 + f32(a.x), f32({low}), {high} == {low} >> 31u)"
+        return {"bool": "(a.x | a.y) != 0u", "i32": low, "u32": "a.x", "f32": as_float}[target]
+    if target == WORD_PAIR:
+        if source == "f32":
+            raise NotOnGpu("float to int64 needs the feature shader-int64, which the adapter lacks")
+        return f"vec2(u32(a), {'u32(a >> 31u)' if source == 'i32' else '0u'})"
+    if target == "bool":
+        return f"!(a == {source}(0))"
+    if source in ("i32", "u32") and target in ("i64", "u64"):
+        # Converting in one step extends the sign by the target's type, not the source's.
+        return f"{target}({source[0]}64(a))"
+    # Negative floats wrap around in narrow unsigned types, as they do on the CPU.
+    return "u32(i32(a))" if source == "f32" and target == "u32" and dtype.itemsize < 4 else f"{target}(a)"

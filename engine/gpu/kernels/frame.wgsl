@@ -1,0 +1,93 @@
+{# Surrounds every kernel: its parameters, its bindings with their accessors, and the entry point. #}
+{% if shader.slots | selectattr("dtype", "eq", "float16") | first is defined %}
+enable f16;
+
+{% endif %}
+struct Parameters {
+{% for name, type in shader.parameters %}
+    {{ name }}: {{ type }},
+{% endfor %}
+    dispatch: u32,
+}
+{% if shader.hides_parameters %}
+@group(0) @binding(0) var<uniform> stored: Parameters;
+var<private> p: Parameters;
+{% else %}
+@group(0) @binding(0) var<uniform> p: Parameters;
+{% endif %}
+{% for slot in shader.slots %}
+{% set name, data = slot.name, slot.name ~ "_data" %}
+
+@group(0) @binding({{ loop.index }}) var<storage, {{ "read_write" if slot.writable else "read" }}> {{ data }}: array<{{ slot.element }}>;
+{% if slot.packed %}
+{% set per_word = 32 // slot.bits %}
+fn unpack_{{ name }}(i: i32) -> {{ slot.element }} {
+    return extractBits({{ data }}[u32(i) / {{ per_word }}u], u32(i) % {{ per_word }}u * {{ slot.bits }}u, {{ slot.bits }}u);
+}
+{% endif %}
+{% if slot.vector and slot.packed %}
+fn read_{{ name }}(i: i32) -> vec4<{{ slot.value }}> {
+    return vec4(unpack_{{ name }}(4 * i), unpack_{{ name }}(4 * i + 1), unpack_{{ name }}(4 * i + 2), unpack_{{ name }}(4 * i + 3));
+}
+{% elif slot.vector %}
+fn read_{{ name }}(i: i32) -> vec4<{{ slot.value }}> { return vec4<{{ slot.value }}>({{ data }}[i]); }
+{% else %}
+fn read_{{ name }}(i: i32) -> {{ slot.value }} { return {{ slot.value }}({{ "unpack_%s(i)" % name if slot.packed else data ~ "[i]" }}); }
+{% endif %}
+{% if slot.writable %}
+fn write_{{ name }}(i: i32, value: {{ slot.value }}) {
+    {% if slot.bits < 32 and slot.value in ("i32", "u32") %}
+    {{ data }}[i] = extractBits(value, 0u, {{ slot.bits }}u);
+    {% else %}
+    {{ data }}[i] = {{ slot.element }}(value);
+    {% endif %}
+}
+{% elif shader.checks_indices and slot.value in ("i32", "i64", WORD_PAIR) %}
+// An index beyond 32 bits stays out of every range.
+fn index_{{ name }}(i: i32) -> i32 {
+    let value = read_{{ name }}(i);
+    {% if slot.value == WORD_PAIR %}
+    let low = bitcast<i32>(value.x);
+    return select(0x7fffffff, low, bitcast<i32>(value.y) == low >> 31u);
+    {% else %}
+    return select(0x7fffffff, i32(value), {{ slot.value }}(i32(value)) == value);
+    {% endif %}
+}
+{% endif %}
+{% endfor %}
+{% if shader.checks_indices %}
+
+@group(0) @binding({{ shader.slots | length + 1 }}) var<storage, read_write> fault: atomic<u32>;
+// WGSL does not trap, so a bad index is reported. The earliest dispatch leaves the largest mark.
+fn checked(index: i32, size: i32) -> i32 {
+    if (index < -size || index >= size) {
+        atomicMax(&fault, ~p.dispatch);
+        return 0;
+    }
+    return select(index, index + size, index < 0);
+}
+{% endif %}
+
+{% include shader.template %}
+
+@compute @workgroup_size({{ shader.workgroup }})
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(num_workgroups) grid: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+{% if shader.hides_parameters %}
+    // Mesa 22 recompiles at every dispatch, inside its timestamps, if a plain uniform bounds a short loop.
+    p = stored;
+    {% for name, type in shader.parameters if type == "i32" %}
+    p.{{ name }} += i32(grid.z) - 1;
+    {% endfor %}
+{% endif %}
+    let group = i32(id.x + id.y * grid.x);
+{% if by_group is defined and by_group %}
+    if (group < p.threads / {{ shader.workgroup }}) { run(group, i32(lane)); }
+{% else %}
+    let thread = group * {{ shader.workgroup }} + i32(lane);
+    if (thread < p.threads) { run(thread); }
+{% endif %}
+}

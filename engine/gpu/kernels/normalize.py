@@ -1,0 +1,120 @@
+"""Normalization layers."""
+
+import math
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.kernels.reduce import reduce
+from onnxscope.engine.gpu.kernels.rows import dispatch_rows
+from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
+from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.ops.common import axis_in
+
+
+@kernel("BatchNormalization", since=7)
+def batch_normalization(
+    k: Builder,
+    x: Tensor,
+    *statistics: Tensor,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    if training_mode or k.output_count > 1:
+        raise NotOnGpu("its kernel does not train")
+    k.require_float(x, *statistics)
+    shaped = [each.view(each.size, *[1] * (x.ndim - 2)) if spatial else each for each in statistics]
+    operands = {"x": x, **dict(zip(("scale", "bias", "mean", "variance"), shaped, strict=True))}
+    expression = "(x - mean) * (scale / sqrt(variance + p.epsilon)) + bias"
+    return map_elements(k, expression, x.dtype, operands, epsilon=epsilon)
+
+
+def _over_trailing_axes(
+    k: Builder, operands: tuple[Tensor, Tensor, Tensor | None], axis: int, epsilon: float, stash: DType, center: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    x, scale, bias = operands
+    k.require_float(*operands)
+    axis = axis_in(axis, x.ndim)
+    rows, length = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    per_row = any(each is not None and math.prod(each.shape[: axis - x.ndim]) > 1 for each in (scale, bias))
+    target = x.shape if per_row else x.shape[axis:]
+    scale, bias = (None if each is None else k.apply("Expand", each, np.array(target)) for each in (scale, bias))
+    result = k.new(x.shape, x.dtype if center else scale.dtype)
+    names = ("mean", "inverse") if center else ("inverse",)
+    kept = (*x.shape[:axis], *[1] * (x.ndim - axis))
+    statistics = {name: k.new(kept, stash) for at, name in enumerate(names, 1) if k.wants_output(at)}
+    dispatch_rows(
+        k,
+        "normalize",
+        {"x": x, "scale": scale, "bias": bias},
+        {"y": result, **statistics},
+        (rows, length, 1),
+        {"epsilon": epsilon, "repeat": 1, "period": x.size},
+        sweeps=3,
+        center=center,
+        per_channel=per_row,
+    )
+    return result, statistics.get("mean"), statistics.get("inverse")
+
+
+@kernel("LayerNormalization")
+def layer_normalization(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor | None, ...]:
+    return _over_trailing_axes(k, (x, scale, bias), axis, epsilon, numpy_dtype(stash_type), center=True)
+
+
+@kernel("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(
+    k: Builder, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor | None, ...]:
+    result, _, inverse = _over_trailing_axes(k, (x, scale, None), axis, epsilon, numpy_dtype(stash_type), center=False)
+    return result, inverse
+
+
+@kernel("GroupNormalization", "InstanceNormalization")
+def group_normalization(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int = 0,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    k.require_float(x, scale, bias)
+    groups, sample = num_groups or x.shape[1], math.prod(x.shape[1:])
+    # Opset 18 has a scale and a bias per group, opset 21 per channel.
+    if x.shape[1] % groups or scale.size not in (groups, x.shape[1]) or bias.size != scale.size:
+        raise ValueError(f"the scale, the bias and {groups} groups do not suit {x.shape[1]} channels")
+    result = k.new(x.shape, x.dtype)
+    dispatch_rows(
+        k,
+        "normalize",
+        {"x": x, "scale": scale, "bias": bias},
+        {"y": result},
+        (x.shape[0] * groups, sample // groups, 1),
+        {"epsilon": epsilon, "repeat": sample // scale.size, "period": scale.size},
+        sweeps=3,
+        center=True,
+        per_channel=True,
+    )
+    return result
+
+
+@kernel("LpNormalization")
+def lp_normalization(k: Builder, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    k.require_float(x)
+    norm = reduce(k, {1: "ReduceL1", 2: "ReduceL2"}[p], x, (axis_in(axis, x.ndim),), 1, FLOAT32)
+    return map_elements(k, "select(x / norm, 0.0, norm == 0.0)", x.dtype, {"x": x, "norm": norm})

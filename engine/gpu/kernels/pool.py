@@ -1,0 +1,56 @@
+"""Pooling over windows."""
+
+from typing import Any
+
+from onnxscope.engine.gpu.builder import Builder, kernel
+from onnxscope.engine.gpu.kernels.reduce import fold_forms
+from onnxscope.engine.gpu.kernels.window import window_parameters, window_trips
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, sliding_window
+
+
+def _pool(
+    k: Builder,
+    x: Tensor,
+    geometry: dict[str, Any],
+    fold: str,
+    term: str = "x",
+    finish: str = "a",
+    counts_padding: bool = False,
+    exponent: float = 1.0,
+) -> Tensor:
+    window, forms = sliding_window(x.shape, **geometry), fold_forms(k, fold, x.dtype)
+    result = k.new((*x.shape[:2], *window.output), x.dtype)
+    padded = [sum(sizes) for sizes in zip(window.pads_begin, window.input, window.pads_end, strict=True)]
+    k.dispatch(
+        "pool",
+        {"x": x},
+        {"y": result},
+        {**window_parameters(window), "padded_size": padded, "exponent": exponent},
+        threads=result.size,
+        loop_trips=window_trips(window),
+        rank=window.rank,
+        start=forms["start"],
+        combine=forms["combine"],
+        term=term,
+        finish=finish,
+        counts_padding=counts_padding,
+    )
+    return result
+
+
+@kernel("MaxPool", also=POOL_ATTRIBUTES)
+def max_pool(k: Builder, x: Tensor, *, storage_order: int = 0, **geometry: Any) -> Tensor:
+    return _pool(k, x, geometry, "max")
+
+
+@kernel("AveragePool", also=POOL_ATTRIBUTES)
+def average_pool(k: Builder, x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
+    k.require_float(x)
+    return _pool(k, x, geometry, "sum", finish="a / f32(count)", counts_padding=bool(count_include_pad))
+
+
+@kernel("LpPool", also=POOL_ATTRIBUTES)
+def lp_pool(k: Builder, x: Tensor, *, p: int = 2, **geometry: Any) -> Tensor:
+    k.require_float(x)
+    return _pool(k, x, geometry, "sum", "power(abs(x), p.exponent)", "power(a, 1.0 / p.exponent)", exponent=float(p))

@@ -1,0 +1,131 @@
+"""Dispatches the kernels that extend `product.wgsl`: matrix products, and convolutions seen as such."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, Parameter
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
+from onnxscope.engine.gpu.kernels.reduce import reduce
+from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, round_up
+from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.ops.common import Sizes
+
+# Longer sums are cut into parts, which keeps them precise and within the drivers' limit on loops.
+_LONGEST_SUM = 16384
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A workgroup has row_lanes × quad_lanes threads, and each sums rows × quads vectors of four columns."""
+
+    name: str
+    row_lanes: int
+    quad_lanes: int
+    rows: int
+    quads: int
+    shared: bool = False
+
+    @property
+    def tile_rows(self) -> int:
+        return self.row_lanes * self.rows
+
+    @property
+    def tile_quads(self) -> int:
+        return self.quad_lanes * self.quads
+
+
+WORKGROUP_TILES = Tiling("workgroup tiles", 16, 16, 4, 1, shared=True)
+# A software adapter's lanes are SIMD lanes. Spread over rows, they share each load of B.
+REGISTER_TILES = Tiling("register tiles", 8, 1, 4, 4)
+SINGLE_ROWS = Tiling("single rows", 1, 64, 1, 1)
+
+
+def choose_tiling(capabilities: Capabilities, rows: int) -> Tiling:
+    if rows <= 4:
+        return SINGLE_ROWS
+    return REGISTER_TILES if capabilities.software else WORKGROUP_TILES
+
+
+@dataclass(frozen=True)
+class Product:
+    template: str
+    a: Tensor
+    b: Tensor  # [matrices, k, n], or [matrices, n, k] if `b_transposed`
+    b_transposed: bool
+    batches: int
+    m: int
+    k: int
+    n: int
+    shape: Sizes  # of the result
+    column_axis: int
+    dtype: DType
+    parameters: Mapping[str, Parameter]
+    settings: Mapping[str, Hashable]
+    # For a template with its own `load_b`, which then takes `b` as it is.
+    b_operands: Mapping[str, Tensor | None] = field(default_factory=dict)
+
+
+def multiply(k: Builder, product: Product, epilogue: Epilogue) -> Tensor:
+    if product.k <= _LONGEST_SUM:
+        whole = partial(_dispatch, k, product, 1, product.dtype)
+        return with_epilogue(k, epilogue, product.shape, product.column_axis, product.dtype, whole)
+    wide = FLOAT32 if product.dtype.kind == "f" else product.dtype
+    parts = _dispatch(k, product, -(-product.k // _LONGEST_SUM), wide, Epilogue())
+    return epilogue.apply(k, reduce(k, "ReduceSum", parts, (0,), 0), product.dtype)
+
+
+def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: Epilogue) -> Tensor:
+    result = k.new((parts, *product.shape) if parts > 1 else product.shape, dtype)
+    tiling, part_depth = choose_tiling(k.capabilities, product.m), -(-product.k // parts)
+    for first_n, n, b, transposed in _column_blocks(k, product):
+        m_tiles, n_tiles = -(-product.m // tiling.tile_rows), -(-n // (4 * tiling.tile_quads))
+        lanes = tiling.row_lanes * tiling.quad_lanes
+        layout = {
+            "m": product.m, "n": n, "k": product.k, "first_n": first_n, "m_tiles": m_tiles, "n_tiles": n_tiles,
+            "parts": parts, "part_depth": part_depth, "part_stride": math.prod(product.shape),
+            "b_matrix_stride": math.prod(b.shape[1:]),
+            "b_k_stride": 1 if transposed else b.shape[2],
+            "b_n_stride": b.shape[2] if transposed else 1,
+        }  # fmt: skip
+        k.dispatch(
+            product.template,
+            {"a": product.a, "b": b, **product.b_operands, **epilogue.operands},
+            {"y": result},
+            {**product.parameters, **layout, **epilogue.parameters},
+            threads=product.batches * parts * m_tiles * n_tiles * lanes,
+            workgroup=lanes,
+            workgroup_bytes=8192 * tiling.shared,
+            loop_trips=2 * part_depth,
+            vectors=("b",) if not transposed and b.shape[2] % 4 == 0 else (),
+            variant=f"{product.template}, {tiling.name}",
+            flops=2 * product.batches * product.m * n * product.k,
+            by_group=True,
+            tiling=tiling,
+            **product.settings,
+            **epilogue.settings(product.shape, product.column_axis),
+        )
+    return result
+
+
+def _column_blocks(k: Builder, product: Product) -> Iterator[tuple[int, int, Tensor, bool]]:
+    """B as (first column, columns, tensor, transposed). A weight is packed for vector loads, and cut to fit bindings."""
+    b = product.b
+    if b.constant is None or product.b_operands or not b.size:
+        yield 0, product.n, b, product.b_transposed
+        return
+    column_bytes = b.shape[0] * product.k * b.dtype.itemsize
+    most = max(k.capabilities.binding_bytes // column_bytes // 4 * 4, 4)
+    for first in range(0, product.n, most):
+        count = min(most, product.n - first)
+        shape, key = (b.shape[0], product.k, round_up(count, 4)), (first, product.b_transposed)
+        yield first, count, b.packed(shape, key, partial(_pack_columns, first, count, product.b_transposed)), False
+
+
+def _pack_columns(first: int, count: int, transposed: bool, b: Array) -> Array:
+    columns = (b.swapaxes(1, 2) if transposed else b)[:, :, first : first + count]
+    return np.pad(columns, [(0, 0), (0, 0), (0, -count % 4)]) if count % 4 else columns

@@ -1,0 +1,183 @@
+"""Quantization, and products of quantized tensors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.conv import convolve
+from onnxscope.engine.gpu.kernels.epilogue import Epilogue
+from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.kernels.matmul import matrix_product
+from onnxscope.engine.gpu.kernels.product import multiply
+from onnxscope.engine.gpu.kernels.reduce import reduce
+from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
+from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.microsoft import block_zero_points
+from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
+from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
+
+_UINT8 = np.dtype(np.uint8)
+
+
+def _spread(k: Builder, x: Tensor, axis: int, block_size: int, **given: Tensor | None) -> dict[str, Tensor]:
+    """The scale and any zero point, shaped to broadcast against x."""
+
+    def spread(parameter: Tensor) -> Any:
+        if parameter.size == 1 and not block_size:
+            return parameter.view()
+        along = axis_in(axis, x.ndim)
+        if block_size:
+            return k.apply("Gather", parameter, np.arange(x.shape[along], dtype=np.int32) // block_size, axis=along)
+        return parameter.view(x.shape[along], *[1] * (x.ndim - 1 - along))
+
+    return {name: spread(parameter) for name, parameter in given.items() if parameter is not None}
+
+
+def _rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
+    value = k.computed_type(dtype)
+    if dtype.kind not in "iu":
+        raise NotOnGpu(f"its kernel does not quantize to {dtype}")
+    limits, offset = np.iinfo(dtype), " + f32(zero)" if "zero" in operands else ""
+    return map_elements(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
+
+
+@kernel("QuantizeLinear")
+def quantize_linear(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    k.require_float(scale)
+    dtype = numpy_dtype(output_dtype or 2) if zero is None else zero.dtype
+    # The quotient has the scale's precision.
+    steps = "f32(f16(f32(x) / scale))" if scale.dtype == np.float16 else "f32(x) / scale"
+    return _rounded(k, steps, dtype, {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)})
+
+
+@kernel("DequantizeLinear")
+def dequantize_linear(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    operands = {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)}
+    expression = "f32(x) * scale" if zero is None else "(f32(x) - f32(zero)) * scale"
+    return map_elements(k, expression, numpy_dtype(output_dtype) if output_dtype else scale.dtype, operands)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize_linear(k: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    k.require_float(x)
+    low, high = (reduce(k, name, x, tuple(range(x.ndim)), 0) for name in ("ReduceMin", "ReduceMax"))
+    span = "(max(high, 0.0) - min(low, 0.0))"
+    scale = map_elements(
+        k, f"select(1.0, {span} / p.steps, {span} > 0.0)", FLOAT32, {"low": low, "high": high}, steps=255.0
+    )
+    zero = _rounded(k, "-min(low, 0.0) / scale", _UINT8, {"low": low, "scale": scale})
+    return quantize_linear(k, x, scale, zero), scale, zero
+
+
+def _centered(k: Builder, x: Tensor, zero: Tensor | None) -> Tensor:
+    """x − zero as a signed type; a weight in the narrowest that holds it."""
+    if x.dtype.kind not in "iu":
+        raise NotOnGpu(f"its kernel does not take {x.dtype}")
+    if zero is None or (zero.constant is not None and not zero.constant.any()):
+        if x.dtype.kind == "i":
+            return x
+        zero = Tensor.of(np.zeros((), x.dtype))
+    if x.constant is None or zero.constant is None:
+        return map_elements(k, "i32(x) - i32(zero)", INT32, {"x": x, "zero": zero})
+    centered = x.constant.astype(np.int16) - zero.constant
+    fits = centered.min(initial=0) >= -128 and centered.max(initial=0) < 128
+    return Tensor.of(centered.astype(np.int8) if fits else centered, x.storage.label)
+
+
+def _per_row(parameter: Tensor | None) -> Tensor | None:
+    return parameter.view(parameter.size, 1) if parameter and parameter.ndim == 1 and parameter.size > 1 else parameter
+
+
+def _per_channel(parameter: Tensor | None, trailing: int) -> Tensor | None:
+    return parameter and parameter.view(parameter.size, *[1] * trailing)
+
+
+@kernel("MatMulInteger")
+def matmul_integer(
+    k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return multiply(k, matrix_product(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32), Epilogue())
+
+
+@kernel("ConvInteger", also=WINDOW_ATTRIBUTES | {"group"})
+def conv_integer(
+    k: Builder, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **options: Any
+) -> Tensor:
+    weights = _centered(k, w, _per_channel(w_zero, w.ndim - 1))
+    return convolve(k, _centered(k, x, x_zero), weights, INT32, Epilogue(), **options)
+
+
+def _requantized(k: Builder, zero: Tensor, **operands: Tensor | None) -> Tensor:
+    given = {name: tensor for name, tensor in operands.items() if tensor is not None}
+    steps = f"f32(total{' + bias' if 'bias' in given else ''}) * (a_scale * b_scale / y_scale)"
+    return _rounded(k, steps, zero.dtype, {**given, "zero": zero})
+
+
+@kernel("QLinearMatMul")
+def qlinear_matmul(k: Builder, *operands: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    total = matmul_integer(k, a, b, a_zero, b_zero)
+    return _requantized(k, y_zero, total=total, a_scale=_per_row(a_scale), b_scale=b_scale, y_scale=y_scale)
+
+
+@kernel("QLinearConv", also=WINDOW_ATTRIBUTES | {"group"})
+def qlinear_conv(k: Builder, *operands: Tensor, **options: Any) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *rest = operands
+    total = conv_integer(k, x, w, x_zero, w_zero, **options)
+    b_scale, bias = (_per_channel(each, x.ndim - 2) for each in (w_scale, rest[0] if rest else None))
+    return _requantized(k, y_zero, total=total, bias=bias, a_scale=x_scale, b_scale=b_scale, y_scale=y_scale)
+
+
+@kernel("MatMulNBits", domain=MICROSOFT_DOMAIN)
+def matmul_n_bits(
+    k: Builder,
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    k.require_float(a, scales)
+    if groups is not None or bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
+        raise NotOnGpu("its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx")
+    blocks = -(-K // block_size)
+    zeros = zero_points and Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
+    plain = matrix_product(a, Tensor.new((N, K), a.dtype), a.dtype, b_transposed=True)
+    product = replace(
+        plain,
+        template="matmul_bits",
+        b=b.view(1, N, blocks * block_size * bits // 8),
+        b_operands={"scales": scales.view(N, blocks), "zeros": zeros},
+        parameters={**plain.parameters, "blocks": blocks, "block_size": block_size},
+        settings={**plain.settings, "bits": bits},
+    )
+    return multiply(k, product, Epilogue.fused(bias, None, None, "", ()))

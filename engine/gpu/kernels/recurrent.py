@@ -1,0 +1,93 @@
+"""RNN, GRU and LSTM: one product for all inputs, then one dispatch per time step and direction."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.activations import activation_expression
+from onnxscope.engine.gpu.kernels.elementwise import converted
+from onnxscope.engine.gpu.kernels.epilogue import Epilogue
+from onnxscope.engine.gpu.kernels.matmul import matrix_product
+from onnxscope.engine.gpu.kernels.product import multiply
+from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
+from onnxscope.engine.ops.composing import part, reshape
+from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, directions_of
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+@kernel("RNN", "GRU", "LSTM", since=7, also=RECURRENT_ATTRIBUTES)
+def recurrent(
+    k: Builder,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    input_forget: int = 0,
+    **options: Any,
+) -> tuple[Tensor, ...]:
+    k.require_float(x)
+    kind, batch_first = k.call.op, options.get("layout")
+
+    def time_major(tensor: Tensor) -> Any:
+        return k.apply("Transpose", tensor, perm=[1, 0, 2]) if batch_first else tensor
+
+    def or_zeros(tensor: Tensor | None, *shape: int) -> Tensor:
+        return Tensor.of(np.zeros(shape, np.float32)) if tensor is None else converted(k, tensor, FLOAT32).view(*shape)
+
+    x, directions = time_major(x), directions_of(kind, options)
+    (steps, batch), count, hidden = x.shape[:2], len(directions), r.shape[2]
+    gates = _GATES[kind] * hidden
+    if not steps:
+        raise NotOnGpu("its sequence is empty")
+    biases = or_zeros(bias, count, 2 * gates)
+    product = matrix_product(x, w.view(count * gates, w.shape[2]), FLOAT32, b_transposed=True)
+    input_bias = reshape(k, part(k, biases, 1, 0, gates), count * gates)
+    projected = multiply(k, product, Epilogue.fused(input_bias, None, None, "", ()))
+    extras = k.apply("Concat", part(k, biases, 1, gates, 2 * gates), or_zeros(peepholes, count, 3 * hidden), axis=1)
+    given = (initial_h, initial_c)[: 1 + (kind == "LSTM")]
+    initial = k.apply("Concat", *(or_zeros(each and time_major(each), count, batch, hidden) for each in given), axis=1)
+    lengths = converted(k, lengths or Tensor.of(np.full(batch, steps)), INT32).view(batch)
+
+    outputs, finals = k.new((steps, count, batch, hidden), x.dtype), []
+    for direction in directions:
+        at, chosen = direction.index, list(enumerate(direction.activations))
+        state, own_extras = part(k, initial, 0, at, at + 1), part(k, extras, 0, at, at + 1)
+        run = partial(
+            k.dispatch,
+            "recurrent",
+            threads=batch * hidden,
+            workgroup=64,
+            loop_trips=gates + 8,
+            activations=tuple(activation_expression(name, "x", f"a{index}_") for index, (name, _) in chosen),
+        )
+        fixed = {f"a{index}_{key}": float(value) for index, (_, values) in chosen for key, value in values.items()}
+        fixed |= {"limit": float(options.get("clip", np.inf)), "hidden": hidden, "input_forget": input_forget}
+        fixed |= {"sample_stride": count * gates, "first_r": at * gates * hidden}
+        for step in range(steps)[:: -1 if direction.backward else 1]:
+            inputs = {"projected": projected, "r": r.view(count, gates, hidden), "extras": own_extras, "state": state}
+            parameters = fixed | {
+                "step": step,
+                "first_projected": (step * batch * count + at) * gates,
+                "first_y": (step * count + at) * batch * hidden,
+            }
+            if kind == "GRU" and not linear_before_reset:
+                reset = k.new((batch, hidden), FLOAT32)
+                run(inputs, {"reset": reset}, parameters, kind="GRU reset")
+                inputs["reset"] = reset
+            state = k.new(state.shape, FLOAT32)
+            flops = 2 * batch * gates * hidden
+            run({**inputs, "lengths": lengths}, {"next": state, "y": outputs}, parameters, kind=kind, flops=flops)
+        finals.append(state)
+
+    last = converted(k, k.apply("Concat", *finals, axis=0), x.dtype)
+    states = [time_major(part(k, last, 1, index * batch, (index + 1) * batch)) for index in range(len(given))]
+    return k.apply("Transpose", outputs, perm=[2, 0, 1, 3]) if batch_first else outputs, *states

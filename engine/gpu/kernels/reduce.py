@@ -1,0 +1,138 @@
+"""Reductions along axes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.kernels.rows import dispatch_rows
+from onnxscope.engine.gpu.tensors import FLOAT32, INT64, Tensor, around
+from onnxscope.engine.graph.values import DType
+from onnxscope.engine.ops.common import Sizes, axis_in
+from onnxscope.engine.ops.reduction import reduced_axes, reduced_shape
+
+
+@dataclass(frozen=True)
+class _Reduction:
+    fold: str  # sum, product, max or min
+    term: str = "x"
+    finish: str = "a"
+    floats_only: bool = False
+
+
+_REDUCTIONS = {
+    "ReduceSum": _Reduction("sum"),
+    "ReduceMean": _Reduction("sum", finish="a / {T}(p.count)"),
+    "ReduceProd": _Reduction("product"),
+    "ReduceMax": _Reduction("max"),
+    "ReduceMin": _Reduction("min"),
+    "ReduceL1": _Reduction("sum", "abs(x)"),
+    "ReduceL2": _Reduction("sum", "x * x", "sqrt(a)", floats_only=True),
+    "ReduceSumSquare": _Reduction("sum", "x * x"),
+    "ReduceLogSum": _Reduction("sum", finish="log(a)", floats_only=True),
+}
+
+
+def fold_forms(k: Builder, fold: str, dtype: DType) -> dict[str, str]:
+    """The WGSL `type` to fold in, the value to `start` from, and how to `combine` a and b."""
+    value = "u32" if dtype.kind == "b" else k.computed_type(dtype)
+    if fold in ("sum", "product"):
+        return {
+            "type": value,
+            "start": f"{value}({int(fold == 'product')})",
+            "combine": "a + b" if fold == "sum" else "a * b",
+        }
+    if value == "f32":
+        return {
+            "type": value,
+            "start": "-infinity()" if fold == "max" else "infinity()",
+            "combine": f"{fold}imum(a, b)",
+        }
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    # The lowest signed value has no literal.
+    lowest = f"{value}({low + 1}) - 1" if low else f"{value}(0)"
+    highest = f"~{value}(0)" if value == "u64" else f"{value}({high})"
+    return {"type": value, "start": lowest if fold == "max" else highest, "combine": f"{fold}(a, b)"}
+
+
+def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: DType | None = None) -> Tensor:
+    """One dispatch for each run of neighbouring axes."""
+    reduction, shape = _REDUCTIONS[name], reduced_shape(x.shape, axes, keepdims)
+    if reduction.floats_only:
+        k.require_float(x)
+    forms, count = fold_forms(k, reduction.fold, x.dtype), math.prod(x.shape[axis] for axis in axes)
+    merged = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
+    runs = [list(run) for reduced, run in groupby(merged, axes.__contains__) if reduced] or [[x.ndim]]
+    current = x
+    for run in reversed(runs):
+        last = run is runs[0]
+        partial_type = FLOAT32 if forms["type"] == "f32" else x.dtype
+        kept = reduced_shape(current.shape, tuple(range(run[0], run[-1] + 1)), 1)
+        result = k.new(kept, (dtype or x.dtype) if last else partial_type)
+        dispatch_rows(
+            k,
+            "reduce",
+            {"x": current},
+            {"y": result},
+            around(current.shape, run[0], run[-1]),
+            {"count": count},
+            sweeps=1,
+            term=reduction.term if current is x else "x",
+            finish=reduction.finish.format(T=forms["type"]) if last else "a",
+            **forms,
+        )
+        current = result
+    return current.view(*shape)
+
+
+def _reduction(name: str) -> Callable[..., Tensor]:
+    def lower(
+        k: Builder,
+        x: Tensor,
+        axes: Tensor | list[int] | None = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
+        chosen = reduced_axes(x.ndim, k.ints(axes), noop_with_empty_axes)
+        return (
+            _log_sum_exp(k, x, chosen, keepdims) if name == "ReduceLogSumExp" else reduce(k, name, x, chosen, keepdims)
+        )
+
+    return lower
+
+
+for _name in (*_REDUCTIONS, "ReduceLogSumExp"):
+    kernel(_name)(_reduction(_name))
+
+
+def _log_sum_exp(k: Builder, x: Tensor, axes: Sizes, keepdims: int) -> Tensor:
+    k.require_float(x)
+    largest, shift = reduce(k, "ReduceMax", x, axes, 1), "select(m, 0.0, is_inf(m))"
+    powers = map_elements(k, f"exponential(a - {shift})", FLOAT32, {"a": x, "m": largest})
+    total = reduce(k, "ReduceSum", powers, axes, 1)
+    result = map_elements(k, f"log(a) + {shift}", x.dtype, {"a": total, "m": largest})
+    return result.view(*reduced_shape(x.shape, axes, keepdims))
+
+
+@kernel("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(k: Builder, x: Tensor) -> Tensor:
+    return reduce(k, "ReduceMax" if k.call.op == "GlobalMaxPool" else "ReduceMean", x, tuple(range(2, x.ndim)), 1)
+
+
+@kernel("ArgMax", "ArgMin")
+def position_of_extreme(
+    k: Builder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    axis = axis_in(axis, x.ndim)
+    if not x.shape[axis]:
+        raise NotOnGpu("its axis is empty")
+    result = k.new(reduced_shape(x.shape, (axis,), keepdims), INT64)
+    forms = fold_forms(k, "max" if k.call.op == "ArgMax" else "min", x.dtype)
+    layout, position = around(x.shape, axis, axis), "last" if select_last_index else "first"
+    dispatch_rows(k, "reduce", {"x": x}, {"y": result}, layout, {}, sweeps=2, term="x", position=position, **forms)
+    return result

@@ -1,0 +1,90 @@
+"""Decides how one node reaches the GPU: worked out on the host, by its kernel, or through simpler operators."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+import onnxscope.engine.gpu.kernels  # noqa: F401
+from onnxscope.engine.gpu.builder import KERNELS, Builder, Dispatch, NotOnGpu, Symbol
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.interpreter import Interpreter, blaming, is_random
+from onnxscope.engine.ops.program import Call, Value
+from onnxscope.engine.ops.registry import OPERATORS
+from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
+
+
+def lower(
+    call: Call, operands: Sequence[Symbol], capabilities: Capabilities, read: Callable[[Tensor], Array]
+) -> tuple[list[Symbol], list[Dispatch]]:
+    """The call's results and the dispatches that compute them. Raises NotOnGpu."""
+    builder = Builder(call, capabilities, read, _lower)
+    with blaming(call, operands), np.errstate(all="ignore"):
+        return builder.lower(call, operands), builder.dispatches
+
+
+def why_never_on_gpu(call: Call) -> str | None:
+    """What keeps the call off the GPU whatever its inputs are."""
+    if call.bodies:
+        return "the host steers control flow; the nodes inside are placed one by one"
+    if (entry := KERNELS.find(call)) is not None:
+        unknown = entry.unknown_attribute(call)
+        return None if unknown is None else f"its kernel lacks the attribute '{unknown}'"
+    if is_random(call):
+        return "random numbers are drawn on the CPU, so that every backend gets the same ones"
+    entry = OPERATORS.find(call)
+    if (entry is not None and entry.composite and entry.unknown_attribute(call) is None) or has_function_body(call):
+        return None
+    return f"there is no GPU kernel for {call.op}"
+
+
+def tensors_in(symbol: Symbol) -> Iterator[Tensor]:
+    if isinstance(symbol, list):
+        for item in symbol:
+            yield from tensors_in(item)
+    elif symbol is not None:
+        yield symbol
+
+
+def map_tensors(value: Value, convert: Callable[[Value], Value]) -> Value:
+    """The tensor, sequence or empty optional with each tensor converted."""
+    if isinstance(value, list):
+        return [map_tensors(item, convert) for item in value]
+    return None if value is None else convert(value)
+
+
+def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
+    known = all(tensor.constant is not None for tensor in tensors_in(list(operands)))
+    if known and not call.bodies and not is_random(call):
+        return _fold(call, operands)
+    if reason := why_never_on_gpu(call):
+        raise NotOnGpu(reason)
+    if (entry := KERNELS.find(call)) is not None:
+        returned = entry.function(k, *operands, **call.attributes)
+    elif (entry := OPERATORS.find(call)) is not None and entry.composite:
+        returned = entry.function(*operands, context=k, **call.attributes)
+    else:
+        returned = _lower_function_body(k, call, operands)
+    results = list(returned) if isinstance(returned, tuple) else [returned]
+    if len(results) < len(call.outputs):
+        raise NotOnGpu(f"its kernel lacks output {len(results)}")
+    return results[: len(call.outputs)]
+
+
+def _fold(call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
+    pairs = zip(call.inputs, operands, strict=True)
+    scope = {name: map_tensors(operand, lambda tensor: tensor.constant) for name, operand in pairs}
+    return [map_tensors(result, Tensor.of) for result in Interpreter().evaluate(call, scope)]
+
+
+def _lower_function_body(k: Builder, call: Call, operands: Sequence[Symbol]) -> tuple[Symbol, ...]:
+    body = function_body(call, operands)
+    if body is None:
+        raise NotOnGpu(f"there is no GPU kernel for {call.op}")
+    scope: dict[str, Symbol] = {name: Tensor.of(array) for name, array in body.constants.items()}
+    scope |= zip(call.inputs, operands, strict=True)
+    for inner in body.calls:
+        results = k.lower(inner, [scope[name] if name else None for name in inner.inputs])
+        scope |= zip(inner.outputs, results, strict=True)
+    return tuple(scope[name] if name else None for name in body.outputs)

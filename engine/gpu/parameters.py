@@ -1,0 +1,36 @@
+"""Uniform storage for kernel parameters. It grows by adding blocks, so existing bind groups stay valid."""
+
+from collections.abc import Iterable
+
+from onnxscope.engine.gpu.buffers import Buffer, Buffers
+from onnxscope.engine.gpu.builder import PARAMETER_BYTES
+from onnxscope.engine.records.profile import Growth
+
+ParameterSlot = tuple[Buffer, int]
+
+_FIRST_CAPACITY = 64
+
+
+class ParameterStore:
+    def __init__(self, buffers: Buffers, growths: list[Growth]) -> None:
+        self._buffers = buffers
+        self._growths = growths
+        self._free: list[ParameterSlot] = []
+        self.capacity = 0
+
+    def store(self, parameters: bytes) -> ParameterSlot:
+        if not self._free:
+            self._grow()
+        buffer, offset = self._free.pop()
+        self._buffers.write(buffer, parameters, offset)
+        return buffer, offset
+
+    def release(self, slots: Iterable[ParameterSlot]) -> None:
+        self._free.extend(slots)
+
+    def _grow(self) -> None:
+        added = max(self.capacity, _FIRST_CAPACITY)
+        block = self._buffers.uniform(added * PARAMETER_BYTES)
+        self._free.extend((block, index * PARAMETER_BYTES) for index in reversed(range(added)))
+        self._growths.append(Growth("parameters", self.capacity, self.capacity + added))
+        self.capacity += added

@@ -1,0 +1,138 @@
+"""Tensors as kernels see them while a run is planned, and how their elements are stored on the device.
+
+Buffers hold no 8- or 16-bit integers, and neighbours that share a word would race when written. So such activations
+take a word each, while weights, which are only read, stay packed.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.ops.common import Sizes
+
+FLOAT32, INT32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A rearrangement of a weight, made only if the device does not hold it yet."""
+
+    key: Hashable
+    apply: Callable[[Array], Array]
+
+
+@dataclass(eq=False)
+class Storage:
+    """The elements of one tensor, shared by all its views."""
+
+    dtype: DType
+    size: int
+    label: str = ""
+    constant: Array | None = None
+    packing: Packing | None = None
+
+    @property
+    def stored_dtype(self) -> DType:
+        if self.constant is not None or self.dtype.kind == "f" or self.dtype.itemsize >= 4:
+            return self.dtype
+        return np.dtype(np.int32 if self.dtype.kind == "i" else np.uint32)
+
+    @property
+    def nbytes(self) -> int:
+        """On the device: whole 16-byte vectors, and never empty."""
+        return max(round_up(self.size * self.stored_dtype.itemsize, 16), 16)
+
+    @property
+    def weight_key(self) -> Hashable:
+        """Equal for storages that show the same memory in the same way, while that memory lives."""
+        assert self.constant is not None
+        layout = self.constant.ctypes.data, self.constant.shape, self.constant.strides, self.constant.dtype
+        return layout, self.packing and self.packing.key
+
+    def weight_content(self) -> Array:
+        assert self.constant is not None
+        return np.ascontiguousarray(self.packing.apply(self.constant) if self.packing else self.constant)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Always dense and in row-major order."""
+
+    shape: Sizes
+    storage: Storage
+
+    @staticmethod
+    def new(shape: Sizes, dtype: DType, label: str = "") -> "Tensor":
+        return Tensor(tuple(shape), Storage(dtype, math.prod(shape), label))
+
+    @staticmethod
+    def of(array: Array, label: str = "") -> "Tensor":
+        return Tensor(array.shape, Storage(array.dtype, array.size, label, constant=array))
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def size(self) -> int:
+        return self.storage.size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        stored = self.storage.constant
+        return None if stored is None or self.storage.packing else stored.reshape(self.shape)
+
+    def view(self, *shape: int) -> "Tensor":
+        if math.prod(shape) != self.size:
+            raise ValueError(f"{self.size:,} elements cannot take the shape {list(shape)}")
+        return Tensor(shape, self.storage)
+
+    def packed(self, shape: Sizes, key: Hashable, pack: Callable[[Array], Array]) -> "Tensor":
+        """This constant as `pack` rearranges it. `key` must tell all rearrangements of one weight apart."""
+        packing = Packing((key, shape), pack)
+        return Tensor(shape, Storage(self.dtype, math.prod(shape), self.storage.label, self.constant, packing))
+
+
+def round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def strides_of(shape: Sizes) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def around(shape: Sizes, first: int, last: int) -> tuple[int, int, int]:
+    """The sizes before, of and after the axes from `first` to `last` inclusive."""
+    return math.prod(shape[:first]), math.prod(shape[first : last + 1]), math.prod(shape[last + 1 :])
+
+
+def broadcast_strides(shape: Sizes, target: Sizes) -> list[int]:
+    if np.broadcast_shapes(shape, target) != target:
+        raise ValueError(f"{list(shape)} does not broadcast to {list(target)}")
+    strides = [0 if size == 1 else stride for size, stride in zip(shape, strides_of(shape), strict=True)]
+    return [0] * (len(target) - len(shape)) + strides
+
+
+def merge_axes(shape: Sizes, strides: list[list[int]]) -> tuple[list[int], list[list[int]]]:
+    """Joins neighbouring axes that every operand walks evenly: fewer divisions, and fewer distinct shaders."""
+    sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if sizes and all(done[-1] == each[axis] * size for done, each in zip(merged, strides, strict=True)):
+            sizes[-1] *= size
+            for done in merged:
+                done.pop()
+        else:
+            sizes.append(size)
+        for done, each in zip(merged, strides, strict=True):
+            done.append(each[axis])
+    return sizes, merged

@@ -1,0 +1,1 @@
+"""Graph rewrites, a file each, with their catalog and the history of steps."""

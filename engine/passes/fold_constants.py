@@ -1,0 +1,72 @@
+"""Replaces nodes whose results are known in advance with those results."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of
+from onnxscope.engine.ops.flatten import call_of
+from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
+from onnxscope.engine.passes.editor import Decline, Editor
+from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.text import format_bytes, format_shape
+
+
+def fold_constants(editor: Editor, *, max_growth_bytes: int = 2**20) -> None:
+    for node in editor.nodes():
+        with editor.attempt(node):
+            if is_op(node, "Shape", "Size") and constant_of(node.inputs[0]) is None:
+                _fold_shape(editor, node)
+            elif not is_op(node, "Constant"):
+                _fold(editor, node, max_growth_bytes)
+
+
+def _fold_shape(editor: Editor, node: ir.Node) -> None:
+    if (shape := editor.shape(node.inputs[0])) is None:
+        return
+    wanted = shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+    sizes = [dim for dim in wanted if isinstance(dim, int)]
+    if len(sizes) == len(wanted):
+        result = np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
+        editor.fold(node, [result], f"its input's shape is always {format_shape(shape)}")
+
+
+def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
+    inputs: dict[ir.Value, Array] = {}
+    for value in filter(None, node.inputs):
+        if (array := constant_of(value)) is None:
+            return
+        inputs[value] = array
+    call = call_of(node, editor.model)
+    if call.bodies or node.op_identifier() in editor.model.functions:
+        return
+    if is_random(call):
+        raise Decline("it draws new random numbers on each run")
+    if call.op == "DequantizeLinear":
+        raise Decline("folding it would undo the quantization")
+    if implementation_of(call) is None:
+        raise Decline("the engine cannot compute it")
+
+    freed = sum(x.nbytes for value, x in inputs.items() if len(value.consumers()) == 1 and not value.is_graph_output())
+    _check_growth(sum(_expected_bytes(editor, value) for value in node.outputs) - freed, max_growth_bytes)
+    try:
+        results = Interpreter().evaluate(call, {name_of(value): array for value, array in inputs.items()})
+    except OnnxscopeError as error:
+        raise Decline(f"computing it failed: {error}") from error
+    kept = [result for value, result in zip(node.outputs, results, strict=False) if is_used(value)]
+    if not all(isinstance(result, np.ndarray) for result in kept):
+        raise Decline("its result is not a tensor")
+    _check_growth(sum(result.nbytes for result in kept) - freed, max_growth_bytes)
+    editor.fold(node, results, "all its inputs are constants")
+
+
+def _expected_bytes(editor: Editor, value: ir.Value) -> int:
+    """At least this many, so that a huge result is declined before it is computed."""
+    shape = editor.shape(value)
+    return 0 if shape is None else math.prod(dim if isinstance(dim, int) else 0 for dim in shape)
+
+
+def _check_growth(growth: int, allowed: int) -> None:
+    if growth > allowed:
+        raise Decline(f"the file would grow by at least {format_bytes(growth)}, more than max_growth_bytes={allowed}")

@@ -1,0 +1,78 @@
+"""Turns Gemm, and MatMul with a bias, into the fully connected node where the shapes allow it."""
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import Array, constant_of, name_of
+from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.passes.editor import Decline, Editor, input_of, required_constant
+from onnxscope.engine.passes.tail import match_tail, per_channel_values
+from onnxscope.engine.records.text import format_shape
+
+
+def gemm_to_fc(editor: Editor) -> None:
+    for node in editor.nodes("Gemm", "MatMul"):
+        # A product of two activations is no near miss.
+        if node.op_type == "Gemm" or constant_of(node.inputs[1]) is not None:
+            with editor.attempt(node):
+                _convert(editor, node)
+
+
+def _convert(editor: Editor, node: ir.Node) -> None:
+    a, b, c = (input_of(node, index) for index in range(3))
+    weight, transposed = required_constant(b, "B"), node.attributes.get_int("transB", 0)
+    if node.attributes.get_int("transA", 0):
+        raise Decline("A is transposed")
+    if weight.ndim != 2:
+        raise Decline(f"B has the shape {format_shape(weight.shape)}, and is not a matrix")
+    if not is_float(weight.dtype):
+        raise Decline(f"it multiplies {weight.dtype}, not floats")
+    columns, a_shape = weight.shape[0 if transposed else 1], editor.shape(a)
+    # Where the rank is unknown, the lowest possible one decides which biases leave it unchanged.
+    rank = len(a_shape) if a_shape else 2 if node.op_type == "Gemm" and editor.model.opset_imports[""] < 29 else 1
+
+    def as_bias(constant: Array) -> Array | None:
+        return per_channel_values(constant, rank, rank - 1, columns)
+
+    alpha, beta = (node.attributes.get_float(name, 1.0) for name in ("alpha", "beta"))
+    bias = None
+    if c is not None and beta != 0:
+        given = required_constant(c, f"C, of {_shape_text(editor, c)},")
+        if (bias := as_bias(given)) is None:
+            raise Decline(f"C has the shape {format_shape(given.shape)}, which is not one value per column")
+        bias = _scaled(bias, beta, "beta")
+    scaled_weight = _scaled(weight, alpha, "alpha")
+
+    tail = match_tail(editor, node, as_bias)
+    if node.op_type == "MatMul" and len(tail.nodes) == 1:
+        return
+    if tail.added_bias is not None:
+        bias = tail.added_bias if bias is None else bias + tail.added_bias
+    inputs = [
+        a,
+        b if alpha == 1 else editor.weight(node, scaled_weight, f"{name_of(node)}.weight"),
+        None if bias is None else editor.weight(node, bias, f"{name_of(node)}.bias"),
+        tail.residual,
+        tail.slope,
+    ]
+    reason = f"B is a constant {format_shape(weight.shape)} matrix"
+    reason += "" if bias is None else ", and the bias has one value per column"
+    reason += f"; only the {tail.describe()} read its output" if len(tail.nodes) > 1 else ""
+    attributes = ({"transB": 1} if transposed else {}) | tail.attributes
+    editor.replace(tail.nodes, "FullyConnected", inputs, attributes, reason, domain=ENGINE_DOMAIN)
+
+
+def _shape_text(editor: Editor, value: ir.Value) -> str:
+    shape = editor.shape(value)
+    return "unknown shape" if shape is None else f"shape {format_shape(shape)}"
+
+
+def _scaled(constant: Array, factor: float, name: str) -> Array:
+    if factor == 1:
+        return constant
+    with np.errstate(all="ignore"):
+        scaled = (constant.astype(np.float64) * factor).astype(constant.dtype)
+    if np.any(np.isfinite(scaled) != np.isfinite(constant)):
+        raise Decline(f"folding {name} into the constant would overflow {constant.dtype}")
+    return scaled

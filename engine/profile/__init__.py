@@ -1,0 +1,1 @@
+"""Measuring a session, and writing the figures out."""

@@ -1,0 +1,1 @@
+"""Running a program: inputs, placement, memory, execution and verification."""

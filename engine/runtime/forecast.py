@@ -1,0 +1,77 @@
+"""Counts a run's work and finds what would fall back, without running it."""
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import NotOnGpu, Symbol
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.graph.shapes import Facts
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.cost import flops_of
+from onnxscope.engine.ops.interpreter import implementation_of, unsupported_nodes
+from onnxscope.engine.ops.program import Call, Program
+from onnxscope.engine.records.backends import AdapterInfo, Forecast, NodeProblem
+from onnxscope.engine.runtime.constants import precompute
+from onnxscope.engine.runtime.inputs import Feeds
+from onnxscope.engine.runtime.segments import symbol_like
+
+
+class _Unknown(Exception):
+    """Only a run can tell this value."""
+
+
+def forecast(
+    program: Program, feeds: Feeds, facts: Facts, capabilities: Capabilities, adapter: AdapterInfo | None
+) -> Forecast:
+    """`facts` are the inferred shapes for these feeds. They stand in for the results of nodes that are not lowered."""
+    program = precompute(program)
+    scope: dict[str, Symbol] = {name: Tensor.of(array) for name, array in program.constants.items()}
+    scope |= {name: symbol_like(value, name) for name, value in zip(program.inputs, feeds.values, strict=True)}
+    pairs = zip(program.inputs, feeds.values, strict=True)
+    given = {scope[name].storage: value for name, value in pairs if isinstance(value, np.ndarray)}
+
+    def read(tensor: Tensor) -> Array:
+        if tensor.storage not in given:
+            raise _Unknown
+        return given[tensor.storage].reshape(tensor.shape)
+
+    flops, unsized = 0, 0
+    reasons: dict[Call, str | None] = {}
+    for call in program.calls:
+        inner = [each for body in call.bodies for each in body.all_calls()]
+        reasons |= {each: why_never_on_gpu(each) for each in (call, *inner)}
+        unsized += len(inner)
+        sized, computes = all(name in scope for name in call.reads), True
+        operands = [scope.get(name) if name else None for name in call.inputs]
+        results = [_inferred(facts, name) for name in call.outputs]
+        complete = all(result is not None for name, result in zip(call.outputs, results, strict=True) if name)
+        if sized and implementation_of(call):
+            try:
+                results, dispatches = lower(call, operands, capabilities, read)
+                complete, computes, reasons[call] = True, bool(dispatches), None
+            except NotOnGpu as reason:
+                reasons[call] = str(reason)
+            except _Unknown:
+                pass
+        if complete:
+            scope |= zip(call.outputs, results, strict=True)
+        if sized and complete:
+            flops += flops_of(call, operands, results) if computes and implementation_of(call) else 0
+        else:
+            unsized += 1
+    fallbacks = tuple(
+        NodeProblem(call.name, call.op, reason)
+        for call, reason in reasons.items()
+        if reason and not call.bodies and implementation_of(call)
+    )
+    return Forecast(adapter, flops, fallbacks, tuple(unsupported_nodes(program)), unsized)
+
+
+def _inferred(facts: Facts, name: str) -> Tensor | None:
+    fact = facts.get(name)
+    if fact is None or fact.shape is None or fact.dtype is None or "<" in fact.dtype:
+        return None
+    sizes = tuple(dim for dim in fact.shape if isinstance(dim, int))
+    dtype = np.dtype(object if fact.dtype == "string" else fact.dtype)
+    return Tensor.new(sizes, dtype) if len(sizes) == len(fact.shape) else None

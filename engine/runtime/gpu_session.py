@@ -1,0 +1,203 @@
+"""Runs a program on a wgpu device: plans each segment when it is first met, and replays it afterwards."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from onnxscope.engine.gpu.batch import Batch, Outcome
+from onnxscope.engine.gpu.builder import Symbol
+from onnxscope.engine.gpu.device import Device, device_errors
+from onnxscope.engine.gpu.lowering import map_tensors
+from onnxscope.engine.gpu.tensors import Storage, Tensor
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.cost import flops_of
+from onnxscope.engine.ops.interpreter import Interpreter, describe_values
+from onnxscope.engine.ops.program import Program, Value
+from onnxscope.engine.records.backends import MemoryStrategy
+from onnxscope.engine.records.errors import FallbackError, ModelError
+from onnxscope.engine.records.profile import AllocationRecord, Direction, KernelRecord, TransferRecord
+from onnxscope.engine.runtime.constants import precompute
+from onnxscope.engine.runtime.segments import Planner, Segment
+from onnxscope.engine.runtime.trace import Trace, cpu_kernel, describe_signature
+
+MOST_PLANS = 8
+
+
+@dataclass
+class _Run:
+    """What the sessions of a graph and of its subgraphs share during one run."""
+
+    interpreter: Interpreter
+    trace: Trace | None
+    fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
+    timed_kernels: dict[int, int] = field(default_factory=dict)  # from a timed pass to its row in the trace
+
+
+class GpuSession:
+    def __init__(
+        self, program: Program, device: Device, fallback: bool = True, memory: MemoryStrategy = "plan"
+    ) -> None:
+        self.device = device
+        self.fallbacks: dict[str, dict[str, None]] = {}  # by reason, the nodes of the latest run
+        self._program = precompute(program)
+        self._fallback = fallback
+        self._memory = memory
+        self._planner = Planner(self._program, device, memory)
+        self._root = Segment(awaited=(*program.inputs, *program.captures))
+        self._captures = program.captures
+        self._plans: OrderedDict[Segment, list[Segment]] = OrderedDict()  # paths by their ends, oldest first
+        self._bodies: dict[Program, GpuSession] = {}
+
+    def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
+        def run_body(body: Program, inputs: Sequence[Value], captured: Mapping[str, Value]) -> list[Value]:
+            if body not in self._bodies:
+                self._bodies[body] = GpuSession(body, self.device, self._fallback, self._memory)
+            session = self._bodies[body]
+            return session._walk([*inputs, *(captured[name] for name in session._captures)], run)
+
+        run, timestamps = _Run(Interpreter(seed, run_body), trace), self.device.timestamps
+        self.fallbacks = run.fallbacks
+        with device_errors():
+            if timestamps:
+                timestamps.restart()
+            start = time.perf_counter()
+            outputs = self._walk(arguments, run)
+            if trace is not None:
+                trace.latency_ms = (time.perf_counter() - start) * 1000
+                _enter_gpu_times(trace, run.timed_kernels, timestamps.collect() if timestamps else [])
+        return outputs
+
+    def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
+        host: dict[Storage, Array] = {}
+        lifetimes: dict[Storage, tuple[int, int]] = {}
+        path = [self._root]
+        try:
+            while not path[-1].finished:
+                parent = path[-1]
+                segment = next((child for child in parent.children if child.accepts(values, host)), None)
+                if segment is None:
+                    parent.children.append(segment := self._planner.plan(parent, values, host))
+                path.append(segment)
+                if segment.batch is not None:
+                    host.update(self._run_batch(segment, segment.batch, host, run, lifetimes))
+                host = {storage: host[storage] for storage in segment.alive if storage in host}
+                values = () if segment.cpu_reason is None else self._run_on_cpu(segment, host, run)
+        finally:
+            self._remember(path)
+        if run.trace is not None:
+            run.trace.allocations += [AllocationRecord(s.label, s.nbytes, *span) for s, span in lifetimes.items()]
+        return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
+
+    def _remember(self, path: list[Segment]) -> None:
+        self._plans[path[-1]] = path
+        self._plans.move_to_end(path[-1])
+        if len(self._plans) > MOST_PLANS:
+            _, oldest = self._plans.popitem(last=False)
+            for parent, child in reversed(list(pairwise(oldest))):
+                if not child.children and child not in self._plans:
+                    parent.children.remove(child)
+
+    def _run_batch(
+        self,
+        segment: Segment,
+        batch: Batch,
+        host: Mapping[Storage, Array],
+        run: _Run,
+        lifetimes: dict[Storage, tuple[int, int]],
+    ) -> dict[Storage, Array]:
+        trace = run.trace
+        outcome = batch.run(host, "off" if trace is None else "kernels" if trace.detailed else "span")
+        if outcome.faulty_dispatch is not None:
+            culprit = [each for each in segment.calls for _ in each.dispatches][outcome.faulty_dispatch]
+            raise ModelError(
+                f"{culprit.call.describe()} cannot run on {describe_values(culprit.operands)}: "
+                "an index is out of range. Check the values of the model's inputs."
+            )
+        if trace is not None and trace.detailed:
+            run.timed_kernels.update(
+                (number, row) for row, number in enumerate(outcome.timed_passes, len(trace.kernels))
+            )
+            _record(trace, segment, batch, outcome, lifetimes)
+        return outcome.arrays
+
+    def _run_on_cpu(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> list[Value]:
+        call = self._program.calls[segment.position]
+        if not call.bodies:
+            if not self._fallback:
+                raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
+            run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
+        scope = {name: _on_host(self._planner.symbol(name, segment.scope), host) for name in call.reads}
+        start = time.perf_counter()
+        results = run.interpreter.evaluate(call, scope)
+        elapsed = (time.perf_counter() - start) * 1000
+        # The time of control flow is that of the nodes inside, which have rows of their own.
+        if run.trace is not None and run.trace.detailed and not call.bodies:
+            operands = [scope.get(name) for name in call.inputs]
+            run.trace.kernels.append(cpu_kernel(call, operands, results, elapsed, segment.cpu_reason))
+        return results
+
+
+def _on_host(symbol: Symbol, host: Mapping[Storage, Array]) -> Value:
+    def content(tensor: Tensor) -> Array:
+        if tensor.constant is not None:
+            return tensor.constant
+        return host[tensor.storage].reshape(tensor.shape) if tensor.size else np.empty(tensor.shape, tensor.dtype)
+
+    return map_tensors(symbol, content)
+
+
+def _record(
+    trace: Trace, segment: Segment, batch: Batch, outcome: Outcome, lifetimes: dict[Storage, tuple[int, int]]
+) -> None:
+    def touch(storages: Sequence[Storage], kernel: int) -> None:
+        for storage in storages:
+            if storage.constant is None:
+                lifetimes[storage] = lifetimes.get(storage, (kernel,))[0], kernel
+
+    def transfer(direction: Direction, storages: Sequence[Storage]) -> None:
+        if storages:
+            names, size = tuple(storage.label for storage in storages), sum(storage.nbytes for storage in storages)
+            trace.transfers.append(TransferRecord(direction, names, size, len(trace.kernels)))
+
+    start = len(trace.kernels)
+    transfer("upload", segment.uploads)
+    touch(segment.uploads, start)
+    for each in segment.calls:
+        # What the products do not account for goes to the node's last dispatch.
+        rest = max(flops_of(each.call, each.operands, each.results) - sum(d.flops for d in each.dispatches), 0)
+        for dispatch in each.dispatches:
+            index, bindings = len(trace.kernels) - start, 1 + len(dispatch.storages) + dispatch.shader.checks_indices
+            touch(dispatch.storages, len(trace.kernels))
+            trace.bind_groups[batch, index] = bindings
+            trace.kernels.append(
+                KernelRecord(
+                    name=each.call.name,
+                    op=each.call.op,
+                    nodes=each.call.origins,
+                    device="gpu",
+                    clock="host" if outcome.host_times_ms else "gpu",
+                    time_ms=outcome.host_times_ms[index] if outcome.host_times_ms else np.nan,
+                    flops=dispatch.flops + rest * (dispatch is each.dispatches[-1]),
+                    bytes=dispatch.bytes,
+                    variant=dispatch.variant,
+                    shapes=describe_signature(each.operands, each.results),
+                    bindings=bindings,
+                    pipeline=batch.pipelines[index].number,
+                )
+            )
+    transfer("readback", segment.readbacks)
+    touch([storage for storage in segment.alive if storage in lifetimes], len(trace.kernels) - 1)
+    trace.buffers |= batch.buffers | set(segment.buffers)
+
+
+def _enter_gpu_times(trace: Trace, rows: Mapping[int, int], passes: Sequence[tuple[float, float]]) -> None:
+    """A timestamp counter can reset, which gives a negative interval. Such a time stays unknown."""
+    for number, row in rows.items():
+        if (elapsed := passes[number][1] - passes[number][0]) >= 0:
+            trace.kernels[row] = replace(trace.kernels[row], time_ms=elapsed)
+    if passes and passes[-1][1] >= passes[0][0]:
+        trace.gpu_span_ms = passes[-1][1] - passes[0][0]

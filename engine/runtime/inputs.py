@@ -1,0 +1,174 @@
+"""Settles each input's shape and value from the user's options, and checks them against the model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.values import DType
+from onnxscope.engine.ops.common import Sizes, is_float
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.text import format_bytes, format_shape
+from onnxscope.engine.runtime.generated_inputs import default_size, generate
+from onnxscope.engine.runtime.input_files import read_sources, unknown_input
+
+_MOST_GENERATED_BYTES = 16 * 2**30
+
+
+@dataclass(frozen=True)
+class Feeds:
+    values: tuple[Value, ...]  # in the graph's order
+    infos: tuple[InputInfo, ...]
+    seed: int
+
+    @property
+    def generated(self) -> bool:
+        return any(info.generated for info in self.infos)
+
+
+def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> Feeds:
+    """`arrays` are values in memory, which go before the options' sources."""
+    inputs = {each.name: each for each in map(declared, model.graph.inputs)}
+    given: dict[str, tuple[Value, str]] = {**read_sources(options.sources, list(inputs.values()))}
+    given |= {name: (array, "given") for name, array in (arrays or {}).items()}
+    _check_names(inputs, options, given)
+    given = {name: (conform(inputs[name], _shaped(inputs[name], x)), origin) for name, (x, origin) in given.items()}
+
+    shapes = {name: x.shape for name, (x, _) in given.items() if isinstance(x, np.ndarray)}
+    for name, shape in options.shapes.items():
+        _check_shape(inputs[name], shape)
+        if shapes.setdefault(name, shape) != shape:
+            raise UsageError(
+                f"The value for '{name}' has the shape {format_shape(shapes[name])}, not {format_shape(shape)}."
+            )
+    dims = _named_sizes(inputs, shapes, options.dims)
+    assumed: dict[str, tuple[str, ...]] = {}
+    defaults: dict[str, int] = {}
+    for name in (name for name in inputs if name not in given):
+        if name not in shapes:
+            shapes[name], assumed[name] = _complete(inputs[name], dims, defaults)
+        _check_size(inputs[name], shapes[name])
+
+    values, infos = [], []
+    for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
+        array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
+        values.append(array)
+        shape, taken = shapes.get(name, ()), assumed.get(name, ())
+        infos.append(InputInfo(name, each.dtype or "", shape, each.shape, name not in given, origin, taken))
+    return Feeds(tuple(values), tuple(infos), options.seed)
+
+
+def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
+    """Generated inputs in which every dynamic dimension has another size. None if the model has none."""
+
+    def other(size: int) -> int:
+        # Sizes that are multiples of 32 stay so, as models with strides need.
+        return size - 32 if size >= 96 else size + 32 if size >= 32 else size + 1 if size not in (0, 3) else size
+
+    shapes = {
+        info.name: tuple(
+            size if isinstance(dim, int) else other(size)
+            for size, dim in zip(info.shape, info.declared_shape, strict=True)
+        )
+        for info in feeds.infos
+        if info.declared_shape is not None and len(info.declared_shape) == len(info.shape)
+    }
+    changed = {info.name for info in feeds.infos if shapes.get(info.name, info.shape) != info.shape}
+    kept = {info.name: value for info, value in zip(feeds.infos, feeds.values, strict=True) if info.name not in changed}
+    return make_feeds(model, InputOptions(shapes=shapes, seed=feeds.seed), kept) if changed else None
+
+
+def conform(wanted: TensorInfo, value: Value) -> Value:
+    """The value in the input's type, where that loses nothing that matters."""
+    if wanted.dtype is None or "<" in wanted.dtype:
+        return value
+    array, dtype = np.asarray(value), _dtype(wanted)
+    _check_shape(wanted, array.shape)
+    if array.dtype == dtype:
+        return array
+    if dtype.kind == "O" and array.dtype.kind == "U":
+        return array.astype(object)
+    if array.dtype.kind in "biuf" and dtype.kind != "O":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if np.all(np.isfinite(converted) == np.isfinite(array) if is_float(dtype) else converted == array):
+            return converted
+    raise UsageError(f"The input '{wanted.name}' takes {wanted.dtype}, and these {array.dtype} values do not fit that.")
+
+
+def _dtype(wanted: TensorInfo) -> DType:
+    if wanted.dtype is None or "<" in wanted.dtype:
+        raise UsageError(f"The input '{wanted.name}' is not a tensor, so it can be given only from Python.")
+    return np.dtype(object if wanted.dtype == "string" else wanted.dtype)
+
+
+def _shaped(wanted: TensorInfo, value: Value) -> Value:
+    """A lone number serves for any input of one element."""
+    lone = isinstance(value, np.ndarray) and value.ndim == 0
+    if lone and wanted.shape and all(dim == 1 or not isinstance(dim, int) for dim in wanted.shape):
+        return value.reshape([1] * len(wanted.shape))
+    return value
+
+
+def _check_names(inputs: Mapping[str, TensorInfo], options: InputOptions, given: Mapping[str, object]) -> None:
+    for name in (*given, *options.shapes):
+        if name not in inputs:
+            raise unknown_input(name, list(inputs))
+    known = list(dict.fromkeys(dim for each in inputs.values() for dim in each.shape or () if isinstance(dim, str)))
+    for name, size in options.dims.items():
+        if name not in known:
+            raise UsageError(
+                f"No input has a dimension named '{name}'. The named ones are: {', '.join(known) or 'none'}. "
+                "Set others with --shape."
+            )
+        if size < 0:
+            raise UsageError(f"The dimension '{name}' cannot be {size}.")
+    if options.seed < 0:
+        raise UsageError("The seed cannot be negative.")
+
+
+def _check_shape(wanted: TensorInfo, shape: Sizes) -> None:
+    if wanted.shape is None:
+        return
+    pairs = zip(wanted.shape, shape, strict=False)
+    if len(wanted.shape) != len(shape) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+        raise UsageError(f"The input '{wanted.name}' takes {format_shape(wanted.shape)}, not {format_shape(shape)}.")
+
+
+def _named_sizes(
+    inputs: Mapping[str, TensorInfo], shapes: Mapping[str, Sizes], dims: Mapping[str, int]
+) -> dict[str, int]:
+    sizes = dict(dims)
+    for name, shape in shapes.items():
+        for dim, size in zip(inputs[name].shape or (), shape, strict=False):
+            if isinstance(dim, str) and sizes.setdefault(dim, size) != size and dim in dims:
+                raise UsageError(f"The dimension '{dim}' is set to {dims[dim]}, but is {size} in the input '{name}'.")
+    return sizes
+
+
+def _complete(wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, int]) -> tuple[Sizes, tuple[str, ...]]:
+    """The input's shape, and the defaults that it took. A named dimension gets one default for all inputs."""
+    if wanted.shape is None:
+        raise UsageError(
+            f"The input '{wanted.name}' has no declared shape. Give one with --shape {wanted.name}=1x3x224x224."
+        )
+    sizes, assumed = [], []
+    for axis, dim in enumerate(wanted.shape):
+        known = dim if isinstance(dim, int) else dims.get(dim or "")
+        if known is None:
+            known = default_size(wanted, axis)
+            known = defaults.setdefault(dim, known) if isinstance(dim, str) else known
+            assumed.append(f"{dim or f'axis {axis}'}={known}")
+        sizes.append(known)
+    return tuple(sizes), tuple(assumed)
+
+
+def _check_size(wanted: TensorInfo, shape: Sizes) -> None:
+    if (size := math.prod(shape) * _dtype(wanted).itemsize) > _MOST_GENERATED_BYTES:
+        raise UsageError(f"The input '{wanted.name}' would take {format_bytes(size)} at {format_shape(shape)}.")

@@ -1,0 +1,49 @@
+"""What one run did. Sessions fill it in when asked to; `profile` turns traces into figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxscope.engine.gpu.buffers import Buffer
+from onnxscope.engine.gpu.lowering import tensors_in
+from onnxscope.engine.ops.cost import bytes_of, flops_of
+from onnxscope.engine.ops.interpreter import describe_values, implementation_of
+from onnxscope.engine.ops.program import Call, Value
+from onnxscope.engine.records.profile import AllocationRecord, KernelRecord, TransferRecord
+
+
+@dataclass
+class Trace:
+    """Without `detailed`, only the latency and the GPU's span are taken, and the run is not disturbed."""
+
+    detailed: bool = False
+    latency_ms: float = 0.0
+    gpu_span_ms: float | None = None
+    kernels: list[KernelRecord] = field(default_factory=list)
+    transfers: list[TransferRecord] = field(default_factory=list)
+    allocations: list[AllocationRecord] = field(default_factory=list)
+    buffers: set[Buffer] = field(default_factory=set)
+    bind_groups: dict[object, int] = field(default_factory=dict)  # with the number of bindings of each
+    host_weight_bytes: int = 0
+
+
+def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:
+    return f"{describe_values(operands)} → {describe_values(results)}"
+
+
+def cpu_kernel(
+    call: Call, operands: Sequence[Value], results: Sequence[Value], time_ms: float, reason: str | None = None
+) -> KernelRecord:
+    return KernelRecord(
+        name=call.name,
+        op=call.op,
+        nodes=call.origins,
+        device="cpu",
+        clock="host",
+        time_ms=time_ms,
+        flops=flops_of(call, operands, results),
+        bytes=bytes_of(call, list(tensors_in(list(operands))), list(tensors_in(list(results)))),
+        variant=implementation_of(call) or "",
+        shapes=describe_signature(operands, results),
+        fallback_reason=reason,
+    )

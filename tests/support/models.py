@@ -1,0 +1,91 @@
+"""Small models from ONNX's text format, and three ways to run them."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from onnxscope.engine.graph.load import from_proto
+from onnxscope.engine.graph.weights import WeightReader
+from onnxscope.engine.ops.flatten import flatten
+from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.runtime.gpu_session import GpuSession
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def noise(*shape, dtype=np.float32, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(dtype)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def make_model(body, inputs, weights=None, outputs="y", opset=17, shapes=None, functions=""):
+    """`shapes` declares some inputs otherwise than by their values, as with named dimensions."""
+    opsets = f'"" : {opset}, "com.microsoft" : 1, "custom" : 1'
+    model = onnx.parser.parse_model(
+        f"<ir_version: 10, opset_import: [{opsets}]> g () => ({outputs}) {{ {body} }} {functions}"
+    )
+    for name, array in inputs.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, kind, (shapes or {}).get(name, array.shape)))
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in (weights or {}).items())
+    for index, node in enumerate(model.graph.node):
+        node.name = node.name or node.output[0] or f"node{index}"
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    del model.graph.value_info[:]
+    return model
+
+
+def node_text(op, inputs, outputs="y", **attributes):
+    listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in attributes.items() if value is not None)
+    return f"{outputs} = {op}{f'<{listed}>' if listed else ''}({inputs})"
+
+
+def save_model(folder, model, name="model.onnx"):
+    onnx.save(model, folder / name)
+    return folder / name
+
+
+def to_ir(model):
+    return from_proto(onnx.ModelProto.FromString(model.SerializeToString()), WeightReader(None))[0]
+
+
+def to_program(model):
+    return flatten(to_ir(model))
+
+
+def on_numpy(model, inputs):
+    return Interpreter().run(to_program(model), list(inputs.values()))
+
+
+def on_gpu(model, inputs, device, fallback=False):
+    return GpuSession(to_program(model), device, fallback).run(list(inputs.values()))
+
+
+def on_onnxruntime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"]).run(None, inputs)
+
+
+def assert_same(actual, expected, tolerance=None):
+    assert len(actual) == len(expected)
+    for got, want in zip(actual, expected, strict=True):
+        if isinstance(want, list):
+            assert_same(got, want, tolerance)
+            continue
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        if want.dtype.kind == "f":
+            allowed = tolerance or (1e-2 if want.dtype == np.float16 else 1e-4)
+            np.testing.assert_allclose(got, want, rtol=allowed, atol=allowed)
+        else:
+            np.testing.assert_array_equal(got, want)
