@@ -1,0 +1,50 @@
+"""What the window remembers between starts."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_config_path
+from PySide6.QtCore import QByteArray, QSettings
+from PySide6.QtWidgets import QMainWindow
+
+_FORMAT_VERSION = 1
+_MOST_RECENT = 10
+
+
+class Settings:
+    def __init__(self) -> None:
+        folder = Path(os.environ.get("ONNXSCOPE_CONFIG_DIR") or user_config_path("onnxscope"))
+        self._store = QSettings(str(folder / "settings.ini"), QSettings.Format.IniFormat)
+        self._store.setValue("format_version", _FORMAT_VERSION)
+
+    @property
+    def recent(self) -> list[Path]:
+        stored = self._store.value("recent")
+        # An INI file gives a list of one back as a plain string.
+        texts = [stored] if isinstance(stored, str) else stored if isinstance(stored, list) else []
+        return [Path(text) for text in texts if text]
+
+    def add_recent(self, path: Path) -> None:
+        paths = [path, *(each for each in self.recent if each != path)]
+        self._store.setValue("recent", [str(each) for each in paths[:_MOST_RECENT]])
+
+    @property
+    def theme(self) -> str:
+        return str(self._store.value("theme", "System"))
+
+    def set_theme(self, name: str) -> None:
+        self._store.setValue("theme", name)
+
+    def restore_geometry(self, window: QMainWindow) -> None:
+        if isinstance(stored := self._store.value("geometry"), QByteArray):
+            window.restoreGeometry(stored)
+
+    def restore_docks(self, window: QMainWindow) -> None:
+        if isinstance(stored := self._store.value("docks"), QByteArray):
+            window.restoreState(stored)
+
+    def save(self, window: QMainWindow, with_docks: bool) -> None:
+        self._store.setValue("geometry", window.saveGeometry())
+        if with_docks:
+            self._store.setValue("docks", window.saveState())
+        self._store.sync()

@@ -1,0 +1,1 @@
+"""Widgets: records in, signals out."""

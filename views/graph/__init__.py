@@ -1,0 +1,1 @@
+"""The graph view. `layout` has no Qt, because it runs in the worker."""
