@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
-from onnxscope.engine.gpu.lowering import map_tensors
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.ops.flatten import flatten
+from onnxscope.engine.ops.program import map_tensors
 from onnxscope.engine.records.backends import Backend, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.runtime.inputs import conform

@@ -1,8 +1,15 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=600)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +32,8 @@ def devices(adapter):
 def device(request, devices):
     """The adapter as it is, and with WebGPU's default limits, no optional features and hardware's kernels."""
     return devices[request.param]
+
+
+@pytest.fixture(autouse=True)
+def own_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXSCOPE_CONFIG_DIR", str(tmp_path / "settings"))

@@ -72,9 +72,8 @@ def _show(found: jobs.Description) -> None:
     if forecast:
         where = forecast.adapter.describe() if forecast.adapter else "a device with WebGPU's default limits"
         say()
-        say(
-            f"On {where}, {counted(len(forecast.fallbacks), 'node') if forecast.fallbacks else 'nothing'} would fall back to the CPU."
-        )
+        what = counted(len(forecast.fallbacks), "node") if forecast.fallbacks else "nothing"
+        say(f"On {where}, {what} would fall back to the CPU.")
         _show_problems(forecast.fallbacks)
         if forecast.unsupported:
             say(f"{counted(len(forecast.unsupported), 'node')} cannot run at all.", "bold red")

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from onnxscope.engine.records.backends import Backend, MemoryStrategy
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import InputOptions, parse_shape
+from onnxscope.engine.records.inputs import InputOptions, parse_shape, parse_size
 
 _INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
 
@@ -73,14 +73,10 @@ Debug = Annotated[bool, Option("--debug", help="Show tracebacks.", rich_help_pan
 def input_options(
     sources: Sequence[str] | None, shapes: Sequence[str] | None, dims: Sequence[str] | None, seed: int
 ) -> InputOptions:
-    sizes = {name: parse_shape(text) for name, text in _assignments("--dim", "batch=1", dims)}
-    for name, size in sizes.items():
-        if len(size) != 1:
-            raise UsageError(f"--dim {name} takes one size, as in {name}=1.")
     return InputOptions(
         sources=tuple(sources or ()),
         shapes={name: parse_shape(text) for name, text in _assignments("--shape", "NAME=1x3x224x224", shapes)},
-        dims={name: size for name, (size,) in sizes.items()},
+        dims={name: parse_size(name, text) for name, text in _assignments("--dim", "batch=1", dims)},
         seed=seed,
     )
 

@@ -29,7 +29,7 @@ def profile(
     no_fallback: o.NoFallback = False,
     memory: o.Memory = "plan",
     warmup: Annotated[int, Option(min=0, help="Untimed runs after the first, which compiles.")] = 1,
-    runs: Annotated[int | None, Option(min=1, help="Timed runs. The default is 3 to 50, as fit in 2 seconds.")] = None,
+    runs: Annotated[int | None, Option(min=1, help="Timed runs. The default is 3 to 50, as fit in 4 seconds.")] = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,

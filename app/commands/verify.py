@@ -53,11 +53,11 @@ def _show(result: Verification) -> None:
     if rows:
         show_table(("Output", "Error", "Allowed", "Relative L2", "Cosine", ""), rows, numbers=[1, 2, 3, 4])
     if result.culprits:
-        rows = [
+        nodes = [
             (each.node, each.op, f"{each.error:.1e}", "here" if each.source else "upstream", each.problem)
             for each in result.culprits[:_CULPRITS_SHOWN]
         ]
-        show_table(("Node", "Operator", "Error", "Arises", ""), rows, numbers=[2])
+        show_table(("Node", "Operator", "Error", "Arises", ""), nodes, numbers=[2])
     for title, culprit in (("diverges", result.first_divergence), ("turns non-finite", result.first_non_finite)):
         if culprit:
             say(f"\nThe first node that {title} is {_describe(culprit)}")

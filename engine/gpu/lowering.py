@@ -1,6 +1,6 @@
 """Decides how one node reaches the GPU: worked out on the host, by its kernel, or through simpler operators."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, blaming, is_random
-from onnxscope.engine.ops.program import Call, Value
+from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
 
@@ -37,21 +37,6 @@ def why_never_on_gpu(call: Call) -> str | None:
     if (entry is not None and entry.composite and entry.unknown_attribute(call) is None) or has_function_body(call):
         return None
     return f"there is no GPU kernel for {call.op}"
-
-
-def tensors_in(symbol: Symbol) -> Iterator[Tensor]:
-    if isinstance(symbol, list):
-        for item in symbol:
-            yield from tensors_in(item)
-    elif symbol is not None:
-        yield symbol
-
-
-def map_tensors(value: Value, convert: Callable[[Value], Value]) -> Value:
-    """The tensor, sequence or empty optional with each tensor converted."""
-    if isinstance(value, list):
-        return [map_tensors(item, convert) for item in value]
-    return None if value is None else convert(value)
 
 
 def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:

@@ -48,5 +48,5 @@ def summarize_output(name: str, array: Array) -> OutputSummary:
     if array.dtype.kind in "OUc":
         return OutputSummary(name, "string" if array.dtype.kind != "c" else array.dtype.name, array.shape)
     finite = array[np.isfinite(array)].astype(np.float64)
-    figures = (float(finite.min()), float(finite.max()), float(finite.mean())) if finite.size else (None, None, None)
-    return OutputSummary(name, array.dtype.name, array.shape, *figures, array.size - finite.size)
+    low, high, mean = (float(each(finite)) if finite.size else None for each in (np.min, np.max, np.mean))
+    return OutputSummary(name, array.dtype.name, array.shape, low, high, mean, array.size - finite.size)

@@ -49,7 +49,7 @@ def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geo
 def _depthwise(x: Array, w: Array, window: Window) -> Array:
     result = np.zeros((len(x), *w.shape[:2], *window.output), x.dtype)
     for tap, part in window.taps():
-        result += x[(..., *part)] * w[(..., *tap)].reshape(*w.shape[:2], *[1] * window.rank)
+        result += x[part] * w[tap].reshape(*w.shape[:2], *[1] * window.rank)
     return result
 
 
@@ -57,14 +57,14 @@ def _unfolded(x: Array, w: Array, window: Window) -> Array:
     batch, group, depth = x.shape[:3]
     pixels, taps = math.prod(window.output), math.prod(window.kernel)
     if taps == 1 or batch * group * depth * taps * pixels * x.itemsize > _MOST_UNFOLDED_BYTES:
-        terms = (w[(..., *t)] @ x[(..., *part)].reshape(batch, group, depth, pixels) for t, part in window.taps())
+        terms = (w[t] @ x[part].reshape(batch, group, depth, pixels) for t, part in window.taps())
         result: Array = next(terms)
         for term in terms:
             result += term
         return result
     columns = np.empty((batch, group, depth, taps, *window.output), x.dtype)
     for index, (_, part) in enumerate(window.taps()):
-        columns[:, :, :, index] = x[(..., *part)]
+        columns[:, :, :, index] = x[part]
     return np.asarray(w.reshape(*w.shape[:2], depth * taps) @ columns.reshape(batch, group, depth * taps, pixels))
 
 
@@ -78,6 +78,7 @@ def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int 
     weights = np.ascontiguousarray(np.moveaxis(w.reshape(group, depth, w.shape[1], -1), (3, 1), (0, 3)))
     padded = window.padded(np.zeros((len(x), channels, *window.input), x.dtype))
     for weight, (_, part) in zip(weights, window.taps(), strict=True):
-        padded[(..., *part)] += (weight @ grouped).reshape(len(x), channels, *x.shape[2:])
-    result = padded[(..., *(slice(at, at + size) for at, size in zip(window.pads_begin, window.input, strict=True)))]
+        padded[part] += (weight @ grouped).reshape(len(x), channels, *x.shape[2:])
+    inside = tuple(slice(at, at + size) for at, size in zip(window.pads_begin, window.input, strict=True))
+    result = padded[(slice(None), slice(None), *inside)]
     return np.ascontiguousarray(result if bias is None else result + per_channel(bias, x.ndim))

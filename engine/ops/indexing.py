@@ -19,7 +19,7 @@ def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]
     if indices.ndim != x.ndim:
         raise ValueError("the indices must have the data's rank")
     check_indices(indices, x.shape[axis_in(axis, x.ndim)])
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
     return tuple(positions)
 

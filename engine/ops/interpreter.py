@@ -123,7 +123,7 @@ def blaming(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
     """Turns a failure inside an operator into an error that names the node and its inputs."""
     try:
         yield
-    except NotImplementedError as error:
+    except (ImportError, NotImplementedError) as error:
         raise UnsupportedError(f"{call.describe()} cannot run on {describe_values(arguments)}: {error}.") from error
     except MemoryError as error:
         raise DeviceError(f"{call.describe()} ran out of memory on {describe_values(arguments)}.") from error

@@ -15,7 +15,7 @@ from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, Window, sliding_window
 
 def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
     padded = window.padded(x, fill)
-    return np.asarray(reduce(combine, (padded[(..., *part)] for _, part in window.taps())), order="C")
+    return np.asarray(reduce(combine, (padded[part] for _, part in window.taps())), order="C")
 
 
 @op("MaxPool", widen=True, also=POOL_ATTRIBUTES)
@@ -29,7 +29,7 @@ def max_pool(x: Array, *, storage_order: int = 0, context: Context, **geometry: 
     values, positions = window.padded(x, lowest), window.padded(positions, -1)
     found = np.full(largest.shape, -1, np.int64)
     for _, part in window.taps():
-        found = np.where((found < 0) & (values[(..., *part)] == largest), positions[part], found)
+        found = np.where((found < 0) & (values[part] == largest), positions[part], found)
     planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * window.rank)
     return largest, found + planes * pixels
 

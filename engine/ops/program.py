@@ -1,6 +1,6 @@
 """A graph flattened for running: calls on named values, with attributes as Python values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -71,3 +71,18 @@ class Program:
             yield call
             for body in call.bodies:
                 yield from body.all_calls()
+
+
+def tensors_in(value: Value) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from tensors_in(item)
+    elif value is not None:
+        yield value
+
+
+def map_tensors(value: Value, convert: Callable[[Any], Any]) -> Value:
+    """The tensor, sequence or empty optional with each tensor converted."""
+    if isinstance(value, list):
+        return [map_tensors(item, convert) for item in value]
+    return None if value is None else convert(value)

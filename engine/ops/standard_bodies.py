@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.graph.load import OLDEST_OPSET
 from onnxscope.engine.ops.flatten import flatten_function
 from onnxscope.engine.ops.program import Call, Program, Value
 
@@ -21,6 +22,8 @@ def _schema(op: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
 
 
 def _usable_schema(call: Call) -> onnx.defs.OpSchema | None:
+    if not call.domain and call.version < OLDEST_OPSET:
+        return None  # onnx.reference would ignore their attributes, such as the axis of a broadcast.
     schema = _schema(call.op, call.version, call.domain)
     return schema if schema and not call.bodies and call.attributes.keys() <= schema.attributes.keys() else None
 
@@ -35,6 +38,7 @@ def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
     if not has_function_body(call):
         return None
     schema: Any = _usable_schema(call)
+    extra: tuple[object, ...]
     if schema.has_function:
         versions, extra = schema.function_opset_versions, ()
         get_body = schema.get_function_with_opset_version

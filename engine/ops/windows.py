@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -43,11 +44,11 @@ class Window:
             return x
         return np.pad(x, [(0, 0)] * (x.ndim - self.rank) + widths, constant_values=fill)
 
-    def taps(self) -> Iterator[tuple[Sizes, tuple[slice, ...]]]:
-        """Each kernel position, with the part of the padded input that it meets."""
+    def taps(self) -> Iterator[tuple[Any, Any]]:
+        """For each kernel position, its index into a weight, and the part of the padded input that it meets."""
         for tap in product(*map(range, self.kernel)):
             axes = zip(tap, self.dilations, self.strides, self.output, strict=True)
-            yield tap, tuple(slice(t * d, t * d + size * stride, stride) for t, d, stride, size in axes)
+            yield (..., *tap), (..., *(slice(t * d, t * d + size * stride, stride) for t, d, stride, size in axes))
 
 
 def _per_axis(name: str, values: Sequence[int] | None, count: int, default: int) -> Sizes:

@@ -65,7 +65,7 @@ class Editor:
         if (array := constant_of(value)) is not None:
             return array.dtype.name
         fact = self._facts.get(name_of(value))
-        return (fact and fact.dtype) or (value and declared_dtype(value))
+        return (fact.dtype if fact else None) or (declared_dtype(value) if value else None)
 
     def weight(self, beside: ir.Node, array: Array, name: str) -> ir.Value:
         """A new constant. Existing ones are never changed, because other nodes and earlier steps share them."""

@@ -33,6 +33,6 @@ def _fuse(editor: Editor, conv: ir.Node) -> None:
     if tail.added_bias is not None:
         total = tail.added_bias if own_bias is None else own_bias + tail.added_bias
         bias = editor.weight(conv, total, f"{name_of(conv)}.bias")
-    reason = f"only the {tail.describe()} read Conv's output, so one kernel does it all"
+    reason = f"Conv's output feeds only its {tail.describe()}, so one kernel can do it all"
     inputs, attributes = [x, weight, bias, tail.residual, tail.slope], {**conv.attributes, **tail.attributes}
     editor.replace(tail.nodes, "FusedConv", inputs, attributes, reason, domain=ENGINE_DOMAIN)

@@ -58,7 +58,7 @@ def _convert(editor: Editor, node: ir.Node) -> None:
     ]
     reason = f"B is a constant {format_shape(weight.shape)} matrix"
     reason += "" if bias is None else ", and the bias has one value per column"
-    reason += f"; only the {tail.describe()} read its output" if len(tail.nodes) > 1 else ""
+    reason += f"; its output feeds only its {tail.describe()}" if len(tail.nodes) > 1 else ""
     attributes = ({"transB": 1} if transposed else {}) | tail.attributes
     editor.replace(tail.nodes, "FullyConnected", inputs, attributes, reason, domain=ENGINE_DOMAIN)
 

@@ -18,8 +18,9 @@ from onnxscope.engine.runtime.trace import Trace
 
 Progress = Callable[[str], None]
 
-# Without a count of runs, each kind of run repeats within these bounds until its time is up.
-_FEWEST_RUNS, _MOST_RUNS, _SECONDS_PER_KIND = 3, 50, 2.0
+# Without a count of runs, runs repeat within these bounds until the time is up.
+_FEWEST_RUNS, _MOST_RUNS, _SECONDS = 3, 50, 4.0
+_NOTABLE_OVERHEAD, _NOTABLE_SPREAD = 1.25, 1.5
 
 
 def measure(
@@ -45,15 +46,19 @@ def measure(
     first = run("Planning and compiling")
     for index in range(warmup):
         run(f"Warming up, run {index + 1}")
-    created = device.created.total() if device else 0
-    plain = [run(f"Timing the model, run {index}") for index in _repeats(runs)]
-    created = device.created.total() - created if device else 0
-    detailed = [run(f"Timing each kernel, run {index}", detailed=True) for index in _repeats(runs)]
+    # In turns, so that a machine whose speed drifts affects both kinds alike.
+    plain, detailed, created = [], [], 0
+    for index in _repeats(runs):
+        before = device.created.total() if device else 0
+        plain.append(run(f"Timing the model, run {index}"))
+        created = max(created, device.created.total() - before if device else 0)
+        detailed.append(run(f"Timing each kernel, run {index}", detailed=True))
 
     samples, last = [trace.latency_ms for trace in plain], detailed[-1]
     spans = [trace.gpu_span_ms for trace in plain if trace.gpu_span_ms is not None]
+    median, p10, p90 = np.percentile(samples, [50, 10, 90]).tolist()
     kernels = _median_kernels(detailed)
-    return Profile(
+    profile = Profile(
         backend="wgpu" if device else "numpy",
         adapter=device.info if device else None,
         model_sha256=model_sha256,
@@ -62,19 +67,20 @@ def measure(
         versions={"python": platform.python_version()}
         | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")},
         first_run_ms=first.latency_ms,
-        latency_ms=Latency(*np.percentile(samples, [50, 10, 90]).tolist(), samples=tuple(samples)),
+        latency_ms=Latency(median, p10, p90, tuple(samples)),
         gpu_span_ms=float(np.median(spans)) if spans else None,
         kernels=kernels,
         transfers=tuple(last.transfers),
         allocations=tuple(last.allocations),
         memory=_memory(last, on_device=device is not None),
-        descriptors=_descriptors(last, device, -(-created // len(plain))) if device else None,
-        notes=tuple(_notes(device, kernels)),
+        descriptors=_descriptors(last, device, created) if device else None,
+        notes=(),
     )
+    return replace(profile, notes=tuple(_notes(profile)))
 
 
 def _repeats(runs: int | None) -> Iterator[int]:
-    deadline = time.perf_counter() + _SECONDS_PER_KIND
+    deadline = time.perf_counter() + _SECONDS
     for index in range(1, (runs or _MOST_RUNS) + 1):
         yield index
         if runs is None and index >= _FEWEST_RUNS and time.perf_counter() > deadline:
@@ -108,7 +114,7 @@ def _memory(trace: Trace, on_device: bool) -> MemoryUsage:
 def _descriptors(trace: Trace, device: Device, created_per_run: int) -> DescriptorUsage:
     return DescriptorUsage(
         bind_groups=len(trace.bind_groups),
-        bindings=sum(trace.bind_groups.values()),
+        bindings=sum({row.bind_group: row.bindings for row in trace.kernels}.values()),
         pipelines=len({row.pipeline for row in trace.kernels} - {None}),
         created_per_run=created_per_run,
         storage_binding_limit=device.capabilities.storage_bindings,
@@ -116,11 +122,16 @@ def _descriptors(trace: Trace, device: Device, created_per_run: int) -> Descript
     )
 
 
-def _notes(device: Device | None, kernels: Sequence[KernelRecord]) -> Iterator[str]:
-    if device and device.info.type == "software":
+def _notes(profile: Profile) -> Iterator[str]:
+    adapter, kernels, latency = profile.adapter, profile.kernels, profile.latency_ms
+    if adapter and adapter.type == "software":
         yield "This is a software adapter, which runs on the CPU. Its times do not predict a real GPU's."
-    if device and device.timestamps is None:
-        yield "The adapter has no timestamp queries, so each kernel was timed on the host, its submit and wait included."
+    if adapter and "timestamp-query" not in adapter.features:
+        yield "The adapter has no timestamp queries, so kernels were timed on the host, each with its submit and wait."
+    if (ratio := sum(row.time_ms for row in kernels) / latency.median) > _NOTABLE_OVERHEAD:
+        yield f"Timed one by one, the kernels sum to {ratio:.1f}× the latency, so short ones are overstated."
+    if latency.p90 > _NOTABLE_SPREAD * latency.p10:
+        yield "The latency varied widely between runs. Something else may be using the machine."
     if fallbacks := {row.name for row in kernels if row.fallback_reason}:
         yield f"{counted(len(fallbacks), 'node')} fell back to the CPU."
     if borrowed := {row.name for row in kernels if row.variant == "onnx.reference"}:

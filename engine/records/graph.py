@@ -66,3 +66,22 @@ class OutputSummary:
     maximum: float | None = None
     mean: float | None = None
     non_finite: int = 0
+
+
+class GraphIndex:
+    """Finds a snapshot's nodes by name, or by the original nodes that they stand for."""
+
+    def __init__(self, graph: GraphSnapshot) -> None:
+        self.graph = graph
+        self.by_name = {node.name: node for node in graph.nodes}
+        self._by_origin = {origin: node for node in graph.nodes for origin in node.origins}
+
+    def find(self, name: str, origins: tuple[str, ...] = ()) -> NodeInfo | None:
+        heirs = (self._by_origin[origin] for origin in (name, *origins) if origin in self._by_origin)
+        return self.by_name.get(name) or next(heirs, None)
+
+    def outermost(self, name: str) -> str:
+        """The node of the main graph that holds this one, or is it."""
+        while name in self.by_name and (parent := self.by_name[name].parent) is not None:
+            name = parent
+        return name

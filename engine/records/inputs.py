@@ -41,3 +41,9 @@ def parse_shape(text: str) -> tuple[int, ...]:
     if not all(size.isascii() and size.isdigit() and len(size) < 19 for size in sizes):
         raise UsageError(f"'{text}' is not a shape. Write whole sizes, as in 1x3x224x224.")
     return tuple(map(int, sizes))
+
+
+def parse_size(name: str, text: str) -> int:
+    if not (text.isascii() and text.strip().isdigit() and len(text) < 19):
+        raise UsageError(f"The dimension '{name}' takes a whole size, not '{text}'.")
+    return int(text)

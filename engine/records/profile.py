@@ -27,6 +27,7 @@ class KernelRecord:
     shapes: str
     fallback_reason: str | None = None
     bindings: int = 0
+    bind_group: int | None = None
     pipeline: int | None = None
 
 

@@ -63,7 +63,9 @@ def compare(name: str, got: Array | None, want: Array | None, tolerance: float) 
         return mismatch("its integers differ beyond float64's precision")
     norm_a, norm_b = np.linalg.norm(a), np.linalg.norm(b)
     cosine = float(np.vdot(a, b).real / (norm_a * norm_b)) if norm_a and norm_b else float(norm_a == norm_b)
-    return OutputError(name, error, _ratio(np.linalg.norm(a - b), norm_b), cosine, 0.0 if exact else tolerance)
+    return OutputError(
+        name, error, _ratio(float(np.linalg.norm(a - b)), float(norm_b)), cosine, 0.0 if exact else tolerance
+    )
 
 
 def _ratio(difference: float, scale: float) -> float:

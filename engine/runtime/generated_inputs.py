@@ -30,7 +30,7 @@ def default_size(wanted: TensorInfo, axis: int) -> int:
     """For a dynamic dimension, from its name or else from its place."""
     shape = wanted.shape or ()
     label = str(shape[axis] or "").lower()
-    if re.search(r"batch|^[nb]$", label):
+    if "batch" in label:
         return 1
     if "past" in label and "+" not in label:
         return 0

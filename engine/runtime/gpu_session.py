@@ -11,12 +11,11 @@ import numpy as np
 from onnxscope.engine.gpu.batch import Batch, Outcome
 from onnxscope.engine.gpu.builder import Symbol
 from onnxscope.engine.gpu.device import Device, device_errors
-from onnxscope.engine.gpu.lowering import map_tensors
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import Interpreter, describe_values
-from onnxscope.engine.ops.program import Program, Value
+from onnxscope.engine.ops.program import Program, Value, map_tensors
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import FallbackError, ModelError
 from onnxscope.engine.records.profile import AllocationRecord, Direction, KernelRecord, TransferRecord
@@ -172,7 +171,6 @@ def _record(
         for dispatch in each.dispatches:
             index, bindings = len(trace.kernels) - start, 1 + len(dispatch.storages) + dispatch.shader.checks_indices
             touch(dispatch.storages, len(trace.kernels))
-            trace.bind_groups[batch, index] = bindings
             trace.kernels.append(
                 KernelRecord(
                     name=each.call.name,
@@ -186,6 +184,7 @@ def _record(
                     variant=dispatch.variant,
                     shapes=describe_signature(each.operands, each.results),
                     bindings=bindings,
+                    bind_group=trace.bind_groups.setdefault((batch, index), len(trace.bind_groups)),
                     pipeline=batch.pipelines[index].number,
                 )
             )

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxscope.engine.gpu.lowering import tensors_in
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, Observer
-from onnxscope.engine.ops.program import Call, Program, Value
+from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
 from onnxscope.engine.records.profile import AllocationRecord
 from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.trace import Trace, cpu_kernel

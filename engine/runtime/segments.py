@@ -11,10 +11,10 @@ from onnxscope.engine.gpu.batch import Batch, Region
 from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Symbol
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.gpu.lowering import lower, map_tensors, tensors_in
+from onnxscope.engine.gpu.lowering import lower
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.program import Call, Program, Value
+from onnxscope.engine.ops.program import Call, Program, Value, map_tensors, tensors_in
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.runtime.memory_plan import MemoryPlan, plan_memory
 

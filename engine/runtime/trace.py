@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxscope.engine.gpu.buffers import Buffer
-from onnxscope.engine.gpu.lowering import tensors_in
 from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import describe_values, implementation_of
-from onnxscope.engine.ops.program import Call, Value
+from onnxscope.engine.ops.program import Call, Value, tensors_in
 from onnxscope.engine.records.profile import AllocationRecord, KernelRecord, TransferRecord
 
 
@@ -23,7 +22,7 @@ class Trace:
     transfers: list[TransferRecord] = field(default_factory=list)
     allocations: list[AllocationRecord] = field(default_factory=list)
     buffers: set[Buffer] = field(default_factory=set)
-    bind_groups: dict[object, int] = field(default_factory=dict)  # with the number of bindings of each
+    bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
     host_weight_bytes: int = 0
 
 

@@ -84,7 +84,7 @@ class Verifier:
         return compare_all(named_arrays(program.outputs, outputs), case.expected, self._tolerance)
 
     def _judge(self, result: Verification, candidate: Program, run: Runner, case: _Case) -> Verification:
-        """A difference is excused only if rounding alone moves the original as far, and each node is right in itself."""
+        """A difference is excused only if rounding moves the original as far, and each node is right in itself."""
         try:
             noisy = Interpreter(case.feeds.seed).run(self._original, case.feeds.values, observer=_rounding_noise())
             drift = {each.name: each.error for each in self._errors(self._original, noisy, case)}

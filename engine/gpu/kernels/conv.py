@@ -44,7 +44,7 @@ def fused_conv(
     **geometry: Any,
 ) -> Tensor:
     k.require_float(x)
-    check_channels(x.shape, w.shape, bias and bias.shape, group)
+    check_channels(x.shape, w.shape, bias.shape if bias else None, group)
     epilogue = Epilogue.fused(_per_channel(bias, x), residual, slope, activation, activation_params)
     return convolve(k, x, w, same_type(x, w, bias, residual, slope), epilogue, group=group, **geometry)
 
@@ -83,7 +83,7 @@ def conv_transpose(
 ) -> Tensor:
     k.require_float(x)
     window = transposed_window(x.shape, w.shape[2:], **geometry)
-    check_channels(x.shape, w.shape, bias and bias.shape, group, transposed=True)
+    check_channels(x.shape, w.shape, bias.shape if bias else None, group, transposed=True)
     epilogue = Epilogue.fused(_per_channel(bias, x), None, None, "", ())
     return _direct(k, x, w, same_type(x, w, bias), epilogue, window, group, transposed=True)
 

@@ -1,7 +1,8 @@
 """What follows a product: bias, residual and activation. It runs in the product's own dispatch where it can."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Epilogue:
     def activated(self, value: str) -> str:
         return activation_expression(self.activation, value) if self.activation else value
 
-    def settings(self, shape: Sizes, column_axis: int) -> dict[str, Hashable]:
+    def settings(self, shape: Sizes, column_axis: int) -> dict[str, Any]:
         """For `epilogue.wgsl`."""
         extras = tuple((name, _access(tensor, shape, column_axis)) for name, tensor in self.operands.items())
         return {"extras": extras, "total": self.total, "activation": self.activated("total")}

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.copy import expand
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.reduce import reduce
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
@@ -41,7 +40,7 @@ def _over_trailing_axes(
     rows, length = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
     per_row = any(each is not None and math.prod(each.shape[: axis - x.ndim]) > 1 for each in (scale, bias))
     target = x.shape if per_row else x.shape[axis:]
-    scale, bias = (None if each is None else k.apply("Expand", each, np.array(target)) for each in (scale, bias))
+    scale, bias = expand(k, scale, list(target)), bias and expand(k, bias, list(target))
     result = k.new(x.shape, x.dtype if center else scale.dtype)
     names = ("mean", "inverse") if center else ("inverse",)
     kept = (*x.shape[:axis], *[1] * (x.ndim - axis))

@@ -1,9 +1,10 @@
 """Dispatches the kernels that extend `product.wgsl`: matrix products, and convolutions seen as such."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class Product:
     column_axis: int
     dtype: DType
     parameters: Mapping[str, Parameter]
-    settings: Mapping[str, Hashable]
+    settings: Mapping[str, Any]
     # For a template with its own `load_b`, which then takes `b` as it is.
     b_operands: Mapping[str, Tensor | None] = field(default_factory=dict)
 
@@ -113,7 +114,7 @@ def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: 
 
 
 def _column_blocks(k: Builder, product: Product) -> Iterator[tuple[int, int, Tensor, bool]]:
-    """B as (first column, columns, tensor, transposed). A weight is packed for vector loads, and cut to fit bindings."""
+    """B as (first column, columns, tensor, transposed). A weight is packed for vector loads, and cut to fit."""
     b = product.b
     if b.constant is None or product.b_operands or not b.size:
         yield 0, product.n, b, product.b_transposed

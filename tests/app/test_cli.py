@@ -1,0 +1,166 @@
+"""The installed command, run as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnxscope.resources import SAMPLES
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+
+COMMAND = str(Path(sys.executable).with_name("onnxscope"))
+CNN = SAMPLES[0].path
+HEADLESS = {
+    name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+}
+NO_DRIVER = {"VK_ICD_FILENAMES": os.devnull, "VK_DRIVER_FILES": os.devnull}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loader, X11 or /proc")
+
+
+def onnxscope(*arguments, status=0, **environment):
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, env=HEADLESS | environment)
+    assert done.returncode == status, done.stderr
+    assert "--debug" in arguments or "Traceback" not in done.stderr
+    return done
+
+
+def as_json(*arguments, **options):
+    result = json.loads(onnxscope(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
+    assert result["format_version"] == 1
+    return result
+
+
+@pytest.mark.parametrize("backend", ["numpy", "wgpu"])
+def test_run_saves_outputs_by_name_in_order(tmp_path, backend, adapter):
+    inputs = {"image": noise(2, 3, 64, 64)}
+    np.savez(tmp_path / "in.npz", **inputs)
+    onnxscope(
+        "run",
+        CNN,
+        "--input",
+        tmp_path / "in.npz",
+        "--backend",
+        backend,
+        "--passes",
+        "default",
+        "-o",
+        tmp_path / "out.npz",
+    )
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert list(outputs) == ["mask", "label"]
+        assert_same(list(outputs.values()), on_onnxruntime(CNN, inputs))
+
+
+def test_profile_keeps_the_json_contract(adapter):
+    result = as_json("profile", CNN, "--backend", "wgpu", "--runs", 2, "--dim", "batch=2")
+    assert (result["backend"], result["passes"], result["model"]["inputs"][0]["shape"]) == ("wgpu", [], [2, 3, 64, 64])
+    contract = {
+        "adapter": "name type api",
+        "model": "sha256 inputs",
+        "versions": "onnxscope wgpu",
+        "latency_ms": "median p10 p90 samples",
+        "memory": "peak_bytes weight_bytes activation_bytes activation_lower_bound_bytes",
+        "descriptors": "bind_groups bindings pipelines created_per_run",
+    }
+    for part, fields in contract.items():
+        assert result[part].keys() >= set(fields.split())
+    assert result["gpu_span_ms"] > 0
+    for kernel in result["kernels"]:
+        assert kernel.keys() >= {"name", "op", "nodes", "flops", "bytes"}
+        assert (kernel["device"], kernel["clock"], kernel["time_ms"] > 0) == ("gpu", "gpu", True)
+
+
+def test_optimize_reports_each_pass(tmp_path):
+    result = as_json("optimize", CNN, "-o", tmp_path / "out.onnx")
+    step = next(step for step in result["passes"] if step["name"] == "fold-bn")
+    assert (step["nodes_before"] - step["nodes_after"], step["verdict"], step["declined"]) == (5, "passed", [])
+    assert step["error"] < 1e-5
+    assert step["rewrites"][0].keys() >= {"removed", "added", "reason"}
+    assert "fuse-conv" in result["left_out"]
+    assert "BatchNormalization" not in as_json("info", tmp_path / "out.onnx")["operators"]
+
+
+def test_optimize_writes_nothing_when_verification_fails(tmp_path):
+    done = onnxscope("optimize", CNN, "-o", tmp_path / "out.onnx", "--tolerance", 0, "-v", status=1)
+    assert "Nothing was written" in done.stderr
+    assert "fold-bn: removed encoder/1/norm" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_verify(adapter):
+    assert as_json("verify", CNN, "--backend", "wgpu", "--passes", "default")["verdict"] == "passed"
+    result = as_json("verify", CNN, "--passes", "fold-bn", "--tolerance", 0, status=1)
+    assert result["culprits"][0]["node"] == "encoder/1/conv"
+
+
+def test_listings(adapter):
+    assert as_json("adapters")["adapters"][0]["name"] == adapter.info.name
+    assert {each["name"]: each["kind"] for each in as_json("passes")["passes"]}["fuse-conv"] == "engine"
+    assert onnxscope("--version").stdout.startswith("onnxscope 0.")
+
+
+def test_a_fallback_is_never_silent_and_names_stay_text(tmp_path, adapter):
+    model = make_model("y = Det(x)", {"x": noise(2, 2)})
+    model.graph.node[0].name = "[bold]\x1b[2J"
+    path, shown = save_model(tmp_path, model), "[bold]\\x1b[2J"
+    assert f"there is no GPU kernel for Det ({shown})" in onnxscope("info", path).stdout
+    assert f"no GPU kernel for Det: {shown}" in onnxscope("run", path, "--backend", "wgpu").stderr
+    assert f"no GPU kernel for Det: {shown}" in onnxscope("profile", path, "--runs", 1).stdout
+    assert shown in onnxscope("run", path, "--no-fallback", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "missing.onnx"], "missing.onnx: No such file"),
+        (["run", CNN, "--shape", "image=1x3x9x9"], "takes batch×3×64×64"),
+        (["run", CNN, "--passes", "fuse"], "There is no pass 'fuse'"),
+        (["run", CNN, "--passes", "default", "--set", "fold-bn.fast=1"], "no option 'fast'"),
+        (["run", CNN, "-o", "no/such/folder/out.npz"], "cannot write"),
+        (["optimize", CNN, "-o", "out.onnx", "--passes", "fuse-conv"], "--target engine"),
+        (["profil"], "No such command"),
+    ],
+)
+def test_bad_usage_exits_2(arguments, message):
+    assert message in onnxscope(*arguments, status=2).stderr
+
+
+def test_debug_shows_the_traceback():
+    assert "load.py" in onnxscope("info", "missing.onnx", "--debug", status=2).stderr
+
+
+@on_linux
+def test_without_an_adapter():
+    assert "No GPU adapter was found, so this runs on NumPy" in onnxscope("run", CNN, **NO_DRIVER).stderr
+    assert as_json("profile", CNN, "--runs", 1, **NO_DRIVER)["backend"] == "numpy"
+    assert as_json("info", CNN, **NO_DRIVER)["fallbacks"] == []
+    assert "mesa-vulkan-drivers" in onnxscope("run", CNN, "--backend", "wgpu", status=3, **NO_DRIVER).stderr
+
+
+@on_linux
+def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
+    (tmp_path / "PySide6.py").write_text("raise SystemExit('Qt was imported')")
+    assert "FusedConv" in onnxscope(PYTHONPATH=str(tmp_path)).stdout
+    assert "there is no display" in onnxscope(CNN, status=2).stderr
+    assert "Qt could not start" in onnxscope(CNN, status=2, QT_QPA_PLATFORM="nonesuch").stderr
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("victim", "signal_number", "status"), [("worker", signal.SIGKILL, 3), ("command", signal.SIGINT, 130)]
+)
+def test_a_crash_and_ctrl_c_leave_no_process(victim, signal_number, status):
+    arguments = [COMMAND, "profile", CNN, "--backend", "numpy", "--runs", "100000", "--passes", "clean-up", "-v"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as command:
+        assert "clean-up" in command.stderr.readline()
+        children = Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()
+        worker = next(int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text())
+        os.kill(worker if victim == "worker" else command.pid, signal_number)
+        assert command.wait(60) == status
+        assert "Traceback" not in command.stderr.read()
+    assert not Path(f"/proc/{worker}").exists()

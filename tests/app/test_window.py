@@ -1,0 +1,290 @@
+"""The real window, with its real worker, driven by mouse and keys."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent, QWheelEvent
+from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu
+
+from onnxscope.app.window.main_window import MainWindow
+from onnxscope.engine import InputOptions
+from onnxscope.engine.records.profile import live_bytes
+from onnxscope.resources import SAMPLES
+from onnxscope.views.inputs_dialog import InputsDialog
+from onnxscope.views.selection import Selection
+from onnxscope.views.theme import DARK, GREEN, RED, current_theme
+from support.models import make_model, noise, save_model
+
+LEFT, CNN = Qt.MouseButton.LeftButton, SAMPLES[0].path
+
+
+class Driver:
+    def __init__(self, qtbot):
+        self.qtbot = qtbot
+        self.window = MainWindow()
+        self.window.resize(1366, 768)
+        self.window.show()
+        qtbot.waitExposed(self.window)
+        self.session, self.bench, self.commands = self.window.session, self.window.bench, self.window.commands
+
+    def wait(self):
+        self.qtbot.waitUntil(lambda: not self.session.runner.busy, timeout=120_000)
+        QApplication.processEvents()
+
+    def open(self, path):
+        self.window.open(path)
+        self.wait()
+        return self
+
+    def press(self, action, wait=True):
+        assert action.isEnabled()
+        self.qtbot.mouseClick(self.commands.toolbar.widgetForAction(action), LEFT)
+        if wait:
+            self.wait()
+
+    def click_row(self, table, wanted):
+        index = table.model().index(next(row for row, record in enumerate(table.records) if wanted(record)), 0)
+        table.scrollTo(index)
+        self.qtbot.mouseClick(table.viewport(), LEFT, pos=table.visualRect(index).center())
+
+    def click_plot(self, plot, x, y):
+        self.qtbot.mouseClick(
+            plot.viewport(), LEFT, pos=plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(x, y)))
+        )
+
+    def use_numpy(self):
+        self.commands.backends.setCurrentIndex(self.commands.backends.count() - 1)
+
+    @property
+    def message(self):
+        return self.window.banner.label.text() if self.window.banner.isVisible() else ""
+
+
+@pytest.fixture
+def user(qtbot):
+    driver = Driver(qtbot)
+    yield driver
+    worker = driver.session.runner.worker
+    driver.window.close()
+    driver.window.deleteLater()
+    qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))
+    qtbot.waitUntil(lambda: worker is None or not worker.alive)
+
+
+def test_from_the_welcome_page_to_the_plots(user, adapter):
+    bench, commands = user.bench, user.commands
+    user.qtbot.mouseClick(user.window.welcome.sample_buttons[0], LEFT)
+    user.wait()
+    assert "encoder_decoder.onnx" in user.window.windowTitle()
+    assert "1×3×64×64 (default)" in user.window.status.facts.text()
+    assert bench.graph.scene.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+    assert bench.diff.is_empty
+    assert bench.kernels.is_empty
+
+    user.press(commands.step)
+    assert "Dropout does nothing outside training" in [line.reason for line in bench.diff.table.records]
+    user.press(commands.run_all)
+    assert {row.step.verification.verdict for row in bench.passes.records[1:]} == {"passed"}
+    user.press(commands.profile)
+
+    profile = bench.kernels.profile
+    assert {kernel.clock for kernel in profile.kernels} == {"gpu"}
+    assert list(bench.kernels.bars.opts["height"]) == [kernel.time_ms for kernel in profile.kernels]
+    assert list(bench.descriptors.bars.opts["height"]) == [kernel.bindings for kernel in profile.kernels]
+    live = np.array(live_bytes(profile.allocations, len(profile.kernels)))
+    np.testing.assert_allclose(bench.buffers.curve.yData / bench.buffers.curve.yData.max(), live / live.max())
+    assert "GPU timestamps" in bench.kernels.summary.text()
+
+    for number, pane in enumerate((bench.kernels, bench.buffers, bench.descriptors), 3):
+        bench.tabs.setCurrentWidget(pane)
+        QApplication.processEvents()
+        user.click_plot(pane.plot, number, pane.plot.viewRange()[1][1] / 10)
+        assert bench.selection.name == profile.kernels[number].name
+        assert bench.graph.rect().contains(bench.graph.screen_rect(bench.selection).toRect())
+        assert "GPU timestamps" in bench.inspector.text()
+    assert user.message == ""
+
+
+def test_a_diff_is_marked_on_the_graph_and_the_selection_follows_steps(user):
+    bench = user.open(CNN).bench
+    user.click_row(bench.passes, lambda row: row.name == "fuse-conv")
+    user.wait()
+    fused = "encoder/2/conv/FusedConv"
+    user.click_row(bench.diff.table, lambda line: fused in line.added)
+    assert (bench.selection.name, bench.graph.colouring.colours[fused]) == (fused, GREEN)
+    assert "encoder/2/norm" in bench.inspector.text()
+    place = bench.graph.screen_rect(bench.selection).topLeft()
+
+    user.qtbot.mouseClick(bench.diff.before, LEFT, pos=QPoint(8, bench.diff.before.height() // 2))
+    assert bench.graph.colouring.colours["encoder/2/relu"] == RED
+    bench.diff.before.setChecked(False)
+    user.press(user.commands.back)
+    assert bench.selection.name == "encoder/2/conv"
+    assert bench.graph.screen_rect(bench.selection).topLeft() == place
+    user.press(user.commands.step)
+    assert bench.selection.name == fused
+
+
+def test_pan_zoom_and_click(user):
+    graph, node = user.open(CNN).bench.graph, Selection("encoder/1/conv")
+    start = graph.screen_rect(node).center().toPoint()
+    user.qtbot.mousePress(graph, LEFT, pos=start)
+    user.qtbot.mouseMove(graph, start + QPoint(40, -60))
+    user.qtbot.mouseRelease(graph, LEFT, pos=start + QPoint(40, -60))
+    assert graph.screen_rect(node).center().toPoint() == start + QPoint(40, -60)
+    assert user.bench.selection is None
+
+    before = graph.screen_rect(node)
+    buttons, control = Qt.MouseButton.NoButton, Qt.KeyboardModifier.ControlModifier
+    wheel = QWheelEvent(
+        before.center(),
+        before.center(),
+        QPoint(),
+        QPoint(0, 240),
+        buttons,
+        control,
+        Qt.ScrollPhase.NoScrollPhase,
+        False,
+    )
+    QApplication.sendEvent(graph, wheel)
+    after = graph.screen_rect(node)
+    assert after.width() > before.width() * 1.2
+    assert (after.center() - before.center()).manhattanLength() < 0.01
+
+    user.qtbot.mouseClick(graph, LEFT, pos=after.center().toPoint())
+    assert "pads\t[1, 1, 1, 1]" in user.bench.inspector.text()
+    graph.fit()
+    assert graph.rect().contains(graph.screen_rect(Selection("label", role="output")).toRect())
+    assert len({graph.grab().toImage().pixel(graph.width() // 2, y) for y in range(graph.height())}) > 2
+
+
+def test_inputs_are_set_in_the_dialog(user, tmp_path):
+    user.open(CNN).use_numpy()
+    user.press(user.commands.profile)
+    user.press(user.commands.inputs)
+    dialog = user.window.findChild(InputsDialog)
+    accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    assert dialog.dims["batch"].placeholderText() == "1"
+    user.qtbot.keyClicks(dialog.shapes["image"], "2x3x9x9")
+    user.qtbot.mouseClick(accept, LEFT)
+    user.wait()
+    assert "takes batch×3×64×64" in dialog.banner.label.text()
+
+    np.save(tmp_path / "three.npy", noise(3, 3, 64, 64))
+    dialog.shapes["image"].clear()
+    user.qtbot.keyClicks(dialog.values["image"], str(tmp_path / "three.npy"))
+    user.qtbot.mouseClick(accept, LEFT)
+    user.wait()
+    assert user.bench.kernels.is_empty
+    user.press(user.commands.run)
+    assert [output.shape for output in user.bench.outputs.table.records] == [(3, 4, 64, 64), (3, 10)]
+
+
+def test_open_by_dialog_and_by_drop_and_a_bad_file_loses_nothing(user, tmp_path, monkeypatch):
+    path = shutil.copy(CNN, tmp_path / "mine.onnx")
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
+    user.press(user.commands.open)
+    user.press(user.commands.step)
+    assert user.window.settings.recent == [path]
+
+    def drop(file):
+        data = QMimeData()
+        data.setUrls([QUrl.fromLocalFile(str(file))])
+        user.window.dropEvent(
+            QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, LEFT, Qt.KeyboardModifier.NoModifier)
+        )
+        user.wait()
+
+    (tmp_path / "empty.onnx").touch()
+    drop(tmp_path / "empty.onnx")
+    assert ("the file is empty" in user.message, len(user.session.steps)) == (True, 2)
+    drop(SAMPLES[1].path)
+    assert ("transformer_block" in user.window.windowTitle(), len(user.session.steps), user.message) == (True, 1, "")
+
+
+def test_export_and_saved_outputs(user, tmp_path, monkeypatch):
+    user.open(CNN).use_numpy()
+    user.press(user.commands.run_all)
+    for action, name in ((user.commands.export, "out.onnx"), (user.commands.save_outputs, "out.npz")):
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, name=name: (str(tmp_path / name), ""))
+        action.trigger()
+        user.wait()
+    assert "BatchNormalization" not in {node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node}
+    assert list(np.load(tmp_path / "out.npz")) == ["mask", "label"]
+
+
+@pytest.mark.parametrize("ending", ["cancel", "crash"])
+def test_endless_work_can_end_and_the_steps_survive(user, tmp_path, ending):
+    body = 'i = Identity(x) y = Loop(trips, "", i) <body = b (int64 n, bool c, float[2] v) => (bool d, float[2] w) {'
+    body += " d = Identity(c) w = Neg(v) }>"
+    user.open(save_model(tmp_path, make_model(body, {"x": noise(2), "trips": np.array(1)}))).use_numpy()
+    user.press(user.commands.step)
+    user.session.recipe = replace(user.session.recipe, inputs=InputOptions(sources=("trips=1000000000000",)))
+    user.press(user.commands.profile, wait=False)
+    user.qtbot.waitUntil(lambda: "Planning" in user.window.status.activity.text(), timeout=60_000)
+    worker = user.session.runner.worker
+    assert not user.commands.profile.isEnabled()
+    if ending == "cancel":
+        user.qtbot.mouseClick(user.window.status.cancel_button, LEFT)
+    else:
+        os.kill(worker.pid, signal.SIGKILL)
+    user.wait()
+    user.qtbot.waitUntil(lambda: not worker.alive)
+    assert ("SIGKILL" in user.message) == (ending == "crash")
+
+    user.session.recipe = replace(user.session.recipe, inputs=InputOptions(sources=("trips=3",)))
+    user.press(user.commands.profile)
+    assert user.bench.kernels.profile.passes == ("clean-up",)
+    assert [kernel.op for kernel in user.bench.kernels.profile.kernels].count("Neg") == 3
+
+
+def test_a_fallback_shows_everywhere_and_names_stay_text(user, tmp_path, adapter):
+    model = make_model("r = Relu(x) y = Det(r)", {"x": noise(2, 2)})
+    name = model.graph.node[1].name = "<h1>big</h1>"
+    bench = user.open(save_model(tmp_path, model)).bench
+    user.press(user.commands.profile)
+    user.click_row(bench.kernels.table, lambda row: row.kernel.name == name)
+    assert bench.graph.colouring.badges[name].startswith("CPU")
+    assert "On the CPU\tthere is no GPU kernel for Det" in bench.inspector.text()
+    cell = bench.kernels.table.currentIndex().siblingAtColumn(1)
+    assert (cell.data(), "<h1>" in cell.data(Qt.ItemDataRole.ToolTipRole)) == (name, False)
+
+
+def test_the_engine_never_loads_into_the_windows_process():
+    code = "import sys, onnxscope.app.window.launch; sys.exit(len({'wgpu', 'onnx', 'onnx_ir'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_action_has_its_own_shortcut(user):
+    listings = (user.commands.recent_menu, user.commands.samples_menu)
+    menus = [menu for menu in user.window.menuBar().findChildren(QMenu) if menu not in listings]
+    keys = [
+        action.shortcut().toString()
+        for menu in menus
+        for action in menu.actions()
+        if action.text() and not action.menu()
+    ]
+    assert len(keys) > 20
+    assert "" not in keys
+    assert len(set(keys)) == len(keys)
+
+
+def test_the_theme_and_the_docks_are_remembered(user, qtbot):
+    user.open(CNN).window.set_theme("Dark")
+    user.bench.inspector.parent().close()
+    user.window.close()
+    again = Driver(qtbot).open(CNN)
+    try:
+        assert current_theme() is DARK
+        assert (again.bench.inspector.isVisible(), again.bench.passes.isVisible()) == (False, True)
+    finally:
+        again.window.close()

@@ -1,0 +1,181 @@
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxscope.engine import Document, ModelError, RunOptions, UsageError
+from onnxscope.engine.graph import save
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+
+NUMPY = RunOptions(backend="numpy")
+X, WEIGHTS = {"x": noise(2, 40)}, {"w": noise(40, 40), "b": noise(40, 40, seed=1)}
+
+
+def product():
+    return make_model("t = MatMul(x, w) y = MatMul(t, b)", X, WEIGHTS)
+
+
+def save_external(folder, model=None):
+    folder.mkdir(exist_ok=True)
+    onnx.save(
+        model or product(), folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0
+    )
+    return folder / "model.onnx"
+
+
+def assert_runs_right(path):
+    document = Document(path)
+    document.set_inputs(arrays=X)
+    assert_same(list(document.run(NUMPY).values()), [X["x"] @ WEIGHTS["w"] @ WEIGHTS["b"]], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"PK\x03\x04rest", "PyTorch"),
+        (b"just some text", "not an ONNX model"),
+        (product().SerializeToString()[:500], "cut short"),
+    ],
+    ids=["empty", "lfs", "zip", "text", "truncated"],
+)
+def test_other_files_are_named_for_what_they_are(tmp_path, content, message):
+    (tmp_path / "bad.onnx").write_bytes(content)
+    with pytest.raises(ModelError, match=rf"bad\.onnx: .*{message}"):
+        Document(tmp_path / "bad.onnx")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("y = Add(x, ghost)", "reads 'ghost'"), ("a = Add(x, y) y = Relu(a)", "cycle"), ("z = Relu(x)", "output 'y'")],
+)
+def test_broken_graphs(tmp_path, body, message):
+    with pytest.raises(ModelError, match=message):
+        Document(save_model(tmp_path, make_model(body, X)))
+
+
+def test_unsorted_nodes_and_weights_listed_as_inputs(tmp_path):
+    model = product()
+    model.graph.node.reverse()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, (40, 40)))
+    assert_runs_right(path := save_model(tmp_path, model))
+    assert [each.name for each in Document(path).info.inputs] == ["x"]
+    assert "treated as constant" in Document(path).info.warnings[0]
+
+
+def test_missing_and_shared_names_become_unique_and_stable(tmp_path):
+    model = make_model("a = Relu(x) b = Relu(a) c = Relu(b) d = Relu(c) y = Relu(d)", X)
+    for node, name in zip(model.graph.node, ["", "twin", "twin", "Relu_0", "twin_1"], strict=True):
+        node.name = name
+    names = [node.name for node in Document(save_model(tmp_path, model)).graph().nodes]
+    assert names == ["Relu_0_1", "twin", "twin_2", "Relu_0", "twin_1"]
+
+
+def test_sparse_weights(tmp_path):
+    model = make_model("y = Add(x, w)", X)
+    values, at = onnx.numpy_helper.from_array(np.float32([5]), "w"), onnx.numpy_helper.from_array(np.int64([3]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, at, [40]))
+    document = Document(save_model(tmp_path, model))
+    document.set_inputs(arrays=X)
+    assert_same([document.run(NUMPY)["y"]], [X["x"] + np.eye(40, dtype=np.float32)[3] * 5])
+
+
+def test_external_data_in_a_hub_cache_of_links(tmp_path):
+    save_external(blobs := tmp_path / "blobs")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (blobs / "weights").rename(blobs / "0a1b")
+    os.link(blobs / "0a1b", tmp_path / "a second hard link")
+    (snapshot / "weights").symlink_to(blobs / "0a1b")
+    (snapshot / "model.onnx").symlink_to(blobs / "model.onnx")
+    assert_runs_right(snapshot / "model.onnx")
+
+
+def test_external_data_stays_in_the_folder_even_for_a_bare_name(tmp_path, monkeypatch):
+    model = onnx.load(save_external(tmp_path), load_external_data=False)
+    for weight in model.graph.initializer:
+        weight.external_data[0].value = "../weights"
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner" / "model.onnx").write_bytes(model.SerializeToString())
+    monkeypatch.chdir(tmp_path / "inner")
+    with pytest.raises(ModelError, match="points out of the model's folder"):
+        Document("model.onnx")
+
+
+def test_short_and_missing_external_data(tmp_path):
+    path = save_external(tmp_path)
+    os.truncate(tmp_path / "weights", 7000)
+    with pytest.raises(ModelError, match="too short for the weight 'b'"):
+        Document(path)
+    (tmp_path / "weights").unlink()
+    with pytest.raises(ModelError, match="'weights' is missing"):
+        Document(path)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors through /proc")
+def test_a_data_file_is_mapped_once(tmp_path):
+    weights = {f"w{at}": noise(40, seed=at) for at in range(200)}
+    path = save_external(tmp_path, make_model(f"y = Sum(x, {', '.join(weights)})", X, weights))
+    before = len(os.listdir("/proc/self/fd"))
+    document = Document(path)
+    document.run(NUMPY)
+    assert len(os.listdir("/proc/self/fd")) <= before + 1
+
+
+def test_a_model_above_2_gib_opens_and_runs(tmp_path):
+    rows, width = 600_000, 1024
+    with (tmp_path / "weights").open("wb") as file:
+        file.seek((rows - 1) * width * 4)  # All before it is a hole, which takes no disk.
+        file.write(np.full(width, 7, np.float32).tobytes())
+    inputs = {"i": np.array([0, rows - 1])}
+    model = make_model("y = Gather(table, i)", inputs)
+    table = model.graph.initializer.add(name="table", data_type=1, dims=[rows, width], data_location=1)
+    table.external_data.add(key="location", value="weights")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    document = Document(tmp_path / "model.onnx")
+    document.set_inputs(arrays=inputs)
+    assert document.info.size_bytes > 2**31
+    assert document.graph().tensors["y"].shape == (2, width)
+    assert document.run(NUMPY)["y"].mean(axis=1).tolist() == [0, 7]
+
+
+def test_a_large_export_gets_external_data_and_spares_the_weights_that_it_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr(save, "EMBEDDED_WEIGHT_LIMIT", 1000)
+    Document(save_model(tmp_path, product())).export(first := tmp_path / "out.onnx")
+    stored = (tmp_path / "out.onnx.data").read_bytes()
+    Document(first).export(first)
+    assert (tmp_path / "out.onnx.data").read_bytes() == stored
+    assert_runs_right(first)
+    assert_same(on_onnxruntime(first, X), on_onnxruntime(product(), X))
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    document, target = Document(save_model(tmp_path, product())), tmp_path / "out.onnx"
+    target.write_bytes(b"precious")
+
+    def disk_full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(UsageError, match="No space left"):
+        document.export(target)
+    assert target.read_bytes() == b"precious"
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["model.onnx", "out.onnx"]
+
+
+def test_arrays_of_any_name_and_type_are_saved(tmp_path):
+    arrays = {"file": np.arange(3), "a/b:0": np.array(["text"], object), "allow_pickle": noise(2, dtype="bfloat16")}
+    save.save_arrays(tmp_path / "out.bin", arrays)
+    with np.load(tmp_path / "out.bin") as loaded:
+        assert {name: loaded[name].tolist() for name in loaded} == {
+            name: each.tolist() for name, each in arrays.items()
+        }
+
+
+def test_shapes_are_symbolic_and_stale_annotations_are_ignored(tmp_path):
+    body = "t = MatMul(x, w) c = Concat<axis=0>(t, t) y = Relu(c)"
+    model = make_model(body, X, WEIGHTS, shapes={"x": ["batch", 40]})
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("t", 1, (1, 99)))
+    tensors = Document(save_model(tmp_path, model)).graph().tensors
+    assert (tensors["t"].shape, tensors["y"].shape) == (("batch", 40), ("2*batch", 40))

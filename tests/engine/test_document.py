@@ -1,0 +1,122 @@
+import logging
+import runpy
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from onnxscope import engine
+from onnxscope.engine import Document, RunOptions, UsageError, backend
+from onnxscope.engine.passes import catalog
+from onnxscope.resources import SAMPLES
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+
+NUMPY = RunOptions(backend="numpy")
+each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.path.stem)
+
+
+def optimized(path):
+    document = Document(path)
+    for name in catalog.PASSES:
+        document.apply(name)
+    return document
+
+
+def test_the_public_names():
+    errors = {"OnnxscopeError", "ModelError", "UsageError", "UnsupportedError", "FallbackError", "DeviceError"}
+    assert set(engine.__all__) == {"Document", "InputOptions", "RunOptions", *errors}
+    assert all(isinstance(getattr(engine, name), type) for name in engine.__all__)
+
+
+def test_the_samples_are_what_their_script_makes():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "make_samples.py"))
+    for sample in SAMPLES:
+        assert script[sample.path.stem]() == onnx.load(sample.path)
+
+
+@each_sample
+def test_every_pass_has_something_to_do_on_a_sample(sample, adapter):
+    document = optimized(sample.path)
+    assert [step.name for step in document.steps[1:] if not step.rewrites] == []
+    fallback = "shader-f16" not in adapter.info.features
+    assert document.verify(RunOptions(backend="wgpu", fallback=fallback)).verdict == "passed"
+
+
+@each_sample
+def test_earlier_steps_stay_untouched(sample):
+    document = Document(sample.path)
+    graph, outputs = document.graph(), document.run(NUMPY)
+    for name in catalog.PASSES:
+        document.apply(name)
+    assert document.graph(step=0) == graph
+    assert_same(list(document.run(NUMPY, step=0).values()), list(outputs.values()), 1e-30)
+    for _ in catalog.PASSES:
+        document.back()
+    assert document.graph() == graph
+    with pytest.raises(UsageError):
+        document.back()
+
+
+@each_sample
+@pytest.mark.parametrize("target", ["standard", "engine"])
+def test_exports_run_on_onnxruntime(sample, target, tmp_path):
+    document = optimized(sample.path)
+    report = document.export(path := tmp_path / "out.onnx", target=target)
+    assert (report.written, report.verification.verdict) == (True, "passed")
+    assert ("fuse-conv" in report.left_out) == (target == "standard")
+    onnx.checker.check_model(path, full_check=True)
+    assert ("onnxscope" in {node.domain for node in onnx.load(path).graph.node}) == (target == "engine")
+    inputs = {info.name: noise(2, *info.shape[1:]) for info in document.inputs}
+    assert_same(on_onnxruntime(path, inputs), on_onnxruntime(sample.path, inputs), 2e-2)
+
+    assert Document(path).export(again := tmp_path / "again.onnx").verification.verdict == "passed"
+    assert {node.domain for node in onnx.load(again).graph.node} == {""}
+
+
+def test_a_standard_export_replays_around_engine_passes(tmp_path):
+    document = Document(SAMPLES[0].path)
+    for name in ("gemm-to-fc", "fold-bn"):
+        document.apply(name)
+    report = document.export(tmp_path / "out.onnx")
+    operators = Document(tmp_path / "out.onnx").info.operators
+    assert ([step.name for step in report.steps], report.left_out) == (["fold-bn"], ("gemm-to-fc",))
+    assert "Gemm" in operators
+    assert "BatchNormalization" not in operators
+
+
+def test_a_wrong_pass_writes_nothing(tmp_path, monkeypatch):
+    def drop_relu(editor):
+        for node in editor.nodes("Relu"):
+            editor.bypass(node, "it looks harmless")
+
+    monkeypatch.setitem(catalog.PASSES, "drop-relu", catalog.Pass("drop-relu", "standard", drop_relu, ""))
+    document = Document(SAMPLES[0].path)
+    document.apply("drop-relu")
+    report = document.export(tmp_path / "out.onnx")
+    assert (report.written, report.steps[-1].verification.verdict) == (False, "failed")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unknown_operator_is_optimized_around(tmp_path, caplog):
+    model = make_model(
+        "i = Identity(x) b = custom.Blur<radius=2>(i) n = Neg(w) y = Add(b, n)", {"x": noise(3)}, {"w": noise(3)}
+    )
+    model.metadata_props.add(key="licence", value="kept")
+    with caplog.at_level(logging.INFO, "onnxscope"):
+        report = optimized(save_model(tmp_path, model)).export(tmp_path / "out.onnx")
+    assert (report.written, report.verification.verdict) == (True, "unverified")
+    assert "clean-up: removed i; changed b: Identity passes its input on" in caplog.messages
+    written = ir.load(tmp_path / "out.onnx")
+    assert ([node.op_type for node in written.graph], written.metadata_props) == (["Blur", "Add"], {"licence": "kept"})
+
+
+def test_the_backend_takes_lists_and_mappings_and_leaves_the_model_alone():
+    inputs = {"a": noise(2), "b": noise(2, seed=1)}
+    model = make_model("y = Sub(a, b)", inputs)
+    before, prepared = model.SerializeToString(), backend.prepare(model)
+    for given in (list(inputs.values()), dict(reversed(inputs.items()))):
+        assert_same([prepared.run(given)["y"]], [inputs["a"] - inputs["b"]])
+    assert model.SerializeToString() == before
+    with pytest.raises(UsageError, match="takes the inputs"):
+        prepared.run([inputs["a"]])
