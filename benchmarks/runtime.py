@@ -1,0 +1,33 @@
+"""How well the wgpu runtime plans: python benchmarks/runtime.py FOLDER...
+
+Each folder holds model.onnx, and inputs.npz unless the inputs can be generated.
+"""
+
+import sys
+from pathlib import Path
+
+from onnxscope.engine import Document, InputOptions, RunOptions
+
+
+def row(folder: Path) -> str:
+    document, inputs = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    profile = document.profile(RunOptions(backend="wgpu"), warmup=0, runs=1)
+    memory, kernels = profile.memory, profile.kernels
+    on_gpu = sum(kernel.flops for kernel in kernels if kernel.device == "gpu") / sum(kernel.flops for kernel in kernels)
+    cells = (
+        folder.name,
+        f"{sum(kernel.device == 'gpu' for kernel in kernels):,}",
+        sum(kernel.device == "cpu" for kernel in kernels),
+        f"{on_gpu:.3%}",
+        f"{memory.activation_bytes / memory.activation_lower_bound_bytes:.2f}",
+        profile.descriptors.created_per_run,
+    )
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+if __name__ == "__main__":
+    print("| Model | Dispatches | CPU calls | FLOPs on the GPU | Activations / lower bound | Created per repeat run |")
+    print("| --- |" + " ---: |" * 5)
+    for each in sys.argv[1:]:
+        print(row(Path(each)), flush=True)

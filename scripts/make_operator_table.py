@@ -1,0 +1,164 @@
+"""Writes docs/operators.md from the registries. A kernel's types are found by lowering a node of each type."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxscope.engine.gpu.builder import KERNELS, NotOnGpu
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.interpreter import implementation_of
+from onnxscope.engine.ops.program import Call
+from onnxscope.engine.ops.registry import OPERATORS
+from onnxscope.engine.records.errors import OnnxscopeError
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+TYPES = {
+    "f32": "float32",
+    "f16": "float16",
+    "i64": "int64",
+    "i32": "int32",
+    "i8": "int8",
+    "u8": "uint8",
+    "bool": "bool",
+}
+OPSET = onnx.defs.onnx_opset_version()
+
+HEADING = """\
+# Operators
+
+`scripts/make_operator_table.py` generates this page.
+
+**NumPy** takes every type that ONNX allows. The column says whose code runs: the engine's `own`, the standard's
+`function body`, or `onnx.reference`, which is slow and is labelled in profiles.
+
+**wgpu** says how a node reaches the GPU: by a `kernel`, `composed` of other operators' kernels, or with `no dispatch`
+because it is a view or shape arithmetic. `control` flow is steered by the host while its body runs on the GPU.
+Everything else falls back to the `CPU`, and says so.
+
+**Types** are those of the first input that the GPU takes. f16 needs the feature `shader-f16`. Arithmetic on i64 needs
+`shader-int64`; without it, i64 can still be moved, cast and used as indices.
+
+| Operator | NumPy | wgpu | Types |
+| --- | --- | --- | --- |
+"""
+
+# Sample operands after the first, and attributes. A tuple is a tensor of the probed type, a list an int64 constant.
+IMAGE, FLOAT = (1, 4, 2, 2), np.ones((), np.float32)
+POOL, SAME = ([], {"kernel_shape": [1, 1]}), ([IMAGE], {})
+PER_CHANNEL, RECURRENT = [(4,), (4,)], {"RNN": 2, "GRU": 6, "LSTM": 8}
+SAMPLES = {
+    **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], POOL),
+    **dict.fromkeys(["Conv", "ConvTranspose", "ConvInteger", "FusedConv"], ([(4, 4, 1, 1)], {})),
+    **dict.fromkeys(["Gemm", "FusedGemm", "FullyConnected"], ([(2, 2)], {})),
+    **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], ([], {"blocksize": 2})),
+    **dict.fromkeys(["Expand", "Tile"], ([[2, 4, 2, 2]], {})),
+    **dict.fromkeys(["CumSum", "CumProd", "Gather", "GatherND", "Unsqueeze"], ([[0]], {})),
+    **dict.fromkeys(["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"], ([(2,)], {})),
+    **dict.fromkeys(["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"], ([IMAGE, (2,)], {})),
+    **dict.fromkeys(["Scatter", "ScatterElements"], ([np.zeros(IMAGE, np.int64), IMAGE], {})),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], ([FLOAT], {})),
+    **dict.fromkeys(["FusedMatMul", "BiasGelu"], SAME),
+    **{op: ([(1, gates, 2), (1, gates, 2)], {}) for op, gates in RECURRENT.items()},
+    "Attention": ([IMAGE, IMAGE], {}),
+    "BatchNormalization": (PER_CHANNEL * 2, {}),
+    "BitShift": ([IMAGE], {"direction": "LEFT"}),
+    "Cast": ([], {"to": onnx.TensorProto.INT16}),
+    "CastLike": ([np.zeros((), np.int16)], {}),
+    "Concat": ([IMAGE], {"axis": 0}),
+    "Einsum": ([IMAGE], {"equation": "abij,abjk->abik"}),
+    "GatherElements": ([np.zeros(IMAGE, np.int64)], {}),
+    "GroupNormalization": (PER_CHANNEL, {"num_groups": 2}),
+    "InstanceNormalization": (PER_CHANNEL, {}),
+    "MatMulNBits": ([np.zeros((1, 1, 8), np.uint8), (1,)], {"K": 2, "N": 1, "block_size": 16}),
+    "Pad": ([[1] * 8], {}),
+    "QLinearConv": ([FLOAT, (), (4, 4, 1, 1), FLOAT, (), FLOAT, ()], {}),
+    "QLinearMatMul": ([FLOAT, (), IMAGE, FLOAT, (), FLOAT, ()], {}),
+    "Resize": ([None, np.float32([1, 1, 2, 2])], {}),
+    "RotaryEmbedding": ([(1, 2, 1), (1, 2, 1)], {}),
+    "ScatterND": ([[0], IMAGE[1:]], {}),
+    "Slice": ([[0], [1], [1]], {}),
+    "Split": ([[1, 3]], {"axis": 1}),
+    "SplitToSequence": ([], {"axis": 1}),
+    "Upsample": ([np.float32([1, 1, 2, 2])], {}),
+    "com.microsoft.Attention": ([(2, 6)], {"num_heads": 1}),
+}
+RANK_3 = (*RECURRENT, "com.microsoft.Attention")
+
+
+def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op, OPSET) if not domain and onnx.defs.has(op) else None
+
+
+def allowed_by_standard(schema: onnx.defs.OpSchema | None, dtype: str) -> bool:
+    if schema is None:
+        return dtype.startswith("float")
+    name = f"tensor({'float' if dtype == 'float32' else dtype})"
+    return any(name in each for each in schema.inputs[schema.name == "Where"].types)
+
+
+def takes(op: str, domain: str, dtype: str) -> bool:
+    schema, full_name = schema_of(op, domain), f"{domain}.{op}".lstrip(".")
+    plain = [IMAGE] * (schema.min_input - 1 if schema else 0), {}
+    others, attributes = SAMPLES.get(full_name) or SAMPLES.get(op) or plain
+    operands = [
+        Tensor.new(each, np.dtype(dtype))
+        if isinstance(each, tuple)
+        else None
+        if each is None
+        else Tensor.of(np.asarray(each))
+        for each in (IMAGE[1:] if full_name in RANK_3 else IMAGE, *others)
+    ]
+    if op == "Where":
+        operands[0] = Tensor.new(IMAGE, np.dtype(bool))
+    if op == "ConcatFromSequence":
+        operands, attributes = [operands * 2], {"axis": 0}
+    try:
+        lower(
+            call_of(op, domain, len(operands), attributes),
+            operands,
+            Capabilities(float16=True, int64=True),
+            np.zeros_like,
+        )
+    except NotOnGpu:
+        return False
+    except OnnxscopeError as error:
+        raise SystemExit(f"{full_name} needs an entry in SAMPLES: {error}") from error
+    return True
+
+
+def call_of(op: str, domain: str, inputs: int = 0, attributes: dict | None = None) -> Call:
+    return Call(op, op, domain, {domain: 1, "": OPSET}, tuple("abcdefgh"[:inputs]), ("y",), attributes or {}, ())
+
+
+def row(op: str, domain: str) -> str:
+    call = call_of(op, domain)
+    entry, kernel = OPERATORS.find(call), KERNELS.find(call)
+    on_cpu = (implementation_of(call) or "none").replace("numpy", "own")
+    if op in ("If", "Loop", "Scan", "SequenceMap"):
+        route, types = "control", "any"
+    elif op == "Constant" or (kernel and kernel.function.__module__.endswith(".host")):
+        route, types = "no dispatch", "any"
+    elif why_never_on_gpu(call):
+        route, types = "CPU", ""
+    elif kernel or (entry and entry.composite):
+        usable = (
+            short
+            for short, dtype in TYPES.items()
+            if allowed_by_standard(schema_of(op, domain), dtype) and takes(op, domain, dtype)
+        )
+        route, types = "kernel" if kernel else "composed", " ".join(usable)
+    else:
+        route, types = "composed", "as its function body allows"
+    return f"| {domain + '.' if domain else ''}{op} | {on_cpu} | {route} | {types} |\n"
+
+
+def page() -> str:
+    standard = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    return HEADING + "".join(row(op, domain) for domain, op in sorted(standard | {(e.domain, e.op) for e in OPERATORS}))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
