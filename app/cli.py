@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from onnxscope.app.commands.diff import diff
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
@@ -18,7 +19,7 @@ from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, profile, verify, adapters, passes)
+_COMMANDS = (info, run, optimize, profile, verify, diff, adapters, passes)
 
 application = typer.Typer(
     add_completion=False,

@@ -22,18 +22,29 @@ from onnxscope.engine.ops.expansion import with_definitions, without_engine_node
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Program, Value
-from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.bisection import find_faulty_rewrite
+from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
+from onnxscope.engine.profile.gain import measure_gain
 from onnxscope.engine.profile.measure import measure
 from onnxscope.engine.records.backends import Forecast, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.profile import Profile
-from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo, Target, Verification
+from onnxscope.engine.records.steps import (
+    ExportReport,
+    Gain,
+    OptionValue,
+    PassChoice,
+    StepInfo,
+    Target,
+    Verification,
+    freezes,
+)
 from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.forecast import forecast
-from onnxscope.engine.runtime.inputs import Feeds, make_feeds
+from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds
 from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
 from onnxscope.engine.runtime.verification import Verifier
 
@@ -50,7 +61,7 @@ class Document:
         self.info: ModelInfo = summarize(loaded)
         self._steps = [Step.original(loaded.model)]
         self._feeds: Feeds | None = None
-        self._verifiers: dict[float | None, Verifier] = {}
+        self._verifiers: dict[tuple[float | None, bool], Verifier] = {}
 
     @property
     def steps(self) -> tuple[StepInfo, ...]:
@@ -65,9 +76,10 @@ class Document:
         self._feeds = make_feeds(self._steps[0].model, options, arrays)
         self._verifiers.clear()
 
-    def apply(self, name: str, **options: int) -> StepInfo:
+    def apply(self, name: str, **options: OptionValue) -> StepInfo:
         """Adds the step that this pass makes of the latest one."""
-        self._steps.append(self._steps[-1].then(PassChoice(name, options)))
+        shapes = {info.name: info.shape for info in self.inputs} if freezes([PassChoice(name)]) else None
+        self._steps.append(self._steps[-1].then(PassChoice(name, options), shapes))
         return self._steps[-1].info
 
     def back(self) -> None:
@@ -83,7 +95,7 @@ class Document:
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:
         """The outputs by name and in order, with a sequence's items as NAME.0, NAME.1, …"""
         program = self._step(step).program
-        outputs = run_once(_device(options), options, program, self._current_feeds())
+        outputs = run_once(_device(options), options, program, self._feeds_for(self._step(step)))
         return {name: np.array(array) for name, array in named_arrays(program.outputs, outputs).items()}
 
     def profile(
@@ -95,33 +107,49 @@ class Document:
         runs: int | None = None,
         progress: Callable[[str], None] = _log.debug,
     ) -> Profile:
-        chosen, feeds = self._step(step), self._current_feeds()
+        chosen, feeds = self._step(step), self._feeds_for(self._step(step))
         device, note = choose_device(options, measuring=True)
-        passes = tuple(each.name for each in self._choices(chosen))
+        passes = tuple(each.info.name for each in self._path_to(chosen)[1:])
         session = open_session(chosen.program, device, options)
         profile = measure(session, feeds, self.info.sha256, passes, warmup=warmup, runs=runs, progress=progress)
         return replace(profile, notes=(note, *profile.notes)) if note else profile
 
     def forecast(self, *, step: int = -1, adapter: str | None = None) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
-        chosen, feeds = self._step(step), self._current_feeds()
+        chosen, feeds = self._step(step), self._feeds_for(self._step(step))
         shapes = {info.name: info.shape for info in feeds.infos}
-        facts = infer_shapes(chosen.model, infer_shapes(self._steps[0].model, None, shapes), shapes)
+        facts = infer_shapes(self._steps[0].model, None, shapes)
+        if chosen.model is not self._steps[0].model:
+            facts = infer_shapes(chosen.model, facts, shapes)
         if adapter is None and not list_adapters():
             return forecast(chosen.program, feeds, facts, Capabilities(), None)
         found = choose_adapter(adapter)
         return forecast(chosen.program, feeds, facts, found.capabilities, found.info)
 
+    def gain(
+        self, options: RunOptions = _AUTOMATIC, *, step: int = -1, warmup: int = 1, runs: int | None = None
+    ) -> Gain:
+        """What the step's pass changes in latency, dispatches and peak memory."""
+        if len(steps := self._path_to(self._step(step))) == 1:
+            raise UsageError("The original has no step before it.")
+        device, _ = choose_device(options, measuring=True)
+        before, after = (open_session(each.program, device, options) for each in steps[-2:])
+        return measure_gain(before, after, self._feeds_for(steps[-1]), warmup=warmup, runs=runs)
+
     def verify(
         self, options: RunOptions | None = None, *, step: int = -1, tolerance: float | None = None
     ) -> Verification:
         """Against the original's plain NumPy run. With `options`, the step runs on that backend, node by node."""
-        program = self._step(step).program
+        steps = self._path_to(self._step(step))
         if options is None:
-            return self._verify(program, tolerance)
-        require_supported(program)
-        self._current_feeds()
-        return self._verifier(tolerance).check(program, partial(run_once, _device(options), options), by_node=True)
+            return self._with_fault(steps, tolerance, self._check(steps, tolerance))
+        require_supported(steps[-1].program)
+        self._feeds_for(steps[-1])
+        if (device := _device(options)) is None and len(steps) == 1:
+            _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
+        run, frozen = partial(run_once, device, options), _is_frozen(steps)
+        result = self._verifier(steps, tolerance).check(steps[-1].program, run, by_node=True, frozen=frozen)
+        return self._with_fault(steps, tolerance, result)
 
     def export(
         self,
@@ -138,15 +166,15 @@ class Document:
         with StagedFile(Path(path)) as staged:
             steps, left_out = self._steps_for(self._step(step), target)
             infos, verification = [], None
-            for each in steps[1:]:
+            for count, each in enumerate(steps[1:], 2):
                 if verify and (each.info.rewrites or verification is None):
-                    verification = self._verify(each.program, tolerance)
+                    verification = self._with_fault(steps[:count], tolerance, self._check(steps[:count], tolerance))
                 infos.append(replace(each.info, verification=verification))
                 if verification and verification.verdict == "failed":
                     return ExportReport(str(path), False, tuple(infos), left_out, verification)
             save((with_definitions if target == "engine" else without_engine_nodes)(steps[-1].model), staged)
             if verify:
-                verification = self._verify(flatten(load(staged.path).model), tolerance)
+                verification = self._check(steps, tolerance, flatten(load(staged.path).model))
             written = verification is None or verification.verdict != "failed"
             if written:
                 staged.commit()
@@ -157,36 +185,51 @@ class Document:
             raise UsageError(f"There is no step {index}; the latest is {len(self._steps) - 1}.")
         return self._steps[index]
 
-    def _choices(self, last: Step) -> list[PassChoice]:
-        return [step.choice for step in self._steps[: self._steps.index(last) + 1] if step.choice]
+    def _path_to(self, last: Step) -> list[Step]:
+        return self._steps[: self._steps.index(last) + 1]
 
     def _steps_for(self, last: Step, target: Target) -> tuple[list[Step], tuple[str, ...]]:
         """The steps to export, replayed from where the first engine pass is left out, and the passes left out."""
         steps, left_out = self._steps[:1], []
-        for index, choice in enumerate(self._choices(last), 1):
-            if target == "standard" and find_pass(choice.name).kind == "engine":
-                left_out.append(choice.name)
+        for each in self._path_to(last)[1:]:
+            if target == "standard" and find_pass(each.info.name).kind == "engine":
+                left_out.append(each.info.name)
             else:
-                steps.append(steps[-1].then(choice) if left_out else self._steps[index])
+                steps.append(each.replayed_on(steps[-1]) if left_out else each)
         return steps, tuple(left_out)
+
+    def _feeds_for(self, step: Step) -> Feeds:
+        check_feeds(step.model, feeds := self._current_feeds())
+        return feeds
 
     def _current_feeds(self) -> Feeds:
         if self._feeds is None:
             self._feeds = make_feeds(self._steps[0].model, _GENERATED)
         return self._feeds
 
-    def _verifier(self, tolerance: float | None) -> Verifier:
-        if tolerance not in self._verifiers:
-            original = self._steps[0]
-            self._verifiers[tolerance] = Verifier(original.model, original.program, self._current_feeds(), tolerance)
-        return self._verifiers[tolerance]
+    def _verifier(self, steps: list[Step], tolerance: float | None) -> Verifier:
+        key = tolerance, any(each.choice and is_lossy(each.choice) for each in steps)
+        if key not in self._verifiers:
+            self._verifiers[key] = Verifier(steps[0].model, steps[0].program, self._current_feeds(), *key)
+        return self._verifiers[key]
 
-    def _verify(self, program: Program, tolerance: float | None) -> Verification:
+    def _check(self, steps: list[Step], tolerance: float | None, program: Program | None = None) -> Verification:
+        """The last step, or a program that stands for it."""
         try:
-            self._current_feeds()
+            self._feeds_for(steps[-1])
         except UsageError as error:
-            return Verification("unverified", generated_inputs=True, note=f"no inputs could be made: {error}")
-        return self._verifier(tolerance).check(program)
+            return Verification("unverified", generated_inputs=True, note=f"it has no inputs to run on: {error}")
+        return self._verifier(steps, tolerance).check(program or steps[-1].program, frozen=_is_frozen(steps))
+
+    def _with_fault(self, steps: list[Step], tolerance: float | None, result: Verification) -> Verification:
+        if result.verdict != "failed":
+            return result
+        fault = find_faulty_rewrite(steps, lambda each: self._check(steps, tolerance, each.program).verdict == "failed")
+        return replace(result, faulty_rewrite=fault)
+
+
+def _is_frozen(steps: list[Step]) -> bool:
+    return any(each.input_shapes for each in steps)
 
 
 def _device(options: RunOptions) -> Device | None:

@@ -21,7 +21,7 @@ SAMPLES = (
     ),
     Sample(
         "Transformer block",
-        "Attention and a feed-forward layer, in float16 and float32",
+        "Attention and a feed-forward layer, in float32, float16 and int8",
         _FOLDER / "samples" / "transformer_block.onnx",
     ),
 )

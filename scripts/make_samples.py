@@ -1,4 +1,4 @@
-"""Writes the bundled sample models. Their weights are seeded noise, and every pass has something to do on each."""
+"""Writes the bundled sample models. Their weights are seeded noise, and each pass has something to do on one."""
 
 import sys
 from pathlib import Path
@@ -44,7 +44,9 @@ class Network:
         product = self.node(f"{name}/matmul", "MatMul", x, self.node(f"{name}/transpose", "Transpose", stored))
         return self.node(f"{name}/add", "Add", product, self.noise(f"{name}.bias", outputs, dtype=np.float16))
 
-    def model(self, name: str, inputs: dict[str, list], outputs: dict[str, tuple[str, list]]) -> onnx.ModelProto:
+    def model(
+        self, name: str, inputs: dict[str, list], outputs: dict[str, tuple[str, list]], *functions: onnx.FunctionProto
+    ) -> onnx.ModelProto:
         for output, (value, _) in outputs.items():
             next(node for node in self.nodes if node.output[0] == value).output[0] = output
         graph = helper.make_graph(
@@ -54,8 +56,9 @@ class Network:
             [helper.make_tensor_value_info(each, TensorProto.FLOAT, shape) for each, (_, shape) in outputs.items()],
             self.weights,
         )
+        opsets = [helper.make_opsetid("", 20), *(helper.make_opsetid(each.domain, 1) for each in functions)]
         model = helper.make_model(
-            graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)], producer_name="onnxscope"
+            graph, ir_version=9, opset_imports=opsets, functions=functions, producer_name="onnxscope"
         )
         onnx.checker.check_model(model, full_check=True)
         return model
@@ -76,7 +79,8 @@ def encoder_decoder() -> onnx.ModelProto:
     )
     up = n.node("decoder/relu", "Relu", n.batch_norm("decoder/norm", up, 16))
     joined = n.node("decoder/join", "Concat", up, n.node("decoder/skip", "Identity", full), axis=1)
-    logits = n.node("mask/conv", "Conv", joined, n.noise("mask.weight", 4, 32, 1, 1), n.noise("mask.bias", 4))
+    padded = n.node("mask/pad", "Pad", joined, n.constant("mask.pads", [0, 0, 1, 1] * 2, np.int64))
+    logits = n.node("mask/conv", "Conv", padded, n.noise("mask.weight", 4, 32, 3, 3), n.noise("mask.bias", 4))
     mask = n.node("mask/sigmoid", "Sigmoid", logits)
 
     pooled = n.node("head/flatten", "Flatten", n.node("head/pool", "GlobalAveragePool", code))
@@ -88,49 +92,103 @@ def encoder_decoder() -> onnx.ModelProto:
     return n.model("encoder_decoder", {"image": ["batch", 3, 64, 64]}, outputs)
 
 
+LAYER_NORM = """
+<domain: "layers", opset_import: ["" : 20]>
+LayerNorm(x, scale, bias) => (y) {
+    last = Constant<value_ints = [-1]>()
+    epsilon = Constant<value_float = 1e-5>()
+    mean = ReduceMean(x, last)
+    centered = Sub(x, mean)
+    squares = Mul(centered, centered)
+    variance = ReduceMean(squares, last)
+    padded = Add(variance, epsilon)
+    deviation = Sqrt(padded)
+    normal = Div(centered, deviation)
+    scaled = Mul(normal, scale)
+    y = Add(scaled, bias)
+}
+"""
+
+
+def cast(n: Network, name: str, x: str, to: int = TensorProto.FLOAT) -> str:
+    return n.node(name, "Cast", x, to=to)
+
+
+def attention(n: Network, x: str, width: int, heads: int) -> str:
+    normal = n.node(
+        "attention/norm",
+        "LayerNorm",
+        x,
+        n.noise("attention.scale", width, mean=1),
+        n.noise("attention.bias", width),
+        domain="layers",
+    )
+    projected = n.linear("attention/input", cast(n, "attention/narrow", normal, TensorProto.FLOAT16), width, 3 * width)
+    parts = n.node(
+        "attention/split", "SplitToSequence", projected, n.constant("attention.width", width, np.int64), axis=2
+    )
+
+    def by_head(role: str, position: int) -> str:
+        part = n.node(f"attention/{role}", "SequenceAt", parts, n.constant(f"attention.{role}", position, np.int64))
+        sizes = n.constant(f"attention.{role}.heads", [heads, width // heads], np.int64)
+        shape = n.node(
+            f"attention/{role}/shape", "Concat", n.node(f"attention/{role}/rows", "Shape", part, end=2), sizes, axis=0
+        )
+        return n.node(
+            f"attention/{role}/heads",
+            "Transpose",
+            n.node(f"attention/{role}/reshape", "Reshape", part, shape),
+            perm=[0, 2, 1, 3],
+        )
+
+    q, k, v = (by_head(role, position) for position, role in enumerate(("query", "key", "value")))
+    scores = n.node("attention/scores", "MatMul", q, n.node("attention/key/turn", "Transpose", k, perm=[0, 1, 3, 2]))
+    root = n.node("attention/root", "Sqrt", n.constant("attention.head_size", width / heads, np.float16))
+    weights = n.node("attention/softmax", "Softmax", n.node("attention/scale", "Div", scores, root))
+    mixed = n.node("attention/mix", "MatMul", n.node("attention/dropout", "Dropout", weights), v)
+    # Widened around a Transpose for nothing, as automatic mixed precision often leaves it.
+    mixed = n.node("attention/mix/transpose", "Transpose", cast(n, "attention/mix/widen", mixed), perm=[0, 2, 1, 3])
+    mixed = cast(n, "attention/mix/narrow", mixed, TensorProto.FLOAT16)
+    mixed = n.node("attention/join", "Reshape", mixed, n.constant("attention.joined", [0, 0, width], np.int64))
+    return n.node(
+        "attention/residual", "Add", x, cast(n, "attention/widen", n.linear("attention/output", mixed, width, width))
+    )
+
+
+def feed_forward(n: Network, x: str, width: int) -> str:
+    mean = n.node(
+        "feed/norm/mean", "ReduceMean", n.node("feed/norm/square", "Mul", x, x), n.constant("feed.last", [-1], np.int64)
+    )
+    root = n.node("feed/norm/root", "Sqrt", n.node("feed/norm/pad", "Add", mean, n.constant("feed.epsilon", 1e-5)))
+    normal = n.node(
+        "feed/norm/scale", "Mul", n.node("feed/norm/divide", "Div", x, root), n.noise("feed.scale", width, mean=1)
+    )
+    up = n.linear("feed/up", cast(n, "feed/narrow", normal, TensorProto.FLOAT16), width, 4 * width)
+    two, one, half = (n.constant(f"feed.gelu.{at}", value, np.float16) for at, value in enumerate((2**0.5, 1, 0.5)))
+    gate = n.node(
+        "feed/gelu/shift", "Add", n.node("feed/gelu/erf", "Erf", n.node("feed/gelu/divide", "Div", up, two)), one
+    )
+    hidden = n.node("feed/gelu/halve", "Mul", n.node("feed/gelu/gate", "Mul", up, gate), half)
+    return n.node("feed/residual", "Add", x, cast(n, "feed/widen", n.linear("feed/down", hidden, 4 * width, width)))
+
+
+def quantized_head(n: Network, x: str, width: int, classes: int) -> str:
+    steps, scale, zero = (f"head/quantize.{part}" for part in ("steps", "scale", "zero"))
+    n.nodes.append(helper.make_node("DynamicQuantizeLinear", [x], [steps, scale, zero], "head/quantize"))
+    weight = n.constant("head.weight", n.random.integers(-60, 60, (width, classes)), np.int8)
+    sums = cast(n, "head/cast", n.node("head/matmul", "MatMulInteger", steps, weight, zero))
+    return n.node("head/rescale", "Mul", sums, n.node("head/scales", "Mul", scale, n.constant("head.scale", 0.004)))
+
+
 def transformer_block(width: int = 64, heads: int = 4) -> onnx.ModelProto:
     n = Network()
-
-    def to_half(name: str, x: str) -> str:
-        return n.node(name, "Cast", x, to=TensorProto.FLOAT16)
-
-    def to_float(name: str, x: str) -> str:
-        return n.node(name, "Cast", x, to=TensorProto.FLOAT)
-
-    def normalized(name: str, x: str) -> str:
-        scale, bias = n.noise(f"{name}.scale", width, mean=1), n.noise(f"{name}.bias", width)
-        return to_half(f"{name}/cast", n.node(name, "LayerNormalization", x, scale, bias))
-
     weight = n.noise("stem.weight", width, 16, 3, scale=0.15)
     x = n.batch_norm("stem/norm", n.node("stem/conv", "Conv", "features", weight, pads=[1, 1]), width)
     x = n.node("stem/transpose", "Transpose", n.node("stem/gelu", "Gelu", x), perm=[0, 2, 1])
-
-    source, split = normalized("attention/norm", x), n.constant("attention.split", [0, 0, heads, -1], np.int64)
-    q, k, v = (
-        n.node(
-            f"attention/{role}/heads",
-            "Transpose",
-            n.node(f"attention/{role}/reshape", "Reshape", n.linear(f"attention/{role}", source, width, width), split),
-            perm=[0, 2, 3, 1] if role == "key" else [0, 2, 1, 3],
-        )
-        for role in ("query", "key", "value")
-    )
-    scores = to_float("attention/scores/cast", n.node("attention/scores", "MatMul", q, k))
-    root = n.node("attention/root", "Sqrt", n.constant("attention.head_size", width / heads))
-    weights = n.node("attention/softmax", "Softmax", n.node("attention/scale", "Div", scores, root))
-    weights = to_half("attention/weights/cast", n.node("attention/dropout", "Dropout", weights))
-    # Widened around a Transpose for nothing, as automatic mixed precision often leaves it.
-    mixed = to_float("attention/mix/widen", n.node("attention/mix", "MatMul", weights, v))
-    mixed = to_half("attention/mix/narrow", n.node("attention/mix/transpose", "Transpose", mixed, perm=[0, 2, 1, 3]))
-    mixed = n.node("attention/join", "Reshape", mixed, n.constant("attention.joined", [0, 0, -1], np.int64))
-    x = n.node(
-        "attention/residual", "Add", x, to_float("attention/cast", n.linear("attention/output", mixed, width, width))
-    )
-
-    hidden = n.node("feed/gelu", "Gelu", n.linear("feed/up", normalized("feed/norm", x), width, 4 * width))
-    x = n.node("feed/residual", "Add", x, to_float("feed/cast", n.linear("feed/down", hidden, 4 * width, width)))
+    x = feed_forward(n, attention(n, x, width, heads), width)
+    outputs = {"tokens": (quantized_head(n, x, width, 32), ["batch", "sequence", 32])}
     return n.model(
-        "transformer_block", {"features": ["batch", 16, "sequence"]}, {"hidden": (x, ["batch", "sequence", width])}
+        "transformer_block", {"features": ["batch", 16, "sequence"]}, outputs, onnx.parser.parse_function(LAYER_NORM)
     )
 
 

@@ -1,5 +1,7 @@
 """What a pass did, rewrite by rewrite, and what it left alone."""
 
+from textwrap import shorten
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout
 
@@ -61,8 +63,11 @@ class DiffPane(Pane):
             f"{counted(len(diff.removed), 'node')} removed, {len(diff.added):,} added, {len(diff.changed):,} changed"
         )
         declined = f", {len(step.declined):,} left alone" if step.declined else ""
+        notes = "".join(f" {shorten(note, 110, placeholder=' …')}" for note in step.notes)
         verdict = f" Verification {step.verification.describe()}." if step.verification else ""
-        self.show_summary(f"{step.name}: {changes if step.rewrites else 'nothing to change'}{declined}.{verdict}")
+        self.show_summary(
+            f"{step.name}: {changes if step.rewrites else 'nothing to change'}{declined}.{verdict}{notes}"
+        )
 
     def select(self, selection: Selection | None) -> None:
         self.table.mark(lambda line: selection is not None and selection.name in _nodes_of(line))
@@ -73,7 +78,7 @@ class DiffPane(Pane):
             self.before.setChecked(True)  # Only there can its nodes be seen.
         if isinstance(line, Rewrite) and self.before.isChecked():
             nodes = (*line.removed, *line.changed)
-        self.picked.emit(Selection(nodes[0]))
+        self.picked.emit(Selection(nodes[0]) if nodes else None)
 
 
 def _nodes_of(line: _Line) -> tuple[str, ...]:

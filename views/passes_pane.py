@@ -27,7 +27,7 @@ def _mark(row: StepRow) -> tuple[str, str | None]:
 
 
 def _faded(row: StepRow) -> str | None:
-    return None if row.step else current_theme().muted
+    return None if row.step and (row.step.rewrites or not row.number) else current_theme().muted
 
 
 _COLUMNS = (

@@ -5,7 +5,6 @@ from typing import Any
 
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QSplitter, QWidget
 
 from onnxscope.engine.records.profile import Profile
@@ -70,7 +69,7 @@ class ProfilePane(Pane):
     def add_timeline(self, name: str, share: int) -> Any:
         plot = new_plot(name)
         plot.scene().sigMouseClicked.connect(lambda event: self._clicked(plot, event))
-        self._marks[plot] = pg.BarGraphItem(x=[], height=[], width=1, pen=None)
+        self._marks[plot] = pg.PlotCurveItem(connect="pairs")
         self.add(plot, share)
         return plot
 
@@ -83,10 +82,10 @@ class ProfilePane(Pane):
         self._selection = selection
         kernels = self.profile.kernels if self.profile else ()
         chosen = [number for number, kernel in enumerate(kernels) if selection and selection.covers(kernel)]
-        colour = QColor(current_theme().accent)
-        colour.setAlpha(70)
+        # A dashed line, which cannot be taken for a bar.
+        pen, xs = dashed(current_theme().text), [x for number in chosen for x in (number, number)]
         for plot, marks in self._marks.items():
-            marks.setOpts(x=chosen, height=[plot.viewRange()[1][1]] * len(chosen), brush=colour, pen=colour)
+            marks.setData(xs, [0, plot.viewRange()[1][1]] * len(chosen), pen=pen, connect="pairs")
 
     def draw(self, profile: Profile) -> str | None:
         """Fills the plots, and returns the summary, or None if the profile has nothing for this pane."""

@@ -24,13 +24,13 @@ KIND_COLOURS = {
 }
 _KINDS = {
     "Convolution, product": "Conv MatMul Gemm FullyConnected Einsum Attention LSTM GRU RNN",
-    "Normalization": "Normalization Softmax LRN",
+    "Normalization": "Norm Softmax LRN",
     "Activation": "Relu Sigmoid Tanh Gelu Elu Selu Celu Swish Mish Softplus Softsign Clip Erf",
     "Pooling, reduction": "Pool Reduce ArgMax ArgMin Cum TopK",
     "Data movement": "Reshape Transpose Concat Slice Split Gather Scatter queeze Flatten Expand Tile Pad Shape Size "
     "Identity Cast Resize Upsample Sequence Range Dropout Depth Trilu",
-    "Element-wise": "Add Sub Mul Div Pow Sqrt Exp Log Neg Abs Sum Min Max Mean Mod Where Equal Less Greater Not And "
-    "Or Xor Floor Ceil Round Sign Sin Cos Tan Reciprocal uantize IsNaN IsInf Bit",
+    "Element-wise": "Elementwise Add Sub Mul Div Pow Sqrt Exp Log Neg Abs Sum Min Max Mean Mod Where Equal Less "
+    "Greater Not And Or Xor Floor Ceil Round Sign Sin Cos Tan Reciprocal uantize IsNaN IsInf Bit",
 }
 
 

@@ -22,11 +22,19 @@ def adapters(as_json: Json = False, debug: Debug = False) -> None:
 
 
 def passes(as_json: Json = False, debug: Debug = False) -> None:
-    """List the passes in the default pipeline's order."""
+    """List the passes in the order that suits them."""
     with working(debug=debug) as worker:
         found = worker.call(jobs.list_passes)
     if as_json:
         show_json({"passes": [asdict(each) for each in found]})
         return
-    rows = [(p.name, p.kind, p.summary, ", ".join(f"{key}={value}" for key, value in p.options.items())) for p in found]
+    rows = [
+        (
+            p.name,
+            p.kind + ", opt-in" * (not p.default),
+            p.summary,
+            ", ".join(f"{key}={value}" for key, value in p.options.items()),
+        )
+        for p in found
+    ]
     show_table(("Pass", "Kind", "What it does", "Options"), rows)

@@ -10,7 +10,9 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
+from onnxscope.engine.records.text import format_bytes, format_ms
 
 
 def optimize(
@@ -19,6 +21,9 @@ def optimize(
         Path, Option("-o", "--output", metavar="OUT.onnx", help="The file to write.", show_default=False)
     ],
     target: Annotated[Target, Option(help="engine keeps fused nodes, written as local functions.")] = "standard",
+    opset: Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")] = None,
+    freeze: Annotated[bool, Option("--freeze", help="Fix dynamic dimensions at the inputs' sizes.")] = False,
+    measure: Annotated[bool, Option("--measure", help="Measure what each step gains.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")] = False,
     tolerance: o.Tolerance = None,
     sources: o.Sources = None,
@@ -27,15 +32,22 @@ def optimize(
     seed: o.Seed = 0,
     passes: o.Passes = "default",
     settings: o.Settings = None,
+    backend: o.BackendChoice = "auto",
+    adapter: o.Adapter = None,
+    warmup: o.Warmup = 1,
+    runs: o.Runs = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
     """Apply passes, verify each step, and write the result."""
+    if opset is not None:
+        passes, settings = f"set-opset,{passes}", [f"set-opset.version={opset}", *(settings or ())]
+    measuring = jobs.Measuring(RunOptions(backend=backend, adapter=adapter), warmup, runs) if measure else None
     with working(verbosity, debug) as worker:
-        choices = worker.call(jobs.parse_passes, passes, settings or [], target)
+        choices = worker.call(jobs.parse_passes, "freeze-shapes," * freeze + passes, settings or [], target)
         recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)
-        report = worker.call(jobs.export, recipe, output, target, not no_verify, tolerance)
+        report = worker.call(jobs.export, recipe, output, target, not no_verify, tolerance, measuring)
     if as_json:
         steps = [_step_as_json(step) for step in report.steps]
         files = {"path": report.path, "written": report.written, "target": target, "left_out": report.left_out}
@@ -56,8 +68,15 @@ def optimize(
 
 def _verdict_as_json(verification: Verification | None) -> dict[str, Any]:
     if verification is None:
-        return {"verdict": "unverified", "error": None, "generated_inputs": None, "note": "verification was off"}
-    return {name: getattr(verification, name) for name in ("verdict", "error", "generated_inputs", "note")}
+        return {
+            "verdict": "unverified",
+            "error": None,
+            "generated_inputs": None,
+            "note": "verification was off",
+            "faulty_rewrite": None,
+        }
+    fields = {**asdict(verification), "error": verification.error}
+    return {name: fields[name] for name in ("verdict", "error", "generated_inputs", "note", "faulty_rewrite")}
 
 
 def _step_as_json(step: StepInfo) -> dict[str, Any]:
@@ -79,6 +98,24 @@ def _show(report: ExportReport) -> None:
     ]
     if rows:
         show_table(("Pass", "Nodes", "Rewrites", "Declined", "Verdict", "Error"), rows, numbers=[1, 2, 3, 5])
+    _show_gains(report.steps)
     if report.written:
         checked = f", verification {report.verification.describe()}" if report.verification else ", unverified"
         say(f"\nWrote {report.path}{checked}")
+
+
+def _show_gains(steps: tuple[StepInfo, ...]) -> None:
+    gains = [(step.name, step.gain) for step in steps if step.gain]
+    rows = [
+        (
+            name,
+            f"{format_ms(gain.before.latency_ms)} → {format_ms(gain.after.latency_ms)}",
+            gain.describe_latency(),
+            f"{gain.before.dispatches:,} → {gain.after.dispatches:,}",
+            f"{format_bytes(gain.before.peak_bytes)} → {format_bytes(gain.after.peak_bytes)}",
+        )
+        for name, gain in gains
+    ]
+    if rows:
+        show_table(("Pass", "Latency", "Change", "Dispatches", "Peak memory"), rows, numbers=[1, 3, 4])
+        say(f"Each step ran in turns with the one before it, on the host's clock, with {gains[0][1].device}.", "dim")

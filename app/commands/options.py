@@ -48,6 +48,12 @@ NoFallback = Annotated[
 Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
+Warmup = Annotated[
+    int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_RUNNING)
+]
+Runs = Annotated[
+    int | None, Option("--runs", min=1, help="Timed runs. By default, as fit in 4 seconds.", rich_help_panel=_RUNNING)
+]
 Tolerance = Annotated[
     float | None,
     Option(

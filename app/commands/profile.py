@@ -1,9 +1,7 @@
 """`profile`: where a run's time and memory go."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
@@ -28,8 +26,8 @@ def profile(
     adapter: o.Adapter = None,
     no_fallback: o.NoFallback = False,
     memory: o.Memory = "plan",
-    warmup: Annotated[int, Option(min=0, help="Untimed runs after the first, which compiles.")] = 1,
-    runs: Annotated[int | None, Option(min=1, help="Timed runs. The default is 3 to 50, as fit in 4 seconds.")] = None,
+    warmup: o.Warmup = 1,
+    runs: o.Runs = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,

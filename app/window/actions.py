@@ -30,9 +30,10 @@ class Actions:
         file.addSeparator()
         self._add(file, "&Quit", "Ctrl+Q", window.close)
 
-        self.back = self._add(passes, "&Back", "F7", lambda: session.go_to(session.current - 1), "back")
-        self.step = self._add(passes, "&Step", "F8", lambda: session.go_to(session.current + 1), "step")
+        self.back = self._add(passes, "&Back", "F7", session.step_back, "back")
+        self.step = self._add(passes, "&Step", "F8", session.step_forward, "step")
         self.run_all = self._add(passes, "Run &All", "F9", lambda: session.go_to(len(session.pipeline)), "all")
+        self.pipeline = self._add(passes, "&Choose Passes and Options…", "Ctrl+P")
         self.before = self._add(passes, "Show the Graph Be&fore This Pass", "Ctrl+B", bench.diff.before.toggle)
         self.before.setCheckable(True)
         bench.diff.before_toggled.connect(self.before.setChecked)
@@ -82,7 +83,7 @@ class Actions:
     def update(self) -> None:
         session = self._session
         idle, following = session.model is not None and not session.runner.busy, session.current + 1
-        for action in (self.export, self.save_outputs, self.inputs, self.run, self.profile):
+        for action in (self.export, self.save_outputs, self.inputs, self.pipeline, self.run, self.profile):
             action.setEnabled(idle)
         self.back.setEnabled(session.current > 0)
         self.before.setEnabled(session.current > 0)

@@ -15,6 +15,7 @@ from onnxscope.app.window.workbench import Workbench
 from onnxscope.resources import SAMPLES
 from onnxscope.views.banner import Banner
 from onnxscope.views.inputs_dialog import InputsDialog
+from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.theme import DARK, LIGHT, icon
 from onnxscope.views.welcome import WelcomePage
 
@@ -82,6 +83,7 @@ class MainWindow(QMainWindow):
         commands, session = self.commands, self.session
         commands.open.triggered.connect(self._browse)
         commands.inputs.triggered.connect(self._edit_inputs)
+        commands.pipeline.triggered.connect(self._edit_pipeline)
         commands.export.triggered.connect(self._export)
         commands.save_outputs.triggered.connect(self._save_outputs)
         for sample in SAMPLES:
@@ -118,7 +120,7 @@ class MainWindow(QMainWindow):
             self._pages.removeWidget(self.welcome)  # Its height would otherwise bound the graph's.
             for dock in self._docks:
                 dock.show()
-            self.resizeDocks(self._docks[:2], [290, 370], Qt.Orientation.Horizontal)
+            self.resizeDocks(self._docks[:2], [340, 350], Qt.Orientation.Horizontal)
             self.resizeDocks(self._docks[2:], [self.height() // 3], Qt.Orientation.Vertical)
             self.settings.restore_docks(self)
         self.bench.graph.setFocus()
@@ -143,6 +145,12 @@ class MainWindow(QMainWindow):
         dialog.submitted.connect(lambda options: session.set_inputs(options, dialog.accept, dialog.refuse))
         # Not while a job may still report to it.
         dialog.accepted.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _edit_pipeline(self) -> None:
+        dialog = PipelineDialog(self.session.catalog, self.session.pipeline, self)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.submitted.connect(self.session.set_pipeline)
         dialog.open()
 
     def _export(self) -> None:

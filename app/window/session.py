@@ -14,7 +14,7 @@ from onnxscope.engine.records.backends import AdapterInfo, RunOptions
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo, OutputSummary
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.profile import Profile
-from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, StepInfo, Target
+from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, StepInfo, Target, freezes
 from onnxscope.views.graph.layout import Layout
 
 
@@ -45,7 +45,8 @@ class Session(QObject):
         self.runner.failed.connect(self.failed)
         self.runner.busy_changed.connect(self.changed)
         self.adapters: tuple[AdapterInfo, ...] | None = None
-        self.pipeline: tuple[PassInfo, ...] = ()
+        self.catalog: tuple[PassInfo, ...] = ()
+        self.pipeline: tuple[PassChoice, ...] = ()
         self.options = RunOptions()
         self.recipe = Recipe(Path())
         self.model: ModelInfo | None = None
@@ -73,6 +74,23 @@ class Session(QObject):
         self.options = options
         self.changed.emit()
 
+    def set_pipeline(self, pipeline: tuple[PassChoice, ...]) -> None:
+        self._keep_steps(lambda count: pipeline[:count] == self.pipeline[:count])
+        self.pipeline = pipeline
+        self.changed.emit()
+
+    def step_forward(self) -> None:
+        """To the next step that changes something, or that has a near miss to tell of."""
+        later = (n for n in range(self.current + 1, len(self.steps)) if self.steps[n].info.is_eventful)
+        if (number := next(later, None)) is not None or len(self.steps) > len(self.pipeline):
+            self.go_to(len(self.pipeline) if number is None else number)
+        elif not self.runner.busy:
+            recipe, first = self._recipe_of(len(self.pipeline)), len(self.steps)
+            self.runner.submit(lambda worker: worker.call(window_jobs.advance, recipe, first, once=True))
+
+    def step_back(self) -> None:
+        self.go_to(next((n for n in range(self.current - 1, 0, -1) if self.steps[n].info.is_eventful), 0))
+
     def go_to(self, number: int) -> None:
         """Applies the passes up to that step where they are still pending."""
         first = len(self.steps)
@@ -86,6 +104,7 @@ class Session(QObject):
     def set_inputs(self, options: InputOptions, accepted: Callable[[], None], refused: Callable[[str], None]) -> None:
         def done(inputs: tuple[InputInfo, ...]) -> None:
             self.recipe, self.inputs = replace(self.recipe, inputs=options), inputs
+            self._keep_steps(lambda count: not freezes(self.pipeline[:count]))
             # Figures from other inputs would mislead beside the new ones.
             self.steps = [StepState(replace(s.info, verification=None), s.index, s.layout) for s in self.steps]
             checked = self._recipe_of(len(self.steps) - 1)
@@ -126,12 +145,17 @@ class Session(QObject):
         recipe = self._recipe_of(self.current)
         self.runner.submit(lambda worker: worker.call(jobs.export, recipe, path, target), done)
 
+    def _keep_steps(self, still_holds: Callable[[int], bool]) -> None:
+        self.steps = [step for number, step in enumerate(self.steps) if still_holds(number)]
+        self.current = min(self.current, len(self.steps) - 1)
+
     def _recipe_of(self, number: int) -> Recipe:
-        return replace(self.recipe, passes=tuple(PassChoice(each.name) for each in self.pipeline[:number]))
+        return replace(self.recipe, passes=self.pipeline[:number])
 
     def _ask_for_catalogs(self) -> None:
         def take_passes(passes: tuple[PassInfo, ...]) -> None:
-            self.pipeline = passes
+            self.catalog = passes
+            self.pipeline = self.pipeline or tuple(PassChoice(each.name) for each in passes if each.default)
 
         def take_adapters(adapters: tuple[AdapterInfo, ...]) -> None:
             self.adapters = adapters
@@ -170,5 +194,9 @@ class Session(QObject):
         self.changed.emit()
 
     def _add_step(self, ready: StepReady) -> None:
-        self.steps.append(StepState(ready.info, GraphIndex(ready.graph), ready.layout or self.steps[-1].layout))
+        if ready.graph is None or ready.layout is None:
+            # The same graph, so also the same measurements.
+            self.steps.append(replace(self.steps[-1], info=ready.info))
+        else:
+            self.steps.append(StepState(ready.info, GraphIndex(ready.graph), ready.layout))
         self.current = ready.number

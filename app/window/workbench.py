@@ -88,12 +88,18 @@ class Workbench(QObject):
 
     def _step_rows(self) -> list[StepRow]:
         session = self._session
-        names = [("original", "The model as it is in the file"), *((p.name, p.summary) for p in session.pipeline)]
+        summaries = {each.name: each.summary for each in session.catalog}
+        names = [
+            ("original", "The model as it is in the file"),
+            *((p.name, summaries[p.name]) for p in session.pipeline),
+        ]
         rows = [StepRow(number, name, summary, None, None) for number, (name, summary) in enumerate(names)]
         for number, step in enumerate(session.steps):
             profile = step.profiles.get(session.options)
             rows[number] = replace(
-                rows[number], step=step.info, latency_ms=profile.latency_ms.median if profile else None
+                rows[number],
+                step=step.info,
+                latency_ms=profile.latency_ms.median if profile and (step.info.rewrites or not number) else None,
             )
         return rows
 

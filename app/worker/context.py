@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxscope import engine
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.inputs import InputOptions
-from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.records.steps import PassChoice, freezes
 
 
 @dataclass(frozen=True)
@@ -65,3 +65,6 @@ class JobContext:
     def set_inputs(self, document: "engine.Document", inputs: InputOptions) -> None:
         document.set_inputs(inputs)
         self.inputs = inputs
+        while freezes(self._passes):
+            document.back()
+            self._passes.pop()

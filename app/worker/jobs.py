@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.engine.records.backends import AdapterInfo, Forecast, RunOptions
+from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
@@ -25,6 +26,13 @@ class Description:
     inputs: tuple[InputInfo, ...]
     forecast: Forecast | None
     note: str = ""  # why there is no forecast
+
+
+@dataclass(frozen=True)
+class Measuring:
+    options: RunOptions
+    warmup: int
+    runs: int | None
 
 
 def list_adapters(_: JobContext) -> tuple[AdapterInfo, ...]:
@@ -83,6 +91,8 @@ def run(
     from onnxscope.engine.graph.save import save_arrays
     from onnxscope.engine.graph.summary import summarize_output
 
+    if save_to is not None and (save_to.suffix.lower() == ".onnx" or save_to.resolve() == recipe.path.resolve()):
+        raise UsageError(f"The outputs are saved as a .npz archive, which must not replace a model such as {save_to}.")
     document = _open(context, recipe)
     context.progress("Running")
     outputs = document.run(options, step=len(recipe.passes))
@@ -104,16 +114,35 @@ def verify(context: JobContext, recipe: Recipe, options: RunOptions | None, tole
     return document.verify(options, step=len(recipe.passes), tolerance=tolerance)
 
 
+def diff(context: JobContext, before: Path, after: Path) -> ModelDiff:
+    from onnxscope.engine.graph.load import load
+    from onnxscope.engine.graph.matching import compare_models
+
+    context.progress("Comparing")
+    return compare_models(load(before).model, load(after).model)
+
+
 def export(
-    context: JobContext, recipe: Recipe, path: Path, target: Target, check: bool = True, tolerance: float | None = None
+    context: JobContext,
+    recipe: Recipe,
+    path: Path,
+    target: Target,
+    check: bool = True,
+    tolerance: float | None = None,
+    measuring: Measuring | None = None,
 ) -> ExportReport:
     from onnxscope.engine.passes.catalog import find_pass
 
-    # Trailing engine passes would be applied only to be left out.
-    passes, skipped = list(recipe.passes), list[str]()
-    while target == "standard" and passes and find_pass(passes[-1].name).kind == "engine":
-        skipped.insert(0, passes.pop().name)
-    document = _open(context, replace(recipe, passes=tuple(passes)))
+    # Engine passes would be applied only to be left out.
+    passes = tuple(each for each in recipe.passes if target == "engine" or find_pass(each.name).kind == "standard")
+    skipped = tuple(each.name for each in recipe.passes if each not in passes)
+    document = _open(context, replace(recipe, passes=passes))
     context.progress("Verifying and writing" if check else "Writing")
     report = document.export(path, step=len(passes), target=target, verify=check, tolerance=tolerance)
-    return replace(report, left_out=(*report.left_out, *skipped))
+    steps = list(report.steps)
+    for index, step in enumerate(steps if measuring and report.written else ()):
+        if measuring and step.rewrites:
+            context.progress(f"Measuring {step.name}")
+            gain = document.gain(measuring.options, step=index + 1, warmup=measuring.warmup, runs=measuring.runs)
+            steps[index] = replace(step, gain=gain)
+    return replace(report, steps=tuple(steps), left_out=skipped)

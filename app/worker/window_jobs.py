@@ -15,8 +15,8 @@ from onnxscope.views.graph.layout import Layout, lay_out
 class StepReady:
     number: int
     info: StepInfo
-    graph: GraphSnapshot
-    layout: Layout | None  # None where the pass changed nothing
+    graph: GraphSnapshot | None  # None where the pass changed nothing
+    layout: Layout | None
 
 
 @dataclass(frozen=True)
@@ -53,23 +53,25 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
     context.send(ShapesReady(document.graph()))
 
 
-def advance(context: JobContext, recipe: Recipe, first: int) -> None:
-    """Applies and verifies the recipe's passes from step `first` on, and stops after one that fails."""
+def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False) -> None:
+    """Applies and verifies passes from step `first` on, until one fails or, with `once`, has something to show."""
     verification = None
     for number in range(first, len(recipe.passes) + 1):
         partial = replace(recipe, passes=recipe.passes[:number])
         document = context.document(partial)
-        info, graph = document.steps[number], document.graph(step=number)
-        context.send(StepReady(number, info, graph, lay_out(graph) if info.rewrites else None))
+        info = document.steps[number]
+        graph = document.graph(step=number) if info.rewrites else None
+        context.send(StepReady(number, info, graph, lay_out(graph) if graph else None))
         if info.rewrites or verification is None:
             verification = jobs.verify(context, partial, None, None)
         context.send(StepVerified(number, verification))
-        if verification.verdict == "failed":
+        if verification.verdict == "failed" or (once and info.is_eventful):
             return
 
 
 def verify_steps(context: JobContext, recipe: Recipe) -> None:
-    for number in range(1, len(recipe.passes) + 1):
-        context.send(
-            StepVerified(number, jobs.verify(context, replace(recipe, passes=recipe.passes[:number]), None, None))
-        )
+    verification = None
+    for number, step in enumerate(context.document(recipe).steps[1 : len(recipe.passes) + 1], 1):
+        if step.rewrites or verification is None:
+            verification = jobs.verify(context, replace(recipe, passes=recipe.passes[:number]), None, None)
+        context.send(StepVerified(number, verification))

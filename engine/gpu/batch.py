@@ -52,6 +52,7 @@ class Batch:
         uploads: Sequence[Storage],
         readbacks: Sequence[Storage],
     ) -> None:
+        self.number = next(device.batch_numbers)
         self._device = device
         self._regions = dict(regions)
         self._faults = Storage(np.dtype(np.uint32), _FAULT_BYTES // 4)

@@ -19,7 +19,7 @@ from onnxscope.engine.records.text import format_bytes
 KERNELS = Registry()
 kernel = KERNELS.register
 
-PARAMETER_BYTES = 256
+PARAMETER_BYTES = 512
 # Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
 MOST_LOOP_TRIPS = 60_000
 
@@ -54,6 +54,7 @@ class Builder:
         self.call = call
         self.capabilities = capabilities
         self.dispatches: list[Dispatch] = []
+        self.chain: list[Any] | None = None  # while a list, element-wise steps gather here to share a dispatch
         self._made: set[Storage] = set()
         self._read = read
         self._lower = lower

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -54,6 +55,7 @@ class Device:
                 required_features=list(features), required_limits=_DEFAULT_LIMITS if minimal else {}
             )
         self.created: Counter[str] = Counter()
+        self.batch_numbers = count()
         self.growths: list[Growth] = []
         self.buffers = Buffers(self.handle, self.created, shares_host_memory=adapter.info.type == "software")
         self.parameters = ParameterStore(self.buffers, self.growths)

@@ -1,6 +1,8 @@
 """Decides how one node reaches the GPU: worked out on the host, by its kernel, or through simpler operators."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,10 +11,13 @@ from onnxscope.engine.gpu.builder import KERNELS, Builder, Dispatch, NotOnGpu, S
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.cost import moves_data
 from onnxscope.engine.ops.interpreter import Interpreter, blaming, is_random
 from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
+
+_LARGEST_SHAPE_ARITHMETIC = 2**16
 
 
 def lower(
@@ -21,7 +26,19 @@ def lower(
     """The call's results and the dispatches that compute them. Raises NotOnGpu."""
     builder = Builder(call, capabilities, read, _lower)
     with blaming(call, operands), np.errstate(all="ignore"):
+        if _is_heavy_host_work(call, operands):
+            with suppress(NotOnGpu):
+                return _lower_to_dispatches(builder, call, operands), builder.dispatches
+            builder.dispatches.clear()
         return builder.lower(call, operands), builder.dispatches
+
+
+def _is_heavy_host_work(call: Call, operands: Sequence[Symbol]) -> bool:
+    """Real arithmetic on values that come from shapes, such as building a mask, belongs in the profile."""
+    tensors = list(tensors_in(list(operands)))
+    if moves_data(call) or any(tensor.constant is None for tensor in tensors):
+        return False
+    return math.prod(tensor.size for tensor in tensors) > _LARGEST_SHAPE_ARITHMETIC
 
 
 def why_never_on_gpu(call: Call) -> str | None:
@@ -43,6 +60,10 @@ def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
     known = all(tensor.constant is not None for tensor in tensors_in(list(operands)))
     if known and not call.bodies and not is_random(call):
         return _fold(call, operands)
+    return _lower_to_dispatches(k, call, operands)
+
+
+def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
     if reason := why_never_on_gpu(call):
         raise NotOnGpu(reason)
     if (entry := KERNELS.find(call)) is not None:

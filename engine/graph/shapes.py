@@ -1,21 +1,33 @@
 """Types and symbolic shapes of all values: onnx's own inference merged with onnx-shape-inference.
 
-Only the inputs' annotations are trusted. Those inside a file are often stale, and rewrites act on the result.
+Only the inputs' annotations are trusted, because those inside a file are often stale. onnx-shape-inference finds many
+more sizes, but by assuming the usual: that x[:10] has 10 elements, or that two dynamic sizes which broadcast are equal.
+So its sizes are only shown, and rewrites get just its ranks and types.
 """
 
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.values import constant_of, declared_shape, is_op, name_of, to_tensor, values_of
+from onnxscope.engine.graph.values import Array, constant_of, declared_shape, is_op, name_of, to_tensor, values_of
 from onnxscope.engine.records.graph import Dim, Shape, TensorInfo
 
-Facts = Mapping[str, TensorInfo]
+
+@dataclass(frozen=True)
+class Fact:
+    dtype: str | None = None
+    shape: Shape | None = None  # holds for every input
+    likely_shape: Shape | None = None
+
+
+Facts = Mapping[str, Fact]
 
 # Inference reads the values of shape parameters only, and those are short.
 _LONGEST_SHAPE_PARAMETER = 256
@@ -28,7 +40,7 @@ logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
 def infer_shapes(
     model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Facts:
-    """`earlier` holds an earlier step's facts, which stand in where an operator is not ONNX's."""
+    """`earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's."""
     skeleton = _skeleton(model, earlier or {}, input_shapes or {})
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
     by_onnx = _infer_with_onnx(skeleton)
@@ -36,11 +48,18 @@ def infer_shapes(
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # A young library: what it found before failing still holds.
         _log.debug("symbolic shape inference stopped early", exc_info=True)
-    facts = {}
-    for name, symbolic in _facts(skeleton).items():
-        plain = by_onnx.get(name, TensorInfo(name))
-        shape = _merge(_in_terms_of(plain.shape, symbols), _in_terms_of(symbolic.shape, symbols))
-        facts[name] = TensorInfo(name, plain.dtype or symbolic.dtype, shape)
+    # It also guesses which dynamic sizes a Squeeze without axes removes.
+    knows_ranks = not any(
+        is_op(n, "Squeeze") and len(n.inputs) + len(n.attributes) < 2 for n in model.graph.all_nodes()
+    )
+    facts = dict(earlier or {})
+    for name, symbolic in _annotations(skeleton).items():
+        plain, known = by_onnx.get(name, TensorInfo(name)), facts.get(name, Fact())
+        shape = _merge(_in_terms_of(plain.shape, symbols), known.shape)
+        likely = _merge(_merge(shape, _in_terms_of(symbolic.shape, symbols)), known.likely_shape)
+        if shape is None and likely is not None and knows_ranks:
+            shape = (None,) * len(likely)
+        facts[name] = Fact(plain.dtype or symbolic.dtype or known.dtype, shape, likely)
     return facts
 
 
@@ -57,13 +76,24 @@ def _skeleton(model: ir.Model, earlier: Facts, input_shapes: Mapping[str, tuple[
             for value in node.outputs:
                 known = earlier.get(name_of(value)) if node.domain else None
                 _set_shape(value, known.shape if known else None)
+                if known and known.dtype and value.type is None and known.dtype.isalnum() and known.dtype != "string":
+                    value.type = ir.TensorType(ir.DataType.from_numpy(np.dtype(known.dtype)))
+    without_large_weights(skeleton)
+    return skeleton
+
+
+def without_large_weights(model: ir.Model) -> dict[str, Array]:
+    """Turns them into inputs, so that ONNX's tools can take a model of any size. Returns them by name."""
+    weights = {}
+    for graph in list(model.graphs()):
         for value in list(values_of(graph)):
             if (array := constant_of(value)) is None:
                 continue
             value.type, value.shape = ir.TensorType(to_tensor(array.flat[:0]).dtype), ir.Shape(array.shape)
             if array.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
-                _turn_into_input(value, graph, skeleton.graph)
-    return skeleton
+                weights[name_of(value)] = array
+                _turn_into_input(value, graph, model.graph)
+    return weights
 
 
 def _turn_into_input(weight: ir.Value, graph: ir.Graph, main: ir.Graph) -> None:
@@ -81,16 +111,16 @@ def _set_shape(value: ir.Value, shape: Shape | None) -> None:
     value.shape = None if shape is None else ir.Shape(shape)
 
 
-def _infer_with_onnx(skeleton: ir.Model) -> Facts:
+def _infer_with_onnx(skeleton: ir.Model) -> dict[str, TensorInfo]:
     try:
         inferred = onnx.shape_inference.infer_shapes(ir.serde.serialize_model(skeleton), data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         _log.debug("onnx's shape inference failed", exc_info=True)
         return {}
-    return _facts(ir.serde.deserialize_model(inferred))
+    return _annotations(ir.serde.deserialize_model(inferred))
 
 
-def _facts(model: ir.Model) -> Facts:
+def _annotations(model: ir.Model) -> dict[str, TensorInfo]:
     return {value.name: declared(value) for graph in model.graphs() for value in values_of(graph) if value.name}
 
 

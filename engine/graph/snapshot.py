@@ -22,7 +22,10 @@ from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo, TensorInfo
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.records.text import counted, format_tensor
 
+Contents = dict[str, object]
+
 _PREVIEWED_VALUES = 8
+_NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
 def snapshot(model: ir.Model, facts: Facts) -> GraphSnapshot:
@@ -32,18 +35,26 @@ def snapshot(model: ir.Model, facts: Facts) -> GraphSnapshot:
     return GraphSnapshot(tuple(_nodes(graph, None)), next(names), next(names), tensors)
 
 
-def diff(before: ir.Model, after: ir.Model) -> GraphDiff:
+def node_contents(model: ir.Model) -> Contents:
+    """By name, what must stay the same for a node to count as unchanged."""
+    return {
+        name_of(node): (
+            node.op_identifier(),
+            [name_of(value) for value in (*node.inputs, None, *node.outputs)],
+            {name: each.value for name, each in node.attributes.items() if each.type not in _NOT_COMPARED},
+        )
+        for node in model.graph.all_nodes()
+        if not is_op(node, "Constant")
+    }
+
+
+def diff(old: Contents, new: Contents) -> GraphDiff:
     """Nodes are matched by name, which passes keep stable."""
-    old, new = ({node.name: _content(node) for node in _nodes(model.graph, None)} for model in (before, after))
     return GraphDiff(
         removed=tuple(name for name in old if name not in new),
         added=tuple(name for name in new if name not in old),
         changed=tuple(name for name in new if name in old and new[name] != old[name]),
     )
-
-
-def _content(node: NodeInfo) -> object:
-    return node.op, node.domain, node.inputs, node.outputs, node.attributes
 
 
 def _nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeInfo]:
@@ -56,7 +67,7 @@ def _nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeInfo]:
             domain=node.domain,
             inputs=tuple(map(name_of, node.inputs)),
             outputs=tuple(map(name_of, node.outputs)),
-            attributes=tuple((name, _attribute_text(attribute)) for name, attribute in node.attributes.items()),
+            attributes=tuple((name, attribute_text(attribute)) for name, attribute in node.attributes.items()),
             origins=origins_of(node),
             captures=tuple(map(name_of, captures_of(node))),
             parent=parent,
@@ -69,7 +80,9 @@ def _tensor(value: ir.Value, facts: Facts) -> TensorInfo:
     name = name_of(value)
     if (array := constant_of(value)) is not None:
         return TensorInfo(name, array.dtype.name, array.shape, constant=True, preview=_preview(array))
-    return facts.get(name) or (declared(value) if value.is_graph_input() else TensorInfo(name))
+    if fact := facts.get(name):
+        return TensorInfo(name, fact.dtype, fact.likely_shape)
+    return declared(value) if value.is_graph_input() else TensorInfo(name)
 
 
 def _preview(array: Array) -> str:
@@ -79,7 +92,7 @@ def _preview(array: Array) -> str:
     return f"[{items}]" if array.ndim else items
 
 
-def _attribute_text(attribute: ir.Attr) -> str:
+def attribute_text(attribute: ir.Attr) -> str:
     match attribute.type:
         case ir.AttributeType.GRAPH:
             return f"graph of {counted(len(attribute.as_graph()), 'node')}"

@@ -1,7 +1,8 @@
 """Reading constants, types and dependencies off the graph."""
 
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -11,6 +12,7 @@ from onnxscope.engine.records.graph import Dim, Shape
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+_Item = TypeVar("_Item")
 
 _CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
@@ -118,3 +120,23 @@ def values_of(graph: ir.Graph) -> Iterator[ir.Value]:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def attribute_values(node: ir.Node) -> dict[str, Any]:
+    values = {name: attribute.value for name, attribute in node.attributes.items()}
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def without_trailing_gaps(items: Sequence[_Item]) -> tuple[_Item, ...]:
+    """Optional inputs and outputs that are left out at the end need no placeholder."""
+    return tuple(items[: max((at + 1 for at, item in enumerate(items) if item), default=0)])
+
+
+def content_key(array: Array) -> tuple[str, tuple[int, ...], bytes]:
+    """Equal for arrays of the same type, shape and bits."""
+    data = (
+        repr(array.tolist()).encode()
+        if array.dtype.kind == "O"
+        else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    )
+    return array.dtype.name, array.shape, hashlib.sha256(data).digest()

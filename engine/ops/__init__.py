@@ -20,4 +20,5 @@ from onnxscope.engine.ops import (  # noqa: F401
     reduction,
     resize,
     sequences,
+    vision,
 )

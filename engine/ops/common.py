@@ -46,3 +46,11 @@ def check_indices(indices: Array, size: int) -> None:
     if indices.size and not (-size <= indices.min() and indices.max() < size):
         worst = indices.max() if indices.max() >= size else indices.min()
         raise IndexError(f"index {worst} is out of range for an axis of size {size}")
+
+
+def channels_last_order(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def channels_first_order(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]

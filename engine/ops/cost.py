@@ -26,7 +26,7 @@ _MOVES_DATA = frozenset({
 _STEPS = {
     "BatchNormalization": 2, "Softmax": 5, "LogSoftmax": 5, "LayerNormalization": 7, "InstanceNormalization": 7,
     "GroupNormalization": 7, "SkipLayerNormalization": 8, "RMSNormalization": 4, "SimplifiedLayerNormalization": 4,
-    "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3,
+    "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3, "Norm": 7,
 }  # fmt: skip
 
 
@@ -56,11 +56,21 @@ def _recurrent(call: Call, inputs: Shapes, output: Sizes) -> int:
 def _einsum(call: Call, inputs: Shapes, output: Sizes) -> int:
     terms = call.attributes["equation"].replace(" ", "").partition("->")[0].split(",")
     sizes: dict[object, int] = {}
+    operands: list[set[object]] = []
     for term, shape in zip(terms, inputs, strict=True):
         before, _, after = term.partition("...")
-        labels = [*before, *range(len(shape) - len(before) - len(after))[::-1], *after]
+        labels: list[object] = [*before, *range(len(shape) - len(before) - len(after))[::-1], *after]
         sizes |= {label: max(size, sizes.get(label, 0)) for label, size in zip(labels, shape, strict=True)}
-    return math.prod(sizes.values()) * len(inputs)
+        operands.append(set(labels))
+    # Contracted in pairs from the left. A label that stands once, or in the result, is carried along.
+    held, flops = operands[0], 0
+    for index, labels_here in enumerate(operands[1:], 1):
+        flops += 2 * math.prod(sizes[label] for label in held | labels_here)
+        later = set[object]().union(*operands[index + 1 :], call.attributes["equation"].partition("->")[2])
+        held = (held ^ labels_here) | {
+            label for label in held & labels_here if label in later or isinstance(label, int)
+        }
+    return flops or math.prod(inputs[0])
 
 
 def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
@@ -72,13 +82,21 @@ def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
     return 2 * batch * length * (depth * projected + (query_width + output[-1]) * (length + past))
 
 
+def _fused_attention(call: Call, inputs: Shapes, output: Sizes) -> int:
+    depth, keys = (inputs[1][axis] for axis in call.attributes["k_perm"][-2:])
+    width = inputs[2][call.attributes["v_perm"][-1]]
+    return int(2 * math.prod(output) // max(width, 1) * keys * (depth + width))
+
+
 _FORMULAS: dict[str, Callable[[Call, Shapes, Sizes], int]] = {
     **dict.fromkeys(("Conv", "FusedConv", "ConvInteger", "QLinearConv"), _conv),
     **dict.fromkeys(("MatMul", "Gemm", "FullyConnected", "FusedGemm", "FusedMatMul"), _matmul),
-    **dict.fromkeys(("MatMulInteger", "QLinearMatMul", "MatMulNBits"), _matmul),
-    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
+    **dict.fromkeys(("MatMulInteger", "IntegerFullyConnected", "QLinearMatMul", "MatMulNBits"), _matmul),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool", "ChannelsLastPool"), _pool),
     **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
-    "ConvTranspose": _conv_transpose,
+    **dict.fromkeys(("ConvTranspose", "ConvTransposeMatMul"), _conv_transpose),
+    "FusedAttention": _fused_attention,
+    "Elementwise": lambda call, _, output: len(call.attributes["steps"]) * math.prod(output),
     "Einsum": _einsum,
     "Attention": _attention,
 }

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of, to_array
+from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of, to_array, without_trailing_gaps
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN, OPERATORS
 from onnxscope.engine.records.errors import ModelError
@@ -116,17 +116,11 @@ def _call(node: ir.Node, scope: _Scope) -> Call:
         op=node.op_type,
         domain=node.domain,
         opsets=scope.opsets,
-        inputs=_without_trailing_gaps([scope.name(value) for value in node.inputs]),
-        outputs=_without_trailing_gaps([scope.name(value) for value in node.outputs]),
+        inputs=without_trailing_gaps([scope.name(value) for value in node.inputs]),
+        outputs=without_trailing_gaps([scope.name(value) for value in node.outputs]),
         attributes=attributes,
         origins=scope.origins or origins_of(node),
     )
-
-
-def _without_trailing_gaps(names: list[str]) -> tuple[str, ...]:
-    while names and not names[-1]:
-        names.pop()
-    return tuple(names)
 
 
 def _convert(attribute: ir.Attr, scope: _Scope) -> Any:

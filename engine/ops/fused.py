@@ -1,23 +1,32 @@
 """The engine's own operators, in NumPy. `expansion.py` holds their definitions.
 
-FusedConv(X, W, B?, residual?, slope?) and FullyConnected(A, W, B?, residual?, slope?) add the bias, then the residual,
-and then apply `activation`. The slope is PRelu's.
+The products add a bias, then a residual, and then apply `activation`, whose slope is PRelu's:
+
+- FusedConv(X, W, B?, residual?, slope?). With layout="NHWC", all but W and B have their channels last.
+- ConvTransposeMatMul(X, W, B?, residual?, slope?) is ConvTranspose, computed as a product and a gathering sum.
+- FullyConnected(A, W, B?, residual?, slope?)
+- IntegerFullyConnected(A, W, B?, residual?, slope?, a_zero?, w_zero?, a_scale, w_scale?) scales MatMulInteger's sums.
 """
 
+import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import activations
 from onnxscope.engine.ops.arithmetic import clip
-from onnxscope.engine.ops.convolution import conv
+from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.convolution import conv, conv_transpose
 from onnxscope.engine.ops.linear import matmul
+from onnxscope.engine.ops.normalization import standardize
+from onnxscope.engine.ops.quantization import matmul_integer
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN, op
-from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
+from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, TRANSPOSED_ATTRIBUTES, WINDOW_ATTRIBUTES
 
 # What `activation_params` holds for each activation, by the standard operator's attribute names, with defaults.
+# Gelu has a scale because its factor of 0.5 may have been folded into the next layer.
 ACTIVATION_PARAMETERS: dict[str, dict[str, float]] = {
     "Relu": {},
     "Clip": {"min": -np.inf, "max": np.inf},
@@ -25,12 +34,14 @@ ACTIVATION_PARAMETERS: dict[str, dict[str, float]] = {
     "LeakyRelu": {"alpha": 0.01},
     "Elu": {"alpha": 1.0},
     "Sigmoid": {},
+    "Tanh": {},
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
     "HardSwish": {},
     "SiLU": {},
-    "Gelu": {},
-    "GeluTanh": {},
+    "Gelu": {"scale": 1.0},
+    "GeluTanh": {"scale": 1.0},
 }
+CHANNELS_LAST_POOL_ATTRIBUTES = POOL_ATTRIBUTES | {"count_include_pad", "storage_order"}
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Relu": activations.relu,
@@ -39,12 +50,35 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "LeakyRelu": activations.leaky_relu,
     "Elu": activations.elu,
     "Sigmoid": activations.sigmoid,
+    "Tanh": np.tanh,
     "HardSigmoid": activations.hard_sigmoid,
     "HardSwish": activations.hard_swish,
     "SiLU": activations.swish,
-    "Gelu": activations.gelu,
-    "GeluTanh": lambda x: activations.gelu(x, approximate="tanh"),
+    "Gelu": lambda x, scale: activations.gelu(x) * scale,
+    "GeluTanh": lambda x, scale: activations.gelu(x, approximate="tanh") * scale,
 }
+
+
+class ChainStep(NamedTuple):
+    """One operator of an Elementwise node. Operands are numbered: the node's inputs, then each step's result."""
+
+    op: str
+    operands: list[int | None]
+    attributes: dict[str, Any]
+
+    def to_text(self) -> str:
+        return json.dumps(self)
+
+    @staticmethod
+    def parse(text: str) -> "ChainStep":
+        return ChainStep(*json.loads(text))
+
+
+def run_chain(apply: Callable[..., Any], operands: Sequence[Any], steps: Sequence[str]) -> Any:
+    values = list(operands)
+    for step in map(ChainStep.parse, steps):
+        values.append(apply(step.op, *(None if at is None else values[at] for at in step.operands), **step.attributes))
+    return values[-1]
 
 
 def activation_attributes(activation: str, values: Sequence[float]) -> dict[str, float]:
@@ -68,11 +102,31 @@ def fused_conv(
     residual: Array | None = None,
     slope: Array | None = None,
     *,
+    layout: str = "NCHW",
     activation: str = "",
     activation_params: Sequence[float] = (),
     **geometry: Any,
 ) -> Array:
-    return _finish(conv(x, w, bias, **geometry), residual, slope, activation, activation_params)
+    if layout == "NHWC":
+        result = np.ascontiguousarray(np.moveaxis(conv(np.moveaxis(x, -1, 1), w, bias, **geometry), 1, -1))
+    else:
+        result = conv(x, w, bias, **geometry)
+    return _finish(result, residual, slope, activation, activation_params)
+
+
+@op("ConvTransposeMatMul", domain=ENGINE_DOMAIN, widen=True, also=TRANSPOSED_ATTRIBUTES | {"group"})
+def conv_transpose_matmul(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    slope: Array | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **geometry: Any,
+) -> Array:
+    return _finish(conv_transpose(x, w, bias, **geometry), residual, slope, activation, activation_params)
 
 
 @op("FullyConnected", domain=ENGINE_DOMAIN, widen=True)
@@ -91,3 +145,67 @@ def fully_connected(
     if bias is not None:
         result += bias
     return _finish(result, residual, slope, activation, activation_params)
+
+
+@op("IntegerFullyConnected", domain=ENGINE_DOMAIN)
+def integer_fully_connected(
+    a: Array,
+    w: Array,
+    bias: Array | None,
+    residual: Array | None,
+    slope: Array | None,
+    a_zero: Array | None,
+    w_zero: Array | None,
+    a_scale: Array,
+    w_scale: Array | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Array:
+    result = matmul_integer(a, w, a_zero, w_zero).astype(np.float32) * (
+        a_scale if w_scale is None else a_scale * w_scale
+    )
+    return _finish(result if bias is None else result + bias, residual, slope, activation, activation_params)
+
+
+@op("ChannelsLastPool", domain=ENGINE_DOMAIN, also=CHANNELS_LAST_POOL_ATTRIBUTES)
+def channels_last_pool(x: Array, *, pool: str, context: Context, **geometry: Any) -> Array:
+    return np.ascontiguousarray(np.moveaxis(context.apply(pool, np.moveaxis(x, -1, 1), **geometry), 1, -1))
+
+
+@op("Norm", domain=ENGINE_DOMAIN, widen=True)
+def norm(x: Array, scale: Array, bias: Array | None = None, *, axis: int, epsilon: float, center: int) -> Array:
+    """Layer normalization, or without `center` RMS normalization, at any opset. `axis` is negative."""
+    result = standardize(x, axis, epsilon, bool(center))[0] * scale
+    return np.asarray(result if bias is None else result + bias)
+
+
+@op("FusedAttention", domain=ENGINE_DOMAIN, widen=True)
+def fused_attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    *,
+    scale: float,
+    q_perm: list[int],
+    k_perm: list[int],
+    v_perm: list[int],
+    perm: list[int],
+    masking: str = "add",
+    fill: float = 0.0,
+    nan_to_zero: int = 0,
+) -> Array:
+    """softmax(q·k × scale, masked)·v, each transposed by its `perm`. A boolean mask says what to keep or to drop."""
+    scores = q.transpose(q_perm) @ k.transpose(k_perm) * scale
+    if mask is not None:
+        scores = scores + mask if masking == "add" else np.where(mask == (masking == "keep"), scores, fill)
+    weights = activations.softmax(scores)
+    if nan_to_zero:
+        weights[np.isnan(weights)] = 0
+    return np.ascontiguousarray((weights @ v.transpose(v_perm)).transpose(perm))
+
+
+@op("Elementwise", domain=ENGINE_DOMAIN)
+def elementwise(*operands: Array, steps: list[str], context: Context) -> Array:
+    return np.asarray(run_chain(context.apply, operands, steps))

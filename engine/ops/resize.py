@@ -56,7 +56,7 @@ def resize_samplings(
             sources = _nearest(positions, nearest_mode, scale)[:, None]
             weights = np.ones(sources.shape)
         else:
-            sources, weights = _filter(positions, mode, min(scale, 1) if antialias else 1, cubic_coeff_a)
+            sources, weights = filter_taps(positions, mode, min(scale, 1) if antialias else 1, cubic_coeff_a)
             if exclude_outside:
                 weights = weights * ((sources >= 0) & (sources < size))
             weights = weights / weights.sum(1, keepdims=True)
@@ -119,7 +119,7 @@ def _nearest(positions: Array, mode: str, scale: float) -> Array:
     return np.asarray(rounded[mode])
 
 
-def _filter(positions: Array, mode: str, squeeze: float, a: float) -> tuple[Array, Array]:
+def filter_taps(positions: Array, mode: str, squeeze: float, a: float) -> tuple[Array, Array]:
     reach = math.ceil({"linear": 1, "bilinear": 1, "cubic": 2}[mode] / squeeze)
     sources = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
     d = np.abs(sources - positions[:, None]) * squeeze

@@ -98,6 +98,9 @@ def run_reference(call: Call, arguments: Sequence[Value]) -> list[Value]:
 def _node_proto(call: Call) -> onnx.NodeProto:
     schema: Any = _usable_schema(call)
     node = onnx.helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain)
+    # onnx.reference would take the newest opset's defaults.
+    defaults = (each.default_value for name, each in schema.attributes.items() if name not in call.attributes)
+    node.attribute.extend(each for each in defaults if each.type)
     for name, value in call.attributes.items():
         content = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         node.attribute.append(onnx.helper.make_attribute(name, content, attr_type=schema.attributes[name].type.value))

@@ -1,39 +1,78 @@
 """Removes nodes that do nothing, and nodes that nothing needs."""
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, numpy_dtype
-from onnxscope.engine.passes.editor import Editor, input_of
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.matching import input_of
+
+# The operand that leaves the other as it is, and whether it may come first.
+_NEUTRAL = {"Add": (0, True), "Sub": (0, False), "Mul": (1, True), "Div": (1, False), "Pow": (1, False)}
 
 
 def clean_up(editor: Editor) -> None:
-    for node in editor.nodes("Identity", "Dropout", "Cast", "CastLike", "Transpose", "Concat"):
-        if reason := _why_it_does_nothing(editor, node):
-            with editor.attempt(node):
+    for node in editor.nodes():
+        with editor.attempt(node):
+            if is_op(node, *_NEUTRAL):
+                _drop_neutral_operand(editor, node)
+            elif is_op(node, "Concat"):
+                _drop_empty_parts(editor, node)
+            elif not node.domain and (reason := _why_it_does_nothing(editor, node)):
                 editor.bypass(node, reason)
-    # Backwards, so that one sweep removes whole chains.
     for node in reversed(list(editor.nodes())):
         if node.graph is not None and not is_op(node, "Constant") and not any(map(is_used, node.outputs)):
-            editor.remove(node, "no output of the graph depends on it")
+            editor.substitute(node, (), "no output of the graph depends on it")
+
+
+def _drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
+    neutral, commutes = _NEUTRAL[node.op_type]
+    for x, other in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
+        if x is not None and editor.scalar(other, x) == neutral:
+            editor.substitute(node, [x], f"{node.op_type} with {neutral} changes nothing")
+            return
+
+
+def _drop_empty_parts(editor: Editor, node: ir.Node) -> None:
+    axis = node.attributes.get_int("axis", 0)
+    shapes = [editor.shape(value) for value in node.inputs]
+    parts = [x for x, shape in zip(node.inputs, shapes, strict=True) if not shape or shape[axis % len(shape)] != 0]
+    if len(parts) == 1:
+        editor.substitute(node, parts, "only one of its parts holds anything")
+    elif 0 < len(parts) < len(node.inputs):
+        editor.replace([node], "Concat", parts, node.attributes, "some of its parts are empty")
 
 
 def _why_it_does_nothing(editor: Editor, node: ir.Node) -> str | None:
-    dtype = editor.dtype(node.inputs[0])
+    x = input_of(node, 0)
     match node.op_type:
         case "Identity":
             return "Identity passes its input on"
-        case "Dropout" if not any(map(is_used, node.outputs[1:])) and _is_off(input_of(node, 2)):
+        case "Dropout" if not any(map(is_used, node.outputs[1:])) and _is_all(input_of(node, 2), 0, default=True):
             return "Dropout does nothing outside training"
-        case "Cast" if dtype and dtype == numpy_dtype(node.attributes.get_int("to", 0)).name:
+        case "Cast" if (dtype := editor.dtype(x)) and dtype == numpy_dtype(node.attributes.get_int("to", 0)).name:
             return f"its input is {dtype} already"
-        case "CastLike" if dtype and dtype == editor.dtype(node.inputs[1]):
+        case "CastLike" if (dtype := editor.dtype(x)) and dtype == editor.dtype(node.inputs[1]):
             return f"its input is {dtype} already"
         case "Transpose" if (order := node.attributes.get_ints("perm")) and list(order) == list(range(len(order))):
             return "its permutation moves no axis"
-        case "Concat" if len(node.inputs) == 1:
-            return "it joins a single tensor"
+        case "Sum" | "Max" | "Min" | "Mean" | "Split" if len(node.inputs) == len(node.outputs) == 1:
+            return f"{node.op_type} of a single part is that part"
+        case "Pad" if _is_all(input_of(node, 1), 0) or not any(node.attributes.get_ints("pads", [1])):
+            return "its pads are all zero"
+        case "Tile" if _is_all(input_of(node, 1), 1):
+            return "it repeats nothing"
+        case "Reshape" | "Flatten" | "Expand" if _keeps_shape(editor, node):
+            return "its output has its input's shape"
+        case "Slice" if _keeps_shape(editor, node) and _is_all(input_of(node, 4), 1, default=True):
+            return "it takes all of its input"
     return None
 
 
-def _is_off(flag: ir.Value | None) -> bool:
-    return flag is None or ((value := constant_of(flag)) is not None and not value.any())
+def _is_all(value: ir.Value | None, wanted: int, default: bool = False) -> bool:
+    return default if value is None else (array := constant_of(value)) is not None and bool(np.all(array == wanted))
+
+
+def _keeps_shape(editor: Editor, node: ir.Node) -> bool:
+    shape = editor.shape(node.inputs[0])
+    return shape is not None and None not in shape and shape == editor.shape(node.outputs[0])

@@ -1,14 +1,15 @@
-"""What a pass works with: it reads the graph here, and every change it makes here is logged."""
+"""What a pass works with: it reads the graph here, and every change it makes here is a logged, numbered rewrite."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.identity import node_names, origins_of, set_origins, value_names
-from onnxscope.engine.graph.shapes import Facts
+from onnxscope.engine.graph.identity import NameScope, origins_of, set_origins
+from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.values import (
     Array,
     constant_of,
@@ -18,32 +19,39 @@ from onnxscope.engine.graph.values import (
     name_of,
     subgraphs_of,
     to_tensor,
+    values_of,
+    without_trailing_gaps,
 )
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.records.steps import Declined, Rewrite
-from onnxscope.engine.records.text import counted
 
 
-class Decline(Exception):
-    """Raised by a rewrite that nearly matched, with what stood in its way."""
+class LimitReached(Exception):
+    """The pass has made as many rewrites as it was allowed."""
 
 
 class Editor:
     """A value that keeps its name keeps its meaning, so the shapes known before the pass stay true."""
 
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
+    def __init__(
+        self, model: ir.Model, facts: Facts, input_shapes: Mapping[str, tuple[int, ...]], limit: int | None
+    ) -> None:
         self.model = model
+        self.input_shapes = input_shapes
+        self.opset = model.opset_imports.get("", 1)
+        self.facts = dict(facts)
         self.rewrites: list[Rewrite] = []
-        self.declined: list[Declined] = []
-        self._facts = facts
-        self._node_names = node_names(model)
-        self._value_names = value_names(model)
+        self.declined: dict[Declined, None] = {}
+        self.notes: list[str] = []
+        self._limit = limit
+        self._scopes: tuple[NameScope, NameScope] | None = None
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, or all nodes, in order and subgraphs included; never removed ones."""
-        for node in list(self.model.graph.all_nodes()):
-            if node.graph is not None and (not op_types or is_op(node, *op_types)):
+        for node in [node for node in self.model.graph.all_nodes() if not op_types or is_op(node, *op_types)]:
+            if node.graph is not None:
                 yield node
 
     @contextmanager
@@ -54,97 +62,85 @@ class Editor:
             self.decline(node, str(reason))
 
     def decline(self, node: ir.Node, reason: str) -> None:
-        self.declined.append(Declined(name_of(node), reason))
+        self.declined[Declined(name_of(node), reason)] = None
 
     def shape(self, value: ir.Value | None) -> Shape | None:
         if (array := constant_of(value)) is not None:
             return array.shape
-        return fact.shape if (fact := self._facts.get(name_of(value))) else None
+        return fact.shape if (fact := self.facts.get(name_of(value))) else None
+
+    def rank(self, value: ir.Value | None) -> int | None:
+        return None if (shape := self.shape(value)) is None else len(shape)
 
     def dtype(self, value: ir.Value | None) -> str | None:
         if (array := constant_of(value)) is not None:
             return array.dtype.name
-        fact = self._facts.get(name_of(value))
+        fact = self.facts.get(name_of(value))
         return (fact.dtype if fact else None) or (declared_dtype(value) if value else None)
 
-    def weight(self, beside: ir.Node, array: Array, name: str) -> ir.Value:
-        """A new constant. Existing ones are never changed, because other nodes and earlier steps share them."""
-        tensor = to_tensor(array)
-        value = ir.val(self._value_names.fresh(name), tensor.dtype, array.shape, const_value=tensor)
-        graph_of(beside).register_initializer(value)
-        return value
+    def scalar(self, value: ir.Value | None, beside: ir.Value) -> float | None:
+        """A constant's one element, if combining it with `beside` leaves that one's shape."""
+        array = constant_of(value)
+        fits = array is not None and array.size == 1 and array.ndim <= (self.rank(beside) or 0)
+        return float(array.item()) if array is not None and fits and array.dtype.kind != "O" else None
+
+    def fresh_node_name(self, wanted: str) -> str:
+        return self._names()[0].fresh(wanted)
+
+    def fresh_value_name(self, wanted: str) -> str:
+        return self._names()[1].fresh(wanted)
+
+    def patch(self, anchor: ir.Node) -> "Patch":
+        """Begins a rewrite. Nothing may decline it from here on."""
+        self.begin()
+        return Patch(self, anchor)
 
     def replace(
         self,
-        chain: Sequence[ir.Node],
+        nodes: Sequence[ir.Node],
         op: str,
-        inputs: Sequence[ir.Value | None],
+        inputs: Sequence[ir.Value | Array | None],
         attributes: Mapping[str, Any],
         reason: str,
         *,
         domain: str = "",
     ) -> ir.Node:
-        """Puts one node in the chain's place, with the last one's output. Of the same operator, it keeps its name."""
-        first, last, graph = chain[0], chain[-1], graph_of(chain[0])
-        same = (first.op_type, first.domain) == (op, domain)
-        name = name_of(first) if same else self._node_names.fresh(f"{name_of(first)}/{op}")
-        given = list(inputs)
-        while given and given[-1] is None:
-            given.pop()
-        node = ir.node(op, given, attributes, domain=domain, name=name, metadata_props=dict(first.metadata_props))
-        set_origins(node, (origin for each in chain for origin in origins_of(each)))
-        _take_over(node.outputs[0], last.outputs[0])
-        graph.insert_after(last, node)
-        graph.remove(chain, safe=True)
-        if domain == ENGINE_DOMAIN:
-            self.model.opset_imports[domain] = 1
-            # Its expansion needs the type, for constants of its own.
-            dtype = np.dtype(self.dtype(given[1]) or self.dtype(given[0]))
-            node.outputs[0].type = ir.TensorType(ir.DataType.from_numpy(dtype))
-        removed = tuple(name_of(each) for each in chain[same:])
-        self.rewrites.append(Rewrite(removed, () if same else (name,), (name,) if same else (), reason))
+        """Puts one node in the place of a chain, with the last one's output. It is named after the first."""
+        patch = self.patch(nodes[-1])
+        node = patch.node(op, inputs, attributes, domain=domain, like=nodes[0])
+        patch.commit({nodes[-1].outputs[0]: node.outputs[0]}, reason)
         return node
+
+    def substitute(self, node: ir.Node, values: Sequence[ir.Value | Array | None], reason: str) -> None:
+        """Replaces the node's outputs with values that exist, or with constants."""
+        pairs = {old: new for old, new in zip(node.outputs, values, strict=False) if new is not None and is_used(old)}
+        self.patch(node).commit(pairs, reason)
 
     def bypass(self, node: ir.Node, reason: str) -> None:
         """Removes a node whose first output equals its first input."""
-        source, result = node.inputs[0], node.outputs[0]
-        assert source is not None
-        producer, changed = source.producer(), result.consumers()
-        if not result.is_graph_output():
-            result.replace_all_uses_with(source)
-        elif producer is None or producer.graph is not node.graph or source.is_graph_output():
+        source = node.inputs[0]
+        if is_op(node, "Identity") and source and node.outputs[0].is_graph_output() and not _can_rename(source, node):
             raise Decline("its output is a graph output, which needs a node to give it its name")
-        else:
-            changed = (producer, *(each for each in source.consumers() if each is not node))
-            _take_over(source, result)
-        self.remove(node, reason, changed)
+        self.substitute(node, [source], reason)
 
-    def fold(self, node: ir.Node, results: Sequence[Array], reason: str) -> None:
-        """Replaces the node's outputs with constants of the same names."""
-        graph = graph_of(node)
-        for old, array in zip(node.outputs, results, strict=False):
-            if not is_used(old):
-                continue
-            if old.is_graph_output():
-                holder = ir.node("Constant", [], {"value": to_tensor(array)}, name=self._node_names.fresh(name_of(old)))
-                _take_over(holder.outputs[0], old)
-                graph.insert_before(node, holder)
-            else:
-                new = ir.val(old.name, to_tensor(array).dtype, array.shape, const_value=to_tensor(array))
-                old.replace_all_uses_with(new)
-                graph.register_initializer(new)
-        self.remove(node, reason)
+    def begin(self) -> None:
+        """To be called before each rewrite changes anything."""
+        if len(self.rewrites) == self._limit:
+            raise LimitReached
 
-    def remove(self, node: ir.Node, reason: str, changed: Sequence[ir.Node] = ()) -> None:
-        inner = [each for graph in subgraphs_of(node) for each in graph.all_nodes()]
-        graph_of(node).remove(node, safe=True)
-        # Until they let go, the nodes of its subgraphs count as users of the values that they capture.
-        for each in inner:
-            for index in range(len(each.inputs)):
-                each.replace_input_with(index, None)
-            graph_of(each).remove(each)
-        removed = tuple(name_of(each) for each in (node, *inner) if not is_op(each, "Constant"))
-        self.rewrites.append(Rewrite(removed, (), tuple(dict.fromkeys(map(name_of, changed))), reason))
+    def log(
+        self, removed: Iterable[ir.Node], added: Iterable[ir.Node], changed: Iterable[ir.Node], reason: str
+    ) -> None:
+        gone, new, rewired = (
+            dict.fromkeys(name_of(node) for node in nodes if not is_op(node, "Constant"))
+            for nodes in (removed, added, changed)
+        )
+        kept = [name for name in new if name in gone] + [
+            name for name in rewired if name not in gone and name not in new
+        ]
+        self.rewrites.append(
+            Rewrite(tuple(n for n in gone if n not in new), tuple(n for n in new if n not in gone), tuple(kept), reason)
+        )
 
     def drop_unused_weights(self) -> None:
         for graph in self.model.graphs():
@@ -153,38 +149,152 @@ class Editor:
                     del graph.initializers[name]
             graph.remove([node for node in graph if is_op(node, "Constant") and not is_used(node.outputs[0])])
 
-
-def _take_over(new: ir.Value, old: ir.Value) -> None:
-    new.name, new.type, new.shape, new.doc_string = old.name, old.type or new.type, old.shape, old.doc_string
-    new.metadata_props.update(old.metadata_props)
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
-
-
-def graph_of(node: ir.Node) -> ir.Graph:
-    assert isinstance(node.graph, ir.Graph)
-    return node.graph
+    def _names(self) -> tuple[NameScope, NameScope]:
+        if self._scopes is None:
+            nodes = list(self.model.graph.all_nodes())
+            values = (name_of(value) for graph in self.model.graphs() for value in values_of(graph))
+            # Names from earlier steps stay reserved too.
+            used = chain(map(name_of, nodes), *map(origins_of, nodes))
+            self._scopes = NameScope(used), NameScope(chain(values, self.facts))
+        return self._scopes
 
 
-def input_of(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
+class Patch:
+    """New nodes, put before the anchor. `commit` switches over to them, and removes what that leaves unused."""
+
+    def __init__(self, editor: Editor, anchor: ir.Node) -> None:
+        self.anchor = anchor
+        self._editor = editor
+        self._added: dict[ir.Node, ir.Node | None] = {}  # each with the node that it is modelled on
+
+    def add(self, op: str, *inputs: ir.Value | Array | None, **attributes: Any) -> ir.Value:
+        return self.node(op, inputs, attributes).outputs[0]
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[ir.Value | Array | None],
+        attributes: Mapping[str, Any],
+        *,
+        domain: str = "",
+        outputs: int = 1,
+        like: ir.Node | None = None,
+    ) -> ir.Node:
+        """Arrays become new weights. If `like` has the same operator and goes away, this node inherits its name."""
+        editor, stem = self._editor, name_of(like or self.anchor)
+        given = [self.weight(x, f"{stem}.{at}") if isinstance(x, np.ndarray) else x for at, x in enumerate(inputs)]
+        name = editor.fresh_node_name(f"{stem}/{op}")
+        node = ir.node(op, without_trailing_gaps(given), attributes, domain=domain, num_outputs=outputs, name=name)
+        node.metadata_props.update(like.metadata_props if like else {})
+        for value in node.outputs:
+            value.name = editor.fresh_value_name(f"{name}.out")
+        graph_of(self.anchor).insert_before(self.anchor, node)
+        set_origins(node, origins_of(like or self.anchor))
+        if domain == ENGINE_DOMAIN:
+            editor.model.opset_imports[domain] = 1
+        self._added[node] = like
+        return node
+
+    def with_axes(self, op: str, x: ir.Value, axes: Sequence[int], **attributes: Any) -> ir.Value:
+        """For the operators whose axes turned from an attribute into an input."""
+        if self._editor.opset < (13 if op in ("Squeeze", "Unsqueeze", "ReduceSum") else 18):
+            return self.add(op, x, axes=list(axes), **attributes)
+        return self.add(op, x, np.array(axes, np.int64), **attributes)
+
+    def weight(self, array: Array, name: str) -> ir.Value:
+        """Existing weights are never changed, because other nodes and earlier steps share them."""
+        tensor = to_tensor(array)
+        value = ir.val(self._editor.fresh_value_name(name), tensor.dtype, array.shape, const_value=tensor)
+        graph_of(self.anchor).register_initializer(value)
+        return value
+
+    def describe(self, value: ir.Value, dtype: str | None, shape: Shape | None) -> ir.Value:
+        """Tells later rewrites about a new value."""
+        self._editor.facts[name_of(value)] = Fact(dtype, shape, shape)
+        return value
+
+    def commit(self, replacements: Mapping[ir.Value, ir.Value | Array], reason: str) -> None:
+        suspects, changed = [self.anchor], list[ir.Node]()
+        adopted: set[ir.Value] = set()
+        for old, new in replacements.items():
+            suspects += filter(None, [old.producer()])
+            changed += self._switch(old, new, adopted)
+        removed = _sweep([*suspects, *self._added])
+        added = [node for node in self._added if node.graph is not None]
+        removed = [node for node in removed if node not in self._added]
+        self._inherit(added, removed)
+        for node in added:
+            if node.domain == ENGINE_DOMAIN and (dtype := self._editor.dtype(node.outputs[0])):
+                # Its definition needs the type, for constants of its own.
+                node.outputs[0].type = ir.TensorType(ir.DataType.from_numpy(np.dtype(dtype)))
+        self._editor.log(reversed(removed), added, (node for node in changed if node.graph is not None), reason)
+
+    def _switch(self, old: ir.Value, new: ir.Value | Array, adopted: set[ir.Value]) -> Sequence[ir.Node]:
+        """Returns the nodes that now read or write under another name."""
+        home = old.producer() or self.anchor
+        if isinstance(new, np.ndarray):
+            if not old.is_graph_output():
+                weight = ir.val(old.name, to_tensor(new).dtype, new.shape, const_value=to_tensor(new))
+                old.replace_all_uses_with(weight)
+                graph_of(home).register_initializer(weight)
+                return ()
+            self.anchor = home
+            new = self.add("Constant", value=to_tensor(new))
+        producer = new.producer()
+        if producer in self._added and new not in adopted and producer.graph is home.graph:
+            changed: Sequence[ir.Node] = [each for each in new.consumers() if each not in self._added]
+        elif not old.is_graph_output():
+            changed = old.consumers()
+            old.replace_all_uses_with(new)
+            return changed
+        elif producer is not None and _can_rename(new, home):
+            changed = (producer, *new.consumers())
+        else:
+            self.anchor = home
+            new, changed = self.add("Identity", new), ()
+        if name_of(old) not in self._editor.facts and name_of(new) in self._editor.facts:
+            self._editor.facts[name_of(old)] = self._editor.facts[name_of(new)]
+        new.name, new.type, new.shape, new.doc_string = old.name, old.type or new.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        if any(is_used(sibling) for sibling in home.outputs):
+            old.name = self._editor.fresh_value_name(name_of(new))
+        adopted.add(new)
+        return changed
+
+    def _inherit(self, added: Sequence[ir.Node], removed: Sequence[ir.Node]) -> None:
+        """The removed nodes' origins go to their namesakes, or else to the last new node."""
+        gone = dict.fromkeys(node for node in removed if not is_op(node, "Constant"))
+        for node in added:
+            if (
+                (like := self._added[node]) is not None
+                and like in gone
+                and like.op_identifier() == node.op_identifier()
+            ):
+                node.name = like.name
+        claimed = {origin for node in added for origin in origins_of(node)}
+        if added and not is_op(added[-1], "Constant"):
+            others = (origin for node in reversed(gone) for origin in origins_of(node) if origin not in claimed)
+            set_origins(added[-1], [*origins_of(added[-1]), *others])
 
 
-def other_input(node: ir.Node, value: ir.Value) -> ir.Value | None:
-    return node.inputs[1] if node.inputs[0] is value else node.inputs[0]
+def _can_rename(value: ir.Value, beside: ir.Node) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.graph is beside.graph and not value.is_graph_output()
 
 
-def required_constant(value: ir.Value | None, role: str) -> Array:
-    if (array := constant_of(value)) is None:
-        raise Decline(f"{role} is not a constant")
-    return array
-
-
-def require_private(producer: ir.Node, consumers: Sequence[ir.Node]) -> None:
-    """The producer's output is about to vanish, so only these consumers, in its own graph, may read it."""
-    value = producer.outputs[0]
-    if value.is_graph_output():
-        raise Decline(f"{producer.op_type}'s output is a graph output")
-    if any(each not in consumers for each in value.consumers()):
-        raise Decline(f"{producer.op_type}'s output has {counted(len(value.consumers()), 'consumer')}")
-    if any(each.graph is not producer.graph for each in consumers):
-        raise Decline(f"{producer.op_type}'s output is read inside a subgraph")
+def _sweep(suspects: Iterable[ir.Node]) -> list[ir.Node]:
+    """Removes those that nothing reads, and then what only they read. Consumers come before their producers."""
+    removed, pending = [], list(suspects)
+    while pending:
+        node = pending.pop()
+        if node.graph is None or any(map(is_used, node.outputs)):
+            continue
+        # Until they let go, the nodes of its subgraphs count as users of the values that they capture.
+        for each in [node, *(inner for graph in subgraphs_of(node) for inner in graph.all_nodes())]:
+            for index, value in enumerate(each.inputs):
+                pending += filter(None, [value.producer() if value else None])
+                each.replace_input_with(index, None)
+            graph_of(each).remove(each)
+            removed.append(each)
+    return removed

@@ -6,9 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of
+from onnxscope.engine.ops.casts import convert
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
-from onnxscope.engine.passes.editor import Decline, Editor
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.records.text import format_bytes, format_shape
 
@@ -18,8 +20,35 @@ def fold_constants(editor: Editor, *, max_growth_bytes: int = 2**20) -> None:
         with editor.attempt(node):
             if is_op(node, "Shape", "Size") and constant_of(node.inputs[0]) is None:
                 _fold_shape(editor, node)
+            elif is_op(node, "If"):
+                _take_branch(editor, node)
+            elif is_op(node, "CastLike") and constant_of(node.inputs[1]) is None:
+                _fold_cast_like(editor, node)
             elif not is_op(node, "Constant"):
                 _fold(editor, node, max_growth_bytes)
+
+
+def _take_branch(editor: Editor, node: ir.Node) -> None:
+    if (condition := constant_of(node.inputs[0])) is None or condition.size != 1:
+        return
+    branch = node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
+    patch, graph = editor.patch(node), graph_of(node)
+    results, nodes, weights = list(branch.outputs), list(branch), list(branch.initializers.values())
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(nodes)
+    for weight in weights:
+        graph.register_initializer(weight)
+    graph.insert_before(node, nodes)
+    pairs = {old: new for old, new in zip(node.outputs, results, strict=True) if is_used(old)}
+    patch.commit(pairs, f"its condition is always {str(bool(condition.item())).lower()}")
+
+
+def _fold_cast_like(editor: Editor, node: ir.Node) -> None:
+    value, dtype = constant_of(node.inputs[0]), editor.dtype(node.inputs[1])
+    if value is not None and value.size == 1 and dtype not in (None, "string") and "saturate" not in node.attributes:
+        with np.errstate(all="ignore"):
+            editor.substitute(node, [convert(value, np.dtype(dtype))], f"it casts a constant to {dtype}")
 
 
 def _fold_shape(editor: Editor, node: ir.Node) -> None:
@@ -29,7 +58,7 @@ def _fold_shape(editor: Editor, node: ir.Node) -> None:
     sizes = [dim for dim in wanted if isinstance(dim, int)]
     if len(sizes) == len(wanted):
         result = np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)
-        editor.fold(node, [result], f"its input's shape is always {format_shape(shape)}")
+        editor.substitute(node, [result], f"its input's shape is always {format_shape(shape)}")
 
 
 def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
@@ -58,7 +87,7 @@ def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
     if not all(isinstance(result, np.ndarray) for result in kept):
         raise Decline("its result is not a tensor")
     _check_growth(sum(result.nbytes for result in kept) - freed, max_growth_bytes)
-    editor.fold(node, results, "all its inputs are constants")
+    editor.substitute(node, results, "all its inputs are constants")
 
 
 def _expected_bytes(editor: Editor, value: ir.Value) -> int:

@@ -1,38 +1,47 @@
-"""Fuses a Conv with the bias, residual Add and activation that follow it."""
+"""Fuses a Conv with the bias, residual Add and activation that follow it, in either layout."""
+
+from typing import Any
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of, name_of
+from onnxscope.engine.graph.values import Array, constant_of, is_op
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN
-from onnxscope.engine.passes.editor import Decline, Editor, input_of
-from onnxscope.engine.passes.tail import match_tail, per_channel_values
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.layers import per_channel_values
+from onnxscope.engine.passes.matching import Decline, input_of
+from onnxscope.engine.passes.tail import Tail, TailMatcher
 
 
 def fuse_conv(editor: Editor) -> None:
-    for conv in editor.nodes("Conv"):
-        with editor.attempt(conv):
-            _fuse(editor, conv)
+    matcher = TailMatcher(editor)
+    for conv in editor.nodes():
+        unfinished = (conv.domain, conv.op_type) == (ENGINE_DOMAIN, "FusedConv") and "activation" not in conv.attributes
+        if is_op(conv, "Conv") or unfinished:
+            with editor.attempt(conv):
+                tail, inputs, attributes = match_convolution(editor, matcher, conv)
+                if tail.parts:
+                    reason = f"Conv's output feeds only its {tail.describe()}, so one kernel can do it all"
+                    editor.replace(tail.nodes, "FusedConv", inputs, attributes, reason, domain=ENGINE_DOMAIN)
 
 
-def _fuse(editor: Editor, conv: ir.Node) -> None:
-    x, weight, bias = (input_of(conv, index) for index in range(3))
-    shape, own_bias, dtype = editor.shape(weight), constant_of(bias), editor.dtype(weight) or editor.dtype(x)
-    if dtype is None:
+def match_convolution(
+    editor: Editor, matcher: TailMatcher, conv: ir.Node
+) -> tuple[Tail, list[ir.Value | Array | None], dict[str, Any]]:
+    """What follows the node, and the inputs and attributes of the fused node that does it all."""
+    x, weight, bias, residual = (input_of(conv, index) for index in range(4))
+    shape, own_bias, transposed = editor.shape(weight), constant_of(bias), conv.op_type == "ConvTranspose"
+    if editor.dtype(conv.outputs[0]) is None:
         raise Decline("its type is unknown")
 
     def as_bias(constant: Array) -> Array | None:
-        if not shape or not isinstance(shape[0], int):
+        if not shape or not isinstance(channels := shape[transposed], int):
             raise Decline("its number of output channels is unknown")
         if bias is not None and own_bias is None:
             raise Decline("its own bias is not a constant, so another cannot be added to it")
-        return per_channel_values(constant, len(shape), 1, shape[0])
+        axis = len(shape) - 1 if conv.attributes.get_string("layout") == "NHWC" else 1
+        channels *= conv.attributes.get_int("group", 1) if transposed else 1
+        return per_channel_values(constant, len(shape), axis, channels)
 
-    tail = match_tail(editor, conv, as_bias)
-    if len(tail.nodes) == 1:
-        return
-    if tail.added_bias is not None:
-        total = tail.added_bias if own_bias is None else own_bias + tail.added_bias
-        bias = editor.weight(conv, total, f"{name_of(conv)}.bias")
-    reason = f"Conv's output feeds only its {tail.describe()}, so one kernel can do it all"
-    inputs, attributes = [x, weight, bias, tail.residual, tail.slope], {**conv.attributes, **tail.attributes}
-    editor.replace(tail.nodes, "FusedConv", inputs, attributes, reason, domain=ENGINE_DOMAIN)
+    tail = matcher.match([conv], as_bias, residual)
+    inputs = [x, weight, bias if tail.added_bias is None else tail.bias_with(own_bias), tail.residual, tail.slope]
+    return tail, inputs, {**conv.attributes, **tail.attributes}

@@ -3,23 +3,26 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of, name_of
+from onnxscope.engine.graph.values import Array, constant_of
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN
-from onnxscope.engine.passes.editor import Decline, Editor, input_of, required_constant
-from onnxscope.engine.passes.tail import match_tail, per_channel_values
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.layers import per_channel_values
+from onnxscope.engine.passes.matching import Decline, input_of, required_constant
+from onnxscope.engine.passes.tail import TailMatcher
 from onnxscope.engine.records.text import format_shape
 
 
 def gemm_to_fc(editor: Editor) -> None:
+    matcher = TailMatcher(editor)
     for node in editor.nodes("Gemm", "MatMul"):
         # A product of two activations is no near miss.
         if node.op_type == "Gemm" or constant_of(node.inputs[1]) is not None:
             with editor.attempt(node):
-                _convert(editor, node)
+                _convert(editor, matcher, node)
 
 
-def _convert(editor: Editor, node: ir.Node) -> None:
+def _convert(editor: Editor, matcher: TailMatcher, node: ir.Node) -> None:
     a, b, c = (input_of(node, index) for index in range(3))
     weight, transposed = required_constant(b, "B"), node.attributes.get_int("transB", 0)
     if node.attributes.get_int("transA", 0):
@@ -30,7 +33,7 @@ def _convert(editor: Editor, node: ir.Node) -> None:
         raise Decline(f"it multiplies {weight.dtype}, not floats")
     columns, a_shape = weight.shape[0 if transposed else 1], editor.shape(a)
     # Where the rank is unknown, the lowest possible one decides which biases leave it unchanged.
-    rank = len(a_shape) if a_shape else 2 if node.op_type == "Gemm" and editor.model.opset_imports[""] < 29 else 1
+    rank = len(a_shape) if a_shape else 2 if node.op_type == "Gemm" and editor.opset < 29 else 1
 
     def as_bias(constant: Array) -> Array | None:
         return per_channel_values(constant, rank, rank - 1, columns)
@@ -44,21 +47,14 @@ def _convert(editor: Editor, node: ir.Node) -> None:
         bias = _scaled(bias, beta, "beta")
     scaled_weight = _scaled(weight, alpha, "alpha")
 
-    tail = match_tail(editor, node, as_bias)
-    if node.op_type == "MatMul" and len(tail.nodes) == 1:
+    tail = matcher.match([node], as_bias)
+    if node.op_type == "MatMul" and not tail.parts:
         return
-    if tail.added_bias is not None:
-        bias = tail.added_bias if bias is None else bias + tail.added_bias
-    inputs = [
-        a,
-        b if alpha == 1 else editor.weight(node, scaled_weight, f"{name_of(node)}.weight"),
-        None if bias is None else editor.weight(node, bias, f"{name_of(node)}.bias"),
-        tail.residual,
-        tail.slope,
-    ]
+    bias = tail.bias_with(bias)
+    inputs = [a, b if alpha == 1 else scaled_weight, bias, tail.residual, tail.slope]
     reason = f"B is a constant {format_shape(weight.shape)} matrix"
     reason += "" if bias is None else ", and the bias has one value per column"
-    reason += f"; its output feeds only its {tail.describe()}" if len(tail.nodes) > 1 else ""
+    reason += f"; its output feeds only its {tail.describe()}" if tail.parts else ""
     attributes = ({"transB": 1} if transposed else {}) | tail.attributes
     editor.replace(tail.nodes, "FullyConnected", inputs, attributes, reason, domain=ENGINE_DOMAIN)
 

@@ -1,62 +1,113 @@
 """Steps. A pass turns one step into the next and leaves the first untouched; they share their weights."""
 
+import gc
 import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
-from onnxscope.engine.graph.snapshot import diff
+from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.passes.catalog import check_options, find_pass
-from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.catalog import checked_options, find_pass
+from onnxscope.engine.passes.editor import Editor, LimitReached
 from onnxscope.engine.records.steps import PassChoice, StepInfo, describe_rewrite
 
 _log = logging.getLogger("onnxscope.passes")
 
+InputShapes = Mapping[str, tuple[int, ...]]
 
-class Step:
-    def __init__(self, model: ir.Model, info: StepInfo, choice: PassChoice | None, before: "Step | None") -> None:
+
+class _State:
+    """A graph with what is derived from it. The steps of passes that change nothing share one."""
+
+    def __init__(self, model: ir.Model, known: Facts | None, complete: bool) -> None:
         self.model = model
-        self.info = info
-        self.choice = choice
-        self._before = before
-
-    @staticmethod
-    def original(model: ir.Model) -> "Step":
-        return Step(model, StepInfo("original", count_nodes(model), count_nodes(model)), None, None)
+        self.spare: ir.Model | None = None  # a clone that a pass left untouched
+        self._known, self._complete = known, complete
 
     @cached_property
     def facts(self) -> Facts:
-        if self._before is None:
-            return infer_shapes(self.model)
-        # Only a value that has become constant can teach inference more.
-        if not self.info.rewrites or not find_pass(self.info.name).makes_constants:
-            return self._before.facts
-        return infer_shapes(self.model, self._before.facts)
+        return self._known if self._known is not None and self._complete else infer_shapes(self.model, self._known)
 
     @cached_property
     def program(self) -> Program:
         return flatten(self.model)
 
-    def then(self, choice: PassChoice) -> "Step":
-        check_options(choice)
-        editor = Editor(self.model.clone(), self.facts)
-        find_pass(choice.name).run(editor, **choice.options)
-        editor.drop_unused_weights()
-        model, changes = editor.model, diff(self.model, editor.model)
-        info = StepInfo(
-            choice.name,
-            self.info.nodes_after,
-            count_nodes(model),
-            changes,
-            tuple(editor.rewrites),
-            tuple(editor.declined),
-        )
-        for rewrite in info.rewrites:
-            _log.info("%s: %s", choice.name, describe_rewrite(rewrite))
-        for each in info.declined:
-            _log.debug("%s: left %s: %s", choice.name, each.node, each.reason)
-        return Step(model, info, choice, self)
+    @cached_property
+    def contents(self) -> Contents:
+        return node_contents(self.model)
+
+
+class Step:
+    def __init__(self, state: _State, info: StepInfo, choice: PassChoice | None, input_shapes: InputShapes) -> None:
+        self._state = state
+        self.model = state.model
+        self.info = info
+        self.choice = choice
+        self.input_shapes = input_shapes
+
+    @staticmethod
+    def original(model: ir.Model) -> "Step":
+        return Step(_State(model, None, False), StepInfo("original", count_nodes(model), count_nodes(model)), None, {})
+
+    @property
+    def facts(self) -> Facts:
+        return self._state.facts
+
+    @property
+    def program(self) -> Program:
+        return self._state.program
+
+    def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
+        """`input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites, unlogged."""
+        chosen, options, state = find_pass(choice.name), checked_options(choice), self._state
+        with _without_garbage_collection():
+            model, state.spare = state.spare or state.model.clone(), None
+            editor = Editor(model, self.facts, input_shapes or {}, limit)
+            with suppress(LimitReached):
+                chosen.run(editor, **options)
+            if editor.rewrites:
+                editor.drop_unused_weights()
+                after = _State(model, editor.facts, complete=not chosen.reveals_shapes)
+            else:
+                after, state.spare = state, model
+            info = StepInfo(
+                name=choice.name,
+                nodes_before=self.info.nodes_after,
+                nodes_after=len(after.contents),
+                diff=diff(state.contents, after.contents),
+                rewrites=tuple(editor.rewrites),
+                declined=tuple(each for each in editor.declined if each.node in after.contents),
+                notes=tuple(editor.notes),
+            )
+        if limit is None:
+            _report(info)
+        return Step(after, info, PassChoice(choice.name, options), input_shapes or {})
+
+    def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
+        assert self.choice is not None
+        return before.then(self.choice, self.input_shapes, limit)
+
+
+def _report(info: StepInfo) -> None:
+    for text in (*map(describe_rewrite, info.rewrites), *info.notes) if _log.isEnabledFor(logging.INFO) else ():
+        _log.info("%s: %s", info.name, text)
+    for each in info.declined:
+        _log.debug("%s: left %s: %s", info.name, each.node, each.reason)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Python's collector rescans every step's graph while a clone grows, which makes large graphs slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

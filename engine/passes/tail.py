@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of, is_op
+from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of
 from onnxscope.engine.ops.fused import ACTIVATION_PARAMETERS
-from onnxscope.engine.passes.editor import Decline, Editor, input_of, other_input, require_private, required_constant
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.gates import find_gated
+from onnxscope.engine.passes.matching import Decline, input_of, other_input, require_private, required_constant
 from onnxscope.engine.records.text import format_shape
+
+AsBias = Callable[[Array], Array | None]
 
 
 @dataclass
@@ -20,37 +24,48 @@ class Tail:
     residual: ir.Value | None = None
     slope: ir.Value | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    parts: list[str] = field(default_factory=list)
 
     @property
     def result(self) -> ir.Value:
         return self.nodes[-1].outputs[0]
 
     def describe(self) -> str:
-        parts = ["bias"] * (self.added_bias is not None) + ["residual Add"] * (self.residual is not None)
-        parts += [self.attributes["activation"]] if self.attributes else []
+        parts = list(dict.fromkeys(self.parts))
         return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
-
-def per_channel_values(constant: Array, rank: int, axis: int, channels: int) -> Array | None:
-    """The constant as one value per channel, if that is what adding it to a result of this rank amounts to."""
-    aligned = (1,) * (rank - constant.ndim) + constant.shape
-    others = (size for at, size in enumerate(aligned) if at != axis)
-    if constant.ndim > rank or any(size != 1 for size in others) or constant.size not in (1, channels):
-        return None
-    return np.broadcast_to(constant.ravel(), (channels,))
+    def bias_with(self, own: Array | None) -> Array | None:
+        return own if self.added_bias is None else self.added_bias if own is None else own + self.added_bias
 
 
-def match_tail(editor: Editor, product: ir.Node, as_bias: Callable[[Array], Array | None]) -> Tail:
-    """As much as can be fused. What stops the match short is logged against the product."""
-    tail = Tail([product])
-    with editor.attempt(product):
-        while _take_add(tail, as_bias):
-            pass
-        _take_activation(tail)
-    return tail
+class TailMatcher:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._gated = {match.x: match for match in find_gated(editor)}
+        editor.declined.clear()  # Those are the near misses of another pass.
+
+    def match(self, nodes: list[ir.Node], as_bias: AsBias, residual: ir.Value | None = None) -> Tail:
+        """As much as can be fused. What stops the match short is logged against the product."""
+        tail = Tail(list(nodes), residual=residual)
+        with self._editor.attempt(nodes[0]):
+            while not self._take_gated(tail):
+                if not _take_add(tail, as_bias):
+                    _take_activation(tail)
+                    break
+        return tail
+
+    def _take_gated(self, tail: Tail) -> bool:
+        match = self._gated.get(name_of(tail.result))
+        if match is None or any(node.graph is None for node in match.nodes):
+            return False
+        require_private(tail.nodes[-1], match.nodes)
+        _activate(
+            tail, match.activation, [match.scale] * len(ACTIVATION_PARAMETERS[match.activation]), list(match.nodes)
+        )
+        return True
 
 
-def _take_add(tail: Tail, as_bias: Callable[[Array], Array | None]) -> bool:
+def _take_add(tail: Tail, as_bias: AsBias) -> bool:
     add = next((node for node in tail.result.consumers() if is_op(node, "Add")), None)
     if add is None or tail.residual is not None:
         return False
@@ -61,53 +76,43 @@ def _take_add(tail: Tail, as_bias: Callable[[Array], Array | None]) -> bool:
     if (constant := constant_of(other)) is None:
         tail.residual = other
     elif (bias := as_bias(constant)) is not None:
-        tail.added_bias = bias if tail.added_bias is None else tail.added_bias + bias
+        tail.added_bias = tail.bias_with(bias)
     else:
         raise Decline(
             f"the constant added to it, of shape {format_shape(constant.shape)}, is not one value per channel"
         )
     tail.nodes.append(add)
+    tail.parts.append("residual Add" if constant is None else "bias")
     return True
 
 
 def _take_activation(tail: Tail) -> None:
-    value = tail.result
-    candidates = [node for node in value.consumers() if is_op(node, *ACTIVATION_PARAMETERS) and node.inputs[0] is value]
-    if not candidates:
+    readers = (node for node in tail.result.consumers() if node.inputs[0] is tail.result)
+    if (node := next((each for each in readers if is_op(each, "Swish", *ACTIVATION_PARAMETERS)), None)) is None:
         return
-    node = candidates[0]
-    name, nodes, parameters = node.op_type, [node], _parameters(node)
-    if gate := _gate(value, node):
-        if name == "Sigmoid":
-            name, nodes = "SiLU", [node, gate]
-        elif name == "HardSigmoid" and np.allclose(parameters, [1 / 6, 0.5], rtol=1e-6, atol=0):
-            name, nodes, parameters = "HardSwish", [node, gate], []
-    if name == "Gelu" and node.attributes.get_string("approximate") == "tanh":
-        name = "GeluTanh"
-    require_private(tail.nodes[-1], nodes)
+    require_private(tail.nodes[-1], [node])
+    name = "GeluTanh" if node.attributes.get_string("approximate") == "tanh" else node.op_type
+    if name == "Swish":
+        if node.attributes.get_float("alpha", 1.0) != 1:
+            raise Decline("Swish's alpha is not 1")
+        name = "SiLU"
+    parameters = [_parameter(node, at, *each) for at, each in enumerate(ACTIVATION_PARAMETERS[name].items(), 1)]
     if name == "PRelu":
         required_constant(node.inputs[1], "PRelu's slope")
         tail.slope = node.inputs[1]
+    _activate(tail, name, parameters, [node])
+
+
+def _activate(tail: Tail, name: str, parameters: list[float], nodes: list[ir.Node]) -> None:
     tail.nodes += nodes
+    tail.parts.append(name)
     tail.attributes = {"activation": name} | ({"activation_params": parameters} if parameters else {})
 
 
-def _gate(value: ir.Value, activation: ir.Node) -> ir.Node | None:
-    """The Mul of value × activation(value), if nothing else reads the activation."""
-    gated = activation.outputs[0]
-    users = gated.consumers()
-    if len(users) == 1 and is_op(users[0], "Mul") and not gated.is_graph_output():
-        return users[0] if other_input(users[0], gated) is value else None
-    return None
-
-
-def _parameters(node: ir.Node) -> list[float]:
-    values = []
-    for index, (name, default) in enumerate(ACTIVATION_PARAMETERS[node.op_type].items(), 1):
-        value = node.attributes.get_float(name, default)
-        if (bound := input_of(node, index)) is not None:
-            value = float(required_constant(bound, f"Clip's {name}").item())
-            if float(np.float32(value)) != value:
-                raise Decline(f"Clip's {name} does not fit a float32 attribute")
-        values.append(float(value))
-    return values
+def _parameter(node: ir.Node, index: int, name: str, default: float) -> float:
+    if (bound := input_of(node, index)) is None:
+        return float(node.attributes.get_float(name, default))
+    value = float(required_constant(bound, f"Clip's {name}").item())
+    if float(np.float32(value)) != value:
+        raise Decline(f"Clip's {name} does not fit a float32 attribute")
+    return value

@@ -33,8 +33,7 @@ def measure(
     runs: int | None,
     progress: Progress,
 ) -> Profile:
-    if warmup < 0 or (runs is not None and runs < 1):
-        raise UsageError("A profile needs at least one run, and the warm-up cannot be negative.")
+    check_counts(warmup, runs)
     device = session.device
 
     def run(label: str, detailed: bool = False) -> Trace:
@@ -48,7 +47,7 @@ def measure(
         run(f"Warming up, run {index + 1}")
     # In turns, so that a machine whose speed drifts affects both kinds alike.
     plain, detailed, created = [], [], 0
-    for index in _repeats(runs):
+    for index in repeats(runs):
         before = device.created.total() if device else 0
         plain.append(run(f"Timing the model, run {index}"))
         created = max(created, device.created.total() - before if device else 0)
@@ -72,18 +71,23 @@ def measure(
         kernels=kernels,
         transfers=tuple(last.transfers),
         allocations=tuple(last.allocations),
-        memory=_memory(last, on_device=device is not None),
+        memory=memory_of(last, on_device=device is not None),
         descriptors=_descriptors(last, device, created) if device else None,
         notes=(),
     )
     return replace(profile, notes=tuple(_notes(profile)))
 
 
-def _repeats(runs: int | None) -> Iterator[int]:
+def check_counts(warmup: int, runs: int | None) -> None:
+    if warmup < 0 or (runs is not None and runs < 1):
+        raise UsageError("Measuring needs at least one run, and the warm-up cannot be negative.")
+
+
+def repeats(runs: int | None, fewest: int = _FEWEST_RUNS) -> Iterator[int]:
     deadline = time.perf_counter() + _SECONDS
     for index in range(1, (runs or _MOST_RUNS) + 1):
         yield index
-        if runs is None and index >= _FEWEST_RUNS and time.perf_counter() > deadline:
+        if runs is None and index >= fewest and time.perf_counter() > deadline:
             return
 
 
@@ -98,7 +102,7 @@ def _median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
     return tuple(replace(row, time_ms=median) for row, median in zip(rows, medians, strict=True))
 
 
-def _memory(trace: Trace, on_device: bool) -> MemoryUsage:
+def memory_of(trace: Trace, on_device: bool) -> MemoryUsage:
     lower_bound = max(live_bytes(tuple(trace.allocations), len(trace.kernels)), default=0)
     if not on_device:
         return MemoryUsage(
@@ -132,6 +136,8 @@ def _notes(profile: Profile) -> Iterator[str]:
         yield f"Timed one by one, the kernels sum to {ratio:.1f}× the latency, so short ones are overstated."
     if latency.p90 > _NOTABLE_SPREAD * latency.p10:
         yield "The latency varied widely between runs. Something else may be using the machine."
+    if profile.descriptors and profile.descriptors.created_per_run:
+        yield "The model needs more plans than are kept, so the latency includes planning some of them again."
     if fallbacks := {row.name for row in kernels if row.fallback_reason}:
         yield f"{counted(len(fallbacks), 'node')} fell back to the CPU."
     if borrowed := {row.name for row in kernels if row.variant == "onnx.reference"}:

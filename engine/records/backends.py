@@ -48,3 +48,7 @@ class Forecast:
     fallbacks: tuple[NodeProblem, ...]
     unsupported: tuple[NodeProblem, ...]
     unsized_nodes: int  # behind data-dependent shapes: left out of `flops`, and placed by operator alone
+
+
+def describe_device(adapter: AdapterInfo | None) -> str:
+    return f"wgpu on {adapter.describe()}" if adapter else "NumPy on the CPU"

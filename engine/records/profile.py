@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from onnxscope.engine.records.backends import AdapterInfo
+from onnxscope.engine.records.backends import AdapterInfo, describe_device
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.text import counted, format_bytes
 
@@ -117,7 +117,7 @@ class Profile:
     notes: tuple[str, ...]
 
     def describe_device(self) -> str:
-        return f"wgpu on {self.adapter.describe()}" if self.adapter else "NumPy on the CPU"
+        return describe_device(self.adapter)
 
 
 def live_bytes(allocations: tuple[AllocationRecord, ...], kernels: int) -> list[int]:

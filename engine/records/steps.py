@@ -1,11 +1,12 @@
 """What a pass did, and whether the result is still right."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxscope.engine.records.text import listed
 
+OptionValue = int | str
 PassKind = Literal["standard", "engine"]
 Target = Literal["standard", "engine"]
 Verdict = Literal["passed", "failed", "unverified", "inconclusive"]
@@ -16,13 +17,14 @@ class PassInfo:
     name: str
     kind: PassKind
     summary: str
-    options: Mapping[str, int]  # with their defaults
+    options: Mapping[str, OptionValue]  # with their defaults
+    default: bool  # whether the default pipeline has it
 
 
 @dataclass(frozen=True)
 class PassChoice:
     name: str
-    options: Mapping[str, int] = field(default_factory=dict)
+    options: Mapping[str, OptionValue] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,15 @@ class Culprit:
 
 
 @dataclass(frozen=True)
+class FaultyRewrite:
+    """The rewrite before which the results are right, and after which they are not."""
+
+    pass_name: str
+    number: int  # from 1, in the pass's log
+    rewrite: Rewrite
+
+
+@dataclass(frozen=True)
 class Verification:
     verdict: Verdict
     generated_inputs: bool
@@ -83,6 +94,7 @@ class Verification:
     culprits: tuple[Culprit, ...] = ()  # worst first
     first_divergence: Culprit | None = None
     first_non_finite: Culprit | None = None
+    faulty_rewrite: FaultyRewrite | None = None
 
     @property
     def error(self) -> float | None:
@@ -92,9 +104,34 @@ class Verification:
         if self.verdict == "unverified":
             return f"unverified: {self.note}"
         inputs = "generated inputs" if self.generated_inputs else "the given inputs"
-        shapes = f" at {self.shapes_checked} shapes" if self.shapes_checked > 1 else ""
+        shapes = " at 2 shapes" if self.generated_inputs else ", and on generated ones of another shape"
+        shapes = shapes if self.shapes_checked > 1 else ""
         note = f"; {self.note}" if self.note else ""
+        if fault := self.faulty_rewrite:
+            note += f"; at fault is rewrite {fault.number} of {fault.pass_name} ({describe_rewrite(fault.rewrite)})"
         return f"{self.verdict}: error {self.error or 0:.1e} on {inputs}{shapes}{note}"
+
+
+@dataclass(frozen=True)
+class RunCost:
+    latency_ms: float
+    dispatches: int  # with the CPU calls
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A step against the one before it, run in turns."""
+
+    device: str
+    before: RunCost
+    after: RunCost
+    runs: int
+    beyond_noise: bool  # whether the change in latency is more than chance would give
+
+    def describe_latency(self) -> str:
+        change = f"{self.after.latency_ms / self.before.latency_ms - 1:+.1%}"
+        return change if self.beyond_noise else f"{change}, within noise"
 
 
 @dataclass(frozen=True)
@@ -105,7 +142,13 @@ class StepInfo:
     diff: GraphDiff = GraphDiff()
     rewrites: tuple[Rewrite, ...] = ()
     declined: tuple[Declined, ...] = ()
+    notes: tuple[str, ...] = ()
     verification: Verification | None = None
+    gain: Gain | None = None
+
+    @property
+    def is_eventful(self) -> bool:
+        return bool(self.rewrites or self.declined)
 
 
 @dataclass(frozen=True)
@@ -119,4 +162,10 @@ class ExportReport:
 
 def describe_rewrite(rewrite: Rewrite) -> str:
     groups = (("removed", rewrite.removed), ("added", rewrite.added), ("changed", rewrite.changed))
-    return "; ".join(f"{verb} {listed(names)}" for verb, names in groups if names) + f": {rewrite.reason}"
+    changes = "; ".join(f"{verb} {listed(names)}" for verb, names in groups if names)
+    return f"{changes}: {rewrite.reason}" if changes else rewrite.reason
+
+
+def freezes(choices: Iterable[PassChoice]) -> bool:
+    """Whether the steps of these passes hold only for the inputs' current shapes."""
+    return any(choice.name == "freeze-shapes" for choice in choices)

@@ -70,8 +70,8 @@ def forecast(
 
 def _inferred(facts: Facts, name: str) -> Tensor | None:
     fact = facts.get(name)
-    if fact is None or fact.shape is None or fact.dtype is None or "<" in fact.dtype:
+    if fact is None or fact.likely_shape is None or fact.dtype is None or "<" in fact.dtype:
         return None
-    sizes = tuple(dim for dim in fact.shape if isinstance(dim, int))
+    sizes = tuple(dim for dim in fact.likely_shape if isinstance(dim, int))
     dtype = np.dtype(object if fact.dtype == "string" else fact.dtype)
-    return Tensor.new(sizes, dtype) if len(sizes) == len(fact.shape) else None
+    return Tensor.new(sizes, dtype) if len(sizes) == len(fact.likely_shape) else None

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from onnxscope.engine.runtime.segments import Planner, Segment
 from onnxscope.engine.runtime.trace import Trace, cpu_kernel, describe_signature
 
 MOST_PLANS = 8
+# A loop whose shapes change with each trip needs a plan for each, and would otherwise plan them anew in every run.
+_MOST_PLANS_IN_ONE_RUN = 512
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Run:
     interpreter: Interpreter
     trace: Trace | None
     fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
+    plans: WeakSet[Segment] = field(default_factory=WeakSet)
     timed_kernels: dict[int, int] = field(default_factory=dict)  # from a timed pass to its row in the trace
 
 
@@ -86,15 +90,16 @@ class GpuSession:
                 host = {storage: host[storage] for storage in segment.alive if storage in host}
                 values = () if segment.cpu_reason is None else self._run_on_cpu(segment, host, run)
         finally:
-            self._remember(path)
+            self._remember(path, run)
         if run.trace is not None:
             run.trace.allocations += [AllocationRecord(s.label, s.nbytes, *span) for s, span in lifetimes.items()]
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
 
-    def _remember(self, path: list[Segment]) -> None:
+    def _remember(self, path: list[Segment], run: _Run) -> None:
         self._plans[path[-1]] = path
         self._plans.move_to_end(path[-1])
-        if len(self._plans) > MOST_PLANS:
+        run.plans.add(path[-1])
+        while len(self._plans) > (_MOST_PLANS_IN_ONE_RUN if next(iter(self._plans)) in run.plans else MOST_PLANS):
             _, oldest = self._plans.popitem(last=False)
             for parent, child in reversed(list(pairwise(oldest))):
                 if not child.children and child not in self._plans:
@@ -184,7 +189,7 @@ def _record(
                     variant=dispatch.variant,
                     shapes=describe_signature(each.operands, each.results),
                     bindings=bindings,
-                    bind_group=trace.bind_groups.setdefault((batch, index), len(trace.bind_groups)),
+                    bind_group=trace.bind_groups.setdefault((batch.number, index), len(trace.bind_groups)),
                     pipeline=batch.pipelines[index].number,
                 )
             )

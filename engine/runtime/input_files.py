@@ -87,7 +87,11 @@ def _one_value(wanted: TensorInfo, text: str) -> Array:
     if wanted.dtype == "string" and not text.startswith("["):
         return np.array(text, object)
     try:
-        literal = text if wanted.dtype == "string" else text.lower()
+        literal = (
+            text
+            if wanted.dtype == "string"
+            else text.lower().replace("nan", "NaN").replace("infinity", "inf").replace("inf", "Infinity")
+        )
         return np.array(json.loads(f"[{literal}]" if "," in text and "[" not in text else literal))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"'{text}' is neither a file nor a value such as 3, true or [[0.5, 1]].") from error

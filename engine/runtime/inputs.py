@@ -64,6 +64,13 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
     return Feeds(tuple(values), tuple(infos), options.seed)
 
 
+def check_feeds(model: ir.Model, feeds: Feeds) -> None:
+    """A step may take fewer shapes than the original, for which the feeds were made."""
+    for value, given in zip(model.graph.inputs, feeds.values, strict=True):
+        if isinstance(given, np.ndarray):
+            _check_shape(declared(value), given.shape)
+
+
 def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
     """Generated inputs in which every dynamic dimension has another size. None if the model has none."""
 

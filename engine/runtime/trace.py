@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.ops.cost import bytes_of, flops_of
@@ -21,7 +22,7 @@ class Trace:
     kernels: list[KernelRecord] = field(default_factory=list)
     transfers: list[TransferRecord] = field(default_factory=list)
     allocations: list[AllocationRecord] = field(default_factory=list)
-    buffers: set[Buffer] = field(default_factory=set)
+    buffers: WeakSet[Buffer] = field(default_factory=WeakSet)  # without those of plans that were dropped
     bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
     host_weight_bytes: int = 0
 

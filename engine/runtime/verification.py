@@ -17,7 +17,8 @@ from onnxscope.engine.ops.interpreter import Interpreter, require_supported
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.records.errors import ModelError, OnnxscopeError, UnsupportedError, UsageError
 from onnxscope.engine.records.steps import OutputError, Verification
-from onnxscope.engine.runtime.comparison import compare_all, default_tolerance, named_arrays
+from onnxscope.engine.records.text import format_shape, listed
+from onnxscope.engine.runtime.comparison import FLOAT16_TOLERANCE, compare_all, default_tolerance, named_arrays
 from onnxscope.engine.runtime.divergence import Runner, find_divergence, first_wrong_in_isolation
 from onnxscope.engine.runtime.inputs import Feeds, at_other_shapes
 
@@ -36,32 +37,43 @@ class _Case:
 class Verifier:
     """Keeps the original's outputs, so that each further step costs one run per shape."""
 
-    def __init__(self, model: ir.Model, original: Program, feeds: Feeds, tolerance: float | None = None) -> None:
+    def __init__(
+        self, model: ir.Model, original: Program, feeds: Feeds, tolerance: float | None = None, lossy: bool = False
+    ) -> None:
+        """`lossy` is for steps that turn to float16 on purpose."""
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise UsageError(f"The tolerance must be a number of at least 0, not {tolerance}.")
         self._model = model
         self._original = original
         self._feeds = feeds
-        self._tolerance = default_tolerance(original, feeds.values) if tolerance is None else tolerance
+        self._tolerance = (
+            tolerance
+            if tolerance is not None
+            else max(default_tolerance(original, feeds.values), FLOAT16_TOLERANCE * lossy)
+        )
 
-    def check(self, candidate: Program, run: Runner = run_plainly, *, by_node: bool = False) -> Verification:
-        """With `by_node`, the nodes at fault are looked for too."""
+    def check(
+        self, candidate: Program, run: Runner = run_plainly, *, by_node: bool = False, frozen: bool = False
+    ) -> Verification:
+        """With `by_node`, the nodes at fault are looked for too. A `frozen` candidate takes only the first shapes."""
         if isinstance(self._cases, str):
             return Verification("unverified", self._feeds.generated, note=self._cases)
         result = Verification("passed", self._feeds.generated)
-        for count, case in enumerate(self._cases, 1):
+        for count, case in enumerate(self._cases[: 1 if frozen else None], 1):
             try:
                 errors = self._errors(candidate, run(candidate, case.feeds), case)
             except (ModelError, UnsupportedError) as error:
                 failure = OutputError(candidate.outputs[0], math.inf, math.inf, 0.0, self._tolerance, str(error))
-                return replace(result, verdict="failed", outputs=(failure,), shapes_checked=count, note=str(error))
+                return _on(
+                    case, replace(result, verdict="failed", outputs=(failure,), shapes_checked=count, note=str(error))
+                )
             worse = count == 1 or max((each.error for each in errors), default=0) > (result.error or 0)
             failing = not all(each.passed for each in errors)
             result = replace(result, outputs=errors if worse or failing else result.outputs, shapes_checked=count)
             if by_node and (failing or count == 1):
                 result = find_divergence(result, self._original, candidate, run, case.feeds, self._tolerance)
             if failing:
-                return self._judge(result, candidate, run, case)
+                return _on(case, self._judge(result, candidate, run, case))
         return result
 
     @cached_property
@@ -99,6 +111,15 @@ class Verifier:
             return replace(result, verdict="failed", note=f"{wrong} is off even when given the original's values")
         note = "rounding alone moves the original this much, and each node is right on the original's values"
         return replace(result, verdict="inconclusive", note=note)
+
+
+def _on(case: _Case, result: Verification) -> Verification:
+    """Says so where the fault shows only at the second shape, whose inputs are generated."""
+    if result.shapes_checked == 1:
+        return result
+    shapes = listed([f"{info.name} {format_shape(info.shape)}" for info in case.feeds.infos])
+    note = "; ".join(filter(None, (f"the first shape passed, and the second is {shapes}", result.note)))
+    return replace(result, generated_inputs=True, note=note)
 
 
 def _rounding_noise() -> Callable[[Call, list[Value]], list[Value]]:

@@ -89,7 +89,32 @@ def test_optimize_writes_nothing_when_verification_fails(tmp_path):
     done = onnxscope("optimize", CNN, "-o", tmp_path / "out.onnx", "--tolerance", 0, "-v", status=1)
     assert "Nothing was written" in done.stderr
     assert "fold-bn: removed encoder/1/norm" in done.stderr
+    assert "at fault is rewrite" in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_optimize_freezes_converts_and_measures_and_diff_tells(tmp_path, adapter):
+    options = [
+        "--freeze",
+        "--dim",
+        "batch=2",
+        "--opset",
+        21,
+        "--target",
+        "engine",
+        "--measure",
+        "--backend",
+        "wgpu",
+        "--runs",
+        1,
+    ]
+    result = as_json("optimize", CNN, "-o", out := tmp_path / "out.onnx", "--passes", "fold-bn,fuse-conv", *options)
+    gain = result["passes"][-1]["gain"]
+    assert (result["verdict"], gain["before"]["dispatches"] - gain["after"]["dispatches"]) == ("passed", 6)
+    difference = as_json("diff", CNN, out)
+    assert "opset ai.onnx: 20 → 21" in difference["interface"]
+    assert "float32 2×3×64×64" in difference["interface"][0]
+    assert "5 × BatchNormalization" in onnxscope("diff", CNN, out).stdout
 
 
 def test_verify(adapter):
@@ -123,6 +148,7 @@ def test_a_fallback_is_never_silent_and_names_stay_text(tmp_path, adapter):
         (["run", CNN, "--passes", "default", "--set", "fold-bn.fast=1"], "no option 'fast'"),
         (["run", CNN, "-o", "no/such/folder/out.npz"], "cannot write"),
         (["optimize", CNN, "-o", "out.onnx", "--passes", "fuse-conv"], "--target engine"),
+        (["run", CNN, "-o", CNN], "must not replace a model"),
         (["profil"], "No such command"),
     ],
 )

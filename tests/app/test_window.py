@@ -20,6 +20,7 @@ from onnxscope.engine import InputOptions
 from onnxscope.engine.records.profile import live_bytes
 from onnxscope.resources import SAMPLES
 from onnxscope.views.inputs_dialog import InputsDialog
+from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.selection import Selection
 from onnxscope.views.theme import DARK, GREEN, RED, current_theme
 from support.models import make_model, noise, save_model
@@ -90,6 +91,8 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
     assert bench.diff.is_empty
     assert bench.kernels.is_empty
 
+    user.press(commands.step)
+    assert user.session.step.info.name == "fold-constants"
     user.press(commands.step)
     assert "Dropout does nothing outside training" in [line.reason for line in bench.diff.table.records]
     user.press(commands.run_all)
@@ -206,9 +209,27 @@ def test_open_by_dialog_and_by_drop_and_a_bad_file_loses_nothing(user, tmp_path,
 
     (tmp_path / "empty.onnx").touch()
     drop(tmp_path / "empty.onnx")
-    assert ("the file is empty" in user.message, len(user.session.steps)) == (True, 2)
+    assert ("the file is empty" in user.message, user.session.step.info.name) == (True, "fold-constants")
     drop(SAMPLES[1].path)
     assert ("transformer_block" in user.window.windowTitle(), len(user.session.steps), user.message) == (True, 1, "")
+
+
+def test_passes_and_their_options_are_chosen_in_a_dialog(user):
+    user.open(CNN).press(user.commands.run_all)
+    user.commands.pipeline.trigger()
+    dialog = user.window.findChild(PipelineDialog)
+    accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    dialog.switches["to-nhwc"].click()
+    user.qtbot.keyClicks(field := dialog.fields["convtranspose-to-matmul", "min_channels"], "many")
+    user.qtbot.mouseClick(accept, LEFT)
+    assert "whole number" in dialog.banner.label.text()
+    field.setText("99")
+    user.qtbot.mouseClick(accept, LEFT)
+    assert user.session.step.info.name == "fuse-conv"
+    user.press(user.commands.run_all)
+    steps = {step.info.name: step.info for step in user.session.steps}
+    assert "min_channels=99" in steps["convtranspose-to-matmul"].declined[0].reason
+    assert (steps["to-nhwc"].verification.verdict, bool(steps["to-nhwc"].rewrites)) == ("passed", True)
 
 
 def test_export_and_saved_outputs(user, tmp_path, monkeypatch):
@@ -243,7 +264,7 @@ def test_endless_work_can_end_and_the_steps_survive(user, tmp_path, ending):
 
     user.session.recipe = replace(user.session.recipe, inputs=InputOptions(sources=("trips=3",)))
     user.press(user.commands.profile)
-    assert user.bench.kernels.profile.passes == ("clean-up",)
+    assert user.bench.kernels.profile.passes[-1] == "clean-up"
     assert [kernel.op for kernel in user.bench.kernels.profile.kernels].count("Neg") == 3
 
 

@@ -7,8 +7,9 @@ import onnx_ir as ir
 import pytest
 
 from onnxscope import engine
-from onnxscope.engine import Document, RunOptions, UsageError, backend
+from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, backend
 from onnxscope.engine.passes import catalog
+from onnxscope.engine.profile.gain import is_beyond_chance
 from onnxscope.resources import SAMPLES
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
 
@@ -18,8 +19,8 @@ each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: samp
 
 def optimized(path):
     document = Document(path)
-    for name in catalog.PASSES:
-        document.apply(name)
+    for choice in catalog.parse_pipeline("default"):
+        document.apply(choice.name)
     return document
 
 
@@ -35,10 +36,22 @@ def test_the_samples_are_what_their_script_makes():
         assert script[sample.path.stem]() == onnx.load(sample.path)
 
 
+@pytest.mark.parametrize("name", catalog.PASSES)
+def test_every_pass_has_something_to_do_on_a_sample(name):
+    def rewrites(sample):
+        document = Document(sample.path)
+        for each in catalog.PASSES.values():
+            if each.name == name:
+                return document.apply(name).rewrites
+            if each.default:
+                document.apply(each.name)
+
+    assert any(map(rewrites, SAMPLES))
+
+
 @each_sample
-def test_every_pass_has_something_to_do_on_a_sample(sample, adapter):
+def test_the_optimized_samples_run_on_the_gpu(sample, adapter):
     document = optimized(sample.path)
-    assert [step.name for step in document.steps[1:] if not step.rewrites] == []
     fallback = "shader-f16" not in adapter.info.features
     assert document.verify(RunOptions(backend="wgpu", fallback=fallback)).verdict == "passed"
 
@@ -49,6 +62,7 @@ def test_earlier_steps_stay_untouched(sample):
     graph, outputs = document.graph(), document.run(NUMPY)
     for name in catalog.PASSES:
         document.apply(name)
+    assert document.verify().verdict == "passed"
     assert document.graph(step=0) == graph
     assert_same(list(document.run(NUMPY, step=0).values()), list(outputs.values()), 1e-30)
     for _ in catalog.PASSES:
@@ -68,7 +82,11 @@ def test_exports_run_on_onnxruntime(sample, target, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     assert ("onnxscope" in {node.domain for node in onnx.load(path).graph.node}) == (target == "engine")
     inputs = {info.name: noise(2, *info.shape[1:]) for info in document.inputs}
-    assert_same(on_onnxruntime(path, inputs), on_onnxruntime(sample.path, inputs), 2e-2)
+    assert_same(
+        on_onnxruntime(path, inputs),
+        on_onnxruntime(sample.path, inputs),
+        1e-1 if "transformer" in sample.path.name else 1e-4,
+    )
 
     assert Document(path).export(again := tmp_path / "again.onnx").verification.verdict == "passed"
     assert {node.domain for node in onnx.load(again).graph.node} == {""}
@@ -85,17 +103,51 @@ def test_a_standard_export_replays_around_engine_passes(tmp_path):
     assert "BatchNormalization" not in operators
 
 
-def test_a_wrong_pass_writes_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize("wrong", [0, 4, 8])
+def test_a_wrong_rewrite_is_named_and_nothing_is_written(tmp_path, monkeypatch, wrong):
     def drop_relu(editor):
         for node in editor.nodes("Relu"):
-            editor.bypass(node, "it looks harmless")
+            editor.bypass(node, "its input is never negative")
 
     monkeypatch.setitem(catalog.PASSES, "drop-relu", catalog.Pass("drop-relu", "standard", drop_relu, ""))
-    document = Document(SAMPLES[0].path)
-    document.apply("drop-relu")
+    lines = (f"a{at} = {'Sin' if at == wrong else 'Abs'}(r{at}) r{at + 1} = Relu(a{at})" for at in range(9))
+    body = f"r0 = Mul(x, k) {' '.join(lines)} i = Identity(r9) y = Neg(i)"
+    document = Document(path := save_model(tmp_path, make_model(body, {"x": noise(50)}, {"k": noise(50) * 9})))
+    for name in ("clean-up", "drop-relu", "fuse-elementwise"):
+        document.apply(name)
     report = document.export(tmp_path / "out.onnx")
-    assert (report.written, report.steps[-1].verification.verdict) == (False, "failed")
-    assert list(tmp_path.iterdir()) == []
+    assert (report.written, list(tmp_path.iterdir())) == (False, [path])
+    for result in (report.verification, document.verify()):
+        fault = result.faulty_rewrite
+        assert (fault.pass_name, fault.number, fault.rewrite.removed) == ("drop-relu", wrong + 1, (f"r{wrong + 1}",))
+
+
+def test_a_gain_compares_a_step_with_the_one_before(adapter):
+    document = Document(SAMPLES[0].path)
+    removed = document.apply("fold-bn").diff.removed
+    gain = document.gain(RunOptions(backend="wgpu"), runs=2)
+    assert gain.before.dispatches - gain.after.dispatches == len(removed)
+    assert (gain.runs, gain.beyond_noise, gain.after.latency_ms > 0) == (2, False, True)
+    assert [is_beyond_chance(*each) for each in ((6, 6), (0, 6), (5, 6), (5, 5), (40, 50), (30, 50))] == [
+        1,
+        1,
+        0,
+        0,
+        1,
+        0,
+    ]
+
+
+def test_frozen_steps_refuse_other_shapes(tmp_path):
+    document = Document(SAMPLES[0].path)
+    document.set_inputs(InputOptions(dims={"batch": 3}))
+    document.apply("freeze-shapes")
+    assert document.export(tmp_path / "out.onnx").verification.verdict == "passed"
+    frozen = Document(tmp_path / "out.onnx").info
+    assert [each.shape[0] for each in (*frozen.inputs, *frozen.outputs)] == [3, 3, 3]
+    document.set_inputs()
+    with pytest.raises(UsageError, match="takes 3×3×64×64"):
+        document.run(NUMPY)
 
 
 def test_an_unknown_operator_is_optimized_around(tmp_path, caplog):

@@ -8,7 +8,7 @@ from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.runtime.gpu_session import GpuSession
-from support.models import assert_same, on_onnxruntime, to_ir
+from support.models import assert_same, on_numpy, on_onnxruntime, to_ir
 
 
 def apply(model, *names, **options):
@@ -18,7 +18,7 @@ def apply(model, *names, **options):
     return step
 
 
-def checked(model, inputs, *names, device=None, tolerance=None, **options):
+def checked(model, inputs, *names, device=None, tolerance=None, bit_exact=False, **options):
     step, expected = apply(model, *names, **options), on_onnxruntime(model, inputs)
     exported = ir.to_proto(with_definitions(step.model))
     onnx.checker.check_model(exported)
@@ -29,6 +29,9 @@ def checked(model, inputs, *names, device=None, tolerance=None, **options):
         assert before == after
     assert_same(on_onnxruntime(exported, inputs), expected, tolerance)
     assert_same(Interpreter().run(step.program, list(inputs.values())), expected, tolerance)
+    if bit_exact:
+        after = (*on_onnxruntime(exported, inputs), *Interpreter().run(step.program, list(inputs.values())))
+        assert [each.tobytes() for each in after] == [each.tobytes() for each in (*expected, *on_numpy(model, inputs))]
     if device is not None:
         assert_same(GpuSession(step.program, device, fallback=False).run(list(inputs.values())), expected, tolerance)
     return step

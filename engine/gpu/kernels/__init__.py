@@ -1,6 +1,7 @@
 """Kernel functions, each beside its WGSL template. Importing this package registers them all."""
 
 from onnxscope.engine.gpu.kernels import (  # noqa: F401
+    attention,
     conv,
     copy,
     cumulative,

@@ -23,8 +23,8 @@ _OTHER_FORMS = {
     "Clip": "clip({x}, {min}, {max})",
     "PRelu": "select({x}, {x} * slope, {x} < 0.0)",
     "SiLU": "{x} * sigmoid({x})",
-    "Gelu": "gelu({x})",
-    "GeluTanh": "gelu_tanh({x})",
+    "Gelu": "{scale} * gelu({x})",
+    "GeluTanh": "{scale} * gelu_tanh({x})",
     "Affine": "{alpha} * {x} + {beta}",
     "ScaledTanh": "{alpha} * hyperbolic_tangent({beta} * {x})",
 }
@@ -35,5 +35,5 @@ _BY_LOWER_NAME = {name.lower(): form for name, form in _OTHER_FORMS.items()} | {
 
 def activation_expression(name: str, x: str, prefix: str = "") -> str:
     """The activation of `x`, reading its attributes from the parameters `p.PREFIXalpha` and so on."""
-    attributes = {each: f"p.{prefix}{each}" for each in ("alpha", "beta", "gamma", "min", "max")}
+    attributes = {each: f"p.{prefix}{each}" for each in ("alpha", "beta", "gamma", "min", "max", "scale")}
     return _BY_LOWER_NAME[name.lower()].format(x=x, **attributes)

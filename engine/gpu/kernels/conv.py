@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.engine.gpu.builder import MOST_LOOP_TRIPS, Builder, kernel, same_type
+from onnxscope.engine.gpu.builder import MOST_LOOP_TRIPS, Builder, Parameter, kernel, same_type
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
 from onnxscope.engine.gpu.kernels.product import Product, multiply
-from onnxscope.engine.gpu.kernels.window import window_parameters, window_trips
-from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
+from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import DType
+from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.convolution import check_channels
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.ops.windows import (
@@ -22,6 +24,40 @@ from onnxscope.engine.ops.windows import (
 
 # A tile spans at least this many output channels of one group.
 _NARROWEST_TILED_GROUP = 4
+
+
+@dataclass(frozen=True)
+class _Layer:
+    x: Tensor
+    window: Window
+    group: int
+    depth: int  # input channels per group
+    width: int  # output channels per group
+    channels_last: bool = False
+    transposed: bool = False
+
+    @property
+    def shape(self) -> Sizes:
+        pixels = self.window.input if self.transposed else self.window.output
+        return result_shape(self.x.shape[0], self.group * self.width, pixels, self.channels_last)
+
+    @property
+    def channel_axis(self) -> int:
+        return self.x.ndim - 1 if self.channels_last else 1
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.window.kernel)
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        channels = self.group * self.depth, self.group * self.width
+        geometry = window_parameters(self.window, *channels, self.channels_last, self.transposed)
+        return geometry | {"depth": self.depth, "width": self.width, "taps": self.taps}
+
+    @property
+    def direct_trips(self) -> int:
+        return window_trips(self.window) + self.taps * (self.depth + 1)
 
 
 @kernel("Conv", also=WINDOW_ATTRIBUTES)
@@ -39,86 +75,120 @@ def fused_conv(
     slope: Tensor | None = None,
     *,
     group: int = 1,
+    layout: str = "NCHW",
     activation: str = "",
     activation_params: Sequence[float] = (),
     **geometry: Any,
 ) -> Tensor:
     k.require_float(x)
-    check_channels(x.shape, w.shape, bias.shape if bias else None, group)
-    epilogue = Epilogue.fused(_per_channel(bias, x), residual, slope, activation, activation_params)
-    return convolve(k, x, w, same_type(x, w, bias, residual, slope), epilogue, group=group, **geometry)
+    last = layout == "NHWC"
+    check_channels(channels_first_shape(x, last), w.shape, bias.shape if bias else None, group)
+    epilogue = Epilogue.fused(bias if last else _per_channel(bias, x), residual, slope, activation, activation_params)
+    return convolve(k, x, w, same_type(x, w, bias, residual, slope), epilogue, last, group=group, **geometry)
 
 
 def convolve(
-    k: Builder, x: Tensor, w: Tensor, dtype: DType, epilogue: Epilogue, *, group: int = 1, **geometry: Any
+    k: Builder,
+    x: Tensor,
+    w: Tensor,
+    dtype: DType,
+    epilogue: Epilogue,
+    channels_last: bool = False,
+    *,
+    group: int = 1,
+    **geometry: Any,
 ) -> Tensor:
-    window, channels = sliding_window(x.shape, w.shape[2:], **geometry), check_channels(x.shape, w.shape, None, group)
-    width, depth, taps = channels // group, w.shape[1], math.prod(window.kernel)
-    if width < _NARROWEST_TILED_GROUP and _direct_trips(window, depth) <= MOST_LOOP_TRIPS:
-        return _direct(k, x, w, dtype, epilogue, window, group, transposed=False)
-    pixels = math.prod(window.output)
-    layout = {"groups": group, "depth": depth, "taps": taps, "y_n_stride": pixels, "columns_per_batch": width}
-    pointwise = taps == 1 and set(window.strides) == {1} and window.input == window.output
-    product = Product(
-        template="conv",
-        a=x,
-        b=w.view(group, width, depth * taps),
-        b_transposed=True,
-        batches=group,
-        m=x.shape[0] * pixels,
-        k=depth * taps,
-        n=width,
-        shape=(x.shape[0], channels, *window.output),
-        column_axis=1,
-        dtype=dtype,
-        parameters={**window_parameters(window), **layout},
-        settings={"rank": window.rank, "pointwise": pointwise},
-    )
-    return multiply(k, product, epilogue)
+    shape = channels_first_shape(x, channels_last)
+    window, channels = sliding_window(shape, w.shape[2:], **geometry), check_channels(shape, w.shape, None, group)
+    layer = _Layer(x, window, group, w.shape[1], channels // group, channels_last)
+    if layer.width < _NARROWEST_TILED_GROUP and layer.direct_trips <= MOST_LOOP_TRIPS:
+        return _direct(k, layer, x, w, dtype, epilogue)
+    return multiply(k, _as_product(layer, w.view(group, layer.width, layer.depth * layer.taps), True, dtype), epilogue)
 
 
 @kernel("ConvTranspose", also=TRANSPOSED_ATTRIBUTES)
 def conv_transpose(
     k: Builder, x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **geometry: Any
 ) -> Tensor:
+    epilogue = Epilogue.fused(_per_channel(bias, x), None, None, "", ())
+    return _direct(k, _transposed_layer(k, x, w, bias, group, geometry), x, w, same_type(x, w, bias), epilogue)
+
+
+@kernel("ConvTransposeMatMul", domain=ENGINE_DOMAIN, also=TRANSPOSED_ATTRIBUTES)
+def conv_transpose_matmul(
+    k: Builder,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    slope: Tensor | None = None,
+    *,
+    group: int = 1,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **geometry: Any,
+) -> Tensor:
+    """Each input pixel's products with all taps, as a pointwise convolution; then each output gathers its own."""
+    layer, dtype = _transposed_layer(k, x, w, bias, group, geometry), same_type(x, w, bias, residual, slope)
+    epilogue = Epilogue.fused(_per_channel(bias, x), residual, slope, activation, activation_params)
+    spread = _Layer(x, sliding_window(x.shape, [1] * (x.ndim - 2)), group, layer.depth, layer.width * layer.taps)
+    if math.prod(spread.shape) * FLOAT32.itemsize > k.capabilities.binding_bytes:
+        return _direct(k, layer, x, w, dtype, epilogue)
+    columns = multiply(k, _as_product(spread, w.view(group, layer.depth, spread.width), False, FLOAT32), Epilogue())
+    return _direct(k, layer, columns, None, dtype, epilogue)
+
+
+def _transposed_layer(
+    k: Builder, x: Tensor, w: Tensor, bias: Tensor | None, group: int, geometry: dict[str, Any]
+) -> _Layer:
     k.require_float(x)
     window = transposed_window(x.shape, w.shape[2:], **geometry)
     check_channels(x.shape, w.shape, bias.shape if bias else None, group, transposed=True)
-    epilogue = Epilogue.fused(_per_channel(bias, x), None, None, "", ())
-    return _direct(k, x, w, same_type(x, w, bias), epilogue, window, group, transposed=True)
+    return _Layer(x, window, group, x.shape[1] // group, w.shape[1], transposed=True)
 
 
 def _per_channel(bias: Tensor | None, x: Tensor) -> Tensor | None:
     return bias and bias.view(bias.size, *[1] * (x.ndim - 2))
 
 
-def _direct_trips(window: Window, depth: int) -> int:
-    return window_trips(window) + math.prod(window.kernel) * (depth + 1)
+def _as_product(layer: _Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Product:
+    window, parameters = layer.window, layer.parameters
+    pointwise = layer.taps == 1 and set(window.strides) == {1} and window.input == window.output
+    return Product(
+        template="conv",
+        a=layer.x,
+        b=w,
+        b_transposed=w_transposed,
+        batches=layer.group,
+        m=layer.x.shape[0] * math.prod(window.output),
+        k=layer.depth * layer.taps,
+        n=layer.width,
+        shape=layer.shape,
+        column_axis=layer.channel_axis,
+        dtype=dtype,
+        parameters=parameters | {"y_n_stride": parameters["y_channel_stride"], "columns_per_batch": layer.width},
+        settings={"rank": window.rank, "pointwise": pointwise},
+    )
 
 
-def _direct(
-    k: Builder, x: Tensor, w: Tensor, dtype: DType, epilogue: Epilogue, window: Window, group: int, transposed: bool
-) -> Tensor:
-    depth, width = x.shape[1] // group, w.shape[1] if transposed else w.shape[0] // group
-    shape = (x.shape[0], group * width, *(window.input if transposed else window.output))
-    layout = {"groups": group, "depth": depth, "width": width, "taps": math.prod(window.kernel)}
-
+def _direct(k: Builder, layer: _Layer, x: Tensor, w: Tensor | None, dtype: DType, epilogue: Epilogue) -> Tensor:
     def dispatch(ending: Epilogue) -> Tensor:
-        result = k.new(shape, dtype)
+        result = k.new(layer.shape, dtype)
         k.dispatch(
             "conv_direct",
             {"x": x, "w": w, **ending.operands},
             {"y": result},
-            {**window_parameters(window, transposed), **layout, **ending.parameters},
+            {**layer.parameters, **ending.parameters},
             threads=result.size,
-            loop_trips=_direct_trips(window, depth),
-            variant="conv, depthwise" if depth == 1 else "conv, direct",
-            flops=2 * (x.size if transposed else result.size) * math.prod(w.shape[1:]),
-            rank=window.rank,
-            transposed=transposed,
-            depthwise=depth == 1,
-            **ending.settings(shape, 1),
+            loop_trips=layer.direct_trips if w else window_trips(layer.window),
+            variant="col2im" if w is None else "conv, depthwise" if layer.depth == 1 else "conv, direct",
+            flops=2 * (x.size if layer.transposed else result.size) * math.prod(w.shape[1:]) if w else 0,
+            rank=layer.window.rank,
+            transposed=layer.transposed,
+            depthwise=layer.depth == 1,
+            sum_type=k.computed_type(dtype),
+            **ending.settings(layer.shape, layer.channel_axis),
         )
         return result
 
-    return with_epilogue(k, epilogue, shape, 1, dtype, dispatch)
+    return with_epilogue(k, epilogue, layer.shape, layer.channel_axis, dtype, dispatch)

@@ -2,13 +2,15 @@
 {% extends "product.wgsl" %}
 {% block layout %}
 {% from "coordinates.wgsl" import split %}
-{% set T = slots.y.value %}
-{% if pointwise %}
-fn row_at(group: i32, m: i32) -> i32 {
-    return (m / p.pixels * p.groups + group) * p.depth * p.pixels + m % p.pixels;
+{% set T = sum_type %}
+fn first_pixel(group: i32, m: i32) -> i32 {
+    return m / p.pixels * p.x_sample_stride + group * p.depth * p.x_channel_stride;
 }
-fn cursor_at(k: i32) -> i32 { return k * p.pixels; }
-fn advanced(cursor: i32) -> i32 { return cursor + p.pixels; }
+
+{% if pointwise %}
+fn row_at(group: i32, m: i32) -> i32 { return first_pixel(group, m) + m % p.pixels * p.x_pixel_stride; }
+fn cursor_at(k: i32) -> i32 { return k * p.x_channel_stride; }
+fn advanced(cursor: i32) -> i32 { return cursor + p.x_channel_stride; }
 fn load_a(row: i32, cursor: i32) -> {{ T }} { return read_a(row + cursor); }
 {% else %}
 {% from "window.wgsl" import flat %}
@@ -25,8 +27,7 @@ fn row_at(group: i32, m: i32) -> Place {
 {% for axis in range(rank) %}
     let x{{ axis }} = c{{ axis }} * p.stride{{ axis }} - p.before{{ axis }};
 {% endfor %}
-    let planes = (m / p.pixels * p.groups + group) * p.depth;
-    return Place(planes * p.x_pixels + {{ flat(rank, "x", "x_size") }}{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
+    return Place(first_pixel(group, m) + {{ flat(rank, "x", "x_size") }} * p.x_pixel_stride{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
 }
 
 fn cursor_at(k: i32) -> Place {
@@ -34,13 +35,13 @@ fn cursor_at(k: i32) -> Place {
 {% for axis in range(rank) %}
     let x{{ axis }} = c{{ axis }} * p.dilation{{ axis }};
 {% endfor %}
-    return Place(k / p.taps * p.x_pixels + {{ flat(rank, "x", "x_size") }}{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
+    return Place(k / p.taps * p.x_channel_stride + {{ flat(rank, "x", "x_size") }} * p.x_pixel_stride{% for axis in range(rank) %}, x{{ axis }}{% endfor %});
 }
 
 fn advanced(cursor: Place) -> Place {
     var next = cursor;
     var carry = 1;
-    var step = 1;
+    var step = p.x_pixel_stride;
 {% for axis in range(rank - 1, -1, -1) %}
     next.x{{ axis }} += carry * p.dilation{{ axis }};
     carry = i32(next.x{{ axis }} == p.kernel{{ axis }} * p.dilation{{ axis }});
@@ -48,7 +49,7 @@ fn advanced(cursor: Place) -> Place {
     next.offset += (next.x{{ axis }} - cursor.x{{ axis }}) * step;
     step *= p.x_size{{ axis }};
 {% endfor %}
-    next.offset += carry * step;
+    next.offset += carry * p.x_channel_stride;
     return next;
 }
 
@@ -60,6 +61,6 @@ fn load_a(row: Place, cursor: Place) -> {{ T }} {
 
 fn b_base(group: i32) -> i32 { return group * p.b_matrix_stride; }
 fn output_row(group: i32, m: i32) -> i32 {
-    return (m / p.pixels * p.groups + group) * p.columns_per_batch * p.pixels + m % p.pixels;
+    return m / p.pixels * p.y_sample_stride + group * p.columns_per_batch * p.y_n_stride + m % p.pixels * p.y_pixel_stride;
 }
 {% endblock %}

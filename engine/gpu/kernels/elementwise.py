@@ -9,7 +9,7 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.activations import ACTIVATIONS, activation_expression
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.shaders import WORD_PAIR
-from onnxscope.engine.gpu.tensors import BOOL, Tensor
+from onnxscope.engine.gpu.tensors import BOOL, FLOAT32, Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
 
 # By the kind of element: float, signed, unsigned, bool. {T} is the WGSL type.
@@ -45,7 +45,6 @@ _UNARY: dict[str, _Forms] = {
 }
 _BINARY: dict[str, _Forms] = {
     "Add": {"fiu": "a + b"},
-    "Sum": {"fiu": "a + b"},
     "Sub": {"fiu": "a - b"},
     "Mul": {"fiu": "a * b"},
     "Div": {"fiu": "a / b"},
@@ -108,11 +107,18 @@ def gelu(k: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
     return _apply(k, {"f": "gelu_tanh(a)" if approximate == "tanh" else "gelu(a)"}, x)
 
 
-@kernel("Mean")
-def mean(k: Builder, *operands: Tensor) -> Tensor:
-    k.require_float(*operands)
-    total = k.apply("Sum", *operands)
-    return map_elements(k, "a / p.count", total.dtype, {"a": total}, count=float(len(operands)))
+@kernel("Sum", "Mean")
+def total(k: Builder, *operands: Tensor) -> Tensor:
+    """Partial sums stay in float32, where they cannot overflow as float16 would."""
+    dtype, result = same_type(*operands), operands[0]
+    k.require_float(result)
+    for count, term in enumerate(operands[1:], 2):
+        last = count == len(operands)
+        divisor = float(count if last and k.call.op == "Mean" else 1)
+        result = map_elements(
+            k, "(a + b) / p.divisor", dtype if last else FLOAT32, {"a": result, "b": term}, divisor=divisor
+        )
+    return result
 
 
 @kernel("Mod")

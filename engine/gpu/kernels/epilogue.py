@@ -58,6 +58,9 @@ def with_epilogue(
 ) -> Tensor:
     """Runs `product` with the epilogue built in, unless an operand broadcasts in a way that `finish` cannot read."""
     operands = dict(epilogue.operands)
+    # The product itself binds up to four tensors.
+    if len(operands) + 4 > k.capabilities.storage_bindings:
+        return epilogue.apply(k, product(Epilogue()), dtype)
     for name, tensor in operands.items():
         if np.broadcast_shapes(tensor.shape, shape) != shape:
             return epilogue.apply(k, product(Epilogue()), dtype)

@@ -1,5 +1,5 @@
 {# Surrounds every kernel: its parameters, its bindings with their accessors, and the entry point. #}
-{% if shader.slots | selectattr("dtype", "eq", "float16") | first is defined %}
+{% if shader.slots | selectattr("dtype", "eq", "float16") | first is defined or (rounds_to_f16 is defined and rounds_to_f16) %}
 enable f16;
 
 {% endif %}

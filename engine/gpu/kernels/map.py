@@ -1,34 +1,80 @@
-"""The kernel behind every element-wise operator."""
+"""The kernel behind every element-wise operator, and behind chains of them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape
-from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes
+from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
+from onnxscope.engine.gpu.tensors import Storage, Tensor, broadcast_strides, merge_axes
 from onnxscope.engine.graph.values import DType
+from onnxscope.engine.ops.fused import run_chain
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+
+
+@dataclass(frozen=True)
+class _Step:
+    expression: str
+    operands: Mapping[str, Tensor]
+    parameters: Mapping[str, Parameter]
+    result: Tensor
 
 
 def map_elements(
     k: Builder, expression: str, dtype: DType, operands: Mapping[str, Tensor], **parameters: Parameter
 ) -> Tensor:
     """`expression` is WGSL over the operands' names, the flat position `i` and the parameters as `p.NAME`."""
-    result = k.new(broadcast_shape(*operands.values()), dtype)
+    step = _Step(expression, operands, parameters, k.new(broadcast_shape(*operands.values()), dtype))
+    if k.chain is None:
+        _dispatch(k, [step])
+    else:
+        k.chain.append(step)
+    return step.result
+
+
+@kernel("Elementwise", domain=ENGINE_DOMAIN)
+def elementwise(k: Builder, *operands: Tensor, steps: list[str]) -> Tensor:
+    chain: list[_Step] = []
+    k.chain = chain
+    result: Tensor = run_chain(k.apply, operands, steps)
+    k.chain = None
+    if chain:
+        _dispatch(k, chain)
+    return result
+
+
+def _dispatch(k: Builder, steps: Sequence[_Step]) -> None:
+    result = steps[-1].result
+    inputs: dict[str, Tensor] = {}
+    names: dict[tuple[Storage, tuple[int, ...]] | Storage, str] = {}
+    parameters: dict[str, Parameter] = {}
+    lines = []
+    for number, step in enumerate(steps):
+        for x in step.operands.values():
+            if x.storage not in names and (x.storage, x.shape) not in names:
+                names[x.storage, x.shape] = f"x{len(inputs)}"
+                inputs[f"x{len(inputs)}"] = x
+        bindings = tuple((name, names.get(x.storage) or names[x.storage, x.shape]) for name, x in step.operands.items())
+        parameters |= {f"s{number}_{name}": value for name, value in step.parameters.items()}
+        expression = re.sub(r"\bp\.", f"p.s{number}_", step.expression)
+        lines.append((bindings, expression, k.stored_type(step.result.dtype), step.result.dtype.name))
+        names[step.result.storage] = f"v{number}"
+
     access = {
-        name: "dense" if x.size == result.size else "scalar" if x.size == 1 else "strided"
-        for name, x in operands.items()
+        name: "dense" if x.size == result.size else "scalar" if x.size == 1 else "strided" for name, x in inputs.items()
     }
-    strided = [name for name in operands if access[name] == "strided"]
-    sizes, strides = merge_axes(result.shape, [broadcast_strides(operands[n].shape, result.shape) for n in strided])
+    strided = [name for name in inputs if access[name] == "strided"]
+    sizes, strides = merge_axes(result.shape, [broadcast_strides(inputs[n].shape, result.shape) for n in strided])
     if strided:
         parameters |= {"size": sizes} | {f"{name}_stride": each for name, each in zip(strided, strides, strict=True)}
     k.dispatch(
         "map",
-        operands,
+        inputs,
         {"y": result},
         parameters,
         threads=result.size,
-        variant="element-wise",
-        expression=expression,
+        variant="element-wise" if len(steps) == 1 else f"element-wise, {len(steps)} steps",
+        steps=tuple(lines),
+        rounds_to_f16=any(step.result.dtype == "float16" for step in steps),
         operands=tuple(access.items()),
         rank=len(sizes) if strided else 0,
     )
-    return result

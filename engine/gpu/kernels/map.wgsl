@@ -1,7 +1,7 @@
-{# y = expression(a, b, …), with broadcasting. #}
+{# A chain of expressions over operands that broadcast. The last one gives y. #}
 {% from "coordinates.wgsl" import split, offset %}
 {% include "math.wgsl" %}
-{% if "whole_power" in expression %}
+{% if "whole_power" in steps[-1][1] %}
 {% set T = slots.y.value %}
 
 fn whole_power(x: {{ T }}, y: i32) -> {{ T }} {
@@ -21,5 +21,14 @@ fn run(i: i32) {
 {% for name, access in operands %}
     let {{ name }} = read_{{ name }}({{ {"dense": "i", "scalar": "0"}.get(access) or offset(rank, name ~ "_stride") }});
 {% endfor %}
-    write_y(i, {{ expression }});
+{% for bindings, expression, type, dtype in steps %}
+    var v{{ loop.index0 }}: {{ type }};
+    {
+    {% for name, source in bindings %}
+        let {{ name }} = {{ source }};
+    {% endfor %}
+        v{{ loop.index0 }} = {{ "f32(f16(%s))" % expression if dtype == "float16" and not loop.last else expression }};
+    }
+{% endfor %}
+    write_y(i, v{{ steps | length - 1 }});
 }

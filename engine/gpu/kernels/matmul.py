@@ -8,7 +8,7 @@ import numpy as np
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.product import Product, multiply
-from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes
+from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
@@ -43,7 +43,8 @@ def matrix_product(
         column_axis=len(shape) - 1,
         dtype=dtype,
         parameters={
-            "size": sizes, "a_batch": strides[0], "b_batch": strides[1],
+            "size": sizes, "a_batch": [each * m * depth for each in strides[0]], "b_batch": strides[1],
+            "y_batch": [each * m * n for each in strides_of(tuple(sizes))],
             "a_m_stride": 1 if a_transposed else depth, "a_k_stride": m if a_transposed else 1,
             "y_m_stride": n, "y_n_stride": 1, "columns_per_batch": 0,
         },

@@ -3,15 +3,20 @@
 {% from "coordinates.wgsl" import split, offset %}
 fn row_at(batch: i32, m: i32) -> i32 {
     {{ split("batch", batch_rank) }}
-    return ({{ offset(batch_rank, "a_batch") }}) * p.m * p.k + m * p.a_m_stride;
+    return {{ offset(batch_rank, "a_batch") }} + m * p.a_m_stride;
 }
 fn cursor_at(k: i32) -> i32 { return k * p.a_k_stride; }
 fn advanced(cursor: i32) -> i32 { return cursor + p.a_k_stride; }
-fn load_a(row: i32, cursor: i32) -> {{ slots.y.value }} { return read_a(row + cursor); }
+fn load_a(row: i32, cursor: i32) -> {{ sum_type }} {
+    return {{ "i32(read_a(row + cursor)) - i32(read_a_zero(0))" if "a_zero" in slots else "read_a(row + cursor)" }};
+}
 
 fn b_base(batch: i32) -> i32 {
     {{ split("batch", batch_rank) }}
     return ({{ offset(batch_rank, "b_batch") }}) * p.b_matrix_stride;
 }
-fn output_row(batch: i32, m: i32) -> i32 { return (batch * p.m + m) * p.y_m_stride; }
+fn output_row(batch: i32, m: i32) -> i32 {
+    {{ split("batch", batch_rank) }}
+    return {{ offset(batch_rank, "y_batch") }} + m * p.y_m_stride;
+}
 {% endblock %}

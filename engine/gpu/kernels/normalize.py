@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
 
 @kernel("BatchNormalization", since=7)
@@ -117,3 +118,10 @@ def lp_normalization(k: Builder, x: Tensor, *, axis: int = -1, p: int = 2) -> Te
     k.require_float(x)
     norm = reduce(k, {1: "ReduceL1", 2: "ReduceL2"}[p], x, (axis_in(axis, x.ndim),), 1, FLOAT32)
     return map_elements(k, "select(x / norm, 0.0, norm == 0.0)", x.dtype, {"x": x, "norm": norm})
+
+
+@kernel("Norm", domain=ENGINE_DOMAIN)
+def norm(
+    k: Builder, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, center: int
+) -> Tensor:
+    return _over_trailing_axes(k, (x, scale, bias), axis, epsilon, FLOAT32, bool(center))[0]

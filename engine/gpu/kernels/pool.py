@@ -4,8 +4,10 @@ from typing import Any
 
 from onnxscope.engine.gpu.builder import Builder, kernel
 from onnxscope.engine.gpu.kernels.reduce import fold_forms
-from onnxscope.engine.gpu.kernels.window import window_parameters, window_trips
+from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
 from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.fused import CHANNELS_LAST_POOL_ATTRIBUTES
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, sliding_window
 
 
@@ -19,14 +21,16 @@ def _pool(
     counts_padding: bool = False,
     exponent: float = 1.0,
 ) -> Tensor:
-    window, forms = sliding_window(x.shape, **geometry), fold_forms(k, fold, x.dtype)
-    result = k.new((*x.shape[:2], *window.output), x.dtype)
+    channels_last = k.call.domain == ENGINE_DOMAIN
+    batch, channels, *_ = shape = channels_first_shape(x, channels_last)
+    window, forms = sliding_window(shape, **geometry), fold_forms(k, fold, x.dtype)
+    result = k.new(result_shape(batch, channels, window.output, channels_last), x.dtype)
     padded = [sum(sizes) for sizes in zip(window.pads_begin, window.input, window.pads_end, strict=True)]
     k.dispatch(
         "pool",
         {"x": x},
         {"y": result},
-        {**window_parameters(window), "padded_size": padded, "exponent": exponent},
+        {**window_parameters(window, channels, channels, channels_last), "padded_size": padded, "exponent": exponent},
         threads=result.size,
         loop_trips=window_trips(window),
         rank=window.rank,
@@ -54,3 +58,8 @@ def average_pool(k: Builder, x: Tensor, *, count_include_pad: int = 0, **geometr
 def lp_pool(k: Builder, x: Tensor, *, p: int = 2, **geometry: Any) -> Tensor:
     k.require_float(x)
     return _pool(k, x, geometry, "sum", "power(abs(x), p.exponent)", "power(a, 1.0 / p.exponent)", exponent=float(p))
+
+
+@kernel("ChannelsLastPool", domain=ENGINE_DOMAIN, also=CHANNELS_LAST_POOL_ATTRIBUTES)
+def channels_last_pool(k: Builder, x: Tensor, *, pool: str, **geometry: Any) -> Tensor:
+    return max_pool(k, x, **geometry) if pool == "MaxPool" else average_pool(k, x, **geometry)

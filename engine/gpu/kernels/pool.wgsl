@@ -1,10 +1,9 @@
-{% from "coordinates.wgsl" import split %}
-{% from "window.wgsl" import each_tap %}
+{% from "window.wgsl" import each_tap, locate %}
 {% include "math.wgsl" %}
 
 fn run(i: i32) {
-    let plane = i / p.pixels * p.x_pixels;
-    {{ split("i % p.pixels", rank) }}
+    {{ locate(rank) }}
+    let plane = sample * p.x_sample_stride + channel * p.x_channel_stride;
     var a = {{ start }};
     var count = 0;
 {% call each_tap(rank) %}

@@ -67,17 +67,24 @@ class Product:
     dtype: DType
     parameters: Mapping[str, Parameter]
     settings: Mapping[str, Any]
+    strided: bool = False  # the parameters say where B's elements lie
+    a_zero: Tensor | None = None  # one value, taken from each element of A
     # For a template with its own `load_b`, which then takes `b` as it is.
     b_operands: Mapping[str, Tensor | None] = field(default_factory=dict)
 
 
-def multiply(k: Builder, product: Product, epilogue: Epilogue) -> Tensor:
+def multiply(k: Builder, product: Product, epilogue: Epilogue, dtype: DType | None = None) -> Tensor:
+    """`dtype` is the result's, where the epilogue turns the sums into another type."""
+    dtype = dtype or product.dtype
     if product.k <= _LONGEST_SUM:
-        whole = partial(_dispatch, k, product, 1, product.dtype)
-        return with_epilogue(k, epilogue, product.shape, product.column_axis, product.dtype, whole)
+
+        def whole(ending: Epilogue) -> Tensor:
+            return _dispatch(k, product, 1, product.dtype if ending == Epilogue() else dtype, ending)
+
+        return with_epilogue(k, epilogue, product.shape, product.column_axis, dtype, whole)
     wide = FLOAT32 if product.dtype.kind == "f" else product.dtype
     parts = _dispatch(k, product, -(-product.k // _LONGEST_SUM), wide, Epilogue())
-    return epilogue.apply(k, reduce(k, "ReduceSum", parts, (0,), 0), product.dtype)
+    return epilogue.apply(k, reduce(k, "ReduceSum", parts, (0,), 0), dtype)
 
 
 def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: Epilogue) -> Tensor:
@@ -95,18 +102,19 @@ def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: 
         }  # fmt: skip
         k.dispatch(
             product.template,
-            {"a": product.a, "b": b, **product.b_operands, **epilogue.operands},
+            {"a": product.a, "a_zero": product.a_zero, "b": b, **product.b_operands, **epilogue.operands},
             {"y": result},
-            {**product.parameters, **layout, **epilogue.parameters},
+            {**layout, **product.parameters, **epilogue.parameters},
             threads=product.batches * parts * m_tiles * n_tiles * lanes,
             workgroup=lanes,
             workgroup_bytes=8192 * tiling.shared,
             loop_trips=2 * part_depth,
-            vectors=("b",) if not transposed and b.shape[2] % 4 == 0 else (),
+            vectors=("b",) if not (transposed or product.strided) and b.shape[2] % 4 == 0 else (),
             variant=f"{product.template}, {tiling.name}",
             flops=2 * product.batches * product.m * n * product.k,
             by_group=True,
             tiling=tiling,
+            sum_type=k.computed_type(product.dtype),
             **product.settings,
             **epilogue.settings(product.shape, product.column_axis),
         )
@@ -116,7 +124,7 @@ def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: 
 def _column_blocks(k: Builder, product: Product) -> Iterator[tuple[int, int, Tensor, bool]]:
     """B as (first column, columns, tensor, transposed). A weight is packed for vector loads, and cut to fit."""
     b = product.b
-    if b.constant is None or product.b_operands or not b.size:
+    if b.constant is None or product.b_operands or product.strided or not b.size:
         yield 0, product.n, b, product.b_transposed
         return
     column_bytes = b.shape[0] * product.k * b.dtype.itemsize

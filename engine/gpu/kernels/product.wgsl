@@ -1,14 +1,14 @@
 {# A tiled matrix product C[m, n] = Σ A[m, k] B[k, n] per batch. A template that extends this says where A, B and C lie:
    `row_at` and `cursor_at` prepare an m and a k for `load_a`, and `advanced` steps a cursor without dividing.
    A long sum is cut into p.parts, whose results lie p.part_stride apart. #}
-{% set T = slots.y.value %}
+{% set T = sum_type %}
 {% include "epilogue.wgsl" %}
 
 {% block layout %}{% endblock %}
 
 {% block load_b %}
 // Columns 4·quad to 4·quad + 3. Past the last column it may return anything.
-fn load_b(base: i32, k: i32, quad: i32) -> vec4<{{ slots.y.value }}> {
+fn load_b(base: i32, k: i32, quad: i32) -> vec4<{{ sum_type }}> {
 {% if slots.b.vector %}
     return read_b(base / 4 + k * (p.b_k_stride / 4) + min(quad, (p.n - 1) / 4));
 {% else %}

@@ -1,5 +1,6 @@
 """Quantization, and products of quantized tensors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,13 @@ from onnxscope.engine.gpu.kernels.conv import convolve
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.matmul import matrix_product
-from onnxscope.engine.gpu.kernels.product import multiply
-from onnxscope.engine.gpu.kernels.reduce import reduce
+from onnxscope.engine.gpu.kernels.product import Product, multiply
+from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
 from onnxscope.engine.ops.microsoft import block_zero_points
-from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN, MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 
 _UINT8 = np.dtype(np.uint8)
@@ -82,12 +83,10 @@ def dequantize_linear(
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize_linear(k: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     k.require_float(x)
-    low, high = (reduce(k, name, x, tuple(range(x.ndim)), 0) for name in ("ReduceMin", "ReduceMax"))
-    span = "(max(high, 0.0) - min(low, 0.0))"
-    scale = map_elements(
-        k, f"select(1.0, {span} / p.steps, {span} > 0.0)", FLOAT32, {"low": low, "high": high}, steps=255.0
+    scale, zero = k.new((), FLOAT32), k.new((), _UINT8)
+    dispatch_rows(
+        k, "quantization_range", {"x": x}, {"scale": scale, "zero": zero}, (1, x.size, 1), {"steps": 255.0}, sweeps=2
     )
-    zero = _rounded(k, "-min(low, 0.0) / scale", _UINT8, {"low": low, "scale": scale})
     return quantize_linear(k, x, scale, zero), scale, zero
 
 
@@ -118,7 +117,36 @@ def _per_channel(parameter: Tensor | None, trailing: int) -> Tensor | None:
 def matmul_integer(
     k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return multiply(k, matrix_product(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32), Epilogue())
+    return multiply(k, _integer_product(k, a, b, a_zero, b_zero), Epilogue())
+
+
+def _integer_product(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Product:
+    if a_zero is not None and a_zero.size == 1 and a.dtype.kind in "iu":
+        return replace(matrix_product(a, _centered(k, b, b_zero), INT32), a_zero=a_zero)
+    return matrix_product(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32)
+
+
+@kernel("IntegerFullyConnected", domain=ENGINE_DOMAIN)
+def integer_fully_connected(
+    k: Builder,
+    a: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    slope: Tensor | None,
+    a_zero: Tensor | None,
+    w_zero: Tensor | None,
+    a_scale: Tensor,
+    w_scale: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Tensor:
+    tail = Epilogue.fused(bias, residual, slope, activation, activation_params)
+    scales = {"a_scale": a_scale} | ({"w_scale": w_scale} if w_scale else {})
+    total = tail.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
+    epilogue = replace(tail, total=total, operands={**tail.operands, **scales})
+    return multiply(k, _integer_product(k, a, w, a_zero, w_zero), epilogue, FLOAT32)
 
 
 @kernel("ConvInteger", also=WINDOW_ATTRIBUTES | {"group"})

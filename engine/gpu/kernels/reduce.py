@@ -64,6 +64,8 @@ def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: 
     reduction, shape = _REDUCTIONS[name], reduced_shape(x.shape, axes, keepdims)
     if reduction.floats_only:
         k.require_float(x)
+    if name == "ReduceMean" and x.dtype.kind != "f":
+        raise NotOnGpu("the sum behind an integer mean could overflow")
     forms, count = fold_forms(k, reduction.fold, x.dtype), math.prod(x.shape[axis] for axis in axes)
     merged = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
     runs = [list(run) for reduced, run in groupby(merged, axes.__contains__) if reduced] or [[x.ndim]]

@@ -1,23 +1,40 @@
-"""A window's geometry as the parameters that `window.wgsl` reads."""
+"""A window's geometry and its tensors' layout, as the parameters that `window.wgsl` and its users read."""
 
 import math
 
 from onnxscope.engine.gpu.builder import Parameter
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.windows import Window
 
 
-def window_parameters(window: Window, transposed: bool = False) -> dict[str, Parameter]:
+def channels_first_shape(x: Tensor, channels_last: bool) -> Sizes:
+    return (x.shape[0], x.shape[-1], *x.shape[1:-1]) if channels_last else x.shape
+
+
+def result_shape(batch: int, channels: int, pixels: Sizes, channels_last: bool) -> Sizes:
+    return (batch, *pixels, channels) if channels_last else (batch, channels, *pixels)
+
+
+def window_parameters(
+    window: Window, x_channels: int, y_channels: int, channels_last: bool, transposed: bool = False
+) -> dict[str, Parameter]:
     source, result = (window.output, window.input) if transposed else (window.input, window.output)
-    return {
+    parameters: dict[str, Parameter] = {
         "x_size": source,
         "size": result,
         "kernel": window.kernel,
         "stride": window.strides,
         "dilation": window.dilations,
         "before": window.pads_begin,
-        "x_pixels": math.prod(source),
         "pixels": math.prod(result),
+        "channels": y_channels,
     }
+    for side, channels, pixels in (("x", x_channels, math.prod(source)), ("y", y_channels, math.prod(result))):
+        parameters[f"{side}_sample_stride"] = channels * pixels
+        parameters[f"{side}_channel_stride"] = 1 if channels_last else pixels
+        parameters[f"{side}_pixel_stride"] = channels if channels_last else 1
+    return parameters
 
 
 def window_trips(window: Window) -> int:

@@ -200,3 +200,8 @@ def test_one_weight_in_several_packings(device):
 def test_views_of_a_weight_are_told_apart(device, order):
     body = f"t = Transpose<perm={list(order)}>(w) y = Add(x, t) z = Add(x, w)"
     agree(device, body, {"x": noise(3, 3, 3)}, {"w": noise(3, 3, 3, seed=1)}, "y, z")
+
+
+def test_partial_sums_do_not_overflow(device):
+    inputs = {"a": np.float16([4e4]), "b": np.float16([-4e4]), "i": np.int32([2e9, 2e9])}
+    agree(device, "y = Mean(a, a) z = Sum(a, a, b) m = ReduceMean(i)", inputs, outputs="y, z, m", fallback=True)

@@ -12,6 +12,7 @@ from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, req
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, on_onnxruntime, to_program
 
 IMAGE = {"x": noise(2, 3, 4, 5)}
+GRID, ROIS = {"g": noise(2, 3, 6, 2)}, {"r": floats([0.2, 0.7, 3.1, 2.9], [-1, 1, 6, 1.5]), "i": ints(1, 0)}
 STATISTICS = {"s": noise(3), "b": noise(3, seed=1), "m": noise(3, seed=2), "v": noise(3) ** 2 + 1}
 
 
@@ -36,6 +37,20 @@ STATISTICS = {"s": noise(3), "b": noise(3, seed=1), "m": noise(3, seed=2), "v": 
         (10, "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", {"s": floats(0.02)[0], "z": np.uint8(99)}),
         (7, "y = Dropout<ratio=0.3>(x)", {}),
         (7, "y = LRN<size=3>(x)", {}),
+        (17, "r = Unsqueeze(x, last) y = DFT(r)", {"last": ints(-1)}),
+        *(
+            (
+                opset,
+                f'y = RoiAlign<output_height=2, output_width=3, mode="{mode}", sampling_ratio={ratio}>(x, r, i)',
+                ROIS,
+            )
+            for opset, mode, ratio in ((10, "avg", 0), (10, "max", 2), (16, "avg", 2), (16, "max", 0))
+        ),
+        *(
+            (opset, f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, g)', GRID)
+            for opset, mode in ((16, "bilinear"), (16, "bicubic"), (20, "nearest"), (20, "cubic"))
+            for padding, corners in (("zeros", 0), ("border", 1), ("reflection", 0))
+        ),
         (9, "y = MeanVarianceNormalization(x)", {}),
         (12, "y, at = MaxPool<kernel_shape=[2,3], pads=[1,0,0,1], storage_order=1>(x)", {}),
     ],
@@ -169,6 +184,7 @@ def test_rare_operators_are_labelled():
         ("y = ConvTranspose<strides=[2,2]>(x, w)", {"w": noise(3, 7, 2, 2)}, 2 * 120 * 28),
         ("y = MatMul(x, w)", {"w": noise(5, 7)}, 2 * 120 * 7),
         ('y = Einsum<equation="...j,jk->...k">(x, w)', {"w": noise(5, 7)}, 2 * 120 * 7),
+        ('y = Einsum<equation="abcj,jk,kl->abcl">(x, w, v)', {"w": noise(5, 7), "v": noise(7, 2)}, 2 * 24 * (35 + 14)),
         ("y = Relu(x)", {}, 120),
         ("y = Reshape(x, w)", {"w": ints(-1)}, 0),
     ],

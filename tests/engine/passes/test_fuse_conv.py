@@ -43,6 +43,15 @@ def test_every_activation(device, conv, activation):
     assert ops_of(fused(f"c = {conv} {ACTIVATIONS[activation]}", device)) == ["FusedConv"]
 
 
+@pytest.mark.parametrize("passes", [("to-nhwc", "fuse-conv"), ("fuse-conv", "to-nhwc")])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_every_activation_with_the_channels_last(device, passes, activation):
+    inputs = {**X, "r": noise(2, 4, 5, 4, seed=5)}
+    body = f"a = Conv<group=4>(x, deep, b) d = Add(a, channel) c = Add(r, d) {ACTIVATIONS[activation]}"
+    step = checked(make_model(body, inputs, WEIGHTS | CONSTANTS, opset=20), inputs, *passes, device=device)
+    assert [op for op in ops_of(step) if op != "Transpose"] == ["FusedConv"]
+
+
 @pytest.mark.parametrize(
     ("opset", "activation"),
     [(7, "y = Clip<min=0.0, max=6.0>(c)"), (11, "h = HardSigmoid<alpha=0.16666667>(c) y = Mul(c, h)")],

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from onnxscope.engine import DeviceError, FallbackError, UsageError
 from onnxscope.engine.gpu import adapters
+from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.records.backends import AdapterInfo
 from onnxscope.engine.records.profile import live_bytes
@@ -55,7 +56,7 @@ def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adap
     assert made == {"Buffer": device.created["buffer"], "BindGroup": 5, "ComputePipeline": 1}
     del session
     assert live_handles()["BindGroup"] == before["BindGroup"]
-    assert device.buffers.live_bytes == device.parameters.capacity * 256
+    assert device.buffers.live_bytes == device.parameters.capacity * PARAMETER_BYTES
 
 
 def test_descriptor_storage_grows_without_harming_live_plans(adapter):
@@ -208,3 +209,22 @@ def test_adapters_are_chosen_by_type_or_name(monkeypatch):
     ]
     with pytest.raises(UsageError, match="Fast 9000"):
         adapters.choose_adapter("npu")
+
+
+def test_a_loop_with_a_plan_for_each_trip_replays_them_all(device):
+    body = """y = Loop(trips, "", x) <body = b (int64 i, bool c, float[4,64] v) => (bool d, float[4,64] w) {
+        d = Identity(c) at = Unsqueeze(i, zero) rest = Slice(v, at, end, one) top = ReduceMax(rest) w = Sub(v, top) }>"""
+    model = make_model(body, X, {"trips": np.array(3 * MOST_PLANS), "zero": ints(0), "one": ints(1), "end": ints(64)})
+    session = GpuSession(to_program(model), device)
+    session.run([X["x"]])
+    created = device.created.copy()
+    assert_same(session.run([X["x"]]), on_numpy(model, X))
+    assert device.created == created
+
+
+def test_heavy_work_on_values_from_shapes_is_dispatched(device):
+    inputs = {"x": noise(64, 64)}
+    model = make_model("s = Shape(x) z = ConstantOfShape<value=float[1]{2}>(s) m = MatMul(z, z) y = Add(m, x)", inputs)
+    outputs, trace = traced(GpuSession(to_program(model), device), inputs)
+    assert_same(outputs, on_numpy(model, inputs))
+    assert [kernel.op for kernel in trace.kernels] == ["MatMul", "Add"]

@@ -1,0 +1,50 @@
+"""`diff`: how two models differ in structure."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from onnxscope.app.commands import options as o
+from onnxscope.app.commands.terminal import say, show_json, working
+from onnxscope.app.worker import jobs
+from onnxscope.engine.records.differences import ModelDiff
+from onnxscope.engine.records.text import counted, listed
+
+_CHANGES_SHOWN = 20
+
+
+def diff(
+    before: Annotated[Path, Argument(metavar="A.onnx", show_default=False)],
+    after: Annotated[Path, Argument(metavar="B.onnx", show_default=False)],
+    as_json: o.Json = False,
+    verbosity: o.Verbosity = 0,
+    debug: o.Debug = False,
+) -> None:
+    """Compare two models' nodes and weights, even where their names differ."""
+    with working(verbosity, debug) as worker:
+        result = worker.call(jobs.diff, before, after)
+    if as_json:
+        show_json(asdict(result))
+    else:
+        _show(result, everything=verbosity > 0)
+
+
+def _show(result: ModelDiff, everything: bool) -> None:
+    for change in result.interface:
+        say(f"! {change}", "bold")
+    for sign, style, nodes in (("-", "red", result.removed), ("+", "green", result.added)):
+        by_operator = defaultdict(list)
+        for each in nodes:
+            by_operator[each.op].append(each.node)
+        for op, names in by_operator.items():
+            say(f"{sign} {len(names):,} × {op}: {listed(names, len(names) if everything else 3)}", style)
+    for node in result.changed[: None if everything else _CHANGES_SHOWN]:
+        name = node.before if node.before == node.after else f"{node.before} → {node.after}"
+        say(f"~ {name} ({node.op}): {'; '.join(node.changes)}", "yellow")
+    if not everything and len(result.changed) > _CHANGES_SHOWN:
+        say(f"and {len(result.changed) - _CHANGES_SHOWN:,} more changed; -v lists all.", "dim")
+    counts = f"{len(result.added):,} added, {len(result.changed):,} changed, {result.unchanged:,} the same"
+    say(f"{counted(len(result.removed), 'node')} removed, {counts}; {result.renamed:,} matched under another name.")

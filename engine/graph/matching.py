@@ -1,0 +1,174 @@
+"""Compares any two models. Nodes are paired by content, then by name, by weights and by their neighbours."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import zip_longest
+
+import onnx
+import onnx_ir as ir
+
+from onnxscope.engine.graph.snapshot import attribute_text
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, to_array
+from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDiff
+from onnxscope.engine.records.text import format_tensor
+
+
+class _Side:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        graphs = (model.graph, *(function.graph for function in model.functions.values()))
+        self.nodes = [node for graph in graphs for node in graph.all_nodes() if not is_op(node, "Constant")]
+        values = {value for node in self.nodes for value in node.inputs if value}
+        self.weights = {value: content_key(array) for value in values if (array := constant_of(value)) is not None}
+        self.attributes = {node: self._attributes_of(node) for node in self.nodes}
+        # Equal for nodes that compute the same from the same inputs, whatever anything is called.
+        self.fingerprints: dict[ir.Node, int] = {}
+        for node in self.nodes:
+            sources = tuple(self.source(value, self.fingerprints.get) for value in node.inputs)
+            self.fingerprints[node] = hash((node.op_type, frozenset(self.attributes[node].items()), sources))
+
+    def source(self, value: ir.Value | None, identify: Callable[[ir.Node], Hashable]) -> Hashable:
+        if value is None or value in self.weights:
+            return self.weights.get(value) if value else None
+        if (producer := value.producer()) is not None:
+            return identify(producer), value.index()
+        return list(value.graph.inputs).index(value) if value.graph is not None and value.is_graph_input() else None
+
+    def weights_key(self, node: ir.Node) -> Hashable:
+        keys = tuple(self.weights[value] for value in node.inputs if value in self.weights and value)
+        return (node.op_type, keys) if keys else None
+
+    def _attributes_of(self, node: ir.Node) -> dict[str, Hashable]:
+        """Without those that only spell out their default."""
+        opset, defaults = self.model.opset_imports.get(node.domain, 1), {}
+        if onnx.defs.has(node.op_type, opset, node.domain):
+            schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+            given = (each.default_value for each in schema.attributes.values() if each.default_value.type)
+            defaults = {each.name: _attribute_key(ir.serde.deserialize_attribute(each)) for each in given}
+        keys = {name: _attribute_key(each) for name, each in node.attributes.items()}
+        return {name: key for name, key in keys.items() if key != defaults.get(name)}
+
+
+def _attribute_key(attribute: ir.Attr) -> Hashable:
+    if attribute.type == ir.AttributeType.GRAPH or attribute.is_ref():
+        return attribute.ref_attr_name  # The nodes of subgraphs are compared one by one.
+    return (
+        content_key(to_array(attribute.as_tensor()))
+        if attribute.type == ir.AttributeType.TENSOR
+        else repr(attribute.value)
+    )
+
+
+class _Pairing:
+    def __init__(self, old: _Side, new: _Side) -> None:
+        self.old, self.new = old, new
+        self.pairs: dict[ir.Node, ir.Node] = {}
+        self.taken: set[ir.Node] = set()
+        self._fresh: deque[ir.Node] = deque()
+        self._by(old.nodes, new.nodes, lambda side, node: (side.fingerprints[node], node.name))
+        self._by(old.nodes, new.nodes, lambda side, node: side.fingerprints[node], unique=False)
+        self._by(old.nodes, new.nodes, _Side.weights_key)
+        # Names that only number the nodes say nothing once a node is added or removed.
+        self._by(old.nodes, new.nodes, lambda _, node: None if _is_numbered(node) else (node.op_type, node.name))
+        for ends in (_last_nodes, _first_nodes):
+            self._by(ends(old.model.graph), ends(new.model.graph), _operator, unique=False)
+        self._spread()
+        self._by(old.nodes, new.nodes, lambda _, node: (node.op_type, node.name))
+        self._spread()
+
+    def _by(
+        self,
+        old: Iterable[ir.Node],
+        new: Iterable[ir.Node],
+        key: Callable[[_Side, ir.Node], Hashable],
+        unique: bool = True,
+    ) -> None:
+        groups: dict[Hashable, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
+        for at, (side, nodes, done) in enumerate(((self.old, old, self.pairs), (self.new, new, self.taken))):
+            for node in dict.fromkeys(nodes):
+                if node not in done and node in side.fingerprints and (found := key(side, node)) is not None:
+                    groups[found][at].append(node)
+        for left, right in groups.values():
+            for before, after in zip(left, right, strict=False) if not unique or len(left) == len(right) == 1 else ():
+                self.pairs[before] = after
+                self.taken.add(after)
+                self._fresh.append(before)
+
+    def _spread(self) -> None:
+        while self._fresh:
+            before = self._fresh.popleft()
+            for neighbours in (ir.Node.predecessors, ir.Node.successors):
+                self._by(neighbours(before), neighbours(self.pairs[before]), _operator, unique=False)
+
+    def changes(self, before: ir.Node, after: ir.Node) -> Iterator[str]:
+        for name in self.old.attributes[before] | self.new.attributes[after]:
+            if self.old.attributes[before].get(name) != self.new.attributes[after].get(name):
+                was, now = (
+                    attribute_text(n.attributes[name]) if name in n.attributes else "default" for n in (before, after)
+                )
+                yield f"{name}: {was} → {now}"
+        for index, (was_read, now_read) in enumerate(zip_longest(before.inputs, after.inputs)):
+            if self.old.source(was_read, self.pairs.get) == self.new.source(now_read, lambda node: node):
+                continue
+            if was_read in self.old.weights and now_read in self.new.weights:
+                was, now = (format_tensor(*key[:2]) for key in (self.old.weights[was_read], self.new.weights[now_read]))
+                yield f"input {index}: " + (
+                    "its weight has other values" if was == now else f"its weight {was} → {now}"
+                )
+            else:
+                yield f"input {index}: '{name_of(was_read)}' → '{name_of(now_read)}', from another source"
+
+
+def _first_nodes(graph: ir.Graph) -> list[ir.Node]:
+    return [node for value in graph.inputs for node in value.consumers()]
+
+
+def _last_nodes(graph: ir.Graph) -> list[ir.Node]:
+    return [node for value in graph.outputs if (node := value.producer())]
+
+
+def _operator(_: _Side, node: ir.Node) -> Hashable:
+    return node.domain, node.op_type
+
+
+def _is_numbered(node: ir.Node) -> bool:
+    return name_of(node).rstrip("0123456789").strip("_.@/").removeprefix("node_") in ("", node.op_type, "node")
+
+
+def compare_models(old: ir.Model, new: ir.Model) -> ModelDiff:
+    pairing = _Pairing(_Side(old), _Side(new))
+    matched = [(node, pairing.pairs[node]) for node in pairing.old.nodes if node in pairing.pairs]
+    compared = (ChangedNode(name_of(a), name_of(b), a.op_type, tuple(pairing.changes(a, b))) for a, b in matched)
+    changed = tuple(each for each in compared if each.changes)
+    return ModelDiff(
+        interface=tuple(_interface_changes(pairing)),
+        removed=tuple(LoneNode(name_of(n), n.op_type) for n in pairing.old.nodes if n not in pairing.pairs),
+        added=tuple(LoneNode(name_of(n), n.op_type) for n in pairing.new.nodes if n not in pairing.taken),
+        changed=changed,
+        unchanged=len(matched) - len(changed),
+        renamed=sum(a.name != b.name for a, b in matched),
+    )
+
+
+def _interface_changes(pairing: _Pairing) -> Iterator[str]:
+    def describe(value: ir.Value | None) -> str:
+        return (
+            "none" if value is None else f"'{value.name}' {format_tensor(declared(value).dtype, declared(value).shape)}"
+        )
+
+    old, new = pairing.old.model, pairing.new.model
+    for role, sides in (
+        ("input", (old.graph.inputs, new.graph.inputs)),
+        ("output", (old.graph.outputs, new.graph.outputs)),
+    ):
+        for index, (before, after) in enumerate(zip_longest(*sides)):
+            if describe(before) != describe(after):
+                yield f"{role} {index}: {describe(before)} → {describe(after)}"
+            elif role == "output" and pairing.old.source(before, pairing.pairs.get) != pairing.new.source(
+                after, lambda n: n
+            ):
+                yield f"output {index}: '{before.name}' comes from another node"
+    for domain in {**old.opset_imports, **new.opset_imports}:
+        if (was := old.opset_imports.get(domain)) != (now := new.opset_imports.get(domain)):
+            yield f"opset {domain or 'ai.onnx'}: {was or 'none'} → {now or 'none'}"

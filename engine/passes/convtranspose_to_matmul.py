@@ -1,0 +1,22 @@
+"""Computes ConvTranspose as one product of pixels and taps, followed by a gathering sum."""
+
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.fuse_conv import match_convolution
+from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.passes.tail import TailMatcher
+
+
+def convtranspose_to_matmul(editor: Editor, *, min_channels: int = 2) -> None:
+    matcher = TailMatcher(editor)
+    for node in editor.nodes("ConvTranspose"):
+        with editor.attempt(node):
+            shape = editor.shape(node.inputs[1])
+            if not shape or not isinstance(shape[0], int):
+                raise Decline("its number of input channels is unknown")
+            if (depth := shape[0] // node.attributes.get_int("group", 1)) < min_channels:
+                raise Decline(f"each sum spans {depth} input channel(s), fewer than min_channels={min_channels}")
+            tail, inputs, attributes = match_convolution(editor, matcher, node)
+            reason = f"each sum spans {depth} input channel(s), which a matrix product does without multiplying zeros"
+            reason += f"; its output feeds only its {tail.describe()}" if tail.parts else ""
+            editor.replace(tail.nodes, "ConvTransposeMatMul", inputs, attributes, reason, domain=ENGINE_DOMAIN)

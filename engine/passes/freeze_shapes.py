@@ -1,0 +1,26 @@
+"""Fixes the inputs' dynamic dimensions at the sizes that the model runs with."""
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.shapes import infer_shapes
+from onnxscope.engine.graph.values import declared_shape, name_of
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.records.text import format_shape
+
+
+def freeze_shapes(editor: Editor) -> None:
+    for value in editor.model.graph.inputs:
+        shape = editor.input_shapes.get(name_of(value))
+        if shape is not None and isinstance(value.type, ir.TensorType) and shape != declared_shape(value):
+            editor.begin()
+            value.shape = ir.Shape(shape)
+            editor.log((), (), (), f"the input '{value.name}' is fixed at {format_shape(shape)}")
+    if not editor.rewrites:
+        return
+    facts = infer_shapes(editor.model, editor.facts)
+    for node in editor.nodes():
+        for value in node.outputs:
+            inferred = facts[value.name].shape if value.name and value.name in facts else None
+            if inferred is not None and None not in inferred and value.shape is not None:
+                value.shape = ir.Shape(inferred)
+    editor.notes.append("The model no longer takes other shapes.")

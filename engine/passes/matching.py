@@ -1,0 +1,77 @@
+"""Reading the graph while a pattern is matched."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import Array, constant_of, is_op
+from onnxscope.engine.records.text import counted
+
+
+class Decline(Exception):
+    """Raised by a rewrite that nearly matched, with what stood in its way."""
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    assert isinstance(node.graph, ir.Graph)
+    return node.graph
+
+
+def input_of(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    """An input that the operator requires."""
+    if (value := input_of(node, index)) is None:
+        raise Decline(f"its input {index} is missing")
+    return value
+
+
+def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
+    return operand(node, 1 if node.inputs[0] is value else 0)
+
+
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    producer = value.producer() if value else None
+    return producer if is_op(producer, *op_types) else None
+
+
+def sole_consumer(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The one node that reads the value, if it is of these types, where any are given, and in the value's own graph."""
+    consumers = value.consumers()
+    alone = len(consumers) == 1 and not value.is_graph_output() and consumers[0].graph is value.graph
+    return consumers[0] if alone and (not op_types or is_op(consumers[0], *op_types)) else None
+
+
+def required_constant(value: ir.Value | None, role: str) -> Array:
+    if (array := constant_of(value)) is None:
+        raise Decline(f"{role} is not a constant")
+    return array
+
+
+def parameter(node: ir.Node, name: str, index: int) -> list[int] | None:
+    """Whole numbers that are an attribute in older opsets and an input in newer ones. None if left out."""
+    if name in node.attributes:
+        return list(node.attributes[name].value)
+    value = input_of(node, index)
+    return None if value is None else np.ravel(required_constant(value, f"{node.op_type}'s {name}")).tolist()
+
+
+def require_private(producer: ir.Node, consumers: Collection[ir.Node]) -> None:
+    """The producer's output is about to vanish, so only these consumers, in its own graph, may read it."""
+    value = producer.outputs[0]
+    if value.is_graph_output():
+        raise Decline(f"{producer.op_type}'s output is a graph output")
+    if any(each not in consumers for each in value.consumers()):
+        raise Decline(f"{producer.op_type}'s output has {counted(len(value.consumers()), 'consumer')}")
+    if any(each.graph is not producer.graph for each in consumers):
+        raise Decline(f"{producer.op_type}'s output is read inside a subgraph")
+
+
+def require_closed(nodes: Collection[ir.Node], last: ir.Node) -> None:
+    """Nothing outside these nodes reads any output but the last one's."""
+    for node in nodes:
+        if node is not last:
+            require_private(node, nodes)

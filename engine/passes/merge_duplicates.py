@@ -1,0 +1,80 @@
+"""Keeps one of equal weights, and one of nodes that compute the same."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Hashable
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.identity import origins_of, set_origins
+from onnxscope.engine.graph.values import Array, constant_of, content_key, is_op, is_used, subgraphs_of, to_array
+from onnxscope.engine.ops.flatten import call_of
+from onnxscope.engine.ops.interpreter import implementation_of, is_random
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.records.text import counted, format_bytes
+
+_Heirs = dict[ir.Node, list[str]]  # for each node that stays, the origins of those merged into it
+
+
+def merge_duplicates(editor: Editor) -> None:
+    for graph in editor.model.graphs():
+        _merge_weights(editor, graph)
+    heirs: _Heirs = defaultdict(list)
+    try:
+        _merge_nodes(editor, editor.model.graph, ChainMap(), heirs)
+    finally:
+        for node, origins in heirs.items():
+            set_origins(node, [*origins_of(node), *origins])
+
+
+def _merge_weights(editor: Editor, graph: ir.Graph) -> None:
+    alike: dict[Hashable, list[tuple[ir.Value, Array]]] = defaultdict(list)
+    for value in (*graph.initializers.values(), *(node.outputs[0] for node in graph if is_op(node, "Constant"))):
+        fixed = value.is_graph_input() or value.is_graph_output()
+        if value.uses() and not fixed and (array := constant_of(value)) is not None:
+            # A cheap first sieve, so that large weights are hashed only if they have a likely twin.
+            alike[array.dtype, array.shape, content_key(array.flat[:16])].append((value, array))
+    equal: dict[Hashable, list[ir.Value]] = defaultdict(list)
+    sizes: dict[ir.Value, int] = {}
+    for value, array in (each for group in alike.values() if len(group) > 1 for each in group):
+        equal[content_key(array)].append(value)
+        sizes[value] = array.nbytes
+    for kept, *copies in equal.values():
+        if copies:
+            editor.begin()
+            changed = [node for copy in copies for node in copy.consumers()]
+            for copy in copies:
+                copy.replace_all_uses_with(kept)
+            saved = format_bytes(sizes[kept] * len(copies))
+            editor.log(
+                (), (), changed, f"'{kept.name}' has {counted(len(copies), 'copy', 'copies')}, of {saved} in all"
+            )
+
+
+def _merge_nodes(editor: Editor, graph: ir.Graph, seen: ChainMap[Hashable, ir.Node], heirs: _Heirs) -> None:
+    for node in list(graph):
+        for subgraph in subgraphs_of(node):
+            _merge_nodes(editor, subgraph, seen.new_child(), heirs)
+        if node.graph is None or is_op(node, "Constant") or list(subgraphs_of(node)):
+            continue
+        wanted = tuple(bool(value.name) for value in node.outputs)
+        attributes = frozenset((name, _attribute_key(attribute)) for name, attribute in node.attributes.items())
+        twin = seen.setdefault((node.op_identifier(), tuple(node.inputs), attributes, wanted), node)
+        if twin is not node and twin.graph is not None and any(map(is_used, node.outputs)):
+            _merge(editor, node, twin, heirs)
+
+
+def _merge(editor: Editor, node: ir.Node, twin: ir.Node, heirs: _Heirs) -> None:
+    call = call_of(node, editor.model)
+    if is_random(call) or implementation_of(call) is None:
+        editor.decline(node, f"it equals '{twin.name}', but may give other results each time")
+    elif is_op(node, "Identity") and node.outputs[0].is_graph_output():
+        editor.decline(node, "its output is a graph output, which needs a node to give it its name")
+    else:
+        editor.substitute(node, twin.outputs, f"it computes the same as '{twin.name}'")
+        heirs[twin] += origins_of(node)
+
+
+def _attribute_key(attribute: ir.Attr) -> Hashable:
+    if attribute.type == ir.AttributeType.TENSOR:
+        return content_key(to_array(attribute.as_tensor()))
+    return repr(attribute.value)

@@ -1,0 +1,37 @@
+"""Writes spelled-out GELU, SiLU and HardSwish as the standard's operators, where the model's opset has them."""
+
+from typing import Any
+
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.gates import Gated, find_gated
+from onnxscope.engine.passes.matching import Decline
+
+_OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "Gelu": ("Gelu", 20, {}),
+    "GeluTanh": ("Gelu", 20, {"approximate": "tanh"}),
+    "SiLU": ("Swish", 24, {}),
+    "HardSwish": ("HardSwish", 14, {}),
+}
+
+
+def recognize_activations(editor: Editor) -> None:
+    for match in find_gated(editor):
+        if all(node.graph is not None for node in match.nodes):
+            with editor.attempt(match.nodes[-1]):
+                _rewrite(editor, match)
+
+
+def _rewrite(editor: Editor, match: Gated) -> None:
+    (op, since, attributes), x, last = _OPERATORS[match.activation], match.operand(), match.nodes[-1]
+    if editor.dtype(x) == "float64":
+        raise Decline(f"runtimes have no {op} for float64")
+    if match.scale != 1:
+        raise Decline(f"it is {match.scale:.4g} times {op}")
+    if editor.opset >= since:
+        editor.replace(match.nodes, op, [x], attributes, f"these nodes spell out {op}")
+    elif op == "HardSwish" and len(match.nodes) > 2:
+        patch = editor.patch(last)
+        result = patch.add("Mul", x, patch.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+        patch.commit({last.outputs[0]: result}, "these nodes spell out HardSwish, which is x × HardSigmoid(x)")
+    else:
+        raise Decline(f"it is {op}, which came with opset {since}")

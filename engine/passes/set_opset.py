@@ -1,0 +1,57 @@
+"""Changes the model's opset with ONNX's version converter."""
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+
+from onnxscope.engine.graph.identity import assign_identities, origins_of, set_origins
+from onnxscope.engine.graph.load import OLDEST_OPSET
+from onnxscope.engine.graph.shapes import without_large_weights
+from onnxscope.engine.graph.values import name_of, to_tensor
+from onnxscope.engine.graph.weights import WeightReader
+from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.inline_functions import inline_functions
+from onnxscope.engine.records.errors import UnsupportedError, UsageError
+
+
+def set_opset(editor: Editor, *, version: int = 21) -> None:
+    if not OLDEST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
+        raise UsageError(f"The opset must be from {OLDEST_OPSET} to {newest}, not {version}.")
+    if version == editor.opset:
+        return
+    # The converter silently drops local functions.
+    inline_functions(editor)
+    model = editor.model
+    if any(node.domain == ENGINE_DOMAIN or node.op_identifier() in model.functions for node in editor.nodes()):
+        raise UsageError("The opset cannot change around fused nodes, or functions that do not inline. Set it first.")
+    editor.begin()
+    light = model.clone()
+    weights = without_large_weights(light)
+    try:
+        proto = onnx.version_converter.convert_version(ir.serde.serialize_model(light), version)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error).rpartition("failed: ")[2].strip()
+        raise UnsupportedError(f"ONNX's converter cannot go from opset {editor.opset} to {version}: {cause}") from error
+    converted = ir.serde.deserialize_model(proto)
+    WeightReader(None).read_all(converted)
+    graph = converted.graph
+    for value in [each for each in graph.inputs if each.name in weights]:
+        graph.inputs.remove(value)
+        value.const_value = to_tensor(weights[name_of(value)])
+        graph.register_initializer(value)
+    graph.metadata_props.update(model.graph.metadata_props)
+    assign_identities(converted)
+
+    old = {node.name: node for node in editor.nodes()}
+    by_output = {value.name: node for node in old.values() for value in node.outputs}
+    for node in reversed(list(graph.all_nodes())):
+        heir = next((user for value in node.outputs for user in value.consumers()), node)
+        source = old.get(node.name) or by_output.get(node.outputs[0].name) or heir
+        set_origins(node, origins_of(source))
+        node.metadata_props.update(source.metadata_props)
+    model.graph = graph
+    model.ir_version = max(
+        model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    )
+    editor.log(old.values(), graph.all_nodes(), (), f"ONNX's converter rewrote opset {editor.opset} as {version}")

@@ -1,0 +1,89 @@
+"""Converts nodes and their weights to float16. Inputs, outputs and the kept nodes stay float32."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.values import constant_of, is_op, is_used, name_of, subgraphs_of
+from onnxscope.engine.passes.editor import Editor, Patch
+from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.passes.twins import Twins
+from onnxscope.engine.records.errors import UsageError
+
+# These would count or index in float16, or give nothing that a type could speed up.
+_NEVER = (
+    "Cast",
+    "CastLike",
+    "Constant",
+    "Range",
+    "CumSum",
+    "Shape",
+    "Size",
+    "Upsample",
+    "QuantizeLinear",
+    "DequantizeLinear",
+)
+
+
+def to_float16(editor: Editor, *, keep: str = "") -> None:
+    kept = {name.strip() for name in keep.split(",")} - {""}
+    labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
+    if unknown := sorted(name for name in kept.difference(*labels.values()) if not onnx.defs.has(name)):
+        raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")
+
+    def narrow(patch: Patch, value: ir.Value) -> ir.Value:
+        if (constant := constant_of(value)) is not None:
+            return patch.weight(constant.astype(np.float16), f"{value.name}.float16")
+        return patch.describe(patch.add("Cast", value, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
+
+    twins = Twins(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
+    for node in editor.nodes():
+        if not is_op(node, *_NEVER) and any(editor.dtype(value) == "float32" for value in node.inputs):
+            with editor.attempt(node):
+                if kept & labels[node]:
+                    raise Decline("it is on the list to keep in float32")
+                _convert(editor, node, twins)
+    if editor.rewrites:
+        editor.notes.append("float16 loses precision. Verify with real inputs.")
+
+
+def typed_alike(editor: Editor, node: ir.Node) -> tuple[list[int], list[int]]:
+    """The inputs and outputs whose type the standard ties to the first float32 input's, if that may be float16."""
+    if node.domain or list(subgraphs_of(node)) or not onnx.defs.has(node.op_type, editor.opset):
+        raise Decline("only standard nodes without subgraphs change type")
+    schema = onnx.defs.get_schema(node.op_type, editor.opset)
+    takes, gives = (
+        [formals[min(at, len(formals) - 1)] for at in range(len(values))]
+        for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs))
+    )
+    first = next((formal for formal, x in zip(takes, node.inputs, strict=True) if editor.dtype(x) == "float32"), None)
+    inputs = [at for at, formal in enumerate(takes) if first and formal.type_str == first.type_str and node.inputs[at]]
+    outputs = [at for at, formal in enumerate(gives) if first and formal.type_str == first.type_str]
+    untied = (value for at, value in enumerate(node.outputs) if at not in outputs)
+    follows = any("float32" in (editor.dtype(value) or "float32") for value in untied if is_used(value))
+    if first is None or "tensor(float16)" not in first.types or follows:
+        raise Decline(f"{node.op_type} does not take float16 here")
+    return inputs, outputs
+
+
+def _convert(editor: Editor, node: ir.Node, twins: Twins) -> None:
+    inputs, outputs = typed_alike(editor, node)
+    for value in (node.inputs[at] for at in inputs):
+        if value is not None and (constant := constant_of(value)) is not None:
+            with np.errstate(all="ignore"):
+                half = constant.astype(np.float16)
+            if np.any(np.isinf(half) != np.isinf(constant)) or (constant.any() and not half.any()):
+                raise Decline(f"its constant '{value.name}' is outside float16's range")
+    patch = editor.patch(node)
+    given = [twins.of(patch, value) if value and at in inputs else value for at, value in enumerate(node.inputs)]
+    moved = patch.node(node.op_type, given, node.attributes, outputs=len(node.outputs), like=node)
+    results = {}
+    for at, (old, new) in enumerate(zip(node.outputs, moved.outputs, strict=True)):
+        if not old.name:
+            new.name = ""
+        elif is_used(old):
+            results[old] = (
+                twins.back(patch, patch.describe(new, "float16", editor.shape(old))) if at in outputs else new
+            )
+    patch.commit(results, "its operator takes float16")

@@ -1,0 +1,45 @@
+import onnx
+
+from onnxscope.engine.graph.matching import compare_models
+from support.models import make_model, noise, to_ir
+
+X, WEIGHTS = {"x": noise(2, 4)}, {"w": noise(4, 4), "v": noise(4, 4, seed=1)}
+BODY = "a = MatMul(x, w) b = LeakyRelu<alpha=0.2>(a) c = MatMul(b, v) d = Tanh(c) y = Add(d, b)"
+
+
+def renamed(model):
+    model = onnx.compose.add_prefix(model, "other/", rename_inputs=False, rename_outputs=False)
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{index}"
+    return model
+
+
+def against(body=BODY, opset=17, **weights):
+    return compare_models(
+        to_ir(make_model(BODY, X, WEIGHTS)), to_ir(renamed(make_model(body, X, WEIGHTS | weights, opset=opset)))
+    )
+
+
+def test_names_do_not_matter():
+    result = against()
+    assert (result.removed, result.added, result.changed, result.interface) == ((), (), (), ())
+    assert (result.unchanged, result.renamed) == (5, 5)
+
+
+def test_a_changed_weight_or_attribute_blames_one_node():
+    assert [(e.before, e.changes) for e in against(w=noise(4, 4, seed=2)).changed] == [
+        ("a", ("input 1: its weight has other values",))
+    ]
+    assert [(e.before, e.changes) for e in against(BODY.replace("0.2", "0.5")).changed] == [
+        ("b", ("alpha: 0.2 → 0.5",))
+    ]
+
+
+def test_a_replaced_node_and_another_opset():
+    result = against(BODY.replace("Tanh", "Sigmoid"), opset=18)
+    assert ([each.node for each in result.removed], [each.op for each in result.added]) == (["d"], ["Sigmoid"])
+    assert ([each.before for each in result.changed], result.interface) == (["y"], ("opset ai.onnx: 17 → 18",))
+
+
+def test_rewiring_is_a_change():
+    assert [each.before for each in against(BODY.replace("Add(d, b)", "Add(d, a)")).changed] == ["y"]

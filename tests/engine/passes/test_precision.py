@@ -1,0 +1,91 @@
+"""propagate-casts and to-float16."""
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import UsageError
+from support.models import floats, ints, make_model, noise
+from support.passes import apply, checked, ops_of, reasons_of
+
+HALF, FULL = {"x": noise(3, 3, dtype=np.float16)}, {"x": noise(3, 3)}
+WEIGHTS = {
+    "flat": ints(-1),
+    "w": noise(3, 3, seed=1),
+    "flags": noise(3, 3) > 0,
+    "two": floats(2),
+    "third": floats(1 / 3),
+}
+UP, DOWN = "Cast<to=1>", "Cast<to=10>"
+
+
+def propagated(body, inputs, outputs="y", tolerance=None, **options):
+    return checked(
+        make_model(body, inputs, WEIGHTS, outputs),
+        inputs,
+        "propagate-casts",
+        tolerance=tolerance,
+        bit_exact=not tolerance,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("strategy", ["flood-fill", "insert-and-reduce"])
+@pytest.mark.parametrize(
+    ("body", "inputs", "outputs", "left"),
+    [
+        (f"y = {UP}(x)", HALF, "y", "Cast"),
+        (f"y = {UP}(x)", FULL, "y", "Identity"),
+        (f"a = {UP}(x) b = {UP}(x) y = MatMul(a, b)", HALF, "y", "Cast MatMul"),
+        (f"a = {UP}(x) b = {DOWN}(a) y = Neg(b) z = Exp(a)", HALF, "y, z", "Cast Neg Exp"),
+        (f"a = {DOWN}(x) y = {UP}(a)", FULL, "y", "Cast Cast"),
+        (f"a = {UP}(x) t = Transpose(a) r = Reshape(t, flat) y = {DOWN}(r)", HALF, "y", "Transpose Reshape"),
+        (f"a = {UP}(x) z = Transpose(a) r = Relu(z) y = {DOWN}(r)", HALF, "y, z", "Transpose Cast Relu"),
+        (f"a = {UP}(x) y = Where(flags, a, two)", HALF, "y", "Where Cast"),
+        (f"a = {UP}(x) y = Where(flags, a, third)", HALF, "y", "Cast Where"),
+        (f"m = MatMul(x, w) r = Relu(m) y = {DOWN}(r)", FULL, "y", "MatMul Cast Relu"),
+        (f"m = MatMul(x, w) r = Relu(m) y = {DOWN}(r) z = Exp(r)", FULL, "y, z", "MatMul Relu Cast Exp"),
+        (
+            f"c = Concat<axis=0>(x, x) e = Exp(x) d = Concat<axis=0>(c, e) y = {DOWN}(d)",
+            FULL,
+            "y",
+            "Concat Exp Concat Cast",
+        ),
+        (f"a = {UP}(x) s = Add(a, a) y = {DOWN}(s)", HALF, "y", "Cast Add Cast"),
+        (f"a = {UP}(flags) y = Transpose(a)", HALF, "y", "Cast Transpose"),
+    ],
+)
+def test_level_1_is_bit_exact_and_adds_no_casts(strategy, body, inputs, outputs, left):
+    assert " ".join(ops_of(propagated(body, inputs, outputs, strategy=strategy))) == left
+
+
+def test_the_strategy_none_only_cancels():
+    body = f"a = {UP}(x) b = {DOWN}(a) c = {UP}(b) t = Transpose(c) y = {DOWN}(t)"
+    assert ops_of(propagated(body, HALF, strategy="none")) == ["Cast", "Transpose", "Cast"]
+
+
+@pytest.mark.parametrize("options", [{"level": 2}, {"level": 0, "allow": "Add"}])
+def test_lossy_nodes_need_level_2_or_the_users_own_list(options):
+    step = propagated(f"a = {UP}(x) s = Add(a, a) y = {DOWN}(s)", HALF, tolerance=1e-2, **options)
+    assert ops_of(step) == ["Add"]
+    assert step.info.notes[:4] == ("2 rounds.", "Casts inserted: none.", "Casts removed: a, y.", "Nodes retyped: s.")
+
+
+def test_level_2_casts_for_the_side_consumers():
+    body = f"m = MatMul(x, w) t = Tanh(m) y = {DOWN}(t) z = Exp(t)"
+    assert ops_of(propagated(body, FULL, "y, z", 1e-2, level=2)) == ["MatMul", "Cast", "Tanh", "Cast", "Exp"]
+
+
+def test_casts_in_subgraphs():
+    branch = f"() => (float16[3,3] r) {{ a = {UP}(x) t = Transpose(a) r = {DOWN}(t) }}"
+    inputs = {**HALF, "c": np.array(True)}
+    assert "Cast" not in ops_of(propagated(f"y = If<then_branch = p {branch}, else_branch = q {branch}>(c)", inputs))
+
+
+def test_float16_keeps_the_interface_the_listed_nodes_and_what_would_overflow():
+    body = "m = MatMul(x, w) r = Relu(m) s = Softmax(r) big = Mul(s, huge) y = Sqrt(big) z = ArgMax(r)"
+    model = make_model(body, FULL, {"w": WEIGHTS["w"], "huge": floats(1e6)}, "y, z")
+    step = checked(model, FULL, "to-float16", keep="Softmax, y", tolerance=1e-2)
+    assert ops_of(step) == ["Cast", "MatMul", "Relu", "Cast", "Softmax", "Mul", "Sqrt", "ArgMax"]
+    assert "'huge' is outside float16's range" in reasons_of(step)
+    with pytest.raises(UsageError, match="Softmacks"):
+        apply(model, "to-float16", keep="Softmacks")
