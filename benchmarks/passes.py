@@ -18,8 +18,9 @@ from onnxscope.engine.passes.catalog import find_pass, parse_pipeline
 # 25 nodes, in which most passes find work. # is the layer's number, and @ the next one's.
 LAYER = """
     m# = ReduceMean<axes=[-1]>(x#) d# = Sub(x#, m#) s# = Mul(d#, d#) v# = ReduceMean<axes=[-1]>(s#) e# = Add(v#, half)
-    r# = Sqrt(e#) n# = Div(d#, r#) k# = Transpose<perm=[0,2,1]>(n#) a# = MatMul(n#, k#) b# = Add(a#, mask) p# = Softmax(b#)
-    o# = MatMul(p#, n#) z# = Shape(o#) i# = Reshape(o#, z#) t# = Transpose(w#) u# = MatMul(i#, t#) c# = Add(u#, bias)
+    r# = Sqrt(e#) n# = Div(d#, r#) k# = Transpose<perm=[0,2,1]>(n#) a# = MatMul(n#, k#) b# = Add(a#, mask)
+    p# = Softmax(b#) o# = MatMul(p#, n#) z# = Shape(o#) i# = Reshape(o#, z#) t# = Transpose(w#) u# = MatMul(i#, t#)
+    c# = Add(u#, bias)
     f# = Div(c#, root) g# = Erf(f#) h# = Add(g#, one) j# = Mul(c#, h#) l# = Mul(j#, half) q# = Identity(l#)
     y# = Tanh(q#) x@ = Add(y#, x#)
 """

@@ -24,6 +24,7 @@ from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.passes.bisection import find_faulty_rewrite
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
+from onnxscope.engine.passes.freeze_shapes import with_frozen_annotations
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.gain import measure_gain
 from onnxscope.engine.profile.measure import measure
@@ -172,7 +173,8 @@ class Document:
                 infos.append(replace(each.info, verification=verification))
                 if verification and verification.verdict == "failed":
                     return ExportReport(str(path), False, tuple(infos), left_out, verification)
-            save((with_definitions if target == "engine" else without_engine_nodes)(steps[-1].model), staged)
+            model = with_frozen_annotations(steps[-1].model, steps[-1].facts) if _is_frozen(steps) else steps[-1].model
+            save((with_definitions if target == "engine" else without_engine_nodes)(model), staged)
             if verify:
                 verification = self._check(steps, tolerance, flatten(load(staged.path).model))
             written = verification is None or verification.verdict != "failed"

@@ -51,7 +51,7 @@ POOL, SAME = ([], {"kernel_shape": [1, 1]}), ([IMAGE], {})
 PER_CHANNEL, RECURRENT = [(4,), (4,)], {"RNN": 2, "GRU": 6, "LSTM": 8}
 SAMPLES = {
     **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], POOL),
-    **dict.fromkeys(["Conv", "ConvTranspose", "ConvInteger", "FusedConv"], ([(4, 4, 1, 1)], {})),
+    **dict.fromkeys(["Conv", "ConvTranspose", "ConvTransposeMatMul", "ConvInteger", "FusedConv"], ([(4, 4, 1, 1)], {})),
     **dict.fromkeys(["Gemm", "FusedGemm", "FullyConnected"], ([(2, 2)], {})),
     **dict.fromkeys(["DepthToSpace", "SpaceToDepth"], ([], {"blocksize": 2})),
     **dict.fromkeys(["Expand", "Tile"], ([[2, 4, 2, 2]], {})),
@@ -62,6 +62,11 @@ SAMPLES = {
     **dict.fromkeys(["QuantizeLinear", "DequantizeLinear"], ([FLOAT], {})),
     **dict.fromkeys(["FusedMatMul", "BiasGelu"], SAME),
     **{op: ([(1, gates, 2), (1, gates, 2)], {}) for op, gates in RECURRENT.items()},
+    "ChannelsLastPool": ([], {"kernel_shape": [1, 1], "pool": "MaxPool"}),
+    "Elementwise": ([], {"steps": ['["Neg", [0], {}]']}),
+    "FusedAttention": ([IMAGE, IMAGE], {"scale": 1.0} | {f"{x}perm": [0, 1, 2, 3] for x in ("", "q_", "k_", "v_")}),
+    "IntegerFullyConnected": ([IMAGE[2:], *[None] * 5, FLOAT], {}),
+    "Norm": ([(2,)], {"axis": -1, "epsilon": 1e-5, "center": 1}),
     "Attention": ([IMAGE, IMAGE], {}),
     "BatchNormalization": (PER_CHANNEL * 2, {}),
     "BitShift": ([IMAGE], {"direction": "LEFT"}),
@@ -92,9 +97,10 @@ def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(op, OPSET) if not domain and onnx.defs.has(op) else None
 
 
-def allowed_by_standard(schema: onnx.defs.OpSchema | None, dtype: str) -> bool:
+def allowed_by_standard(op: str, domain: str, dtype: str) -> bool:
+    schema = schema_of(op, domain)
     if schema is None:
-        return dtype.startswith("float")
+        return dtype.endswith("int8") if op.startswith("Integer") else dtype.startswith("float")
     name = f"tensor({'float' if dtype == 'float32' else dtype})"
     return any(name in each for each in schema.inputs[schema.name == "Where"].types)
 
@@ -147,7 +153,7 @@ def row(op: str, domain: str) -> str:
         usable = (
             short
             for short, dtype in TYPES.items()
-            if allowed_by_standard(schema_of(op, domain), dtype) and takes(op, domain, dtype)
+            if allowed_by_standard(op, domain, dtype) and takes(op, domain, dtype)
         )
         route, types = "kernel" if kernel else "composed", " ".join(usable)
     else:

@@ -33,10 +33,10 @@ def test_the_python_examples_run():
 
 
 @pytest.mark.usefixtures("beside_a_model")
-@pytest.mark.parametrize("line", "".join(blocks("command-line.md", "sh")).splitlines())
-def test_the_commands_run(line):
-    command, *arguments = line.split()
-    assert subprocess.run([Path(sys.executable).with_name(command), *arguments]).returncode == 0
+def test_the_commands_run():
+    for line in "".join(blocks("command-line.md", "sh")).splitlines():
+        command, *arguments = line.split()
+        assert subprocess.run([Path(sys.executable).with_name(command), *arguments]).returncode == 0
 
 
 def test_the_operator_table_is_current():

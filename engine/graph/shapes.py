@@ -31,6 +31,7 @@ Facts = Mapping[str, Fact]
 
 # Inference reads the values of shape parameters only, and those are short.
 _LONGEST_SHAPE_PARAMETER = 256
+_HIDDEN_DOMAIN = "onnxscope.hidden"
 _INVENTED_SYMBOL = re.compile(r"\b(unk__|_d)\d+\b")
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,10 @@ def infer_shapes(
     """`earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's."""
     skeleton = _skeleton(model, earlier or {}, input_shapes or {})
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
-    by_onnx = _infer_with_onnx(skeleton)
+    proto, doubtful = (
+        ir.serde.serialize_model(skeleton),
+        {name_of(n.outputs[0]) for n in model.graph.all_nodes() if _is_misjudged(n, model)},
+    )
     try:
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # A young library: what it found before failing still holds.
@@ -52,8 +56,11 @@ def infer_shapes(
     knows_ranks = not any(
         is_op(n, "Squeeze") and len(n.inputs) + len(n.attributes) < 2 for n in model.graph.all_nodes()
     )
-    facts = dict(earlier or {})
-    for name, symbolic in _annotations(skeleton).items():
+    facts, by_library = dict(earlier or {}), _annotations(skeleton)
+    _hide_from_onnx(proto.graph, {name: by_library[name] for name in doubtful if name in by_library})
+    proto.opset_import.add(domain=_HIDDEN_DOMAIN, version=1)
+    by_onnx = _infer_with_onnx(proto)
+    for name, symbolic in by_library.items():
         plain, known = by_onnx.get(name, TensorInfo(name)), facts.get(name, Fact())
         shape = _merge(_in_terms_of(plain.shape, symbols), known.shape)
         likely = _merge(_merge(shape, _in_terms_of(symbolic.shape, symbols)), known.likely_shape)
@@ -111,9 +118,34 @@ def _set_shape(value: ir.Value, shape: Shape | None) -> None:
     value.shape = None if shape is None else ir.Shape(shape)
 
 
-def _infer_with_onnx(skeleton: ir.Model) -> dict[str, TensorInfo]:
+def _is_misjudged(node: ir.Node, model: ir.Model, depth: int = 0) -> bool:
+    """Whether onnx's inference can give this node other sizes than runtimes do."""
+    if (function := model.functions.get(node.op_identifier())) is not None:
+        return depth > len(model.functions) or any(_is_misjudged(n, model, depth + 1) for n in function.all_nodes())
+    given = {name: attribute.value for name, attribute in node.attributes.items()}
+    if is_op(node, "Resize", "Upsample"):
+        scales = [given.get("scales", ()), *(constant_of(value) for value in node.inputs[1:])]
+        return any(np.any(np.asarray(each, np.float64) * 1024 % 1) for each in scales if each is not None)
+    if is_op(node, "ConvTranspose"):
+        return str(given.get("auto_pad")).startswith("SAME")
+    return is_op(node, "MaxPool", "AveragePool", "LpPool") and given.get("ceil_mode", 0) != 0
+
+
+def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, TensorInfo]) -> None:
+    """Makes the nodes with these results unknown operators, of which only the type and the rank are given."""
+    for node in graph.node if results else ():
+        if node.output and (known := results.get(node.output[0])):
+            node.domain = _HIDDEN_DOMAIN
+            if known.dtype and known.dtype.isalnum() and known.dtype != "string" and known.shape is not None:
+                kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(known.dtype))
+                graph.value_info.append(onnx.helper.make_tensor_value_info(known.name, kind, [None] * len(known.shape)))
+        for attribute in node.attribute:
+            _hide_from_onnx(attribute.g, results)
+
+
+def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, TensorInfo]:
     try:
-        inferred = onnx.shape_inference.infer_shapes(ir.serde.serialize_model(skeleton), data_prop=True)
+        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         _log.debug("onnx's shape inference failed", exc_info=True)
         return {}

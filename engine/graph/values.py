@@ -67,14 +67,14 @@ def constant_of(value: ir.Value | None) -> Array | None:
 
 
 def declared_shape(value: ir.Value) -> Shape | None:
-    """The annotated shape. Exporters write unknown sizes as -1 or "?" too."""
+    """The annotated shape. Exporters write unknown sizes as -1, "?" or "None" too."""
     return None if value.shape is None else tuple(map(_dim, value.shape))
 
 
 def _dim(dim: int | ir.SymbolicDim) -> Dim:
     if isinstance(dim, int):
         return dim if dim >= 0 else None
-    return None if dim.value in ("", "?", "-1") else dim.value
+    return None if dim.value in ("", "?", "-1", "None") else dim.value
 
 
 def declared_dtype(value: ir.Value) -> str | None:

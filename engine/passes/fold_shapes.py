@@ -24,6 +24,7 @@ class _Size:
 
     identity: object
     of_an_input: bool = False
+    is_dimension: bool = True  # and so fits an int32
 
 
 def fold_shapes(editor: Editor) -> None:
@@ -64,7 +65,9 @@ def _evaluate(editor: Editor, node: ir.Node, known: dict[ir.Value, Array]) -> Ar
     if node.op_type == "Cast":
         whole = numpy_dtype(node.attributes.get_int("to", 0)) in (np.int32, np.int64)
         elements = known.get(operand(node))
-        fits = elements is not None and all(isinstance(each, _Size) or abs(each) < 2**31 for each in elements.flat)
+        fits = elements is not None and all(
+            e.is_dimension if isinstance(e, _Size) else abs(e) < 2**31 for e in elements.flat
+        )
         return elements if whole and fits else None
     if editor.dtype(node.outputs[0]) not in ("int32", "int64"):
         return None
@@ -91,7 +94,9 @@ def _elements(editor: Editor, value: ir.Value, known: dict[ir.Value, Array]) -> 
         return None
     if (constant := constant_of(value)) is not None:
         return constant.astype(object)
-    return np.array([_Size((value, index)) for index in range(int(np.prod(sizes)))], object).reshape(sizes)
+    return np.array(
+        [_Size((value, index), is_dimension=False) for index in range(int(np.prod(sizes)))], object
+    ).reshape(sizes)
 
 
 def _fix_target(editor: Editor, node: ir.Node, target: Array) -> None:
@@ -106,8 +111,9 @@ def _fix_target(editor: Editor, node: ir.Node, target: Array) -> None:
         if unknown + sizes.count(-1) > 1:
             raise Decline("more than one size of its target is dynamic and moves")
         # With no elements there is nothing to work -1 out from.
-        copied = (dims[axis] if axis < len(dims) else 0 for axis, size in enumerate(sizes) if size == 0)
-        if not all(dim.of_an_input if isinstance(dim, _Size) else dim > 0 for dim in copied):
-            raise Decline("a size that it copies depends on data, and may be zero")
+        for axis in (axis for axis, size in enumerate(sizes) if size == 0):
+            dim = dims[axis] if axis < len(dims) else 0
+            if not (axis == 0 and dim.of_an_input if isinstance(dim, _Size) else dim > 0):
+                raise Decline("a size that it copies is not the batch, and may be zero")
     fixed = np.array([-1 if isinstance(size, _Size) else size for size in sizes], np.int64)
     editor.replace([node], "Reshape", [operand(node), fixed], {}, f"its target is always {fixed.tolist()}")

@@ -45,6 +45,9 @@ class Gated:
 def find_gated(editor: Editor) -> list[Gated]:
     found = []
     for gate in editor.nodes(*_FORMS):
+        # Of the gates only Clip and Erf take integers, whose division would round.
+        if gate.op_type in ("Clip", "Erf") and "float" not in (editor.dtype(gate.inputs[0]) or ""):
+            continue
         with editor.attempt(gate):
             if match := _Matcher(editor, gate).match():
                 require_closed(match.nodes, match.nodes[-1])

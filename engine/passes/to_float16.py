@@ -38,11 +38,17 @@ def to_float16(editor: Editor, *, keep: str = "") -> None:
         return patch.describe(patch.add("Cast", value, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
 
     twins = Twins(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
+    sizes: set[str] = set()
     for node in editor.nodes():
+        variables = {name_of(value) for value in node.inputs if value and constant_of(value) is None}
+        counts = is_op(node, "Shape", "Size") or bool(variables and variables <= sizes)
+        sizes.update(map(name_of, node.outputs if counts else ()))
         if not is_op(node, *_NEVER) and any(editor.dtype(value) == "float32" for value in node.inputs):
             with editor.attempt(node):
                 if kept & labels[node]:
                     raise Decline("it is on the list to keep in float32")
+                if counts:
+                    raise Decline("it computes with sizes, which float16 holds exactly only up to 2,048")
                 _convert(editor, node, twins)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")

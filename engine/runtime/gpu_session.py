@@ -4,8 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from weakref import WeakSet
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -33,10 +32,10 @@ _MOST_PLANS_IN_ONE_RUN = 512
 class _Run:
     """What the sessions of a graph and of its subgraphs share during one run."""
 
+    number: int
     interpreter: Interpreter
     trace: Trace | None
     fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
-    plans: WeakSet[Segment] = field(default_factory=WeakSet)
     timed_kernels: dict[int, int] = field(default_factory=dict)  # from a timed pass to its row in the trace
 
 
@@ -52,7 +51,9 @@ class GpuSession:
         self._planner = Planner(self._program, device, memory)
         self._root = Segment(awaited=(*program.inputs, *program.captures))
         self._captures = program.captures
-        self._plans: OrderedDict[Segment, list[Segment]] = OrderedDict()  # paths by their ends, oldest first
+        # By its last segment, each path with the latest run that took it; the oldest comes first.
+        self._plans: OrderedDict[Segment, tuple[list[Segment], int]] = OrderedDict()
+        self._run_numbers = count()
         self._bodies: dict[Program, GpuSession] = {}
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
@@ -62,7 +63,7 @@ class GpuSession:
             session = self._bodies[body]
             return session._walk([*inputs, *(captured[name] for name in session._captures)], run)
 
-        run, timestamps = _Run(Interpreter(seed, run_body), trace), self.device.timestamps
+        run, timestamps = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace), self.device.timestamps
         self.fallbacks = run.fallbacks
         with device_errors():
             if timestamps:
@@ -96,11 +97,12 @@ class GpuSession:
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
 
     def _remember(self, path: list[Segment], run: _Run) -> None:
-        self._plans[path[-1]] = path
+        self._plans[path[-1]] = path, run.number
         self._plans.move_to_end(path[-1])
-        run.plans.add(path[-1])
-        while len(self._plans) > (_MOST_PLANS_IN_ONE_RUN if next(iter(self._plans)) in run.plans else MOST_PLANS):
-            _, oldest = self._plans.popitem(last=False)
+        while len(self._plans) > MOST_PLANS:
+            if next(iter(self._plans.values()))[1] >= run.number - 1 and len(self._plans) <= _MOST_PLANS_IN_ONE_RUN:
+                return
+            _, (oldest, _) = self._plans.popitem(last=False)
             for parent, child in reversed(list(pairwise(oldest))):
                 if not child.children and child not in self._plans:
                     parent.children.remove(child)

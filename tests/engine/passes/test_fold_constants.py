@@ -30,7 +30,8 @@ def test_it_declines_to_bloat_the_file_unless_told_to():
 def test_a_constant_if_becomes_its_branch(condition):
     body = """y, z = If(c) <
         then_branch = a () => (float[2,3] p, float[3] q) { q = Neg(w) p = Add(x, q) },
-        else_branch = b () => (float[2,3] r, float[3] s) <float[3] own = {1, 2, 3}> { r = Identity(x) s = Mul(own, w) }>"""
+        else_branch = b () => (float[2,3] r, float[3] s) <float[3] own = {1, 2, 3}> {
+            r = Identity(x) s = Mul(own, w) }>"""
     step = checked(make_model(body, X, {"c": np.array(condition), "w": noise(3)}, "y, z"), X, "fold-constants")
     assert ops_of(step) == ["Add" if condition else "Identity"]
 

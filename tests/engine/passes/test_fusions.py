@@ -166,3 +166,11 @@ def test_an_integer_product_takes_its_scales_bias_and_residual(device):
     w, zeros = ((noise(*shape) * 40 + 128).astype(np.uint8) for shape in ((8, 8), (8,)))
     step = fused(body, "fuse-integer-matmul", device, w=w, zeros=zeros, scales=noise(8) / 99, b=noise(8, seed=1))
     assert ops_of(step) == ["DynamicQuantizeLinear", "IntegerFullyConnected"]
+
+
+def test_integer_arithmetic_is_no_activation():
+    inputs, numbers = (
+        {"c": np.int32([-4, -1, 2, 5])},
+        {name: NUMBERS[name].astype(np.int32) for name in ("zero", "three", "six")},
+    )
+    assert not checked(make_model(GATES["HardSwish"], inputs, numbers), inputs, "recognize-activations").info.rewrites

@@ -89,3 +89,9 @@ def test_float16_keeps_the_interface_the_listed_nodes_and_what_would_overflow():
     assert "'huge' is outside float16's range" in reasons_of(step)
     with pytest.raises(UsageError, match="Softmacks"):
         apply(model, "to-float16", keep="Softmacks")
+
+
+def test_float16_leaves_arithmetic_on_sizes_alone():
+    inputs = {"x": noise(4099)}
+    body = "s = Shape(x) f = Cast<to=1>(s) m = Mul(f, two) r = Floor(m) y = Cast<to=7>(r)"
+    assert "computes with sizes" in reasons_of(checked(make_model(body, inputs, WEIGHTS), inputs, "to-float16"))

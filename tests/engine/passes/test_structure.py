@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.models import floats, ints, make_model, noise
+from onnxscope.engine.ops.interpreter import Interpreter
+from support.models import floats, ints, make_model, noise, on_numpy
 from support.passes import apply, checked, ops_of, reasons_of
 
 X, DYNAMIC = {"x": noise(2, 3, 4)}, {"x": ["batch", "length", 4]}
@@ -84,7 +85,8 @@ def test_a_batch_flattened_around_a_transpose():
 @pytest.mark.parametrize("opset", [11, 17])
 def test_sequences_become_their_items(opset):
     body = (
-        "s = SplitToSequence<axis=2, keepdims=0>(x) first = SequenceAt(s, i0) r = Relu(first) less = SequenceErase(s, i1) "
+        "s = SplitToSequence<axis=2, keepdims=0>(x) first = SequenceAt(s, i0) r = Relu(first) "
+        "less = SequenceErase(s, i1) "
         "more = SequenceInsert(less, r) y = ConcatFromSequence<axis=0, new_axis=1>(more) z = SequenceLength(more)"
     )
     assert not [
@@ -137,3 +139,35 @@ def test_the_opset_changes_and_weights_and_metadata_survive(version):
     step = checked(model, X, "set-opset", version=version)
     assert (step.model.opset_imports[""], step.model.metadata_props) == (version, {"licence": "kept"})
     assert {origin for call in step.program.calls for origin in call.origins} == {"m", "u", "y"}
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)",
+        'Resize(x, "", scales)',
+        'ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, w)',
+    ],
+)
+def test_sizes_that_onnx_misjudges_are_not_folded(node):
+    inputs, weights = {"x": noise(1, 10, 5)}, {"scales": floats(1, 0.7, 1), "w": noise(10, 2, 3)}
+    model = make_model(f"a = {node} r = Relu(a) y = Shape(r)", inputs, weights)
+    step = apply(model, "fold-constants", "fold-shapes")
+    assert Interpreter().run(step.program, [inputs["x"]])[0].tolist() == on_numpy(model, inputs)[0].tolist()
+
+
+def test_a_narrowing_cast_of_data_stays():
+    body = "a = Identity(x) b = Cast<to=6>(a) y = Cast<to=7>(b)"
+    assert ops_of(simplified(body, "fold-shapes", inputs={"x": ints(2**32 + 1, 5)}, shapes={})).count("Cast") == 2
+
+
+def test_placeholder_names_are_not_equal_sizes():
+    body = "t = Transpose(x) s = Shape(t) y = Reshape(x, s)"
+    step = simplified(body, "fold-shapes", "clean-up", inputs={"x": noise(2, 3)}, shapes={"x": ["None", "None"]})
+    assert "Reshape" in ops_of(step)
+
+
+def test_an_empty_cache_still_reshapes():
+    body = "s = Shape(x) l = Slice(s, one, two) b = Slice(s, zero, one) d = Mul(b, two) t = Concat<axis=0>(d, l, two) "
+    body += "y = Reshape(x, t)"
+    assert "may be zero" in reasons_of(simplified(body, "fold-shapes", inputs={"x": noise(2, 0, 4)}))

@@ -118,7 +118,8 @@ def test_staging_is_split_at_the_buffer_limit(device, monkeypatch):
     monkeypatch.setattr(device, "capabilities", replace(device.capabilities, buffer_bytes=1500))
     inputs = {"a": noise(256), "b": noise(256, seed=1)}
     model = make_model("y = Add(a, b) z = Sub(a, b)", inputs, outputs="y, z")
-    outputs, trace = traced(GpuSession(to_program(model), device), inputs)
+    session = GpuSession(to_program(model), device)
+    outputs, trace = traced(session, inputs)
     assert_same(outputs, on_numpy(model, inputs))
     assert [buffer.size for buffer in trace.buffers if buffer.kind == "staging"] == [1024] * 4
 
@@ -160,7 +161,8 @@ def test_memory_strategies_agree_and_rank(device):
     body += "e = Add(d, b) f = ReduceSum(e, one) y = Add(f, a)"
     model, reserved = make_model(body, X, {"one": ints(1)}), {}
     for strategy in ("plan", "pool", "none"):
-        outputs, trace = traced(GpuSession(to_program(model), device, memory=strategy), X)
+        session = GpuSession(to_program(model), device, memory=strategy)
+        outputs, trace = traced(session, X)
         assert_same(outputs, on_numpy(model, X))
         reserved[strategy] = sum(buffer.size for buffer in trace.buffers if buffer.kind == "activation")
     assert max(live_bytes(trace.allocations, len(trace.kernels))) == 1024 + 3 * 3072
@@ -213,7 +215,8 @@ def test_adapters_are_chosen_by_type_or_name(monkeypatch):
 
 def test_a_loop_with_a_plan_for_each_trip_replays_them_all(device):
     body = """y = Loop(trips, "", x) <body = b (int64 i, bool c, float[4,64] v) => (bool d, float[4,64] w) {
-        d = Identity(c) at = Unsqueeze(i, zero) rest = Slice(v, at, end, one) top = ReduceMax(rest) w = Sub(v, top) }>"""
+        d = Identity(c) at = Unsqueeze(i, zero) rest = Slice(v, at, end, one)
+        top = ReduceMax(rest) w = Sub(v, top) }>"""
     model = make_model(body, X, {"trips": np.array(3 * MOST_PLANS), "zero": ints(0), "one": ints(1), "end": ints(64)})
     session = GpuSession(to_program(model), device)
     session.run([X["x"]])
