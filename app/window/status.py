@@ -13,7 +13,7 @@ class StatusBar(QStatusBar):
         super().__init__()
         self._session = session
         # Progress is in words only: an animation would take time from the work that is being measured.
-        self.facts, self.activity = plain_label(wrap=False), plain_label(wrap=False)
+        self.facts, self.activity = plain_label(wrap=False), plain_label("Starting the engine…", wrap=False)
         self.facts.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.facts.setIndent(6)
         self.cancel_button = QToolButton(autoRaise=True)
