@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout
 from onnxscope.engine.records.steps import Declined, Rewrite, StepInfo
 from onnxscope.engine.records.text import counted, listed
 from onnxscope.views.selection import Selection
-from onnxscope.views.theme import AMBER, GREEN, RED, current_theme
+from onnxscope.views.theme import GREEN, OCHRE, RED, current_theme
 from onnxscope.views.widgets import Column, Pane, RecordTable
 
 _Line = Rewrite | Declined
@@ -24,7 +24,7 @@ def _names(field: str, colour: str) -> Column:
 _COLUMNS = (
     _names("removed", RED),
     _names("added", GREEN),
-    _names("changed", AMBER),
+    _names("changed", OCHRE),
     Column(
         "Reason",
         lambda line: line.reason if isinstance(line, Rewrite) else f"Left alone, as {line.reason}: {line.node}",

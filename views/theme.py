@@ -12,6 +12,7 @@ from onnxscope.resources import icon_path
 
 # After Okabe and Ito's palette, whose colours stay apart under colour blindness.
 BLUE, SKY, GREEN, AMBER, RED, PINK, GREY = "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#8a9099"
+OCHRE = "#b07a00"  # amber, dark enough for text
 
 KIND_COLOURS = {
     "Convolution, product": BLUE,

@@ -1,4 +1,5 @@
 from itertools import combinations
+from random import Random
 
 import pytest
 
@@ -16,9 +17,8 @@ def graph_of(reads):
     )
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.path.stem)
-def test_nothing_overlaps_and_edges_pass_between_nodes(sample):
-    layout = lay_out(Document(sample.path).graph(shapes=False))
+def assert_clean(layout):
+    """Nothing overlaps, and edges pass between the nodes."""
     assert all(a.top != b.top or abs(a.x - b.x) > BOX_WIDTH for a, b in combinations(layout.boxes, 2))
     for edge in layout.edges:
         source, target = layout.boxes[edge.source], layout.boxes[edge.target]
@@ -27,6 +27,19 @@ def test_nothing_overlaps_and_edges_pass_between_nodes(sample):
             assert all(
                 abs(box.x - x) > BOX_WIDTH / 2 for box in layout.boxes if box.top == source.top + row * ROW_PITCH
             )
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.path.stem)
+def test_the_samples(sample):
+    assert_clean(lay_out(Document(sample.path).graph(shapes=False)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs(seed):
+    random, reads = Random(seed), {}
+    for at in range(45):
+        reads[f"n{at}"] = random.sample(["x", "mask", *reads][-9:], random.randint(1, 2))
+    assert_clean(lay_out(graph_of(reads)))
 
 
 def test_a_deep_chain_whose_mask_feeds_every_layer():

@@ -19,6 +19,8 @@ _STACK_BYTES = 512 * 2**20
 
 Role = Literal["node", "input", "output"]
 _Link = tuple[int, int]
+# The positions and edges of a connected part, with placeholders numbered below zero.
+_Part = tuple[dict[int, tuple[float, float]], list[_Link]]
 
 
 @dataclass(frozen=True)
@@ -127,34 +129,49 @@ def _spaced(vertices: dict[int, tuple[float, int]]) -> dict[int, float]:
     return xs
 
 
-def _sugiyama(links: list[_Link]) -> list[tuple[dict[int, tuple[float, float]], list[_Link]]]:
-    """Each connected part's positions and edges, with placeholders numbered below zero."""
+def _sugiyama(links: list[_Link]) -> list[_Part]:
+    # The library recurses as deep as the graph is.
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            return list(pool.map(_lay_out_part, _connected(links)))
+    finally:
+        threading.stack_size(usual)
+
+
+def _connected(links: list[_Link]) -> list[list[_Link]]:
+    leaders: dict[int, int] = {}
+
+    def leader(item: int) -> int:
+        while (above := leaders.get(item, item)) != item:
+            leaders[item] = leaders.get(above, above)
+            item = above
+        return item
+
+    for source, target in links:
+        leaders[leader(target)] = leader(source)
+    parts = defaultdict(list)
+    for link in links:
+        parts[leader(link[0])].append(link)
+    return list(parts.values())
+
+
+def _lay_out_part(links: list[_Link]) -> _Part:
     import fast_sugiyama
 
-    if not links:
-        return []
-    # The library numbers its placeholders after the vertices, so those must have no gaps.
+    # Its placeholders take the numbers that a part leaves free, so it gets one part at a time, without gaps.
     items = sorted({item for link in links for item in link})
     dense = {item: index for index, item in enumerate(items)}
 
     def number(vertex: int | str) -> int:
         return items[int(vertex)] if int(vertex) < len(items) else -int(vertex)
 
-    # It recurses as deep as the graph is.
-    usual = threading.stack_size(_STACK_BYTES)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            parts = pool.submit(
-                fast_sugiyama.from_edges,
-                [(dense[source], dense[target]) for source, target in links],
-                vertex_spacing=_BOX_PITCH,
-                dummy_vertices=True,
-                dummy_size=2 * _EDGE_PITCH - _BOX_PITCH,
-                transpose=False,
-            ).result()
-    finally:
-        threading.stack_size(usual)
-    return [
-        ({number(vertex): place for vertex, place in places}, [(number(a), number(b)) for a, b in pieces or ()])
-        for places, _, _, pieces in parts
-    ]
+    ((places, _, _, pieces),) = fast_sugiyama.from_edges(
+        [(dense[source], dense[target]) for source, target in links],
+        vertex_spacing=_BOX_PITCH,
+        dummy_vertices=True,
+        dummy_size=2 * _EDGE_PITCH - _BOX_PITCH,
+        transpose=False,
+        check_layout=False,  # It aborts on overlaps, which `_spaced` removes.
+    )
+    return {number(vertex): place for vertex, place in places}, [(number(a), number(b)) for a, b in pieces or ()]
