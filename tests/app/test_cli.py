@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -182,7 +183,9 @@ def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
 )
 def test_a_crash_and_ctrl_c_leave_no_process(victim, signal_number, status):
     arguments = [COMMAND, "profile", CNN, "--backend", "numpy", "--runs", "100000", "--passes", "clean-up", "-v"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as command:
+    # A suite that was started in the background ignores SIGINT, and the command would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as command:
         assert "clean-up" in command.stderr.readline()
         children = Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()
         worker = next(int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text())
