@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,12 @@ from onnxscope.engine.gpu.adapters import choose_adapter, list_adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.graph.load import load
-from onnxscope.engine.graph.save import StagedFile, save
+from onnxscope.engine.graph.matching import match_models
+from onnxscope.engine.graph.save import save
+from onnxscope.engine.graph.scopes import scopes_of
 from onnxscope.engine.graph.shapes import infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
+from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import summarize
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.expansion import with_definitions, without_engine_nodes
@@ -29,8 +32,9 @@ from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.gain import measure_gain
 from onnxscope.engine.profile.measure import measure
 from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
+from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, Scope
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import (
@@ -44,8 +48,11 @@ from onnxscope.engine.records.steps import (
     freezes,
 )
 from onnxscope.engine.runtime.comparison import named_arrays
+from onnxscope.engine.runtime.cut import write_cut
+from onnxscope.engine.runtime.divergence import Runner, errors_by_node
 from onnxscope.engine.runtime.forecast import forecast
 from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds
+from onnxscope.engine.runtime.probe import probe, weight_named
 from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
 from onnxscope.engine.runtime.verification import Verifier
 
@@ -91,7 +98,7 @@ class Document:
 
     def graph(self, *, step: int = -1, shapes: bool = True) -> GraphSnapshot:
         chosen = self._step(step)
-        return snapshot(chosen.model, chosen.facts if shapes else {})
+        return snapshot(chosen.model, chosen.facts if shapes else {}, self._scopes)
 
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:
         """The outputs by name and in order, with a sequence's items as NAME.0, NAME.1, …"""
@@ -115,7 +122,7 @@ class Document:
         profile = measure(session, feeds, self.info.sha256, passes, warmup=warmup, runs=runs, progress=progress)
         return replace(profile, notes=(note, *profile.notes)) if note else profile
 
-    def forecast(self, *, step: int = -1, adapter: str | None = None) -> Forecast:
+    def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
         chosen, feeds = self._step(step), self._feeds_for(self._step(step))
         shapes = {info.name: info.shape for info in feeds.infos}
@@ -123,9 +130,33 @@ class Document:
         if chosen.model is not self._steps[0].model:
             facts = infer_shapes(chosen.model, facts, shapes)
         if adapter is None and not list_adapters():
-            return forecast(chosen.program, feeds, facts, Capabilities(), None)
+            return forecast(chosen.program, feeds, facts, Capabilities(), None, by_node)
         found = choose_adapter(adapter)
-        return forecast(chosen.program, feeds, facts, found.capabilities, found.info)
+        return forecast(chosen.program, feeds, facts, found.capabilities, found.info, by_node)
+
+    def tensor(self, name: str, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> Value:
+        """Any weight, input or intermediate value. One in a subgraph is taken from NumPy, and from the last trip."""
+        chosen = self._step(step)
+        if (weight := weight_named(chosen.model, chosen.program, name)) is not None:
+            return weight
+        return probe(chosen.program, [name], self._runner(options), self._feeds_for(chosen))[0]
+
+    def errors(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, float]:
+        """By node, how far its results on this backend lie from those of the original's plain NumPy run."""
+        chosen = self._step(step)
+        require_supported(self._steps[0].program)
+        return errors_by_node(self._steps[0].program, chosen.program, self._runner(options), self._feeds_for(chosen))
+
+    def cut(self, nodes: Iterable[str], path: str | os.PathLike[str], *, step: int = -1) -> Path:
+        """Writes these nodes as a model of their own. Returns the .npz beside it that holds what they were fed."""
+        chosen = self._step(step)
+        if Path(path).resolve() == Path(self.info.path).resolve():
+            raise UsageError(f"A cut must not replace the model that it is taken from, {path}.")
+        return write_cut(chosen, nodes, self._feeds_for(chosen), Path(path))
+
+    def match(self, baseline: "Document", *, step: int = -1) -> tuple[ModelDiff, dict[str, str]]:
+        """How this differs from the baseline's latest step, and the name here of each of its nodes that has a match."""
+        return match_models(baseline._steps[-1].model, self._step(step).model)
 
     def gain(
         self, options: RunOptions = _AUTOMATIC, *, step: int = -1, warmup: int = 1, runs: int | None = None
@@ -181,6 +212,13 @@ class Document:
             if written:
                 staged.commit()
         return ExportReport(str(path), written, tuple(infos), left_out, verification)
+
+    @cached_property
+    def _scopes(self) -> dict[str, Scope]:
+        return scopes_of(self._steps[0].model)
+
+    def _runner(self, options: RunOptions) -> Runner:
+        return partial(run_once, _device(options), options)
 
     def _step(self, index: int) -> Step:
         if not -len(self._steps) <= index < len(self._steps):

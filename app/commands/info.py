@@ -37,7 +37,8 @@ def _as_json(found: jobs.Description) -> dict[str, Any]:
     model, forecast = asdict(found.model), found.forecast and asdict(found.forecast)
     for side in ("inputs", "outputs"):
         model[side] = [{key: each[key] for key in ("name", "dtype", "shape")} for each in model[side]]
-    run = forecast or dict.fromkeys(("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes"))
+    keys = ("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes")
+    run = {key: forecast[key] if forecast else None for key in keys}
     return {**model, "run_inputs": [asdict(each) for each in found.inputs], **run, "note": found.note or None}
 
 

@@ -48,6 +48,7 @@ def profile(
 
 def _as_json(result: Profile) -> dict[str, Any]:
     fields = asdict(result)
+    del fields["shaders"]
     return {"model": {"sha256": fields.pop("model_sha256"), "inputs": fields.pop("inputs")}, **fields}
 
 

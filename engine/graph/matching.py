@@ -137,11 +137,16 @@ def _is_numbered(node: ir.Node) -> bool:
 
 
 def compare_models(old: ir.Model, new: ir.Model) -> ModelDiff:
+    return match_models(old, new)[0]
+
+
+def match_models(old: ir.Model, new: ir.Model) -> tuple[ModelDiff, dict[str, str]]:
+    """The differences, and for each matched node of `old` its name in `new`."""
     pairing = _Pairing(_Side(old), _Side(new))
     matched = [(node, pairing.pairs[node]) for node in pairing.old.nodes if node in pairing.pairs]
     compared = (ChangedNode(name_of(a), name_of(b), a.op_type, tuple(pairing.changes(a, b))) for a, b in matched)
     changed = tuple(each for each in compared if each.changes)
-    return ModelDiff(
+    differences = ModelDiff(
         interface=tuple(_interface_changes(pairing)),
         removed=tuple(LoneNode(name_of(n), n.op_type) for n in pairing.old.nodes if n not in pairing.pairs),
         added=tuple(LoneNode(name_of(n), n.op_type) for n in pairing.new.nodes if n not in pairing.taken),
@@ -149,6 +154,7 @@ def compare_models(old: ir.Model, new: ir.Model) -> ModelDiff:
         unchanged=len(matched) - len(changed),
         renamed=sum(a.name != b.name for a, b in matched),
     )
+    return differences, {name_of(a): name_of(b) for a, b in matched}
 
 
 def _interface_changes(pairing: _Pairing) -> Iterator[str]:

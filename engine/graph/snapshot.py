@@ -1,38 +1,44 @@
 """Freezes a graph into records, and compares two such snapshots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.scopes import common_scope, scope_of
 from onnxscope.engine.graph.shapes import Facts
-from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.summary import declared, metadata_of
 from onnxscope.engine.graph.values import (
+    ENGINE_DOMAIN,
     Array,
     captures_of,
     constant_of,
     is_op,
     name_of,
-    subgraphs_of,
     to_array,
     values_of,
 )
-from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo, TensorInfo
+from onnxscope.engine.records.graph import Body, GraphSnapshot, NodeInfo, Scope, TensorInfo
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.records.text import counted, format_tensor
 
 Contents = dict[str, object]
 
 _PREVIEWED_VALUES = 8
+# Functions that call one another can multiply without bound. Beyond this, calls cannot be entered.
+_MOST_UNFOLDED_NODES = 300_000
 _NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
-def snapshot(model: ir.Model, facts: Facts) -> GraphSnapshot:
-    graph = model.graph
-    tensors = {value.name: _tensor(value, facts) for each in model.graphs() for value in values_of(each) if value.name}
-    names = (tuple(map(name_of, values)) for values in (graph.inputs, graph.outputs))
-    return GraphSnapshot(tuple(_nodes(graph, None)), next(names), next(names), tensors)
+def snapshot(model: ir.Model, facts: Facts, scopes: Mapping[str, Scope]) -> GraphSnapshot:
+    """`scopes` are those of the original nodes."""
+    freezer = _Freezer(model, facts, scopes)
+    main = freezer.add_graph(model.graph, _Place())
+    return GraphSnapshot(
+        tuple(freezer.nodes), main.inputs, main.outputs, freezer.tensors, freezer.bodies, dict(model.opset_imports)
+    )
 
 
 def node_contents(model: ir.Model) -> Contents:
@@ -57,32 +63,84 @@ def diff(old: Contents, new: Contents) -> GraphDiff:
     )
 
 
-def _nodes(graph: ir.Graph, parent: str | None) -> Iterator[NodeInfo]:
-    for node in graph:
-        if is_op(node, "Constant"):
-            continue
-        yield NodeInfo(
-            name=name_of(node),
+@dataclass(frozen=True)
+class _Place:
+    """Inside a function, things are named for each call as a program names them, so that kernels find their nodes."""
+
+    parent: str | None = None
+    body: str = ""
+    prefix: str = ""
+    origins: tuple[str, ...] = ()
+    arguments: Mapping[ir.Value, str] = field(default_factory=dict)
+    callers: tuple[ir.Function, ...] = ()
+
+    def names(self, values: Iterable[ir.Value | None]) -> tuple[str, ...]:
+        return tuple(self.arguments.get(v, self.prefix + v.name) if v is not None and v.name else "" for v in values)
+
+
+class _Freezer:
+    def __init__(self, model: ir.Model, facts: Facts, scopes: Mapping[str, Scope]) -> None:
+        self._functions, self._facts, self._scopes = model.functions, facts, scopes
+        self.nodes: list[NodeInfo] = []
+        self.tensors: dict[str, TensorInfo] = {}
+        self.bodies: dict[str, tuple[Body, ...]] = {}
+
+    def add_graph(self, graph: ir.Graph, place: _Place) -> Body:
+        values = list(values_of(graph))
+        for value, name in zip(values, place.names(values), strict=True):
+            if name and name not in self.tensors:
+                self.tensors[name] = _tensor(name, value, self._facts)
+        for node in graph:
+            if not is_op(node, "Constant") or constant_of(node.outputs[0]) is None:
+                self._add_node(node, place)
+        return Body(place.body, place.names(graph.inputs), place.names(graph.outputs))
+
+    def _add_node(self, node: ir.Node, place: _Place) -> None:
+        origins = place.origins or origins_of(node)
+        info = NodeInfo(
+            name=place.prefix + name_of(node.outputs[0] if place.prefix and node.outputs else node),
             op=node.op_type,
             domain=node.domain,
-            inputs=tuple(map(name_of, node.inputs)),
-            outputs=tuple(map(name_of, node.outputs)),
+            inputs=place.names(node.inputs),
+            outputs=place.names(node.outputs),
             attributes=tuple((name, attribute_text(attribute)) for name, attribute in node.attributes.items()),
-            origins=origins_of(node),
-            captures=tuple(map(name_of, captures_of(node))),
-            parent=parent,
+            origins=origins,
+            captures=place.names(captures_of(node)),
+            parent=place.parent,
+            body=place.body,
+            scope=scope_of(node) if place.prefix else common_scope(origins, self._scopes),
+            metadata=tuple(metadata_of(node).items()),
         )
-        for subgraph in subgraphs_of(node):
-            yield from _nodes(subgraph, node.name)
+        self.nodes.append(info)
+        bodies = [
+            self.add_graph(graph, replace(place, parent=info.name, body=name)) for name, graph in _named_subgraphs(node)
+        ]
+        function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
+        if function is not None and function not in place.callers and len(self.nodes) < _MOST_UNFOLDED_NODES:
+            arguments = dict(zip(function.inputs, (*info.inputs, *[""] * len(function.inputs)), strict=False))
+            for result, name in zip(function.outputs, info.outputs, strict=False):
+                if name:
+                    arguments.setdefault(result, name)
+            inside = _Place(info.name, function.name, f"{info.name}::", origins, arguments, (*place.callers, function))
+            bodies.append(self.add_graph(function.graph, inside))
+        if bodies:
+            self.bodies[info.name] = tuple(bodies)
 
 
-def _tensor(value: ir.Value, facts: Facts) -> TensorInfo:
-    name = name_of(value)
+def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
+    for name, attribute in node.attributes.items():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield name, attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from ((f"{name}.{at}", graph) for at, graph in enumerate(attribute.as_graphs()))
+
+
+def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
     if (array := constant_of(value)) is not None:
-        return TensorInfo(name, array.dtype.name, array.shape, constant=True, preview=_preview(array))
+        return TensorInfo(name, array.dtype.name, array.shape, True, _preview(array), array.nbytes)
     if fact := facts.get(name):
         return TensorInfo(name, fact.dtype, fact.likely_shape)
-    return declared(value) if value.is_graph_input() else TensorInfo(name)
+    return replace(declared(value), name=name) if value.is_graph_input() else TensorInfo(name)
 
 
 def _preview(array: Array) -> str:
@@ -93,6 +151,8 @@ def _preview(array: Array) -> str:
 
 
 def attribute_text(attribute: ir.Attr) -> str:
+    if attribute.is_ref():
+        return f"the call's {attribute.ref_attr_name}"
     match attribute.type:
         case ir.AttributeType.GRAPH:
             return f"graph of {counted(len(attribute.as_graph()), 'node')}"

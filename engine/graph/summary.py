@@ -23,10 +23,16 @@ def declared(value: ir.Value) -> TensorInfo:
     return TensorInfo(name_of(value), declared_dtype(value), declared_shape(value))
 
 
+def metadata_of(item: ir.Model | ir.Graph | ir.Node) -> dict[str, str]:
+    return {**({"description": item.doc_string} if item.doc_string else {}), **item.metadata_props}
+
+
 def summarize(loaded: LoadedModel) -> ModelInfo:
     model = loaded.model
     operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.all_nodes())
     weights = list(weight_arrays(model))
+    facts = {"graph": model.graph.name, "domain": model.domain, "version": model.model_version}
+    given = {name: str(fact) for name, fact in facts.items() if fact}
     return ModelInfo(
         path=str(loaded.path),
         sha256=loaded.sha256,
@@ -41,6 +47,7 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         parameters=sum(weight.size for weight in weights),
         parameter_bytes=sum(weight.nbytes for weight in weights),
         warnings=loaded.warnings,
+        metadata=given | metadata_of(model.graph) | metadata_of(model),
     )
 
 

@@ -14,6 +14,8 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 _Item = TypeVar("_Item")
 
+ENGINE_DOMAIN = "onnxscope"
+
 _CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from onnxscope.engine.graph.values import DType, attribute_values, without_trailing_gaps
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, attribute_values, without_trailing_gaps
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
 from onnxscope.engine.ops.fused import activation_attributes, run_chain
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
 _FIRST_IR_WITH_OVERLOADS = 10
 

@@ -8,9 +8,17 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of, to_array, without_trailing_gaps
+from onnxscope.engine.graph.values import (
+    ENGINE_DOMAIN,
+    Array,
+    constant_of,
+    is_op,
+    name_of,
+    to_array,
+    without_trailing_gaps,
+)
 from onnxscope.engine.ops.program import Call, Program
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN, OPERATORS
+from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.records.errors import ModelError
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]

@@ -1,12 +1,4 @@
-"""The engine's own operators, in NumPy. `expansion.py` holds their definitions.
-
-The products add a bias, then a residual, and then apply `activation`, whose slope is PRelu's:
-
-- FusedConv(X, W, B?, residual?, slope?). With layout="NHWC", all but W and B have their channels last.
-- ConvTransposeMatMul(X, W, B?, residual?, slope?) is ConvTranspose, computed as a product and a gathering sum.
-- FullyConnected(A, W, B?, residual?, slope?)
-- IntegerFullyConnected(A, W, B?, residual?, slope?, a_zero?, w_zero?, a_scale, w_scale?) scales MatMulInteger's sums.
-"""
+"""The engine's own operators, in NumPy. `documentation.py` describes them, and `expansion.py` defines them."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -14,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array
 from onnxscope.engine.ops import activations
 from onnxscope.engine.ops.arithmetic import clip
 from onnxscope.engine.ops.context import Context
@@ -22,7 +14,7 @@ from onnxscope.engine.ops.convolution import conv, conv_transpose
 from onnxscope.engine.ops.linear import matmul
 from onnxscope.engine.ops.normalization import standardize
 from onnxscope.engine.ops.quantization import matmul_integer
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN, op
+from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, TRANSPOSED_ATTRIBUTES, WINDOW_ATTRIBUTES
 
 # What `activation_params` holds for each activation, by the standard operator's attribute names, with defaults.

@@ -1,6 +1,6 @@
 """A graph flattened for running: calls on named values, with attributes as Python values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -65,6 +65,15 @@ class Program:
             if name not in kept:
                 expiring[index].append(name)
         return tuple(map(tuple, expiring))
+
+    def computing(self, names: Sequence[str]) -> "Program":
+        """The program with these outputs, and with only the calls that they need."""
+        needed, calls = set(names), []
+        for call in reversed(self.calls):
+            if not needed.isdisjoint(call.outputs):
+                calls.append(call)
+                needed.update(call.reads)
+        return Program(self.inputs, tuple(names), tuple(reversed(calls)), self.constants)
 
     def all_calls(self) -> Iterator[Call]:
         for call in self.calls:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from onnxscope.engine.ops.program import Call
 
-ENGINE_DOMAIN = "onnxscope"
 MICROSOFT_DOMAIN = "com.microsoft"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -1,6 +1,6 @@
 """Computes ConvTranspose as one product of pixels and taps, followed by a gathering sum."""
 
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fuse_conv import match_convolution
 from onnxscope.engine.passes.matching import Decline

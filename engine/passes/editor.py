@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import NameScope, origins_of, set_origins
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.values import (
+    ENGINE_DOMAIN,
     Array,
     constant_of,
     declared_dtype,
@@ -22,7 +23,6 @@ from onnxscope.engine.graph.values import (
     values_of,
     without_trailing_gaps,
 )
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.records.steps import Declined, Rewrite

@@ -5,8 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import is_op
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, is_op
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, made_by, operand, other_input, require_closed, sole_consumer
 from onnxscope.engine.passes.merge_layout import permutation

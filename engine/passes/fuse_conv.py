@@ -4,8 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of, is_op
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of, is_op
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of

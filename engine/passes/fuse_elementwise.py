@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import attribute_values, constant_of, is_op
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, attribute_values, constant_of, is_op
 from onnxscope.engine.ops.fused import ChainStep
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor
 
 ELEMENTWISE = (

@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import constant_of
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, constant_of
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, other_input, required_constant, sole_consumer

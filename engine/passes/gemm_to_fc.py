@@ -3,9 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of
 from onnxscope.engine.ops.common import is_float
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of, required_constant

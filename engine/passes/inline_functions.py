@@ -3,8 +3,7 @@
 from onnx_ir.passes.common import InlinePass
 
 from onnxscope.engine.graph.identity import origins_of, set_origins
-from onnxscope.engine.graph.values import name_of
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
 from onnxscope.engine.passes.editor import Editor
 
 # Metadata survives inlining, where `meta` does not.

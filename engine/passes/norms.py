@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import (
     Decline,

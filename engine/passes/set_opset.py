@@ -7,9 +7,8 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import assign_identities, origins_of, set_origins
 from onnxscope.engine.graph.load import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import without_large_weights
-from onnxscope.engine.graph.values import name_of, to_tensor
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of, to_tensor
 from onnxscope.engine.graph.weights import WeightReader
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.inline_functions import inline_functions
 from onnxscope.engine.records.errors import UnsupportedError, UsageError

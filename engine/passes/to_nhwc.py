@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, attribute_values, constant_of, is_op, is_used
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, attribute_values, constant_of, is_op, is_used
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.fuse_elementwise import ELEMENTWISE
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, required_constant

@@ -74,6 +74,7 @@ def measure(
         memory=memory_of(last, on_device=device is not None),
         descriptors=_descriptors(last, device, created) if device else None,
         notes=(),
+        shaders={number: shader.source() for number, shader in last.shaders.items()},
     )
     return replace(profile, notes=tuple(_notes(profile)))
 

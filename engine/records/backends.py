@@ -1,6 +1,7 @@
 """Where a model runs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 Backend = Literal["auto", "wgpu", "numpy"]
@@ -40,6 +41,14 @@ class NodeProblem:
 
 
 @dataclass(frozen=True)
+class NodeCost:
+    flops: int
+    result_bytes: int
+    dispatches: int  # none for a view, for shape arithmetic and on the CPU
+    shaders: tuple[int, ...] = ()  # places in the forecast's list
+
+
+@dataclass(frozen=True)
 class Forecast:
     """What a run would do, worked out without running."""
 
@@ -48,6 +57,8 @@ class Forecast:
     fallbacks: tuple[NodeProblem, ...]
     unsupported: tuple[NodeProblem, ...]
     unsized_nodes: int  # behind data-dependent shapes: left out of `flops`, and placed by operator alone
+    costs: Mapping[str, NodeCost] = field(default_factory=dict)  # of the sized nodes, where asked for
+    shaders: tuple[str, ...] = ()  # WGSL
 
 
 def describe_device(adapter: AdapterInfo | None) -> str:

@@ -1,11 +1,14 @@
 """A model's graph at one step, without its weights."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import final
 
 # A size, the name of a dynamic size, or None where nothing is known.
 Dim = int | str | None
 Shape = tuple[Dim, ...]
+# The modules that a node lies in, outermost first.
+Scope = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,10 @@ class TensorInfo:
     shape: Shape | None = None
     constant: bool = False
     preview: str = ""
+    bytes: int = 0  # of a constant
 
 
+@final
 @dataclass(frozen=True)
 class NodeInfo:
     name: str
@@ -27,17 +32,31 @@ class NodeInfo:
     attributes: tuple[tuple[str, str], ...]
     origins: tuple[str, ...]  # the nodes of the original model that this one does the work of
     captures: tuple[str, ...] = ()  # values that its subgraphs read from outside
-    parent: str | None = None  # the node whose subgraph holds this one
+    parent: str | None = None  # the node whose subgraph or function holds this one
+    body: str = ""  # which of the parent's bodies that is
+    scope: Scope = ()
+    metadata: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Body:
+    """A subgraph, or a function as one node calls it."""
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class GraphSnapshot:
-    """Nodes in running order. Constant nodes appear as constant tensors, not as nodes."""
+    """Nodes in running order, each followed by those of its bodies. Constant nodes appear as constant tensors."""
 
     nodes: tuple[NodeInfo, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     tensors: Mapping[str, TensorInfo]
+    bodies: Mapping[str, tuple[Body, ...]] = field(default_factory=dict)  # by the node that holds them
+    opsets: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +74,7 @@ class ModelInfo:
     parameters: int
     parameter_bytes: int
     warnings: tuple[str, ...]
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,17 +88,26 @@ class OutputSummary:
     non_finite: int = 0
 
 
+def shared_scope(scopes: Sequence[Scope]) -> Scope:
+    first, last = min(scopes, default=()), max(scopes, default=())
+    return first[: next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))]
+
+
 class GraphIndex:
     """Finds a snapshot's nodes by name, or by the original nodes that they stand for."""
 
     def __init__(self, graph: GraphSnapshot) -> None:
         self.graph = graph
         self.by_name = {node.name: node for node in graph.nodes}
-        self._by_origin = {origin: node for node in graph.nodes for origin in node.origins}
+        self.numbers = {node.name: number for number, node in enumerate(graph.nodes)}
+        # The nodes of a function's body have the origins of its call, which stands for them.
+        own = (n for n in graph.nodes if n.parent is None or n.origins != self.by_name[n.parent].origins)
+        self._by_origin = {origin: node for node in own for origin in node.origins}
 
     def find(self, name: str, origins: tuple[str, ...] = ()) -> NodeInfo | None:
-        heirs = (self._by_origin[origin] for origin in (name, *origins) if origin in self._by_origin)
-        return self.by_name.get(name) or next(heirs, None)
+        if name in self.by_name:
+            return self.by_name[name]
+        return next((self._by_origin[origin] for origin in (name, *origins) if origin in self._by_origin), None)
 
     def outermost(self, name: str) -> str:
         """The node of the main graph that holds this one, or is it."""

@@ -1,7 +1,7 @@
 """Measurements: one flat record per dispatch, transfer and allocation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal
 
@@ -115,6 +115,7 @@ class Profile:
     memory: MemoryUsage
     descriptors: DescriptorUsage | None
     notes: tuple[str, ...]
+    shaders: Mapping[int, str] = field(default_factory=dict)  # WGSL, by pipeline
 
     def describe_device(self) -> str:
         return describe_device(self.adapter)

@@ -32,10 +32,14 @@ def _reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
     return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
 
 
+def _errors(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> list[OutputError]:
+    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
+    return [_compare_inner(name, got[name], want[name], tolerance) for name in paired]
+
+
 def _worst(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> OutputError | None:
     """The call's most wrong result, if any is wrong."""
-    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
-    errors = (_compare_inner(name, got[name], want[name], tolerance) for name in paired)
+    errors = _errors(call, got, want, tolerance)
     return max((error for error in errors if not error.passed), key=lambda error: error.error, default=None)
 
 
@@ -71,6 +75,13 @@ def find_divergence(
     ranked = sorted(culprits, key=lambda each: (not each.source, -each.error))
     first = next(iter(culprits), None)
     return replace(result, culprits=tuple(ranked), first_divergence=first, first_non_finite=non_finite)
+
+
+def errors_by_node(reference: Program, candidate: Program, run: Runner, feeds: Feeds) -> dict[str, float]:
+    """How far each node's results lie from the reference's, for the nodes whose results it has too."""
+    want, got = _reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    errors = {call.name: _errors(call, got, want, 0.0) for call in candidate.calls}
+    return {name: max(each.error for each in found) for name, found in errors.items() if found}
 
 
 def first_wrong_in_isolation(

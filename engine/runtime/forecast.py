@@ -1,17 +1,20 @@
 """Counts a run's work and finds what would fall back, without running it."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from onnxscope.engine.gpu.builder import NotOnGpu, Symbol
+from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
+from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import implementation_of, unsupported_nodes
-from onnxscope.engine.ops.program import Call, Program
-from onnxscope.engine.records.backends import AdapterInfo, Forecast, NodeProblem
+from onnxscope.engine.ops.program import Call, Program, tensors_in
+from onnxscope.engine.records.backends import AdapterInfo, Forecast, NodeCost, NodeProblem
 from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.inputs import Feeds
 from onnxscope.engine.runtime.segments import symbol_like
@@ -22,9 +25,11 @@ class _Unknown(Exception):
 
 
 def forecast(
-    program: Program, feeds: Feeds, facts: Facts, capabilities: Capabilities, adapter: AdapterInfo | None
+    program: Program, feeds: Feeds, facts: Facts, capabilities: Capabilities, adapter: AdapterInfo | None, by_node: bool
 ) -> Forecast:
     """`facts` are the inferred shapes for these feeds. They stand in for the results of nodes that are not lowered."""
+    costs = dict.fromkeys((call.name for call in program.calls), NodeCost(0, 0, 0))
+    shaders: dict[Shader, int] = {}
     program = precompute(program)
     scope: dict[str, Symbol] = {name: Tensor.of(array) for name, array in program.constants.items()}
     scope |= {name: symbol_like(value, name) for name, value in zip(program.inputs, feeds.values, strict=True)}
@@ -36,13 +41,14 @@ def forecast(
             raise _Unknown
         return given[tensor.storage].reshape(tensor.shape)
 
-    flops, unsized = 0, 0
+    unsized = 0
     reasons: dict[Call, str | None] = {}
     for call in program.calls:
         inner = [each for body in call.bodies for each in body.all_calls()]
         reasons |= {each: why_never_on_gpu(each) for each in (call, *inner)}
         unsized += len(inner)
         sized, computes = all(name in scope for name in call.reads), True
+        dispatches: list[Dispatch] = []
         operands = [scope.get(name) if name else None for name in call.inputs]
         results = [_inferred(facts, name) for name in call.outputs]
         complete = all(result is not None for name, result in zip(call.outputs, results, strict=True) if name)
@@ -57,15 +63,23 @@ def forecast(
         if complete:
             scope |= zip(call.outputs, results, strict=True)
         if sized and complete:
-            flops += flops_of(call, operands, results) if computes and implementation_of(call) else 0
+            costs[call.name] = NodeCost(
+                flops_of(call, operands, results) if computes and implementation_of(call) else 0,
+                sum(each.size * each.dtype.itemsize for each in tensors_in(results)) if computes else 0,
+                len(dispatches),
+                tuple(dict.fromkeys(shaders.setdefault(each.shader, len(shaders)) for each in dispatches)),
+            )
         else:
+            del costs[call.name]
             unsized += 1
     fallbacks = tuple(
         NodeProblem(call.name, call.op, reason)
         for call, reason in reasons.items()
         if reason and not call.bodies and implementation_of(call)
     )
-    return Forecast(adapter, flops, fallbacks, tuple(unsupported_nodes(program)), unsized)
+    flops = sum(cost.flops for cost in costs.values())
+    result = Forecast(adapter, flops, fallbacks, tuple(unsupported_nodes(program)), unsized)
+    return replace(result, costs=costs, shaders=tuple(each.source() for each in shaders)) if by_node else result
 
 
 def _inferred(facts: Facts, name: str) -> Tensor | None:

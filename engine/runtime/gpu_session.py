@@ -178,6 +178,7 @@ def _record(
         for dispatch in each.dispatches:
             index, bindings = len(trace.kernels) - start, 1 + len(dispatch.storages) + dispatch.shader.checks_indices
             touch(dispatch.storages, len(trace.kernels))
+            trace.shaders[batch.pipelines[index].number] = dispatch.shader
             trace.kernels.append(
                 KernelRecord(
                     name=each.call.name,

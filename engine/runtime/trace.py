@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakSet
 
 from onnxscope.engine.gpu.buffers import Buffer
+from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import describe_values, implementation_of
 from onnxscope.engine.ops.program import Call, Value, tensors_in
@@ -24,6 +25,7 @@ class Trace:
     allocations: list[AllocationRecord] = field(default_factory=list)
     buffers: WeakSet[Buffer] = field(default_factory=WeakSet)  # without those of plans that were dropped
     bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
+    shaders: dict[int, Shader] = field(default_factory=dict)  # by pipeline
     host_weight_bytes: int = 0
 
 

@@ -89,3 +89,36 @@ def assert_same(actual, expected, tolerance=None):
             np.testing.assert_allclose(got, want, rtol=allowed, atol=allowed)
         else:
             np.testing.assert_array_equal(got, want)
+
+
+def named_like_modules(model):
+    """A node whose result is `a__b__c` is called `a/b/c`."""
+    for node in model.graph.node:
+        node.name = node.name.replace("__", "/")
+    return model
+
+
+def stack_of_blocks(count):
+    """Blocks of 6 nodes that all read one mask. Shape and Abs compute sizes."""
+    block = """
+        net__block#__mix__MatMul = MatMul(IN, w#) net__block#__mix__Add = Add(net__block#__mix__MatMul, mask)
+        net__block#__Shape = Shape(IN) net__block#__Abs = Abs(net__block#__Shape)
+        net__block#__Reshape = Reshape(net__block#__mix__Add, net__block#__Abs)
+        net__block#__Tanh = Tanh(net__block#__Reshape)
+    """
+    reads = ["x", *(f"net__block{at}__Tanh" for at in range(count))]
+    body = "".join(block.replace("IN", reads[at]).replace("#", str(at)) for at in range(count))
+    weights = {f"w{at}": noise(8, 8, seed=at) for at in range(count)}
+    inputs = {"x": noise(4, 8), "mask": noise(8)}
+    return named_like_modules(make_model(f"{body} y = Neg({reads[-1]})", inputs, weights))
+
+
+def with_bodies():
+    """An If whose branch calls a function."""
+    body = """
+        r = Relu(x)
+        y = If(c) <then_branch = a () => (float[3] t) { t = custom.Twice(r) },
+                   else_branch = b () => (float[3] e) { e = Cos(r) }>
+    """
+    function = '<domain: "custom", opset_import: ["" : 17]> Twice (p) => (q) { h = Exp(p) q = Add(h, h) }'
+    return make_model(body, {"x": noise(3), "c": np.array(True)}, functions=function)

@@ -11,9 +11,8 @@ from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, broadcast_strides, merge_axes, strides_of
-from onnxscope.engine.graph.values import DType
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.common import Sizes
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
 
 @dataclass(frozen=True)

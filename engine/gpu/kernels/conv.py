@@ -10,10 +10,9 @@ from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
 from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
-from onnxscope.engine.graph.values import DType
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.convolution import check_channels
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.ops.windows import (
     TRANSPOSED_ATTRIBUTES,
     WINDOW_ATTRIBUTES,

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
 from onnxscope.engine.gpu.tensors import Storage, Tensor, broadcast_strides, merge_axes
-from onnxscope.engine.graph.values import DType
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.fused import run_chain
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
-from onnxscope.engine.graph.values import DType
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 
 
 def matrix_product(

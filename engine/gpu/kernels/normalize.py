@@ -8,9 +8,8 @@ from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.reduce import reduce
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
-from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 
 
 @kernel("BatchNormalization", since=7)

@@ -6,8 +6,8 @@ from onnxscope.engine.gpu.builder import Builder, kernel
 from onnxscope.engine.gpu.kernels.reduce import fold_forms
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
 from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.ops.fused import CHANNELS_LAST_POOL_ATTRIBUTES
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, sliding_window
 
 

@@ -14,10 +14,10 @@ from onnxscope.engine.gpu.kernels.matmul import matrix_product
 from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
-from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
 from onnxscope.engine.ops.microsoft import block_zero_points
-from onnxscope.engine.ops.registry import ENGINE_DOMAIN, MICROSOFT_DOMAIN
+from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 
 _UINT8 = np.dtype(np.uint8)
