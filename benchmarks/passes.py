@@ -9,34 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import onnx
+from graphs import transformer_like
 
 from onnxscope.engine import Document, InputOptions, RunOptions
 from onnxscope.engine.passes.catalog import find_pass, parse_pipeline
-
-# 25 nodes, in which most passes find work. # is the layer's number, and @ the next one's.
-LAYER = """
-    m# = ReduceMean<axes=[-1]>(x#) d# = Sub(x#, m#) s# = Mul(d#, d#) v# = ReduceMean<axes=[-1]>(s#) e# = Add(v#, half)
-    r# = Sqrt(e#) n# = Div(d#, r#) k# = Transpose<perm=[0,2,1]>(n#) a# = MatMul(n#, k#) b# = Add(a#, mask)
-    p# = Softmax(b#) o# = MatMul(p#, n#) z# = Shape(o#) i# = Reshape(o#, z#) t# = Transpose(w#) u# = MatMul(i#, t#)
-    c# = Add(u#, bias)
-    f# = Div(c#, root) g# = Erf(f#) h# = Add(g#, one) j# = Mul(c#, h#) l# = Mul(j#, half) q# = Identity(l#)
-    y# = Tanh(q#) x@ = Add(y#, x#)
-"""
-
-
-def transformer_like(layers: int) -> onnx.ModelProto:
-    body = "".join(LAYER.replace("#", str(at)).replace("@", str(at + 1)) for at in range(layers))
-    signature = f"(float[b,n,8] x0, float[b,1,n] mask) => (float[b,n,8] x{layers})"
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> g {signature} {{ {body} }}')
-    random = np.random.default_rng(0)
-    weights = {"half": 0.5, "one": 1, "root": 2**0.5, "bias": random.normal(size=8)}
-    weights |= {f"w{at}": random.normal(size=(8, 8)) for at in range(layers)}
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.float32(each), name) for name, each in weights.items()
-    )
-    return model
 
 
 def optimize(document: Document) -> float:

@@ -4,8 +4,9 @@ import pyqtgraph as pg
 
 from onnxscope.engine.records.profile import Profile, live_bytes
 from onnxscope.engine.records.text import format_bytes
+from onnxscope.views.colours import AMBER, BLUE, GREY, SKY
 from onnxscope.views.plots import ProfilePane, add_legend, dashed, new_plot, reset_plot, size_unit
-from onnxscope.views.theme import AMBER, BLUE, GREY, SKY, current_theme
+from onnxscope.views.theme import current_theme
 
 
 class BuffersPane(ProfilePane):

@@ -3,8 +3,8 @@
 import pyqtgraph as pg
 
 from onnxscope.engine.records.profile import Profile
+from onnxscope.views.colours import AMBER, BLUE, SKY
 from onnxscope.views.plots import ProfilePane, add_legend, reset_plot
-from onnxscope.views.theme import AMBER, BLUE, SKY
 
 _ADVICE = "Press Profile on a wgpu adapter to see this step's bind groups and bindings. NumPy has none."
 

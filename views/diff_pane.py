@@ -1,56 +1,67 @@
 """What a pass did, rewrite by rewrite, and what it left alone."""
 
+from collections.abc import Callable
 from textwrap import shorten
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout
 
+from onnxscope.engine.records.graph import shared_scope
 from onnxscope.engine.records.steps import Declined, Rewrite, StepInfo
 from onnxscope.engine.records.text import counted, listed
+from onnxscope.views.colours import OCHRE, RED
 from onnxscope.views.selection import Selection
-from onnxscope.views.theme import GREEN, OCHRE, RED, current_theme
+from onnxscope.views.theme import current_theme
 from onnxscope.views.widgets import Column, Pane, RecordTable
 
 _Line = Rewrite | Declined
 
 
-def _names(field: str, colour: str) -> Column:
-    def text(line: _Line, most: int = 4) -> str:
-        return listed(getattr(line, field), most) if isinstance(line, Rewrite) else ""
+def _where(line: _Line) -> str:
+    """The start that the names of a line's nodes share."""
+    return "".join(f"{part}/" for part in shared_scope([tuple(name.split("/")[:-1]) for name in _nodes_of(line)]))
 
-    return Column(field.capitalize(), text, 27, colour=lambda _: colour, tip=lambda line: text(line, 40))
+
+def _names(field: str, colour: Callable[[], str]) -> Column:
+    def text(line: _Line, start: int, most: int) -> str:
+        return listed([name[start:] for name in getattr(line, field)], most) if isinstance(line, Rewrite) else ""
+
+    return Column(
+        field.capitalize(),
+        lambda line: text(line, len(_where(line)), 4),
+        23,
+        colour=lambda _: colour(),
+        tip=lambda line: text(line, 0, 40),
+    )
 
 
 _COLUMNS = (
-    _names("removed", RED),
-    _names("added", GREEN),
-    _names("changed", OCHRE),
+    Column(
+        "In", lambda line: _ending(_where(line).strip("/"), 28), 25, colour=lambda _: current_theme().muted, tip=_where
+    ),
+    _names("removed", lambda: RED),
+    _names("added", lambda: current_theme().accent),
+    _names("changed", lambda: OCHRE),
     Column(
         "Reason",
-        lambda line: line.reason if isinstance(line, Rewrite) else f"Left alone, as {line.reason}: {line.node}",
+        lambda line: (
+            line.reason if isinstance(line, Rewrite) else f"Left {line.node[len(_where(line)) :]} alone: {line.reason}"
+        ),
         colour=lambda line: None if isinstance(line, Rewrite) else current_theme().muted,
     ),
 )
 
 
 class DiffPane(Pane):
-    picked = Signal(object)
-    before_toggled = Signal(bool)
+    line_chosen = Signal(object)  # a Rewrite or a Declined
 
     def __init__(self) -> None:
         super().__init__("Diff log", "Press Step to apply the next pass. What it changes, and why, is listed here.")
-        self.before = QCheckBox("Show the graph before this pass")
-        self.before.toggled.connect(self.before_toggled)
         self.table = RecordTable("Diff log", _COLUMNS)
-        self.table.chosen.connect(self._show_line)
+        self.table.chosen.connect(self.line_chosen)
         self._step: StepInfo | None = None
-        heading = QHBoxLayout()
-        heading.addWidget(self.summary, 1)
-        heading.addWidget(self.before)
-        self.column.addLayout(heading)
         self.column.addWidget(self.table, 1)
 
-    def show_step(self, step: StepInfo | None) -> None:
+    def show_step(self, step: StepInfo | None, *, of_files: bool = False) -> None:
         """None stands for the original."""
         if step is None or self._step is None or step.diff is not self._step.diff:
             self.table.show_records([*step.rewrites, *step.declined] if step else [])
@@ -65,21 +76,17 @@ class DiffPane(Pane):
         declined = f", {len(step.declined):,} left alone" if step.declined else ""
         notes = "".join(f" {shorten(note, 110, placeholder=' …')}" for note in step.notes)
         verdict = f" Verification {step.verification.describe()}." if step.verification else ""
-        self.show_summary(
-            f"{step.name}: {changes if step.rewrites else 'nothing to change'}{declined}.{verdict}{notes}"
-        )
+        nothing = "the same nodes and weights" if of_files else "nothing to change"
+        self.show_summary(f"{step.name}: {changes if step.rewrites else nothing}{declined}.{verdict}{notes}")
 
     def select(self, selection: Selection | None) -> None:
-        self.table.mark(lambda line: selection is not None and selection.name in _nodes_of(line))
-
-    def _show_line(self, line: _Line) -> None:
-        nodes = _nodes_of(line)
-        if isinstance(line, Rewrite) and not line.added and not line.changed:
-            self.before.setChecked(True)  # Only there can its nodes be seen.
-        if isinstance(line, Rewrite) and self.before.isChecked():
-            nodes = (*line.removed, *line.changed)
-        self.picked.emit(Selection(nodes[0]) if nodes else None)
+        members = selection.members if selection and selection.role != "group" else frozenset()
+        self.table.mark((lambda line: not members.isdisjoint(_nodes_of(line))) if members else None)
 
 
 def _nodes_of(line: _Line) -> tuple[str, ...]:
     return (*line.added, *line.changed, *line.removed) if isinstance(line, Rewrite) else (line.node,)
+
+
+def _ending(text: str, most: int) -> str:
+    return text if len(text) <= most else f"…{text[1 - most :]}"

@@ -7,9 +7,10 @@ from PySide6.QtCore import Qt
 
 from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.records.text import counted, format_ms
+from onnxscope.views.colours import KIND_COLOURS, RED
+from onnxscope.views.kinds import kind_of
 from onnxscope.views.plots import ProfilePane, reset_plot
 from onnxscope.views.selection import Selection
-from onnxscope.views.theme import KIND_COLOURS, RED, kind_of
 from onnxscope.views.widgets import Column, RecordTable
 
 

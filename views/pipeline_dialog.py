@@ -16,34 +16,36 @@ from PySide6.QtWidgets import (
 
 from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo
 from onnxscope.views.banner import Banner
+from onnxscope.views.passes_pane import PipelineEntry
 from onnxscope.views.widgets import plain_label
 
 
 class PipelineDialog(QDialog):
-    submitted = Signal(object)  # a tuple of PassChoice
+    submitted = Signal(object)  # a tuple of PipelineEntry
 
-    def __init__(self, catalog: Sequence[PassInfo], chosen: Sequence[PassChoice], parent: QWidget) -> None:
+    def __init__(self, catalog: Sequence[PassInfo], entries: Sequence[PipelineEntry], parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Passes")
-        self._catalog = catalog
+        known = {info.name: info for info in catalog}
+        self._passes = [known[entry.choice.name] for entry in entries]
         self.switches: dict[str, QCheckBox] = {}
         self.fields: dict[tuple[str, str], QLineEdit] = {}
         self.banner = Banner()
-        content, current = QWidget(), {choice.name: choice.options for choice in chosen}
+        content = QWidget()
         grid = QGridLayout(content)
         grid.setColumnStretch(2, 1)
-        for info in catalog:
+        for info, entry in zip(self._passes, entries, strict=True):
             row, self.switches[info.name] = grid.rowCount(), QCheckBox(info.name)
-            self.switches[info.name].setChecked(info.name in current)
+            self.switches[info.name].setChecked(entry.enabled)
             grid.addWidget(self.switches[info.name], row, 0)
             grid.addWidget(plain_label(f"{info.summary} ({info.kind})", muted=True, wrap=False), row, 1, 1, 2)
             for key, default in info.options.items():
-                field = QLineEdit(str(current.get(info.name, {}).get(key, "")), placeholderText=str(default))
+                field = QLineEdit(str(entry.choice.options.get(key, "")), placeholderText=str(default))
                 field.setAccessibleName(f"{info.name} {key}")
                 row, self.fields[info.name, key] = grid.rowCount(), field
                 grid.addWidget(plain_label(key, wrap=False), row, 1)
                 grid.addWidget(field, row, 2)
-        scroll = QScrollArea(widgetResizable=True)
+        self._scroll = scroll = QScrollArea(widgetResizable=True)
         scroll.setWidget(content)
         self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
         self.buttons.accepted.connect(self._submit)
@@ -58,9 +60,14 @@ class PipelineDialog(QDialog):
             column.addWidget(widget)
         self.resize(content.sizeHint().width() + 50, 640)
 
+    def go_to(self, name: str) -> None:
+        field = next((field for (owner, _), field in self.fields.items() if owner == name), self.switches[name])
+        field.setFocus()
+        self._scroll.ensureWidgetVisible(field)
+
     def _submit(self) -> None:
-        choices = []
-        for info in (each for each in self._catalog if self.switches[each.name].isChecked()):
+        entries = []
+        for info in self._passes:
             options: dict[str, OptionValue] = {}
             for key, default in info.options.items():
                 try:
@@ -69,6 +76,6 @@ class PipelineDialog(QDialog):
                 except ValueError:
                     self.banner.show_message(f"{info.name}: {key} takes a whole number, not '{text}'.", error=True)
                     return
-            choices.append(PassChoice(info.name, options))
-        self.submitted.emit(tuple(choices))
+            entries.append(PipelineEntry(PassChoice(info.name, options), self.switches[info.name].isChecked()))
+        self.submitted.emit(tuple(entries))
         self.accept()

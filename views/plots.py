@@ -19,6 +19,7 @@ def new_plot(name: str) -> Any:
     plot.setMouseEnabled(x=True, y=False)
     plot.setMinimumSize(180, 110)
     plot.hideButtons()
+    plot.getPlotItem().layout.setContentsMargins(2, 8, 8, 0)
     return plot
 
 

@@ -1,7 +1,6 @@
-"""Colours for light and dark, and the kinds of operator that they stand for."""
+"""Colours for light and dark."""
 
 from dataclasses import dataclass
-from functools import cache
 from html import escape
 
 from PySide6.QtCore import QByteArray, Qt
@@ -9,36 +8,6 @@ from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPainter, QPalette, QP
 from PySide6.QtSvg import QSvgRenderer
 
 from onnxscope.resources import icon_path
-
-# After Okabe and Ito's palette, whose colours stay apart under colour blindness.
-BLUE, SKY, GREEN, AMBER, RED, PINK, GREY = "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#8a9099"
-OCHRE = "#b07a00"  # amber, dark enough for text
-
-KIND_COLOURS = {
-    "Convolution, product": BLUE,
-    "Normalization": GREEN,
-    "Activation": PINK,
-    "Element-wise": AMBER,
-    "Pooling, reduction": SKY,
-    "Data movement": GREY,
-    "Other": "#8c6d46",
-}
-_KINDS = {
-    "Convolution, product": "Conv MatMul Gemm FullyConnected Einsum Attention LSTM GRU RNN",
-    "Normalization": "Norm Softmax LRN",
-    "Activation": "Relu Sigmoid Tanh Gelu Elu Selu Celu Swish Mish Softplus Softsign Clip Erf",
-    "Pooling, reduction": "Pool Reduce ArgMax ArgMin Cum TopK",
-    "Data movement": "Reshape Transpose Concat Slice Split Gather Scatter queeze Flatten Expand Tile Pad Shape Size "
-    "Identity Cast Resize Upsample Sequence Range Dropout Depth Trilu",
-    "Element-wise": "Elementwise Add Sub Mul Div Pow Sqrt Exp Log Neg Abs Sum Min Max Mean Mod Where Equal Less "
-    "Greater Not And Or Xor Floor Ceil Round Sign Sin Cos Tan Reciprocal uantize IsNaN IsInf Bit",
-}
-
-
-@cache
-def kind_of(op: str) -> str:
-    """By the words in the operator's name, so that fused and vendor operators find their family too."""
-    return next((kind for kind, words in _KINDS.items() if any(word in op for word in words.split())), "Other")
 
 
 @dataclass(frozen=True)
@@ -50,6 +19,7 @@ class Theme:
     text: str
     muted: str
     line: str
+    wire: str
     accent: str
 
     def tinted(self, colour: str | QColor, strength: float) -> QColor:
@@ -66,7 +36,8 @@ class Theme:
             ((role.AlternateBase,), self.stripe),
             ((role.WindowText, role.Text, role.ButtonText, role.ToolTipText), self.text),
             ((role.PlaceholderText,), self.muted),
-            ((role.Highlight, role.Accent, role.Link), self.accent),
+            ((role.Accent, role.Link), self.accent),
+            ((role.Highlight,), LIGHT.accent),
             ((role.HighlightedText,), "#ffffff"),
         ):
             for each in roles:
@@ -76,8 +47,8 @@ class Theme:
         return palette
 
 
-LIGHT = Theme("#f1f2f4", "#ffffff", "#f6f7f9", "#fafbfc", "#1c2026", "#5d6570", "#a3aab4", "#1f6fd0")
-DARK = Theme("#272a30", "#1d1f24", "#23262c", "#16181c", "#e4e7eb", "#9ba3ae", "#666d78", "#3b82e0")
+LIGHT = Theme("#f1f2f4", "#ffffff", "#f6f7f9", "#fafbfc", "#1c2026", "#5d6570", "#a3aab4", "#7d8692", "#1f6fd0")
+DARK = Theme("#272a30", "#1d1f24", "#23262c", "#16181c", "#e4e7eb", "#9ba3ae", "#666d78", "#8b94a1", "#4d92ec")
 
 
 def current_theme() -> Theme:

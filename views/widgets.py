@@ -4,9 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
-from PySide6.QtGui import QColor, QPalette
-from PySide6.QtWidgets import QHeaderView, QLabel, QStackedWidget, QTableView, QVBoxLayout, QWidget
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPalette
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QHeaderView,
+    QLabel,
+    QLayout,
+    QSizePolicy,
+    QStackedWidget,
+    QTableView,
+    QVBoxLayout,
+    QWidget,
+)
 
 from onnxscope.views.theme import plain_tooltip
 
@@ -19,6 +29,42 @@ def plain_label(text: str = "", *, muted: bool = False, wrap: bool = True) -> QL
     if muted:
         label.setForegroundRole(QPalette.ColorRole.PlaceholderText)
     return label
+
+
+class ElidedLabel(QLabel):
+    """One line that never asks for more width."""
+
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.splitlines()))
+        self.setToolTip(plain_tooltip(text))
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(0, super().minimumSizeHint().height())
+
+    def sizeHint(self) -> QSize:
+        return self.minimumSizeHint()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        room = self.contentsRect()
+        with QPainter(self) as painter:
+            shown = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideMiddle, room.width())
+            painter.drawText(room, Qt.AlignmentFlag.AlignVCenter, shown)
+
+
+def stacked(layout: QBoxLayout, *parts: QWidget | QLayout, stretch: object = None, spacing: int = 0) -> QBoxLayout:
+    """Fills a layout that has no margins. The part named by `stretch` takes the room that is left."""
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(spacing)
+    for part in parts:
+        if isinstance(part, QWidget):
+            layout.addWidget(part, part is stretch)
+        else:
+            layout.addLayout(part, part is stretch)
+    return layout
 
 
 class Pane(QStackedWidget):
@@ -58,6 +104,23 @@ class Column:
     number: Callable[[Any], float] | None = None  # sorts by this, and is set flush right
     colour: Callable[[Any], str | None] = lambda _: None
     tip: Callable[[Any], str] | None = None
+    ticked: Callable[[Any], bool | None] = lambda _: None
+
+
+def _alignment(column: Column, _: object) -> int:
+    return _FLUSH_RIGHT if column.number else _FLUSH_LEFT
+
+
+_FLUSH_LEFT = (Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter).value
+_FLUSH_RIGHT = (Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter).value
+_TICKS = {None: None, True: Qt.CheckState.Checked, False: Qt.CheckState.Unchecked}
+_ANSWERS: dict[int, Callable[[Column, Any], Any]] = {
+    Qt.ItemDataRole.DisplayRole: lambda column, record: column.text(record),
+    Qt.ItemDataRole.ToolTipRole: lambda column, record: plain_tooltip((column.tip or column.text)(record)),
+    Qt.ItemDataRole.TextAlignmentRole: _alignment,
+    Qt.ItemDataRole.CheckStateRole: lambda column, record: _TICKS[column.ticked(record)],
+    Qt.ItemDataRole.ForegroundRole: lambda column, record: QColor(c) if (c := column.colour(record)) else None,
+}
 
 
 class _Rows(QAbstractTableModel):
@@ -76,31 +139,19 @@ class _Rows(QAbstractTableModel):
         if orientation != Qt.Orientation.Horizontal:
             return None
         if role == Qt.ItemDataRole.TextAlignmentRole:
-            return self._alignment(section)
+            return _alignment(self.columns[section], None)
         return self.columns[section].title if role == Qt.ItemDataRole.DisplayRole else None
 
     def data(self, index: _Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        column, record = self.columns[index.column()], self.records[index.row()]
-        match role:
-            case Qt.ItemDataRole.DisplayRole:
-                return column.text(record)
-            case Qt.ItemDataRole.ToolTipRole:
-                return plain_tooltip((column.tip or column.text)(record))
-            case Qt.ItemDataRole.TextAlignmentRole:
-                return self._alignment(index.column())
-            case Qt.ItemDataRole.ForegroundRole if colour := column.colour(record):
-                return QColor(colour)
-        return None
+        # Qt asks for each role of each cell at each paint, so this avoids the slow look-up of enum members.
+        answer = _ANSWERS.get(role)
+        return answer and answer(self.columns[index.column()], self.records[index.row()])
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
         self.beginResetModel()
         key = self.columns[column].number or self.columns[column].text
         self.records.sort(key=key, reverse=order == Qt.SortOrder.DescendingOrder)
         self.endResetModel()
-
-    def _alignment(self, column: int) -> Qt.AlignmentFlag:
-        side = Qt.AlignmentFlag.AlignRight if self.columns[column].number else Qt.AlignmentFlag.AlignLeft
-        return side | Qt.AlignmentFlag.AlignVCenter
 
 
 class RecordTable(QTableView):
@@ -125,6 +176,7 @@ class RecordTable(QTableView):
                 self.horizontalHeader().setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
             else:
                 self.setColumnWidth(number, self.fontMetrics().horizontalAdvance("0" * column.width) + 10)
+        self.horizontalHeader().setMinimumSectionSize(12)
         self.selectionModel().selectionChanged.connect(self._announce)
 
     @property
@@ -139,11 +191,20 @@ class RecordTable(QTableView):
             header = self.horizontalHeader()
             self._rows.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
 
-    def mark(self, wanted: Callable[[Any], bool]) -> None:
+    def update_records(self, records: Sequence[Any], same: Callable[[Any, Any], bool]) -> None:
+        """Repaints only the rows that differ."""
+        if len(records) != len(self.records):
+            self.show_records(records)
+        old, self._rows.records = self.records, list(records)
+        for row in (row for row, pair in enumerate(zip(old, records, strict=True)) if not same(*pair)):
+            for column in range(self._rows.columnCount()):
+                self.update(self._rows.index(row, column))
+
+    def mark(self, wanted: Callable[[Any], bool] | None) -> None:
         """Selects the first such record, unless one is selected already, and does not announce it."""
-        if any(wanted(self.records[index.row()]) for index in self.selectionModel().selectedRows()):
+        if wanted and any(wanted(self.records[index.row()]) for index in self.selectionModel().selectedRows()):
             return
-        row = next((row for row, record in enumerate(self.records) if wanted(record)), None)
+        row = next((row for row, record in enumerate(self.records) if wanted(record)), None) if wanted else None
         self._marking = True
         if row is None:
             self.clearSelection()

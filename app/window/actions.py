@@ -1,111 +1,123 @@
 """The window's actions, with the menus and the toolbar that offer them."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QComboBox, QLabel, QMainWindow, QMenu
+from PySide6.QtWidgets import QComboBox, QLabel, QMainWindow, QSizePolicy, QWidget
 
+from onnxscope.app.window.colourer import COLOUR_MODES
+from onnxscope.app.window.dialogs import Dialogs
+from onnxscope.app.window.graph_actions import GraphActions
+from onnxscope.app.window.menus import ActionMaker
 from onnxscope.app.window.session import Session
-from onnxscope.app.window.workbench import COLOUR_MODES, Workbench
+from onnxscope.app.window.settings import Settings
+from onnxscope.app.window.workbench import Workbench
 from onnxscope.engine.records.backends import DRIVER_ADVICE, RunOptions
-from onnxscope.views.theme import icon, plain_tooltip
+from onnxscope.views.theme import plain_tooltip
 
 
 class Actions:
-    """Those that open a dialog are left for the window to connect."""
-
-    def __init__(self, window: QMainWindow, session: Session, bench: Workbench) -> None:
-        self._window, self._session, self._bench = window, session, bench
-        self._icons: dict[QAction, str] = {}
-        file, passes, run, self.view_menu = (window.menuBar().addMenu(n) for n in ("&File", "&Passes", "&Run", "&View"))
-
-        self.open = self._add(file, "&Open…", "Ctrl+O", picture="open")
-        self.recent_menu = file.addMenu("Open &Recent")
-        self.samples_menu = file.addMenu("Open &Sample")
-        file.addSeparator()
-        self.export = self._add(file, "&Export This Step…", "Ctrl+E")
-        self.save_outputs = self._add(file, "Run and Save O&utputs…", "Ctrl+Shift+S")
-        file.addSeparator()
-        self._add(file, "&Quit", "Ctrl+Q", window.close)
-
-        self.back = self._add(passes, "&Back", "F7", session.step_back, "back")
-        self.step = self._add(passes, "&Step", "F8", session.step_forward, "step")
-        self.run_all = self._add(passes, "Run &All", "F9", lambda: session.go_to(len(session.pipeline)), "all")
-        self.pipeline = self._add(passes, "&Choose Passes and Options…", "Ctrl+P")
-        self.before = self._add(passes, "Show the Graph Be&fore This Pass", "Ctrl+B", bench.diff.before.toggle)
-        self.before.setCheckable(True)
-        bench.diff.before_toggled.connect(self.before.setChecked)
-
-        self.inputs = self._add(run, "&Inputs…", "Ctrl+I", picture="inputs")
-        self.next_backend = self._add(run, "Next &Adapter", "Ctrl+Shift+A", self._choose_next_backend)
-        self.run = self._add(run, "&Run", "Ctrl+R", session.run, "run")
-        self.profile = self._add(run, "&Profile", "F5", session.profile, "profile")
-        self.cancel = self._add(run, "&Cancel", "Esc", session.cancel)
-
-        self._add(self.view_menu, "Zoom &In", "Ctrl+=", partial(bench.graph.zoom_by, 1.25))
-        self._add(self.view_menu, "Zoom &Out", "Ctrl+-", partial(bench.graph.zoom_by, 0.8))
-        self._add(self.view_menu, "&Fit the Graph", "Ctrl+0", bench.graph.fit)
-        self._colour_actions = self.add_choices("&Colour By", COLOUR_MODES, "Alt+", bench.set_colour_mode)
-        self.view_menu.addSeparator()
-        for number in range(bench.tabs.count()):
-            self._add(
-                self.view_menu,
-                bench.tabs.tabText(number),
-                f"Ctrl+{number + 1}",
-                partial(bench.tabs.setCurrentIndex, number),
-            )
-        self.view_menu.addSeparator()
-
+    def __init__(self, window: QMainWindow, session: Session, bench: Workbench, settings: Settings) -> None:
+        self._window, self._session, self._bench, self._settings = window, session, bench, settings
+        self.make, self.dialogs = ActionMaker(window), Dialogs(window, session, bench, settings)
         self.backends, self.colours = QComboBox(), QComboBox()
+        self._file_menu()
+        self._passes_menu()
+        self._run_menu()
+        self.graph = GraphActions(self.make, window.menuBar().addMenu("&Graph"), session, bench)
+        self._view_menu()
         self._build_toolbar()
-        session.changed.connect(self.update)
+        bench.changed.connect(self.update)
+        bench.graph.changed.connect(self.update)
+        bench.passes.table.options_wanted.connect(self.dialogs.edit_pipeline)
+        bench.tensor.save.clicked.connect(self.dialogs.save_tensor)
         session.adapters_listed.connect(self._list_backends)
-        bench.colour_mode_changed.connect(self._show_colour_mode)
-        self._show_colour_mode(bench.colour_mode)
         self.update()
 
-    def add_choices(
-        self, title: str, names: Sequence[str], keys: str, choose: Callable[[str], None]
-    ) -> dict[str, QAction]:
-        menu, group = self.view_menu.addMenu(title), QActionGroup(self._window)
-        actions = {n: self._add(menu, n, f"{keys}{at}", partial(choose, n)) for at, n in enumerate(names, 1)}
-        for action in actions.values():
-            action.setCheckable(True)
-            group.addAction(action)
-        return actions
-
-    def paint_icons(self) -> None:
-        for action, name in self._icons.items():
-            action.setIcon(icon(name))
-
     def update(self) -> None:
-        session = self._session
-        idle, following = session.model is not None and not session.runner.busy, session.current + 1
-        for action in (self.export, self.save_outputs, self.inputs, self.pipeline, self.run, self.profile):
-            action.setEnabled(idle)
-        self.back.setEnabled(session.current > 0)
-        self.before.setEnabled(session.current > 0)
-        self.step.setEnabled(following < len(session.steps) or (idle and following <= len(session.pipeline)))
-        self.run_all.setEnabled(idle and following <= len(session.pipeline))
-        self.cancel.setEnabled(session.runner.busy)
-        self.colours.setEnabled(session.model is not None)
-        for control in (self.backends, self.next_backend):
-            control.setEnabled(not session.runner.busy)
+        self.make.update()
+        self.colours.setCurrentText(self._bench.colour_mode)
+        for control in (self.colours, self._bench.graph.search):
+            control.setEnabled(self._opened())
+        self.backends.setEnabled(not self._session.runner.busy)
 
-    def _add(
-        self, menu: QMenu, text: str, keys: str, act: Callable[[], object] | None = None, picture: str | None = None
-    ) -> QAction:
-        action = QAction(text, self._window)
-        action.setShortcut(QKeySequence(keys))
-        action.setToolTip(f"{action.iconText()} ({keys})")
-        menu.addAction(action)
-        if act is not None:
-            action.triggered.connect(lambda: act())
-        if picture is not None:
-            self._icons[action] = picture
-        return action
+    def _opened(self) -> bool:
+        return self._session.model is not None
+
+    def _idle(self) -> bool:
+        return self._opened() and not self._session.runner.busy
+
+    def _file_menu(self) -> None:
+        menu, dialogs, bench = self._window.menuBar().addMenu("&File"), self.dialogs, self._bench
+        add = partial(self.make.add, menu)
+        self.open = add("&Open…", "Ctrl+O", dialogs.open, picture="open")
+        self.recent_menu = menu.addMenu("Open &Recent")
+        self.samples_menu = menu.addMenu("Open &Sample")
+        self.reload = add("Re&load", "Ctrl+L", self._session.reload, self._opened)
+        self.auto_reload = self.make.switch(
+            menu,
+            "Reload &When the File Changes",
+            "Ctrl+Alt+L",
+            lambda: self._settings.auto_reload,
+            self._settings.set_auto_reload,
+        )
+        self.compare = add("Compare with a &Model…", "Ctrl+D", dialogs.compare_with, self._idle)
+        menu.addSeparator()
+        self.export = add("&Export This Step…", "Ctrl+E", dialogs.export, self._idle)
+        self.picture = add("Export the &Graph as a Picture…", "Ctrl+Shift+E", dialogs.export_picture, self._opened)
+        self.cut = add(
+            "&Cut the Selection Out…",
+            "Ctrl+Shift+X",
+            dialogs.cut,
+            lambda: self._idle() and bench.selection and bench.selection.members,
+        )
+        self.save_outputs = add("Run and Save O&utputs…", "Ctrl+Shift+S", dialogs.save_outputs, self._idle)
+        add("Save the &Tensor…", "Ctrl+Shift+T", dialogs.save_tensor, lambda: bench.inspection.query)
+        menu.addSeparator()
+        add("&Quit", "Ctrl+Q", self._window.close)
+
+    def _passes_menu(self) -> None:
+        menu, session, bench = self._window.menuBar().addMenu("&Passes"), self._session, self._bench
+        add = partial(self.make.add, menu)
+
+        def has_more() -> bool:
+            return self._idle() and session.current < len(session.pipeline)
+
+        def has_gains() -> bool:
+            return self._idle() and any(step.info.rewrites for step in session.steps)
+
+        self.back = add("&Back", "F7", session.step_back, lambda: session.current > 0, "back")
+        self.step = add(
+            "&Step", "F8", session.step_forward, lambda: has_more() or session.current + 1 < len(session.steps), "step"
+        )
+        self.run_all = add("Run &All", "F9", lambda: session.go_to(len(session.pipeline)), has_more, "all")
+        menu.addSeparator()
+        self.pipeline = add("&Options…", "Ctrl+P", self.dialogs.edit_pipeline, self._idle)
+        self.gains = add("&Measure Gains", "Ctrl+M", bench.tasks.measure_gains, has_gains)
+        self.hide_unchanged = self.make.switch(
+            menu, "&Hide Unchanged", "Ctrl+U", lambda: bench.passes.hide_unchanged, bench.hide_unchanged_passes
+        )
+        bench.passes.bar.addActions([self.pipeline, self.gains, self.hide_unchanged])
+
+    def _run_menu(self) -> None:
+        add, session = partial(self.make.add, self._window.menuBar().addMenu("&Run")), self._session
+        self.inputs = add("&Inputs…", "Ctrl+I", self.dialogs.edit_inputs, self._idle, "inputs")
+        add("Next &Adapter", "Ctrl+Shift+A", self._choose_next_backend, lambda: not session.runner.busy)
+        self.run = add("&Run", "Ctrl+R", self._bench.tasks.run, self._idle, "run")
+        self.profile = add("&Profile", "F5", self._bench.tasks.profile, self._idle, "profile")
+        self.cancel = add("&Cancel", "Esc", session.cancel, lambda: session.runner.busy)
+
+    def _view_menu(self) -> None:
+        self.view_menu, bench = self._window.menuBar().addMenu("&View"), self._bench
+        colours = self.view_menu.addMenu("&Colour By")
+        self.make.choices(colours, COLOUR_MODES, "Alt+", lambda: bench.colour_mode, bench.set_colour_mode)
+        self.theme_menu = self.view_menu.addMenu("&Theme")
+        self.view_menu.addSeparator()
+        for number, pane in enumerate(bench.panes):
+            keys = f"Ctrl+{number + 1}" if number < 9 else f"Ctrl+F{number - 8}"
+            show = partial(bench.raise_pane, pane)
+            self.make.add(self.view_menu, pane.title, keys, show, self._opened)
+        self.view_menu.addSeparator()
 
     def _build_toolbar(self) -> None:
         self.toolbar = bar = self._window.addToolBar("Tools")
@@ -117,27 +129,34 @@ class Actions:
         for group in ((self.open, self.inputs), (self.back, self.step, self.run_all), (self.run, self.profile)):
             bar.addActions(group)
             bar.addSeparator()
-        for title, box in (("Adapter", self.backends), ("Colour by", self.colours)):
+        for title, box, characters in (("Adapter", self.backends, 25), ("Colour by", self.colours, 8)):
             box.setAccessibleName(title)
-            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            box.setMinimumContentsLength(characters)
             bar.addWidget(QLabel(f"  {title} "))
             bar.addWidget(box)
+        gap, search = QWidget(), self._bench.graph.search
+        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        search.setMaximumWidth(40 * search.fontMetrics().averageCharWidth())
+        bar.addWidget(gap)
+        bar.addWidget(search)
         self.colours.addItems(COLOUR_MODES)
         self.colours.textActivated.connect(self._bench.set_colour_mode)
         self.backends.currentIndexChanged.connect(lambda _: self._session.choose(self.backends.currentData()))
 
     def _list_backends(self) -> None:
         for adapter in self._session.adapters or ():
-            self.backends.addItem(adapter.describe(), RunOptions(backend="wgpu", adapter=adapter.describe()))
+            # The type goes first, so that a long name cannot hide that it is software.
+            self.backends.addItem(
+                f"{adapter.type.capitalize()}: {adapter.name}, {adapter.api}",
+                RunOptions(backend="wgpu", adapter=adapter.describe()),
+            )
         found = bool(self._session.adapters)
         self.backends.addItem(
             "NumPy on the CPU" + " (no GPU adapter was found)" * (not found), RunOptions(backend="numpy")
         )
         self.backends.setToolTip("" if found else plain_tooltip(DRIVER_ADVICE))
+        self.backends.view().setMinimumWidth(self.backends.view().sizeHintForColumn(0) + 12)
 
     def _choose_next_backend(self) -> None:
         self.backends.setCurrentIndex((self.backends.currentIndex() + 1) % self.backends.count())
-
-    def _show_colour_mode(self, mode: str) -> None:
-        self.colours.setCurrentText(mode)
-        self._colour_actions[mode].setChecked(True)

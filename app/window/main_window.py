@@ -1,27 +1,26 @@
-"""The main window: its docks, its dialogs, and the ways to open a file."""
+"""The main window: its docks, its theme, and the ways to open a file."""
 
 from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
-from PySide6.QtWidgets import QApplication, QDockWidget, QFileDialog, QMainWindow, QStackedWidget, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QDockWidget, QMainWindow, QStackedWidget, QVBoxLayout, QWidget
 
 from onnxscope.app.window.actions import Actions
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.status import StatusBar
+from onnxscope.app.window.watcher import FileWatcher
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.resources import SAMPLES
 from onnxscope.views.banner import Banner
-from onnxscope.views.inputs_dialog import InputsDialog
-from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.theme import DARK, LIGHT, icon
 from onnxscope.views.welcome import WelcomePage
+from onnxscope.views.widgets import stacked
 
 _PREFERRED_SIZE, _FRAME_SIZE = QSize(1500, 950), QSize(4, 32)
-_MODELS = "ONNX models (*.onnx);;All files (*)"
-_STANDARD, _FOR_ENGINE = "Standard ONNX (*.onnx)", "ONNX with the fused nodes as functions (*.onnx)"
+_THEMES = ("System", "Light", "Dark")
 
 
 class MainWindow(QMainWindow):
@@ -34,12 +33,13 @@ class MainWindow(QMainWindow):
         self.settings = Settings()
         self.session = Session(self)
         self.bench = Workbench(self.session)
-        self.commands = Actions(self, self.session, self.bench)
+        self.commands = Actions(self, self.session, self.bench, self.settings)
         self.status = StatusBar(self.session, self.commands.cancel)
         self.setStatusBar(self.status)
         self.banner, self.welcome, self._pages = Banner(), WelcomePage(), QStackedWidget()
         self._build_centre()
-        self._themes = self.commands.add_choices("&Theme", ("System", "Light", "Dark"), "Ctrl+Alt+", self.set_theme)
+        self._watcher = FileWatcher(self)
+        self.commands.make.choices(self.commands.theme_menu, _THEMES, "Ctrl+Alt+", self._theme_name, self.set_theme)
         self._docks = [
             self._dock("Passes", self.bench.passes, Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P"),
             self._dock("Inspector", self.bench.inspector, Qt.DockWidgetArea.RightDockWidgetArea, "Ctrl+Shift+I"),
@@ -62,11 +62,7 @@ class MainWindow(QMainWindow):
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.bench.graph)
         centre = QWidget()
-        column = QVBoxLayout(centre)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addWidget(self.banner)
-        column.addWidget(self._pages, 1)
+        stacked(QVBoxLayout(centre), self.banner, self._pages, stretch=self._pages)
         self.setCentralWidget(centre)
 
     def _dock(self, title: str, content: QWidget, area: Qt.DockWidgetArea, keys: str) -> QDockWidget:
@@ -74,21 +70,19 @@ class MainWindow(QMainWindow):
         dock.setObjectName(title.lower())
         dock.setWidget(content)
         self.addDockWidget(area, dock)
+        if area == Qt.DockWidgetArea.BottomDockWidgetArea:
+            dock.setFeatures(dock.features() | QDockWidget.DockWidgetFeature.DockWidgetVerticalTitleBar)
         dock.hide()
-        dock.toggleViewAction().setShortcut(keys)
-        self.commands.view_menu.addAction(dock.toggleViewAction())
+        self.commands.make.adopt(self.commands.view_menu, dock.toggleViewAction(), keys)
         return dock
 
     def _connect(self) -> None:
         commands, session = self.commands, self.session
-        commands.open.triggered.connect(self._browse)
-        commands.inputs.triggered.connect(self._edit_inputs)
-        commands.pipeline.triggered.connect(self._edit_pipeline)
-        commands.export.triggered.connect(self._export)
-        commands.save_outputs.triggered.connect(self._save_outputs)
+        self._watcher.changed.connect(self._reload_or_offer)
+        self.bench.pane_raised.connect(self._show_results)
         for sample in SAMPLES:
             commands.samples_menu.addAction(sample.title, partial(self.open, sample.path))
-        self.welcome.browse.connect(self._browse)
+        self.welcome.browse.connect(commands.dialogs.open)
         self.welcome.chosen.connect(self.open)
         session.opened.connect(self._show_model)
         session.noted.connect(self.banner.show_message)
@@ -96,20 +90,27 @@ class MainWindow(QMainWindow):
         session.runner.busy_changed.connect(self._dismiss_banner)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
 
+    def _show_results(self) -> None:
+        if self._docks[2].isHidden():
+            self._docks[2].show()
+            self.resizeDocks(self._docks[2:], [self.height() // 3], Qt.Orientation.Vertical)
+
     def _dismiss_banner(self, busy: bool) -> None:
         if busy:
             self.banner.hide()
 
+    def _theme_name(self) -> str:
+        return self.settings.theme if self.settings.theme in _THEMES else "System"
+
     def _apply_theme(self) -> None:
-        name = self.settings.theme if self.settings.theme in self._themes else "System"
+        name = self._theme_name()
         system_is_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
         QApplication.setPalette((DARK if name == "Dark" or (name == "System" and system_is_dark) else LIGHT).palette())
-        self._themes[name].setChecked(True)
-        self.commands.paint_icons()
+        self.commands.make.paint_icons()
         self.bench.refresh()
 
     def _show_model(self) -> None:
-        path = self.session.recipe.path
+        self._watcher.watch(path := self.session.recipe.path)
         # Qt takes "[*]" in a title for its mark of unsaved changes.
         self.setWindowTitle(f"{path.name.replace('[*]', '[*][*]')} – onnxscope")
         if all(path != sample.path for sample in SAMPLES):
@@ -118,12 +119,11 @@ class MainWindow(QMainWindow):
         if self._pages.currentWidget() is self.welcome:
             self._pages.setCurrentWidget(self.bench.graph)
             self._pages.removeWidget(self.welcome)  # Its height would otherwise bound the graph's.
-            for dock in self._docks:
+            for dock in self._docks[:2]:  # The results wait until there are some, and leave the graph their room.
                 dock.show()
-            self.resizeDocks(self._docks[:2], [340, 350], Qt.Orientation.Horizontal)
-            self.resizeDocks(self._docks[2:], [self.height() // 3], Qt.Orientation.Vertical)
+            self.resizeDocks(self._docks[:2], [330, 310], Qt.Orientation.Horizontal)
             self.settings.restore_docks(self)
-        self.bench.graph.setFocus()
+        self.bench.graph.view.setFocus()
 
     def _list_recent(self) -> None:
         menu, paths = self.commands.recent_menu, self.settings.recent
@@ -133,36 +133,13 @@ class MainWindow(QMainWindow):
         menu.setEnabled(bool(paths))
         self.welcome.show_recent(paths)
 
-    def _browse(self) -> None:
-        folder = str(self.settings.recent[0].parent) if self.settings.recent else ""
-        if chosen := QFileDialog.getOpenFileName(self, "Open a model", folder, _MODELS)[0]:
-            self.open(Path(chosen))
-
-    def _edit_inputs(self) -> None:
+    def _reload_or_offer(self) -> None:
         session = self.session
-        assert session.model is not None
-        dialog = InputsDialog(session.model.inputs, session.inputs, session.recipe.inputs, self)
-        dialog.submitted.connect(lambda options: session.set_inputs(options, dialog.accept, dialog.refuse))
-        # Not while a job may still report to it.
-        dialog.accepted.connect(dialog.deleteLater)
-        dialog.open()
-
-    def _edit_pipeline(self) -> None:
-        dialog = PipelineDialog(self.session.catalog, self.session.pipeline, self)
-        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.submitted.connect(self.session.set_pipeline)
-        dialog.open()
-
-    def _export(self) -> None:
-        suggestion = str(self.session.recipe.path.with_suffix(".optimized.onnx"))
-        chosen, kind = QFileDialog.getSaveFileName(self, "Export this step", suggestion, f"{_STANDARD};;{_FOR_ENGINE}")
-        if chosen:
-            self.session.export(Path(chosen), "engine" if kind == _FOR_ENGINE else "standard")
-
-    def _save_outputs(self) -> None:
-        suggestion = str(self.session.recipe.path.with_suffix(".outputs.npz"))
-        if chosen := QFileDialog.getSaveFileName(self, "Save the outputs", suggestion, "NumPy archives (*.npz)")[0]:
-            self.session.run(Path(chosen))
+        if self.settings.auto_reload and not session.has_measurements and not session.runner.busy:
+            session.reload()
+        else:
+            loss = " Reloading discards the measurements." * session.has_measurements
+            self.banner.show_message(f"{session.recipe.path.name} has changed.{loss}", offer=("Reload", session.reload))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if _dropped_file(event):
@@ -175,7 +152,7 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.settings.save(self, with_docks=self.session.model is not None)
-        self.session.runner.close()
+        self.session.close()
         super().closeEvent(event)
 
 

@@ -1,83 +1,118 @@
 """The window's state: the records that the worker has sent, and the recipe from which it can make them again."""
 
+import gc
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QObject, QTimer, Signal
 
 from onnxscope.app.window.runner import Runner
-from onnxscope.app.worker import jobs, window_jobs
+from onnxscope.app.window.steps import Results, StepState
+from onnxscope.app.worker import drawing_jobs, jobs, window_jobs
 from onnxscope.app.worker.context import LogLine, Progress, Recipe
-from onnxscope.app.worker.window_jobs import Opened, ShapesReady, StepReady, StepVerified
+from onnxscope.app.worker.window_jobs import GainMeasured, Opened, OtherFile, ShapesReady, StepReady, StepVerified
 from onnxscope.engine.records.backends import AdapterInfo, RunOptions
-from onnxscope.engine.records.graph import GraphIndex, ModelInfo, OutputSummary
+from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
-from onnxscope.engine.records.profile import Profile
-from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, StepInfo, Target, freezes
-from onnxscope.views.graph.layout import Layout
+from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freezes
+from onnxscope.views.graph.outline import Figure
+from onnxscope.views.passes_pane import PipelineEntry
 
-
-@dataclass
-class StepState:
-    info: StepInfo
-    index: GraphIndex
-    layout: Layout
-    profiles: dict[RunOptions, Profile] = field(default_factory=dict)
-    outputs: dict[RunOptions, tuple[OutputSummary, ...]] = field(default_factory=dict)
+_SMALL_GRAPH = 1000
 
 
 class Session(QObject):
     changed = Signal()
     adapters_listed = Signal()
-    opened = Signal()
+    opened = Signal(bool)  # whether it is the same file again
     stepped = Signal()
-    profiled = Signal()
-    ran = Signal()
     progressed = Signal(str)
     noted = Signal(str)
     failed = Signal(str)
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.runner = Runner(self)
-        self.runner.received.connect(self._receive)
-        self.runner.failed.connect(self.failed)
+        self.runner, self.drawer = Runner(self, "onnxscope.engine.document"), Runner(self, drawing_jobs.__name__)
+        for runner in (self.runner, self.drawer):
+            runner.received.connect(self._receive)
+            runner.failed.connect(self.failed)
         self.runner.busy_changed.connect(self.changed)
         self.adapters: tuple[AdapterInfo, ...] | None = None
         self.catalog: tuple[PassInfo, ...] = ()
-        self.pipeline: tuple[PassChoice, ...] = ()
+        self.entries: tuple[PipelineEntry, ...] = ()
         self.options = RunOptions()
         self.recipe = Recipe(Path())
         self.model: ModelInfo | None = None
         self.inputs: tuple[InputInfo, ...] = ()
         self.steps: list[StepState] = []
         self.current = 0
+        self._other: tuple[StepState, OtherFile] | None = None
+        self._discarded: list[StepState] = []
         self._ask_for_catalogs()
+        self.drawer.submit(lambda worker: worker.call(drawing_jobs.start))
 
     @property
     def step(self) -> StepState:
         return self.steps[self.current]
 
+    @property
+    def results(self) -> Results:
+        return self.step.results[self.options]
+
+    @property
+    def pipeline(self) -> tuple[PassChoice, ...]:
+        return tuple(entry.choice for entry in self.entries if entry.enabled)
+
+    @property
+    def other(self) -> OtherFile | None:
+        """The file that the current step is being compared with."""
+        return self._other[1] if self._other and self._other[0] is self.step else None
+
+    @property
+    def has_measurements(self) -> bool:
+        return any(each.profile or each.gain for step in self.steps for each in step.results.values())
+
+    def recipe_of(self, number: int) -> Recipe:
+        return replace(self.recipe, passes=self.pipeline[:number])
+
     def open(self, path: Path) -> None:
         """The model that is open stays so until the new one has loaded."""
-        if self.runner.busy and self.adapters is not None:
-            self.cancel()
-        self.runner.submit(lambda worker: worker.call(window_jobs.open_model, Recipe(path.absolute())))
+        self._open(Recipe(path.absolute()), 0)
+
+    def reload(self) -> None:
+        """Reads the file again, with the same inputs, and goes to the same step."""
+        self._open(replace(self.recipe, sha256=None), self.current)
 
     def cancel(self) -> None:
         self.runner.cancel()
         if self.adapters is None:
             self._ask_for_catalogs()
 
+    def close(self) -> None:
+        self.runner.close()
+        self.drawer.close()
+
     def choose(self, options: RunOptions) -> None:
         self.options = options
         self.changed.emit()
 
-    def set_pipeline(self, pipeline: tuple[PassChoice, ...]) -> None:
-        self._keep_steps(lambda count: pipeline[:count] == self.pipeline[:count])
-        self.pipeline = pipeline
+    def set_entries(self, entries: tuple[PipelineEntry, ...]) -> None:
+        """The steps from the first change on are discarded."""
+        if self.runner.busy:
+            self.noted.emit("The passes can be changed when the current work has ended, or is cancelled.")
+            return
+        before, self.entries = self.pipeline, entries
+        self._keep_steps(lambda count: before[:count] == self.pipeline[:count])
         self.changed.emit()
+
+    def toggle_pass(self, name: str) -> None:
+        self.set_entries(tuple(replace(e, enabled=e.enabled != (e.choice.name == name)) for e in self.entries))
+
+    def move_pass(self, name: str, onto: str) -> None:
+        names, entries = [entry.choice.name for entry in self.entries], list(self.entries)
+        entries.insert(names.index(onto), entries.pop(names.index(name)))
+        self.set_entries(tuple(entries))
 
     def step_forward(self) -> None:
         """To the next step that changes something, or that has a near miss to tell of."""
@@ -85,7 +120,7 @@ class Session(QObject):
         if (number := next(later, None)) is not None or len(self.steps) > len(self.pipeline):
             self.go_to(len(self.pipeline) if number is None else number)
         elif not self.runner.busy:
-            recipe, first = self._recipe_of(len(self.pipeline)), len(self.steps)
+            recipe, first = self.recipe_of(len(self.pipeline)), len(self.steps)
             self.runner.submit(lambda worker: worker.call(window_jobs.advance, recipe, first, once=True))
 
     def step_back(self) -> None:
@@ -93,12 +128,10 @@ class Session(QObject):
 
     def go_to(self, number: int) -> None:
         """Applies the passes up to that step where they are still pending."""
-        first = len(self.steps)
-        if number < first:
+        if number < len(self.steps):
             self.current = max(number, 0)
         elif not self.runner.busy:
-            recipe = self._recipe_of(number)
-            self.runner.submit(lambda worker: worker.call(window_jobs.advance, recipe, first))
+            self._advance(number)
         self.changed.emit()
 
     def set_inputs(self, options: InputOptions, accepted: Callable[[], None], refused: Callable[[str], None]) -> None:
@@ -106,8 +139,12 @@ class Session(QObject):
             self.recipe, self.inputs = replace(self.recipe, inputs=options), inputs
             self._keep_steps(lambda count: not freezes(self.pipeline[:count]))
             # Figures from other inputs would mislead beside the new ones.
-            self.steps = [StepState(replace(s.info, verification=None), s.index, s.layout) for s in self.steps]
-            checked = self._recipe_of(len(self.steps) - 1)
+            old, self.steps = self.steps, []
+            for step in old:
+                self._append(
+                    replace(step.info, verification=None), step.figure if step.info.rewrites or not self.steps else None
+                )
+            checked = self.recipe_of(len(self.steps) - 1)
             self.runner.submit(lambda worker: worker.call(window_jobs.verify_steps, checked))
             self.changed.emit()
             accepted()
@@ -115,47 +152,38 @@ class Session(QObject):
         recipe = self.recipe
         self.runner.submit(lambda worker: worker.call(jobs.set_inputs, recipe, options), done, refused)
 
-    def profile(self) -> None:
-        step, options, recipe = self.step, self.options, self._recipe_of(self.current)
+    def set_other(self, step: StepState, other: OtherFile | None) -> None:
+        self._other = other and (step, other)
+        self.changed.emit()
 
-        def done(profile: Profile) -> None:
-            step.profiles[options] = profile
-            self.profiled.emit()
+    def _open(self, recipe: Recipe, number: int) -> None:
+        if not self.runner.idle and self.adapters is not None:
+            self.cancel()
+        self.runner.submit(lambda worker: worker.call(window_jobs.open_model, recipe), lambda _: self._advance(number))
 
-        self.runner.submit(lambda worker: worker.call(jobs.profile, recipe, options), done)
-
-    def run(self, save_to: Path | None = None) -> None:
-        step, options, recipe = self.step, self.options, self._recipe_of(self.current)
-
-        def done(result: tuple[object, tuple[OutputSummary, ...]]) -> None:
-            step.outputs[options] = result[1]
-            self.ran.emit()
-
-        self.runner.submit(lambda worker: worker.call(jobs.run, recipe, options, save_to), done)
-
-    def export(self, path: Path, target: Target) -> None:
-        def done(report: ExportReport) -> None:
-            verdict = f" Verification {report.verification.describe()}." if report.verification else ""
-            left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
-            if report.written:
-                self.noted.emit(f"Wrote {path}.{verdict}{left_out}")
-            else:
-                self.failed.emit(f"Nothing was written.{verdict}")
-
-        recipe = self._recipe_of(self.current)
-        self.runner.submit(lambda worker: worker.call(jobs.export, recipe, path, target), done)
+    def _advance(self, number: int) -> None:
+        recipe, first = self.recipe_of(number), len(self.steps)
+        if number >= first:
+            self.runner.submit(lambda worker: worker.call(window_jobs.advance, recipe, first))
 
     def _keep_steps(self, still_holds: Callable[[int], bool]) -> None:
-        self.steps = [step for number, step in enumerate(self.steps) if still_holds(number)]
-        self.current = min(self.current, len(self.steps) - 1)
+        count = next((number for number in range(len(self.steps)) if not still_holds(number)), len(self.steps))
+        self._discarded += self.steps[count:]
+        self.steps, self.current = self.steps[:count], min(self.current, count - 1)
+        QTimer.singleShot(0, self, self._free_a_step)
 
-    def _recipe_of(self, number: int) -> Recipe:
-        return replace(self.recipe, passes=self.pipeline[:number])
+    def _free_a_step(self) -> None:
+        """One at a time, because freeing a large graph takes a while."""
+        if self._discarded:
+            self._discarded.pop()
+            QTimer.singleShot(20, self, self._free_a_step)
+        elif all(step.figure.outline.nodes < _SMALL_GRAPH for step in self.steps):
+            gc.unfreeze()
 
     def _ask_for_catalogs(self) -> None:
         def take_passes(passes: tuple[PassInfo, ...]) -> None:
             self.catalog = passes
-            self.pipeline = self.pipeline or tuple(PassChoice(each.name) for each in passes if each.default)
+            self.entries = self.entries or tuple(PipelineEntry(PassChoice(each.name), each.default) for each in passes)
 
         def take_adapters(adapters: tuple[AdapterInfo, ...]) -> None:
             self.adapters = adapters
@@ -176,27 +204,28 @@ class Session(QObject):
             case LogLine(_, text):
                 self.noted.emit(text)
             case Opened():
-                self.recipe, self.model, self.inputs, self.steps = message.recipe, message.model, message.inputs, []
-                self._add_step(message.original)
-                self.opened.emit()
-                if notes := [*message.model.warnings, *filter(None, [message.input_problem])]:
+                again = self.model is not None and message.recipe.path == self.recipe.path
+                self._keep_steps(lambda _: False)
+                self.recipe, self.model, self.inputs, self._other = message.recipe, message.model, message.inputs, None
+                self.current = self._append(message.original.info, message.original.figure)
+                self.opened.emit(again)
+                if notes := [*message.model.warnings, *message.input_problems]:
                     self.noted.emit("\n".join(notes))
-            case ShapesReady(graph):
-                self.steps[0].index = GraphIndex(graph)
-            case StepReady():
-                self._add_step(message)
+            case ShapesReady(index):
+                self.steps[0].figure = replace(self.steps[0].figure, index=index)
+            case StepReady(_, info, figure):
+                self.current = self._append(info, figure)
                 self.stepped.emit()
             case StepVerified(number, verification):
                 step = self.steps[number]
                 step.info = replace(step.info, verification=verification)
                 if verification.verdict == "failed":
                     self.failed.emit(f"{step.info.name} changed the results. Verification {verification.describe()}.")
+            case GainMeasured(number, options, gain):
+                self.steps[number].results[options].gain = gain
         self.changed.emit()
 
-    def _add_step(self, ready: StepReady) -> None:
-        if ready.graph is None or ready.layout is None:
-            # The same graph, so also the same measurements.
-            self.steps.append(replace(self.steps[-1], info=ready.info))
-        else:
-            self.steps.append(StepState(ready.info, GraphIndex(ready.graph), ready.layout))
-        self.current = ready.number
+    def _append(self, info: StepInfo, figure: Figure | None) -> int:
+        # Without a figure it is the same graph, and so has the same results.
+        self.steps.append(replace(self.steps[-1], info=info) if figure is None else StepState(info, figure))
+        return len(self.steps) - 1

@@ -35,6 +35,13 @@ class Settings:
     def set_theme(self, name: str) -> None:
         self._store.setValue("theme", name)
 
+    @property
+    def auto_reload(self) -> bool:
+        return str(self._store.value("auto_reload", True)).lower() != "false"
+
+    def set_auto_reload(self, wanted: bool) -> None:
+        self._store.setValue("auto_reload", wanted)
+
     def restore_geometry(self, window: QMainWindow) -> None:
         if isinstance(stored := self._store.value("geometry"), QByteArray):
             window.restoreGeometry(stored)

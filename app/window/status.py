@@ -38,7 +38,7 @@ class StatusBar(QStatusBar):
             f"{each.name} {format_shape(each.shape)}" + " (default)" * bool(each.assumed) for each in session.inputs
         ]
         parts = [f"Step {session.current}, {session.step.info.name}", listed(shapes, 1)]
-        if profile := session.step.profiles.get(session.options):
+        if profile := session.results.profile:
             where = f"{profile.adapter.type} adapter" if profile.adapter else "NumPy"
             parts += [
                 where,

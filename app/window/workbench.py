@@ -1,145 +1,242 @@
 """The panes, kept in step with the session and with one another."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtWidgets import QTabWidget
+from PySide6.QtWidgets import QTabWidget, QWidget
 
-from onnxscope.app.window.session import Session, StepState
-from onnxscope.engine.records.graph import GraphIndex
+from onnxscope.app.window.colourer import Colourer, needs_forecast
+from onnxscope.app.window.inspection import Inspection
+from onnxscope.app.window.session import Session
+from onnxscope.app.window.step_rows import step_rows
+from onnxscope.app.window.steps import Results
+from onnxscope.app.window.tasks import Tasks
+from onnxscope.app.worker import drawing_jobs
+from onnxscope.engine.records.steps import Declined, Rewrite
 from onnxscope.views.buffers_pane import BuffersPane
 from onnxscope.views.descriptors_pane import DescriptorsPane
 from onnxscope.views.diff_pane import DiffPane
-from onnxscope.views.graph.colouring import Colouring, by_change, by_kind, by_time
-from onnxscope.views.graph.view import GraphView
-from onnxscope.views.inspector import Inspector
+from onnxscope.views.graph.folding import Folding
+from onnxscope.views.graph.layout import Layout
+from onnxscope.views.graph.outline import Figure, Outline
+from onnxscope.views.graph.panel import GraphPanel, Side
 from onnxscope.views.kernels_pane import KernelsPane
 from onnxscope.views.outputs_pane import OutputsPane
-from onnxscope.views.passes_pane import PassesPane, StepRow
+from onnxscope.views.passes_pane import PassesPane
 from onnxscope.views.selection import Selection
-
-COLOUR_MODES = ("Kind", "Changes", "Time")
+from onnxscope.views.theme import DARK, current_theme
 
 
 class Workbench(QObject):
-    colour_mode_changed = Signal(str)
+    changed = Signal()
+    pane_raised = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._session = session
+        self._session, self.tasks = session, Tasks(session)
         self.selection: Selection | None = None
-        self.colour_mode = "Kind"
-        self.graph, self.passes, self.inspector = GraphView(), PassesPane(), Inspector()
-        self.diff, self.outputs = DiffPane(), OutputsPane()
+        self.colour_mode, self.side_by_side = "Kind", False
+        self._earlier_selection: Selection | None = None
+        self._earlier: tuple[Figure, Results] | None = None
+        self._selected_in: tuple[Outline, Outline | None] | None = None
+        self._colourers = Colourer(before=False), Colourer(before=True)
+        self.inspection = Inspection(session, self.tasks)
+        self.inspector, self.tensor = self.inspection.inspector, self.inspection.tensor
+        self.graph, self.passes, self.diff, self.outputs = (
+            GraphPanel(self._lay_out),
+            PassesPane(),
+            DiffPane(),
+            OutputsPane(),
+        )
         self.kernels, self.buffers, self.descriptors = KernelsPane(), BuffersPane(), DescriptorsPane()
         self._profile_panes = (self.kernels, self.buffers, self.descriptors)
         self.tabs = QTabWidget(documentMode=True)
-        for pane in (self.diff, *self._profile_panes, self.outputs):
+        self.tabs.setAccessibleName("Results")
+        self.panes = (self.diff, *self._profile_panes, self.outputs, self.tensor)
+        for pane in self.panes:
             self.tabs.addTab(pane, pane.title)
 
-        self.graph.picked.connect(lambda selection: self.select(selection, reveal=False))
-        for source in (self.diff, *self._profile_panes):
+        self.graph.picked.connect(lambda selection, earlier: self.select(selection, reveal=False, earlier=earlier))
+        self.graph.tensor_picked.connect(self.inspection.show_tensor)
+        self.diff.line_chosen.connect(self._show_line)
+        for source in self._profile_panes:
             source.picked.connect(self.select)
-        self.passes.step_chosen.connect(session.go_to)
-        self.diff.before_toggled.connect(self._toggle_before)
+        self.passes.table.step_chosen.connect(session.go_to)
+        self.passes.table.toggled.connect(session.toggle_pass)
+        self.passes.table.moved.connect(session.move_pass)
         session.changed.connect(self.refresh)
         session.opened.connect(self._start_over)
         session.stepped.connect(self._show_changes)
-        session.profiled.connect(self._show_times)
-        session.ran.connect(lambda: self.tabs.setCurrentWidget(self.outputs))
+        self.tasks.profiled.connect(self._show_times)
+        self.tasks.compared.connect(self._show_other_file)
+        self.tasks.ran.connect(lambda: self.raise_pane(self.outputs))
+        self.inspection.tensor_shown.connect(lambda: self.raise_pane(self.tensor))
+
+    @property
+    def is_settled(self) -> bool:
+        return self._session.runner.idle and self._session.drawer.idle and self.graph.is_settled
+
+    def raise_pane(self, pane: QWidget) -> None:
+        self.tabs.setCurrentWidget(pane)
+        self.pane_raised.emit()
 
     def set_colour_mode(self, mode: str) -> None:
         self.colour_mode = mode
-        self.colour_mode_changed.emit(mode)
+        self._provide_for_colours(again=True)
         self.refresh()
 
-    def select(self, selection: Selection | None, reveal: bool = True) -> None:
+    def set_side_by_side(self, wanted: bool) -> None:
+        self.side_by_side = wanted
+        if not wanted and self._session.other:
+            self.colour_mode = "Kind"
+            self._session.set_other(self._session.step, None)
+        self.set_colour_mode("Changes" if wanted else self.colour_mode)
+
+    def hide_unchanged_passes(self, hidden: bool) -> None:
+        self.passes.hide_unchanged = hidden
+        self.refresh()
+
+    def select(self, selection: Selection | None, reveal: bool = True, *, earlier: bool = False) -> None:
+        """With `earlier`, the selection is one of the graph on the left."""
         if self._session.model is None:
             return
-        shown = self._shown_step()
-        self.selection = selection and _counterpart(selection, shown.index)
-        self.graph.select(self.selection, reveal=reveal)
-        for pane in (self.diff, *self._profile_panes):
-            pane.select(self.selection)
-        self._inspect(shown)
+        other, figure = self._session.other, self._session.step.figure
+        if earlier and self._earlier:
+            before = selection and selection.within(self._earlier[0])
+            self._share(_counterpart(before, figure, other and other.names_in_step), before, reveal)
+        else:
+            after = selection and selection.within(figure)
+            self._share(
+                after, self._earlier and _counterpart(after, self._earlier[0], other and other.own_names), reveal
+            )
+
+    def export_picture(self, path: Path) -> None:
+        wish, dark = self.graph.after.wish, current_theme() is DARK
+        assert wish is not None
+        self._session.drawer.submit(
+            lambda worker: worker.call(
+                drawing_jobs.draw, wish.figure, wish.colouring.portable(), wish.folding, wish.holder, dark, path
+            ),
+            lambda _: self._session.noted.emit(f"Wrote {path}."),
+        )
 
     def refresh(self) -> None:
         session = self._session
-        if session.model is None:
-            return
-        shown, step = self._shown_step(), session.step
-        self.graph.show_graph(shown.index, shown.layout, keep_place=True)
-        self.graph.set_colouring(self._colouring(shown))
-        self.passes.show_steps(self._step_rows(), session.current)
-        self.diff.show_step(step.info if session.current else None)
-        self.outputs.show_outputs(session.inputs, step.outputs.get(session.options))
-        for pane in self._profile_panes:
-            pane.show_profile(step.profiles.get(session.options))
-        self.select(self.selection, reveal=False)
-
-    def _shown_step(self) -> StepState:
-        return self._session.steps[max(self._session.current - self.diff.before.isChecked(), 0)]
-
-    def _colouring(self, shown: StepState) -> Colouring:
-        session = self._session
-        if self.colour_mode == "Changes" and session.current:
-            return by_change(shown.index, session.step.info.diff, before=shown is not session.step)
-        return (by_time if self.colour_mode == "Time" else by_kind)(shown.index, shown.profiles.get(session.options))
-
-    def _step_rows(self) -> list[StepRow]:
-        session = self._session
-        summaries = {each.name: each.summary for each in session.catalog}
-        names = [
-            ("original", "The model as it is in the file"),
-            *((p.name, summaries[p.name]) for p in session.pipeline),
-        ]
-        rows = [StepRow(number, name, summary, None, None) for number, (name, summary) in enumerate(names)]
-        for number, step in enumerate(session.steps):
-            profile = step.profiles.get(session.options)
-            rows[number] = replace(
-                rows[number],
-                step=step.info,
-                latency_ms=profile.latency_ms.median if profile and (step.info.rewrites or not number) else None,
+        if session.model is not None:
+            step, results, other = session.step, session.results, session.other
+            self._show_graphs()
+            self.passes.show_steps(step_rows(session), session.current)
+            self.diff.show_step(
+                other.changes if other else step.info if session.current else None, of_files=bool(other)
             )
-        return rows
+            self.outputs.show_outputs(session.inputs, results.outputs)
+            for pane in self._profile_panes:
+                pane.show_profile(results.profile)
+            outlines = step.figure.outline, self._earlier and self._earlier[0].outline
+            if outlines != self._selected_in:
+                self._selected_in = outlines
+                self.select(self.selection, reveal=False)
+            self._inspect()
+            if not session.runner.busy:
+                self._provide_for_colours()
+        self.changed.emit()
 
-    def _inspect(self, shown: StepState) -> None:
-        session, selection, graph = self._session, self.selection, shown.index.graph
-        assert session.model is not None
-        if selection is None:
-            self.inspector.show_model(session.model, session.inputs)
-        elif selection.role == "node":
-            profile = shown.profiles.get(session.options)
-            kernels = [kernel for kernel in (profile.kernels if profile else ()) if selection.covers(kernel)]
-            self.inspector.show_node(shown.index.by_name[selection.name], graph, kernels)
+    def _show_graphs(self) -> None:
+        session, (after, before), mode = self._session, self._colourers, self.colour_mode
+        step, other, left = session.step, session.other, None
+        diff = other.changes.diff if other else step.info.diff if session.current else None
+        title = f"Step {session.current}, {step.info.name}" if session.current else session.recipe.path.name
+        right = Side(
+            title, step.figure, after.colouring(mode, step.figure, session.results, diff), other and other.own_names
+        )
+        self._earlier = None
+        if other:
+            self._earlier = other.figure, Results()
+            left = Side(
+                other.path.name,
+                other.figure,
+                before.colouring(mode, *self._earlier, other.own_diff),
+                other.names_in_step,
+            )
+        elif self.side_by_side and session.current:
+            previous = session.steps[session.current - 1]
+            self._earlier = previous.figure, previous.results[session.options]
+            left = Side(f"Before {step.info.name}", previous.figure, before.colouring(mode, *self._earlier, diff))
+        self.graph.show_sides(right, left)
+
+    def _share(self, after: Selection | None, before: Selection | None, reveal: bool) -> None:
+        self.selection, self._earlier_selection = after, before
+        self.graph.select(after, before, reveal=reveal)
+        self.diff.select(after or before)
+        for pane in self._profile_panes:
+            pane.select(after)
+        self._inspect()
+        self.changed.emit()
+
+    def _inspect(self) -> None:
+        if self._earlier and self._earlier_selection and (not self.selection or self.graph.before.view.hasFocus()):
+            self.inspection.show(self._earlier_selection, *self._earlier)
         else:
-            used = next((each for each in session.inputs if each.name == selection.name), None)
-            self.inspector.show_terminal(selection.role, graph.tensors[selection.name], used)
+            self.inspection.show(self.selection, self._session.step.figure, self._session.results)
 
-    def _start_over(self) -> None:
-        self.selection = None
-        self.graph.show_graph(self._session.step.index, self._session.step.layout, keep_place=False)
-        self.diff.before.setChecked(False)
-        self.tabs.setCurrentWidget(self.diff)
-        self.set_colour_mode("Kind")
+    def _provide_for_colours(self, *, again: bool = False) -> None:
+        if self._session.model is not None and self.colour_mode == "Error":
+            self.tasks.provide("errors", again=again)
+        elif self._session.model is not None and needs_forecast(self.colour_mode, self._session.results):
+            self.tasks.provide("forecast", again=again)
 
-    def _toggle_before(self, before: bool) -> None:
-        self.set_colour_mode("Changes" if before else self.colour_mode)
+    def _lay_out(self, outline: Outline, folding: Folding, holder: int, done: Callable[[Layout | None], None]) -> None:
+        def refused(message: str) -> None:
+            self._session.failed.emit(f"The graph could not be laid out. {message}")
+            done(None)
+
+        self._session.drawer.submit(
+            lambda worker: worker.call(drawing_jobs.lay_out, outline, folding, holder), done, refused
+        )
+
+    def _show_line(self, line: Rewrite | Declined) -> None:
+        if isinstance(line, Declined):
+            self.select(Selection(line.node))
+            return
+        self.set_side_by_side(self.side_by_side or bool(line.removed))
+        other, after = self._session.other, Selection.of_nodes((*line.added, *line.changed))
+        changed = (other.own_names[name] for name in line.changed) if other else line.changed
+        before = Selection.of_nodes((*line.removed, *changed))
+        self._share(
+            after and after.within(self._session.step.figure),
+            self._earlier and before and before.within(self._earlier[0]),
+            True,
+        )
+
+    def _start_over(self, again: bool) -> None:
+        self.side_by_side, self._selected_in = False, None
+        if not again:
+            self.selection, self.colour_mode = None, "Kind"
+            self.graph.start_over(self._session.step.figure)
+            self.tabs.setCurrentWidget(self.diff)
 
     def _show_changes(self) -> None:
-        self.diff.before.setChecked(False)
-        self.tabs.setCurrentWidget(self.diff)
-        self.set_colour_mode("Changes" if self._session.step.info.rewrites else "Kind")
+        self.raise_pane(self.diff)
+        if self.colour_mode in ("Kind", "Changes", "Time"):
+            self.colour_mode = "Changes" if self._session.step.info.rewrites else "Kind"
+
+    def _show_other_file(self) -> None:
+        self.raise_pane(self.diff)
+        self.set_side_by_side(True)
 
     def _show_times(self) -> None:
-        self.diff.before.setChecked(False)
-        if self.tabs.currentWidget() not in self._profile_panes:
-            self.tabs.setCurrentWidget(self.kernels)
-        self.set_colour_mode("Time")
+        self.raise_pane(next((pane for pane in self._profile_panes if pane is self.tabs.currentWidget()), self.kernels))
+        self.set_colour_mode("Time" if self.colour_mode in ("Kind", "Changes") else self.colour_mode)
 
 
-def _counterpart(selection: Selection, index: GraphIndex) -> Selection | None:
-    if selection.role != "node":
-        return selection
-    node = index.find(selection.name, selection.origins)
-    return Selection(node.name, node.origins) if node else None
+def _counterpart(selection: Selection | None, figure: Figure, names: Mapping[str, str] | None) -> Selection | None:
+    """`names` pairs the nodes of two files. Between steps, all that share an origin belong together."""
+    if selection is None or selection.role not in ("node", "nodes"):
+        return selection and selection.within(figure)
+    if names is not None:
+        selection = Selection.of_nodes(names[name] for name in selection.members if name in names)
+    elif selection.name not in figure.index.by_name:
+        selection = replace(selection, role="nodes")
+    return selection and selection.within(figure)

@@ -1,1 +1,1 @@
-"""The engine in a process of its own: a driver may abort it, and cancelling kills it. No Qt here."""
+"""The engine in a process of its own: a driver may abort it, and cancelling kills it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from onnxscope import engine
 from onnxscope.engine.records.errors import ModelError
@@ -38,6 +39,7 @@ class JobContext:
         self._path: Path | None = None
         self.inputs = InputOptions()
         self._passes: list[PassChoice] = []
+        self.tensor: tuple[object, Any] | None = None  # the one last looked at, with what it was asked for by
 
     def progress(self, text: str) -> None:
         self.send(Progress(text))
@@ -64,7 +66,7 @@ class JobContext:
 
     def set_inputs(self, document: "engine.Document", inputs: InputOptions) -> None:
         document.set_inputs(inputs)
-        self.inputs = inputs
+        self.inputs, self.tensor = inputs, None
         while freezes(self._passes):
             document.back()
             self._passes.pop()

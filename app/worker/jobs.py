@@ -57,7 +57,7 @@ def parse_passes(_: JobContext, text: str, settings: list[str], target: Target =
     return choices
 
 
-def _open(context: JobContext, recipe: Recipe) -> "Document":
+def open_document(context: JobContext, recipe: Recipe) -> "Document":
     document = context.document(recipe)
     if recipe.sha256 is None:
         for warning in document.info.warnings:
@@ -66,7 +66,7 @@ def _open(context: JobContext, recipe: Recipe) -> "Document":
 
 
 def describe(context: JobContext, recipe: Recipe, adapter: str | None) -> Description:
-    document = _open(context, recipe)
+    document = open_document(context, recipe)
     description = Description(document.info, (), None)
     try:
         description = replace(description, inputs=document.inputs)
@@ -93,7 +93,7 @@ def run(
 
     if save_to is not None and (save_to.suffix.lower() == ".onnx" or save_to.resolve() == recipe.path.resolve()):
         raise UsageError(f"The outputs are saved as a .npz archive, which must not replace a model such as {save_to}.")
-    document = _open(context, recipe)
+    document = open_document(context, recipe)
     context.progress("Running")
     outputs = document.run(options, step=len(recipe.passes))
     if save_to is not None:
@@ -104,12 +104,12 @@ def run(
 def profile(
     context: JobContext, recipe: Recipe, options: RunOptions, warmup: int = 1, runs: int | None = None
 ) -> Profile:
-    document = _open(context, recipe)
+    document = open_document(context, recipe)
     return document.profile(options, step=len(recipe.passes), warmup=warmup, runs=runs, progress=context.progress)
 
 
 def verify(context: JobContext, recipe: Recipe, options: RunOptions | None, tolerance: float | None) -> Verification:
-    document = _open(context, recipe)
+    document = open_document(context, recipe)
     context.progress("Verifying")
     return document.verify(options, step=len(recipe.passes), tolerance=tolerance)
 
@@ -136,7 +136,7 @@ def export(
     # Engine passes would be applied only to be left out.
     passes = tuple(each for each in recipe.passes if target == "engine" or find_pass(each.name).kind == "standard")
     skipped = tuple(each.name for each in recipe.passes if each not in passes)
-    document = _open(context, replace(recipe, passes=passes))
+    document = open_document(context, replace(recipe, passes=passes))
     context.progress("Verifying and writing" if check else "Writing")
     report = document.export(path, step=len(passes), target=target, verify=check, tolerance=tolerance)
     steps = list(report.steps)

@@ -1,8 +1,12 @@
 """Starts the worker process and calls jobs in it."""
 
+import gc
+import importlib
+import io
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -21,6 +25,7 @@ _Result = TypeVar("_Result")
 
 # Time to remove half-written files before it is killed.
 _GRACE_SECONDS = 0.3
+_SMALL_MESSAGE = 2**16
 
 
 class WorkerDied(DeviceError):
@@ -33,13 +38,35 @@ class _Finished:
     error: OnnxscopeError | None = None
 
 
+class _InPieces(io.BytesIO):
+    """Unpickling holds the interpreter's lock, except while it waits for its next frame of 64 KiB."""
+
+    def __init__(self, data: bytes, pause: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._pause = pause
+
+    def read(self, size: int | None = -1) -> bytes:
+        if self.tell() > _SMALL_MESSAGE:
+            self._pause()
+        return super().read(size)
+
+
 class Worker:
-    def __init__(self, listener: Callable[[object], None], log_level: int = logging.WARNING) -> None:
-        """`listener` gets whatever a job sends before its result, on the calling thread."""
+    def __init__(
+        self,
+        listener: Callable[[object], None],
+        log_level: int = logging.WARNING,
+        preload: str = "onnxscope.engine.document",
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`listener` gets whatever a job sends before its result, and `pause` is called between the pieces of a large
+        message, both on the calling thread."""
         context = multiprocessing.get_context("spawn")
-        self._listener = listener
+        self._listener, self._pause = listener, pause
         self._connection, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, log_level), name="onnxscope-worker", daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(far_end, log_level, preload), name="onnxscope-worker", daemon=True
+        )
         self._process.start()
         far_end.close()
 
@@ -59,7 +86,7 @@ class Worker:
     ) -> _Result:
         try:
             self._connection.send((job, arguments, keywords))
-            while not isinstance(message := self._connection.recv(), _Finished):
+            while not isinstance(message := self._receive(), _Finished):
                 self._listener(message)
         except (EOFError, ConnectionError):
             self._process.join(1)
@@ -68,6 +95,9 @@ class Worker:
             raise message.error
         result: _Result = message.result
         return result
+
+    def _receive(self) -> object:
+        return pickle.load(_InPieces(self._connection.recv_bytes(), self._pause))
 
     def stop(self) -> None:
         """May be called from any thread. A call in progress then raises WorkerDied."""
@@ -94,7 +124,8 @@ class _Forwarder(logging.Handler):
         self._connection.send(LogLine(record.levelno, record.getMessage()))
 
 
-def _serve(connection: Connection, log_level: int) -> None:
+def _serve(connection: Connection, log_level: int, preload: str) -> None:
+    gc.set_threshold(50_000)  # At the default, collecting doubles the time to load a large graph.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -103,8 +134,7 @@ def _serve(connection: Connection, log_level: int) -> None:
     logger.addHandler(_Forwarder(connection))
     context = JobContext(connection.send)
     with suppress(EOFError, ConnectionError, SystemExit):
-        import onnxscope.engine.document  # noqa: F401  (so that the first job finds it loaded)
-
+        importlib.import_module(preload)
         while True:
             job, arguments, keywords = connection.recv()
             connection.send(_run(job, context, arguments, keywords))

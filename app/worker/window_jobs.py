@@ -1,22 +1,26 @@
 """The jobs that only the window calls. They send each piece as soon as it is ready."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import final
 
+from onnxscope import engine
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
-from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.steps import StepInfo, Verification
-from onnxscope.views.graph.layout import Layout, lay_out
+from onnxscope.engine.records.graph import GraphIndex, ModelInfo
+from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.steps import Gain, GraphDiff, Rewrite, StepInfo, Verification
+from onnxscope.views.graph.outline import Figure
 
 
 @dataclass(frozen=True)
 class StepReady:
     number: int
     info: StepInfo
-    graph: GraphSnapshot | None  # None where the pass changed nothing
-    layout: Layout | None
+    figure: Figure | None  # None where the pass changed nothing
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,13 @@ class Opened:
     recipe: Recipe
     model: ModelInfo
     inputs: tuple[InputInfo, ...]
-    input_problem: str | None
+    input_problems: tuple[str, ...]
     original: StepReady
 
 
 @dataclass(frozen=True)
 class ShapesReady:
-    graph: GraphSnapshot  # the original's, which was first sent without shapes
+    index: GraphIndex  # the original's, which was first sent without shapes
 
 
 @dataclass(frozen=True)
@@ -39,18 +43,42 @@ class StepVerified:
     verification: Verification
 
 
+@dataclass(frozen=True)
+class GainMeasured:
+    number: int
+    options: RunOptions
+    gain: Gain
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class OtherFile:
+    """A baseline to show beside a step. `changes` tells the way from it to the step, in the step's names."""
+
+    path: Path
+    figure: Figure
+    changes: StepInfo
+    own_diff: GraphDiff
+    names_in_step: Mapping[str, str]
+    own_names: Mapping[str, str]
+
+
 def open_model(context: JobContext, recipe: Recipe) -> None:
-    document = context.document(recipe)
-    try:
-        inputs, problem = document.inputs, None
-    except UsageError as error:
-        inputs, problem = (), str(error)
-    context.progress("Laying out the graph")
-    graph = document.graph(shapes=False)
-    original = StepReady(0, document.steps[0], graph, lay_out(graph))
-    context.send(Opened(replace(recipe, sha256=document.info.sha256), document.info, inputs, problem, original))
+    """Inputs that no longer fit the file give way to generated ones."""
+    document = context.document(replace(recipe, inputs=InputOptions()))
+    inputs, problems = tuple[InputInfo, ...](), []
+    for options in (recipe.inputs, InputOptions())[: 1 + (recipe.inputs != InputOptions())]:
+        try:
+            context.set_inputs(document, options)
+            inputs = document.inputs
+            break
+        except UsageError as error:
+            problems.append(str(error))
+    original = StepReady(0, document.steps[0], Figure.of(document.graph(shapes=False)))
+    recipe = replace(recipe, inputs=context.inputs, sha256=document.info.sha256)
+    context.send(Opened(recipe, document.info, inputs, tuple(problems), original))
     context.progress("Inferring shapes")
-    context.send(ShapesReady(document.graph()))
+    context.send(ShapesReady(GraphIndex(document.graph())))
 
 
 def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False) -> None:
@@ -60,8 +88,7 @@ def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False)
         partial = replace(recipe, passes=recipe.passes[:number])
         document = context.document(partial)
         info = document.steps[number]
-        graph = document.graph(step=number) if info.rewrites else None
-        context.send(StepReady(number, info, graph, lay_out(graph) if graph else None))
+        context.send(StepReady(number, info, Figure.of(document.graph(step=number)) if info.rewrites else None))
         if info.rewrites or verification is None:
             verification = jobs.verify(context, partial, None, None)
         context.send(StepVerified(number, verification))
@@ -75,3 +102,30 @@ def verify_steps(context: JobContext, recipe: Recipe) -> None:
         if step.rewrites or verification is None:
             verification = jobs.verify(context, replace(recipe, passes=recipe.passes[:number]), None, None)
         context.send(StepVerified(number, verification))
+
+
+def measure_gains(context: JobContext, recipe: Recipe, options: RunOptions, numbers: list[int]) -> None:
+    document = context.document(recipe)
+    for number in numbers:
+        context.progress(f"Measuring {document.steps[number].name}")
+        context.send(GainMeasured(number, options, document.gain(options, step=number)))
+
+
+def compare_with(context: JobContext, recipe: Recipe, path: Path) -> OtherFile:
+    document = context.document(recipe)
+    context.progress(f"Comparing with {path.name}")
+    other = engine.Document(path)
+    found, names = document.match(other, step=len(recipe.passes))
+    removed, added = (tuple(each.node for each in lone) for lone in (found.removed, found.added))
+    lines = (
+        *(Rewrite((), (), (), change) for change in found.interface),
+        *(Rewrite((), (), (each.after,), "; ".join(each.changes)) for each in found.changed),
+        *(Rewrite((each.node,), (), (), f"this {each.op} is only in {path.name}") for each in found.removed),
+        *(Rewrite((), (each.node,), (), f"this {each.op} is not in {path.name}") for each in found.added),
+    )
+    diff = GraphDiff(removed, added, tuple(each.after for each in found.changed))
+    changes = StepInfo(
+        f"From {path.name}", other.info.nodes, document.steps[len(recipe.passes)].nodes_after, diff, lines
+    )
+    own_diff = replace(diff, changed=tuple(each.before for each in found.changed))
+    return OtherFile(path, Figure.of(other.graph()), changes, own_diff, names, {b: a for a, b in names.items()})

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from onnxscope.resources import SAMPLES
-from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, with_bodies
 
 COMMAND = str(Path(sys.executable).with_name("onnxscope"))
 CNN = SAMPLES[0].path
@@ -167,6 +168,16 @@ def test_without_an_adapter():
     assert as_json("profile", CNN, "--runs", 1, **NO_DRIVER)["backend"] == "numpy"
     assert as_json("info", CNN, **NO_DRIVER)["fallbacks"] == []
     assert "mesa-vulkan-drivers" in onnxscope("run", CNN, "--backend", "wgpu", status=3, **NO_DRIVER).stderr
+
+
+def test_render_draws_every_body_without_a_display(tmp_path):
+    model = save_model(tmp_path, with_bodies())
+    assert as_json("render", model, "-o", tmp_path / "g.svg")["nodes"] == 6
+    texts = {each.text for each in ElementTree.parse(tmp_path / "g.svg").iter()}
+    assert texts >= {"Relu", "If", "Twice", "Cos", "Exp", "Add", "then_branch of y"}
+    onnxscope("render", CNN, "-o", tmp_path / "g.PNG", "--passes", "default", "--dark")
+    assert (tmp_path / "g.PNG").read_bytes().startswith(b"\x89PNG")
+    assert ".svg or .png" in onnxscope("render", model, "-o", model, status=2).stderr
 
 
 @on_linux

@@ -5,80 +5,23 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent, QWheelEvent
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu
 
-from onnxscope.app.window.main_window import MainWindow
 from onnxscope.engine import InputOptions
 from onnxscope.engine.records.profile import live_bytes
 from onnxscope.resources import SAMPLES
 from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
-from onnxscope.views.selection import Selection
-from onnxscope.views.theme import DARK, GREEN, RED, current_theme
+from onnxscope.views.theme import DARK, current_theme
 from support.models import make_model, noise, save_model
-
-LEFT, CNN = Qt.MouseButton.LeftButton, SAMPLES[0].path
-
-
-class Driver:
-    def __init__(self, qtbot):
-        self.qtbot = qtbot
-        self.window = MainWindow()
-        self.window.resize(1366, 768)
-        self.window.show()
-        qtbot.waitExposed(self.window)
-        self.session, self.bench, self.commands = self.window.session, self.window.bench, self.window.commands
-
-    def wait(self):
-        self.qtbot.waitUntil(lambda: not self.session.runner.busy, timeout=120_000)
-        QApplication.processEvents()
-
-    def open(self, path):
-        self.window.open(path)
-        self.wait()
-        return self
-
-    def press(self, action, wait=True):
-        assert action.isEnabled()
-        self.qtbot.mouseClick(self.commands.toolbar.widgetForAction(action), LEFT)
-        if wait:
-            self.wait()
-
-    def click_row(self, table, wanted):
-        index = table.model().index(next(row for row, record in enumerate(table.records) if wanted(record)), 0)
-        table.scrollTo(index)
-        self.qtbot.mouseClick(table.viewport(), LEFT, pos=table.visualRect(index).center())
-
-    def click_plot(self, plot, x, y):
-        self.qtbot.mouseClick(
-            plot.viewport(), LEFT, pos=plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(x, y)))
-        )
-
-    def use_numpy(self):
-        self.commands.backends.setCurrentIndex(self.commands.backends.count() - 1)
-
-    @property
-    def message(self):
-        return self.window.banner.label.text() if self.window.banner.isVisible() else ""
-
-
-@pytest.fixture
-def user(qtbot):
-    driver = Driver(qtbot)
-    yield driver
-    worker = driver.session.runner.worker
-    driver.window.close()
-    driver.window.deleteLater()
-    qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))
-    qtbot.waitUntil(lambda: worker is None or not worker.alive)
+from support.window import CNN, LEFT, Driver
 
 
 def test_from_the_welcome_page_to_the_plots(user, adapter):
@@ -87,7 +30,7 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
     user.wait()
     assert "encoder_decoder.onnx" in user.window.windowTitle()
     assert "1×3×64×64 (default)" in user.window.status.facts.text()
-    assert bench.graph.scene.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+    assert bench.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
     assert bench.diff.is_empty
     assert bench.kernels.is_empty
 
@@ -96,7 +39,7 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
     user.press(commands.step)
     assert "Dropout does nothing outside training" in [line.reason for line in bench.diff.table.records]
     user.press(commands.run_all)
-    assert {row.step.verification.verdict for row in bench.passes.records[1:]} == {"passed"}
+    assert {row.step.verification.verdict for row in bench.passes.table.records[1:] if row.step} == {"passed"}
     user.press(commands.profile)
 
     profile = bench.kernels.profile
@@ -112,62 +55,9 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
         QApplication.processEvents()
         user.click_plot(pane.plot, number, pane.plot.viewRange()[1][1] / 10)
         assert bench.selection.name == profile.kernels[number].name
-        assert bench.graph.rect().contains(bench.graph.screen_rect(bench.selection).toRect())
-        assert "GPU timestamps" in bench.inspector.text()
+        assert user.sees(bench.selection)
+        assert "GPU timestamps" in user.details
     assert user.message == ""
-
-
-def test_a_diff_is_marked_on_the_graph_and_the_selection_follows_steps(user):
-    bench = user.open(CNN).bench
-    user.click_row(bench.passes, lambda row: row.name == "fuse-conv")
-    user.wait()
-    fused = "encoder/2/conv/FusedConv"
-    user.click_row(bench.diff.table, lambda line: fused in line.added)
-    assert (bench.selection.name, bench.graph.colouring.colours[fused]) == (fused, GREEN)
-    assert "encoder/2/norm" in bench.inspector.text()
-    place = bench.graph.screen_rect(bench.selection).topLeft()
-
-    user.qtbot.mouseClick(bench.diff.before, LEFT, pos=QPoint(8, bench.diff.before.height() // 2))
-    assert bench.graph.colouring.colours["encoder/2/relu"] == RED
-    bench.diff.before.setChecked(False)
-    user.press(user.commands.back)
-    assert bench.selection.name == "encoder/2/conv"
-    assert bench.graph.screen_rect(bench.selection).topLeft() == place
-    user.press(user.commands.step)
-    assert bench.selection.name == fused
-
-
-def test_pan_zoom_and_click(user):
-    graph, node = user.open(CNN).bench.graph, Selection("encoder/1/conv")
-    start = graph.screen_rect(node).center().toPoint()
-    user.qtbot.mousePress(graph, LEFT, pos=start)
-    user.qtbot.mouseMove(graph, start + QPoint(40, -60))
-    user.qtbot.mouseRelease(graph, LEFT, pos=start + QPoint(40, -60))
-    assert graph.screen_rect(node).center().toPoint() == start + QPoint(40, -60)
-    assert user.bench.selection is None
-
-    before = graph.screen_rect(node)
-    buttons, control = Qt.MouseButton.NoButton, Qt.KeyboardModifier.ControlModifier
-    wheel = QWheelEvent(
-        before.center(),
-        before.center(),
-        QPoint(),
-        QPoint(0, 240),
-        buttons,
-        control,
-        Qt.ScrollPhase.NoScrollPhase,
-        False,
-    )
-    QApplication.sendEvent(graph, wheel)
-    after = graph.screen_rect(node)
-    assert after.width() > before.width() * 1.2
-    assert (after.center() - before.center()).manhattanLength() < 0.01
-
-    user.qtbot.mouseClick(graph, LEFT, pos=after.center().toPoint())
-    assert "pads\t[1, 1, 1, 1]" in user.bench.inspector.text()
-    graph.fit()
-    assert graph.rect().contains(graph.screen_rect(Selection("label", role="output")).toRect())
-    assert len({graph.grab().toImage().pixel(graph.width() // 2, y) for y in range(graph.height())}) > 2
 
 
 def test_inputs_are_set_in_the_dialog(user, tmp_path):
@@ -274,8 +164,8 @@ def test_a_fallback_shows_everywhere_and_names_stay_text(user, tmp_path, adapter
     bench = user.open(save_model(tmp_path, model)).bench
     user.press(user.commands.profile)
     user.click_row(bench.kernels.table, lambda row: row.kernel.name == name)
-    assert bench.graph.colouring.badges[name].startswith("CPU")
-    assert "On the CPU\tthere is no GPU kernel for Det" in bench.inspector.text()
+    assert user.badge(name).startswith("CPU")
+    assert "On the CPU\tthere is no GPU kernel for Det" in user.details
     cell = bench.kernels.table.currentIndex().siblingAtColumn(1)
     assert (cell.data(), "<h1>" in cell.data(Qt.ItemDataRole.ToolTipRole)) == (name, False)
 

@@ -1,55 +1,125 @@
-from itertools import combinations
+from itertools import pairwise
 from random import Random
 
+import numpy as np
 import pytest
 
 from onnxscope.engine import Document
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo, TensorInfo
 from onnxscope.resources import SAMPLES
-from onnxscope.views.graph.layout import BOX_WIDTH, ROW_PITCH, lay_out
+from onnxscope.views.graph.folding import Folding
+from onnxscope.views.graph.layered.wiring import Tip
+from onnxscope.views.graph.layout import EVERYWHERE, lay_out
+from onnxscope.views.graph.outline import Figure
+from support.models import save_model, stack_of_blocks, with_bodies
 
 
-def graph_of(reads):
-    """`reads` gives each node's inputs; a node's output has its name."""
-    nodes = tuple(NodeInfo(name, "Add", "", tuple(inputs), (name,), (), (name,)) for name, inputs in reads.items())
-    return GraphSnapshot(
-        nodes, ("x", "mask"), (nodes[-1].name,), {name: TensorInfo(name) for name in (*reads, "x", "mask")}
+def outline_of(reads, ops=None):
+    """`reads` gives each node's inputs. A node's output has its name, and slashes give its scope."""
+    nodes = tuple(
+        NodeInfo(n, (ops or {}).get(n, "Add"), "", tuple(inputs), (n,), (), (n,), scope=tuple(n.split("/")[:-1]))
+        for n, inputs in reads.items()
     )
+    tensors = {name: TensorInfo(name) for name in (*reads, "x", "mask")}
+    return Figure.of(GraphSnapshot(nodes, ("x", "mask"), (nodes[-1].name,), tensors)).outline
 
 
-def assert_clean(layout):
-    """Nothing overlaps, and edges pass between the nodes."""
-    assert all(a.top != b.top or abs(a.x - b.x) > BOX_WIDTH for a, b in combinations(layout.boxes, 2))
-    for edge in layout.edges:
-        source, target = layout.boxes[edge.source], layout.boxes[edge.target]
-        assert target.top - source.top == (len(edge.lanes) + 1) * ROW_PITCH
-        for row, x in enumerate(edge.lanes, 1):
-            assert all(
-                abs(box.x - x) > BOX_WIDTH / 2 for box in layout.boxes if box.top == source.top + row * ROW_PITCH
-            )
+def overlapping(a, b):
+    a, b = a[:, None], b[None]
+    return (a[..., :2] < b[..., 2:]).all(axis=-1) & (b[..., :2] < a[..., 2:]).all(axis=-1)
+
+
+def assert_clean(outline, layout):
+    """Only a frame meets a box, and only one of its own. Wires pass between boxes, and join each linked pair."""
+    rects, leaves = layout.rects, layout.rects[~layout.is_frame]
+    holds = np.eye(len(rects), dtype=bool)
+    for box, item in enumerate(layout.items):
+        for frame in (
+            frame for group in outline.around(item) if (frame := layout.box_of[outline.vertices + group]) >= 0
+        ):
+            assert (rects[frame, :2] < rects[box, :2]).all()
+            assert (rects[frame, 2:] > rects[box, 2:]).all()
+            holds[box, frame] = holds[frame, box] = True
+    np.testing.assert_array_equal(overlapping(rects, rects), holds)
+    x1, y1, x2, y2 = layout.wires.T[:4]
+    assert (y1 < y2).all()
+    assert not overlapping(np.stack([np.minimum(x1, x2) - 1, y1, np.maximum(x1, x2) + 1, y2], axis=1), leaves).any()
+
+    starts = {(x2, y2, net): (x1, y1, net) for x1, y1, x2, y2, net, _ in layout.wires.tolist()}
+    joined = set()
+    for *_, x, y, net, _ in layout.wires[layout.wires[:, 5] == Tip.ARROW].tolist():
+        (target,) = np.flatnonzero((rects[:, 1] == y) & (rects[:, 0] < x) & (x < rects[:, 2]))
+        point = x, y, net
+        while point in starts:
+            point = starts[point]
+        assert point[:2] == (rects[net, ::2].mean(), rects[net, 3])
+        joined.add((net, target))
+    expected = {(a, b) for a, b in layout.box_of[outline.links].tolist() if a != b and min(a, b) >= 0}
+    assert joined == expected == set(map(tuple, layout.links.tolist()))
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.path.stem)
-def test_the_samples(sample):
-    assert_clean(lay_out(Document(sample.path).graph(shapes=False)))
+@pytest.mark.parametrize("folding", [Folding(), Folding(folded=True), Folding(frames=False, hide_shapes=True)])
+def test_the_samples(sample, folding):
+    outline = Figure.of(Document(sample.path).graph(shapes=False)).outline
+    assert_clean(outline, lay_out(outline, folding))
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_graphs(seed):
-    random, reads = Random(seed), {}
-    for at in range(45):
-        reads[f"n{at}"] = random.sample(["x", "mask", *reads][-9:], random.randint(1, 2))
-    assert_clean(lay_out(graph_of(reads)))
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs_whose_scopes_interleave_in_any_folding(seed):
+    random, reads, scope = Random(seed), {}, ""
+    for at in range(60):
+        scope = "".join(f"{random.choice('ab')}/" for _ in range(random.randint(0, 3))) if at % 3 == 0 else scope
+        reads[f"{scope}n{at}"] = random.sample(
+            ["x", "mask", *reads][-random.choice([3, 9, 60]) :], random.randint(0, 2)
+        )
+    outline = outline_of(reads)
+    for share in (0, 0.3, 1):
+        folded = [group for group in outline.groups if random.random() < share]
+        assert_clean(outline, lay_out(outline, Folding().setting(folded, folded=True)))
 
 
-def test_a_deep_chain_whose_mask_feeds_every_layer():
-    layout = lay_out(graph_of({f"n{at}": [f"n{at - 1}" if at else "x", "mask"] for at in range(3000)}))
-    assert len({box.top for box in layout.boxes}) == 3002
-    assert 0 < sum(len(edge.lanes or ()) for edge in layout.edges) < 5000
-    assert len(layout.edges) == 6001
+def test_a_scope_is_split_only_where_a_path_leaves_it_and_returns():
+    interleaved = outline_of({"a/1": ["x"], "b/1": ["x"], "a/2": ["a/1"], "b/2": ["b/1", "a/2"], "y": ["b/2"]})
+    assert sorted(group.label for group in interleaved.groups) == ["a", "b"]
+    names = ["x", "a/1", "a/2", "b/1", "b/2", "a/3", "a/4"]
+    returning = outline_of({name: [source] for source, name in pairwise(names)})
+    assert [group.label for group in returning.groups] == ["a (part 1)", "b", "a (part 2)"]
 
 
-def test_lone_nodes_and_double_edges():
-    layout = lay_out(graph_of({"lone": [], "other": [], "twice": ["x", "x"]}))
-    assert len({(box.x, box.top) for box in layout.boxes}) == 6
-    assert len(layout.edges) == 2
+def test_only_blocks_that_are_built_alike_are_marked():
+    names = ["x", *(f"layer.{at}/{op}" for at in range(3) for op in "pq")]
+    outline = outline_of({name: [source] for source, name in pairwise(names)}, {"layer.2/q": "Relu"})
+    assert [group.repeats for group in outline.groups] == [2, 2, 1]
+
+
+def test_bodies_and_shape_arithmetic(tmp_path):
+    outline = Figure.of(Document(save_model(tmp_path, with_bodies())).graph()).outline
+    assert_clean(outline, everything := lay_out(outline, Folding(), EVERYWHERE))
+    assert (everything.is_frame.sum(), (everything.items < outline.nodes).sum()) == (3, 6)
+    figure = Figure.of(Document(save_model(tmp_path, stack_of_blocks(2))).graph())
+    assert {node.op for node, flag in zip(figure.index.graph.nodes, figure.outline.is_shape, strict=False) if flag} == {
+        "Shape",
+        "Abs",
+    }
+
+
+def test_a_mask_that_feeds_every_layer_takes_one_lane():
+    layout = lay_out(outline_of({f"n{at}": [f"n{at - 1}" if at else "x", "mask"] for at in range(10_000)}), Folding())
+    assert len(set(layout.rects[:, 1])) == 10_002
+    assert np.bincount(layout.wires[:, 5]).tolist()[1:] == [20_001]
+    assert layout.rects[:, 2].max() < 600
+
+
+def test_a_node_with_2000_consumers():
+    outline = outline_of({"s": ["x"], **{f"n{at}": ["s"] for at in range(2000)}})
+    assert_clean(outline, lay_out(outline, Folding()))
+
+
+def test_lanes_beyond_the_budget_become_stubs():
+    down = {f"d{at}": [f"d{at - 1}" if at else "x"] for at in range(500)}
+    up = {f"u{at}": [f"u{at - 1}" if at else "d499", f"d{498 - at}"] for at in range(499)}
+    layout = lay_out(outline_of(down | up), Folding())
+    tips = np.bincount(layout.wires[:, 5])
+    assert tips[Tip.ARROW] + tips[Tip.STUB_IN] == len(layout.links)
+    assert 0 < tips[Tip.STUB_IN] == tips[Tip.STUB_OUT] < 499

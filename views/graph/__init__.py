@@ -1,1 +1,1 @@
-"""The graph view. `layout` has no Qt, because it runs in the worker."""
+"""The graph view. `outline`, `layout` and what they import have no Qt, because they run in workers."""

@@ -1,69 +1,190 @@
 """What the colours on the graph mean."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from onnxscope.engine.records.graph import GraphIndex
+import numpy as np
+import numpy.typing as npt
+
+from onnxscope.engine.records.backends import Forecast
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import GraphDiff
-from onnxscope.engine.records.text import format_ms
-from onnxscope.views.theme import AMBER, GREEN, GREY, KIND_COLOURS, RED, kind_of
+from onnxscope.engine.records.text import format_bytes, format_flops, format_ms
+from onnxscope.views.colours import AMBER, BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
+from onnxscope.views.graph.layered.wiring import Ints
+from onnxscope.views.graph.outline import Figure, Outline
+from onnxscope.views.kinds import KINDS
 
-_HEAT = ((0.5, "#c1271d"), (0.2, "#e8702a"), (0.05, "#f0b941"), (0.0, "#9db4c8"))
+Floats = npt.NDArray[np.float64]
+
+_SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
+_ERROR_LEVELS = (1e-5, 1e-4, 1e-3, 1e-2)
+_PLACES = {"No work": GREY, "GPU": BLUE, "CPU": RED, "Cannot run": PINK}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Tint:
+    """A colouring as it falls on the items in view. Those of class -1 are drawn plainly."""
+
+    title: str
+    classes: Ints
+    palette: tuple[str, ...]
+    legend: tuple[tuple[str, str], ...]
+    graded: bool  # whether later classes are stronger
+
+
+@dataclass(frozen=True, eq=False)
 class Colouring:
-    """Nodes without a colour are drawn faintly."""
+    title: str
+    values: Floats  # by item, NaN where there is none
+    badge: Callable[[int], str] | None = None
+    categories: Mapping[str, str] | None = None  # labels with their colours; the values count them
+    word: Callable[[float], str] = str
+    levels: Sequence[float] | None = None  # by default, shares of the largest value in view
+    shows_kinds: bool = False
 
-    colours: Mapping[str, str] = field(default_factory=dict)
-    legend: tuple[tuple[str, str], ...] = ()
-    badges: Mapping[str, str] = field(default_factory=dict)
+    def portable(self) -> "Colouring":
+        """With its badges spelled out, so that it can be sent to a worker."""
+        return replace(self, badge=self.badge and [*map(self.badge, range(len(self.values)))].__getitem__)
+
+    def tint(self, items: Ints, is_frame: npt.NDArray[np.bool_]) -> Tint:
+        values = np.where(is_frame, np.nan, self.values[items])
+        known = ~np.isnan(values)
+        if self.categories is not None or not known.any():
+            classes, categories = np.where(known, values, -1).astype(np.int64), self.categories or {}
+            present = np.unique(self.values[~np.isnan(self.values)])
+            legend = tuple(pair for number, pair in enumerate(categories.items()) if number in present)
+            return Tint(self.title, classes, tuple(categories.values()), legend, graded=False)
+        levels = self.levels or [share * (float(values[known].max()) or 1) for share in _SHARES_OF_LARGEST]
+        labels = ["less", *(f"≥ {self.word(level)}" for level in levels)]
+        legend = tuple(zip(labels, HEAT, strict=True))
+        return Tint(self.title, np.where(known, np.digitize(values, levels), -1), HEAT, legend, graded=True)
 
 
-def by_kind(index: GraphIndex, profile: Profile | None) -> Colouring:
-    kinds = {node.name: kind_of(node.op) for node in index.graph.nodes}
-    present = set(kinds.values())
-    legend = tuple((kind, colour) for kind, colour in KIND_COLOURS.items() if kind in present)
-    return Colouring({name: KIND_COLOURS[kind] for name, kind in kinds.items()}, legend, _time_badges(index, profile))
+def uncoloured(figure: Figure, advice: str) -> Colouring:
+    return Colouring(advice, np.full(figure.outline.vertices + len(figure.outline.groups), np.nan))
 
 
-def by_change(index: GraphIndex, diff: GraphDiff, before: bool) -> Colouring:
-    """The graph before a pass shows what it removes, and the graph after it what it added."""
-    marks = {"removed": (diff.removed, RED)} if before else {"added": (diff.added, GREEN)}
-    marks["changed"] = diff.changed, AMBER
-    colours, badges = {}, {}
-    for word, (names, colour) in marks.items():
-        for name in names:
-            holder = index.outermost(name)
-            colours[holder], badges[holder] = (colour, word) if holder == name else (AMBER, "changed")
-    return Colouring(
-        colours, tuple((f"{len(names):,} {word}", colour) for word, (names, colour) in marks.items()), badges
+def by_kind(figure: Figure, profile: Profile | None = None) -> Colouring:
+    plain = uncoloured(figure, "")
+    plain.values[: figure.outline.nodes] = figure.outline.kinds
+    badge = by_time(figure, profile).badge if profile else None
+    return Colouring("", plain.values, badge, {kind: KIND_COLOURS[kind] for kind in KINDS}, shows_kinds=True)
+
+
+def by_change(figure: Figure, diff: GraphDiff, *, before: bool) -> Colouring:
+    """The graph before a change shows what goes, and the graph after it what came."""
+    word, names = ("removed", diff.removed) if before else ("added", diff.added)
+    own = _by_node(figure, ((name, 1) for name in names))
+    changed = _by_node(figure, ((name, 1) for name in diff.changed))
+    lone, altered = (np.nan_to_num(_totals(figure.outline, each, "sum")) for each in (own, changed))
+    values = np.where(lone + altered > 0, 0.0, np.nan)
+    values[np.flatnonzero(own > 0)] = 1
+    values[figure.outline.vertices + np.flatnonzero(lone[figure.outline.vertices :])] = 1
+
+    def badge(item: int) -> str:
+        if item < figure.outline.nodes:
+            return "" if np.isnan(values[item]) else word if values[item] else "changed"
+        marks = ((lone[item], "−" if before else "+"), (altered[item], "~"))
+        return " ".join(f"{sign}{count:,.0f}" for count, sign in marks if count)
+
+    categories = {f"{len(diff.changed):,} changed": AMBER, f"{len(names):,} {word}": RED if before else BLUE}
+    return Colouring("" if names or diff.changed else f"Nothing {word} or changed", values, badge, categories)
+
+
+def by_time(figure: Figure, profile: Profile) -> Colouring:
+    times = _totals(figure.outline, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
+    fallen = ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason)
+    on_cpu = _totals(figure.outline, _by_node(figure, fallen), "max") > 0
+    title = f"Time, {profile.adapter.type} adapter" if profile.adapter else "Time on the CPU"
+    badge = _badge(times, format_ms)
+    return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
+
+
+def by_flops(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+    """A profile also knows the nodes whose shapes only a run can tell."""
+    if profile is not None:
+        flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
+    else:
+        flops = _by_node(figure, ((name, cost.flops) for name, cost in (forecast.costs if forecast else {}).items()))
+    return _measure(_partial("Work", forecast, profile), _totals(figure.outline, flops, "sum"), format_flops)
+
+
+def by_memory(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+    if profile is not None:
+        sizes = {each.tensor: each.bytes for each in profile.allocations}
+        nodes = figure.index.graph.nodes
+        results = np.array([sum([sizes.get(name, 0) for name in node.outputs]) for node in nodes], np.float64)
+    else:
+        costs = forecast.costs if forecast else {}
+        results = _by_node(figure, ((name, cost.result_bytes) for name, cost in costs.items()))
+    totals = _totals(figure.outline, results + figure.outline.weight_bytes, "sum")
+    return _measure(_partial("Weights and results", forecast, profile), totals, format_bytes)
+
+
+def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouring:
+    totals = _totals(figure.outline, _by_node(figure, errors.items()), "max")
+    badge = _badge(totals, lambda error: f"{error:.1e}" if error else "exact")
+    return Colouring(title, totals, badge, word="{:.0e}".format, levels=_ERROR_LEVELS)
+
+
+def by_placement(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+    places: dict[str, float] = {}
+    if profile is not None:
+        places = dict.fromkeys(figure.index.numbers, 0) | {each.name: 1 for each in profile.kernels}
+        places |= {each.name: 2 for each in profile.kernels if each.device == "cpu"}
+    elif forecast is not None:
+        places = {name: bool(cost.dispatches) for name, cost in forecast.costs.items()}
+        places |= {each.node: 2 for each in forecast.fallbacks} | {each.node: 3 for each in forecast.unsupported}
+    values, labels = _totals(figure.outline, _by_node(figure, places.items()), "max"), list(_PLACES)
+    title = "As it ran" if profile else _partial("As it would run on wgpu", forecast, profile)
+    return Colouring(title, values, lambda item: labels[int(values[item])] if values[item] > 0 else "", _PLACES)
+
+
+def _partial(title: str, forecast: Forecast | None, profile: Profile | None) -> str:
+    return f"{title} (plain nodes need a profile)" if not profile and forecast and forecast.unsized_nodes else title
+
+
+def _measure(title: str, values: Floats, word: Callable[[float], str]) -> Colouring:
+    return Colouring(title, values, _badge(values, word), word=word)
+
+
+def _badge(values: Floats, word: Callable[[float], str]) -> Callable[[int], str]:
+    return lambda item: "" if math.isnan(value := float(values[item])) else word(value)
+
+
+def _by_node(figure: Figure, amounts: Iterable[tuple[str, float]]) -> Floats:
+    """The sum for each node."""
+    numbers, count = figure.index.numbers, figure.outline.nodes
+    nodes, values = [], []
+    for name, amount in amounts:
+        nodes.append(numbers.get(name, count))
+        values.append(amount)
+    at = np.array(nodes, np.int64)
+    sums = np.where(np.bincount(at, minlength=count) > 0, np.bincount(at, values, minlength=count), np.nan)
+    return sums[:count]
+
+
+def _totals(outline: Outline, by_node: Floats, how: Literal["sum", "max"]) -> Floats:
+    """By item. A node counts its bodies, and a group its nodes."""
+    combine = np.add if how == "sum" else np.maximum
+    size = outline.vertices + len(outline.groups)
+    known, totals = np.zeros(size, np.bool_), np.zeros(size)
+    carriers = np.flatnonzero(~np.isnan(by_node))
+    amounts = by_node[carriers]
+    # Each item hands on to its group; a body hands on to the node that holds it.
+    parents = [
+        g.holder if g.holder is not None else -1 if g.parent < 0 else outline.vertices + g.parent
+        for g in outline.groups
+    ]
+    onward = np.concatenate([np.where(outline.group_of < 0, -1, outline.vertices + outline.group_of), parents]).astype(
+        np.int64
     )
-
-
-def by_time(index: GraphIndex, profile: Profile | None) -> Colouring:
-    if profile is None:
-        return Colouring(legend=(("Press Profile to measure this step", GREY),))
-    times = _node_times(index, profile)
-    slowest = max(times.values(), default=0.0)
-    colours = {name: next(c for share, c in _HEAT if time >= share * slowest) for name, time in times.items()}
-    legend = tuple((f"from {format_ms(share * slowest)}" if share else "faster", colour) for share, colour in _HEAT)
-    return Colouring(colours, legend, _time_badges(index, profile))
-
-
-def _node_times(index: GraphIndex, profile: Profile) -> dict[str, float]:
-    times: dict[str, float] = defaultdict(float)
-    for kernel in profile.kernels:
-        if (node := index.find(kernel.name, kernel.nodes)) is not None:
-            times[index.outermost(node.name)] += kernel.time_ms
-    return times
-
-
-def _time_badges(index: GraphIndex, profile: Profile | None) -> dict[str, str]:
-    if profile is None:
-        return {}
-    found = (index.find(kernel.name, kernel.nodes) for kernel in profile.kernels if kernel.fallback_reason)
-    on_cpu = {index.outermost(node.name) for node in found if node}
-    return {name: "CPU " * (name in on_cpu) + format_ms(time) for name, time in _node_times(index, profile).items()}
+    while carriers.size:
+        known[carriers] = True
+        combine.at(totals, carriers, amounts)
+        carriers = onward[carriers]
+        carriers, amounts = carriers[carriers >= 0], amounts[carriers >= 0]
+    return np.where(known, totals, np.nan)

@@ -1,177 +1,184 @@
-"""Places the main graph's nodes in rows from top to bottom, and routes its edges between them."""
+"""Lays out what is shown of a graph. Each open group is drawn alone, and is one large box in the group around it."""
 
-import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import cache
 
-from onnxscope.engine.records.graph import GraphSnapshot
+import numpy as np
 
-BOX_WIDTH, ROW_HEIGHT, ROW_PITCH = 184.0, 58.0, 108.0
-_PLAIN_HEIGHT, _TERMINAL_HEIGHT = 42.0, 28.0
-_BOX_PITCH, _EDGE_PITCH = BOX_WIDTH + 24, 16.0
+from onnxscope.views.graph.folding import Folding
+from onnxscope.views.graph.layered.rows import End, Net, Problem
+from onnxscope.views.graph.layered.wiring import Drawing, Ints, Tip, draw
+from onnxscope.views.graph.outline import Flags, Outline
 
-# An edge costs a placeholder in each row that it crosses, so the longest are drawn as stubs instead.
-_LONGEST_ROUTED_EDGE, _PLACEHOLDERS_PER_BOX, _FREE_PLACEHOLDERS = 48, 3, 5000
-_STACK_BYTES = 512 * 2**20
-
-Role = Literal["node", "input", "output"]
-_Link = tuple[int, int]
-# The positions and edges of a connected part, with placeholders numbered below zero.
-_Part = tuple[dict[int, tuple[float, float]], list[_Link]]
+MAIN_GRAPH, EVERYWHERE = -1, -2
+BOX_WIDTH, FRAME_HEADER = 184, 26
+_PLAIN_HEIGHT, _FULL_HEIGHT, _TERMINAL_HEIGHT = 42, 58, 28
+_GROUP_SIZE, _FRAME_PADDING = (216, 62), 14
 
 
-@dataclass(frozen=True)
-class Box:
-    role: Role
-    name: str  # of the node, or of the graph's input or output
-    x: float  # the centre
-    top: float
-    height: float
-
-
-@dataclass(frozen=True)
-class Edge:
-    source: int
-    target: int
-    lanes: tuple[float, ...] | None  # its x in each row that it crosses; None for a stub
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
-    boxes: tuple[Box, ...]
-    edges: tuple[Edge, ...]
+    """Boxes are nodes, terminals, folded groups and frames. A frame comes before the boxes inside it."""
+
+    items: Ints  # by box
+    rects: Ints  # by box: left, top, right, bottom
+    is_frame: Flags
+    box_of: Ints  # by item, the box that shows or holds it, or -1
+    links: Ints  # source box, target box
+    wires: Ints  # per piece: x and y of both ends, its source box, its tip
+    has_groups: bool
 
 
-def lay_out(graph: GraphSnapshot) -> Layout:
-    items, links = _items_and_links(graph)
-    routed = _routable(len(items), links)
-    places, lanes = _place(len(items), routed)
-    boxes = tuple(
-        Box(role, name, x, row * ROW_PITCH, height)
-        for (role, name, height), (x, row) in zip(items, places, strict=True)
+@dataclass
+class _Frame:
+    """Its nets are named by the item that they start at, which may lie outside it or deep within."""
+
+    children: list[int] = field(default_factory=list)
+    starts: dict[int, int | None] = field(default_factory=dict)  # the child, or None for an entry
+    ends: dict[int, dict[int | None, None]] = field(default_factory=lambda: defaultdict(dict))  # None for an exit
+    drawing: Drawing | None = None
+    ports: dict[int, int] = field(default_factory=dict)  # from its centre
+    size: tuple[int, int] = (0, 0)
+    inset: tuple[int, int] = (0, 0)
+
+
+def lay_out(outline: Outline, folding: Folding, holder: int = MAIN_GRAPH) -> Layout:
+    """The main graph, the bodies of the node `holder`, or all of them side by side."""
+    shown_as, parents = _choose_items(outline, folding, holder)
+    pairs = shown_as[outline.links]
+    links = list(dict.fromkeys(map(tuple, pairs[(pairs >= 0).all(axis=1) & (pairs[:, 0] != pairs[:, 1])].tolist())))
+    frames = _gather_nets(parents, links)
+    drawn = cache(draw)  # Repeated blocks are drawn once.
+    for item in sorted(frames, reverse=True):
+        if frames[item].children:
+            problem = _problem(frames[item], frames, outline)
+            _fit_around(frames[item], problem, drawn(problem), padded=item >= 0)
+
+    items: list[int] = []
+    rects, wires = [np.empty((0, 4), np.int64)], [np.empty((0, 6), np.int64)]
+    pending = [(frames[-1], 0, 0)]
+    for frame, left, top in pending:
+        if frame.drawing is None:
+            continue
+        corner = np.tile(np.add((left, top), frame.inset), 2)
+        items += frame.children
+        rects.append(frame.drawing.rects[: len(frame.children)] + corner)
+        wires.append(_wires_of(frame, frame.drawing, corner))
+        pending += [(frames[i], r[0], r[1]) for i, r in zip(frame.children, rects[-1], strict=True) if i in frames]
+
+    box_of = np.full(len(shown_as) + 1, -1)  # The last entry answers for -1.
+    box_of[items] = np.arange(len(items))
+    pieces = np.concatenate(wires)
+    pieces[:, 4] = box_of[pieces[:, 4]]
+    return Layout(
+        items=np.array(items, np.int64),
+        rects=np.concatenate(rects),
+        is_frame=np.array([item in frames for item in items], np.bool_),
+        box_of=box_of[_with_holders(shown_as, outline)],
+        links=box_of[np.array(links, np.int64).reshape(-1, 2)],
+        wires=pieces,
+        has_groups=folding.frames and bool(outline.groups),
     )
-    return Layout(boxes, tuple(Edge(*link, lanes.get(link)) for link in links))
 
 
-def _items_and_links(graph: GraphSnapshot) -> tuple[list[tuple[Role, str, float]], list[_Link]]:
-    items: list[tuple[Role, str, float]] = [("input", name, _TERMINAL_HEIGHT) for name in graph.inputs]
-    producers = {name: index for index, name in enumerate(graph.inputs)}
-    links: dict[_Link, None] = {}
+def _choose_items(outline: Outline, folding: Folding, holder: int) -> tuple[Ints, dict[int, int]]:
+    """By item, the item that shows it, or -1; and for each that is shown, the frame that it lies in."""
+    count = outline.vertices
+    # By group, with a last entry for none: the folded group that hides it, and the innermost frame within it.
+    hidden_in, frame_of = [-1] * (len(outline.groups) + 1), [-1] * (len(outline.groups) + 1)
+    for number, group in enumerate(outline.groups):
+        hidden_in[number], frame_of[number] = hidden_in[group.parent], frame_of[group.parent]
+        if hidden_in[number] < 0 and folding.is_folded(group):
+            hidden_in[number] = count + number
+        elif hidden_in[number] < 0 and (folding.frames or group.holder is not None):
+            frame_of[number] = count + number
+    present = (outline.holder_of == holder) | (holder == EVERYWHERE)
+    present &= ~(outline.is_shape & folding.hide_shapes)
+    covers = np.array(hidden_in)[outline.group_of]
+    shown_as = np.where(present, np.where(covers < 0, np.arange(count), covers), -1)
 
-    def add(role: Role, name: str, height: float, reads: Sequence[str]) -> None:
-        links.update(((producers[each], len(items)), None) for each in reads if each in producers)
-        items.append((role, name, height))
-
-    for node in graph.nodes:
-        if node.parent is None:
-            has_constants = any(graph.tensors[name].constant for name in node.inputs if name)
-            add("node", node.name, ROW_HEIGHT if has_constants else _PLAIN_HEIGHT, (*node.inputs, *node.captures))
-            producers.update((name, len(items) - 1) for name in node.outputs if name)
-    for name in dict.fromkeys(graph.outputs):
-        add("output", name, _TERMINAL_HEIGHT, (name,))
-    return items, list(links)
+    parents = dict(zip(shown_as[present].tolist(), np.array(frame_of)[outline.group_of[present]].tolist(), strict=True))
+    for frame in set(parents.values()):
+        while frame >= 0 and frame not in parents:
+            parents[frame] = frame_of[outline.groups[frame - count].parent]
+            frame = parents[frame]
+    groups = (cover if cover >= 0 else count + number for number, cover in enumerate(hidden_in[:-1]))
+    return np.array([*shown_as.tolist(), *(item if item in parents else -1 for item in groups)], np.int64), parents
 
 
-def _routable(count: int, links: Sequence[_Link]) -> list[_Link]:
-    """The links are in their targets' running order."""
-    rows, consumers = [0] * count, defaultdict(list)
+def _with_holders(shown_as: Ints, outline: Outline) -> Ints:
+    """A node inside a body that is not shown is stood for by the node that holds it."""
+    shown_as = shown_as.copy()
+    for vertex in np.flatnonzero((shown_as[: outline.vertices] < 0) & (outline.holder_of >= 0)).tolist():
+        shown_as[vertex] = shown_as[outline.holder_of[vertex]]
+    return shown_as
+
+
+def _gather_nets(parents: dict[int, int], links: list[tuple[int, ...]]) -> dict[int, _Frame]:
+    frames = {item: _Frame() for item in (-1, *parents.values())}
+    depths = {-1: 0}
+    for item in sorted(frames)[1:]:
+        depths[item] = depths[parents[item]] + 1
+    for item, parent in parents.items():
+        frames[parent].children.append(item)
     for source, target in links:
-        rows[target] = max(rows[target], rows[source] + 1)
-        consumers[source].append(target)
-    # A side branch that nothing above holds up will hang just over its first consumer.
-    fed = {target for _, target in links}
-    for item in reversed(range(count)):
-        if consumers[item] and (item not in fed or len(consumers[item]) == 1):
-            rows[item] = min(rows[target] for target in consumers[item]) - 1
-    budget, routed = _FREE_PLACEHOLDERS + _PLACEHOLDERS_PER_BOX * count, []
-    for source, target in sorted(links, key=lambda link: rows[link[1]] - rows[link[0]]):
-        crossed = rows[target] - rows[source] - 1
-        budget -= crossed
-        if crossed > _LONGEST_ROUTED_EDGE or budget < 0:
-            break
-        routed.append((source, target))
-    return sorted(routed)
+        upper, lower = source, target
+        while (outer := parents[upper]) != (inner := parents[lower]):
+            if depths[outer] >= depths[inner]:
+                frames[outer].starts[source], frames[outer].ends[source][None] = upper, None
+                upper = outer
+            else:
+                frames[inner].starts[source], frames[inner].ends[source][lower] = None, None
+                lower = inner
+        frames[outer].starts[source], frames[outer].ends[source][lower] = upper, None
+    return frames
 
 
-def _place(count: int, links: list[_Link]) -> tuple[list[tuple[float, int]], dict[_Link, tuple[float, ...]]]:
-    """Each item's x and row, and each link's lanes. Unconnected parts stand side by side."""
-    places: dict[int, tuple[float, int]] = {}
-    lanes: dict[_Link, tuple[float, ...]] = {}
-    left = 0.0
-    for vertices, pieces in sorted(_sugiyama(links), key=lambda part: -len(part[0])):
-        levels = {y: row for row, y in enumerate(sorted({y for _, y in vertices.values()}, reverse=True))}
-        xs = _spaced({vertex: (x, levels[y]) for vertex, (x, y) in vertices.items()})
-        shift = left - min(xs.values())
-        places |= {v: (xs[v] + shift, levels[y]) for v, (_, y) in vertices.items() if v >= 0}
-        onward = {source: target for source, target in pieces if source < 0}
-        for source, target in (piece for piece in pieces if piece[0] >= 0):
-            crossed = []
-            while target < 0:
-                crossed.append(xs[target] + shift)
-                target = onward[target]
-            lanes[source, target] = tuple(crossed)
-        left = max(xs.values()) + shift + _BOX_PITCH
-    for index, item in enumerate(item for item in range(count) if item not in places):
-        places[item] = left + index % 8 * _BOX_PITCH, index // 8
-    return [places[item] for item in range(count)], lanes
+def _problem(frame: _Frame, frames: dict[int, _Frame], outline: Outline) -> Problem:
+    nodes, vertices, has_constants = outline.nodes, outline.vertices, outline.has_constants
 
+    def size(item: int) -> tuple[int, int]:
+        if item >= vertices:
+            return frames[item].size if item in frames else _GROUP_SIZE
+        return BOX_WIDTH, _TERMINAL_HEIGHT if item >= nodes else _FULL_HEIGHT if has_constants[item] else _PLAIN_HEIGHT
 
-def _spaced(vertices: dict[int, tuple[float, int]]) -> dict[int, float]:
-    """The library knows no sizes, so this makes sure that nothing in a row overlaps."""
-    xs, free_from = {}, dict[int, float]()
-    for vertex, (x, row) in sorted(vertices.items(), key=lambda item: item[1]):
-        half = (_BOX_PITCH if vertex >= 0 else _EDGE_PITCH) / 2
-        xs[vertex] = max(x, free_from.get(row, -float("inf")) + half)
-        free_from[row] = xs[vertex] + half
-    return xs
+    numbers = {item: number for number, item in enumerate(frame.children)}
+    entering = [net for net, start in frame.starts.items() if start is None]
+    leaving = [net for net in frame.starts if None in frame.ends[net]]
+    ports = {net: number for number, net in enumerate((*entering, *leaving), len(numbers))}
 
+    def end(net: int, child: int | None) -> End:
+        if child is None:
+            return End(ports[net], 0)
+        return End(numbers[child], frames[child].ports[net] if child in frames else None)
 
-def _sugiyama(links: list[_Link]) -> list[_Part]:
-    # The library recurses as deep as the graph is.
-    usual = threading.stack_size(_STACK_BYTES)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            return list(pool.map(_lay_out_part, _connected(links)))
-    finally:
-        threading.stack_size(usual)
-
-
-def _connected(links: list[_Link]) -> list[list[_Link]]:
-    leaders: dict[int, int] = {}
-
-    def leader(item: int) -> int:
-        while (above := leaders.get(item, item)) != item:
-            leaders[item] = leaders.get(above, above)
-            item = above
-        return item
-
-    for source, target in links:
-        leaders[leader(target)] = leader(source)
-    parts = defaultdict(list)
-    for link in links:
-        parts[leader(link[0])].append(link)
-    return list(parts.values())
-
-
-def _lay_out_part(links: list[_Link]) -> _Part:
-    import fast_sugiyama
-
-    # Its placeholders take the numbers that a part leaves free, so it gets one part at a time, without gaps.
-    items = sorted({item for link in links for item in link})
-    dense = {item: index for index, item in enumerate(items)}
-
-    def number(vertex: int | str) -> int:
-        return items[int(vertex)] if int(vertex) < len(items) else -int(vertex)
-
-    ((places, _, _, pieces),) = fast_sugiyama.from_edges(
-        [(dense[source], dense[target]) for source, target in links],
-        vertex_spacing=_BOX_PITCH,
-        dummy_vertices=True,
-        dummy_size=2 * _EDGE_PITCH - _BOX_PITCH,
-        transpose=False,
-        check_layout=False,  # It aborts on overlaps, which `_spaced` removes.
+    first_exit = len(numbers) + len(entering)
+    return Problem(
+        (*map(size, frame.children), *[(0, 0)] * len(ports)),
+        tuple(Net(end(net, start), tuple(end(net, c) for c in frame.ends[net])) for net, start in frame.starts.items()),
+        range(len(numbers), first_exit),
+        range(first_exit, first_exit + len(leaving)),
     )
-    return {number(vertex): place for vertex, place in places}, [(number(a), number(b)) for a, b in pieces or ()]
+
+
+def _fit_around(frame: _Frame, problem: Problem, drawing: Drawing, *, padded: bool) -> None:
+    width = (drawing.width + 1) // 2 * 2 + 2 * _FRAME_PADDING * padded
+    frame.drawing, frame.inset = drawing, (_FRAME_PADDING * padded, (FRAME_HEADER + 8 * (not problem.entries)) * padded)
+    frame.size = width, frame.inset[1] + drawing.height
+    for name, net in zip(frame.starts, problem.nets, strict=True):
+        for vertex, _ in (net.source, *net.targets):
+            if vertex >= len(frame.children):
+                frame.ports[name] = int(drawing.rects[vertex, 0]) + frame.inset[0] - width // 2
+
+
+def _wires_of(frame: _Frame, drawing: Drawing, corner: Ints) -> Ints:
+    wires = drawing.wires + np.array([*corner, 0, 0])
+    wires[:, 4] = np.array(list(frame.starts), np.int64)[wires[:, 4]]
+    centre, top = corner[0] - frame.inset[0] + frame.size[0] // 2, corner[1]
+    through_header = [
+        (centre + frame.ports[net], top - frame.inset[1], centre + frame.ports[net], top, net, Tip.NONE)
+        for net, start in frame.starts.items()
+        if start is None
+    ]
+    return np.concatenate([wires, np.array(through_header, np.int64).reshape(-1, 6)])

@@ -1,205 +1,211 @@
-"""Paints a laid-out graph: only what is in view, in batches, and with less detail from further away."""
+"""A laid-out graph: what lies where, and what each box says."""
 
-from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from string import digits
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
-from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QPainter, QPainterPath, QPen
+from PySide6.QtCore import QPointF, QRectF
 
-from onnxscope.engine.records.graph import GraphIndex, TensorInfo
-from onnxscope.engine.records.text import format_shape
-from onnxscope.views.graph.colouring import Colouring
-from onnxscope.views.graph.layout import BOX_WIDTH, ROW_HEIGHT, ROW_PITCH, Edge, Layout
-from onnxscope.views.theme import Theme
+from onnxscope.engine.records.graph import Dim, NodeInfo, Shape, TensorInfo
+from onnxscope.engine.records.text import counted, format_bytes, format_shape
+from onnxscope.views.graph.grouping import Group
+from onnxscope.views.graph.layered.wiring import LABEL_ROOM, Ints
+from onnxscope.views.graph.layout import FRAME_HEADER, Layout
+from onnxscope.views.graph.outline import Figure
+from onnxscope.views.kinds import KINDS
+from onnxscope.views.selection import Selection
 
-# The zoom from which operator names, and from which all text, can be read.
-_OUTLINE_ZOOM, _DETAIL_ZOOM = 0.22, 0.55
-_LABEL_HEIGHT, _STUB_LENGTH, _PADDING = 14.0, 16.0, 9.0
-_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+Renaming = Callable[[NodeInfo], str | None]
 
-_Bounds = npt.NDArray[np.float64]  # rows of left, top, right, bottom
+_LONGEST_SHAPE = 34
+
+
+class Caption(NamedTuple):
+    title: str
+    subtitle: str = ""
+    detail: str = ""
+    shapes: str = ""
 
 
 class Scene:
-    def __init__(self, index: GraphIndex, layout: Layout) -> None:
-        self.index = index
-        self.layout = layout
-        self.rects = [QRectF(box.x - BOX_WIDTH / 2, box.top, BOX_WIDTH, box.height) for box in layout.boxes]
-        self.box_of = {(box.role, box.name): number for number, box in enumerate(layout.boxes)}
-        corners = [(b.x - BOX_WIDTH / 2, b.top, b.x + BOX_WIDTH / 2, b.top + ROW_PITCH) for b in layout.boxes]
-        self._box_bounds = np.array(corners).reshape(-1, 4)
-        self._edge_bounds = np.array([self._bounds_of(edge) for edge in layout.edges]).reshape(-1, 4)
-        self._paths: dict[int, QPainterPath] = {}
-        left, top = self._box_bounds[:, :2].min(axis=0, initial=0)
-        right, bottom = self._box_bounds[:, 2:].max(axis=0, initial=0)
-        self.bounds = QRectF(QPointF(left, top), QPointF(right, bottom))
+    def __init__(self, figure: Figure, layout: Layout, holder: int) -> None:
+        self.figure, self.layout, self.holder = figure, layout, holder
+        self._sides = np.ascontiguousarray(layout.rects.T, np.float64)
+        x1, y1, x2, y2 = layout.wires.T[:4]
+        self._wire_sides = np.array([np.minimum(x1, x2), y1, np.maximum(x1, x2), y2], np.float64)
+        right, bottom = (max(self._sides[n].max(initial=1), self._wire_sides[n].max(initial=1)) for n in (2, 3))
+        self.bounds = QRectF(0, 0, right, bottom + LABEL_ROOM)
+        self._captions: dict[int, Caption] = {}
 
-    def boxes_in(self, area: QRectF) -> list[int]:
-        return _meeting(self._box_bounds, area)
+    def rect(self, box: int) -> QRectF:
+        left, top, right, bottom = self.layout.rects[box].tolist()
+        return QRectF(left, top, right - left, bottom - top)
+
+    def boxes_in(self, area: QRectF) -> Ints:
+        return _meeting(self._sides, area.adjusted(0, -LABEL_ROOM, 0, 0))
+
+    def wires_in(self, area: QRectF) -> Ints:
+        return _meeting(self._wire_sides, area.adjusted(-6, -6, 6, 6))
 
     def box_at(self, point: QPointF) -> int | None:
-        return next((n for n in self.boxes_in(QRectF(point, point)) if self.rects[n].contains(point)), None)
+        """A frame is hit only in its header."""
+        for box in _meeting(self._sides, QRectF(point, point))[::-1].tolist():
+            if not self.layout.is_frame[box] or point.y() <= self.layout.rects[box, 1] + FRAME_HEADER:
+                return int(box)
+        return None
 
-    def paint(
-        self, painter: QPainter, area: QRectF, zoom: float, colouring: Colouring, selected: int | None, theme: Theme
-    ) -> None:
-        boxes, edges = self.boxes_in(area), _meeting(self._edge_bounds, area)
-        if zoom < _OUTLINE_ZOOM:
-            self._paint_from_afar(painter, boxes, edges, zoom, colouring, theme)
-        else:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            self._paint_edges(painter, edges, selected, theme)
-            for number in boxes:
-                self._paint_box(painter, number, zoom >= _DETAIL_ZOOM, colouring, theme)
-        if selected is not None:
-            painter.setPen(QPen(QColor(theme.accent), 2.5 / min(zoom, 1)))
-            painter.setBrush(Qt.BrushStyle.NoBrush)
-            painter.drawRoundedRect(self.rects[selected].adjusted(-3, -3, 3, 3), 8, 8)
+    def tensor_at(self, point: QPointF) -> str | None:
+        """The tensor whose shape is written there."""
+        box = self.box_at(point - QPointF(0, LABEL_ROOM))
+        if box is None or self.layout.is_frame[box] or self.box_at(point) is not None:
+            return None
+        return next(iter(self._results(box)), None)
 
-    def _paint_from_afar(
-        self, painter: QPainter, boxes: list[int], edges: list[int], zoom: float, colouring: Colouring, theme: Theme
-    ) -> None:
-        if zoom * ROW_PITCH > 2:
-            painter.setPen(QPen(QColor(theme.line), 0))
-            painter.drawLines([line for number in edges for line in self._lines[number]])
-        batches = defaultdict(list)
-        for number in boxes:
-            batches[self._colour(number, colouring) or theme.line].append(self.rects[number])
-        for colour, rects in batches.items():
-            # The outline keeps a box visible when it is smaller than a pixel.
-            painter.setPen(QPen(QColor(colour), 0) if zoom * ROW_HEIGHT < 2 else Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colour))
-            painter.drawRects(rects)
+    def nearest(self, point: QPointF, count: int) -> list[int]:
+        left, top, right, _ = self._sides
+        distances = np.where(self.layout.is_frame, np.inf, np.hypot((left + right) / 2 - point.x(), top - point.y()))
+        near = np.argpartition(distances, count)[:count] if len(distances) > count else np.arange(len(distances))
+        return [int(box) for box in near[np.argsort(distances[near])] if not self.layout.is_frame[box]]
 
-    def _paint_edges(self, painter: QPainter, edges: list[int], selected: int | None, theme: Theme) -> None:
-        painter.setBrush(Qt.BrushStyle.NoBrush)
-        plain, marked = QPen(QColor(theme.line), 1.3), QPen(QColor(theme.accent), 1.8)
-        for number in edges:
-            edge = self.layout.edges[number]
-            chosen = selected in (edge.source, edge.target)
-            if chosen and edge.lanes is None:
-                painter.setPen(QPen(QColor(theme.accent), 1.2, Qt.PenStyle.DashLine))
-                painter.drawLine(*self._stub_ends(edge))
-            if number not in self._paths:
-                self._paths[number] = self._path(edge)
-            painter.setPen(marked if chosen else plain)
-            painter.drawPath(self._paths[number])
+    def node(self, box: int) -> NodeInfo | None:
+        item = self.layout.items[box]
+        return self.figure.index.graph.nodes[item] if item < self.figure.outline.nodes else None
 
-    def _paint_box(self, painter: QPainter, number: int, detailed: bool, colouring: Colouring, theme: Theme) -> None:
-        box, rect, colour = self.layout.boxes[number], self.rects[number], self._colour(number, colouring)
-        node, tensors = self.index.by_name[box.name] if box.role == "node" else None, self.index.graph.tensors
-        painter.setPen(QPen(QColor(colour or theme.line), 1.3))
-        painter.setBrush(theme.tinted(colour, 0.2) if colour else QColor(theme.base if node else theme.window))
-        radius = 6 if node else rect.height() / 2
-        painter.drawRoundedRect(rect, radius, radius)
-        inner = rect.adjusted(_PADDING, 0, -_PADDING, 0)
-        if node is None or not detailed:
-            size = 12 if detailed else 22
-            _write(painter, inner, node.op if node else box.name, size, theme.text, Qt.AlignmentFlag.AlignCenter)
-        else:
-            line = QRectF(inner.left(), rect.top() + 5, inner.width(), 17)
-            badge = _write(painter, line, colouring.badges.get(box.name, ""), 10, theme.text, _RIGHT)
-            _write(painter, line.adjusted(0, 0, -badge - 4, 0), node.op, 12, theme.text, _LEFT, bold=True)
-            _write(painter, line.translated(0, 16), node.name, 10, theme.muted, _LEFT, elide=Qt.TextElideMode.ElideLeft)
-            constants = [_constant_text(tensors[name]) for name in node.inputs if name and tensors[name].constant]
-            _write(painter, line.translated(0, 31), "  ".join(constants), 10, theme.text, _LEFT)
-        if detailed and box.role != "output":
-            results = [tensors[name] for name in (node.outputs if node else (box.name,)) if name]
-            label = ", ".join(dict.fromkeys(format_shape(each.shape) for each in results if each.shape is not None))
-            area = QRectF(rect.left() - 8, rect.bottom() + 5, rect.width() + 16, _LABEL_HEIGHT)
-            _write(painter, area, label, 10, theme.muted, Qt.AlignmentFlag.AlignCenter, background=theme.canvas)
+    def group(self, box: int) -> Group | None:
+        number = self.layout.items[box] - self.figure.outline.vertices
+        return self.figure.outline.groups[number] if number >= 0 else None
 
-    def _colour(self, number: int, colouring: Colouring) -> str | None:
-        box = self.layout.boxes[number]
-        return colouring.colours.get(box.name) if box.role == "node" else None
+    def selection(self, box: int) -> Selection:
+        return Selection.of_item(self.figure, int(self.layout.items[box]))
 
-    def _bounds_of(self, edge: Edge) -> tuple[float, float, float, float]:
-        source, target = self.layout.boxes[edge.source], self.layout.boxes[edge.target]
-        xs, ys = (source.x, target.x, *(edge.lanes or ())), (source.top, target.top)
-        return min(xs) - BOX_WIDTH / 2, min(ys) - ROW_PITCH, max(xs) + BOX_WIDTH / 2, max(ys) + ROW_PITCH
+    def boxes_of(self, selection: Selection | None) -> list[int]:
+        """The first is the one to go to."""
+        if selection is None:
+            return []
+        items = [selection.item_in(self.figure, self.holder)]
+        if selection.role == "nodes":
+            items += map(self.figure.index.numbers.get, selection.members)
+        boxes = self.layout.box_of[[item for item in items if item is not None]]
+        return list(dict.fromkeys(boxes[boxes >= 0].tolist()))
 
-    def _corners(self, edge: Edge) -> list[QPointF]:
-        """An edge runs straight down through rows, and changes lanes only between them."""
-        source, target = self.layout.boxes[edge.source], self.layout.boxes[edge.target]
-        bend = max(source.top + ROW_HEIGHT, source.top + source.height + _LABEL_HEIGHT)
-        points = [QPointF(source.x, source.top + source.height), QPointF(source.x, bend)]
-        for row, x in enumerate(edge.lanes or (), 1):
-            points += [QPointF(x, source.top + row * ROW_PITCH + down) for down in (0, ROW_HEIGHT)]
-        # Edges arrive on the side that they come from, which keeps their arrows apart.
-        reach = BOX_WIDTH / 2 - 24
-        arrival = target.x + max(-reach, min(reach, (points[-1].x() - target.x) / 4))
-        return [*points, QPointF(arrival, target.top - 6), QPointF(arrival, target.top)]
+    def counterpart(self, box: int, other: "Scene", rename: Renaming | None = None) -> int | None:
+        item, outline = int(self.layout.items[box]), self.figure.outline
+        if item >= outline.nodes:
+            if same := other.boxes_of(self.selection(box)):
+                return same[0]
+            members = outline.members(item - outline.vertices) if item >= outline.vertices else ()
+            if not len(members):
+                return None
+            item = int(members[len(members) // 2])
+        node = self.figure.index.graph.nodes[item]
+        heir = (
+            other.figure.index.find(rename(node) or "") if rename else other.figure.index.find(node.name, node.origins)
+        )
+        return next(iter(other.boxes_of(heir and Selection(heir.name))), None)
+
+    def neighbours(self, box: int, *, below: bool) -> Ints:
+        own, others = self.layout.links.T[:: 1 if below else -1]
+        return np.asarray(others[own == box])
+
+    def wires_of(self, box: int) -> list[int]:
+        """All that leave a box, and those on the way to it."""
+        wires, (left, top, right, _) = self.layout.wires, self.layout.rects[box]
+        found: list[int] = np.flatnonzero(wires[:, 4] == box).tolist()
+        inbound = np.flatnonzero(np.isin(wires[:, 4], self.neighbours(box, below=False)) & (wires[:, 3] <= top))
+        pieces = wires[inbound].tolist()
+        by_end = {(x2, y2, net): at for at, (_, _, x2, y2, net, _) in enumerate(pieces)}
+        ends = [(x, y, net) for x, y, net in by_end if y == top and left <= x <= right]
+        for end in ends:
+            if (at := by_end.pop(end, None)) is not None:
+                found.append(int(inbound[at]))
+                ends.append((pieces[at][0], pieces[at][1], pieces[at][4]))
+        return found
+
+    def caption(self, box: int) -> Caption:
+        if box not in self._captions:
+            tensors = self.figure.index.graph.tensors
+            results = (tensors[name].shape for name in self._results(box))
+            shapes = ", ".join(dict.fromkeys(_shape_text(shape) for shape in results if shape is not None))
+            self._captions[box] = self._words(box)._replace(shapes=shapes)
+        return self._captions[box]
+
+    def kind_counts(self, box: int) -> Ints:
+        """Of a group's nodes, by kind."""
+        return np.asarray(self._group_sums[self.layout.items[box] - self.figure.outline.vertices, :-1])
 
     @cached_property
-    def _lines(self) -> list[list[QLineF]]:
-        routes = ([] if edge.lanes is None else self._corners(edge) for edge in self.layout.edges)
-        turns = ([*route[:1], *route[2:-2], *route[-1:]] for route in routes)
-        return [[QLineF(start, end) for start, end in pairwise(route)] for route in turns]
+    def _group_sums(self) -> Ints:
+        """By group: its nodes of each kind, and last its weights' bytes."""
+        outline = self.figure.outline
+        own = np.zeros((len(outline.groups) + 1, len(KINDS) + 1), np.int64)
+        np.add.at(own, (outline.group_of[: outline.nodes] + 1, outline.kinds), 1)
+        np.add.at(own[:, -1], outline.group_of[: outline.nodes] + 1, outline.weight_bytes)
+        running = own.cumsum(axis=0)
+        return np.asarray(running[[group.end for group in outline.groups]] - running[:-1])
 
-    def _stub_ends(self, edge: Edge) -> tuple[QPointF, QPointF]:
-        source, target = self.rects[edge.source], self.rects[edge.target]
-        return source.bottomRight() + QPointF(2, _STUB_LENGTH), target.topRight() + QPointF(-14, -_STUB_LENGTH)
+    def _words(self, box: int) -> Caption:
+        graph, outline, item = self.figure.index.graph, self.figure.outline, self.layout.items[box]
+        if node := self.node(box):
+            constants = (graph.tensors[name] for name in node.inputs if name and graph.tensors[name].constant)
+            # Inside a group, the scope goes without saying.
+            name = (
+                node.name.rpartition("/".join(node.scope) + "/")[2]
+                if node.scope and self.layout.has_groups
+                else node.name
+            )
+            return Caption(node.op, name, "  ".join(map(_constant_text, constants)))
+        if group := self.group(box):
+            weights = self._group_sums[item - outline.vertices, -1]
+            return Caption(
+                group.label, counted(group.nodes, "node") + f" · {format_bytes(weights)}" * bool(weights >= 1024)
+            )
+        return Caption(outline.terminals[item - outline.nodes].name)
 
-    def _path(self, edge: Edge) -> QPainterPath:
-        path = QPainterPath()
-        if edge.lanes is None:
-            start, end = self._stub_ends(edge)
-            tip = end + QPointF(0, _STUB_LENGTH)
-            for dot, anchor in ((start, self.rects[edge.source].bottomRight() - QPointF(4, 0)), (end, tip)):
-                path.addEllipse(dot, 2.5, 2.5)
-                path.moveTo(dot)
-                path.lineTo(anchor)
-        else:
-            points = self._corners(edge)
-            path.moveTo(points[0])
-            for start, end in pairwise(points):
-                middle = (start.y() + end.y()) / 2
-                path.cubicTo(QPointF(start.x(), middle), QPointF(end.x(), middle), end)
-            tip = points[-1]
-        path.moveTo(tip + QPointF(-3.5, -6))
-        path.lineTo(tip - QPointF(0, 1))
-        path.lineTo(tip + QPointF(3.5, -6))
-        return path
+    def _results(self, box: int) -> Sequence[str]:
+        outline, item = self.figure.outline, int(self.layout.items[box])
+        if item < outline.vertices:
+            return list(self._outputs(item))
+        if self.layout.is_frame[box]:
+            return ()
+        leaving = self._leaving_groups
+        return [name for vertex in leaving[leaving[:, 0] == box, 1][-3:].tolist() for name in self._outputs(vertex)]
+
+    def _outputs(self, vertex: int) -> Iterator[str]:
+        outline = self.figure.outline
+        if vertex < outline.nodes:
+            yield from filter(None, self.figure.index.graph.nodes[vertex].outputs)
+        elif outline.terminals[vertex - outline.nodes].role == "input":
+            yield outline.terminals[vertex - outline.nodes].name
+
+    @cached_property
+    def _leaving_groups(self) -> Ints:
+        """Each folded group's box, with each vertex in it whose results go elsewhere."""
+        outline = self.figure.outline
+        sources, targets = self.layout.box_of[outline.links].T
+        leaves = (sources != targets) & (targets >= 0) & (self.layout.items[sources] >= outline.vertices)
+        leaves &= ~outline.is_shape[outline.links[:, 0]]
+        return np.stack([sources[leaves], outline.links[leaves, 0]], axis=1)
 
 
-def _meeting(bounds: _Bounds, area: QRectF) -> list[int]:
-    left, top, right, bottom = bounds.T
-    inside = (left <= area.right()) & (right >= area.left()) & (top <= area.bottom()) & (bottom >= area.top())
-    return [int(number) for number in np.flatnonzero(inside)]
+def _meeting(sides: np.ndarray, area: QRectF) -> Ints:
+    left, top, right, bottom = sides
+    return np.flatnonzero(
+        (top <= area.bottom()) & (bottom >= area.top()) & (left <= area.right()) & (right >= area.left())
+    )
+
+
+def _shape_text(shape: Shape) -> str:
+    """Long names and formulas are cut first, so that the sizes after them still fit."""
+
+    def short(dim: Dim) -> Dim:
+        if not isinstance(dim, str) or len(dim) <= 8:
+            return dim
+        return "(…)" if any(sign in dim for sign in "+-*/(") else f"{dim[:5]}…{dim[len(dim.rstrip(digits)) :]}"
+
+    return text if len(text := format_shape(shape)) <= _LONGEST_SHAPE else format_shape([*map(short, shape)])
 
 
 def _constant_text(tensor: TensorInfo) -> str:
     return tensor.preview if 0 < len(tensor.preview) <= 20 else f"⟨{format_shape(tensor.shape)}⟩"
-
-
-def _write(
-    painter: QPainter,
-    area: QRectF,
-    text: str,
-    size: int,
-    colour: str,
-    alignment: Qt.AlignmentFlag,
-    *,
-    bold: bool = False,
-    elide: Qt.TextElideMode = Qt.TextElideMode.ElideRight,
-    background: str | None = None,
-) -> float:
-    """Returns the width that the text took."""
-    if not text:
-        return 0
-    font = painter.font()
-    font.setPixelSize(size)
-    font.setBold(bold)
-    font.setHintingPreference(QFont.HintingPreference.PreferNoHinting)
-    painter.setFont(font)
-    shown = painter.fontMetrics().elidedText(" ".join(text.splitlines()), elide, int(area.width()))
-    width = painter.fontMetrics().horizontalAdvance(shown)
-    if background:
-        painter.fillRect(QRectF(area.center().x() - width / 2 - 2, area.top(), width + 4, area.height()), background)
-    painter.setPen(QColor(colour))
-    painter.drawText(area, alignment, shown)
-    return width

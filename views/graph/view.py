@@ -1,155 +1,170 @@
-"""The graph widget: pan, zoom and select."""
+"""The graph widget: its viewport, and what the mouse and the keys mean. It speaks in boxes."""
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QTransform, QWheelEvent
+from PySide6.QtGui import (
+    QColor,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QNativeGestureEvent,
+    QPainter,
+    QPaintEvent,
+    QPen,
+    QResizeEvent,
+    QTransform,
+    QWheelEvent,
+)
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from onnxscope.engine.records.graph import GraphIndex
-from onnxscope.views.graph.colouring import Colouring
-from onnxscope.views.graph.layout import ROW_PITCH, Layout
+from onnxscope.views.graph.look import Look
+from onnxscope.views.graph.overlays import legend_height, paint_legend
+from onnxscope.views.graph.painting import ScenePainter
 from onnxscope.views.graph.scene import Scene
 from onnxscope.views.selection import Selection
 from onnxscope.views.theme import current_theme, plain_tooltip
 
-_LEAST_ZOOM, _READABLE_ZOOM, _MOST_ZOOM = 1e-5, 0.9, 4.0
-_MARGIN, _KEY_STEP = 20, 80
-_ARROWS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Key_Up: (0, 1), Qt.Key.Key_Down: (0, -1)}
+READABLE_ZOOM, _MOST_ZOOM = 0.85, 4.0
+_MARGIN, _KEY_STEP = 28, 80
+_ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
+_CONTROL, _SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
 
 
 class GraphView(QWidget):
-    picked = Signal(object)  # a Selection, or None
+    picked = Signal(object, bool)  # a list of boxes, and whether they join the selection
+    activated = Signal(int)
+    tensor_picked = Signal(str)
+    steered = Signal(int, int)  # an arrow key's direction, from the selection
+    moved = Signal()  # by the user
+    changed = Signal()
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.setAccessibleName("Graph")
+        self.setAccessibleName(name)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
-        self.setMinimumSize(240, 160)
-        self.scene: Scene | None = None
-        self.colouring = Colouring()
-        self.zoom = 1.0
-        self._anchor = QPointF()  # the scene's point at the middle of the widget's top edge
-        self._selected: int | None = None
+        self.setMinimumSize(160, 140)
+        self.look: Look | None = None
+        self.selected: list[int] = []
+        self.zoom = READABLE_ZOOM
+        self.anchor = QPointF()  # the scene's point at the middle of the widget's top edge
+        self._marked_wires: list[int] = []
         self._pressed_at: QPointF | None = None
         self._dragged_to: QPointF | None = None
+        self._banding = False
 
-    def show_graph(self, index: GraphIndex, layout: Layout, *, keep_place: bool) -> None:
-        """With `keep_place`, the nodes that stem from those in view stay where they are on screen."""
-        if self.scene is not None and self.scene.layout is layout:
-            self.scene.index = index
-        else:
-            old, self.scene = self.scene, Scene(index, layout)
-            if old is None or not keep_place or not self._follow(old, self.scene):
-                self.zoom = _READABLE_ZOOM
-                self._anchor = QPointF(layout.boxes[0].x, layout.boxes[0].top - _MARGIN)
-            self._selected = None
-        self.update()
+    @property
+    def scene(self) -> Scene:
+        assert self.look is not None
+        return self.look.scene
 
-    def set_colouring(self, colouring: Colouring) -> None:
-        self.colouring = colouring
-        self.update()
+    @property
+    def area(self) -> QRectF:
+        return QRectF(self.to_scene(QPointF()), self.to_scene(QPointF(self.width(), self.height())))
 
-    def select(self, selection: Selection | None, *, reveal: bool) -> None:
-        self._selected = None
-        if self.scene is not None and selection is not None:
-            name = self.scene.index.outermost(selection.name) if selection.role == "node" else selection.name
-            self._selected = self.scene.box_of.get((selection.role, name))
-            if reveal and self._selected is not None:
-                self._reveal(self.scene.rects[self._selected])
+    def show_look(self, look: Look, selected: list[int]) -> None:
+        if self.look is None or (self.scene, self.selected) != (look.scene, selected):
+            self._marked_wires = look.scene.wires_of(selected[0]) if len(selected) == 1 else []
+        self.look, self.selected = look, selected
+        self.setAccessibleDescription(" ".join(look.scene.caption(selected[0])) if selected else "")
+        self.place(self.anchor, self.zoom)
+
+    def place(self, anchor: QPointF, zoom: float) -> None:
+        self.anchor, self.zoom = anchor, zoom
         self.update()
+        self.changed.emit()
+
+    def go_to_start(self) -> None:
+        scene = self.scene
+        width = min(scene.bounds.width() * READABLE_ZOOM + 2 * _MARGIN, self.width()) / READABLE_ZOOM
+        leaves = [box for box in range(len(scene.layout.items))[:2000] if not scene.layout.is_frame[box]]
+        first = scene.rect(min(leaves, key=lambda box: scene.layout.rects[box, 1])) if leaves else scene.bounds
+        x = min(max(first.center().x(), width / 2 - _MARGIN), scene.bounds.width() + _MARGIN - width / 2)
+        self.place(QPointF(x, -_MARGIN), READABLE_ZOOM)
 
     def screen_rect(self, selection: Selection) -> QRectF:
-        assert self.scene is not None
-        return self._transform().mapRect(self.scene.rects[self.scene.box_of[selection.role, selection.name]])
+        return self._to_screen().mapRect(self.scene.rect(self.scene.boxes_of(selection)[0]))
+
+    def reveal(self, boxes: list[int]) -> None:
+        """Shows them all if they fit at a readable size, and else the first."""
+        first = whole = self.scene.rect(boxes[0])
+        for box in boxes[1:50]:
+            whole = whole.united(self.scene.rect(box))
+        whole = whole.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
+        zoom = self.zoom if self.zoom >= READABLE_ZOOM / 2 else READABLE_ZOOM
+        fitting = min(self.width() / whole.width(), self.height() / whole.height(), zoom)
+        if len(boxes) > 1 and fitting >= READABLE_ZOOM / 2:
+            zoom = fitting
+        elif fitting < zoom:
+            whole = QRectF(first.center().x() - 100, first.top(), 200, min(first.height(), 100))
+        if zoom != self.zoom or not self.area.contains(whole):
+            self.zoom = zoom
+            self.centre_on(whole.center())
 
     def zoom_by(self, factor: float, around: QPointF | None = None) -> None:
         point = QRectF(self.rect()).center() if around is None else around
-        before = self._to_scene(point)
-        self.zoom = min(max(self.zoom * factor, _LEAST_ZOOM), _MOST_ZOOM)
-        self._anchor += before - self._to_scene(point)
-        self.update()
+        before = self.to_scene(point)
+        self.zoom = min(max(self.zoom * factor, min(self._fitting_zoom() / 2, 0.2)), _MOST_ZOOM)
+        self._move(self.anchor + before - self.to_scene(point))
 
     def fit(self) -> None:
-        if self.scene is not None:
-            bounds = self.scene.bounds
-            room = (self.width() - 2 * _MARGIN) / bounds.width(), (self.height() - 2 * _MARGIN) / bounds.height()
-            self.zoom = min(*room, 1.0)
-            self._centre_on(bounds.center())
+        if self.look is not None:
+            self.zoom = self._fitting_zoom()
+            self.centre_on(self.scene.bounds.center())
 
-    def _follow(self, old: Scene, new: Scene) -> bool:
-        centre = self._visible_area().center()
-        near = old.boxes_in(self._visible_area().adjusted(0, -4 * ROW_PITCH, 0, 4 * ROW_PITCH))
-        near.sort(key=lambda n: (n != self._selected, old.rects[n].top() > 0, abs(old.rects[n].top() - centre.y())))
-        for number in near:
-            box = old.layout.boxes[number]
-            heir = new.index.find(box.name, old.index.by_name[box.name].origins) if box.role == "node" else box
-            if heir is not None and (box.role, heir.name) in new.box_of:
-                self._anchor += new.rects[new.box_of[box.role, heir.name]].topLeft() - old.rects[number].topLeft()
-                return True
-        return False
+    def centre_on(self, point: QPointF) -> None:
+        self._move(point - QPointF(0, self.height() / 2 / self.zoom))
 
-    def _reveal(self, rect: QRectF) -> None:
-        if self.zoom < _READABLE_ZOOM / 2:
-            self.zoom = _READABLE_ZOOM
-        if not self._visible_area().contains(rect):
-            self._centre_on(rect.center())
+    def pan(self, pixels: QPointF) -> None:
+        self._move(self.anchor - pixels / self.zoom)
 
-    def _centre_on(self, point: QPointF) -> None:
-        self._anchor = point - QPointF(0, self.height() / 2 / self.zoom)
-        self.update()
+    def to_scene(self, point: QPointF) -> QPointF:
+        return self.anchor + (point - QPointF(self.width() / 2, 0)) / self.zoom
 
-    def _pan(self, pixels: QPointF) -> None:
-        self._anchor -= pixels / self.zoom
-        self.update()
+    def _move(self, anchor: QPointF) -> None:
+        """Some of the graph's bounds always stay in view."""
+        if self.look is not None:
+            bounds, across, down = self.scene.bounds, self.width() / self.zoom, self.height() / self.zoom
+            x = min(max(anchor.x(), -0.45 * across), bounds.right() + 0.45 * across)
+            self.place(QPointF(x, min(max(anchor.y(), -0.9 * down), bounds.bottom() - 0.1 * down)), self.zoom)
+            self.moved.emit()
 
-    def _transform(self) -> QTransform:
+    def _fitting_zoom(self) -> float:
+        size = self.scene.bounds.size() if self.look else QRectF(self.rect()).size()
+        return min((self.width() - 2 * _MARGIN) / size.width(), (self.height() - 2 * _MARGIN) / size.height(), 1.0)
+
+    def _to_screen(self) -> QTransform:
         transform = QTransform.fromTranslate(self.width() / 2, 0).scale(self.zoom, self.zoom)
-        return transform.translate(-self._anchor.x(), -self._anchor.y())
+        return transform.translate(-self.anchor.x(), -self.anchor.y())
 
-    def _to_scene(self, point: QPointF) -> QPointF:
-        return self._anchor + (point - QPointF(self.width() / 2, 0)) / self.zoom
-
-    def _visible_area(self) -> QRectF:
-        return QRectF(self._to_scene(QPointF()), self._to_scene(QPointF(self.width(), self.height())))
-
-    def _selection_at(self, point: QPointF) -> Selection | None:
-        if self.scene is None or (number := self.scene.box_at(self._to_scene(point))) is None:
-            return None
-        box = self.scene.layout.boxes[number]
-        return Selection(box.name, role=box.role)
+    def _box_at(self, point: QPointF) -> int | None:
+        return self.look and self.scene.box_at(self.to_scene(point))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         theme = current_theme()
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), theme.canvas)
-            if self.scene is not None:
-                painter.save()
-                painter.setTransform(self._transform())
-                self.scene.paint(painter, self._visible_area(), self.zoom, self.colouring, self._selected, theme)
-                painter.restore()
-                self._paint_legend(painter)
+            if self.look is None:
+                painter.setPen(theme.muted)
+                painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Laying out the graph…")
+                return
+            ScenePainter(painter, self.look, theme, self.area, self._to_screen()).paint(
+                self.selected, self._marked_wires
+            )
+            strip = legend_height(self.look.tint, self.width())
+            paint_legend(painter, self.look.tint, QRectF(0, self.height() - strip, self.width(), strip), theme)
+            if self._banding and self._pressed_at is not None and self._dragged_to is not None:
+                painter.setPen(QPen(QColor(theme.accent), 1, Qt.PenStyle.DashLine))
+                painter.setBrush(Qt.BrushStyle.NoBrush)
+                painter.drawRect(QRectF(self._pressed_at, self._dragged_to))
 
-    def _paint_legend(self, painter: QPainter) -> None:
-        if not self.colouring.legend:
-            return
-        theme, font = current_theme(), painter.font()
-        font.setPixelSize(11)
-        painter.setFont(font)
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        width = max(painter.fontMetrics().horizontalAdvance(label) for label, _ in self.colouring.legend) + 34
-        height = 17 * len(self.colouring.legend) + 10
-        frame = QRectF(8.5, self.height() - height - 8.5, width, height)
-        painter.setPen(theme.tinted(theme.line, 0.5))
-        painter.setBrush(QColor(theme.base))
-        painter.drawRoundedRect(frame, 4, 4)
-        for row, (label, colour) in enumerate(self.colouring.legend):
-            line = QRectF(frame.left() + 8, frame.top() + 5 + 17 * row, width, 17)
-            painter.fillRect(QRectF(line.left(), line.top() + 4, 10, 10), colour)
-            painter.setPen(QColor(theme.text))
-            painter.drawText(line.adjusted(17, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, label)
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.changed.emit()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._pressed_at, self._dragged_to = event.position(), None
+        if event.button() not in (Qt.MouseButton.LeftButton, Qt.MouseButton.MiddleButton):
+            event.ignore()
+            return
+        self._pressed_at, self._dragged_to, self._banding = event.position(), None, bool(event.modifiers() & _SHIFT)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._pressed_at is None:
@@ -157,32 +172,73 @@ class GraphView(QWidget):
         moved = event.position() - (self._pressed_at if self._dragged_to is None else self._dragged_to)
         if self._dragged_to is not None or moved.manhattanLength() >= QApplication.startDragDistance():
             self._dragged_to = event.position()
-            self.setCursor(Qt.CursorShape.ClosedHandCursor)
-            self._pan(moved)
+            self.setCursor(Qt.CursorShape.CrossCursor if self._banding else Qt.CursorShape.ClosedHandCursor)
+            self.pan(QPointF() if self._banding else moved)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        if self._dragged_to is None and event.button() == Qt.MouseButton.LeftButton:
-            self.picked.emit(self._selection_at(event.position()))
-        self._pressed_at = self._dragged_to = None
+        start, end, self._pressed_at, self._dragged_to = self._pressed_at, self._dragged_to, None, None
         self.unsetCursor()
+        self.update()
+        if self.look is None or start is None or event.button() != Qt.MouseButton.LeftButton:
+            return
+        joining = bool(event.modifiers() & _CONTROL)
+        if end is None and (tensor := self.scene.tensor_at(self.to_scene(start))) is not None:
+            self.tensor_picked.emit(tensor)
+        elif end is None:
+            self.picked.emit([] if (box := self._box_at(start)) is None else [box], joining)
+        elif self._banding:
+            boxes = self.scene.boxes_in(QRectF(self.to_scene(start), self.to_scene(end)).normalized())
+            self.picked.emit(boxes[~self.scene.layout.is_frame[boxes]].tolist(), joining)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.LeftButton:
+            self.mousePressEvent(event)
+        elif (box := self._box_at(event.position())) is not None:
+            self.activated.emit(box)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
-        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+        if event.modifiers() & _CONTROL:
             self.zoom_by(1.0015 ** event.angleDelta().y(), event.position())
             return
         delta = event.angleDelta() if event.pixelDelta().isNull() else event.pixelDelta()
-        sideways = event.modifiers() & Qt.KeyboardModifier.ShiftModifier and not delta.x()
-        self._pan(QPointF(delta.transposed() if sideways else delta))
+        self.pan(QPointF(delta.transposed() if event.modifiers() & _SHIFT and not delta.x() else delta))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if direction := next((each for key, each in _ARROWS.items() if key == event.key()), None):
-            self._pan(QPointF(*direction) * _KEY_STEP)
+        key = Qt.Key(event.key())
+        if key in _ARROWS and not event.modifiers() & _SHIFT and self.look is not None:
+            self.steered.emit(*_ARROWS[key])
+        elif key in _ARROWS:
+            self.pan(QPointF(*_ARROWS[key]) * -_KEY_STEP)
+        elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
+            self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
+        elif key in (Qt.Key.Key_Home, Qt.Key.Key_End) and self.look is not None:
+            bounds = self.scene.bounds
+            ends = self.scene.nearest(
+                QPointF(bounds.center().x(), -1e7 if key == Qt.Key.Key_Home else bounds.bottom() + 1e7), 1
+            )
+            self.picked.emit(ends, False)
+            self.reveal(ends)
+        elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.selected:
+            self.activated.emit(self.selected[0])
         else:
             super().keyPressEvent(event)
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
-            found = self._selection_at(QPointF(event.pos()))
-            QToolTip.showText(event.globalPos(), plain_tooltip(found.name if found else ""), self)
+            QToolTip.showText(event.globalPos(), plain_tooltip(self._tip(QPointF(event.pos()))), self)
+            return True
+        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+            self.zoom_by(1 + event.value(), event.position())
             return True
         return super().event(event)
+
+    def _tip(self, point: QPointF) -> str:
+        if self.look is None:
+            return ""
+        if (box := self._box_at(point)) is None:
+            tensor = self.scene.tensor_at(self.to_scene(point))
+            return "" if tensor is None else f"{tensor}\nClick to see its values"
+        caption, node, group = self.scene.caption(box), self.scene.node(box), self.scene.group(box)
+        alike = f"One of {group.repeats} blocks built alike" if group and group.repeats > 1 else ""
+        lines = (caption.title, node.name if node else caption.subtitle, caption.detail, self.look.badge(box), alike)
+        return "\n".join(filter(None, lines))

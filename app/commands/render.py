@@ -1,0 +1,41 @@
+"""`render`: the whole graph as a picture."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from onnxscope.app.commands import options as o
+from onnxscope.app.commands.terminal import say, show_json, working
+from onnxscope.app.worker import jobs
+from onnxscope.app.worker.context import Recipe
+from onnxscope.engine.records.text import counted
+
+
+def render(
+    model: o.Model,
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="F.svg|F.png", help="The file to write.", show_default=False)
+    ],
+    hide_shapes: Annotated[bool, Option("--hide-shape-arithmetic", help="Leave out nodes that compute sizes.")] = False,
+    dark: Annotated[bool, Option("--dark", help="Use the dark theme.")] = False,
+    sources: o.Sources = None,
+    shapes: o.Shapes = None,
+    dims: o.Dims = None,
+    passes: o.Passes = "none",
+    settings: o.Settings = None,
+    as_json: o.Json = False,
+    verbosity: o.Verbosity = 0,
+    debug: o.Debug = False,
+) -> None:
+    """Draw the whole graph, unfolded, with its subgraphs and functions beside it."""
+    from onnxscope.app.worker import drawing_jobs  # It brings in NumPy, which other commands start without.
+
+    with working(verbosity, debug) as worker:
+        choices = worker.call(jobs.parse_passes, passes, settings or [])
+        recipe = Recipe(model, o.input_options(sources, shapes, dims, 0), choices)
+        nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark)
+    if as_json:
+        show_json({"path": str(output), "nodes": nodes})
+    else:
+        say(f"Wrote {output}, with {counted(nodes, 'node')}")

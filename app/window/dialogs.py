@@ -1,0 +1,84 @@
+"""The commands that ask the user something first."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from onnxscope.app.window.session import Session
+from onnxscope.app.window.settings import Settings
+from onnxscope.app.window.workbench import Workbench
+from onnxscope.views.inputs_dialog import InputsDialog
+from onnxscope.views.pipeline_dialog import PipelineDialog
+
+_MODELS = "ONNX models (*.onnx);;All files (*)"
+_STANDARD, _FOR_ENGINE = "Standard ONNX (*.onnx)", "ONNX with the fused nodes as functions (*.onnx)"
+
+
+class Dialogs:
+    def __init__(self, window: QWidget, session: Session, bench: Workbench, settings: Settings) -> None:
+        self._window, self._session, self._bench, self._settings = window, session, bench, settings
+
+    def open(self) -> None:
+        self._choose_file("Open a model", _MODELS, self._session.open)
+
+    def compare_with(self) -> None:
+        self._choose_file("Compare with a model", _MODELS, self._bench.tasks.compare_with)
+
+    def edit_inputs(self) -> None:
+        session = self._session
+        assert session.model is not None
+        dialog = InputsDialog(session.model.inputs, session.inputs, session.recipe.inputs, self._window)
+        dialog.submitted.connect(lambda options: session.set_inputs(options, dialog.accept, dialog.refuse))
+        # Not while a job may still report to it.
+        dialog.accepted.connect(dialog.deleteLater)
+        dialog.open()
+
+    def edit_pipeline(self, name: str | None = None) -> None:
+        dialog = PipelineDialog(self._session.catalog, self._session.entries, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.submitted.connect(self._session.set_entries)
+        dialog.open()
+        if name is not None:
+            dialog.go_to(name)
+
+    def export(self) -> None:
+        path, kind = self._choose_target("Export this step", "optimized.onnx", _STANDARD, _FOR_ENGINE)
+        if path:
+            self._bench.tasks.export(path, "engine" if kind == _FOR_ENGINE else "standard")
+
+    def export_picture(self) -> None:
+        if path := self._choose_target("Export the graph", "svg", "SVG (*.svg)", "PNG (*.png)")[0]:
+            self._bench.export_picture(path)
+
+    def save_outputs(self) -> None:
+        if path := self._choose_target("Save the outputs", "outputs.npz", "NumPy archives (*.npz)")[0]:
+            self._bench.tasks.run(path)
+
+    def save_tensor(self) -> None:
+        if query := self._bench.inspection.query:
+            ending = re.sub(r"[^\w.-]+", "_", query.name).strip("_.")[-80:]
+            if path := self._choose_target("Save the tensor", f"{ending}.npy", "NumPy arrays (*.npy)")[0]:
+                self._bench.inspection.save_tensor(path)
+
+    def cut(self) -> None:
+        selection, index = self._bench.selection, self._session.step.figure.index
+        if selection and (path := self._choose_target("Cut the selection out", "cut.onnx", _STANDARD)[0]):
+            self._bench.tasks.cut(sorted({index.outermost(name) for name in selection.members}), path)
+
+    def _choose_file(self, title: str, kinds: str, use: Callable[[Path], None]) -> None:
+        folder = str(self._settings.recent[0].parent) if self._settings.recent else ""
+        if chosen := QFileDialog.getOpenFileName(self._window, title, folder, kinds)[0]:
+            use(Path(chosen))
+
+    def _choose_target(self, title: str, ending: str, *kinds: str) -> tuple[Path | None, str]:
+        source = self._session.recipe.path
+        suggestion = str(source.with_name(f"{source.stem}.{ending}"))
+        chosen, kind = QFileDialog.getSaveFileName(self._window, title, suggestion, ";;".join(kinds))
+        if not chosen:
+            return None, kind
+        # Qt's own dialog adds no suffix. An added one must not lead onto a file that the user was not asked about.
+        completed = Path(chosen + (kind or kinds[0]).rpartition("*")[2].rstrip(")"))
+        return (Path(chosen) if Path(chosen).suffix or completed.exists() else completed), kind

@@ -1,0 +1,156 @@
+"""Fills the Inspector and the Tensor pane, and fetches what they lack."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from onnxscope.app.window.session import Session
+from onnxscope.app.window.steps import Results
+from onnxscope.app.window.tasks import Tasks
+from onnxscope.app.worker import drawing_jobs, inspection_jobs
+from onnxscope.app.worker.inspection_jobs import TensorQuery
+from onnxscope.engine.records.graph import NodeInfo
+from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.views.graph.outline import Figure
+from onnxscope.views.inspector import Inspector
+from onnxscope.views.selection import Selection
+from onnxscope.views.tensor_pane import TensorPane
+from onnxscope.views.theme import current_theme
+
+# On a larger graph, costs take so long that they would hold up what the user asks for next.
+_MOST_NODES_COSTED_UNASKED = 6000
+
+
+class Inspection(QObject):
+    tensor_shown = Signal()
+
+    def __init__(self, session: Session, tasks: Tasks) -> None:
+        super().__init__(session)
+        self._session, self._tasks = session, tasks
+        self.inspector, self.tensor = Inspector(), TensorPane()
+        self.query: TensorQuery | None = None
+        self._subject: tuple[Selection | None, Figure, Results] | None = None
+        self._shown_for: Sequence[object] = []
+        self._documentation: dict[tuple[str, str, int], str | None] = {}
+        self._inputs_of_tensor: object = None
+        self.inspector.currentChanged.connect(self._fill_page)
+        self.inspector.details.tensor_picked.connect(self._show_tensor_of_subject)
+        self.tensor.slice_wanted.connect(self._ask_for_slice)
+
+    def show(self, selection: Selection | None, figure: Figure, results: Results) -> None:
+        session = self._session
+        if self.query and (
+            self.query.recipe.sha256 != session.recipe.sha256 or self._inputs_of_tensor is not session.inputs
+        ):
+            self.query = None
+            self.tensor.show_summary(None)
+        state = [selection, figure, results.profile, results.forecast, session.inputs, current_theme()]
+        if len(state) == len(self._shown_for) and all(a is b for a, b in zip(state, self._shown_for, strict=True)):
+            return
+        self._subject, self._shown_for = (selection, figure, results), state
+        self._fill_details(selection, figure, results)
+        self._fill_page()
+
+    def show_tensor(self, name: str) -> None:
+        session = self._session
+        query, inputs = TensorQuery(session.recipe_of(session.current), session.options, name), session.inputs
+        origin = f"A weight at step {session.current}."
+        if not session.step.figure.index.graph.tensors[name].constant:
+            fed = "generated inputs" if any(each.generated for each in inputs) else "the given inputs"
+            origin = f"At step {session.current}, on {fed}."
+
+        def done(result: tuple[TensorStatistics, TensorSlice]) -> None:
+            self.query, self._inputs_of_tensor = query, inputs
+            self.tensor.show_tensor(name, origin, *result)
+            self.tensor_shown.emit()
+
+        session.runner.submit(lambda worker: worker.call(inspection_jobs.describe_tensor, query), done)
+
+    def save_tensor(self, path: Path) -> None:
+        if query := self.query:
+            self._session.runner.submit(
+                lambda worker: worker.call(inspection_jobs.save_tensor, query, path),
+                lambda _: self._session.noted.emit(f"Wrote {path}."),
+            )
+
+    def _show_tensor_of_subject(self, name: str) -> None:
+        if self._subject and self._subject[1] is self._session.step.figure:
+            self.show_tensor(name)
+        else:
+            self._session.noted.emit("That tensor belongs to the graph on the left. Go back to it, or open its file.")
+
+    def _ask_for_slice(self, choice: SliceChoice) -> None:
+        def done(piece: TensorSlice) -> None:
+            if query is self.query:
+                self.tensor.show_slice(piece)
+
+        if query := self.query:
+            self._session.runner.submit(
+                lambda worker: worker.call(inspection_jobs.slice_tensor, query, choice), done, quiet=True
+            )
+
+    def _fill_details(self, selection: Selection | None, figure: Figure, results: Results) -> None:
+        details, graph, session = self.inspector.details, figure.index.graph, self._session
+        assert session.model is not None
+        if selection is None:
+            details.show_model(session.model, graph, session.inputs)
+        elif selection.role in ("input", "output"):
+            used = next((each for each in session.inputs if each.name == selection.name), None)
+            details.show_terminal(selection.role, graph.tensors[selection.name], graph, used)
+        else:
+            kernels = (
+                [each for each in results.profile.kernels if each.name in selection.members] if results.profile else []
+            )
+            if selection.role == "node":
+                details.show_node(figure.index.by_name[selection.name], graph, kernels, results.forecast)
+            else:
+                groups = (each.label for each in figure.outline.groups if each.key == selection.name)
+                details.show_several(next(groups, "Selection"), figure, selection.members, kernels, results.forecast)
+
+    def _fill_page(self) -> None:
+        if self._subject is None:
+            return
+        (selection, figure, results), page = self._subject, self.inspector.currentWidget()
+        node = figure.index.by_name[selection.name] if selection and selection.role == "node" else None
+        wanted = page is self.inspector.wgsl or figure.outline.nodes <= _MOST_NODES_COSTED_UNASKED
+        if selection and selection.members and wanted and results is self._session.results and not results.profile:
+            self._tasks.provide("forecast", again="forecast" not in results.problems, quiet=True)
+        if page is self.inspector.documentation:
+            self._fill_documentation(node, figure)
+        elif page is self.inspector.wgsl:
+            self._fill_shaders(node, results)
+
+    def _fill_documentation(self, node: NodeInfo | None, figure: Figure) -> None:
+        if node is None:
+            self.inspector.show_documentation(None, "Select a node to read about its operator.")
+            return
+        key = node.op, node.domain, figure.index.graph.opsets.get(node.domain, 1)
+        if key in self._documentation:
+            self.inspector.show_documentation(self._documentation[key], "ONNX does not document this operator.")
+            return
+
+        def done(text: str | None) -> None:
+            self._documentation[key] = text
+            self._fill_page()
+
+        self.inspector.show_documentation(None, "Looking it up…")
+        self._session.drawer.submit(lambda worker: worker.call(drawing_jobs.documentation, *key), done)
+
+    def _fill_shaders(self, node: NodeInfo | None, results: Results) -> None:
+        profile, forecast = results.profile, results.forecast
+        sources, why_none = [], "This node dispatches no shader. It is a view, shape arithmetic, or runs on the CPU."
+        if node is None:
+            why_none = "Select a node to see its shaders."
+        elif profile and profile.adapter:
+            used = dict.fromkeys(each.pipeline for each in profile.kernels if each.name == node.name)
+            sources = [profile.shaders[number] for number in used if number is not None]
+        elif forecast and node.name in forecast.costs:
+            sources = [forecast.shaders[number] for number in forecast.costs[node.name].shaders]
+        elif forecast:
+            why_none = "This node's shapes depend on data. Profile on a wgpu adapter to see its shaders."
+        else:
+            if results is self._session.results:
+                self._tasks.provide("forecast", quiet=True)
+            why_none = results.problems.get("forecast", "Planning this step…")
+        self.inspector.show_shaders(sources, why_none)

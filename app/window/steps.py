@@ -1,0 +1,31 @@
+"""What the window keeps of each step."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.graph import OutputSummary
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.steps import Gain, StepInfo
+from onnxscope.views.graph.outline import Figure
+
+
+@dataclass
+class Results:
+    """Of one graph, on one backend, with the current inputs."""
+
+    profile: Profile | None = None
+    outputs: tuple[OutputSummary, ...] | None = None
+    gain: Gain | None = None
+    forecast: Forecast | None = None
+    errors: Mapping[str, float] | None = None
+    asked: dict[str, int] = field(default_factory=dict)  # which of those two, in which generation of the runner
+    problems: dict[str, str] = field(default_factory=dict)  # why one of them could not be had
+
+
+@dataclass
+class StepState:
+    info: StepInfo
+    figure: Figure
+    results: dict[RunOptions, Results] = field(default_factory=lambda: defaultdict(Results))

@@ -1,0 +1,102 @@
+"""The work that can be asked of the current step."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from PySide6.QtCore import QObject, Signal
+
+from onnxscope.app.window.session import Session
+from onnxscope.app.worker import inspection_jobs, jobs, window_jobs
+from onnxscope.engine.records.graph import OutputSummary
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.steps import ExportReport, Target
+from onnxscope.engine.records.text import counted
+
+
+class Tasks(QObject):
+    profiled = Signal()
+    ran = Signal()
+    compared = Signal()
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._session, self._submit = session, session.runner.submit
+
+    def profile(self) -> None:
+        session = self._session
+        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+
+        def done(profile: Profile) -> None:
+            results.profile = profile
+            self.profiled.emit()
+
+        self._submit(lambda worker: worker.call(jobs.profile, recipe, options), done)
+
+    def measure_gains(self) -> None:
+        session = self._session
+        numbers = [number for number, step in enumerate(session.steps) if step.info.rewrites]
+        options, recipe = session.options, session.recipe_of(len(session.steps) - 1)
+        self._submit(lambda worker: worker.call(window_jobs.measure_gains, recipe, options, numbers))
+
+    def run(self, save_to: Path | None = None) -> None:
+        session = self._session
+        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+
+        def done(result: tuple[object, tuple[OutputSummary, ...]]) -> None:
+            results.outputs = result[1]
+            self.ran.emit()
+
+        self._submit(lambda worker: worker.call(jobs.run, recipe, options, save_to), done)
+
+    def export(self, path: Path, target: Target) -> None:
+        def done(report: ExportReport) -> None:
+            verdict = f" Verification {report.verification.describe()}." if report.verification else ""
+            left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
+            if report.written:
+                self._session.noted.emit(f"Wrote {path}.{verdict}{left_out}")
+            else:
+                self._session.failed.emit(f"Nothing was written.{verdict}")
+
+        recipe = self._session.recipe_of(self._session.current)
+        self._submit(lambda worker: worker.call(jobs.export, recipe, path, target), done)
+
+    def cut(self, nodes: Sequence[str], path: Path) -> None:
+        def done(inputs: Path) -> None:
+            self._session.noted.emit(
+                f"Wrote {counted(len(nodes), 'node')} to {path}, and their inputs to {inputs.name}."
+            )
+
+        recipe = self._session.recipe_of(self._session.current)
+        self._submit(lambda worker: worker.call(inspection_jobs.cut, recipe, nodes, path), done)
+
+    def compare_with(self, path: Path) -> None:
+        def done(other: window_jobs.OtherFile) -> None:
+            self._session.set_other(step, other)
+            self.compared.emit()
+
+        step, recipe = self._session.step, self._session.recipe_of(self._session.current)
+        self._submit(lambda worker: worker.call(window_jobs.compare_with, recipe, path), done)
+
+    def provide(self, what: Literal["forecast", "errors"], *, again: bool = False, quiet: bool = False) -> None:
+        """Asks once for what the step lacks. With `again`, also where that failed or was cancelled."""
+        session = self._session
+        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+        under_way = results.asked.get(what) == session.runner.generation and what not in results.problems
+        if getattr(results, what) is not None or under_way or (what in results.asked and not again):
+            return
+
+        def done(result: Any) -> None:
+            setattr(results, what, result)
+            session.changed.emit()
+
+        def refused(message: str) -> None:
+            results.problems[what] = message
+            session.changed.emit()
+            if not quiet:
+                session.failed.emit(message)
+
+        results.asked[what] = session.runner.generation
+        results.problems.pop(what, None)
+        job: Any = inspection_jobs.forecast if what == "forecast" else inspection_jobs.errors
+        self._submit(lambda worker: worker.call(job, recipe, options), done, refused, quiet=quiet)

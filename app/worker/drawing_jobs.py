@@ -1,0 +1,68 @@
+"""The jobs that need no model. The window gives them a worker of their own, so they never wait for the engine."""
+
+import logging
+import os
+from pathlib import Path
+
+from onnxscope.app.worker import jobs
+from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.views.graph import layout
+from onnxscope.views.graph.colouring import Colouring, by_kind
+from onnxscope.views.graph.folding import Folding
+from onnxscope.views.graph.outline import Figure, Outline
+
+_log = logging.getLogger("onnxscope")
+
+
+def start(_: JobContext) -> None:
+    """Calling this has the worker ready before it is needed."""
+
+
+def lay_out(_: JobContext, outline: Outline, folding: Folding, holder: int) -> layout.Layout:
+    return layout.lay_out(outline, folding, holder)
+
+
+def documentation(_: JobContext, op: str, domain: str, version: int) -> str | None:
+    from onnxscope.engine.ops.documentation import documentation_of
+
+    return documentation_of(op, domain, version)
+
+
+def draw(
+    context: JobContext, figure: Figure, colouring: Colouring, folding: Folding, holder: int, dark: bool, path: Path
+) -> None:
+    _check_picture(path)
+    context.progress("Drawing")
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    try:
+        from PySide6.QtWidgets import QApplication
+
+        from onnxscope.views.graph.look import Look
+        from onnxscope.views.graph.picture import write_picture
+        from onnxscope.views.graph.scene import Scene
+        from onnxscope.views.theme import DARK, LIGHT
+    except ImportError as error:
+        raise DeviceError(f"Drawing needs Qt's libraries, though no display: {error}.") from error
+
+    _ = QApplication.instance() or QApplication(["onnxscope"])
+    look = Look(Scene(figure, layout.lay_out(figure.outline, folding, holder), holder), colouring)
+    with StagedFile(path) as staged:
+        scale = write_picture(look, DARK if dark else LIGHT, staged.path)
+        staged.commit()
+    if scale < 0.7:
+        _log.warning("To fit a PNG, the graph is drawn at %.3g%% of its size. An SVG keeps it readable.", 100 * scale)
+
+
+def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, dark: bool) -> int:
+    """Returns the number of nodes."""
+    _check_picture(path)
+    figure = Figure.of(jobs.open_document(context, recipe).graph(step=len(recipe.passes)))
+    draw(context, figure, by_kind(figure), Folding(hide_shapes=hide_shapes), layout.EVERYWHERE, dark, path)
+    return figure.outline.nodes - hide_shapes * int(figure.outline.is_shape.sum())
+
+
+def _check_picture(path: Path) -> None:
+    if path.suffix.lower() not in (".svg", ".png"):
+        raise UsageError(f"A picture's name must end in .svg or .png, which {path.name} does not.")

@@ -1,0 +1,44 @@
+"""Generated models that the benchmarks share."""
+
+import numpy as np
+import onnx
+
+# 25 nodes, in which most passes find work. # is the layer's number, and @ the next one's.
+LAYER = """
+    m# = ReduceMean<axes=[-1]>(x#) d# = Sub(x#, m#) s# = Mul(d#, d#) v# = ReduceMean<axes=[-1]>(s#) e# = Add(v#, half)
+    r# = Sqrt(e#) n# = Div(d#, r#) k# = Transpose<perm=[0,2,1]>(n#) a# = MatMul(n#, k#) b# = Add(a#, mask)
+    p# = Softmax(b#) o# = MatMul(p#, n#) z# = Shape(o#) i# = Reshape(o#, z#) t# = Transpose(w#) u# = MatMul(i#, t#)
+    c# = Add(u#, bias)
+    f# = Div(c#, root) g# = Erf(f#) h# = Add(g#, one) j# = Mul(c#, h#) l# = Mul(j#, half) q# = Identity(l#)
+    y# = Tanh(q#) x@ = Add(y#, x#)
+"""
+
+
+def transformer_like(layers: int) -> onnx.ModelProto:
+    body = "".join(LAYER.replace("#", str(at)).replace("@", str(at + 1)) for at in range(layers))
+    signature = f"(float[b,n,8] x0, float[b,1,n] mask) => (float[b,n,8] x{layers})"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> g {signature} {{ {body} }}')
+    random = np.random.default_rng(0)
+    weights = {"half": 0.5, "one": 1, "root": 2**0.5, "bias": random.normal(size=8)}
+    weights |= {f"w{at}": random.normal(size=(8, 8)) for at in range(layers)}
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.float32(each), name) for name, each in weights.items()
+    )
+    return model
+
+
+def _parsed(body: str, outputs: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : 14]> g (float[8] x0) => ({outputs}) {{ {body} }}'
+    )
+
+
+def chain(length: int) -> onnx.ModelProto:
+    return _parsed(" ".join(f"x{at + 1} = Tanh(x{at})" for at in range(length)), f"float[8] x{length}")
+
+
+def fan(consumers: int) -> onnx.ModelProto:
+    names = [f"y{at}" for at in range(consumers)]
+    return _parsed(
+        f"s = Neg(x0) {' '.join(f'{name} = Relu(s)' for name in names)} z = Sum({', '.join(names)})", "float[8] z"
+    )

@@ -1,0 +1,119 @@
+"""How quick the window is: python benchmarks/window.py [--view-only] [MODEL...]
+
+Without models, it takes generated ones: 50,000 nodes whose mask feeds every layer, a chain of 10,000, and a node with
+2,000 consumers. With no display, start it with xvfb-run -s "-screen 0 1366x768x24".
+"""
+
+import gc
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+
+class Bench:
+    def __init__(self) -> None:
+        from PySide6.QtCore import Qt, QTimer
+
+        from onnxscope.app.window.launch import new_application
+        from onnxscope.app.window.main_window import MainWindow
+
+        self.application, self.window = new_application(), MainWindow()
+        gc.freeze()
+        self.window.resize(1366, 768)
+        self.window.show()
+        self.graph = self.window.bench.graph
+        self._pulse = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
+        self.wait(lambda: self.window.bench.is_settled)
+
+    def wait(self, until: Callable[[], object], start: Callable[[], object] = lambda: None) -> float:
+        """Returns the longest time, in ms, for which the event loop did not get round to a timer."""
+        from PySide6.QtCore import QEventLoop
+
+        loop, beats = QEventLoop(), [time.perf_counter()]
+
+        def beat() -> None:
+            beats.append(time.perf_counter())
+            if len(beats) > 5 and until():
+                loop.quit()
+
+        self._pulse.timeout.connect(beat)
+        self._pulse.start()
+        start()
+        loop.exec()
+        self._pulse.timeout.disconnect(beat)
+        return 1000 * max(after - before for before, after in zip(beats, beats[1:], strict=False))  # noqa: RUF007
+
+    def open_unfolded(self, path: Path) -> tuple[float, float]:
+        """The seconds until it is painted, and the longest hold."""
+        session, commands, start = self.window.session, self.window.commands, time.perf_counter()
+        held = self.wait(lambda: session.recipe.path == path, lambda: self.window.open(path))
+        held = max(held, self.wait(lambda: self.graph.is_settled, commands.graph.unfold.trigger))
+        self.graph.view.repaint()
+        seconds = time.perf_counter() - start
+        return seconds, max(held, self.wait(lambda: self.window.bench.is_settled))
+
+    def frames(self) -> float:
+        """The 95th percentile, in ms, of frames that zoom from the whole graph to a node, and pan at each size."""
+        from PySide6.QtCore import QPointF
+
+        view, times = self.graph.view, []
+
+        def frame(move: Callable[[], None]) -> None:
+            start = time.perf_counter()
+            move()
+            self.application.processEvents()
+            times.append(1000 * (time.perf_counter() - start))
+
+        for share in (0.1, 0.35, 0.6, 0.9):
+            view.fit()
+            node = view.scene.rect(int(share * len(view.scene.layout.items))).center()
+            while view.zoom < 1.5:
+                frame(lambda node=node: (view.zoom_by(1.35), view.centre_on(node)))
+                for _ in range(3):
+                    frame(lambda: view.pan(QPointF(5, -40)))
+        return sorted(times)[int(0.95 * len(times))]
+
+    def row(self, name: str, path: Path, view_only: bool) -> str:
+        seconds, loading = self.open_unfolded(path)
+        cells = [
+            name,
+            f"{self.graph.figure.outline.nodes:,}",
+            f"{seconds:.1f}",
+            f"{self.frames():.0f}",
+            f"{loading:.0f}",
+        ]
+        for action in () if view_only else (self.window.commands.run_all, self.window.commands.profile):
+            cells.append(f"{self.wait(lambda: self.window.bench.is_settled, action.trigger):.0f}")
+        if self.window.banner.isVisible():
+            print(self.window.banner.label.text(), file=sys.stderr)
+        return f"| {' | '.join(cells)} |"
+
+
+def generate(folder: Path) -> dict[str, Path]:
+    import graphs
+    import onnx
+
+    models = {"transformer-like": graphs.transformer_like(2000), "chain": graphs.chain(10_000), "fan": graphs.fan(2000)}
+    for name, model in models.items():
+        onnx.save(model, folder / f"{name}.onnx")
+    return {name: folder / f"{name}.onnx" for name in models}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ONNXSCOPE_CONFIG_DIR"] = folder
+        paths = {each: Path(each).absolute() for each in sys.argv[1:] if each != "--view-only"}
+        if not paths:
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                paths = pool.submit(generate, Path(folder)).result()
+        bench = Bench()
+        print("| Model | Nodes | Drawn, s | Frame p95, ms | Held loading, ms | Optimizing, ms | Profiling, ms |")
+        print("| --- |" + " ---: |" * 6)
+        for name, path in paths.items():
+            print(bench.row(name, path, "--view-only" in sys.argv), flush=True)
+        bench.window.close()

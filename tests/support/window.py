@@ -1,0 +1,133 @@
+"""Drives the real window, with its real workers, by mouse and keys."""
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QKeySequence
+from PySide6.QtWidgets import QApplication, QFileDialog, QToolBar
+
+from onnxscope.app.window.main_window import MainWindow
+from onnxscope.resources import SAMPLES
+from onnxscope.views.selection import Selection
+
+LEFT, CNN = Qt.MouseButton.LeftButton, SAMPLES[0].path
+PLAIN, CONTROL, SHIFT = (getattr(Qt.KeyboardModifier, f"{name}Modifier") for name in ("No", "Control", "Shift"))
+
+
+def as_selection(what):
+    return Selection(what) if isinstance(what, str) else what
+
+
+class Driver:
+    def __init__(self, qtbot, monkeypatch=None):
+        self.qtbot, self.monkeypatch = qtbot, monkeypatch
+        self.window = MainWindow()
+        self.window.resize(1366, 768)
+        self.window.show()
+        qtbot.waitExposed(self.window)
+        self.window.activateWindow()
+        self.session, self.bench, self.commands = self.window.session, self.window.bench, self.window.commands
+        self.graph, self.view = self.bench.graph, self.bench.graph.view
+
+    def wait(self):
+        self.qtbot.waitUntil(lambda: self.bench.is_settled, timeout=120_000)
+        QApplication.processEvents()
+
+    def open(self, path):
+        self.window.open(path)
+        self.wait()
+        return self
+
+    def press(self, action, wait=True):
+        assert action.isEnabled()
+        button = next(filter(None, (bar.widgetForAction(action) for bar in self.window.findChildren(QToolBar))))
+        self.qtbot.mouseClick(button, LEFT)
+        if wait:
+            self.wait()
+
+    def keys(self, *sequences):
+        """Typed into whatever has the focus, so that shortcuts work as they do for a user."""
+        for sequence in sequences:
+            combination = QKeySequence(sequence)[0]
+            self.qtbot.keyClick(
+                self.window.focusWidget() or self.window, combination.key(), combination.keyboardModifiers()
+            )
+            self.wait()
+
+    def answer(self, path, kind=""):
+        """What the next file dialogs return."""
+        for dialog in ("getOpenFileName", "getSaveFileName"):
+            self.monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), kind))
+        return path
+
+    def point_at(self, what, view=None):
+        view = view or self.view
+        view.reveal(view.scene.boxes_of(as_selection(what))[:1])
+        rect = view.screen_rect(as_selection(what))
+        return QPointF(rect.center().x(), rect.top() + 8).toPoint()
+
+    def click(self, what, modifier=PLAIN, view=None):
+        (view or self.view).setFocus()
+        self.qtbot.mouseClick(view or self.view, LEFT, modifier, self.point_at(what, view))
+        self.wait()
+
+    def double_click(self, what):
+        self.qtbot.mouseDClick(self.view, LEFT, pos=self.point_at(what))
+        self.wait()
+
+    def drag(self, widget, start, end, modifier=PLAIN):
+        self.qtbot.mousePress(widget, LEFT, modifier, start)
+        self.qtbot.mouseMove(widget, end)
+        self.qtbot.mouseRelease(widget, LEFT, modifier, end)
+        self.wait()
+
+    def cell(self, table, wanted, column=1):
+        index = table.model().index(next(row for row, record in enumerate(table.records) if wanted(record)), column)
+        table.scrollTo(index)
+        return table.visualRect(index).center()
+
+    def click_row(self, table, wanted, column=1):
+        table.setFocus()
+        self.qtbot.mouseClick(table.viewport(), LEFT, pos=self.cell(table, wanted, column))
+        self.wait()
+
+    def click_plot(self, plot, x, y):
+        point = plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(x, y)))
+        self.qtbot.mouseClick(plot.viewport(), LEFT, pos=point)
+        self.wait()
+
+    def show(self, pane):
+        self.bench.raise_pane(pane)
+        self.wait()
+        return pane
+
+    def use_numpy(self):
+        self.commands.backends.setCurrentIndex(self.commands.backends.count() - 1)
+        return self
+
+    def group(self, label):
+        return Selection(next(g.key for g in self.graph.figure.outline.groups if g.label == label), role="group")
+
+    def sees(self, what, view=None):
+        view = view or self.view
+        return view.rect().contains(view.screen_rect(as_selection(what)).toRect())
+
+    def shown(self, view=None, dimmed=None):
+        """The names of the nodes that have a box of their own."""
+        look = (view or self.view).look
+        boxes = (box for box in range(len(look.dimmed)) if dimmed in (None, look.dimmed[box]))
+        return {node.name for box in boxes if (node := look.scene.node(box))}
+
+    def badge(self, what, view=None):
+        look = (view or self.view).look
+        return look.badge(look.scene.boxes_of(as_selection(what))[0])
+
+    def colour(self, what, view=None):
+        look = (view or self.view).look
+        return look.colour(look.scene.boxes_of(as_selection(what))[0])
+
+    @property
+    def details(self):
+        return self.bench.inspector.details.text()
+
+    @property
+    def message(self):
+        return self.window.banner.label.text() if self.window.banner.isVisible() else ""

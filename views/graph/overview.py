@@ -1,0 +1,65 @@
+"""Paints a graph from afar, in a few batched calls. The view and the minimap both use it."""
+
+import numpy as np
+from pyqtgraph.Qt.internals import PrimitiveArray
+from PySide6.QtCore import QLineF, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPen, QTransform
+
+from onnxscope.views.graph.colouring import Floats
+from onnxscope.views.graph.layered.wiring import Ints
+from onnxscope.views.graph.look import Look
+from onnxscope.views.theme import Theme
+
+_MOST_WIRES, _LEAST_BOX = 12_000, (3, 1)
+
+
+def paint_overview(
+    painter: QPainter, look: Look, area: QRectF, to_screen: QTransform, theme: Theme, *, boxes_only: bool = False
+) -> None:
+    """The painter is left in screen coordinates, so that nothing shrinks below a pixel."""
+    scene, layout = look.scene, look.scene.layout
+    scale, shift = [to_screen.m11(), to_screen.m22()] * 2, [to_screen.dx(), to_screen.dy()] * 2
+    limits = to_screen.mapRect(area).adjusted(-2, -2, 2, 2)
+    low, high = [limits.left(), limits.top()] * 2, [limits.right(), limits.bottom()] * 2
+
+    def on_screen(boxes: Ints) -> Floats:
+        return np.asarray(np.rint(np.clip(layout.rects[boxes] * scale + shift, low, high)))
+
+    boxes = scene.boxes_in(area)
+    frames = on_screen(boxes[layout.is_frame[boxes] & (not boxes_only)])
+    painter.setPen(QPen(theme.tinted(theme.line, 0.55), 0))
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    _draw_rects(painter, frames[frames[:, 3] - frames[:, 1] > 8])
+
+    if scale[1] > 0.01 and len(wires := scene.wires_in(area)) < _MOST_WIRES:
+        lines = layout.wires[wires, :4] * scale + shift
+        lines[:, 1::2] = np.clip(lines[:, 1::2], limits.top() - 200, limits.bottom() + 200)
+        for dim in (True, False):
+            painter.setPen(QPen(theme.tinted(theme.line, 0.3 if dim else 1), 0))
+            if len(chosen := lines[look.dimmed[layout.wires[wires, 4]] == dim]):
+                batch = PrimitiveArray(QLineF, 4)
+                batch.resize(len(chosen))
+                batch.ndarray()[:] = chosen
+                painter.drawLines(*batch.drawargs())
+
+    boxes = boxes[~layout.is_frame[boxes]]
+    rects, classes = on_screen(boxes), np.where(look.dimmed[boxes], -2, look.tint.classes[boxes])
+    rects[:, 2:] = np.maximum(rects[:, 2:], rects[:, :2] + _LEAST_BOX)
+    colours = {-2: theme.tinted(theme.line, 0.3), -1: QColor(theme.line)} | dict(
+        enumerate(map(QColor, look.tint.palette))
+    )
+    painter.setPen(Qt.PenStyle.NoPen)
+    # Where boxes share a pixel, the one that matters most is drawn last.
+    for number in sorted(colours, key=lambda n: n if look.tint.graded or n < 0 else len(colours) - n):
+        chosen = rects[classes == number]
+        _, distinct = np.unique(chosen[:, 1] * 2**20 + chosen[:, 0], return_index=True)
+        painter.setBrush(colours[number])
+        _draw_rects(painter, chosen[distinct])
+
+
+def _draw_rects(painter: QPainter, sides: Floats) -> None:
+    if len(sides):
+        batch = PrimitiveArray(QRectF, 4)
+        batch.resize(len(sides))
+        batch.ndarray()[:] = np.hstack([sides[:, :2], sides[:, 2:] - sides[:, :2]])
+        painter.drawRects(*batch.drawargs())

@@ -1,0 +1,272 @@
+"""The graph with its bar of tools, and beside it on request the graph that it is compared with."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from PySide6.QtCore import QPointF, QSize, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QMouseEvent
+from PySide6.QtWidgets import QSizePolicy, QSplitter, QToolBar, QVBoxLayout, QWidget
+
+from onnxscope.views.graph.colouring import Colouring
+from onnxscope.views.graph.folding import Folding
+from onnxscope.views.graph.layout import MAIN_GRAPH
+from onnxscope.views.graph.outline import Figure, Flags
+from onnxscope.views.graph.scene import Renaming
+from onnxscope.views.graph.search import SearchField
+from onnxscope.views.graph.stage import LayoutService, Stage, Wish
+from onnxscope.views.graph.steering import History, Visit, box_towards
+from onnxscope.views.selection import Selection
+from onnxscope.views.widgets import ElidedLabel, stacked
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    title: str
+    figure: Figure
+    colouring: Colouring
+    names: Mapping[str, str] | None = None  # of its nodes on the other side; by default, origins tell
+
+
+class GraphPanel(QWidget):
+    picked = Signal(object, bool)  # a Selection or None, and whether it is one of the graph before
+    tensor_picked = Signal(str)
+    changed = Signal()
+
+    def __init__(self, service: LayoutService) -> None:
+        super().__init__()
+        self.before, self.after = Stage("Graph before", service), Stage("Graph", service)
+        self.view = self.after.view
+        self.folding, self.history = Folding(), History()
+        self.holder: str | None = None
+        self._sides: dict[Stage, Side] = {}
+        self._selections: dict[Stage, Selection | None] = {}
+        self._emphasized: Flags | None = None
+        self._leader = self.after
+        self._splitter = QSplitter(childrenCollapsible=False)
+        self.search = SearchField(host := QWidget())
+        self.bar, self.location = QToolBar(iconSize=QSize(16, 16)), ElidedLabel()
+        self.location.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.location.setContentsMargins(6, 0, 6, 0)
+        for stage in (self.before, self.after):
+            self._splitter.addWidget(stage)
+            stage.view.picked.connect(partial(self._pick, stage))
+            stage.view.activated.connect(partial(self._activate, stage))
+            stage.view.steered.connect(partial(self._steer, stage))
+            stage.view.moved.connect(partial(self._lead, stage))
+            stage.settled.connect(lambda: self._lead(self._leader))
+        self.before.hide()
+        self.before.minimap.hide()
+        self.view.tensor_picked.connect(self.tensor_picked)
+        self.search.found.connect(self._emphasize)
+        self.search.chosen.connect(lambda name: self._go_to(Selection(name)))
+        self.search.left.connect(self.view.setFocus)
+        stacked(QVBoxLayout(host), self._splitter)
+        stacked(QVBoxLayout(self), self.bar, host, stretch=host)
+        self.search.results.raise_()
+
+    @property
+    def is_settled(self) -> bool:
+        return all(stage.is_settled for stage in self._sides) and not self.search.busy
+
+    @property
+    def figure(self) -> Figure:
+        return self._sides[self.after].figure
+
+    @property
+    def selection(self) -> Selection | None:
+        return self._selections.get(self.after)
+
+    @property
+    def has_emphasis(self) -> bool:
+        return self._emphasized is not None
+
+    def start_over(self, figure: Figure) -> None:
+        self.folding, self.history, self.holder = self.folding.fitted_to(figure.outline), History(), None
+        self._sides, self._selections, self._emphasized = {}, {}, None
+        for stage in (self.before, self.after):
+            stage.forget()
+
+    def show_sides(self, after: Side, before: Side | None) -> None:
+        if self._sides and after.figure.outline is not self.figure.outline:
+            self._emphasized = None
+        if self.holder not in after.figure.index.graph.bodies:
+            self.holder = None
+        if (before is not None) != (self.before in self._sides):
+            self.before.forget()
+            self.before.setVisible(before is not None)
+            self._splitter.setSizes([1000, 1000])
+            self._leader = self.after
+        self._sides = {self.after: after} | ({self.before: before} if before else {})
+        for stage, side in self._sides.items():
+            stage.heading.setText(side.title)
+            stage.heading.setVisible(before is not None)
+        self.search.search_in(after.figure.index.graph)
+        self._refresh()
+
+    def select(self, after: Selection | None, before: Selection | None, *, reveal: bool) -> None:
+        """With `reveal`, whatever hides the selection is opened, and the view goes to it."""
+        if reveal and (after or before) and (after, before) != (self.selection, self._selections.get(self.before)):
+            self.history.leave(self._visit())
+        self._selections = {self.after: after, self.before: before}
+        if reveal:
+            self._leader = (
+                self.before if before and (not after or len(before.members) > len(after.members)) else self.after
+            )
+            for stage in reversed(self._sides):
+                self._uncover(self._sides[stage].figure, self._selections[stage])
+        self._refresh(reveal=reveal)
+        if reveal:
+            self._lead(self._leader)
+
+    def set_folding(self, folding: Folding) -> None:
+        self.folding = folding
+        self._refresh()
+
+    def toggle_selected(self) -> None:
+        for box in self.view.selected[:1]:
+            self._activate(self.after, box)
+
+    def go_out(self) -> None:
+        """Folds the group around the selection, or else leaves the subgraph."""
+        item = self.selection and self.selection.item_in(self.figure)
+        around = [] if item is None or not self.folding.frames else self.figure.outline.around(item)
+        groups = [group for number in around if (group := self.figure.outline.groups[number]).holder is None]
+        if groups:
+            self.folding = self.folding.setting(groups[:1], folded=True)
+            self._go_to(Selection(groups[0].key, role="group"))
+        elif self.holder is not None:
+            self._go_to(Selection(self.holder))
+
+    def trace(self, *, downstream: bool) -> None:
+        """Dims all but what the selection feeds, or what feeds it."""
+        if self.selection is not None:
+            numbers, item = self.figure.index.numbers, self.selection.item_in(self.figure, self._holder_in(self.figure))
+            starts = [numbers[name] for name in self.selection.members] or [item or 0]
+            self._emphasized = self.figure.outline.reached(starts, downstream=downstream)
+            self._refresh()
+
+    def select_emphasized(self) -> None:
+        if self._emphasized is not None:
+            numbers = np.flatnonzero(self._emphasized[: self.figure.outline.nodes]).tolist()
+            self.picked.emit(Selection.of_nodes(self.figure.index.graph.nodes[n].name for n in numbers), False)
+
+    def travel(self, *, back: bool) -> None:
+        if self._sides and (visit := self.history.travel(self._visit(), back=back)):
+            self.holder = visit.holder if visit.holder in self.figure.index.graph.bodies else None
+            self.folding = replace(self.folding, folded=visit.folding.folded, exceptions=visit.folding.exceptions)
+            self.picked.emit(visit.selection, False)
+            still_there = visit.graph == id(self.figure.outline) and visit.folding == self.folding
+            self._leader = self.after
+            self._refresh(reveal=not still_there, place=visit.place if still_there else None)
+            self._lead(self.after)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() != Qt.Key.Key_Escape:
+            super().keyPressEvent(event)
+        elif self._emphasized is not None:
+            self.search.clear()
+            self._emphasize(None)
+        else:
+            self.picked.emit(None, False)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() in (Qt.MouseButton.BackButton, Qt.MouseButton.ForwardButton):
+            self.travel(back=event.button() == Qt.MouseButton.BackButton)
+
+    def _visit(self) -> Visit:
+        place = QPointF(self.view.anchor), self.view.zoom
+        return Visit(self.selection, self.holder, self.folding, id(self.figure.outline), place)
+
+    def _holder_in(self, figure: Figure) -> int:
+        known = self.holder is not None and self.holder in figure.index.graph.bodies
+        return figure.index.numbers[str(self.holder)] if known else MAIN_GRAPH
+
+    def _refresh(self, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
+        for stage, side in self._sides.items():
+            emphasized = self._emphasized if stage is self.after else None
+            holder, selection = self._holder_in(side.figure), self._selections.get(stage)
+            wish = Wish(side.figure, side.colouring, self.folding, holder, selection, emphasized)
+            stage.show_wish(wish, reveal=reveal and stage is self._leader, place=place if stage is self.after else None)
+        path, name = [], self.holder
+        while name is not None:
+            path.append(name)
+            name = self.figure.index.by_name[name].parent
+        self.location.setText("  ›  ".join(["Main graph", *reversed(path)]))
+        self.changed.emit()
+
+    def _uncover(self, figure: Figure, selection: Selection | None) -> None:
+        item = selection and selection.item_in(figure, self._holder_in(figure))
+        if selection is None or item is None:
+            return
+        outline, nodes = figure.outline, figure.index.graph.nodes
+        items = [item, *(figure.index.numbers[name] for name in selection.members if selection.role == "nodes")][:50]
+        around = [outline.groups[number] for each in items for number in outline.around(each)]
+        own = [outline.groups[n] for n in outline.around(item)] + list(
+            outline.groups[item - outline.vertices :][: item >= outline.vertices]
+        )
+        self.holder = next((nodes[group.holder].name for group in own if group.holder is not None), None)
+        hidden = item < outline.vertices and outline.is_shape[item]
+        self.folding = replace(
+            self.folding.setting(around, folded=False), hide_shapes=self.folding.hide_shapes and not hidden
+        )
+
+    def _go_to(self, selection: Selection) -> None:
+        if self.selection is None or self.selection.name != selection.name or self.holder == selection.name:
+            self.history.leave(self._visit())
+        self.picked.emit(selection, False)
+        self._leader = self.after
+        self._uncover(self.figure, self.selection)
+        self._refresh(reveal=True)
+
+    def _emphasize(self, nodes: Iterable[int] | None) -> None:
+        self._emphasized = None
+        if nodes is not None and self._sides:
+            self._emphasized = np.zeros(self.figure.outline.vertices, np.bool_)
+            self._emphasized[list(nodes)] = True
+        self._refresh()
+
+    def _pick(self, stage: Stage, boxes: list[int], joining: bool) -> None:
+        scene, held = stage.view.scene, self._selections.get(stage)
+        selection = scene.selection(boxes[0]) if boxes else None
+        if joining or len(boxes) > 1:
+            chosen = np.flatnonzero(np.isin(scene.layout.box_of[: scene.figure.outline.nodes], boxes)).tolist()
+            names = {scene.figure.index.graph.nodes[number].name for number in chosen}
+            kept = held.members if held and joining else frozenset()
+            selection = Selection.of_nodes(sorted(kept - names if names <= kept else kept | names))
+        if selection is not None and held is not None and selection.name != held.name:
+            self.history.leave(self._visit())
+        self._leader = stage
+        self.picked.emit(selection, stage is self.before)
+
+    def _activate(self, stage: Stage, box: int) -> None:
+        scene = stage.view.scene
+        node, group = scene.node(box), scene.group(box)
+        self._pick(stage, [box], joining=False)
+        if group is not None and group.holder is None:
+            self.folding = self.folding.setting([group], folded=not self.folding.is_folded(group))
+            self._refresh(reveal=self.folding.is_folded(group))
+        elif node is not None and node.name in scene.figure.index.graph.bodies:
+            self.history.leave(self._visit())
+            self.holder = node.name
+            self._refresh()
+
+    def _steer(self, stage: Stage, across: int, down: int) -> None:
+        view = stage.view
+        boxes = [box_towards(view.scene, box, across, down) for box in view.selected[:1]]
+        for box in boxes or view.scene.nearest(view.area.center(), 1):
+            if box is not None:
+                self._pick(stage, [box], joining=False)
+                view.reveal([box])
+
+    def _lead(self, leader: Stage) -> None:
+        self._leader = leader if leader in self._sides else self.after
+        for stage in self._sides:
+            if stage is not self._leader:
+                stage.follow(self._leader, _renaming(self._sides[self._leader]))
+
+
+def _renaming(side: Side) -> Renaming | None:
+    names = side.names
+    return None if names is None else lambda node: names.get(node.name)
