@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -29,14 +30,19 @@ from onnxscope.engine.passes.bisection import find_faulty_rewrite
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.freeze_shapes import with_frozen_annotations
 from onnxscope.engine.passes.history import Step
-from onnxscope.engine.profile.gain import measure_gain
-from onnxscope.engine.profile.measure import measure
+from onnxscope.engine.profile.capture import write_capture
+from onnxscope.engine.profile.comparison import exact_change
+from onnxscope.engine.profile.measure import Progress
+from onnxscope.engine.profile.statistics import DEFAULT_SECONDS
+from onnxscope.engine.profile.steps import Profiler, Subject
 from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.captures import Capture, CapturedStep
+from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, Scope
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
-from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import (
     ExportReport,
     Gain,
@@ -51,9 +57,9 @@ from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
 from onnxscope.engine.runtime.forecast import forecast
-from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds
+from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.probe import probe, weight_named
-from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
+from onnxscope.engine.runtime.sessions import choose_device, run_once
 from onnxscope.engine.runtime.verification import Verifier
 
 _log = logging.getLogger("onnxscope")
@@ -65,7 +71,9 @@ class Document:
     """`step` always counts from the original at 0, and defaults to the latest."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        start = time.perf_counter()
         loaded = load(Path(path))
+        self._load_ms = (time.perf_counter() - start) * 1000
         self.info: ModelInfo = summarize(loaded)
         self._steps = [Step.original(loaded.model)]
         self._feeds: Feeds | None = None
@@ -113,14 +121,63 @@ class Document:
         step: int = -1,
         warmup: int = 1,
         runs: int | None = None,
-        progress: Callable[[str], None] = _log.debug,
+        seconds: float = DEFAULT_SECONDS,
+        progress: Progress = _log.debug,
     ) -> Profile:
-        chosen, feeds = self._step(step), self._feeds_for(self._step(step))
-        device, note = choose_device(options, measuring=True)
-        passes = tuple(each.info.name for each in self._path_to(chosen)[1:])
-        session = open_session(chosen.program, device, options)
-        profile = measure(session, feeds, self.info.sha256, passes, warmup=warmup, runs=runs, progress=progress)
-        return replace(profile, notes=(note, *profile.notes)) if note else profile
+        """Without `runs`, it runs until the median is stable or `seconds` have passed."""
+        return Profiler(options, warmup, runs, seconds, progress).profile(self._subject(self._step(step)))
+
+    def sweep(
+        self,
+        dimension: str,
+        sizes: Sequence[int],
+        options: RunOptions = _AUTOMATIC,
+        *,
+        step: int = -1,
+        warmup: int = 1,
+        runs: int | None = None,
+        seconds: float = DEFAULT_SECONDS,
+        progress: Progress = _log.debug,
+    ) -> Sweep:
+        """Latency and memory at each size of a dynamic dimension. Inputs that change shape are generated."""
+        profiler = Profiler(options, warmup, runs, seconds, progress)
+        return profiler.sweep(self._subject(self._step(step)), dimension, sizes)
+
+    def compare(
+        self,
+        baseline: "Document",
+        options: RunOptions = _AUTOMATIC,
+        *,
+        tolerance: float | None = None,
+        warmup: int = 1,
+        runs: int | None = None,
+        seconds: float = DEFAULT_SECONDS,
+        progress: Progress = _log.debug,
+    ) -> Comparison:
+        """Runs the latest steps of both in turns, on the baseline's inputs where they fit."""
+        profiler, old = Profiler(options, warmup, runs, seconds, progress), baseline._subject(baseline._steps[-1])
+        shared = shared_feeds(self._steps[0].model, old.feeds)
+        new = self._subject(self._steps[-1], shared)
+        differences, renamed = match_models(baseline._steps[0].model, self._steps[0].model)
+        result = profiler.compare(old, new, renamed, tolerance, same_inputs=shared is not None)
+        size = exact_change(baseline.info.size_bytes, self.info.size_bytes)
+        return replace(result, size_bytes=size, interface=differences.interface)
+
+    def capture(
+        self, path: str | os.PathLike[str], profiles: Iterable[Profile] = (), sweep: Sweep | None = None
+    ) -> None:
+        """Saves the graph and log of every step, with these profiles and a sweep of the latest, for the window."""
+        names, profiles, steps = tuple(each.info.name for each in self._steps[1:]), tuple(profiles), []
+        if any(p.model_sha256 != self.info.sha256 or p.passes != names[: len(p.passes)] for p in profiles):
+            raise UsageError("A capture takes only profiles of this document's own steps.")
+        for number, each in enumerate(self._steps):
+            graph = self.graph(step=number) if each.info.rewrites or not number else None
+            own, sweeps = (
+                tuple(p for p in profiles if len(p.passes) == number),
+                (sweep,) if sweep and each is self._steps[-1] else (),
+            )
+            steps.append(CapturedStep(each.info, graph, each.choice.options if each.choice else {}, own, sweeps))
+        write_capture(Capture(self.info, self.inputs, tuple(steps)), Path(path))
 
     def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
@@ -164,9 +221,7 @@ class Document:
         """What the step's pass changes in latency, dispatches and peak memory."""
         if len(steps := self._path_to(self._step(step))) == 1:
             raise UsageError("The original has no step before it.")
-        device, _ = choose_device(options, measuring=True)
-        before, after = (open_session(each.program, device, options) for each in steps[-2:])
-        return measure_gain(before, after, self._feeds_for(steps[-1]), warmup=warmup, runs=runs)
+        return Profiler(options, warmup, runs, DEFAULT_SECONDS, _log.debug).gain(*map(self._subject, steps[-2:]))
 
     def verify(
         self, options: RunOptions | None = None, *, step: int = -1, tolerance: float | None = None
@@ -216,6 +271,10 @@ class Document:
     @cached_property
     def _scopes(self) -> dict[str, Scope]:
         return scopes_of(self._steps[0].model)
+
+    def _subject(self, step: Step, feeds: Feeds | None = None) -> Subject:
+        passes = tuple(each.info.name for each in self._path_to(step)[1:])
+        return Subject(step, feeds or self._feeds_for(step), self.info.sha256, passes, self._scopes, self._load_ms)
 
     def _runner(self, options: RunOptions) -> Runner:
         return partial(run_once, _device(options), options)

@@ -1,7 +1,6 @@
 """Dispatches bound to memory, with their transfers. Running one again only encodes and submits."""
 
 import struct
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +34,8 @@ class Outcome:
     faulty_dispatch: int | None  # the first that met an index out of range
     timed_passes: list[int]
     host_times_ms: list[float]  # per dispatch, on a device without timestamps
+    finished_ms: float  # when the host learned that the work was done
+    transfer_ms: tuple[float, float]  # the host's time to upload and to read back
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Batch:
         weakref.finalize(self, device.parameters.release, self._slots)
         pipelines = device.pipelines(dispatch.shader for dispatch in dispatches)
         self.pipelines = [pipelines[dispatch.shader] for dispatch in dispatches]
+        device.watch.enter("upload")
+        for storage in (each for dispatch in dispatches for each in dispatch.storages if each not in self._regions):
+            self._regions[storage] = Region(device.weight(storage), 0)
+        device.watch.enter("plan")
         self._commands = [self._bind(index, each, pipelines[each.shader]) for index, each in enumerate(dispatches)]
 
     @property
@@ -77,14 +82,23 @@ class Batch:
         staging = (each.buffer for each in (*self._uploads, *self._readbacks))
         return {*(region.buffer for region in self._regions.values()), *staging, *(slot[0] for slot in self._slots)}
 
-    def run(self, host: Mapping[Storage, Array], timing: Timing) -> Outcome:
+    def region(self, storage: Storage) -> Region | None:
+        return self._regions.get(storage)
+
+    def run(self, host: Mapping[Storage, Array], timing: Timing, first_kernel: int = 0) -> Outcome:
+        watch = self._device.watch
+        started = watch.enter("upload")
         encoder = self._device.handle.create_command_encoder()
         self._upload(encoder, host)
+        upload_ms = watch.enter("encode") - started
         timed_passes: list[int] = []
         host_times: list[float] = []
         if timing == "kernels" and self._fence is not None:
+            watch.enter("wait")
             self._submit_and_wait(encoder, self._fence)
-            host_times = [self._time_on_host(command, self._fence) for command in self._commands]
+            host_times = [
+                self._time_on_host(each, self._fence, at) for at, each in enumerate(self._commands, first_kernel)
+            ]
             encoder = self._device.handle.create_command_encoder()
         elif self._commands:
             for commands in [[each] for each in self._commands] if timing == "kernels" else [self._commands]:
@@ -93,9 +107,12 @@ class Batch:
                     number, writes = self._device.timestamps.next_pass()
                     timed_passes.append(number)
                 _encode_pass(encoder, commands, writes)
-        arrays = self._submit_and_read(encoder)
+        arrays, finished = self._submit_and_read(encoder)
+        readback_ms = watch.enter("host") - finished
         fault = int(arrays.pop(self._faults)[0]) if self._checks_indices else 0
-        return Outcome(arrays, 2**32 - 1 - fault if fault else None, timed_passes, host_times)
+        return Outcome(
+            arrays, 2**32 - 1 - fault if fault else None, timed_passes, host_times, finished, (upload_ms, readback_ms)
+        )
 
     def _stage(self, storages: Sequence[Storage], create: Callable[[int], Buffer]) -> list[_Staging]:
         """One buffer for all, unless that would pass the device's limit."""
@@ -113,8 +130,6 @@ class Batch:
         self._slots.append(self._device.parameters.store(dispatch.parameters + struct.pack("<I", index)))
         ranges = [(*self._slots[-1], PARAMETER_BYTES)]
         for storage in (*dispatch.storages, *[self._faults] * dispatch.shader.checks_indices):
-            if storage not in self._regions:
-                self._regions[storage] = Region(self._device.weight(storage), 0)
             ranges.append((self._regions[storage].buffer, self._regions[storage].offset, storage.nbytes))
         rows = -(-dispatch.groups // self._device.capabilities.groups_per_dimension)
         return pipeline.handle, self._device.bind_group(pipeline, ranges), -(-dispatch.groups // rows), rows
@@ -131,33 +146,35 @@ class Batch:
         if self._checks_indices:
             encoder.clear_buffer(self._regions[self._faults].buffer.handle)
 
-    def _submit_and_read(self, encoder: Any) -> dict[Storage, Array]:
+    def _submit_and_read(self, encoder: Any) -> tuple[dict[Storage, Array], float]:
         for staging in self._readbacks:
             for storage, offset in staging.offsets.items():
                 region = self._regions[storage]
                 encoder.copy_buffer_to_buffer(
                     region.buffer.handle, region.offset, staging.buffer.handle, offset, storage.nbytes
                 )
-        self._device.handle.queue.submit([encoder.finish()])
+        commands, watch = encoder.finish(), self._device.watch
+        times = [watch.enter("wait")]  # Some drivers do the work inside the submit.
+        self._device.handle.queue.submit([commands])
         arrays = {}
         for staging in self._readbacks:
-            image = self._device.buffers.read(staging.buffer)
+            image = self._device.buffers.read(staging.buffer, lambda: times.append(watch.enter("readback")))
             for storage, offset in staging.offsets.items():
                 stored = image[offset:].view(storage.stored_dtype)[: storage.size]
                 arrays[storage] = stored.astype(storage.dtype, copy=False)
-        return arrays
+        return arrays, times[min(len(times) - 1, 1)]
 
     def _submit_and_wait(self, encoder: Any, fence: Buffer) -> None:
         encoder.clear_buffer(fence.handle)
         self._device.handle.queue.submit([encoder.finish()])
         self._device.buffers.read(fence)
 
-    def _time_on_host(self, command: tuple[Any, Any, int, int], fence: Buffer) -> float:
+    def _time_on_host(self, command: tuple[Any, Any, int, int], fence: Buffer, kernel: int) -> float:
         encoder = self._device.handle.create_command_encoder()
         _encode_pass(encoder, [command], None)
-        start = time.perf_counter()
+        start = self._device.watch.enter("dispatch", kernel)
         self._submit_and_wait(encoder, fence)
-        return (time.perf_counter() - start) * 1000
+        return self._device.watch.enter("encode") - start
 
 
 def _encode_pass(encoder: Any, commands: Sequence[tuple[Any, Any, int, int]], timestamp_writes: Any) -> None:

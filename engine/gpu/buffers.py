@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,11 +64,12 @@ class Buffers:
             self._device.queue.submit([])
             self._unsubmitted = 0
 
-    def read(self, buffer: Buffer) -> Array:
-        """Waits for all submitted work, and returns a copy of the buffer's bytes."""
+    def read(self, buffer: Buffer, arrived: Callable[[], object] = lambda: None) -> Array:
+        """Waits for all submitted work, calls `arrived`, and returns a copy of the buffer's bytes."""
         # Plain READ would make an extra, empty submit first.
         buffer.handle.map_sync("READ_NOSYNC")
         try:
+            arrived()
             return np.frombuffer(buffer.handle.read_mapped(), np.uint8)
         finally:
             buffer.handle.unmap()

@@ -42,6 +42,21 @@ class Dispatch:
     flops: int
     bytes: int
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What it asks beyond WebGPU's default limits and features."""
+        default, slots = Capabilities(), self.shader.slots
+        beyond = {
+            "the feature shader-f16": any(slot.dtype == "float16" for slot in slots),
+            "64-bit integers, which WebGPU lacks": any(slot.value in ("i64", "u64") for slot in slots),
+            f"over {default.storage_bindings} storage bindings": len(self.shader.binding_kinds) - 1
+            > default.storage_bindings,
+            f"a binding of over {format_bytes(default.binding_bytes)}": any(
+                each.nbytes > default.binding_bytes for each in self.storages
+            ),
+        }
+        return tuple(need for need, applies in beyond.items() if applies)
+
 
 class Builder:
     def __init__(

@@ -18,6 +18,7 @@ from onnxscope.engine.gpu.buffers import Buffer, Buffers
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.parameters import ParameterStore
 from onnxscope.engine.gpu.shaders import Shader
+from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage
 from onnxscope.engine.gpu.timestamps import Timestamps
 from onnxscope.engine.records.errors import DeviceError
@@ -55,12 +56,14 @@ class Device:
                 required_features=list(features), required_limits=_DEFAULT_LIMITS if minimal else {}
             )
         self.created: Counter[str] = Counter()
+        self.watch = Stopwatch()  # that of the current run
         self.batch_numbers = count()
         self.growths: list[Growth] = []
         self.buffers = Buffers(self.handle, self.created, shares_host_memory=adapter.info.type == "software")
         self.parameters = ParameterStore(self.buffers, self.growths)
         self.timestamps = Timestamps(self.handle, self.buffers, self.growths) if "timestamp-query" in features else None
         self._pipelines: dict[Shader, Pipeline] = {}
+        self._layouts: dict[tuple[str, ...], tuple[Any, Any]] = {}
         self._weights: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
 
     def weight(self, storage: Storage) -> Buffer:
@@ -75,8 +78,10 @@ class Device:
         """Those that are new compile in parallel."""
         wanted = list(dict.fromkeys(shaders))
         if missing := [shader for shader in wanted if shader not in self._pipelines]:
+            self.watch.enter("compile")
+            layouts = [self._layout(shader) for shader in missing]
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                for shader, compiled in zip(missing, pool.map(self._compile, missing), strict=True):
+                for shader, compiled in zip(missing, pool.map(self._compile, missing, layouts), strict=True):
                     self._pipelines[shader] = Pipeline(len(self._pipelines), *compiled)
                     self.created["pipeline"] += 1
         return {shader: self._pipelines[shader] for shader in wanted}
@@ -89,20 +94,22 @@ class Device:
         self.created["bind group"] += 1
         return self.handle.create_bind_group(layout=pipeline.layout, entries=entries)
 
-    def _compile(self, shader: Shader) -> tuple[Any, Any]:
-        kinds = ["uniform", *("storage" if slot.writable else "read-only-storage" for slot in shader.slots)]
-        kinds += ["storage"] * shader.checks_indices
-        layout = self.handle.create_bind_group_layout(
-            entries=[
-                {"binding": index, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
-                for index, kind in enumerate(kinds)
-            ]
-        )
-        pipeline = self.handle.create_compute_pipeline(
-            layout=self.handle.create_pipeline_layout(bind_group_layouts=[layout]),
-            compute={"module": self.handle.create_shader_module(code=shader.source()), "entry_point": "main"},
-        )
-        return pipeline, layout
+    def _layout(self, shader: Shader) -> tuple[Any, Any]:
+        """Of the bind group and of the pipeline."""
+        if (kinds := shader.binding_kinds) not in self._layouts:
+            layout = self.handle.create_bind_group_layout(
+                entries=[
+                    {"binding": index, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+                    for index, kind in enumerate(kinds)
+                ]
+            )
+            self._layouts[kinds] = layout, self.handle.create_pipeline_layout(bind_group_layouts=[layout])
+            self.created["layout"] += 1
+        return self._layouts[kinds]
+
+    def _compile(self, shader: Shader, layouts: tuple[Any, Any]) -> tuple[Any, Any]:
+        stage = {"module": self.handle.create_shader_module(code=shader.source()), "entry_point": "main"}
+        return self.handle.create_compute_pipeline(layout=layouts[1], compute=stage), layouts[0]
 
 
 @contextmanager

@@ -57,6 +57,11 @@ class Shader:
     hides_parameters: bool
     settings: tuple[tuple[str, Hashable], ...]
 
+    @property
+    def binding_kinds(self) -> tuple[str, ...]:
+        slots = ("storage" if slot.writable else "read-only-storage" for slot in self.slots)
+        return ("uniform", *slots, *["storage"] * self.checks_indices)
+
     def source(self) -> str:
         slots = {slot.name: slot for slot in self.slots}
         return _templates().get_template("frame.wgsl").render(shader=self, slots=slots, **dict(self.settings))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +14,7 @@ from onnxscope.engine.graph.summary import declared, metadata_of
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
     Array,
+    DType,
     captures_of,
     constant_of,
     is_op,
@@ -137,10 +139,15 @@ def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
 
 def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
     if (array := constant_of(value)) is not None:
-        return TensorInfo(name, array.dtype.name, array.shape, True, _preview(array), array.nbytes)
+        return TensorInfo(name, _name_of_type(array.dtype), array.shape, True, _preview(array), array.nbytes)
     if fact := facts.get(name):
         return TensorInfo(name, fact.dtype, fact.likely_shape)
     return replace(declared(value), name=name) if value.is_graph_input() else TensorInfo(name)
+
+
+@cache
+def _name_of_type(dtype: DType) -> str:
+    return dtype.name  # NumPy works it out anew each time, slowly.
 
 
 def _preview(array: Array) -> str:

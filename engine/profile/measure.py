@@ -1,16 +1,31 @@
 """Takes a profile: latency from undisturbed runs, and kernel times from separate, instrumented ones."""
 
+import bisect
 import platform
-import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from importlib.metadata import version
 
 import numpy as np
 
+from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.records.errors import DeviceError, UsageError
-from onnxscope.engine.records.profile import DescriptorUsage, KernelRecord, Latency, MemoryUsage, Profile, live_bytes
+from onnxscope.engine.profile.ceilings import describe_machine
+from onnxscope.engine.profile.statistics import DEFAULT_SECONDS, check_counts, latency_of, repeats
+from onnxscope.engine.profile.timeline import events_of, latency_parts
+from onnxscope.engine.records.errors import DeviceError
+from onnxscope.engine.records.profile import (
+    AllocationRecord,
+    DescriptorUsage,
+    KernelRecord,
+    Latency,
+    MemoryUsage,
+    Phase,
+    Profile,
+    live_bytes,
+)
 from onnxscope.engine.records.text import counted
 from onnxscope.engine.runtime.inputs import Feeds
 from onnxscope.engine.runtime.sessions import Session
@@ -18,89 +33,160 @@ from onnxscope.engine.runtime.trace import Trace
 
 Progress = Callable[[str], None]
 
-# Without a count of runs, runs repeat within these bounds until the time is up.
-_FEWEST_RUNS, _MOST_RUNS, _SECONDS = 3, 50, 4.0
-_NOTABLE_OVERHEAD, _NOTABLE_SPREAD = 1.25, 1.5
+_NOTABLE_OVERHEAD, _NOTABLE_SPREAD, _NOTABLE_NOISE = 1.25, 1.5, 0.05
+# After this many rounds, only every fourth has an instrumented run.
+_ALWAYS_INSTRUMENTED = 12
+
+
+class Measurement:
+    """The runs of one session. Making one does the first run and the warm-up."""
+
+    def __init__(self, session: Session, feeds: Feeds, warmup: int, progress: Progress) -> None:
+        self._session, self._feeds, self._progress, device = session, feeds, progress, session.device
+        self.plain: list[Trace] = []
+        self._detailed: list[Trace] = []
+        self._created_per_run, self._earlier_growths = 0, len(device.growths) if device else 0
+        before = self._created()
+        # Drivers may compile at a pipeline's first dispatch, inside its timestamps, so this run never counts.
+        self._first = self._run("Planning and compiling")
+        self._created_first = self._created() - before
+        for index in range(warmup):
+            self._run(f"Warming up, run {index + 1}")
+
+    @property
+    def latency(self) -> Latency:
+        return latency_of([trace.latency_ms for trace in self.plain])
+
+    @property
+    def memory(self) -> MemoryUsage:
+        return memory_of(self._detailed[-1], on_device=self._session.device is not None)
+
+    @property
+    def dispatches(self) -> int:
+        return len(self._detailed[-1].kernels)
+
+    def time_model(self) -> None:
+        before = self._created()
+        self.plain.append(self._run(f"Timing the model, run {len(self.plain) + 1}"))
+        self._created_per_run = max(self._created_per_run, (self._created() - before).total())
+
+    def time_kernels(self) -> None:
+        if len(self.plain) <= _ALWAYS_INSTRUMENTED or len(self.plain) % 4 == 0:
+            self._detailed.append(self._run(f"Timing each kernel, run {len(self._detailed) + 1}", detailed=True))
+
+    def profile(
+        self, model_sha256: str, passes: tuple[str, ...], lead_up: Sequence[tuple[Phase, float]] = ()
+    ) -> Profile:
+        device, last = self._session.device, self._detailed[-1]
+        # Racing updates on a GPU could steer control flow differently from run to run.
+        alike = [each for each in self._detailed if [k.name for k in each.kernels] == [k.name for k in last.kernels]]
+        middle, spans = _middle(self.plain), [each.gpu_span_ms for each in self.plain if each.gpu_span_ms is not None]
+        transfer_times = np.median(
+            [[each.time_ms for each in t.transfers] for t in alike if len(t.transfers) == len(last.transfers)], axis=0
+        )
+        profile = Profile(
+            backend="wgpu" if device else "numpy",
+            adapter=device.info if device else None,
+            model_sha256=model_sha256,
+            inputs=self._feeds.infos,
+            passes=passes,
+            versions={"python": platform.python_version()}
+            | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")},
+            first_run_ms=self._first.latency_ms,
+            latency_ms=self.latency,
+            gpu_span_ms=float(np.median(spans)) if spans else None,
+            kernels=_median_kernels(alike),
+            transfers=tuple(
+                replace(t, time_ms=ms) for t, ms in zip(last.transfers, transfer_times.tolist(), strict=True)
+            ),
+            allocations=tuple(last.allocations) if device else _stacked(last.allocations),
+            memory=self.memory,
+            descriptors=self._descriptors(last, device) if device else None,
+            notes=(),
+            shaders={number: shader.source() for number, shader in last.shaders.items()},
+            machine=describe_machine(),
+            taken_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            latency_parts_ms=latency_parts(middle),
+            events=(
+                *events_of(self._first, "cold", lead_up),
+                *events_of(middle[0], "steady"),
+                *events_of(_middle(alike)[0], "instrumented"),
+            ),
+        )
+        return replace(profile, notes=tuple(_notes(profile)))
+
+    def _run(self, label: str, detailed: bool = False) -> Trace:
+        self._progress(label)
+        self.outputs = self._session.run(self._feeds.values, self._feeds.seed, trace := Trace(detailed))
+        return trace
+
+    def _created(self) -> Counter[str]:
+        return self._session.device.created.copy() if self._session.device else Counter()
+
+    def _descriptors(self, trace: Trace, device: Device) -> DescriptorUsage:
+        return DescriptorUsage(
+            bind_groups=len(trace.bind_groups),
+            bindings=sum({row.bind_group: row.bindings for row in trace.kernels}.values()),
+            pipelines=len(trace.shaders),
+            created_per_run=self._created_per_run,
+            storage_binding_limit=device.capabilities.storage_bindings,
+            growths=tuple(device.growths[self._earlier_growths :]),
+            layouts=len({shader.binding_kinds for shader in trace.shaders.values()}),
+            buffers=len(trace.buffers),
+            submits=self.plain[-1].submits,
+            created_by_first_run=dict(self._created_first),
+            parameter_bytes=len(trace.bind_groups) * PARAMETER_BYTES,
+            parameter_capacity_bytes=device.parameters.capacity * PARAMETER_BYTES,
+        )
 
 
 def measure(
     session: Session,
     feeds: Feeds,
-    model_sha256: str,
-    passes: tuple[str, ...],
     *,
     warmup: int,
     runs: int | None,
+    seconds: float = DEFAULT_SECONDS,
     progress: Progress,
-) -> Profile:
-    check_counts(warmup, runs)
-    device = session.device
-
-    def run(label: str, detailed: bool = False) -> Trace:
-        progress(label)
-        session.run(feeds.values, feeds.seed, trace := Trace(detailed))
-        return trace
-
-    # Drivers may compile at a pipeline's first dispatch, inside its timestamps, so this run never counts.
-    first = run("Planning and compiling")
-    for index in range(warmup):
-        run(f"Warming up, run {index + 1}")
+) -> Measurement:
+    check_counts(warmup, runs, seconds)
+    measurement = Measurement(session, feeds, warmup, progress)
     # In turns, so that a machine whose speed drifts affects both kinds alike.
-    plain, detailed, created = [], [], 0
-    for index in repeats(runs):
-        before = device.created.total() if device else 0
-        plain.append(run(f"Timing the model, run {index}"))
-        created = max(created, device.created.total() - before if device else 0)
-        detailed.append(run(f"Timing each kernel, run {index}", detailed=True))
-
-    samples, last = [trace.latency_ms for trace in plain], detailed[-1]
-    spans = [trace.gpu_span_ms for trace in plain if trace.gpu_span_ms is not None]
-    median, p10, p90 = np.percentile(samples, [50, 10, 90]).tolist()
-    kernels = _median_kernels(detailed)
-    profile = Profile(
-        backend="wgpu" if device else "numpy",
-        adapter=device.info if device else None,
-        model_sha256=model_sha256,
-        inputs=feeds.infos,
-        passes=passes,
-        versions={"python": platform.python_version()}
-        | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")},
-        first_run_ms=first.latency_ms,
-        latency_ms=Latency(median, p10, p90, tuple(samples)),
-        gpu_span_ms=float(np.median(spans)) if spans else None,
-        kernels=kernels,
-        transfers=tuple(last.transfers),
-        allocations=tuple(last.allocations),
-        memory=memory_of(last, on_device=device is not None),
-        descriptors=_descriptors(last, device, created) if device else None,
-        notes=(),
-        shaders={number: shader.source() for number, shader in last.shaders.items()},
-    )
-    return replace(profile, notes=tuple(_notes(profile)))
+    for _ in repeats(runs, seconds, lambda: measurement.latency.stable):
+        measurement.time_model()
+        measurement.time_kernels()
+    return measurement
 
 
-def check_counts(warmup: int, runs: int | None) -> None:
-    if warmup < 0 or (runs is not None and runs < 1):
-        raise UsageError("Measuring needs at least one run, and the warm-up cannot be negative.")
-
-
-def repeats(runs: int | None, fewest: int = _FEWEST_RUNS) -> Iterator[int]:
-    deadline = time.perf_counter() + _SECONDS
-    for index in range(1, (runs or _MOST_RUNS) + 1):
-        yield index
-        if runs is None and index >= fewest and time.perf_counter() > deadline:
-            return
+def _middle(traces: Sequence[Trace]) -> list[Trace]:
+    return sorted(traces, key=lambda trace: trace.latency_ms)[(len(traces) - 1) // 2 : len(traces) // 2 + 1]
 
 
 def _median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
-    rows = traces[-1].kernels
-    # Racing updates on a GPU could steer control flow differently from run to run.
-    alike = [trace for trace in traces if [row.name for row in trace.kernels] == [row.name for row in rows]]
-    times = np.array([[row.time_ms for row in trace.kernels] for trace in alike])
+    rows, times = traces[-1].kernels, np.array([[row.time_ms for row in trace.kernels] for trace in traces])
     if np.isnan(times).all(axis=0).any():
         raise DeviceError("The adapter's timestamps ran backwards in every run of a kernel. Try again with more runs.")
-    medians = np.nanmedian(times, axis=0).tolist() if rows else []
-    return tuple(replace(row, time_ms=median) for row, median in zip(rows, medians, strict=True))
+    percentile = np.nanpercentile if np.isnan(times).any() else np.percentile
+    figures = percentile(times, [50, 10, 90], axis=0).T.tolist() if rows else []
+    return tuple(
+        replace(row, time_ms=median, p10_ms=p10, p90_ms=p90, number=number)
+        for number, (row, (median, p10, p90)) in enumerate(zip(rows, figures, strict=True))
+    )
+
+
+def _stacked(allocations: Sequence[AllocationRecord]) -> tuple[AllocationRecord, ...]:
+    """NumPy's addresses say nothing, so for the map each tensor gets the lowest offset that is free."""
+    alive: list[AllocationRecord] = []
+    placed = []
+    for each in sorted(allocations, key=lambda each: each.first_kernel):
+        alive, offset = [other for other in alive if other.last_kernel >= each.first_kernel], 0
+        for other in alive:
+            if other.offset >= offset + each.bytes:
+                break
+            offset = other.offset + other.bytes
+        placed.append(replace(each, offset=offset))
+        bisect.insort(alive, placed[-1], key=lambda each: (each.offset, each.bytes))
+    return tuple(placed)
 
 
 def memory_of(trace: Trace, on_device: bool) -> MemoryUsage:
@@ -113,17 +199,9 @@ def memory_of(trace: Trace, on_device: bool) -> MemoryUsage:
         sum(buffer.size for buffer in trace.buffers if buffer.kind == kind)
         for kind in ("weight", "activation", "staging", "uniform")
     )
-    return MemoryUsage(weights + activations + staging + uniforms, weights, activations, lower_bound, staging, uniforms)
-
-
-def _descriptors(trace: Trace, device: Device, created_per_run: int) -> DescriptorUsage:
-    return DescriptorUsage(
-        bind_groups=len(trace.bind_groups),
-        bindings=sum({row.bind_group: row.bindings for row in trace.kernels}.values()),
-        pipelines=len({row.pipeline for row in trace.kernels} - {None}),
-        created_per_run=created_per_run,
-        storage_binding_limit=device.capabilities.storage_bindings,
-        growths=tuple(device.growths),
+    sizes = tuple(size for _, size in trace.activation_buffers.values())
+    return MemoryUsage(
+        weights + activations + staging + uniforms, weights, activations, lower_bound, staging, uniforms, sizes
     )
 
 
@@ -137,6 +215,10 @@ def _notes(profile: Profile) -> Iterator[str]:
         yield f"Timed one by one, the kernels sum to {ratio:.1f}× the latency, so short ones are overstated."
     if latency.p90 > _NOTABLE_SPREAD * latency.p10:
         yield "The latency varied widely between runs. Something else may be using the machine."
+    elif latency.noise is None:
+        yield f"With {counted(len(latency.samples), 'run')}, the median's noise is unknown. Allow more time or runs."
+    elif latency.noise > _NOTABLE_NOISE:
+        yield "The median did not settle. Allow more time or runs."
     if profile.descriptors and profile.descriptors.created_per_run:
         yield "The model needs more plans than are kept, so the latency includes planning some of them again."
     if fallbacks := {row.name for row in kernels if row.fallback_reason}:

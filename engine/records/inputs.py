@@ -1,6 +1,6 @@
 """What to feed a model, and what it was fed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxscope.engine.records.errors import UsageError
@@ -47,3 +47,29 @@ def parse_size(name: str, text: str) -> int:
     if not (text.isascii() and text.strip().isdigit() and len(text) < 19):
         raise UsageError(f"The dimension '{name}' takes a whole size, not '{text}'.")
     return int(text)
+
+
+def parse_sweep(text: str) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not name.strip() or not sizes.replace(",", " ").split():
+        raise UsageError(f"A sweep takes a dimension and its sizes, as in batch=1,2,4, not '{text}'.")
+    return name.strip(), list(dict.fromkeys(parse_size(name, size) for size in sizes.replace(",", " ").split()))
+
+
+def dynamic_axes(inputs: Sequence[InputInfo]) -> dict[tuple[str, int], str]:
+    """Each is called by its name, or else INPUT:AXIS."""
+    return {
+        (each.name, axis): dim or f"{each.name}:{axis}"
+        for each in inputs
+        for axis, dim in enumerate(each.declared_shape or ())
+        if not isinstance(dim, int)
+    }
+
+
+def find_dimension(inputs: Sequence[InputInfo], wanted: str) -> str:
+    names = dynamic_axes(inputs)
+    for (owner, axis), name in names.items():
+        if wanted in (name, f"{owner}:{axis}"):
+            return name
+    known = ", ".join(dict.fromkeys(names.values())) or "none"
+    raise UsageError(f"The inputs have no dynamic dimension '{wanted}'. They have: {known}.")

@@ -7,10 +7,18 @@ from typing import Literal
 
 from onnxscope.engine.records.backends import AdapterInfo, describe_device
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.text import counted, format_bytes
+from onnxscope.engine.records.text import counted, format_bytes, format_ms
 
 Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
+Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback", "compute", "host", "dispatch"]
+# The first run; an undisturbed later one; and one with each kernel timed.
+RunKind = Literal["cold", "steady", "instrumented"]
+RUN_TITLES: dict[RunKind, str] = {
+    "instrumented": "Steady state, kernel by kernel",
+    "steady": "Steady state, undisturbed",
+    "cold": "Cold start",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,37 @@ class KernelRecord:
     bindings: int = 0
     bind_group: int | None = None
     pipeline: int | None = None
+    p10_ms: float = 0.0
+    p90_ms: float = 0.0
+    number: int = 0  # its place in the run
+    scope: str = ""
+    needs: tuple[str, ...] = ()  # what it asks beyond WebGPU's default limits and features
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.time_ms / 1e6 if self.time_ms > 0 else 0.0
+
+    @property
+    def gbps(self) -> float:
+        return self.bytes / self.time_ms / 1e6 if self.time_ms > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class Event:
+    """Within one run and track, events follow one another and do not overlap."""
+
+    run: RunKind
+    track: Literal["host", "gpu"]
+    phase: Phase
+    start_ms: float
+    duration_ms: float
+    kernel: int | None = None
+
+    @property
+    def title(self) -> str:
+        if self.track == "gpu":
+            return "first dispatches, with the driver's compilation" if self.phase == "compile" else "dispatches"
+        return self.phase
 
 
 @dataclass(frozen=True)
@@ -37,6 +76,7 @@ class TransferRecord:
     tensors: tuple[str, ...]
     bytes: int
     before_kernel: int
+    time_ms: float = 0.0  # on the host
 
 
 @dataclass(frozen=True)
@@ -47,6 +87,8 @@ class AllocationRecord:
     bytes: int
     first_kernel: int
     last_kernel: int
+    buffer: int | None = None  # None on the host
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +97,13 @@ class Latency:
     p10: float
     p90: float
     samples: tuple[float, ...]
+    noise: float | None = None  # half the width of the median's 95% interval, as a share of it
+    stable: bool = False
+
+    def describe(self) -> str:
+        noise = "" if self.noise is None else f" ± {self.noise:.1%}"
+        spread = f"p10 {format_ms(self.p10)}, p90 {format_ms(self.p90)}, {counted(len(self.samples), 'run')}"
+        return f"{format_ms(self.median)}{noise} on the host's clock ({spread})"
 
 
 @dataclass(frozen=True)
@@ -65,6 +114,7 @@ class MemoryUsage:
     activation_lower_bound_bytes: int  # the largest sum of tensors that are alive at once
     staging_bytes: int
     uniform_bytes: int
+    activation_buffers: tuple[int, ...] = ()  # their sizes
 
     def describe(self) -> str:
         needed = format_bytes(self.activation_lower_bound_bytes)
@@ -90,12 +140,55 @@ class DescriptorUsage:
     created_per_run: int  # buffers, bind groups and pipelines that a repeat run makes
     storage_binding_limit: int
     growths: tuple[Growth, ...]
+    layouts: int = 0
+    buffers: int = 0
+    submits: int = 0
+    created_by_first_run: Mapping[str, int] = field(default_factory=dict)  # the rest were there from earlier work
+    parameter_bytes: int = 0
+    parameter_capacity_bytes: int = 0
 
     def describe(self) -> str:
         groups = f"{counted(self.bind_groups, 'bind group')} with {counted(self.bindings, 'binding')}"
         return (
             f"{groups}, {counted(self.pipelines, 'pipeline')}; a repeat run creates {self.created_per_run or 'nothing'}"
         )
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The most that micro-benchmarks got out of a device, in float32."""
+
+    gflops: float
+    gbps: float
+    dispatch_ms: float  # the time of a kernel that does nothing
+
+    def least_ms(self, kernel: KernelRecord) -> float:
+        return max(kernel.flops / self.gflops / 1e6, kernel.bytes / self.gbps / 1e6, self.dispatch_ms)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    title: str
+    cost_ms: float | None  # the measured time that is at stake; None where the cost is not time
+    advice: str
+    nodes: tuple[str, ...] = ()
+    remedy: str | None = None  # a pass that was tried, and rewrites some of these nodes
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    size: int
+    latency_ms: Latency | None
+    memory: MemoryUsage | None
+    problem: str = ""  # why it did not run
+
+
+@dataclass(frozen=True)
+class Sweep:
+    dimension: str
+    device: str
+    points: tuple[SweepPoint, ...]
 
 
 @dataclass(frozen=True)
@@ -116,9 +209,19 @@ class Profile:
     descriptors: DescriptorUsage | None
     notes: tuple[str, ...]
     shaders: Mapping[int, str] = field(default_factory=dict)  # WGSL, by pipeline
+    machine: str = ""
+    taken_at: str = ""
+    latency_parts_ms: Mapping[str, float] = field(default_factory=dict)  # of the median run; they add up to it
+    events: tuple[Event, ...] = ()
+    ceilings: Ceilings | None = None
+    findings: tuple[Finding, ...] = ()
 
     def describe_device(self) -> str:
         return describe_device(self.adapter)
+
+    def describe_parts(self) -> str:
+        parts = sorted(self.latency_parts_ms.items(), key=lambda part: -part[1])
+        return ", ".join(f"{name} {format_ms(time)}" for name, time in parts if time > 0)
 
 
 def live_bytes(allocations: tuple[AllocationRecord, ...], kernels: int) -> list[int]:

@@ -40,6 +40,17 @@ def compare_all(got: dict[str, Array], want: dict[str, Array], tolerance: float)
     return tuple(compare(name, got.get(name), want.get(name), tolerance) for name in want | got)
 
 
+def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
+    """Renamed outputs are paired in order, and floats of different widths are compared as they are."""
+    renamed = [name for name in got if name not in want], [name for name in want if name not in got]
+    names = dict(zip(*renamed, strict=True)) if len(renamed[0]) == len(renamed[1]) else {}
+    got = {names.get(name, name): array for name, array in got.items()}
+    for name in got.keys() & want.keys():
+        if is_float(got[name].dtype) and is_float(want[name].dtype):
+            got[name], want = got[name].astype(np.float64), want | {name: want[name].astype(np.float64)}
+    return tuple(compare(name, got.get(name), array, tolerance) for name, array in want.items())
+
+
 def compare(name: str, got: Array | None, want: Array | None, tolerance: float) -> OutputError:
     def mismatch(problem: str) -> OutputError:
         return OutputError(name, math.inf, math.inf, 0.0, tolerance, problem)

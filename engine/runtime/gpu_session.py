@@ -1,6 +1,5 @@
 """Runs a program on a wgpu device: plans each segment when it is first met, and replays it afterwards."""
 
-import time
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,17 +10,18 @@ import numpy as np
 from onnxscope.engine.gpu.batch import Batch, Outcome
 from onnxscope.engine.gpu.builder import Symbol
 from onnxscope.engine.gpu.device import Device, device_errors
+from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import Interpreter, describe_values
 from onnxscope.engine.ops.program import Program, Value, map_tensors
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import FallbackError, ModelError
-from onnxscope.engine.records.profile import AllocationRecord, Direction, KernelRecord, TransferRecord
+from onnxscope.engine.records.profile import AllocationRecord
 from onnxscope.engine.runtime.constants import precompute
+from onnxscope.engine.runtime.gpu_records import enter_gpu_times, record_batch
 from onnxscope.engine.runtime.segments import Planner, Segment
-from onnxscope.engine.runtime.trace import Trace, cpu_kernel, describe_signature
+from onnxscope.engine.runtime.trace import Trace, cpu_kernel
 
 MOST_PLANS = 8
 # A loop whose shapes change with each trip needs a plan for each, and would otherwise plan them anew in every run.
@@ -36,7 +36,7 @@ class _Run:
     interpreter: Interpreter
     trace: Trace | None
     fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
-    timed_kernels: dict[int, int] = field(default_factory=dict)  # from a timed pass to its row in the trace
+    submitted: list[tuple[Outcome, int | None]] = field(default_factory=list)  # each with its first row in the trace
 
 
 class GpuSession:
@@ -68,23 +68,30 @@ class GpuSession:
         with device_errors():
             if timestamps:
                 timestamps.restart()
-            start = time.perf_counter()
-            outputs = self._walk(arguments, run)
+            self.device.watch = watch = trace.watch if trace else Stopwatch()
+            watch.restart("host")
+            try:
+                outputs = self._walk(arguments, run)
+            finally:
+                # It closes a cycle, which would keep this session's buffers until the next collection.
+                del run.interpreter
             if trace is not None:
-                trace.latency_ms = (time.perf_counter() - start) * 1000
-                _enter_gpu_times(trace, run.timed_kernels, timestamps.collect() if timestamps else [])
+                trace.latency_ms, trace.submits = watch.enter("host"), len(run.submitted)
+                enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
         return outputs
 
     def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
         host: dict[Storage, Array] = {}
-        lifetimes: dict[Storage, tuple[int, int]] = {}
+        lifetimes: dict[Storage, AllocationRecord] = {}
         path = [self._root]
         try:
             while not path[-1].finished:
                 parent = path[-1]
                 segment = next((child for child in parent.children if child.accepts(values, host)), None)
                 if segment is None:
+                    self.device.watch.enter("plan")
                     parent.children.append(segment := self._planner.plan(parent, values, host))
+                    self.device.watch.enter("host")
                 path.append(segment)
                 if segment.batch is not None:
                     host.update(self._run_batch(segment, segment.batch, host, run, lifetimes))
@@ -93,7 +100,7 @@ class GpuSession:
         finally:
             self._remember(path, run)
         if run.trace is not None:
-            run.trace.allocations += [AllocationRecord(s.label, s.nbytes, *span) for s, span in lifetimes.items()]
+            run.trace.allocations += lifetimes.values()
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
 
     def _remember(self, path: list[Segment], run: _Run) -> None:
@@ -113,21 +120,21 @@ class GpuSession:
         batch: Batch,
         host: Mapping[Storage, Array],
         run: _Run,
-        lifetimes: dict[Storage, tuple[int, int]],
+        lifetimes: dict[Storage, AllocationRecord],
     ) -> dict[Storage, Array]:
         trace = run.trace
-        outcome = batch.run(host, "off" if trace is None else "kernels" if trace.detailed else "span")
+        first_row = len(trace.kernels) if trace and trace.detailed else None
+        outcome = batch.run(host, "off" if trace is None else "kernels" if trace.detailed else "span", first_row or 0)
         if outcome.faulty_dispatch is not None:
             culprit = [each for each in segment.calls for _ in each.dispatches][outcome.faulty_dispatch]
             raise ModelError(
                 f"{culprit.call.describe()} cannot run on {describe_values(culprit.operands)}: "
                 "an index is out of range. Check the values of the model's inputs."
             )
+        if trace is not None:
+            run.submitted.append((replace(outcome, arrays={}), first_row))
         if trace is not None and trace.detailed:
-            run.timed_kernels.update(
-                (number, row) for row, number in enumerate(outcome.timed_passes, len(trace.kernels))
-            )
-            _record(trace, segment, batch, outcome, lifetimes)
+            record_batch(trace, segment, batch, outcome, lifetimes)
         return outcome.arrays
 
     def _run_on_cpu(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> list[Value]:
@@ -137,9 +144,10 @@ class GpuSession:
                 raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
             run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
         scope = {name: _on_host(self._planner.symbol(name, segment.scope), host) for name in call.reads}
-        start = time.perf_counter()
+        watch, row = self.device.watch, len(run.trace.kernels) if run.trace and run.trace.detailed else None
+        start = watch.enter("host") if call.bodies else watch.enter("compute", row)
         results = run.interpreter.evaluate(call, scope)
-        elapsed = (time.perf_counter() - start) * 1000
+        elapsed = watch.enter("host") - start
         # The time of control flow is that of the nodes inside, which have rows of their own.
         if run.trace is not None and run.trace.detailed and not call.bodies:
             operands = [scope.get(name) for name in call.inputs]
@@ -154,57 +162,3 @@ def _on_host(symbol: Symbol, host: Mapping[Storage, Array]) -> Value:
         return host[tensor.storage].reshape(tensor.shape) if tensor.size else np.empty(tensor.shape, tensor.dtype)
 
     return map_tensors(symbol, content)
-
-
-def _record(
-    trace: Trace, segment: Segment, batch: Batch, outcome: Outcome, lifetimes: dict[Storage, tuple[int, int]]
-) -> None:
-    def touch(storages: Sequence[Storage], kernel: int) -> None:
-        for storage in storages:
-            if storage.constant is None:
-                lifetimes[storage] = lifetimes.get(storage, (kernel,))[0], kernel
-
-    def transfer(direction: Direction, storages: Sequence[Storage]) -> None:
-        if storages:
-            names, size = tuple(storage.label for storage in storages), sum(storage.nbytes for storage in storages)
-            trace.transfers.append(TransferRecord(direction, names, size, len(trace.kernels)))
-
-    start = len(trace.kernels)
-    transfer("upload", segment.uploads)
-    touch(segment.uploads, start)
-    for each in segment.calls:
-        # What the products do not account for goes to the node's last dispatch.
-        rest = max(flops_of(each.call, each.operands, each.results) - sum(d.flops for d in each.dispatches), 0)
-        for dispatch in each.dispatches:
-            index, bindings = len(trace.kernels) - start, 1 + len(dispatch.storages) + dispatch.shader.checks_indices
-            touch(dispatch.storages, len(trace.kernels))
-            trace.shaders[batch.pipelines[index].number] = dispatch.shader
-            trace.kernels.append(
-                KernelRecord(
-                    name=each.call.name,
-                    op=each.call.op,
-                    nodes=each.call.origins,
-                    device="gpu",
-                    clock="host" if outcome.host_times_ms else "gpu",
-                    time_ms=outcome.host_times_ms[index] if outcome.host_times_ms else np.nan,
-                    flops=dispatch.flops + rest * (dispatch is each.dispatches[-1]),
-                    bytes=dispatch.bytes,
-                    variant=dispatch.variant,
-                    shapes=describe_signature(each.operands, each.results),
-                    bindings=bindings,
-                    bind_group=trace.bind_groups.setdefault((batch.number, index), len(trace.bind_groups)),
-                    pipeline=batch.pipelines[index].number,
-                )
-            )
-    transfer("readback", segment.readbacks)
-    touch([storage for storage in segment.alive if storage in lifetimes], len(trace.kernels) - 1)
-    trace.buffers |= batch.buffers | set(segment.buffers)
-
-
-def _enter_gpu_times(trace: Trace, rows: Mapping[int, int], passes: Sequence[tuple[float, float]]) -> None:
-    """A timestamp counter can reset, which gives a negative interval. Such a time stays unknown."""
-    for number, row in rows.items():
-        if (elapsed := passes[number][1] - passes[number][0]) >= 0:
-            trace.kernels[row] = replace(trace.kernels[row], time_ms=elapsed)
-    if passes and passes[-1][1] >= passes[0][0]:
-        trace.gpu_span_ms = passes[-1][1] - passes[0][0]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.inputs import InputInfo, InputOptions, dynamic_axes, find_dimension
 from onnxscope.engine.records.text import format_bytes, format_shape
 from onnxscope.engine.runtime.generated_inputs import default_size, generate
 from onnxscope.engine.runtime.input_files import read_sources, unknown_input
@@ -71,6 +71,26 @@ def check_feeds(model: ir.Model, feeds: Feeds) -> None:
             _check_shape(declared(value), given.shape)
 
 
+def shared_feeds(model: ir.Model, feeds: Feeds) -> Feeds | None:
+    """Another model's feeds, paired by name or else in order. None if this model cannot take them."""
+    names, theirs = [declared(value).name for value in model.graph.inputs], [info.name for info in feeds.infos]
+    if len(names) != len(theirs) and not set(names) < set(theirs):
+        return None
+    places = [theirs.index(name) for name in names] if set(names) <= set(theirs) else range(len(names))
+    try:
+        made = make_feeds(
+            model, InputOptions(seed=feeds.seed), {n: feeds.values[at] for n, at in zip(names, places, strict=True)}
+        )
+    except UsageError:
+        return None
+    sources = (feeds.infos[at] for at in places)
+    infos = (
+        replace(own, generated=each.generated, source=each.source)
+        for own, each in zip(made.infos, sources, strict=True)
+    )
+    return replace(made, infos=tuple(infos))
+
+
 def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
     """Generated inputs in which every dynamic dimension has another size. None if the model has none."""
 
@@ -86,6 +106,21 @@ def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
         for info in feeds.infos
         if info.declared_shape is not None and len(info.declared_shape) == len(info.shape)
     }
+    return _at_shapes(model, feeds, shapes)
+
+
+def at_size(model: ir.Model, feeds: Feeds, dimension: str, size: int) -> Feeds:
+    """The feeds with one dimension, given by its name or as INPUT:AXIS, at another size."""
+    names, wanted = dynamic_axes(feeds.infos), find_dimension(feeds.infos, dimension)
+    shapes = {
+        info.name: tuple(size if names.get((info.name, axis)) == wanted else old for axis, old in enumerate(info.shape))
+        for info in feeds.infos
+        if info.declared_shape is not None
+    }
+    return _at_shapes(model, feeds, shapes) or feeds
+
+
+def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ...]]) -> Feeds | None:
     changed = {info.name for info in feeds.infos if shapes.get(info.name, info.shape) != info.shape}
     kept = {info.name: value for info, value in zip(feeds.infos, feeds.values, strict=True) if info.name not in changed}
     return make_feeds(model, InputOptions(shapes=shapes, seed=feeds.seed), kept) if changed else None

@@ -1,12 +1,12 @@
 """Runs a program on the CPU, and can time each call and follow its memory."""
 
-import time
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, Observer
 from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
@@ -24,10 +24,11 @@ class NumpySession:
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
         interpreter = _Tracing(seed, trace) if trace is not None and trace.detailed else Interpreter(seed)
-        start = time.perf_counter()
+        watch = trace.watch if trace else Stopwatch()
+        watch.restart("host" if isinstance(interpreter, _Tracing) else "compute")
         outputs = interpreter.run(self._program, arguments)
         if trace is not None:
-            trace.latency_ms = (time.perf_counter() - start) * 1000
+            trace.latency_ms = watch.enter("host")
         if isinstance(interpreter, _Tracing):
             interpreter.finish(self._program, outputs)
         return outputs
@@ -54,9 +55,10 @@ class _Tracing(Interpreter):
         return super().run(program, arguments, captured, observer)
 
     def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
-        start = time.perf_counter()
+        watch = self._trace.watch
+        start = watch.enter("host") if call.bodies else watch.enter("compute", len(self._trace.kernels))
         results = super().evaluate(call, scope)
-        elapsed = (time.perf_counter() - start) * 1000
+        elapsed = watch.enter("host") - start
         if not call.bodies:
             operands = [scope[name] if name else None for name in call.inputs]
             self._trace.kernels.append(cpu_kernel(call, operands, results, elapsed))

@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.shaders import Shader
+from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import describe_values, implementation_of
 from onnxscope.engine.ops.program import Call, Value, tensors_in
@@ -27,6 +28,10 @@ class Trace:
     bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
     shaders: dict[int, Shader] = field(default_factory=dict)  # by pipeline
     host_weight_bytes: int = 0
+    watch: Stopwatch = field(default_factory=Stopwatch)
+    gpu_passes: list[tuple[float, float, int | None]] = field(default_factory=list)  # start, end, kernel
+    submits: int = 0
+    activation_buffers: dict[int, tuple[int, int]] = field(default_factory=dict)  # by id: its number and size
 
 
 def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:

@@ -9,7 +9,6 @@ import pytest
 from onnxscope import engine
 from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, backend
 from onnxscope.engine.passes import catalog
-from onnxscope.engine.profile.gain import is_beyond_chance
 from onnxscope.resources import SAMPLES
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
 
@@ -128,14 +127,6 @@ def test_a_gain_compares_a_step_with_the_one_before(adapter):
     gain = document.gain(RunOptions(backend="wgpu"), runs=2)
     assert gain.before.dispatches - gain.after.dispatches == len(removed)
     assert (gain.runs, gain.beyond_noise, gain.after.latency_ms > 0) == (2, False, True)
-    assert [is_beyond_chance(*each) for each in ((6, 6), (0, 6), (5, 6), (5, 5), (40, 50), (30, 50))] == [
-        1,
-        1,
-        0,
-        0,
-        1,
-        0,
-    ]
 
 
 def test_frozen_steps_refuse_other_shapes(tmp_path):

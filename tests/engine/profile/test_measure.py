@@ -1,24 +1,31 @@
+import gc
+from itertools import combinations, pairwise
+
 import numpy as np
 import pytest
+import wgpu
 
-from onnxscope.engine import Document, RunOptions
+from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.timestamps import Timestamps
+from onnxscope.engine.profile import ceilings
 from onnxscope.engine.profile.measure import measure
+from onnxscope.engine.profile.statistics import latency_of, median_interval, repeats
+from onnxscope.engine.records.memory import addresses, at_the_peak
 from onnxscope.engine.runtime.gpu_session import GpuSession
 from onnxscope.engine.runtime.inputs import Feeds
 from onnxscope.engine.runtime.trace import Trace
+from onnxscope.resources import SAMPLES
 from support.models import ints, make_model, noise, save_model, to_program
 
 X, WEIGHTS = {"x": noise(8, 32)}, {"w": noise(32, 16), "b": noise(16), "flat": ints(-1)}
 MODEL = make_model("m = MatMul(x, w) a = Add(m, b) r = Relu(a) v = Reshape(r, flat) y = Softmax(v)", X, WEIGHTS)
 
 
-def profile_on(device, **options):
+def profile_on(device, model=MODEL, **options):
     feeds = Feeds(tuple(X.values()), (), 0)
-    return measure(
-        GpuSession(to_program(MODEL), device), feeds, "", (), progress=print, **{"warmup": 0, "runs": 3} | options
-    )
+    session = GpuSession(to_program(model), device)
+    return measure(session, feeds, progress=print, **{"warmup": 0, "runs": 3} | options).profile("", ())
 
 
 def test_a_fused_kernel_is_charged_to_its_original_nodes(adapter, tmp_path):
@@ -80,6 +87,7 @@ def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
     monkeypatch.setattr(Timestamps, "collect", collect)
     profile = profile_on(devices["full"])
     assert ({kernel.time_ms for kernel in profile.kernels}, profile.gpu_span_ms) == ({3}, 9)
+    assert {each.phase for each in profile.events if (each.run, each.track) == ("cold", "gpu")} == {"compile"}
 
 
 @pytest.mark.usefixtures("adapter")
@@ -89,3 +97,101 @@ def test_the_forecast_matches_the_run(tmp_path):
     forecast, kernels = document.forecast(), document.profile(RunOptions(backend="wgpu"), runs=1).kernels
     assert (forecast.flops, forecast.unsized_nodes) == (sum(kernel.flops for kernel in kernels), 0)
     assert [(each.node, each.reason) for each in forecast.fallbacks] == [("h", kernels[1].fallback_reason)]
+
+
+def test_counts_agree_with_wgpus_own_and_nothing_outlives_its_session(adapter):
+    def live():
+        counts = wgpu.diagnostics.object_counts.get_dict()
+        return np.array(
+            [counts[kind]["count"] for kind in ("Buffer", "BindGroup", "ComputePipeline", "BindGroupLayout")]
+        )
+
+    device = Device(adapter)
+    gc.collect()
+    gc.disable()
+    try:
+        before, session = live(), GpuSession(to_program(MODEL), device)
+        usage = measure(session, Feeds((X["x"],), (), 0), warmup=1, runs=2, progress=print).profile("", ()).descriptors
+        created = [usage.created_by_first_run[kind] for kind in ("buffer", "bind group", "pipeline", "layout")]
+        # Two more buffers hold the timestamps.
+        assert (
+            list(live() - before) == created == [usage.buffers + 2, usage.bind_groups, usage.pipelines, usage.layouts]
+        )
+        del session
+        assert list(live() - before) == [3, 0, usage.pipelines, usage.layouts]
+    finally:
+        gc.enable()
+
+
+def test_timing_beyond_one_query_set(adapter):
+    body = " ".join(f"v{at + 1} = Neg(v{at})" for at in range(2100)).replace("(v0)", "(x)")
+    profile = profile_on(Device(adapter), make_model(body, X, outputs="v2100"), runs=1)
+    assert (len(profile.kernels), min(kernel.time_ms for kernel in profile.kernels) > 0) == (2100, True)
+    dispatches = [each for each in profile.events if (each.run, each.track) == ("instrumented", "gpu")]
+    assert [each.kernel for each in dispatches] == list(range(2100))
+    assert [g.capacity_after for g in profile.descriptors.growths if g.storage == "queries"] == [4096, 8192]
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+def test_the_timeline_accounts_for_the_latency(backend, tmp_path, adapter):
+    model = make_model("m = MatMul(x, w) h = Hardmax(m) y = Relu(h)", X, WEIGHTS)
+    profile = Document(save_model(tmp_path, model)).profile(RunOptions(backend=backend), runs=4)
+    assert sum(profile.latency_parts_ms.values()) == pytest.approx(profile.latency_ms.median)
+    for place in {(each.run, each.track) for each in profile.events}:
+        events = [each for each in profile.events if (each.run, each.track) == place]
+        assert all(a.start_ms + a.duration_ms <= b.start_ms + 1e-9 for a, b in pairwise(events))
+    phases = {run: {each.phase for each in profile.events if each.run == run} for run in ("cold", "steady")}
+    assert phases["cold"] - phases["steady"] == {"load", "plan"} | ({"compile"} if backend == "wgpu" else set())
+    assert sorted(each.kernel for each in profile.events if each.kernel is not None) == [0, 1, 2]
+    if backend == "wgpu":
+        assert phases["steady"] == {"upload", "encode", "wait", "readback", "compute", "host", "dispatch"}
+        assert (profile.descriptors.submits, len(profile.transfers)) == (2, 4)
+
+
+@pytest.mark.parametrize("backend", ["wgpu", "numpy"])
+def test_tensors_that_are_alive_together_never_share_an_address(backend, adapter):
+    profile = Document(SAMPLES[0].path).profile(RunOptions(backend=backend), runs=1)
+    placed = list(zip(addresses(profile), profile.allocations, strict=True))
+    for (start, a), (other, b) in combinations(placed, 2):
+        together = a.first_kernel <= b.last_kernel and b.first_kernel <= a.last_kernel
+        assert not together or start + a.bytes <= other or other + b.bytes <= start
+    assert sum(each.bytes for each in at_the_peak(profile)[1]) == profile.memory.activation_lower_bound_bytes
+
+
+def test_a_planted_slow_node_ranks_first_under_its_own_name_after_fusion(tmp_path, adapter):
+    weights = {"small": noise(4, 4, 1, 1), "huge": noise(4, 4, 15, 15)}
+    body = "a = Conv(x, small) r = Relu(a) slow = Conv<pads=[7,7,7,7]>(r, huge) s = Relu(slow)"
+    body += " t = Tanh(s) u = Conv(t, small) y = Softmax(u)"
+    document = Document(save_model(tmp_path, make_model(body, {"x": noise(1, 4, 64, 64)}, weights)))
+    document.apply("fuse-conv")
+    profile = document.profile(RunOptions(backend="wgpu"), runs=5)
+    assert max(profile.kernels, key=lambda kernel: kernel.time_ms).nodes == ("slow", "s")
+
+
+def test_runs_end_when_the_median_is_stable_or_the_time_is_up(monkeypatch):
+    clock = iter(np.arange(0, 1e4, 0.1))
+    monkeypatch.setattr("time.perf_counter", lambda: next(clock))
+    assert (len(list(repeats(7, 3.95, lambda: True))), len(list(repeats(None, 3.95, lambda: False)))) == (7, 40)
+    assert len(list(repeats(None, 3.95, lambda: True))) == 10
+    assert [median_interval(range(count)) for count in (3, 6, 9, 100)] == [(0, 2), (0, 5), (1, 7), (39, 60)]
+    calm, wild = latency_of([100, 101] * 6), latency_of([100, 150] * 6)
+    assert (calm.stable, wild.stable, wild.noise, latency_of([1, 1]).noise) == (True, False, 0.2, None)
+
+
+def test_ceilings_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
+    first = ceilings.ceilings_of(devices["minimal"])
+    assert ceilings.ceilings_of(devices["minimal"]) == first != ceilings.ceilings_of(None)
+    for file in tmp_path.glob("ceilings-*"):
+        file.write_text("{")
+    assert first != ceilings.ceilings_of(devices["minimal"])
+
+
+def test_a_sweep_goes_on_past_a_size_that_cannot_run(tmp_path):
+    model = make_model("r = Reshape(x, s) y = Relu(r)", {"x": noise(2, 3)}, {"s": ints(-1, 2)}, shapes={"x": [None, 3]})
+    document, numpy = Document(save_model(tmp_path, model)), RunOptions(backend="numpy")
+    points = document.sweep("x:0", [2, 3, 8], numpy, runs=1).points
+    assert [point.memory and point.memory.activation_bytes for point in points] == [48, None, 192]
+    assert "cannot run on float32 3×3" in points[1].problem
+    with pytest.raises(UsageError, match="They have: x:0"):
+        document.sweep("batch", [1], numpy)

@@ -1,0 +1,40 @@
+"""Facts about a device that take time to find, kept on disk."""
+
+import hashlib
+import os
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from platformdirs import user_cache_path
+
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.records.errors import UsageError
+
+_Content = TypeVar("_Content")
+
+
+def cache_file(topic: str, *identity: object) -> Path:
+    """Another device, driver or release has another file."""
+    folder = Path(os.environ.get("ONNXSCOPE_CACHE_DIR") or user_cache_path("onnxscope"))
+    return folder / f"{topic}-{hashlib.sha256(repr((version('onnxscope'), identity)).encode()).hexdigest()[:16]}.json"
+
+
+def read_cache(path: Path, kind: type[_Content]) -> _Content | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, msgspec.MsgspecError):
+        return None
+
+
+def write_cache(path: Path, content: object) -> bool:
+    """A cache that cannot be written only costs time."""
+    with suppress(OSError, UsageError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with StagedFile(path) as staged:
+            staged.path.write_bytes(msgspec.json.encode(content))
+            staged.commit()
+        return True
+    return False

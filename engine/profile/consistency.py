@@ -1,0 +1,69 @@
+"""Checks that the records of a capture fit one another, as those that the engine makes always do."""
+
+import math
+
+from onnxscope.engine.records.captures import Capture
+from onnxscope.engine.records.graph import GraphSnapshot
+from onnxscope.engine.records.profile import Latency, Profile
+
+
+def check_capture(capture: Capture) -> None:
+    """Raises ValueError."""
+    _require(bool(capture.steps) and capture.steps[0].graph is not None, "it has no graph")
+    for step in capture.steps:
+        if step.graph is not None:
+            _check_graph(step.graph)
+        for profile in step.profiles:
+            _check_profile(profile)
+        _require(all(_are_positive(g.before.latency_ms, g.after.latency_ms) for g in step.gains), "a gain has no time")
+        for point in (point for sweep in step.sweeps for point in sweep.points):
+            _require(point.latency_ms is None or _is_sound(point.latency_ms), "a sweep has no time")
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _are_positive(*values: float) -> bool:
+    return all(0 < value < math.inf for value in values)
+
+
+def _is_sound(latency: Latency) -> bool:
+    return bool(latency.samples) and _are_positive(latency.median, latency.p10, latency.p90, *latency.samples)
+
+
+def _check_graph(graph: GraphSnapshot) -> None:
+    seen: set[str] = set()
+    named = {*graph.inputs, *graph.outputs}
+    for node in graph.nodes:
+        _require(node.name not in seen, f"two nodes are named '{node.name}'")
+        holder_has_it = node.parent in seen and any(b.name == node.body for b in graph.bodies.get(str(node.parent), ()))
+        _require(holder_has_it or (node.parent is None and not node.body), f"'{node.name}' lies in no body")
+        seen.add(node.name)
+        named.update(node.inputs, node.outputs, node.captures)
+    _require(seen.issuperset(graph.bodies), "a body belongs to no node")
+    named.update(name for bodies in graph.bodies.values() for body in bodies for name in (*body.inputs, *body.outputs))
+    _require(named - {""} <= graph.tensors.keys(), "a tensor is missing")
+    _require(all(0 <= each.bytes < 2**60 for each in graph.tensors.values()), "a weight has an impossible size")
+
+
+def _check_profile(profile: Profile) -> None:
+    count, buffers = len(profile.kernels), len(profile.memory.activation_buffers)
+    _require(_is_sound(profile.latency_ms), "a profile has no latency")
+    for number, kernel in enumerate(profile.kernels):
+        figures = (kernel.time_ms, kernel.p10_ms, kernel.p90_ms, kernel.flops, kernel.bytes)
+        _require(
+            kernel.number == number and all(0 <= each < 2**63 for each in figures), "a kernel's figures are impossible"
+        )
+        _require(kernel.pipeline is None or kernel.pipeline in profile.shaders, "a kernel has no shader")
+    for each in profile.allocations:
+        placed = each.buffer is None or 0 <= each.buffer < buffers
+        _require(placed and 0 <= each.first_kernel <= each.last_kernel < count, "a tensor lies outside the run")
+    _require(all(0 <= each.before_kernel <= count for each in profile.transfers), "a transfer lies outside the run")
+    for event in profile.events:
+        timed = 0 <= event.start_ms < math.inf and 0 <= event.duration_ms < math.inf
+        _require(timed and (event.kernel is None or 0 <= event.kernel < count), "an event lies outside the run")
+    _require(
+        profile.ceilings is None or _are_positive(profile.ceilings.gflops, profile.ceilings.gbps), "a ceiling is 0"
+    )

@@ -1,0 +1,94 @@
+"""Verdicts on made-up times, so that no test depends on the machine's mood."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.profile.comparison import compare_profiles, paired_change
+from onnxscope.engine.profile.gate import check, parse_budgets
+from onnxscope.engine.profile.statistics import latency_of
+from onnxscope.resources import SAMPLES
+
+
+@pytest.fixture(scope="module")
+def steps():
+    document, numpy = Document(SAMPLES[0].path), RunOptions(backend="numpy")
+    plain = document.profile(numpy, runs=1)
+    document.apply("fold-bn")
+    document.apply("fuse-conv")
+    return plain, document.profile(numpy, runs=1)
+
+
+def timed(profile, samples, slow=()):
+    """Each kernel takes a millisecond for each of its nodes, and those of `slow` nodes twice that."""
+    times = (len(k.nodes) * (1 + any(node in slow for node in k.nodes)) for k in profile.kernels)
+    kernels = (
+        replace(k, time_ms=t, p10_ms=0.95 * t, p90_ms=1.1 * t) for k, t in zip(profile.kernels, times, strict=True)
+    )
+    return replace(profile, latency_ms=latency_of(list(samples)), kernels=tuple(kernels))
+
+
+def noisy(random, scale=1.0, count=15):
+    """Jitter, with now and then a run that was disturbed."""
+    return scale * (1 + random.exponential(0.03, count) + (random.random(count) < 0.1) * random.random(count))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_noise_is_no_regression_and_a_slowdown_is_one(steps, interleaved):
+    random = np.random.default_rng(0)
+
+    def verdicts(scale):
+        pairs = ((timed(steps[0], noisy(random)), timed(steps[0], noisy(random, scale))) for _ in range(40))
+        return {compare_profiles(*pair, interleaved=interleaved).latency_ms.verdict for pair in pairs}
+
+    assert (verdicts(1.0), verdicts(1.6), verdicts(0.6)) == ({"same"}, {"more"}, {"less"})
+
+
+def test_runs_in_turns_cancel_a_drift_and_too_few_decide_nothing():
+    drift = np.linspace(1, 3, 12)
+    assert (paired_change(drift, 1.06 * drift).verdict, paired_change(drift[:5], 9 * drift[:5]).verdict) == (
+        "more",
+        "same",
+    )
+
+
+def test_fused_nodes_are_compared_with_all_that_they_replace(steps):
+    before, after = timed(steps[0], [1] * 9), timed(steps[1], [1] * 9, slow={"encoder/2/norm"})
+    worst, *others = compare_profiles(before, after).nodes
+    assert set(worst.nodes) == {"encoder/2/conv", "encoder/2/norm", "encoder/2/relu"}
+    assert (worst.time_ms.before, worst.time_ms.after, worst.time_ms.verdict) == (3, 6, "more")
+    assert worst.describe_operators() == "Conv, BatchNormalization, Relu → FusedConv"
+    assert {each.time_ms.verdict for each in others} == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("samples", "budget", "verdict"),
+    [
+        ([13] * 9, "latency=25%", "failed"),
+        ([13] * 9, "latency=3.5ms", "passed"),
+        ([10.7] * 9, "latency=5%", "passed"),
+        ([10, 10, 20, 20, 20], "latency=5%", "inconclusive"),
+        ([11], "latency=5%", "inconclusive"),
+    ],
+)
+def test_the_gate(steps, samples, budget, verdict):
+    comparison = compare_profiles(timed(steps[0], [10] * 9), timed(steps[0], samples))
+    assert [each.verdict for each in check(comparison, parse_budgets([budget]), None, allow_different=False)] == [
+        verdict
+    ]
+
+
+@pytest.mark.parametrize("change", [{"machine": "another"}, {"backend": "wgpu"}, {"inputs": ()}])
+def test_the_gate_refuses_what_was_not_measured_alike(steps, change):
+    comparison, budgets = compare_profiles(steps[0], replace(steps[0], **change)), parse_budgets(["memory=1%"])
+    with pytest.raises(UsageError, match="--allow-different"):
+        check(comparison, budgets, None, allow_different=False)
+    assert check(comparison, budgets, None, allow_different=True)[0].verdict == "passed"
+
+
+@pytest.mark.parametrize("text", ["latency=5", "speed=5%", "latency=-1%", "memory=5ms", "5%", "", "latency=nan%"])
+def test_bad_budgets(text):
+    with pytest.raises(UsageError, match="no budget"):
+        parse_budgets([text])

@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import Document, RunOptions
+from onnxscope.engine.profile.findings import findings_of
+from onnxscope.engine.records.kernels import grouped, matching
+from onnxscope.engine.records.profile import Ceilings
+from onnxscope.engine.records.steps import Rewrite
+from support.models import make_model, named_like_modules, noise, save_model
+
+BODY = """
+    a__m = MatMul(x, w) a__b__t = Transpose(a__m) a__b__h = Hardmax(a__b__t) c = Cast<to=10>(a__b__h)
+    n1 = Neg(c) n2 = Neg(n1) n3 = Neg(n2) y = Neg(n3)
+"""
+TIMES = {"a/m": 50.0, "a/b/t": 10.0, "a/b/h": 20.0, "c": 5.0}
+
+
+@pytest.fixture(scope="module")
+def measured(adapter, tmp_path_factory):
+    model = named_like_modules(make_model(BODY, {"x": noise(64, 64)}, {"w": noise(64, 64)}))
+    return Document(save_model(tmp_path_factory.mktemp("m"), model)).profile(RunOptions(backend="wgpu"), runs=1)
+
+
+@pytest.fixture
+def profile(measured):
+    kernels = tuple(replace(k, time_ms=TIMES.get(k.name, 1.0)) for k in measured.kernels)
+    transfers = tuple(replace(each, time_ms=1.5) for each in measured.transfers)
+    return replace(measured, kernels=kernels, transfers=transfers, ceilings=Ceilings(1, 1, 1.2), latency_parts_ms={})
+
+
+def test_findings_are_ranked_by_their_measured_cost(profile):
+    found = findings_of(profile, {"fuse-elementwise": [Rewrite(("n1", "n2", "n3", "y"), ("fused",), (), "")]})
+    assert [(each.kind, each.cost_ms and round(each.cost_ms), each.remedy) for each in found] == [
+        ("hot spot", 50, None),
+        ("under the roof", 49, None),
+        ("fallback", 23, None),
+        ("layout", 10, None),
+        ("casts", 5, None),
+        ("tiny kernels", 4, "fuse-elementwise"),
+        ("pass", 3, "fuse-elementwise"),
+        ("default limits", None, None),
+    ]
+    assert "2 transfers of 32.0 KiB" in found[2].title
+    assert (found[-1].nodes, "shader-f16" in found[-1].title) == (("c", "n1", "n2", "n3", "y"), True)
+
+
+def test_a_pass_is_offered_only_if_it_would_rewrite_something(measured):
+    assert {each.remedy for each in measured.findings} <= {None, "fuse-elementwise"}
+
+
+def test_kernels_add_up_and_are_filtered(profile):
+    def times(kernels, by):
+        return {row.name: row.time_ms for row in grouped(kernels, by)}
+
+    assert times(profile.kernels, "scope") == {"a": 80, "a/b": 30, "(no scope)": 9}
+    assert times(matching(profile.kernels, "NEG gpu"), "operator") == {"Neg": 4}
+    assert np.isclose(grouped(profile.kernels, "node")[0].gflops, 2 * 64**3 / 50e6)
