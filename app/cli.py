@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from onnxscope.app.commands.compare import compare
 from onnxscope.app.commands.diff import diff
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
@@ -20,7 +21,7 @@ from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, profile, verify, diff, render, adapters, passes)
+_COMMANDS = (info, run, optimize, profile, verify, diff, compare, render, adapters, passes)
 
 application = typer.Typer(
     add_completion=False,

@@ -33,8 +33,9 @@ def test_the_python_examples_run():
 
 
 @pytest.mark.usefixtures("beside_a_model")
-def test_the_commands_run():
-    for line in "".join(blocks("command-line.md", "sh")).splitlines():
+@pytest.mark.parametrize("page", ["command-line.md", "profiling.md"])
+def test_the_commands_run(page):
+    for line in "".join(blocks(page, "sh")).splitlines():
         command, *arguments = line.split()
         assert subprocess.run([Path(sys.executable).with_name(command), *arguments]).returncode == 0
 

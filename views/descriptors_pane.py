@@ -1,42 +1,71 @@
 """Bindings, bind groups and pipelines over the run."""
 
+import numpy as np
 import pyqtgraph as pg
 
+from onnxscope.engine.records.memory import descriptor_rows
 from onnxscope.engine.records.profile import Profile
-from onnxscope.views.colours import AMBER, BLUE, SKY
-from onnxscope.views.plots import ProfilePane, add_legend, reset_plot
+from onnxscope.views.blocks import Blocks
+from onnxscope.views.colours import AMBER, BLUE, GREEN, RED, SKY
+from onnxscope.views.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer
+from onnxscope.views.profile_pane import ProfilePane
+from onnxscope.views.widgets import Column, RecordTable
 
 _ADVICE = "Press Profile on a wgpu adapter to see this step's bind groups and bindings. NumPy has none."
+_ACROSS, _DEFAULT_LIMIT, _HIGHEST_LIMIT_DRAWN = "Kernel, in running order", 8, 32
 
 
 class DescriptorsPane(ProfilePane):
     def __init__(self) -> None:
         super().__init__("Descriptors", _ADVICE)
-        self.plot = self.add_timeline("Bindings per dispatch", 1)
-        self.totals = self.add_timeline("Bind groups and pipelines used so far", 1)
-        self.bars = pg.BarGraphItem(x=[], height=[], width=1)
+        self.bars, self.legend, self.totals_legend = Blocks(), Legend(), Legend()
+        self.limit, default = (
+            pg.InfiniteLine(angle=0, pen=dashed(RED)),
+            pg.InfiniteLine(_DEFAULT_LIMIT, 0, dashed(AMBER)),
+        )
+        self.plot = new_plot("Storage bindings per dispatch", self.bars, default, self.limit)
+        on_pointer(
+            self.plot, lambda point: self.bars.at(point, any_height=True), self.describe_kernel, self.pick_kernel
+        )
+        self.groups, self.pipelines = (
+            pg.PlotCurveItem(pen=pg.mkPen(BLUE, width=2)),
+            pg.PlotCurveItem(pen=pg.mkPen(GREEN, width=2)),
+        )
+        self.totals = new_plot("Bind groups and pipelines used so far", self.groups, self.pipelines)
+        self.totals_legend.show_entries([("Bind groups", BLUE), ("Pipelines", GREEN)])
+        self.table = RecordTable("Descriptors", (Column("", lambda row: row[0], 19), Column("", lambda row: row[1])))
+        self.table.horizontalHeader().hide()
+        self.add(self.plot, 5, self.legend)
+        self.add(self.totals, 3, self.totals_legend)
+        self.add(self.table, 4)
 
     def draw(self, profile: Profile) -> str | None:
-        if profile.descriptors is None:
+        if (usage := profile.descriptors) is None:
             return None
-        numbers, bindings = list(range(len(profile.kernels))), [kernel.bindings for kernel in profile.kernels]
-        reset_plot(self.plot, "Kernel, in running order", "Bindings")
-        self.bars = pg.BarGraphItem(x=numbers, height=bindings, width=0.7, brush=SKY, pen=SKY)
-        self.plot.addItem(self.bars)
-        self.plot.getAxis("left").setTickSpacing(2, 1)
-        self.frame(self.plot, bindings)
-
-        reset_plot(self.totals, "Kernel, in running order", "Used so far")
-        add_legend(self.totals)
-        groups = _distinct_so_far([kernel.bind_group for kernel in profile.kernels])
-        pipelines = _distinct_so_far([kernel.pipeline for kernel in profile.kernels])
-        self.totals.plot(numbers, groups, pen=pg.mkPen(BLUE, width=2), name="Bind groups")
-        self.totals.plot(numbers, pipelines, pen=pg.mkPen(AMBER, width=2), name="Pipelines")
-        self.frame(self.totals, groups, headroom=1.2)
-        limit = (
-            f"A dispatch binds its parameters and up to {profile.descriptors.storage_binding_limit:,} storage buffers."
+        places, limit = np.arange(len(profile.kernels)), usage.storage_binding_limit
+        storage = np.maximum(np.array([kernel.bindings for kernel in profile.kernels], np.int64) - 1, 0)
+        self.bars.set_blocks((places - 0.5, 0, places + 0.5, storage), storage > _DEFAULT_LIMIT, (SKY, AMBER))
+        self.limit.setPos(limit)
+        self.legend.show_entries(
+            (), [(f"WebGPU's default limit, {_DEFAULT_LIMIT}", AMBER), (f"This device's, {limit:,}", RED)]
         )
-        return f"{profile.descriptors.describe()}. {limit}"
+        label_plot(self.plot, _ACROSS, "Storage bindings")
+        top = max(storage.max(initial=_DEFAULT_LIMIT), limit * (limit <= _HIGHEST_LIMIT_DRAWN))
+        frame(self.plot, -1, len(places), 1.1 * top)
+
+        groups = _distinct_so_far([kernel.bind_group for kernel in profile.kernels])
+        for curve, counts in (
+            (self.groups, groups),
+            (self.pipelines, _distinct_so_far([k.pipeline for k in profile.kernels])),
+        ):
+            curve.setData(places[:: 1 + len(places) // 2000], np.array(counts[:: 1 + len(places) // 2000]))
+        label_plot(self.totals, _ACROSS, "Used so far")
+        frame(self.totals, -1, len(places), 1.1 * max(groups, default=0))
+        self.table.show_records(descriptor_rows(profile))
+        return f"{usage.describe()}. Each dispatch also binds its parameters, as a uniform."
+
+    def mark(self, members: frozenset[str]) -> None:
+        self.bars.mark(self.kernels_of(members))
 
 
 def _distinct_so_far(numbers: list[int | None]) -> list[int]:

@@ -32,11 +32,12 @@ class Details(QTreeWidget):
         self.setUniformRowHeights(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Fixed)
-        self.setColumnWidth(0, self.fontMetrics().horizontalAdvance("0" * 15))
+        self.setColumnWidth(0, self.fontMetrics().horizontalAdvance("0" * 18))
         self.itemClicked.connect(self._follow)
 
-    def show_model(self, model: ModelInfo, graph: GraphSnapshot, inputs: Sequence[InputInfo]) -> None:
+    def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
         self.clear()
+        graph = figure.index.graph
         facts = [
             ("Producer", model.producer or "unknown"),
             ("Opsets", ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())),
@@ -50,7 +51,7 @@ class Details(QTreeWidget):
         self._section("Default sizes", assumed)
         self._tensors("Outputs", graph, graph.outputs)
         self._section("Metadata", model.metadata.items())
-        self._section("Operators at this step", _operator_counts(graph.nodes))
+        self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.outline.operators])
 
     def show_terminal(self, role: str, tensor: TensorInfo, graph: GraphSnapshot, used: InputInfo | None) -> None:
         self.clear()
@@ -60,16 +61,22 @@ class Details(QTreeWidget):
             self._section("Runs with", [("Shape", shape), ("Generated" if used.generated else "Values", used.source)])
 
     def show_node(
-        self, node: NodeInfo, graph: GraphSnapshot, kernels: Sequence[KernelRecord], forecast: Forecast | None
+        self,
+        node: NodeInfo,
+        figure: Figure,
+        members: Iterable[str],
+        kernels: Sequence[KernelRecord],
+        forecast: Forecast | None,
     ) -> None:
         self.clear()
+        graph, inside = figure.index.graph, [figure.index.by_name[name] for name in members]
         places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", node.parent or "")]
         self._section(node.op, [("Name", node.name), *(row for row in places if row[1])])
         self._section("Measured", _measured_rows(kernels))
         self._section("Attributes", node.attributes)
         self._tensors("Inputs", graph, (*node.inputs, *node.captures))
         self._tensors("Outputs", graph, node.outputs)
-        self._section("Cost", _cost_rows([node], graph, kernels, forecast))
+        self._section("Cost", _cost_rows(inside, graph, kernels, forecast))
         if node.origins != (node.name,):
             self._section("Original nodes", [(origin, "") for origin in node.origins])
         self._section("Metadata", node.metadata)
@@ -87,7 +94,7 @@ class Details(QTreeWidget):
         self._section(title, [("Nodes", f"{len(nodes):,}")])
         self._section("Measured", _measured_rows(kernels))
         self._section("Cost", _cost_rows(nodes, figure.index.graph, kernels, forecast))
-        self._section("Operators", _operator_counts(nodes))
+        self._section("Operators", [(op, f"{n:,}") for op, n in Counter(node.op for node in nodes).most_common()])
 
     def text(self) -> str:
         """Everything shown, a line per row."""
@@ -148,19 +155,16 @@ def _tensor_text(tensor: TensorInfo) -> str:
     return format_tensor(tensor.dtype, tensor.shape) + ", constant" * tensor.constant
 
 
-def _operator_counts(nodes: Iterable[NodeInfo]) -> _Rows:
-    return [(op, f"{count:,}") for op, count in Counter([node.op for node in nodes]).most_common()]
-
-
 def _cost_rows(
     nodes: Sequence[NodeInfo], graph: GraphSnapshot, kernels: Sequence[KernelRecord], forecast: Forecast | None
 ) -> _Rows:
-    costs = [forecast.costs[node.name] for node in nodes if node.name in forecast.costs] if forecast else []
+    leaves = [node for node in nodes if node.name not in graph.bodies]
+    costs = [forecast.costs[node.name] for node in leaves if node.name in forecast.costs] if forecast else []
     if kernels:
         yield "Work", format_flops(sum(each.flops for each in kernels))
         yield "Traffic", format_bytes(sum(each.bytes for each in kernels))
     elif costs:
-        unsized = f", without {counted(len(nodes) - len(costs), 'node')}" * (len(costs) < len(nodes))
+        unsized = f", without {counted(len(leaves) - len(costs), 'node')}" * (len(costs) < len(leaves))
         yield "Work", format_flops(sum(each.flops for each in costs)) + unsized
         yield "Results", format_bytes(sum(each.result_bytes for each in costs)) + unsized
     elif forecast:

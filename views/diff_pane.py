@@ -28,7 +28,7 @@ def _names(field: str, colour: Callable[[], str]) -> Column:
     return Column(
         field.capitalize(),
         lambda line: text(line, len(_where(line)), 4),
-        23,
+        30,
         colour=lambda _: colour(),
         tip=lambda line: text(line, 0, 40),
     )
@@ -65,6 +65,8 @@ class DiffPane(Pane):
         """None stands for the original."""
         if step is None or self._step is None or step.diff is not self._step.diff:
             self.table.show_records([*step.rewrites, *step.declined] if step else [])
+            for number, column in enumerate(_COLUMNS[:-1]):
+                self.table.setColumnHidden(number, not any(map(column.text, self.table.records[:200])))
         self._step = step
         if step is None:
             self.show_summary(None)

@@ -38,9 +38,6 @@ class Selection:
             return Selection(name, role=role)
         return Selection(outline.groups[item - outline.vertices].key, role="group")
 
-    def covers(self, kernel: KernelRecord) -> bool:
-        return kernel.name in self.members
-
     def within(self, figure: Figure) -> "Selection | None":
         """The counterpart in this graph, with its members filled in."""
         index = figure.index

@@ -18,6 +18,7 @@ from onnxscope.views.widgets import ElidedLabel, Pane, plain_label, stacked
 
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT, _MOST_AXES = QModelIndex(), 12
+_FLAW_COLOURS = np.array([(0, 0, 0, 0), (0, 0, 0, 255), (255, 0, 255, 255)], np.uint8)
 
 
 class _Values(QAbstractTableModel):
@@ -57,22 +58,24 @@ class TensorPane(Pane):
         self.heading, self.save = ElidedLabel(), QPushButton("Save as .npy…")
         self.heading.setContentsMargins(4, 0, 4, 0)
         self.rows, self.columns = QComboBox(), QComboBox()
-        self.places = [QSpinBox(prefix=f"{axis}: ") for axis in range(_MOST_AXES)]
-        self._labels = [plain_label(text, wrap=False) for text in ("Rows", "Columns", "At")]
+        self.places = [QSpinBox(prefix=f"axis {axis} at ") for axis in range(_MOST_AXES)]
+        self._labels = [plain_label(text, wrap=False) for text in ("Rows", "Columns")]
         for name, box in (("rows", self.rows), ("columns", self.columns)):
             box.setAccessibleName(f"Axis shown as {name}")
             box.activated.connect(partial(self._choose_axis, name))
         for axis, spin in enumerate(self.places):
+            spin.hide()
             spin.setKeyboardTracking(False)
             spin.setAccessibleName(f"Index on axis {axis}")
             spin.valueChanged.connect(partial(self._move, axis))
-        controls = (self._labels[0], self.rows, self._labels[1], self.columns, self._labels[2], *self.places)
+        controls = (self._labels[0], self.rows, self._labels[1], self.columns, *self.places)
         self.column.insertLayout(
             0, stacked(QHBoxLayout(), self.heading, *controls, self.save, stretch=self.heading, spacing=5)
         )
 
         self.histogram, self.heat = new_plot("Histogram"), new_plot("Heat map")
         self.bars, self.image = pg.PlotDataItem(), pg.ImageItem(axisOrder="row-major")
+        self.flaws = pg.ImageItem(axisOrder="row-major")
         self._scale = pg.ColorBarItem(width=8, interactive=False, colorMapMenu=False)
         self._scale.setImageItem(self.image, insert_in=self.heat.getPlotItem())
         self.heat.setMouseEnabled(x=True, y=True)
@@ -96,9 +99,8 @@ class TensorPane(Pane):
         for box in (self.rows, self.columns):
             box.clear()
             box.addItems([f"axis {axis}" for axis in range(len(shape))])
-        for widget in (self.rows, self.columns, *self._labels[:2]):
+        for widget in (self.rows, self.columns, *self._labels):
             widget.setVisible(len(shape) > 2)
-        self._labels[2].setVisible(max(shape, default=1) > 1)
         self._show_choice()
         self._draw_histogram()
         self.show_slice(first)
@@ -118,14 +120,17 @@ class TensorPane(Pane):
         low, high = (
             (-max(-low, high), max(-low, high)) if signed else (low, high if high > low else low + max(abs(low), 1))
         )
-        reset_plot(self.heat, "", "")
+        reset_plot(self.heat, "NaN is black, infinity magenta" * (finite.size < piece.heat.size), "")
         self.heat.addItem(self.image)
+        self.heat.addItem(self.flaws)
         self.image.setImage(np.clip(piece.heat, low, high), autoLevels=False)
+        self.flaws.setImage(_FLAW_COLOURS[np.isnan(piece.heat) + 2 * np.isinf(piece.heat)], levels=(0, 255))
         self._scale.setColorMap(pg.colormap.get("CET-D1" if signed else "viridis"))
         self._scale.setLevels((low, high))
         self._scale.getAxis("right").setTextPen(current_theme().muted)
         height, width = np.multiply(piece.heat.shape, piece.cell).tolist()
-        self.image.setRect(QRectF(-0.5, -0.5, width, height))
+        for image in (self.image, self.flaws):
+            image.setRect(QRectF(-0.5, -0.5, width, height))
         self.heat.setRange(xRange=(-0.5, width - 0.5), yRange=(-0.5, height - 0.5), padding=0)
 
     def changeEvent(self, event: QEvent) -> None:
@@ -143,7 +148,7 @@ class TensorPane(Pane):
             self.bars = self.histogram.plot(
                 self.statistics.edges, counts, stepMode="center", fillLevel=0, brush=fill, pen=BLUE
             )
-            self.histogram.autoRange()
+            self.histogram.autoRange(padding=0.03)
 
     def _show_choice(self) -> None:
         assert self.statistics is not None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPalette
+from PySide6.QtGui import QColor, QKeyEvent, QPainter, QPaintEvent, QPalette
 from PySide6.QtWidgets import (
     QBoxLayout,
     QHeaderView,
@@ -13,6 +13,7 @@ from PySide6.QtWidgets import (
     QLayout,
     QSizePolicy,
     QStackedWidget,
+    QStyledItemDelegate,
     QTableView,
     QVBoxLayout,
     QWidget,
@@ -104,6 +105,7 @@ class Column:
     number: Callable[[Any], float] | None = None  # sorts by this, and is set flush right
     colour: Callable[[Any], str | None] = lambda _: None
     tip: Callable[[Any], str] | None = None
+    keeps_end: bool = False  # for paths, whose ends tell them apart
     ticked: Callable[[Any], bool | None] = lambda _: None
 
 
@@ -154,8 +156,15 @@ class _Rows(QAbstractTableModel):
         self.endResetModel()
 
 
+class _KeepingTheEnd(QStyledItemDelegate):
+    def initStyleOption(self, option: Any, index: _Index) -> None:
+        super().initStyleOption(option, index)
+        option.textElideMode = Qt.TextElideMode.ElideLeft
+
+
 class RecordTable(QTableView):
     chosen = Signal(object)  # the record that the user moved to
+    entered_by_key = Signal(QModelIndex)
 
     def __init__(self, name: str, columns: Sequence[Column]) -> None:
         super().__init__(showGrid=False, wordWrap=False)
@@ -172,6 +181,8 @@ class RecordTable(QTableView):
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 7)
         self.horizontalHeader().setHighlightSections(False)
         for number, column in enumerate(columns):
+            if column.keeps_end:
+                self.setItemDelegateForColumn(number, _KeepingTheEnd(self))
             if column.width is None:
                 self.horizontalHeader().setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
             else:
@@ -211,6 +222,11 @@ class RecordTable(QTableView):
         else:
             self.setCurrentIndex(self._rows.index(row, 0))
         self._marking = False
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.currentIndex().isValid():
+            self.entered_by_key.emit(self.currentIndex())
+        super().keyPressEvent(event)
 
     def _announce(self) -> None:
         if not self._marking and (rows := self.selectionModel().selectedRows()):

@@ -52,8 +52,10 @@ Warmup = Annotated[
     int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_RUNNING)
 ]
 Runs = Annotated[
-    int | None, Option("--runs", min=1, help="Timed runs. By default, as fit in 4 seconds.", rich_help_panel=_RUNNING)
+    int | None,
+    Option("--runs", min=1, help="Timed runs. By default, until the median is stable.", rich_help_panel=_RUNNING),
 ]
+Seconds = Annotated[float, Option("--seconds", min=0, help="The time allowed for that.", rich_help_panel=_RUNNING)]
 Tolerance = Annotated[
     float | None,
     Option(

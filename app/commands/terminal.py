@@ -1,8 +1,6 @@
 """Writing to the terminal. Names from a model are only ever text here: no markup, no control characters."""
 
-import json
 import logging
-import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,10 +14,10 @@ from rich.text import Text
 
 from onnxscope.app.worker.context import LogLine, Progress
 from onnxscope.app.worker.process import Worker
+from onnxscope.engine.profile.exports import json_text
 from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.records.text import printable
 
-FORMAT_VERSION = 1
 _INTERRUPTED = 130
 
 
@@ -61,17 +59,7 @@ def show_facts(facts: Iterable[tuple[str, str]]) -> None:
 
 
 def show_json(result: Mapping[str, Any]) -> None:
-    json.dump(_finite({"format_version": FORMAT_VERSION, **result}), sys.stdout, indent=2)
-    print()
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become null."""
-    if isinstance(value, Mapping):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    sys.stdout.write(json_text(result))
 
 
 @contextmanager

@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtWidgets import QComboBox, QLabel, QMainWindow, QSizePolicy, QWidget
 
+from onnxscope.app.window.captures import captured_on
 from onnxscope.app.window.colourer import COLOUR_MODES
 from onnxscope.app.window.dialogs import Dialogs
 from onnxscope.app.window.graph_actions import GraphActions
@@ -21,6 +22,7 @@ class Actions:
         self._window, self._session, self._bench, self._settings = window, session, bench, settings
         self.make, self.dialogs = ActionMaker(window), Dialogs(window, session, bench, settings)
         self.backends, self.colours = QComboBox(), QComboBox()
+        self._live_options = RunOptions()
         self._file_menu()
         self._passes_menu()
         self._run_menu()
@@ -31,7 +33,10 @@ class Actions:
         bench.graph.changed.connect(self.update)
         bench.passes.table.options_wanted.connect(self.dialogs.edit_pipeline)
         bench.tensor.save.clicked.connect(self.dialogs.save_tensor)
+        bench.compare.add_capture.clicked.connect(self.dialogs.add_capture)
+        bench.compare.run_model.clicked.connect(self.dialogs.run_against)
         session.adapters_listed.connect(self._list_backends)
+        session.opened.connect(lambda _: self._list_backends())
         self.update()
 
     def update(self) -> None:
@@ -39,13 +44,14 @@ class Actions:
         self.colours.setCurrentText(self._bench.colour_mode)
         for control in (self.colours, self._bench.graph.search):
             control.setEnabled(self._opened())
+        self._bench.compare.run_model.setEnabled(self._idle())
         self.backends.setEnabled(not self._session.runner.busy)
 
     def _opened(self) -> bool:
         return self._session.model is not None
 
     def _idle(self) -> bool:
-        return self._opened() and not self._session.runner.busy
+        return self._session.can_run and not self._session.runner.busy
 
     def _file_menu(self) -> None:
         menu, dialogs, bench = self._window.menuBar().addMenu("&File"), self.dialogs, self._bench
@@ -61,8 +67,15 @@ class Actions:
             lambda: self._settings.auto_reload,
             self._settings.set_auto_reload,
         )
-        self.compare = add("Compare with a &Model…", "Ctrl+D", dialogs.compare_with, self._idle)
+        self.compare = add("Show Differences from a &Model…", "Ctrl+D", dialogs.compare_with, self._idle)
         menu.addSeparator()
+        self.save_capture = add("Save a C&apture…", "Ctrl+S", dialogs.save_capture, self._opened)
+        self.export_profile = add(
+            "Export the &Profile…",
+            "Ctrl+Alt+E",
+            dialogs.export_profile,
+            lambda: self._opened() and self._session.results.profile,
+        )
         self.export = add("&Export This Step…", "Ctrl+E", dialogs.export, self._idle)
         self.picture = add("Export the &Graph as a Picture…", "Ctrl+Shift+E", dialogs.export_picture, self._opened)
         self.cut = add(
@@ -105,6 +118,8 @@ class Actions:
         add("Next &Adapter", "Ctrl+Shift+A", self._choose_next_backend, lambda: not session.runner.busy)
         self.run = add("&Run", "Ctrl+R", self._bench.tasks.run, self._idle, "run")
         self.profile = add("&Profile", "F5", self._bench.tasks.profile, self._idle, "profile")
+        add("Run Against a &Model…", "Ctrl+Shift+D", self.dialogs.run_against, self._idle)
+        add("Compare with a Cap&ture…", "Ctrl+Alt+D", self.dialogs.add_capture, self._opened)
         self.cancel = add("&Cancel", "Esc", session.cancel, lambda: session.runner.busy)
 
     def _view_menu(self) -> None:
@@ -142,21 +157,33 @@ class Actions:
         bar.addWidget(search)
         self.colours.addItems(COLOUR_MODES)
         self.colours.textActivated.connect(self._bench.set_colour_mode)
-        self.backends.currentIndexChanged.connect(lambda _: self._session.choose(self.backends.currentData()))
+        self.backends.currentIndexChanged.connect(self._choose_backend)
 
     def _list_backends(self) -> None:
-        for adapter in self._session.adapters or ():
-            # The type goes first, so that a long name cannot hide that it is software.
-            self.backends.addItem(
-                f"{adapter.type.capitalize()}: {adapter.name}, {adapter.api}",
-                RunOptions(backend="wgpu", adapter=adapter.describe()),
-            )
-        found = bool(self._session.adapters)
-        self.backends.addItem(
-            "NumPy on the CPU" + " (no GPU adapter was found)" * (not found), RunOptions(backend="numpy")
-        )
-        self.backends.setToolTip("" if found else plain_tooltip(DRIVER_ADVICE))
-        self.backends.view().setMinimumWidth(self.backends.view().sizeHintForColumn(0) + 12)
+        session, box = self._session, self.backends
+        # The type goes first, so that a long name cannot hide that it is software.
+        choices = {
+            RunOptions(backend="wgpu", adapter=each.describe()): f"{each.type.capitalize()}: {each.name}, {each.api}"
+            for each in session.adapters or ()
+        }
+        choices[RunOptions(backend="numpy")] = "NumPy on the CPU" + " (no GPU adapter was found)" * (not choices)
+        if session.captured_devices is not None:
+            choices = {captured_on(each): f"Captured: {each}" for each in session.captured_devices or ["nothing"]}
+        measured = [key for key, results in session.step.results.items() if results.profile] if session.model else []
+        chosen = next((key for key in (*measured, self._live_options) if key in choices), next(iter(choices)))
+        with QSignalBlocker(box):
+            box.clear()
+            for options, title in choices.items():
+                box.addItem(title, options)
+            box.setCurrentIndex(list(choices).index(chosen))
+        box.setToolTip("" if session.adapters else plain_tooltip(DRIVER_ADVICE))
+        box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 12)
+        self._choose_backend()
+
+    def _choose_backend(self) -> None:
+        if self._session.captured_devices is None:
+            self._live_options = self.backends.currentData()
+        self._session.choose(self.backends.currentData())
 
     def _choose_next_backend(self) -> None:
         self.backends.setCurrentIndex((self.backends.currentIndex() + 1) % self.backends.count())

@@ -44,4 +44,4 @@ class Colourer:
                 _FROM_COSTS[mode], forecast=results.forecast, profile=None if needs_forecast(mode, results) else profile
             )
         advice = {"Changes": "Press Step to apply a pass", "Time": "Press Profile to measure this step"}
-        return partial(c.uncoloured, advice=advice.get(mode, f"{mode} is not known for this step yet"))
+        return partial(c.uncoloured, advice=advice.get(mode, "Not known for this graph"))

@@ -10,10 +10,18 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
+from onnxscope.app.worker.profile_jobs import ExportKind
 from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
 
 _MODELS = "ONNX models (*.onnx);;All files (*)"
+_CAPTURES = "Captures (*.oxs)"
+_EXPORTS: dict[str, ExportKind] = {
+    "Report (*.html)": "html",
+    "Chrome trace for Perfetto (*.json)": "trace",
+    "Kernels (*.csv)": "csv",
+    "All records (*.json)": "json",
+}
 _STANDARD, _FOR_ENGINE = "Standard ONNX (*.onnx)", "ONNX with the fused nodes as functions (*.onnx)"
 
 
@@ -22,7 +30,27 @@ class Dialogs:
         self._window, self._session, self._bench, self._settings = window, session, bench, settings
 
     def open(self) -> None:
-        self._choose_file("Open a model", _MODELS, self._session.open)
+        self._choose_file(
+            "Open a model or a capture", f"Models and captures (*.onnx *.oxs);;{_MODELS}", self._session.open
+        )
+
+    def add_capture(self) -> None:
+        self._choose_file("Compare with a capture", _CAPTURES, self._bench.comparer.add_capture)
+
+    def run_against(self) -> None:
+        self._choose_file("Run in turns with a baseline model", _MODELS, self._bench.comparer.run_against)
+
+    def save_capture(self) -> None:
+        if path := self._choose_target("Save a capture", "oxs", _CAPTURES)[0]:
+            self._bench.tasks.save_capture(path)
+
+    def export_profile(self) -> None:
+        path, kind = self._choose_target("Export the profile", "html", *_EXPORTS)
+        if path:
+            # A typed suffix goes before the chosen filter, but two kinds are JSON.
+            fitting = [each for name, each in _EXPORTS.items() if f"*{path.suffix.lower()})" in name]
+            chosen = _EXPORTS.get(kind, "html")
+            self._bench.tasks.export_profile(chosen if chosen in fitting or not fitting else fitting[0], path)
 
     def compare_with(self) -> None:
         self._choose_file("Compare with a model", _MODELS, self._bench.tasks.compare_with)

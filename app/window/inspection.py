@@ -10,7 +10,7 @@ from onnxscope.app.window.steps import Results
 from onnxscope.app.window.tasks import Tasks
 from onnxscope.app.worker import drawing_jobs, inspection_jobs
 from onnxscope.app.worker.inspection_jobs import TensorQuery
-from onnxscope.engine.records.graph import NodeInfo
+from onnxscope.engine.records.graph import GraphIndex, NodeInfo
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.views.graph.outline import Figure
 from onnxscope.views.inspector import Inspector
@@ -54,11 +54,20 @@ class Inspection(QObject):
 
     def show_tensor(self, name: str) -> None:
         session = self._session
+        if session.refuses_to_run():
+            return
+        graph = session.step.figure.index.graph
+        if name not in graph.tensors:
+            session.noted.emit(f"That is working memory of {name}, and no tensor of the graph.")
+            return
         query, inputs = TensorQuery(session.recipe_of(session.current), session.options, name), session.inputs
         origin = f"A weight at step {session.current}."
-        if not session.step.figure.index.graph.tensors[name].constant:
+        if not graph.tensors[name].constant:
             fed = "generated inputs" if any(each.generated for each in inputs) else "the given inputs"
-            origin = f"At step {session.current}, on {fed}."
+            where = "NumPy" if session.options.backend == "numpy" else "wgpu"
+            if _lies_in_a_subgraph(session.step.figure.index, name):
+                where = "NumPy, and from the last trip if it is in a loop"
+            origin = f"At step {session.current}, on {fed}, with {where}."
 
         def done(result: tuple[TensorStatistics, TensorSlice]) -> None:
             self.query, self._inputs_of_tensor = query, inputs
@@ -75,7 +84,7 @@ class Inspection(QObject):
             )
 
     def _show_tensor_of_subject(self, name: str) -> None:
-        if self._subject and self._subject[1] is self._session.step.figure:
+        if self._subject and self._subject[1].outline is self._session.step.figure.outline:
             self.show_tensor(name)
         else:
             self._session.noted.emit("That tensor belongs to the graph on the left. Go back to it, or open its file.")
@@ -94,7 +103,7 @@ class Inspection(QObject):
         details, graph, session = self.inspector.details, figure.index.graph, self._session
         assert session.model is not None
         if selection is None:
-            details.show_model(session.model, graph, session.inputs)
+            details.show_model(session.model, figure, session.inputs)
         elif selection.role in ("input", "output"):
             used = next((each for each in session.inputs if each.name == selection.name), None)
             details.show_terminal(selection.role, graph.tensors[selection.name], graph, used)
@@ -103,7 +112,9 @@ class Inspection(QObject):
                 [each for each in results.profile.kernels if each.name in selection.members] if results.profile else []
             )
             if selection.role == "node":
-                details.show_node(figure.index.by_name[selection.name], graph, kernels, results.forecast)
+                details.show_node(
+                    figure.index.by_name[selection.name], figure, selection.members, kernels, results.forecast
+                )
             else:
                 groups = (each.label for each in figure.outline.groups if each.key == selection.name)
                 details.show_several(next(groups, "Selection"), figure, selection.members, kernels, results.forecast)
@@ -154,3 +165,14 @@ class Inspection(QObject):
                 self._tasks.provide("forecast", quiet=True)
             why_none = results.problems.get("forecast", "Planning this step…")
         self.inspector.show_shaders(sources, why_none)
+
+
+def _lies_in_a_subgraph(index: GraphIndex, tensor: str) -> bool:
+    holders = (holder for holder, bodies in index.graph.bodies.items() for body in bodies if tensor in body.inputs)
+    name = next(
+        (node.parent for node in index.graph.nodes if tensor in node.outputs),
+        None if tensor in index.graph.inputs else next(holders, None),
+    )
+    while name is not None and not any(text.startswith("graph of ") for _, text in index.by_name[name].attributes):
+        name = index.by_name[name].parent
+    return name is not None

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QApplication, QDockWidget, QMainWindow, QStackedWidget, QVBoxLayout, QWidget
 
@@ -38,7 +38,8 @@ class MainWindow(QMainWindow):
         self.setStatusBar(self.status)
         self.banner, self.welcome, self._pages = Banner(), WelcomePage(), QStackedWidget()
         self._build_centre()
-        self._watcher = FileWatcher(self)
+        self._watcher, self._showing = FileWatcher(self), QTimer(self, singleShot=True, interval=1)
+        self._showing.timeout.connect(self._show_model)
         self.commands.make.choices(self.commands.theme_menu, _THEMES, "Ctrl+Alt+", self._theme_name, self.set_theme)
         self._docks = [
             self._dock("Passes", self.bench.passes, Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P"),
@@ -49,6 +50,10 @@ class MainWindow(QMainWindow):
         self._list_recent()
         self._apply_theme()
         self.settings.restore_geometry(self)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.bench.is_settled and not self._showing.isActive()
 
     def open(self, path: Path) -> None:
         self.banner.hide()
@@ -84,7 +89,9 @@ class MainWindow(QMainWindow):
             commands.samples_menu.addAction(sample.title, partial(self.open, sample.path))
         self.welcome.browse.connect(commands.dialogs.open)
         self.welcome.chosen.connect(self.open)
-        session.opened.connect(self._show_model)
+        session.opened.connect(lambda _: self.banner.hide())
+        # In a turn of the event loop of its own, since the panes have just taken one.
+        session.opened.connect(lambda _: self._showing.start())
         session.noted.connect(self.banner.show_message)
         session.failed.connect(partial(self.banner.show_message, error=True))
         session.runner.busy_changed.connect(self._dismiss_banner)
@@ -96,7 +103,7 @@ class MainWindow(QMainWindow):
             self.resizeDocks(self._docks[2:], [self.height() // 3], Qt.Orientation.Vertical)
 
     def _dismiss_banner(self, busy: bool) -> None:
-        if busy:
+        if busy and self.banner.offer.isHidden():
             self.banner.hide()
 
     def _theme_name(self) -> str:
@@ -123,6 +130,8 @@ class MainWindow(QMainWindow):
                 dock.show()
             self.resizeDocks(self._docks[:2], [330, 310], Qt.Orientation.Horizontal)
             self.settings.restore_docks(self)
+        if self.session.captured_devices:
+            self._show_results()
         self.bench.graph.view.setFocus()
 
     def _list_recent(self) -> None:

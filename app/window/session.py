@@ -7,12 +7,22 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from onnxscope.app.window.captures import fill
 from onnxscope.app.window.runner import Runner
 from onnxscope.app.window.steps import Results, StepState
 from onnxscope.app.worker import drawing_jobs, jobs, window_jobs
 from onnxscope.app.worker.context import LogLine, Progress, Recipe
-from onnxscope.app.worker.window_jobs import GainMeasured, Opened, OtherFile, ShapesReady, StepReady, StepVerified
+from onnxscope.app.worker.window_jobs import (
+    CaptureOpened,
+    GainMeasured,
+    Opened,
+    OtherFile,
+    ShapesReady,
+    StepReady,
+    StepVerified,
+)
 from onnxscope.engine.records.backends import AdapterInfo, RunOptions
+from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freezes
@@ -20,6 +30,7 @@ from onnxscope.views.graph.outline import Figure
 from onnxscope.views.passes_pane import PipelineEntry
 
 _SMALL_GRAPH = 1000
+_NO_MODEL = "A capture holds no weights, so nothing can run. Open the model for that."
 
 
 class Session(QObject):
@@ -47,6 +58,9 @@ class Session(QObject):
         self.inputs: tuple[InputInfo, ...] = ()
         self.steps: list[StepState] = []
         self.current = 0
+        self.captured_devices: list[str] | None = None  # None unless a capture is open
+        self._live_entries: tuple[PipelineEntry, ...] = ()
+        self._has_shapes = True
         self._other: tuple[StepState, OtherFile] | None = None
         self._discarded: list[StepState] = []
         self._ask_for_catalogs()
@@ -55,6 +69,10 @@ class Session(QObject):
     @property
     def step(self) -> StepState:
         return self.steps[self.current]
+
+    @property
+    def can_run(self) -> bool:
+        return self.model is not None and self.captured_devices is None
 
     @property
     def results(self) -> Results:
@@ -71,7 +89,7 @@ class Session(QObject):
 
     @property
     def has_measurements(self) -> bool:
-        return any(each.profile or each.gain for step in self.steps for each in step.results.values())
+        return any(each.profile or each.gain or each.sweep for step in self.steps for each in step.results.values())
 
     def recipe_of(self, number: int) -> Recipe:
         return replace(self.recipe, passes=self.pipeline[:number])
@@ -88,6 +106,9 @@ class Session(QObject):
         self.runner.cancel()
         if self.adapters is None:
             self._ask_for_catalogs()
+        if not self._has_shapes:
+            recipe = self.recipe
+            self.runner.submit(lambda worker: worker.call(window_jobs.infer_shapes, recipe), quiet=True)
 
     def close(self) -> None:
         self.runner.close()
@@ -99,8 +120,8 @@ class Session(QObject):
 
     def set_entries(self, entries: tuple[PipelineEntry, ...]) -> None:
         """The steps from the first change on are discarded."""
-        if self.runner.busy:
-            self.noted.emit("The passes can be changed when the current work has ended, or is cancelled.")
+        if self.runner.busy or not self.can_run:
+            self.noted.emit("The passes can be changed when the current work has ended." if self.can_run else _NO_MODEL)
             return
         before, self.entries = self.pipeline, entries
         self._keep_steps(lambda count: before[:count] == self.pipeline[:count])
@@ -113,6 +134,22 @@ class Session(QObject):
         names, entries = [entry.choice.name for entry in self.entries], list(self.entries)
         entries.insert(names.index(onto), entries.pop(names.index(name)))
         self.set_entries(tuple(entries))
+
+    def apply_next(self, name: str) -> None:
+        """Moves a pass that is still to come to just after the current step, and applies it."""
+        names, done = [entry.choice.name for entry in self.entries], self.pipeline[: self.current]
+        if self.runner.busy or any(choice.name == name for choice in done):
+            return
+        entries = [entry for entry in self.entries if entry.choice.name != name]
+        place = 1 + [entry.choice for entry in entries].index(done[-1]) if done else 0
+        entries.insert(place, replace(self.entries[names.index(name)], enabled=True))
+        self.set_entries(tuple(entries))
+        self.go_to(self.current + 1)
+
+    def refuses_to_run(self) -> bool:
+        if not self.can_run:
+            self.noted.emit(_NO_MODEL)
+        return not self.can_run
 
     def step_forward(self) -> None:
         """To the next step that changes something, or that has a near miss to tell of."""
@@ -158,7 +195,10 @@ class Session(QObject):
 
     def _open(self, recipe: Recipe, number: int) -> None:
         if not self.runner.idle and self.adapters is not None:
-            self.cancel()
+            self.runner.cancel()
+        if is_capture(recipe.path):
+            self.runner.submit(lambda worker: worker.call(window_jobs.open_capture, recipe.path))
+            return
         self.runner.submit(lambda worker: worker.call(window_jobs.open_model, recipe), lambda _: self._advance(number))
 
     def _advance(self, number: int) -> None:
@@ -205,13 +245,26 @@ class Session(QObject):
                 self.noted.emit(text)
             case Opened():
                 again = self.model is not None and message.recipe.path == self.recipe.path
-                self._keep_steps(lambda _: False)
-                self.recipe, self.model, self.inputs, self._other = message.recipe, message.model, message.inputs, None
+                self._start_over(message.recipe, message.model, message.inputs)
+                self._has_shapes = False
                 self.current = self._append(message.original.info, message.original.figure)
                 self.opened.emit(again)
                 if notes := [*message.model.warnings, *message.input_problems]:
                     self.noted.emit("\n".join(notes))
+            case CaptureOpened(path, capture, figures):
+                self._start_over(Recipe(path), capture.model, capture.inputs)
+                for captured, figure in zip(capture.steps, figures, strict=True):
+                    self._append(captured.info, figure)
+                    fill(self.steps[-1], captured)
+                self._live_entries = self.entries
+                self.entries = tuple(PipelineEntry(PassChoice(s.info.name, s.options), True) for s in capture.steps[1:])
+                self.captured_devices = list(dict.fromkeys(str(key.adapter) for s in self.steps for key in s.results))
+                self.current = max(
+                    (n for n, step in enumerate(capture.steps) if step.profiles), default=len(figures) - 1
+                )
+                self.opened.emit(False)
             case ShapesReady(index):
+                self._has_shapes = True
                 self.steps[0].figure = replace(self.steps[0].figure, index=index)
             case StepReady(_, info, figure):
                 self.current = self._append(info, figure)
@@ -224,6 +277,12 @@ class Session(QObject):
             case GainMeasured(number, options, gain):
                 self.steps[number].results[options].gain = gain
         self.changed.emit()
+
+    def _start_over(self, recipe: Recipe, model: ModelInfo, inputs: tuple[InputInfo, ...]) -> None:
+        self._keep_steps(lambda _: False)
+        self.recipe, self.model, self.inputs, self._other, self._has_shapes = recipe, model, inputs, None, True
+        if self.captured_devices is not None:
+            self.entries, self.captured_devices = self._live_entries, None
 
     def _append(self, info: StepInfo, figure: Figure | None) -> int:
         # Without a figure it is the same graph, and so has the same results.

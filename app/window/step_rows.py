@@ -13,7 +13,9 @@ def step_rows(session: Session) -> list[StepRow]:
         number += entry.enabled
         options = "".join(f"\n{key} = {value}" for key, value in entry.choice.options.items())
         rows.append(
-            StepRow(entry.choice.name, summaries[entry.choice.name] + options, number if entry.enabled else None)
+            StepRow(
+                entry.choice.name, summaries.get(entry.choice.name, "") + options, number if entry.enabled else None
+            )
         )
     latencies = _latencies(session)
     for at, row in enumerate(rows):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from onnxscope.engine.records.backends import Forecast, RunOptions
 from onnxscope.engine.records.graph import OutputSummary
-from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import Gain, StepInfo
 from onnxscope.views.graph.outline import Figure
 
@@ -18,6 +18,7 @@ class Results:
     profile: Profile | None = None
     outputs: tuple[OutputSummary, ...] | None = None
     gain: Gain | None = None
+    sweep: Sweep | None = None
     forecast: Forecast | None = None
     errors: Mapping[str, float] | None = None
     asked: dict[str, int] = field(default_factory=dict)  # which of those two, in which generation of the runner

@@ -1,17 +1,19 @@
 """The work that can be asked of the current step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from PySide6.QtCore import QObject, Signal
 
+from onnxscope.app.window.captures import capture_of
 from onnxscope.app.window.session import Session
-from onnxscope.app.worker import inspection_jobs, jobs, window_jobs
+from onnxscope.app.worker import inspection_jobs, jobs, profile_jobs, window_jobs
 from onnxscope.engine.records.graph import OutputSummary
-from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.inputs import parse_sweep
+from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import ExportReport, Target
-from onnxscope.engine.records.text import counted
+from onnxscope.engine.records.text import listed
 
 
 class Tasks(QObject):
@@ -31,7 +33,36 @@ class Tasks(QObject):
             results.profile = profile
             self.profiled.emit()
 
-        self._submit(lambda worker: worker.call(jobs.profile, recipe, options), done)
+        self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, jobs.Measuring(options)), done)
+
+    def sweep(self, text: str) -> None:
+        session = self._session
+        results, how, recipe = session.results, jobs.Measuring(session.options), session.recipe_of(session.current)
+
+        def done(sweep: Sweep) -> None:
+            results.sweep = sweep
+
+        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, *parse_sweep(text)), done)
+
+    def save_capture(self, path: Path) -> None:
+        session = self._session
+        assert session.model is not None
+        capture = capture_of(session.model, session.inputs, session.steps, session.pipeline)
+        session.drawer.submit(lambda worker: worker.call(profile_jobs.save_capture, capture, path), self._wrote(path))
+
+    def export_profile(self, kind: profile_jobs.ExportKind, path: Path) -> None:
+        session = self._session
+        assert session.model is not None
+        assert session.results.profile is not None
+        recorded = profile_jobs.Recorded(
+            Path(session.model.path).name, session.results.profile, session.model.size_bytes, session.results.sweep
+        )
+        session.drawer.submit(
+            lambda worker: worker.call(profile_jobs.export, recorded, {kind: path}), self._wrote(path)
+        )
+
+    def _wrote(self, path: Path) -> Callable[[object], None]:
+        return lambda _: self._session.noted.emit(f"Wrote {path}.")
 
     def measure_gains(self) -> None:
         session = self._session
@@ -64,7 +95,7 @@ class Tasks(QObject):
     def cut(self, nodes: Sequence[str], path: Path) -> None:
         def done(inputs: Path) -> None:
             self._session.noted.emit(
-                f"Wrote {counted(len(nodes), 'node')} to {path}, and their inputs to {inputs.name}."
+                f"Wrote {listed(nodes, 3)} to {path}, with any subgraphs, and the inputs to {inputs.name}."
             )
 
         recipe = self._session.recipe_of(self._session.current)
@@ -78,10 +109,19 @@ class Tasks(QObject):
         step, recipe = self._session.step, self._session.recipe_of(self._session.current)
         self._submit(lambda worker: worker.call(window_jobs.compare_with, recipe, path), done)
 
-    def provide(self, what: Literal["forecast", "errors"], *, again: bool = False, quiet: bool = False) -> None:
-        """Asks once for what the step lacks. With `again`, also where that failed or was cancelled."""
-        session = self._session
-        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+    def provide(
+        self, what: Literal["forecast", "errors"], *, back: int = 0, again: bool = False, quiet: bool = False
+    ) -> None:
+        """Asks once for what the step `back` from the current one lacks; with `again`, also after a failure."""
+        session, number = self._session, self._session.current - back
+        results, options, recipe = (
+            session.steps[number].results[session.options],
+            session.options,
+            session.recipe_of(number),
+        )
+        if not session.can_run:
+            results.problems[what] = "A capture holds only what was measured."
+            return
         under_way = results.asked.get(what) == session.runner.generation and what not in results.problems
         if getattr(results, what) is not None or under_way or (what in results.asked and not again):
             return

@@ -8,16 +8,20 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from onnxscope.app.window.colourer import Colourer, needs_forecast
+from onnxscope.app.window.comparer import Comparer
 from onnxscope.app.window.inspection import Inspection
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.step_rows import step_rows
 from onnxscope.app.window.steps import Results
 from onnxscope.app.window.tasks import Tasks
 from onnxscope.app.worker import drawing_jobs
+from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.steps import Declined, Rewrite
 from onnxscope.views.buffers_pane import BuffersPane
+from onnxscope.views.compare_pane import ComparePane
 from onnxscope.views.descriptors_pane import DescriptorsPane
 from onnxscope.views.diff_pane import DiffPane
+from onnxscope.views.findings_pane import FindingsPane
 from onnxscope.views.graph.folding import Folding
 from onnxscope.views.graph.layout import Layout
 from onnxscope.views.graph.outline import Figure, Outline
@@ -25,8 +29,12 @@ from onnxscope.views.graph.panel import GraphPanel, Side
 from onnxscope.views.kernels_pane import KernelsPane
 from onnxscope.views.outputs_pane import OutputsPane
 from onnxscope.views.passes_pane import PassesPane
+from onnxscope.views.roofline_pane import RooflinePane
 from onnxscope.views.selection import Selection
+from onnxscope.views.sweep_pane import SweepPane
 from onnxscope.views.theme import DARK, current_theme
+from onnxscope.views.timeline_pane import TimelinePane
+from onnxscope.views.widgets import Pane
 
 
 class Workbench(QObject):
@@ -51,10 +59,28 @@ class Workbench(QObject):
             OutputsPane(),
         )
         self.kernels, self.buffers, self.descriptors = KernelsPane(), BuffersPane(), DescriptorsPane()
-        self._profile_panes = (self.kernels, self.buffers, self.descriptors)
+        self.timeline, self.roofline, self.findings = TimelinePane(), RooflinePane(), FindingsPane()
+        self.comparer, self.sweep = Comparer(session), SweepPane()
+        self.compare = self.comparer.pane
+        self._profile_panes = (
+            self.kernels,
+            self.timeline,
+            self.roofline,
+            self.buffers,
+            self.descriptors,
+            self.findings,
+        )
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.setAccessibleName("Results")
-        self.panes = (self.diff, *self._profile_panes, self.outputs, self.tensor)
+        self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
+        self.panes: tuple[Pane | ComparePane | SweepPane, ...] = (
+            self.diff,
+            *self._profile_panes,
+            self.compare,
+            self.sweep,
+            self.outputs,
+            self.tensor,
+        )
         for pane in self.panes:
             self.tabs.addTab(pane, pane.title)
 
@@ -63,6 +89,11 @@ class Workbench(QObject):
         self.diff.line_chosen.connect(self._show_line)
         for source in self._profile_panes:
             source.picked.connect(self.select)
+        self.compare.picked.connect(self.select)
+        self.comparer.shown.connect(lambda: self.raise_pane(self.compare))
+        self.buffers.tensor_picked.connect(self.inspection.show_tensor)
+        self.findings.remedy_chosen.connect(session.apply_next)
+        self.sweep.wanted.connect(self.tasks.sweep)
         self.passes.table.step_chosen.connect(session.go_to)
         self.passes.table.toggled.connect(session.toggle_pass)
         self.passes.table.moved.connect(session.move_pass)
@@ -76,7 +107,8 @@ class Workbench(QObject):
 
     @property
     def is_settled(self) -> bool:
-        return self._session.runner.idle and self._session.drawer.idle and self.graph.is_settled
+        parts = (self.graph, *self._profile_panes)
+        return self._session.runner.idle and self._session.drawer.idle and all(part.is_settled for part in parts)
 
     def raise_pane(self, pane: QWidget) -> None:
         self.tabs.setCurrentWidget(pane)
@@ -132,8 +164,12 @@ class Workbench(QObject):
                 other.changes if other else step.info if session.current else None, of_files=bool(other)
             )
             self.outputs.show_outputs(session.inputs, results.outputs)
+            self.findings.can_apply = session.can_run
             for pane in self._profile_panes:
                 pane.show_profile(results.profile)
+            self.comparer.refresh()
+            dimensions = list(dict.fromkeys(dynamic_axes(session.inputs).values()))
+            self.sweep.show_state(dimensions, session.can_run and not session.runner.busy, results.sweep)
             outlines = step.figure.outline, self._earlier and self._earlier[0].outline
             if outlines != self._selected_in:
                 self._selected_in = outlines
@@ -148,6 +184,7 @@ class Workbench(QObject):
         step, other, left = session.step, session.other, None
         diff = other.changes.diff if other else step.info.diff if session.current else None
         title = f"Step {session.current}, {step.info.name}" if session.current else session.recipe.path.name
+        title = f"{other.own_name}, step {session.current}" if other else title
         right = Side(
             title, step.figure, after.colouring(mode, step.figure, session.results, diff), other and other.own_names
         )
@@ -155,7 +192,7 @@ class Workbench(QObject):
         if other:
             self._earlier = other.figure, Results()
             left = Side(
-                other.path.name,
+                other.name,
                 other.figure,
                 before.colouring(mode, *self._earlier, other.own_diff),
                 other.names_in_step,
@@ -170,6 +207,7 @@ class Workbench(QObject):
         self.selection, self._earlier_selection = after, before
         self.graph.select(after, before, reveal=reveal)
         self.diff.select(after or before)
+        self.compare.select(after)
         for pane in self._profile_panes:
             pane.select(after)
         self._inspect()
@@ -182,10 +220,12 @@ class Workbench(QObject):
             self.inspection.show(self.selection, self._session.step.figure, self._session.results)
 
     def _provide_for_colours(self, *, again: bool = False) -> None:
-        if self._session.model is not None and self.colour_mode == "Error":
-            self.tasks.provide("errors", again=again)
-        elif self._session.model is not None and needs_forecast(self.colour_mode, self._session.results):
-            self.tasks.provide("forecast", again=again)
+        session = self._session
+        for back in range(2 if self.side_by_side and session.current and not session.other else bool(session.model)):
+            if self.colour_mode == "Error":
+                self.tasks.provide("errors", back=back, again=again)
+            elif needs_forecast(self.colour_mode, session.steps[session.current - back].results[session.options]):
+                self.tasks.provide("forecast", back=back, again=again)
 
     def _lay_out(self, outline: Outline, folding: Folding, holder: int, done: Callable[[Layout | None], None]) -> None:
         def refused(message: str) -> None:
@@ -216,6 +256,9 @@ class Workbench(QObject):
             self.selection, self.colour_mode = None, "Kind"
             self.graph.start_over(self._session.step.figure)
             self.tabs.setCurrentWidget(self.diff)
+        if self._session.captured_devices:
+            self.colour_mode = "Time"
+            self.tabs.setCurrentWidget(self.kernels)
 
     def _show_changes(self) -> None:
         self.raise_pane(self.diff)
@@ -225,9 +268,16 @@ class Workbench(QObject):
     def _show_other_file(self) -> None:
         self.raise_pane(self.diff)
         self.set_side_by_side(True)
+        if lines := [line for line in self.diff.table.records if line.removed or line.added or line.changed]:
+            self._show_line(lines[0])
 
     def _show_times(self) -> None:
-        self.raise_pane(next((pane for pane in self._profile_panes if pane is self.tabs.currentWidget()), self.kernels))
+        self.raise_pane(
+            next(
+                (pane for pane in (*self._profile_panes, self.compare) if pane is self.tabs.currentWidget()),
+                self.kernels,
+            )
+        )
         self.set_colour_mode("Time" if self.colour_mode in ("Kind", "Changes") else self.colour_mode)
 
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.engine.records.backends import AdapterInfo, Forecast, RunOptions
@@ -11,7 +11,6 @@ from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
-from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, Target, Verification
 
 if TYPE_CHECKING:
@@ -31,8 +30,13 @@ class Description:
 @dataclass(frozen=True)
 class Measuring:
     options: RunOptions
-    warmup: int
-    runs: int | None
+    warmup: int = 1
+    runs: int | None = None
+    seconds: float = 4.0
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        return {"warmup": self.warmup, "runs": self.runs, "seconds": self.seconds}
 
 
 def list_adapters(_: JobContext) -> tuple[AdapterInfo, ...]:
@@ -99,13 +103,6 @@ def run(
     if save_to is not None:
         save_arrays(save_to, outputs)
     return document.inputs, tuple(summarize_output(name, array) for name, array in outputs.items())
-
-
-def profile(
-    context: JobContext, recipe: Recipe, options: RunOptions, warmup: int = 1, runs: int | None = None
-) -> Profile:
-    document = open_document(context, recipe)
-    return document.profile(options, step=len(recipe.passes), warmup=warmup, runs=runs, progress=context.progress)
 
 
 def verify(context: JobContext, recipe: Recipe, options: RunOptions | None, tolerance: float | None) -> Verification:

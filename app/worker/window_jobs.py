@@ -9,6 +9,7 @@ from onnxscope import engine
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.captures import Capture
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
@@ -30,6 +31,13 @@ class Opened:
     inputs: tuple[InputInfo, ...]
     input_problems: tuple[str, ...]
     original: StepReady
+
+
+@dataclass(frozen=True)
+class CaptureOpened:
+    path: Path
+    capture: Capture
+    figures: tuple[Figure | None, ...]
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,8 @@ class GainMeasured:
 class OtherFile:
     """A baseline to show beside a step. `changes` tells the way from it to the step, in the step's names."""
 
-    path: Path
+    name: str
+    own_name: str  # that of the step's file
     figure: Figure
     changes: StepInfo
     own_diff: GraphDiff
@@ -77,8 +86,23 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
     original = StepReady(0, document.steps[0], Figure.of(document.graph(shapes=False)))
     recipe = replace(recipe, inputs=context.inputs, sha256=document.info.sha256)
     context.send(Opened(recipe, document.info, inputs, tuple(problems), original))
+    infer_shapes(context, recipe)
+
+
+def open_capture(context: JobContext, path: Path) -> None:
+    from onnxscope.engine.profile.capture import read_capture
+
+    context.progress(f"Reading {path.name}")
+    capture = read_capture(path)
+    context.send(
+        CaptureOpened(path, capture, tuple(Figure.of(each.graph) if each.graph else None for each in capture.steps))
+    )
+
+
+def infer_shapes(context: JobContext, recipe: Recipe) -> None:
+    document = context.document(recipe)
     context.progress("Inferring shapes")
-    context.send(ShapesReady(GraphIndex(document.graph())))
+    context.send(ShapesReady(GraphIndex(document.graph(step=0))))
 
 
 def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False) -> None:
@@ -114,18 +138,30 @@ def measure_gains(context: JobContext, recipe: Recipe, options: RunOptions, numb
 def compare_with(context: JobContext, recipe: Recipe, path: Path) -> OtherFile:
     document = context.document(recipe)
     context.progress(f"Comparing with {path.name}")
-    other = engine.Document(path)
+    other, name = engine.Document(path), _distinct_name(path, recipe.path)
     found, names = document.match(other, step=len(recipe.passes))
     removed, added = (tuple(each.node for each in lone) for lone in (found.removed, found.added))
     lines = (
         *(Rewrite((), (), (), change) for change in found.interface),
         *(Rewrite((), (), (each.after,), "; ".join(each.changes)) for each in found.changed),
-        *(Rewrite((each.node,), (), (), f"this {each.op} is only in {path.name}") for each in found.removed),
-        *(Rewrite((), (each.node,), (), f"this {each.op} is not in {path.name}") for each in found.added),
+        *(Rewrite((each.node,), (), (), f"this {each.op} is only in {name}") for each in found.removed),
+        *(Rewrite((), (each.node,), (), f"this {each.op} is not in {name}") for each in found.added),
     )
     diff = GraphDiff(removed, added, tuple(each.after for each in found.changed))
-    changes = StepInfo(
-        f"From {path.name}", other.info.nodes, document.steps[len(recipe.passes)].nodes_after, diff, lines
-    )
+    changes = StepInfo(f"From {name}", other.info.nodes, document.steps[len(recipe.passes)].nodes_after, diff, lines)
     own_diff = replace(diff, changed=tuple(each.before for each in found.changed))
-    return OtherFile(path, Figure.of(other.graph()), changes, own_diff, names, {b: a for a, b in names.items()})
+    return OtherFile(
+        name,
+        _distinct_name(recipe.path, path),
+        Figure.of(other.graph()),
+        changes,
+        own_diff,
+        names,
+        {b: a for a, b in names.items()},
+    )
+
+
+def _distinct_name(path: Path, other: Path) -> str:
+    """As many of its last parts as tell it from the other."""
+    count = next((n for n in range(1, len(path.parts) + 1) if path.parts[-n:] != other.parts[-n:]), 1)
+    return str(Path(*path.parts[-count:]))

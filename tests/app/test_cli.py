@@ -170,6 +170,58 @@ def test_without_an_adapter():
     assert "mesa-vulkan-drivers" in onnxscope("run", CNN, "--backend", "wgpu", status=3, **NO_DRIVER).stderr
 
 
+def test_a_profile_is_kept_exported_shown_again_and_gated(tmp_path):
+    files = {
+        flag: tmp_path / name
+        for flag, name in (("-o", "a.oxs"), ("--trace", "t.json"), ("--csv", "k.csv"), ("--html", "r.html"))
+    }
+    quick = ("--backend", "numpy", "--runs", 5)
+    taken = as_json("profile", CNN, *quick, "--sweep", "batch=1,2", *(part for pair in files.items() for part in pair))
+    assert [point["size"] for point in taken["sweep"]["points"]] == [1, 2]
+    assert all(path.stat().st_size > 1000 for path in files.values())
+    assert as_json("profile", files["-o"]) == taken
+    assert "encoder/2 " in onnxscope("profile", files["-o"], "--by", "scope").stdout
+    same = as_json("compare", files["-o"], files["-o"], "--max-increase", "latency=0%,memory=0")
+    assert (same["verdict"], same["regression"], len(same["checks"])) == ("passed", False, 2)
+    other = ("compare", files["-o"], CNN, "--runs", 5, "--dim", "batch=2", "--max-increase", "memory=1KiB")
+    assert "input shapes: 1×3×64×64 → 2×3×64×64" in onnxscope(*other, status=2).stderr
+    assert "hungrier" in onnxscope(*other, "--allow-different", status=1).stdout
+    assert "must not replace" in onnxscope("profile", CNN, "--csv", tmp_path / "model.onnx", status=2).stderr
+
+
+def test_two_models_are_gated_on_latency_size_and_results(tmp_path):
+    def model(name, body, **weights):
+        return save_model(tmp_path, make_model(body, {"x": noise(96, 96)}, {"w": noise(96, 96), **weights}), name)
+
+    plain = model("plain.onnx", "y = MatMul(x, w)")
+    padding = " ".join(f"n{at + 1} = Neg(n{at})" for at in range(200))
+    candidates = {
+        "slower": model("slow.onnx", f"n0 = MatMul(x, w) {padding} y = Identity(n200)"),
+        "larger": model("large.onnx", "y = MatMul(x, w)", unused=noise(96, 96)),
+        "results differ": model("other.onnx", "y = MatMul(w, x)"),
+    }
+    gate = (
+        "--backend",
+        "numpy",
+        "--runs",
+        12,
+        "--max-increase",
+        "latency=300%",
+        "--max-increase",
+        "size=50%",
+        "--tolerance",
+        1e-4,
+    )
+    assert as_json("compare", plain, plain, *gate)["verdict"] == "passed"
+    for word, candidate in candidates.items():
+        (failure,) = (
+            each
+            for each in as_json("compare", plain, candidate, *gate, status=1)["checks"]
+            if each["verdict"] != "passed"
+        )
+        assert word in failure["message"]
+
+
 def test_render_draws_every_body_without_a_display(tmp_path):
     model = save_model(tmp_path, with_bodies())
     assert as_json("render", model, "-o", tmp_path / "g.svg")["nodes"] == 6

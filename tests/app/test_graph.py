@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, 
 from onnxscope.views.colours import BLUE, GREY, HEAT, RED
 from onnxscope.views.selection import Selection
 from support.models import make_model, noise, save_model, stack_of_blocks, with_bodies
-from support.window import CNN, CONTROL, SHIFT
+from support.window import CNN, CONTROL, LEFT, SHIFT
 
 
 @pytest.fixture
@@ -55,6 +55,11 @@ def test_a_large_model_opens_folded_and_groups_fold_and_unfold(blocks):
     assert user.shown() == {"y", *(f"net/block3/{op}" for op in ("Shape", "Abs", "Reshape", "Tanh"))}
     frame = user.view.screen_rect(block)
     assert (frame.top(), frame.center().x()) == pytest.approx((place.top(), place.center().x()))
+    triangle = (user.view.screen_rect(block).topLeft() + QPointF(10, 10)).toPoint()
+    user.qtbot.mouseClick(user.view, LEFT, pos=triangle)
+    user.wait()
+    assert user.shown() == {"y"}
+    user.double_click(block)
     user.click("net/block3/Tanh")
     user.keys("Alt+Up")
     assert (user.shown(), user.bench.selection.name) == ({"y"}, block.name)

@@ -3,10 +3,10 @@
 import onnx
 from PySide6.QtCore import QPoint, Qt
 
-from onnxscope.views.colours import AMBER, BLUE, RED
+from onnxscope.views.colours import BLUE, HEAT, RED
 from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.selection import Selection
-from support.models import make_model, noise, save_model
+from support.models import make_model, noise, save_model, with_bodies
 from support.window import CNN, LEFT
 
 
@@ -76,7 +76,7 @@ def test_a_near_miss_is_shown_on_the_graph(user, tmp_path):
         "c = Conv(x, w) y = Relu(c) z = Neg(c)", {"x": noise(1, 2, 4, 4)}, {"w": noise(2, 2, 1, 1)}, "y, z"
     )
     user.open(save_model(tmp_path, model)).click_row(user.bench.passes.table, named("fuse-conv"))
-    user.click_row(user.bench.diff.table, lambda line: "2 consumers" in line.reason)
+    user.click_row(user.bench.diff.table, lambda line: "2 consumers" in line.reason, column=4)
     assert [user.view.scene.node(box).name for box in user.view.selected] == ["c"]
 
 
@@ -87,8 +87,8 @@ def test_two_files_are_compared(user, tmp_path):
     user.open(save_model(tmp_path, new)).answer(save_model(tmp_path, old, "old.onnx"))
     user.keys("Ctrl+D")
     left = user.graph.before.view
-    assert [user.colour(name, left) for name in "pqr"] == [None, AMBER, RED]
-    assert [user.colour(name) for name in "abc"] == [None, AMBER, BLUE]
+    assert [user.colour(name, left) for name in "pqr"] == [None, HEAT[1], RED]
+    assert [user.colour(name) for name in "abc"] == [None, HEAT[1], BLUE]
     user.click_row(user.bench.diff.table, lambda line: line.reason == "axis: 0 → 1")
     assert (left.scene.node(*left.selected).name, user.bench.selection.name) == ("q", "b")
     user.click("p", view=left)
@@ -121,3 +121,21 @@ def test_a_changed_file_is_reloaded_unless_measurements_would_be_lost(user, tmp_
     (tmp_path / "model.onnx").write_bytes(b"\x08")
     user.qtbot.waitUntil(lambda: "not an ONNX model" in user.message, timeout=30_000)
     assert last_op() == "Cos"
+
+
+def test_a_body_that_only_the_earlier_graph_has_can_be_entered(user, tmp_path):
+    user.open(save_model(tmp_path, with_bodies())).press(user.commands.step)
+    user.press(user.commands.graph.side_by_side)
+    left = user.graph.before.view
+    for holder in ("y", "Twice_2"):
+        user.click(holder, view=left)
+        user.keys("Return")
+    assert user.shown(left) == {"Twice_2::h", "Twice_2::q"}
+    user.keys("Alt+4")
+    assert user.badge("Twice_2::h", left) == ""
+    assert user.graph.location.text().endswith("Twice_2")
+
+
+def test_shapes_arrive_though_their_inference_was_cancelled(user):
+    user.session.opened.connect(lambda _: user.session.cancel())
+    assert user.open(CNN).graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)

@@ -28,7 +28,7 @@ class Driver:
         self.graph, self.view = self.bench.graph, self.bench.graph.view
 
     def wait(self):
-        self.qtbot.waitUntil(lambda: self.bench.is_settled, timeout=120_000)
+        self.qtbot.waitUntil(lambda: self.window.is_settled, timeout=120_000)
         QApplication.processEvents()
 
     def open(self, path):
@@ -70,6 +70,7 @@ class Driver:
         self.wait()
 
     def double_click(self, what):
+        self.click(what)
         self.qtbot.mouseDClick(self.view, LEFT, pos=self.point_at(what))
         self.wait()
 

@@ -6,18 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import numpy.typing as npt
 
-from onnxscope.engine.records.backends import Forecast
+from onnxscope.engine.records.backends import Forecast, NodeCost
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.records.text import format_bytes, format_flops, format_ms
-from onnxscope.views.colours import AMBER, BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
+from onnxscope.views.colours import BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
 from onnxscope.views.graph.layered.wiring import Ints
-from onnxscope.views.graph.outline import Figure, Outline
+from onnxscope.views.graph.outline import Figure, Flags, Floats, Outline
 from onnxscope.views.kinds import KINDS
-
-Floats = npt.NDArray[np.float64]
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
 _ERROR_LEVELS = (1e-5, 1e-4, 1e-3, 1e-2)
@@ -49,12 +46,12 @@ class Colouring:
         """With its badges spelled out, so that it can be sent to a worker."""
         return replace(self, badge=self.badge and [*map(self.badge, range(len(self.values)))].__getitem__)
 
-    def tint(self, items: Ints, is_frame: npt.NDArray[np.bool_]) -> Tint:
+    def tint(self, items: Ints, is_frame: Flags) -> Tint:
         values = np.where(is_frame, np.nan, self.values[items])
         known = ~np.isnan(values)
         if self.categories is not None or not known.any():
             classes, categories = np.where(known, values, -1).astype(np.int64), self.categories or {}
-            present = np.unique(self.values[~np.isnan(self.values)])
+            present = np.flatnonzero(np.bincount(self.values[~np.isnan(self.values)].astype(np.int64)))
             legend = tuple(pair for number, pair in enumerate(categories.items()) if number in present)
             return Tint(self.title, classes, tuple(categories.values()), legend, graded=False)
         levels = self.levels or [share * (float(values[known].max()) or 1) for share in _SHARES_OF_LARGEST]
@@ -90,7 +87,7 @@ def by_change(figure: Figure, diff: GraphDiff, *, before: bool) -> Colouring:
         marks = ((lone[item], "−" if before else "+"), (altered[item], "~"))
         return " ".join(f"{sign}{count:,.0f}" for count, sign in marks if count)
 
-    categories = {f"{len(diff.changed):,} changed": AMBER, f"{len(names):,} {word}": RED if before else BLUE}
+    categories = {f"{len(diff.changed):,} changed": HEAT[1], f"{len(names):,} {word}": RED if before else BLUE}
     return Colouring("" if names or diff.changed else f"Nothing {word} or changed", values, badge, categories)
 
 
@@ -107,21 +104,41 @@ def by_flops(figure: Figure, forecast: Forecast | None, profile: Profile | None)
     """A profile also knows the nodes whose shapes only a run can tell."""
     if profile is not None:
         flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
-    else:
-        flops = _by_node(figure, ((name, cost.flops) for name, cost in (forecast.costs if forecast else {}).items()))
-    return _measure(_partial("Work", forecast, profile), _totals(figure.outline, flops, "sum"), format_flops)
+        return _measure("Work", _totals(figure.outline, flops, "sum"), format_flops)
+    return _foreseen("Work", figure, forecast, lambda cost: cost.flops, 0, format_flops)
 
 
 def by_memory(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
-    if profile is not None:
-        sizes = {each.tensor: each.bytes for each in profile.allocations}
-        nodes = figure.index.graph.nodes
-        results = np.array([sum([sizes.get(name, 0) for name in node.outputs]) for node in nodes], np.float64)
-    else:
-        costs = forecast.costs if forecast else {}
-        results = _by_node(figure, ((name, cost.result_bytes) for name, cost in costs.items()))
-    totals = _totals(figure.outline, results + figure.outline.weight_bytes, "sum")
-    return _measure(_partial("Weights and results", forecast, profile), totals, format_bytes)
+    title, weights = "Weights and results", figure.outline.weight_bytes
+    if profile is None:
+        return _foreseen(title, figure, forecast, lambda cost: cost.result_bytes, weights, format_bytes)
+    # From the last node, so that a function's result counts for the node inside that makes it, and only once.
+    sizes = {each.tensor: each.bytes for each in profile.allocations}
+    results = [sum([sizes.pop(name, 0) for name in node.outputs]) for node in reversed(figure.index.graph.nodes)]
+    return _measure(title, _totals(figure.outline, np.array(results[::-1], np.float64), "sum") + weights, format_bytes)
+
+
+def _foreseen(
+    title: str,
+    figure: Figure,
+    forecast: Forecast | None,
+    amount: Callable[[NodeCost], int],
+    extra: Ints | int,
+    word: Callable[[float], str],
+) -> Colouring:
+    """A total that lacks some of its nodes says that it is only a lower bound."""
+    own = _by_node(figure, ((name, amount(cost)) for name, cost in (forecast.costs if forecast else {}).items()))
+    unknown = np.isnan(own)
+    unknown[[figure.index.numbers[name] for name in figure.index.graph.bodies]] = False
+    totals, lacking = _totals(figure.outline, own, "sum") + extra, _totals(figure.outline, unknown * 1.0, "max") > 0
+    totals[lacking & (totals == 0)] = np.nan
+    plain = _badge(totals, word)
+    return Colouring(
+        _partial(title, forecast, None),
+        totals,
+        lambda item: plain(item) and "≥ " * bool(lacking[item]) + plain(item),
+        word=word,
+    )
 
 
 def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouring:
@@ -174,17 +191,9 @@ def _totals(outline: Outline, by_node: Floats, how: Literal["sum", "max"]) -> Fl
     known, totals = np.zeros(size, np.bool_), np.zeros(size)
     carriers = np.flatnonzero(~np.isnan(by_node))
     amounts = by_node[carriers]
-    # Each item hands on to its group; a body hands on to the node that holds it.
-    parents = [
-        g.holder if g.holder is not None else -1 if g.parent < 0 else outline.vertices + g.parent
-        for g in outline.groups
-    ]
-    onward = np.concatenate([np.where(outline.group_of < 0, -1, outline.vertices + outline.group_of), parents]).astype(
-        np.int64
-    )
     while carriers.size:
         known[carriers] = True
         combine.at(totals, carriers, amounts)
-        carriers = onward[carriers]
+        carriers = outline.outer[carriers]
         carriers, amounts = carriers[carriers >= 0], amounts[carriers >= 0]
     return np.where(known, totals, np.nan)

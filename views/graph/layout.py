@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from onnxscope.views.graph.folding import Folding
 from onnxscope.views.graph.layered.rows import End, Net, Problem
 from onnxscope.views.graph.layered.wiring import Drawing, Ints, Tip, draw
-from onnxscope.views.graph.outline import Flags, Outline
+from onnxscope.views.graph.outline import Flags, Floats, Outline
 
 MAIN_GRAPH, EVERYWHERE = -1, -2
 BOX_WIDTH, FRAME_HEADER = 184, 26
@@ -28,6 +28,19 @@ class Layout:
     links: Ints  # source box, target box
     wires: Ints  # per piece: x and y of both ends, its source box, its tip
     has_groups: bool
+
+    def __post_init__(self) -> None:
+        _ = self.box_sides, self.wire_sides  # Here in the worker, and not in the window.
+
+    @cached_property
+    def box_sides(self) -> Floats:
+        """A row each for left, top, right and bottom, which is the quickest to search."""
+        return np.ascontiguousarray(self.rects.T, np.float64)
+
+    @cached_property
+    def wire_sides(self) -> Floats:
+        x1, y1, x2, y2 = self.wires.T[:4]
+        return np.array([np.minimum(x1, x2), y1, np.maximum(x1, x2), y2], np.float64)
 
 
 @dataclass

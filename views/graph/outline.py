@@ -1,6 +1,6 @@
 """A graph's structure in arrays: all that laying it out and colouring it need, and quick to send."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,6 +14,7 @@ from onnxscope.views.graph.layered.wiring import Ints
 from onnxscope.views.kinds import KINDS, kind_of
 
 Flags = npt.NDArray[np.bool_]
+Floats = npt.NDArray[np.float64]
 
 # These turn sizes into real tensors, so shape arithmetic ends at them.
 _MAKES_TENSORS = ("ConstantOfShape", "Range", "Expand", "Tile", "Random", "OneHot", "EyeLike", "If", "Loop")
@@ -36,9 +37,11 @@ class Outline:
     group_of: Ints  # by vertex, the innermost, or -1
     holder_of: Ints  # by vertex, the node whose body holds it, or -1
     is_shape: Flags  # by vertex: whether it is shape arithmetic
+    outer: Ints  # by item: the group around it, or for a body the node that holds it, or -1
     kinds: Ints  # by node, a place in KINDS
+    operators: tuple[tuple[str, int], ...]  # with their counts, the commonest first
     has_constants: Flags  # by node
-    weight_bytes: Ints  # by node; a shared weight counts for its first reader
+    weight_bytes: Ints  # by item; each counts the distinct weights that are read in it
 
     @property
     def vertices(self) -> int:
@@ -105,7 +108,7 @@ def _outline(index: GraphIndex) -> Outline:
             grouper.add_body(f"{holder}\n{body.name}", f"{body.name} of {holder}", index.numbers[holder], inside, own)
             holder_of[[*inside, *own]] = index.numbers[holder]
 
-    unread = {name: tensor.bytes for name, tensor in graph.tensors.items() if tensor.constant}
+    weights = {name for name, tensor in graph.tensors.items() if tensor.constant}
     return Outline(
         nodes=len(nodes),
         terminals=tuple(terminals),
@@ -114,9 +117,14 @@ def _outline(index: GraphIndex) -> Outline:
         group_of=np.array(grouper.group_of, np.int64),
         holder_of=holder_of,
         is_shape=np.array(is_shape, np.bool_),
+        outer=np.array(
+            [_next_outer(i, grouper.group_of, grouper.groups) for i in range(len(sources) + len(grouper.groups))],
+            np.int64,
+        ),
         kinds=np.array([KINDS.index(kind_of(node.op)) for node in nodes], np.int64),
-        has_constants=np.array([not unread.keys().isdisjoint(node.inputs) for node in nodes], np.bool_),
-        weight_bytes=np.array([sum(unread.pop(name, 0) for name in node.inputs) for node in nodes], np.int64),
+        operators=tuple(Counter(node.op for node in nodes).most_common()),
+        has_constants=np.array([not weights.isdisjoint(node.inputs) for node in nodes], np.bool_),
+        weight_bytes=_weight_bytes(graph, weights, grouper),
     )
 
 
@@ -146,6 +154,27 @@ def _connect(
     for name in dict.fromkeys(filter(None, body.outputs)):
         add(Terminal("output", name), producers_of([name]))
     return list(range(first, len(sources)))
+
+
+def _weight_bytes(graph: GraphSnapshot, weights: set[str], grouper: Grouper) -> Ints:
+    vertices, groups = len(grouper.group_of), grouper.groups
+    totals, counted = [0] * (vertices + len(groups)), set[tuple[int, str]]()
+    for number, node in enumerate(graph.nodes):
+        for name in weights.intersection(node.inputs):
+            item = number
+            while item >= 0 and (item, name) not in counted:
+                counted.add((item, name))
+                totals[item] += graph.tensors[name].bytes
+                item = _next_outer(item, grouper.group_of, groups)
+    return np.array(totals, np.int64)
+
+
+def _next_outer(item: int, group_of: Sequence[int], groups: Sequence[Group]) -> int:
+    vertices = len(group_of)
+    if item >= vertices and (holder := groups[item - vertices].holder) is not None:
+        return holder
+    group = group_of[item] if item < vertices else groups[item - vertices].parent
+    return vertices + group if group >= 0 else -1
 
 
 def _shape_arithmetic(graph: GraphSnapshot, sources: list[list[int]], consumers: list[list[int]]) -> list[bool]:

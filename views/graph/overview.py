@@ -5,9 +5,10 @@ from pyqtgraph.Qt.internals import PrimitiveArray
 from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen, QTransform
 
-from onnxscope.views.graph.colouring import Floats
+from onnxscope.views.blocks import draw_rects
 from onnxscope.views.graph.layered.wiring import Ints
 from onnxscope.views.graph.look import Look
+from onnxscope.views.graph.outline import Floats
 from onnxscope.views.theme import Theme
 
 _MOST_WIRES, _LEAST_BOX = 12_000, (3, 1)
@@ -29,7 +30,7 @@ def paint_overview(
     frames = on_screen(boxes[layout.is_frame[boxes] & (not boxes_only)])
     painter.setPen(QPen(theme.tinted(theme.line, 0.55), 0))
     painter.setBrush(Qt.BrushStyle.NoBrush)
-    _draw_rects(painter, frames[frames[:, 3] - frames[:, 1] > 8])
+    draw_rects(painter, frames[frames[:, 3] - frames[:, 1] > 8])
 
     if scale[1] > 0.01 and len(wires := scene.wires_in(area)) < _MOST_WIRES:
         lines = layout.wires[wires, :4] * scale + shift
@@ -43,23 +44,27 @@ def paint_overview(
                 painter.drawLines(*batch.drawargs())
 
     boxes = boxes[~layout.is_frame[boxes]]
-    rects, classes = on_screen(boxes), np.where(look.dimmed[boxes], -2, look.tint.classes[boxes])
-    rects[:, 2:] = np.maximum(rects[:, 2:], rects[:, :2] + _LEAST_BOX)
+    classes = np.where(look.dimmed[boxes], -2, look.tint.classes[boxes])
+    columns, rows = (
+        np.clip(
+            layout.box_sides[axis, boxes] * scale[axis] + shift[axis] - low[axis], 0, high[axis] - low[axis]
+        ).astype(np.int64)
+        for axis in range(2)
+    )
+    pixels, scratch = (
+        rows * int(limits.width() + 2) + columns,
+        np.empty(int(limits.width() + 2) * int(limits.height() + 2), np.int64),
+    )
     colours = {-2: theme.tinted(theme.line, 0.3), -1: QColor(theme.line)} | dict(
         enumerate(map(QColor, look.tint.palette))
     )
     painter.setPen(Qt.PenStyle.NoPen)
     # Where boxes share a pixel, the one that matters most is drawn last.
     for number in sorted(colours, key=lambda n: n if look.tint.graded or n < 0 else len(colours) - n):
-        chosen = rects[classes == number]
-        _, distinct = np.unique(chosen[:, 1] * 2**20 + chosen[:, 0], return_index=True)
+        # Of the boxes of one colour that start in one pixel, only the last is drawn.
+        chosen = np.flatnonzero(classes == number)
+        scratch[pixels[chosen]] = chosen
+        rects = on_screen(boxes[chosen[scratch[pixels[chosen]] == chosen]])
+        rects[:, 2:] = np.maximum(rects[:, 2:], rects[:, :2] + _LEAST_BOX)
         painter.setBrush(colours[number])
-        _draw_rects(painter, chosen[distinct])
-
-
-def _draw_rects(painter: QPainter, sides: Floats) -> None:
-    if len(sides):
-        batch = PrimitiveArray(QRectF, 4)
-        batch.resize(len(sides))
-        batch.ndarray()[:] = np.hstack([sides[:, :2], sides[:, 2:] - sides[:, :2]])
-        painter.drawRects(*batch.drawargs())
+        draw_rects(painter, rects)

@@ -38,6 +38,7 @@ class ScenePainter:
         if not near:
             paint_overview(painter, self._look, self._area, self._to_screen, self._theme)
             self._name_from_afar(frames)
+            self._name_folded_groups(leaves[self._layout.items[leaves] >= self._scene.figure.outline.vertices])
         painter.setTransform(self._to_screen, combine=True)
         if near:
             for frame in frames.tolist():
@@ -98,6 +99,18 @@ class ScenePainter:
             if rect.height() > 30 and not any(line.intersects(each) for each in taken):
                 title, theme = self._scene.caption(frame).title, self._theme
                 line.setWidth(write(self._painter, line, title, _NAME, theme.muted, "left", theme.canvas))
+                taken.append(line)
+
+    def _name_folded_groups(self, boxes: Ints) -> None:
+        """They may hold most of the model, and would look like any node."""
+        taken: list[QRectF] = []
+        for box in boxes.tolist() if len(boxes) <= 40 else ():
+            rect, theme = self._to_screen.mapRect(self._scene.rect(box)), self._theme
+            line = QRectF(rect.right() + 5, rect.center().y() - 7, 140, 14)
+            if not any(line.intersects(each) for each in taken):
+                line.setWidth(
+                    write(self._painter, line, self._scene.caption(box).title, _LABEL, theme.text, "left", theme.canvas)
+                )
                 taken.append(line)
 
     def _paint_wires(self, wires: Ints, colour: QColor, width: float) -> None:

@@ -58,6 +58,7 @@ class GraphPanel(QWidget):
             stage.settled.connect(lambda: self._lead(self._leader))
         self.before.hide()
         self.before.minimap.hide()
+        self.before.view.has_tensors = False
         self.view.tensor_picked.connect(self.tensor_picked)
         self.search.found.connect(self._emphasize)
         self.search.chosen.connect(lambda name: self._go_to(Selection(name)))
@@ -91,12 +92,18 @@ class GraphPanel(QWidget):
     def show_sides(self, after: Side, before: Side | None) -> None:
         if self._sides and after.figure.outline is not self.figure.outline:
             self._emphasized = None
-        if self.holder not in after.figure.index.graph.bodies:
-            self.holder = None
+        if (
+            before
+            and self.before in self._sides
+            and before.figure.outline is not self._sides[self.before].figure.outline
+        ):
+            self._leader = self.after
         if (before is not None) != (self.before in self._sides):
             self.before.forget()
             self.before.setVisible(before is not None)
-            self._splitter.setSizes([1000, 1000])
+            self._splitter.setSizes(
+                [self.width() - self.after.minimap.width(), self.width() + self.after.minimap.width()]
+            )
             self._leader = self.after
         self._sides = {self.after: after} | ({self.before: before} if before else {})
         for stage, side in self._sides.items():
@@ -138,6 +145,9 @@ class GraphPanel(QWidget):
             self._go_to(Selection(groups[0].key, role="group"))
         elif self.holder is not None:
             self._go_to(Selection(self.holder))
+            if self.selection is None:
+                self.holder = None
+                self._refresh()
 
     def trace(self, *, downstream: bool) -> None:
         """Dims all but what the selection feeds, or what feeds it."""
@@ -154,7 +164,7 @@ class GraphPanel(QWidget):
 
     def travel(self, *, back: bool) -> None:
         if self._sides and (visit := self.history.travel(self._visit(), back=back)):
-            self.holder = visit.holder if visit.holder in self.figure.index.graph.bodies else None
+            self.holder = visit.holder
             self.folding = replace(self.folding, folded=visit.folding.folded, exceptions=visit.folding.exceptions)
             self.picked.emit(visit.selection, False)
             still_there = visit.graph == id(self.figure.outline) and visit.folding == self.folding
@@ -184,6 +194,8 @@ class GraphPanel(QWidget):
         return figure.index.numbers[str(self.holder)] if known else MAIN_GRAPH
 
     def _refresh(self, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
+        knowing = [side.figure.index for side in self._sides.values() if self.holder in side.figure.index.graph.bodies]
+        self.holder = self.holder if knowing else None
         for stage, side in self._sides.items():
             emphasized = self._emphasized if stage is self.after else None
             holder, selection = self._holder_in(side.figure), self._selections.get(stage)
@@ -192,7 +204,7 @@ class GraphPanel(QWidget):
         path, name = [], self.holder
         while name is not None:
             path.append(name)
-            name = self.figure.index.by_name[name].parent
+            name = knowing[0].by_name[name].parent
         self.location.setText("  ›  ".join(["Main graph", *reversed(path)]))
         self.changed.emit()
 

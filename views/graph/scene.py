@@ -32,9 +32,7 @@ class Caption(NamedTuple):
 class Scene:
     def __init__(self, figure: Figure, layout: Layout, holder: int) -> None:
         self.figure, self.layout, self.holder = figure, layout, holder
-        self._sides = np.ascontiguousarray(layout.rects.T, np.float64)
-        x1, y1, x2, y2 = layout.wires.T[:4]
-        self._wire_sides = np.array([np.minimum(x1, x2), y1, np.maximum(x1, x2), y2], np.float64)
+        self._sides, self._wire_sides = layout.box_sides, layout.wire_sides
         right, bottom = (max(self._sides[n].max(initial=1), self._wire_sides[n].max(initial=1)) for n in (2, 3))
         self.bounds = QRectF(0, 0, right, bottom + LABEL_ROOM)
         self._captions: dict[int, Caption] = {}
@@ -55,6 +53,16 @@ class Scene:
             if not self.layout.is_frame[box] or point.y() <= self.layout.rects[box, 1] + FRAME_HEADER:
                 return int(box)
         return None
+
+    def handle_at(self, point: QPointF, area: QRectF) -> int | None:
+        """The box whose triangle, or whose word "enter", is there. A frame's triangle stays within `area`."""
+        if (box := self.box_at(point)) is None:
+            return None
+        rect, node = self.rect(box), self.node(box)
+        if node is not None and node.name in self.figure.index.graph.bodies:
+            return box if QRectF(rect.right() - 52, rect.top() + 21, 52, 18).contains(point) else None
+        left = max(rect.left(), area.left()) if self.layout.is_frame[box] else rect.left()
+        return box if self.group(box) and QRectF(left, rect.top(), 22, 24).contains(point) else None
 
     def tensor_at(self, point: QPointF) -> str | None:
         """The tensor whose shape is written there."""
@@ -133,15 +141,13 @@ class Scene:
 
     def kind_counts(self, box: int) -> Ints:
         """Of a group's nodes, by kind."""
-        return np.asarray(self._group_sums[self.layout.items[box] - self.figure.outline.vertices, :-1])
+        return np.asarray(self._kind_counts[self.layout.items[box] - self.figure.outline.vertices])
 
     @cached_property
-    def _group_sums(self) -> Ints:
-        """By group: its nodes of each kind, and last its weights' bytes."""
+    def _kind_counts(self) -> Ints:
         outline = self.figure.outline
-        own = np.zeros((len(outline.groups) + 1, len(KINDS) + 1), np.int64)
+        own = np.zeros((len(outline.groups) + 1, len(KINDS)), np.int64)
         np.add.at(own, (outline.group_of[: outline.nodes] + 1, outline.kinds), 1)
-        np.add.at(own[:, -1], outline.group_of[: outline.nodes] + 1, outline.weight_bytes)
         running = own.cumsum(axis=0)
         return np.asarray(running[[group.end for group in outline.groups]] - running[:-1])
 
@@ -157,9 +163,10 @@ class Scene:
             )
             return Caption(node.op, name, "  ".join(map(_constant_text, constants)))
         if group := self.group(box):
-            weights = self._group_sums[item - outline.vertices, -1]
+            weights = outline.weight_bytes[item]
             return Caption(
-                group.label, counted(group.nodes, "node") + f" · {format_bytes(weights)}" * bool(weights >= 1024)
+                group.label,
+                counted(group.nodes, "node") + f" · {format_bytes(weights)} weights" * bool(weights >= 1024),
             )
         return Caption(outline.terminals[item - outline.nodes].name)
 

@@ -68,7 +68,7 @@ class SearchField(QLineEdit):
         self.results.setAutoFillBackground(True)
         self.results.hide()
         self.count = plain_label(muted=True)
-        columns = (Column("Operator", lambda match: match.node.op, 13), Column("Match", _describe))
+        columns = (Column("Operator", lambda match: match.node.op, 11), Column("Match", _describe))
         self.table = RecordTable("Search results", columns)
         self.table.horizontalHeader().hide()
         self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -146,7 +146,7 @@ class SearchField(QLineEdit):
         assert host is not None
         self.table.setVisible(rows > 0)
         self.table.setFixedHeight(rows * self.table.verticalHeader().defaultSectionSize() + 2 * self.table.frameWidth())
-        self.results.setFixedWidth(min(host.width() - 16, 44 * self.fontMetrics().averageCharWidth()))
+        self.results.setFixedWidth(min(host.width() - 16, 60 * self.fontMetrics().averageCharWidth()))
         self.results.adjustSize()
         self.results.move(host.width() - self.results.width() - 4, 0)
         self.results.setVisible(self.hasFocus() and bool(self.count.text()))

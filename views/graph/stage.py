@@ -38,7 +38,8 @@ class Wish:
 
     @property
     def key(self) -> _Key:
-        return self.figure.outline, self.folding, self.holder
+        outline = self.figure.outline
+        return outline, self.folding if outline.groups else Folding(hide_shapes=self.folding.hide_shapes), self.holder
 
 
 class Stage(QWidget):
@@ -72,6 +73,7 @@ class Stage(QWidget):
         """The next graph is another model's."""
         self.wish, self.view.look, self._reveal, self._place = None, None, False, None
         self._layouts.clear()
+        self.view.selected = []
         self.view.place(self.view.anchor, self.view.zoom)
 
     def follow(self, leader: "Stage", rename: Renaming | None) -> None:
@@ -87,8 +89,17 @@ class Stage(QWidget):
         ]
         weights = [1 / (1 + (old.center() - centre).manhattanLength()) ** 2 for old, _ in pairs]
         shifts = [(new.center().x() - old.center().x(), new.top() - old.top()) for old, new in pairs]
-        shift = QPointF(*np.average(shifts, axis=0, weights=weights)) if pairs else QPointF()
-        self.view.place(leader.view.anchor + shift, leader.view.zoom)
+        anchor = (
+            leader.view.anchor + QPointF(*np.average(shifts, axis=0, weights=weights)) if pairs else self.view.anchor
+        )
+        self.view.place(anchor, leader.view.zoom)
+        self._keep_something_in_view()
+
+    def _keep_something_in_view(self) -> None:
+        view = self.view
+        if view.scene.layout.is_frame[view.scene.boxes_in(view.area)].all():
+            for box in view.scene.nearest(view.area.center(), 1):
+                view.place(view.anchor + view.scene.rect(box).center() - view.area.center(), view.zoom)
 
     def _go_near(self, point: QPointF) -> None:
         self.view.centre_on(point)
@@ -134,8 +145,8 @@ class Stage(QWidget):
         reveal, self._reveal, self._place = self._reveal, False, None
         if reveal and view.selected:
             view.reveal(view.selected)
-        elif not same and not len(scene.boxes_in(view.area)):
-            view.reveal(scene.nearest(view.area.center(), 1))
+        elif not same:
+            self._keep_something_in_view()
         if not same:
             self.settled.emit()
 

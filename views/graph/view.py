@@ -1,5 +1,6 @@
 """The graph widget: its viewport, and what the mouse and the keys mean. It speaks in boxes."""
 
+import numpy as np
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
@@ -16,6 +17,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
+from onnxscope.views.graph.layout import BOX_WIDTH
 from onnxscope.views.graph.look import Look
 from onnxscope.views.graph.overlays import legend_height, paint_legend
 from onnxscope.views.graph.painting import ScenePainter
@@ -50,7 +52,8 @@ class GraphView(QWidget):
         self._marked_wires: list[int] = []
         self._pressed_at: QPointF | None = None
         self._dragged_to: QPointF | None = None
-        self._banding = False
+        self._banding = self._just_activated = False
+        self.has_tensors = True
 
     @property
     def scene(self) -> Scene:
@@ -74,11 +77,15 @@ class GraphView(QWidget):
         self.changed.emit()
 
     def go_to_start(self) -> None:
-        scene = self.scene
-        width = min(scene.bounds.width() * READABLE_ZOOM + 2 * _MARGIN, self.width()) / READABLE_ZOOM
-        leaves = [box for box in range(len(scene.layout.items))[:2000] if not scene.layout.is_frame[box]]
-        first = scene.rect(min(leaves, key=lambda box: scene.layout.rects[box, 1])) if leaves else scene.bounds
-        x = min(max(first.center().x(), width / 2 - _MARGIN), scene.bounds.width() + _MARGIN - width / 2)
+        """To the top, and sideways to where most of the first screen's boxes are."""
+        scene, width = self.scene, self.width() / READABLE_ZOOM
+        first = scene.boxes_in(QRectF(0, 0, scene.bounds.width(), 0.8 * self.height() / READABLE_ZOOM))
+        centres = np.sort(scene.layout.rects[first[~scene.layout.is_frame[first]], ::2].mean(axis=1))
+        ends = np.searchsorted(centres, centres + max(width - BOX_WIDTH - 2 * _MARGIN, 0), "right")
+        x = scene.bounds.center().x()
+        if len(centres) and scene.bounds.width() > width:
+            best = np.argmax(ends - np.arange(len(centres)))
+            x = (centres[best] + centres[ends[best] - 1]) / 2
         self.place(QPointF(x, -_MARGIN), READABLE_ZOOM)
 
     def screen_rect(self, selection: Selection) -> QRectF:
@@ -139,6 +146,9 @@ class GraphView(QWidget):
     def _box_at(self, point: QPointF) -> int | None:
         return self.look and self.scene.box_at(self.to_scene(point))
 
+    def _tensor_at(self, point: QPointF) -> str | None:
+        return self.scene.tensor_at(self.to_scene(point)) if self.has_tensors else None
+
     def paintEvent(self, event: QPaintEvent) -> None:
         theme = current_theme()
         with QPainter(self) as painter:
@@ -164,6 +174,7 @@ class GraphView(QWidget):
         if event.button() not in (Qt.MouseButton.LeftButton, Qt.MouseButton.MiddleButton):
             event.ignore()
             return
+        self._just_activated = False
         self._pressed_at, self._dragged_to, self._banding = event.position(), None, bool(event.modifiers() & _SHIFT)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -182,8 +193,11 @@ class GraphView(QWidget):
         if self.look is None or start is None or event.button() != Qt.MouseButton.LeftButton:
             return
         joining = bool(event.modifiers() & _CONTROL)
-        if end is None and (tensor := self.scene.tensor_at(self.to_scene(start))) is not None:
+        if end is None and (tensor := self._tensor_at(start)) is not None:
             self.tensor_picked.emit(tensor)
+        elif end is None and (handle := self.scene.handle_at(self.to_scene(start), self.area)) is not None:
+            self._just_activated = True
+            self.activated.emit(handle)
         elif end is None:
             self.picked.emit([] if (box := self._box_at(start)) is None else [box], joining)
         elif self._banding:
@@ -193,7 +207,7 @@ class GraphView(QWidget):
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if event.button() != Qt.MouseButton.LeftButton:
             self.mousePressEvent(event)
-        elif (box := self._box_at(event.position())) is not None:
+        elif not self._just_activated and (box := self._box_at(event.position())) is not None:
             self.activated.emit(box)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
@@ -236,7 +250,7 @@ class GraphView(QWidget):
         if self.look is None:
             return ""
         if (box := self._box_at(point)) is None:
-            tensor = self.scene.tensor_at(self.to_scene(point))
+            tensor = self._tensor_at(point)
             return "" if tensor is None else f"{tensor}\nClick to see its values"
         caption, node, group = self.scene.caption(box), self.scene.node(box), self.scene.group(box)
         alike = f"One of {group.repeats} blocks built alike" if group and group.repeats > 1 else ""

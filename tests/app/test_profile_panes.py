@@ -1,0 +1,193 @@
+"""What each pane plots, and where a click in it leads."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import QApplication
+
+from onnxscope.engine.records.profile import Finding, live_bytes
+from support.models import make_model, noise, save_model
+from support.window import CNN, LEFT, PLAIN
+
+
+@pytest.fixture
+def profiled(user, adapter):
+    user.open(CNN).press(user.commands.profile)
+    return user
+
+
+def click_block(user, plot, blocks, at):
+    x0, y0, x1, y1 = blocks.sides[at]
+    user.click_plot(plot, (x0 + x1) / 2, (y0 + y1) / 2)
+    assert (at in blocks.marked, user.sees(user.bench.selection)) == (True, True)
+    return user.bench.selection.name
+
+
+def check_kernels(user, kernels):
+    pane = user.show(user.bench.kernels)
+    assert list(pane.bars.sides[:, 3]) == [kernel.time_ms for kernel in kernels]
+    assert pane.table.records[0] == max(kernels, key=lambda kernel: kernel.time_ms)
+    assert (
+        click_block(user, pane.plot, pane.bars, 3)
+        == kernels[3].name
+        == pane.table.records[pane.table.currentIndex().row()].name
+    )
+    header = pane.table.horizontalHeader()
+    user.qtbot.mouseClick(header.viewport(), LEFT, pos=QPoint(header.sectionViewportPosition(7) + 20, 8))
+    assert pane.table.records[0].gflops == 0
+
+    for _ in range(2):
+        user.qtbot.keyClick(pane.grouping, Qt.Key.Key_Down)
+    user.qtbot.keyClicks(pane.filter, "conv")
+    user.wait()
+    convs = [kernel for kernel in kernels if kernel.op == "Conv"]
+    assert pane.bars.sides[[row.name for row in pane.rows].index("Conv"), 3] == pytest.approx(
+        sum(k.time_ms for k in convs)
+    )
+    assert "Relu" not in [row.name for row in pane.rows]
+    user.click_row(pane.table, lambda row: row.name == "Conv")
+    assert user.bench.selection.members == {kernel.name for kernel in convs}
+
+
+def check_timeline(user, profile):
+    pane = user.show(user.bench.timeline)
+    on_gpu = [at for at, each in enumerate(pane.events) if each.track == "gpu"]
+    assert [pane.events[at].kernel for at in on_gpu] == list(range(len(profile.kernels)))
+    longest = max(on_gpu, key=lambda at: pane.events[at].duration_ms)
+    assert click_block(user, pane.plot, pane.blocks, longest) == profile.kernels[pane.events[longest].kernel].name
+    whole, at, none = np.ptp(pane.plot.viewRange()[0]), QPointF(pane.plot.rect().center()), Qt.MouseButton.NoButton
+    wheel = QWheelEvent(
+        at, pane.plot.mapToGlobal(at), QPoint(), QPoint(0, 480), none, PLAIN, Qt.ScrollPhase.NoScrollPhase, False
+    )
+    QApplication.sendEvent(pane.plot.viewport(), wheel)
+    assert np.ptp(pane.plot.viewRange()[0]) < whole / 2
+    user.qtbot.keyClicks(pane.run, "Cold")
+    user.wait()
+    assert {"load", "compile", "upload"} <= {each.phase for each in pane.events}
+    assert pane.blocks.sides[:, 2].max() > profile.first_run_ms
+
+
+def check_roofline(user, profile):
+    pane = user.show(user.bench.roofline)
+    (xs, ys), slowest = pane.dots.getData(), pane.shown[0]
+    assert (10 ** xs[0], 10 ** ys[0]) == pytest.approx((slowest.flops / slowest.bytes, slowest.gflops))
+    roof_x, roof_y = (10**each for each in pane.roof.getData())
+    assert (roof_y[0] / roof_x[0], roof_y[-1]) == pytest.approx((profile.ceilings.gbps, profile.ceilings.gflops))
+    user.click_plot(pane.plot, xs[0], ys[0])
+    assert np.hypot(*(np.ravel(pane.rings.getData())[:2] - (xs[0], ys[0]))) < 0.1
+
+
+def check_buffers(user, profile):
+    pane, live = user.show(user.bench.buffers), live_bytes(profile.allocations, len(profile.kernels))
+    plotted = [top for x0, _, x1, top in pane.live.sides for _ in range(round(x1 - x0))]
+    assert np.multiply(plotted, profile.memory.activation_bytes / pane.reserved.value()) == pytest.approx(live)
+    assert sum(each.bytes for each in pane.table.records) == max(live)
+    largest = max(range(len(profile.allocations)), key=lambda at: profile.allocations[at].bytes)
+    node = user.graph.figure.index.by_name[click_block(user, pane.map, pane.blocks, largest)]
+    assert profile.allocations[largest].tensor in node.outputs
+    user.qtbot.keyClicks(pane.kind, "All")
+    user.wait()
+    assert (pane.reserved.value() * 2**20, len(pane.live.palette)) == (profile.memory.peak_bytes, 4)
+
+
+def check_descriptors(user, profile):
+    pane = user.show(user.bench.descriptors)
+    assert list(pane.bars.sides[:, 3] + 1) == [kernel.bindings for kernel in profile.kernels]
+    assert (pane.groups.yData[-1], pane.pipelines.yData[-1]) == (
+        profile.descriptors.bind_groups,
+        profile.descriptors.pipelines,
+    )
+    assert pane.limit.value() == profile.descriptors.storage_binding_limit
+    assert click_block(user, pane.plot, pane.bars, 5) == profile.kernels[5].name
+    assert dict(pane.table.records)["Submits"] == "1 in each run"
+
+
+def test_each_plot_shows_the_profile_and_shares_the_selection(profiled):
+    profile = profiled.session.results.profile
+    check_kernels(profiled, profile.kernels)
+    for check in (check_timeline, check_roofline, check_buffers, check_descriptors):
+        check(profiled, profile)
+
+
+def test_a_finding_is_applied_and_the_two_steps_are_compared(profiled):
+    user, results = profiled, profiled.session.results
+    # Whether the real finding is notable depends on the machine.
+    results.profile = replace(
+        results.profile, findings=(Finding("pass", "fold", 1.0, "", ("encoder/2/norm",), "fold-bn"),)
+    )
+    user.bench.refresh()
+    table = user.show(user.bench.findings).table
+    user.click_row(table, lambda _: True, column=2)
+    assert (user.bench.selection.name, user.session.current) == ("encoder/2/norm", 0)
+    user.click_row(table, lambda _: True, column=4)
+    assert [step.info.name for step in user.session.steps] == ["original", "fold-bn"]
+
+    user.press(user.commands.profile)
+    pane = user.show(user.bench.compare)
+    assert [box.currentText()[:6] for box in (pane.baseline, pane.candidate)] == ["Step 0", "Step 1"]
+    change = sum(k.time_ms for k in user.session.results.profile.kernels) - sum(
+        k.time_ms for k in results.profile.kernels
+    )
+    assert pane.bars.sides[:, [1, 3]].sum() == pytest.approx(change)
+    user.click_row(pane.table, lambda node: "encoder/2/norm" in node.nodes)
+    assert set(user.bench.selection.origins) == {"encoder/2/conv", "encoder/2/norm"}
+
+
+def test_a_sweep_and_a_capture_that_opens_without_its_model(user, tmp_path):
+    user.open(model := shutil.copy(CNN, tmp_path / "gone.onnx")).use_numpy().press(user.commands.step)
+    user.press(user.commands.profile)
+    sweep = user.show(user.bench.sweep)
+    sweep.sizes.setText("2, 1")
+    user.qtbot.keyClick(sweep.sizes, Qt.Key.Key_Return)
+    user.wait()
+    profile, points = user.session.results.profile, user.session.results.sweep.points
+    assert list(sweep.latency.yData) == [point.latency_ms.median for point in points[::-1]]
+    assert sweep.activations.yData[1] == 2 * sweep.activations.yData[0]
+    user.answer(tmp_path / "run.oxs")
+    user.keys("Ctrl+S")
+
+    user.open(save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(2)})))
+    model.unlink()
+    user.open(tmp_path / "run.oxs")
+    assert (user.session.results.profile, user.session.step.info.verification.verdict) == (profile, "passed")
+    assert ("run.oxs" in user.window.windowTitle(), user.commands.profile.isEnabled()) == (True, False)
+    assert (user.bench.kernels.isVisible(), user.badge("encoder/1/conv")[-1], sweep.sweep.points) == (True, "s", points)
+    user.click("encoder/1/conv")
+    user.keys("Ctrl+T")
+    assert "holds no weights" in user.message
+    for name, kind in (
+        ("k.csv", ""),
+        ("t.json", "Chrome trace for Perfetto (*.json)"),
+        ("p.json", "All records (*.json)"),
+    ):
+        user.answer(tmp_path / name, kind)
+        user.keys("Ctrl+Alt+E")
+    assert len(list(csv.reader((tmp_path / "k.csv").open()))) == len(profile.kernels) + 1
+    assert [next(iter(json.loads((tmp_path / name).read_text()))) for name in ("t.json", "p.json")] == [
+        "traceEvents",
+        "format_version",
+    ]
+
+    user.open(CNN).press(user.commands.profile)
+    assert (user.session.results.profile.backend, len(user.session.pipeline) > 10) == ("numpy", True)
+    user.answer(tmp_path / "run.oxs")
+    user.qtbot.mouseClick(user.show(user.bench.compare).add_capture, LEFT)
+    user.wait()
+    assert user.bench.compare.comparison.latency_ms.before == profile.latency_ms.median
+
+
+def test_another_model_runs_in_turns_with_this_one(user, tmp_path):
+    inputs = {"x": noise(8)}
+    user.open(save_model(tmp_path, make_model("y = Relu(x)", inputs))).use_numpy()
+    user.answer(save_model(tmp_path, make_model("y = Abs(x)", inputs), "old.onnx"))
+    user.qtbot.mouseClick(user.show(user.bench.compare).run_model, LEFT)
+    user.wait()
+    comparison = user.bench.compare.comparison
+    assert (comparison.interleaved, comparison.outputs[0].passed) == (True, False)
+    assert "Output y: error" in user.bench.compare.result.summary.text()

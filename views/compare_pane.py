@@ -1,0 +1,138 @@
+"""Two profiles or models, node by node."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSplitter, QVBoxLayout, QWidget
+
+from onnxscope.engine.records.comparisons import Comparison, NodeChange
+from onnxscope.engine.records.text import format_ms
+from onnxscope.views.blocks import Blocks
+from onnxscope.views.colours import BLUE, GREY, RED
+from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
+from onnxscope.views.selection import Selection
+from onnxscope.views.theme import current_theme
+from onnxscope.views.widgets import Column, Pane, RecordTable, plain_label, stacked
+
+_ADVICE = (
+    "Profile two steps or adapters to compare them here, or add a capture, or run another model in turns with this one."
+)
+_TRENDS = {"same": GREY, "less": BLUE, "more": RED}
+
+
+def _colour(node: NodeChange) -> str:
+    return {"same": current_theme().muted, "less": current_theme().accent, "more": RED}[node.time_ms.verdict]
+
+
+_COLUMNS = (
+    Column("Node", lambda node: node.name, tip=lambda node: "\n".join(node.nodes[:20]), keeps_end=True),
+    Column("Operators", NodeChange.describe_operators),
+    Column(
+        "Baseline", lambda n: format_ms(n.time_ms.before) if n.time_ms.before else "", 8, lambda n: n.time_ms.before
+    ),
+    Column("Candidate", lambda n: format_ms(n.time_ms.after) if n.time_ms.after else "", 9, lambda n: n.time_ms.after),
+    Column("Change", lambda n: n.time_ms.describe(), 18, lambda n: n.time_ms.after - n.time_ms.before, _colour),
+)
+
+
+class ComparePane(QWidget):
+    title = "Compare"
+    chosen = Signal()
+    picked = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.comparison: Comparison | None = None
+        self.baseline, self.candidate = QComboBox(), QComboBox()
+        self.add_capture, self.run_model = QPushButton("Add a Capture…"), QPushButton("Run Against a Model…")
+        for name, box in (("Baseline", self.baseline), ("Candidate", self.candidate)):
+            box.setAccessibleName(name)
+            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            box.setMinimumContentsLength(34)
+            box.activated.connect(self.chosen)
+        self.result, self.bars, self.table = (
+            Pane(self.title, _ADVICE),
+            Blocks(),
+            RecordTable("Changes by node", _COLUMNS),
+        )
+        self.plot = new_plot("Change in time by node", self.bars)
+        on_pointer(
+            self.plot,
+            lambda point: self.bars.at(point, any_height=True),
+            self._describe,
+            lambda at, _: self._pick(self._nodes[at]),
+        )
+        self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
+        self.table.chosen.connect(self._pick)
+        splitter = QSplitter(childrenCollapsible=False)
+        splitter.addWidget(self.plot)
+        splitter.addWidget(self.table)
+        splitter.setSizes([3000, 7000])
+        self.result.column.addWidget(splitter, 1)
+        labels = [plain_label(text, wrap=False) for text in ("Baseline", "Candidate")]
+        row = stacked(
+            QHBoxLayout(),
+            labels[0],
+            self.baseline,
+            labels[1],
+            self.candidate,
+            gap := QWidget(),
+            self.add_capture,
+            self.run_model,
+            stretch=gap,
+            spacing=6,
+        )
+        row.setContentsMargins(8, 3, 4, 0)
+        stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
+
+    @property
+    def _nodes(self) -> tuple[NodeChange, ...]:
+        return self.comparison.nodes if self.comparison else ()
+
+    def show_choices(self, titles: Sequence[str], baseline: int, candidate: int, *, fixed: bool = False) -> None:
+        for box, current in ((self.baseline, baseline), (self.candidate, candidate)):
+            box.clear()
+            box.addItems(titles)
+            box.setCurrentIndex(current)
+            box.setEnabled(len(titles) > 1 and not fixed)
+
+    def show_comparison(self, comparison: Comparison | None) -> None:
+        self.comparison = comparison
+        self.table.show_records(self._nodes)
+        if comparison is None:
+            self.result.show_summary(None)
+            return
+        facts = " ".join(f"{name} {value}." for name, value in comparison.facts()[:8])
+        unlike = f" Not measured alike: {'; '.join(comparison.mismatches)}." * bool(comparison.mismatches)
+        self.result.show_summary(f"{facts}{unlike} {' '.join(comparison.notes)}")
+        deltas, places = (
+            np.array([n.time_ms.after - n.time_ms.before for n in self._nodes]),
+            np.arange(len(self._nodes)),
+        )
+        classes = [list(_TRENDS).index(node.time_ms.verdict) for node in self._nodes]
+        self.bars.set_blocks(
+            (places - 0.5, np.minimum(deltas, 0), places + 0.5, np.maximum(deltas, 0)), classes, list(_TRENDS.values())
+        )
+        label_plot(self.plot, "Nodes. Grey is within noise", "Change (ms)")
+        reach = 0.05 * np.abs(deltas).max(initial=1e-3)
+        frame(self.plot, -1, max(len(deltas), 8), deltas.max(initial=0) + reach, deltas.min(initial=0) - reach)
+
+    def select(self, selection: Selection | None) -> None:
+        origins = {*selection.origins, *selection.members} if selection and self.isVisible() else set()
+        self.bars.mark(
+            [at for at, node in enumerate(self._nodes) if not origins.isdisjoint(node.nodes)] if origins else []
+        )
+        self.table.mark((lambda node: not origins.isdisjoint(node.nodes)) if origins else None)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.PaletteChange:
+            self.show_comparison(self.comparison)
+        super().changeEvent(event)
+
+    def _describe(self, at: int) -> str:
+        node = self._nodes[at]
+        return f"{node.name}\n{node.describe_operators()}: {node.time_ms.describe()}"
+
+    def _pick(self, node: NodeChange) -> None:
+        self.picked.emit(Selection.of_nodes(node.nodes))
