@@ -42,3 +42,22 @@ def fan(consumers: int) -> onnx.ModelProto:
     return _parsed(
         f"s = Neg(x0) {' '.join(f'{name} = Relu(s)' for name in names)} z = Sum({', '.join(names)})", "float[8] z"
     )
+
+
+def perceptron(layers: int, rows: int = 64, width: int = 256) -> onnx.ModelProto:
+    body = " ".join(f"m{at} = MatMul(x{at}, w{at}) x{at + 1} = Tanh(m{at})" for at in range(layers))
+    signature = f"(float[{rows},{width}] x0) => (float[{rows},{width}] x{layers})"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> g {signature} {{ {body} }}')
+    weights = np.random.default_rng(0).standard_normal((layers, width, width), np.float32) / np.float32(width**0.5)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(each, f"w{at}") for at, each in enumerate(weights))
+    return model
+
+
+def conv_transpose() -> onnx.ModelProto:
+    graph = (
+        "g (float[1,128,32,32] x) => (float[1,64,64,64] y) { y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w) }"
+    )
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> {graph}')
+    weight = np.random.default_rng(0).standard_normal((128, 64, 4, 4), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return model

@@ -11,6 +11,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -46,7 +48,7 @@ class Bench:
         start()
         loop.exec()
         self._pulse.timeout.disconnect(beat)
-        return 1000 * max(after - before for before, after in zip(beats, beats[1:], strict=False))  # noqa: RUF007
+        return 1000 * max(after - before for before, after in pairwise(beats))
 
     def open_unfolded(self, path: Path) -> tuple[float, float]:
         """The seconds until it is painted, and the longest hold."""
@@ -78,6 +80,17 @@ class Bench:
                     frame(lambda: view.pan(QPointF(5, -40)))
         return sorted(times)[int(0.95 * len(times))]
 
+    def panes(self) -> float:
+        """The longest hold, in ms, while each pane is shown, and its first plot zoomed."""
+        from pyqtgraph import PlotWidget
+
+        bench, held = self.window.bench, []
+        for pane in bench.panes:
+            held.append(self.wait(lambda: bench.is_settled, partial(bench.raise_pane, pane)))
+            for plot in [each for each in pane.findChildren(PlotWidget) if each.isVisible()] * 3:
+                held.append(self.wait(lambda: True, partial(plot.getViewBox().scaleBy, x=0.5)))
+        return max(held)
+
     def row(self, name: str, path: Path, view_only: bool) -> str:
         seconds, loading = self.open_unfolded(path)
         cells = [
@@ -89,6 +102,8 @@ class Bench:
         ]
         for action in () if view_only else (self.window.commands.run_all, self.window.commands.profile):
             cells.append(f"{self.wait(lambda: self.window.bench.is_settled, action.trigger):.0f}")
+        if not view_only:
+            cells.append(f"{self.panes():.0f}")
         if self.window.banner.isVisible():
             print(self.window.banner.label.text(), file=sys.stderr)
         return f"| {' | '.join(cells)} |"
@@ -112,8 +127,8 @@ if __name__ == "__main__":
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 paths = pool.submit(generate, Path(folder)).result()
         bench = Bench()
-        print("| Model | Nodes | Drawn, s | Frame p95, ms | Held loading, ms | Optimizing, ms | Profiling, ms |")
-        print("| --- |" + " ---: |" * 6)
+        print("| Model | Nodes | Drawn, s | Frame p95, ms | Held loading, ms | Optimizing | Profiling | Panes |")
+        print("| --- |" + " ---: |" * 7)
         for name, path in paths.items():
             print(bench.row(name, path, "--view-only" in sys.argv), flush=True)
         bench.window.close()

@@ -1,0 +1,63 @@
+"""Whether the profiler's numbers hold: python benchmarks/profiler.py FOLDER... | --compare [BACKEND]
+
+With folders, each holding model.onnx and perhaps inputs.npz, it sets kernel times against an undisturbed run. With
+--compare, it compares a model 20 times with itself, and 20 times with one that does 30% more of the same work.
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import graphs
+import onnx
+
+from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine.profile.comparison import compare_profiles
+
+TRIES = 20
+
+
+def account(folder: Path) -> str:
+    document, inputs = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    profile = document.profile(RunOptions(backend="wgpu"), runs=12)
+    latency, parts = profile.latency_ms.median, profile.latency_parts_ms
+    cells = (
+        folder.name,
+        f"{sum(k.flops for k in profile.kernels if k.op in ('Conv', 'Gemm', 'MatMul')) / 1e9:.2f}",
+        f"{latency:.0f}",
+        f"{sum(kernel.time_ms for kernel in profile.kernels) / profile.gpu_span_ms:.3f}",
+        f"{parts['GPU work'] / latency:.1%}",
+        f"{parts['other host work'] / latency:.2%}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def compare(options: RunOptions, folder: Path) -> None:
+    for layers in (10, 13):
+        onnx.save(graphs.perceptron(layers), folder / f"{layers}.onnx")
+    regressions: Counter[tuple[str, int]] = Counter()
+    for _ in range(TRIES):
+        baseline = Document(folder / "10.onnx")
+        captured = baseline.profile(options)
+        for layers in (10, 13):
+            candidate = Document(folder / f"{layers}.onnx")
+            regressions["Captures", layers] += (
+                compare_profiles(captured, candidate.profile(options)).latency_ms.verdict == "more"
+            )
+            regressions["Models in turns", layers] += candidate.compare(baseline, options).latency_ms.verdict == "more"
+    print(f"| Regressions in {TRIES} tries | Against itself | 30% slower |\n| --- | ---: | ---: |")
+    for way in ("Captures", "Models in turns"):
+        print(f"| {way} | {regressions[way, 10]} | {regressions[way, 13]} |")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--compare"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(RunOptions(backend=[*sys.argv, "auto"][2]), Path(scratch))
+    else:
+        print("| Model | Products, GFLOP | Latency, ms | Kernels / GPU span | GPU work | In no named phase |")
+        print("| --- |" + " ---: |" * 5)
+        for each in sys.argv[1:]:
+            print(account(Path(each)), flush=True)
