@@ -1,8 +1,8 @@
 """onnxscope against ONNX Runtime: python benchmarks/peer.py [--cpu] [--cold] [--conv-transpose] FOLDER...
 
 Each folder holds model.onnx, and inputs.npz unless the inputs can be generated. The two run in turns, with upload and
-readback: on wgpu against the WebGPU provider, or with --cpu on NumPy against the CPU provider. --cold times loading, the
-passes and the first run instead, each in a new process without the driver's shader cache.
+readback: on wgpu against the WebGPU provider, or with --cpu on NumPy against the CPU provider. --cold times loading,
+the passes and the first run instead, each in a new process without the driver's shader cache.
 
 It needs the dependency group `benchmark`. On a software adapter, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1.
 """
@@ -28,7 +28,7 @@ from onnxscope.engine.runtime.comparison import compare
 from onnxscope.engine.runtime.sessions import choose_device, open_session
 
 Run = Callable[[], list[np.ndarray]]
-SECONDS, FEWEST_ROUNDS, TOLERANCE = 8, 7, 2e-3
+SECONDS, FEWEST_ROUNDS, TOLERANCE = 6, 5, 2e-3
 
 
 def feeds_of(folder: Path) -> dict[str, np.ndarray]:
@@ -75,7 +75,7 @@ def in_turns(peer: Run, *own: Run) -> list[float]:
     while len(times[peer]) < FEWEST_ROUNDS or time.perf_counter() < deadline:
         for run, samples in times.items():
             # The first run of each turn finds cold caches, and the other side's threads still awake.
-            for _ in range(1 if samples and samples[-1] > 200 else 4):
+            for _ in range(4 if samples and samples[-1] < 200 else 1):
                 start = time.perf_counter()
                 run()
             samples.append(1000 * (time.perf_counter() - start))

@@ -35,7 +35,7 @@ from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.profile.measure import Progress
 from onnxscope.engine.profile.statistics import DEFAULT_SECONDS
 from onnxscope.engine.profile.steps import Profiler, Subject
-from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.backends import Forecast, RunOptions, Tuned
 from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
@@ -57,9 +57,11 @@ from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
 from onnxscope.engine.runtime.forecast import forecast
+from onnxscope.engine.runtime.gpu_session import GpuSession
 from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.probe import probe, weight_named
-from onnxscope.engine.runtime.sessions import choose_device, run_once
+from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
+from onnxscope.engine.runtime.tuning import tune
 from onnxscope.engine.runtime.verification import Verifier
 
 _log = logging.getLogger("onnxscope")
@@ -178,6 +180,16 @@ class Document:
             )
             steps.append(CapturedStep(each.info, graph, each.choice.options if each.choice else {}, own, sweeps))
         write_capture(Capture(self.info, self.inputs, tuple(steps)), Path(path))
+
+    def tune(
+        self, options: RunOptions = _AUTOMATIC, *, step: int = -1, progress: Progress = _log.debug
+    ) -> tuple[Tuned, ...]:
+        """Times each kernel's variants at this step's shapes. Later runs on this adapter and driver use the winners."""
+        chosen = self._step(step)
+        session = open_session(chosen.program, choose_device(options, measuring=True)[0], options)
+        if not isinstance(session, GpuSession):
+            raise UsageError("Only kernels on a wgpu adapter have variants to tune.")
+        return tune(session, self._feeds_for(chosen), progress)
 
     def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""

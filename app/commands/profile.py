@@ -26,6 +26,7 @@ def profile(
     sweep: Annotated[
         str | None, Option(metavar="batch=1,2,4", help="Also measure at these sizes of a dimension.")
     ] = None,
+    tune: Annotated[bool, Option("--tune", help="First time the kernels' variants, and keep the winners.")] = False,
     output: Annotated[
         Path | None,
         Option("-o", "--output", metavar="F.oxs", help="A capture, for the window or compare.", rich_help_panel=_FILES),
@@ -65,6 +66,8 @@ def profile(
             check_target(path, model)
         choices = worker.call(jobs.parse_passes, passes, settings or [])
         recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)
+        if tune:
+            warn(worker.call(profile_jobs.tune, recipe, how.options), "note")
         result = worker.call(
             profile_jobs.profile_and_keep, recipe, how, None if sweep is None else parse_sweep(sweep), output
         )

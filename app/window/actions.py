@@ -118,6 +118,12 @@ class Actions:
         add("Next &Adapter", "Ctrl+Shift+A", self._choose_next_backend, lambda: not session.runner.busy)
         self.run = add("&Run", "Ctrl+R", self._bench.tasks.run, self._idle, "run")
         self.profile = add("&Profile", "F5", self._bench.tasks.profile, self._idle, "profile")
+        self.tune = add(
+            "T&une the Kernels",
+            "Shift+F5",
+            self._bench.tasks.tune,
+            lambda: self._idle() and session.options.backend == "wgpu",
+        )
         add("Run Against a &Model…", "Ctrl+Shift+D", self.dialogs.run_against, self._idle)
         add("Compare with a Cap&ture…", "Ctrl+Alt+D", self.dialogs.add_capture, self._opened)
         self.cancel = add("&Cancel", "Esc", session.cancel, lambda: session.runner.busy)

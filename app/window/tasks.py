@@ -35,6 +35,19 @@ class Tasks(QObject):
 
         self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, jobs.Measuring(options)), done)
 
+    def tune(self) -> None:
+        """Profiles afterwards, because the figures on show are of the old variants."""
+
+        def done(summary: str) -> None:
+            self.profile()
+            session.noted.emit(f"{summary} Other steps keep their figures until they are profiled again.")
+
+        session = self._session
+        options, recipe = session.options, session.recipe_of(session.current)
+        for results in (step.results[options] for step in session.steps):
+            results.forecast, results.asked = None, {}
+        self._submit(lambda worker: worker.call(profile_jobs.tune, recipe, options), done)
+
     def sweep(self, text: str) -> None:
         session = self._session
         results, how, recipe = session.results, jobs.Measuring(session.options), session.recipe_of(session.current)

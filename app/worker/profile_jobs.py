@@ -8,6 +8,7 @@ from typing import Literal
 from onnxscope import engine
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.app.worker.jobs import Measuring, open_document
+from onnxscope.engine.records.backends import RunOptions, describe_tuning
 from onnxscope.engine.records.captures import Capture, is_capture
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.errors import UsageError
@@ -28,6 +29,12 @@ class Recorded:
 def profile(context: JobContext, recipe: Recipe, how: Measuring) -> Profile:
     document = open_document(context, recipe)
     return document.profile(how.options, step=len(recipe.passes), **how.counts, progress=context.progress)
+
+
+def tune(context: JobContext, recipe: Recipe, options: RunOptions) -> str:
+    if is_capture(recipe.path):
+        raise UsageError(f"{recipe.path} is a capture, which cannot run.")
+    return describe_tuning(context.document(recipe).tune(options, step=len(recipe.passes), progress=context.progress))
 
 
 def sweep(context: JobContext, recipe: Recipe, how: Measuring, dimension: str, sizes: list[int]) -> Sweep:

@@ -6,10 +6,12 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 import wgpu
 
+from onnxscope.engine.gpu.cache import cache_file, read_cache
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.records.backends import DRIVER_ADVICE, AdapterInfo
 from onnxscope.engine.records.errors import DeviceError, UsageError
@@ -33,6 +35,10 @@ class Adapter:
     handle: Any
 
     @property
+    def tuning_file(self) -> Path:
+        return cache_file("tuning", self.info)
+
+    @property
     def capabilities(self) -> Capabilities:
         limits = self.handle.limits
         return Capabilities(
@@ -45,6 +51,7 @@ class Adapter:
             storage_bindings=limits["max-storage-buffers-per-shader-stage"],
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             groups_per_dimension=limits["max-compute-workgroups-per-dimension"],
+            choices=read_cache(self.tuning_file, dict[str, str]) or {},
         )
 
 

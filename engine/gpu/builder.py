@@ -32,6 +32,9 @@ class NotOnGpu(Exception):
     """The node must run on the CPU. The message tells the user why."""
 
 
+Offers = dict[str, tuple[str, ...]]  # by problem, the variants that can solve it
+
+
 @dataclass(frozen=True)
 class Dispatch:
     shader: Shader
@@ -70,6 +73,7 @@ class Builder:
         self.capabilities = capabilities
         self.dispatches: list[Dispatch] = []
         self.chain: list[Any] | None = None  # while a list, element-wise steps gather here to share a dispatch
+        self.offers: Offers = {}
         self._made: set[Storage] = set()
         self._read = read
         self._lower = lower
@@ -116,6 +120,14 @@ class Builder:
     def ints(self, given: Tensor | Ints | None) -> list[int] | None:
         """A shape parameter that is an attribute in some opsets and an input in others."""
         return None if given is None else ints(self.value(given) if isinstance(given, Tensor) else given)
+
+    def choose(self, family: str, sizes: Sequence[object], variants: Sequence[str]) -> str:
+        """The variant that was tuned for these sizes, or else the first."""
+        problem, choices = f"{family} {tuple(sizes)}", self.capabilities.choices
+        if len(distinct := tuple(dict.fromkeys(variants))) > 1:
+            self.offers[problem] = distinct
+        chosen = choices.get(problem) or choices.get(family)
+        return chosen if chosen in distinct else distinct[0]
 
     def new(self, shape: Sequence[int], dtype: DType) -> Tensor:
         tensor = Tensor.new(tuple(shape), dtype, self.call.name)

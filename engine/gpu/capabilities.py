@@ -1,6 +1,7 @@
 """What a device can do, as far as kernels need to know."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,5 @@ class Capabilities:
     storage_bindings: int = 8
     workgroup_bytes: int = 16 * 2**10
     groups_per_dimension: int = 65535
+    # The variant that won, by problem. A family's name stands for all of its problems.
+    choices: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -51,6 +51,7 @@ class Device:
         features = () if minimal else adapter.info.features
         self.info = replace(adapter.info, features=features)
         self.capabilities = Capabilities() if minimal else adapter.capabilities
+        self.tuning_file = adapter.tuning_file
         with device_errors():
             self.handle = adapter.handle.request_device_sync(
                 required_features=list(features), required_limits=_DEFAULT_LIMITS if minimal else {}

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 import onnxscope.engine.gpu.kernels  # noqa: F401
-from onnxscope.engine.gpu.builder import KERNELS, Builder, Dispatch, NotOnGpu, Symbol
+from onnxscope.engine.gpu.builder import KERNELS, Builder, Dispatch, NotOnGpu, Offers, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
@@ -21,10 +21,16 @@ _LARGEST_SHAPE_ARITHMETIC = 2**16
 
 
 def lower(
-    call: Call, operands: Sequence[Symbol], capabilities: Capabilities, read: Callable[[Tensor], Array]
+    call: Call,
+    operands: Sequence[Symbol],
+    capabilities: Capabilities,
+    read: Callable[[Tensor], Array],
+    offers: Offers | None = None,
 ) -> tuple[list[Symbol], list[Dispatch]]:
-    """The call's results and the dispatches that compute them. Raises NotOnGpu."""
+    """The call's results and the dispatches that compute them. Raises NotOnGpu. `offers` gets the choices made."""
     builder = Builder(call, capabilities, read, _lower)
+    if offers is not None:
+        builder.offers = offers
     with blaming(call, operands), np.errstate(all="ignore"):
         if _is_heavy_host_work(call, operands):
             with suppress(NotOnGpu):

@@ -8,7 +8,6 @@ from pathlib import Path
 import jinja2
 
 from onnxscope.engine.graph.values import DType
-from onnxscope.engine.ops import arithmetic
 
 # Stands for i64 on a device that lacks it. Such values can be moved, cast and used as indices.
 WORD_PAIR = "vec2<u32>"
@@ -77,5 +76,5 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals.update(WORD_PAIR=WORD_PAIR, arithmetic=arithmetic)
+    environment.globals.update(WORD_PAIR=WORD_PAIR)
     return environment

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import erf
-from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.common import axis_in, in_blocks
 from onnxscope.engine.ops.registry import op
 
 
@@ -17,7 +17,8 @@ def relu(x: Array) -> Array:
 
 @op("LeakyRelu", widen=True)
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
-    return np.where(x < 0, x * alpha, x)
+    # Selecting is several times slower than taking a maximum.
+    return np.asarray(np.maximum(x, x * alpha) if 0 < alpha <= 1 else np.where(x < 0, x * alpha, x))
 
 
 @op("PRelu", widen=True)
@@ -89,13 +90,15 @@ def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":
         return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
-    return np.asarray(0.5 * x * (1 + erf(np.asarray(x * math.sqrt(0.5)))))
+    return in_blocks(lambda part: 0.5 * part * (1 + erf(part * math.sqrt(0.5))), x)
 
 
 @op("Softmax", since=13, widen=True)
 def softmax(x: Array, *, axis: int = -1) -> Array:
-    powers = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return np.asarray(powers / powers.sum(axis, keepdims=True))
+    powers = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis, keepdims=True)
+    return powers
 
 
 @op("LogSoftmax", since=13, widen=True)

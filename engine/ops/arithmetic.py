@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.common import in_blocks, is_float
 from onnxscope.engine.ops.registry import op
 
 _UNARY: dict[str, np.ufunc] = {
@@ -103,16 +103,22 @@ def clip(x: Array, min: Array | float | None = None, max: Array | float | None =
     return x
 
 
-# Abramowitz and Stegun's formula 7.1.26, highest power first, and the start of erf's Taylor series in x².
-ERF_TAIL = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
-ERF_TAIL_SCALE = 0.3275911
-ERF_SERIES = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5, -1, -1))
-ERF_SERIES_RANGE = 0.5
+# erf(x) is tanh(x·P(x²)) within float32's precision. P is a minimax fit up to ERF_REACH, highest power first.
+ERF_POLYNOMIAL = (
+    1.4185214e-07,
+    -5.66847323e-06,
+    8.76373058e-05,
+    -0.000619784579,
+    -0.000191830924,
+    0.102769056,
+    1.12837927,
+)
+ERF_REACH = 4.0
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    result = np.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
+    result = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
         result *= x
         result += coefficient
     return result
@@ -122,8 +128,11 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 def erf(x: Array) -> Array:
     if x.dtype != np.float32:
         return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x)).astype(x.dtype)
-    size, square = np.abs(x), x * x
-    t = np.asarray(1 / (1 + ERF_TAIL_SCALE * size))
-    tail = np.copysign(1 - t * _polynomial(ERF_TAIL, t) * np.exp(-square), x)
-    # The tail formula's error is absolute, which would swamp small results.
-    return np.where(size < ERF_SERIES_RANGE, x * _polynomial(ERF_SERIES, np.asarray(square)), tail)
+    return in_blocks(_erf, x)
+
+
+def _erf(x: Array) -> Array:
+    near = np.clip(x, -ERF_REACH, ERF_REACH)
+    result = _polynomial(ERF_POLYNOMIAL, near * near)
+    result *= near
+    return np.asarray(np.tanh(result, out=result))

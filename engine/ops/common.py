@@ -1,6 +1,6 @@
 """Small helpers that operators of several families, and their GPU kernels, share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import ml_dtypes
@@ -13,6 +13,7 @@ Sizes: TypeAlias = tuple[int, ...]
 Ints: TypeAlias = Array | Sequence[int]
 
 HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+_BLOCK = 2**15
 
 
 def ints(values: Ints) -> list[int]:
@@ -54,3 +55,12 @@ def channels_last_order(rank: int) -> list[int]:
 
 def channels_first_order(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
+
+
+def in_blocks(function: Callable[[Array], Array], x: Array, out: Array | None = None) -> Array:
+    """An element-wise function that keeps the type, a cache's worth at a time, so that its temporaries cost little."""
+    result = np.empty(x.shape, x.dtype) if out is None else out
+    source, target = x.reshape(-1), result.reshape(-1)
+    for start in range(0, x.size, _BLOCK):
+        target[start : start + _BLOCK] = function(source[start : start + _BLOCK])
+    return result

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
@@ -19,6 +20,7 @@ from onnxscope.engine.ops.windows import (
 
 # Above this, the unfolded input is multiplied one kernel position at a time.
 _MOST_UNFOLDED_BYTES = 256 * 2**20
+_CACHED_BYTES = 2**18
 
 
 def check_channels(x: Sizes, w: Sizes, bias: Sizes | None, group: int, transposed: bool = False) -> int:
@@ -46,7 +48,29 @@ def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geo
     return result
 
 
+def _depthwise_by_rows(x: Array, w: Array, window: Window) -> Array:
+    """Unfolded along its rows alone, the input holds each output row's windows as one matrix for BLAS."""
+    (batch, channels), (down, across), (rows, columns) = x.shape[:2], window.kernel, window.output
+    plane, channel, _, row, column = x.strides
+    steps = plane, channel, row, column * window.dilations[1], column * window.strides[1]
+    shifted = as_strided(x, (batch, channels, window.reach[0], across, columns), steps, writeable=False)
+    filters, result = (
+        w.reshape(channels, 1, -1, down * across),
+        np.empty((batch, channels, w.shape[1], rows, columns), x.dtype),
+    )
+    most = max(_CACHED_BYTES // (shifted[:, :1].size * x.itemsize), 1)
+    for part in (slice(start, start + most) for start in range(0, channels, most)):
+        unfolded = np.ascontiguousarray(shifted[:, part])
+        line, height = columns * x.itemsize, window.reach[0] * across
+        steps = unfolded.shape[1] * height * line, height * line, window.strides[0] * across * line, line, x.itemsize
+        windows = as_strided(unfolded, (batch, unfolded.shape[1], rows, down * across, columns), steps, writeable=False)
+        np.matmul(filters[part], windows, out=result[:, part].swapaxes(2, 3))
+    return result
+
+
 def _depthwise(x: Array, w: Array, window: Window) -> Array:
+    if window.rank == 2 and window.dilations[0] == 1 and x.dtype.kind == "f" and x.size and min(window.output):
+        return _depthwise_by_rows(x, w, window)
     result = np.zeros((len(x), *w.shape[:2], *window.output), x.dtype)
     for tap, part in window.taps():
         result += x[part] * w[tap].reshape(*w.shape[:2], *[1] * window.rank)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array
 from onnxscope.engine.ops import activations
 from onnxscope.engine.ops.arithmetic import clip
+from onnxscope.engine.ops.common import in_blocks
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.convolution import conv, conv_transpose
 from onnxscope.engine.ops.linear import matmul
@@ -78,12 +80,15 @@ def activation_attributes(activation: str, values: Sequence[float]) -> dict[str,
 
 
 def _finish(x: Array, residual: Array | None, slope: Array | None, activation: str, values: Sequence[float]) -> Array:
+    """x is the product's own result, and is overwritten."""
     if residual is not None:
-        x = x + residual
+        x = np.add(x, residual, out=x if residual.shape == x.shape and x.ndim else None)
     if not activation:
         return x
-    operands = (x,) if slope is None else (x, slope)
-    return _FUNCTIONS[activation](*operands, **activation_attributes(activation, values))
+    function = partial(_FUNCTIONS[activation], **activation_attributes(activation, values))
+    if slope is not None:
+        return function(x, slope)
+    return in_blocks(function, x := np.asarray(x, order="C"), out=x)
 
 
 @op("FusedConv", domain=ENGINE_DOMAIN, widen=True, also=WINDOW_ATTRIBUTES | {"group"})

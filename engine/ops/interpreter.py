@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,8 +27,21 @@ Implementation = Literal["numpy", "onnx.reference", "function body"]
 Observer = Callable[[Call, list[Value]], list[Value]]
 
 
+_resolved: WeakKeyDictionary[Call, tuple[Implementation | None, Entry | None]] = WeakKeyDictionary()
+
+
 def implementation_of(call: Call) -> Implementation | None:
-    entry = OPERATORS.find(call)
+    return _resolve(call)[0]
+
+
+def _resolve(call: Call) -> tuple[Implementation | None, Entry | None]:
+    """Kept for as long as the call lives, since looking it up takes longer than most small operators do."""
+    if (known := _resolved.get(call)) is None:
+        known = _resolved[call] = _implementation(call, entry := OPERATORS.find(call)), entry
+    return known
+
+
+def _implementation(call: Call, entry: Entry | None) -> Implementation | None:
     if entry is not None and entry.unknown_attribute(call) is None:
         return "numpy"
     # onnx.reference often gives an old version of an operator the newest one's meaning.
@@ -91,15 +105,17 @@ class Interpreter:
             results = self._dispatch(call, arguments, scope)
             if len(results) < len(call.outputs):
                 raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
-        return [np.asarray(r) if np.isscalar(r) else r for r in results[: len(call.outputs)]]
+        return [r if type(r) is np.ndarray or not np.isscalar(r) else np.asarray(r) for r in results[: len(call.outputs)]]
 
     def _dispatch(
         self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None
     ) -> Sequence[Value]:
-        implementation, entry = implementation_of(call), OPERATORS.find(call)
+        implementation, entry = _resolve(call)
         if implementation == "numpy" and entry is not None:
-            extra = {"context": Context(call, scope or {}, self._random, self._body_runner, self._dispatch)}
-            return _apply(entry, arguments, {**call.attributes, **(extra if "context" in entry.parameters else {})})
+            if "context" not in entry.parameters:
+                return _apply(entry, arguments, call.attributes)
+            context = Context(call, scope or {}, self._random, self._body_runner, self._dispatch)
+            return _apply(entry, arguments, {**call.attributes, "context": context})
         if implementation == "function body" and (body := function_body(call, arguments)):
             return Interpreter().run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
         if not has_reference(call):

@@ -1,7 +1,6 @@
 """Pooling over windows and over whole images."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,11 @@ from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, Window, sliding_window
 
 def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
     padded = window.padded(x, fill)
-    return np.asarray(reduce(combine, (padded[part] for _, part in window.taps())), order="C")
+    first, *others = (padded[part] for _, part in window.taps())
+    result: Array = first.copy()
+    for other in others:
+        combine(result, other, out=result)
+    return result
 
 
 @op("MaxPool", widen=True, also=POOL_ATTRIBUTES)

@@ -42,7 +42,11 @@ class Window:
         widths = [(before, max(reach - before - size, 0)) for size, before, reach in axes]
         if not any(map(any, widths)):
             return x
-        return np.pad(x, [(0, 0)] * (x.ndim - self.rank) + widths, constant_values=fill)
+        sizes = [before + size + after for size, (before, after) in zip(self.input, widths, strict=True)]
+        result = np.full((*x.shape[: x.ndim - self.rank], *sizes), fill, x.dtype)
+        inside = (slice(before, before + size) for size, before in zip(self.input, self.pads_begin, strict=True))
+        result[(*[slice(None)] * (x.ndim - self.rank), *inside)] = x
+        return result
 
     def taps(self) -> Iterator[tuple[Any, Any]]:
         """For each kernel position, its index into a weight, and the part of the padded input that it meets."""

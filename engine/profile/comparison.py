@@ -11,8 +11,8 @@ from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.records.text import format_shape, listed
 
 # What two sessions of one model differ by, though each agrees with itself: run in turns, and at different times.
-_BIAS_IN_TURNS, _BIAS_APART, _BIAS_OF_A_NODE = 0.02, 0.08, 0.15
-_FEWEST_RUNS, _FEWEST_PAIRS, _LEAST_SHARE_OF_A_NODE = 3, 6, 0.005
+_BIAS_IN_TURNS, _BIAS_APART, _BIAS_OF_A_NODE = 0.02, 0.1, 0.15
+_FEWEST_RUNS, _FEWEST_PAIRS, _MANY_RUNS, _LEAST_SHARE_OF_A_NODE = 3, 6, 10, 0.005
 
 
 def exact_change(before: float, after: float) -> Change:
@@ -28,12 +28,12 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
 
 
 def _change_apart(before: Sequence[float], after: Sequence[float]) -> Change:
-    """Other work on a machine only adds time, so a real change shows in the quickest runs as well as the median."""
-    quick_before, quick_after = (sorted(each)[len(each) // 10] for each in (before, after))
-    changes = quick_after / quick_before - 1, median(after) / median(before) - 1
-    doubt = _BIAS_APART + min(median(before) / quick_before, median(after) / quick_after) - 1
-    enough = min(len(before), len(after)) >= _FEWEST_RUNS
-    return _bounded(median(before), median(after), min(changes) - doubt, max(changes) + doubt, enough)
+    """Other work on a machine only adds time, so the lower quartile is steadier than the median."""
+    quick_before, quick_after = (sorted(each)[len(each) // 4] for each in (before, after))
+    change, count = quick_after / quick_before - 1, min(len(before), len(after))
+    # The quartile of a few runs is itself in doubt, by about as much as they scatter.
+    doubt = _BIAS_APART + min(median(before) / quick_before - 1, median(after) / quick_after - 1) * (count < _MANY_RUNS)
+    return _bounded(median(before), median(after), change - doubt, change + doubt, count >= _FEWEST_RUNS)
 
 
 def _bounded(before: float, after: float, low: float, high: float, enough: bool) -> Change:

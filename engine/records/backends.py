@@ -1,8 +1,10 @@
 """Where a model runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+from onnxscope.engine.records.text import counted
 
 Backend = Literal["auto", "wgpu", "numpy"]
 MemoryStrategy = Literal["plan", "pool", "none"]
@@ -59,6 +61,19 @@ class Forecast:
     unsized_nodes: int  # behind data-dependent shapes: left out of `flops`, and placed by operator alone
     costs: Mapping[str, NodeCost] = field(default_factory=dict)  # of the sized nodes, where asked for
     shaders: tuple[str, ...] = ()  # WGSL
+
+
+@dataclass(frozen=True)
+class Tuned:
+    problem: str
+    default: str
+    winner: str
+    times_ms: Mapping[str, float]  # of the whole node, by variant
+
+
+def describe_tuning(results: Sequence[Tuned]) -> str:
+    changed = sum(each.winner != each.default for each in results)
+    return f"Tuning timed the variants for {counted(len(results), 'kernel shape')}, and found a faster one for {changed:,}."
 
 
 def describe_device(adapter: AdapterInfo | None) -> str:

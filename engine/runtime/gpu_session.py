@@ -1,7 +1,7 @@
 """Runs a program on a wgpu device: plans each segment when it is first met, and replays it afterwards."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, pairwise
 
@@ -20,7 +20,7 @@ from onnxscope.engine.records.errors import FallbackError, ModelError
 from onnxscope.engine.records.profile import AllocationRecord
 from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.gpu_records import enter_gpu_times, record_batch
-from onnxscope.engine.runtime.segments import Planner, Segment
+from onnxscope.engine.runtime.segments import LoweredCall, Planner, Segment
 from onnxscope.engine.runtime.trace import Trace, cpu_kernel
 
 MOST_PLANS = 8
@@ -79,6 +79,12 @@ class GpuSession:
                 trace.latency_ms, trace.submits = watch.enter("host"), len(run.submitted)
                 enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
         return outputs
+
+    def lowered_calls(self) -> Iterator[LoweredCall]:
+        """Those of every plan that is kept, subgraphs included."""
+        yield from (each for path, _ in self._plans.values() for segment in path for each in segment.calls)
+        for session in self._bodies.values():
+            yield from session.lowered_calls()
 
     def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
         host: dict[Storage, Array] = {}

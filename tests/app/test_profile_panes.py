@@ -191,3 +191,13 @@ def test_another_model_runs_in_turns_with_this_one(user, tmp_path):
     comparison = user.bench.compare.comparison
     assert (comparison.interleaved, comparison.outputs[0].passed) == (True, False)
     assert "Output y: error" in user.bench.compare.result.summary.text()
+
+
+def test_tuning_ends_in_a_profile_that_names_the_winner(adapter, tmp_path, monkeypatch, request):
+    monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path / "cache"))
+    user = request.getfixturevalue("user")
+    user.open(save_model(tmp_path, make_model("y = MatMul(x, w)", {"x": noise(8, 8)}, {"w": noise(8, 8)}))).keys(
+        "Shift+F5"
+    )
+    (winner,) = json.loads(next((tmp_path / "cache").glob("tuning-*")).read_text()).values()
+    assert (user.bench.kernels.rows[0].variant, "1 kernel shape" in user.message) == (f"matmul, {winner}", True)

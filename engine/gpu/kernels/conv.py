@@ -2,61 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.engine.gpu.builder import MOST_LOOP_TRIPS, Builder, Parameter, kernel, same_type
+from onnxscope.engine.gpu.builder import MOST_LOOP_TRIPS, Builder, kernel, same_type
+from onnxscope.engine.gpu.kernels.depthwise import in_strips, suits_strips
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
+from onnxscope.engine.gpu.kernels.layer import Layer
 from onnxscope.engine.gpu.kernels.product import Product, multiply
-from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
+from onnxscope.engine.gpu.kernels.window import channels_first_shape, window_trips
+from onnxscope.engine.gpu.kernels.winograd import suits_winograd, winograd, winograd_wins
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
-from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.convolution import check_channels
 from onnxscope.engine.ops.windows import (
     TRANSPOSED_ATTRIBUTES,
     WINDOW_ATTRIBUTES,
-    Window,
     sliding_window,
     transposed_window,
 )
 
 # A tile spans at least this many output channels of one group.
 _NARROWEST_TILED_GROUP = 4
-
-
-@dataclass(frozen=True)
-class _Layer:
-    x: Tensor
-    window: Window
-    group: int
-    depth: int  # input channels per group
-    width: int  # output channels per group
-    channels_last: bool = False
-    transposed: bool = False
-
-    @property
-    def shape(self) -> Sizes:
-        pixels = self.window.input if self.transposed else self.window.output
-        return result_shape(self.x.shape[0], self.group * self.width, pixels, self.channels_last)
-
-    @property
-    def channel_axis(self) -> int:
-        return self.x.ndim - 1 if self.channels_last else 1
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.window.kernel)
-
-    @property
-    def parameters(self) -> dict[str, Parameter]:
-        channels = self.group * self.depth, self.group * self.width
-        geometry = window_parameters(self.window, *channels, self.channels_last, self.transposed)
-        return geometry | {"depth": self.depth, "width": self.width, "taps": self.taps}
-
-    @property
-    def direct_trips(self) -> int:
-        return window_trips(self.window) + self.taps * (self.depth + 1)
 
 
 @kernel("Conv", also=WINDOW_ATTRIBUTES)
@@ -99,9 +65,23 @@ def convolve(
 ) -> Tensor:
     shape = channels_first_shape(x, channels_last)
     window, channels = sliding_window(shape, w.shape[2:], **geometry), check_channels(shape, w.shape, None, group)
-    layer = _Layer(x, window, group, w.shape[1], channels // group, channels_last)
-    if layer.width < _NARROWEST_TILED_GROUP and layer.direct_trips <= MOST_LOOP_TRIPS:
-        return _direct(k, layer, x, w, dtype, epilogue)
+    layer = Layer(x, window, group, w.shape[1], channels // group, channels_last)
+    narrow, software = layer.width < _NARROWEST_TILED_GROUP, k.capabilities.software
+    # Whether each variant can run it, and whether it should by default.
+    variants = {
+        "strips": (suits_strips(layer), narrow and software and layer.taps > 1),
+        "direct": (layer.direct_trips <= MOST_LOOP_TRIPS and (narrow or layer.depth == 1), narrow),
+        "winograd": (suits_winograd(k, layer, w), software and window.rank == 2 and winograd_wins(layer)),
+        "product": (True, True),
+    }
+    usable = sorted((name for name, (can, _) in variants.items() if can), key=lambda name: not variants[name][1])
+    match k.choose("conv", (dtype.name, x.shape, w.shape, window.strides, window.dilations, channels_last), usable):
+        case "strips":
+            return in_strips(k, layer, w, dtype, epilogue)
+        case "direct":
+            return _direct(k, layer, x, w, dtype, epilogue)
+        case "winograd":
+            return winograd(k, layer, w, epilogue)
     return multiply(k, _as_product(layer, w.view(group, layer.width, layer.depth * layer.taps), True, dtype), epilogue)
 
 
@@ -130,7 +110,7 @@ def conv_transpose_matmul(
     """Each input pixel's products with all taps, as a pointwise convolution; then each output gathers its own."""
     layer, dtype = _transposed_layer(k, x, w, bias, group, geometry), same_type(x, w, bias, residual, slope)
     epilogue = Epilogue.fused(_per_channel(bias, x), residual, slope, activation, activation_params)
-    spread = _Layer(x, sliding_window(x.shape, [1] * (x.ndim - 2)), group, layer.depth, layer.width * layer.taps)
+    spread = Layer(x, sliding_window(x.shape, [1] * (x.ndim - 2)), group, layer.depth, layer.width * layer.taps)
     if math.prod(spread.shape) * FLOAT32.itemsize > k.capabilities.binding_bytes:
         return _direct(k, layer, x, w, dtype, epilogue)
     columns = multiply(k, _as_product(spread, w.view(group, layer.depth, spread.width), False, FLOAT32), Epilogue())
@@ -139,18 +119,18 @@ def conv_transpose_matmul(
 
 def _transposed_layer(
     k: Builder, x: Tensor, w: Tensor, bias: Tensor | None, group: int, geometry: dict[str, Any]
-) -> _Layer:
+) -> Layer:
     k.require_float(x)
     window = transposed_window(x.shape, w.shape[2:], **geometry)
     check_channels(x.shape, w.shape, bias.shape if bias else None, group, transposed=True)
-    return _Layer(x, window, group, x.shape[1] // group, w.shape[1], transposed=True)
+    return Layer(x, window, group, x.shape[1] // group, w.shape[1], transposed=True)
 
 
 def _per_channel(bias: Tensor | None, x: Tensor) -> Tensor | None:
     return bias and bias.view(bias.size, *[1] * (x.ndim - 2))
 
 
-def _as_product(layer: _Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Product:
+def _as_product(layer: Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Product:
     window, parameters = layer.window, layer.parameters
     pointwise = layer.taps == 1 and set(window.strides) == {1} and window.input == window.output
     return Product(
@@ -170,7 +150,7 @@ def _as_product(layer: _Layer, w: Tensor, w_transposed: bool, dtype: DType) -> P
     )
 
 
-def _direct(k: Builder, layer: _Layer, x: Tensor, w: Tensor | None, dtype: DType, epilogue: Epilogue) -> Tensor:
+def _direct(k: Builder, layer: Layer, x: Tensor, w: Tensor | None, dtype: DType, epilogue: Epilogue) -> Tensor:
     def dispatch(ending: Epilogue) -> Tensor:
         result = k.new(layer.shape, dtype)
         k.dispatch(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
-from onnxscope.engine.gpu.tensors import Storage, Tensor, broadcast_strides, merge_axes
+from onnxscope.engine.gpu.tensors import FLOAT32, Storage, Tensor, broadcast_strides, merge_axes
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.fused import run_chain
 
@@ -65,13 +65,21 @@ def _dispatch(k: Builder, steps: Sequence[_Step]) -> None:
     sizes, strides = merge_axes(result.shape, [broadcast_strides(inputs[n].shape, result.shape) for n in strided])
     if strided:
         parameters |= {"size": sizes} | {f"{name}_stride": each for name, each in zip(strided, strides, strict=True)}
+    plain = all(x.dtype == FLOAT32 for x in (result, *(x for name, x in inputs.items() if access[name] == "dense")))
+    usable = (
+        ["vectors", "scalars"][:: -1 if k.capabilities.software else 1]
+        if plain and result.size % 4 == 0
+        else ["scalars"]
+    )
+    vectors = k.choose("map", (result.size, len(steps), *access.values()), usable) == "vectors"
     k.dispatch(
         "map",
         inputs,
         {"y": result},
         parameters,
-        threads=result.size,
-        variant="element-wise" if len(steps) == 1 else f"element-wise, {len(steps)} steps",
+        threads=result.size // 4 if vectors else result.size,
+        vectors=("y", *(name for name in inputs if access[name] == "dense")) if vectors else (),
+        variant="element-wise" + f", {len(steps)} steps" * (len(steps) > 1) + ", vectors" * vectors,
         steps=tuple(lines),
         rounds_to_f16=any(step.result.dtype == "float16" for step in steps),
         operands=tuple(access.items()),

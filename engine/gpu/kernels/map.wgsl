@@ -16,10 +16,11 @@ fn whole_power(x: {{ T }}, y: i32) -> {{ T }} {
 }
 {% endif %}
 
-fn run(i: i32) {
+{% set dense = operands | selectattr(1, "eq", "dense") | map(attribute=0) | list %}
+fn element(i: i32{% for name in dense %}, {{ name }}: {{ slots[name].value }}{% endfor %}) -> {{ slots.y.value }} {
     {{ split("i", rank) }}
-{% for name, access in operands %}
-    let {{ name }} = read_{{ name }}({{ {"dense": "i", "scalar": "0"}.get(access) or offset(rank, name ~ "_stride") }});
+{% for name, access in operands if access != "dense" %}
+    let {{ name }} = read_{{ name }}({{ "0" if access == "scalar" else offset(rank, name ~ "_stride") }});
 {% endfor %}
 {% for bindings, expression, type, dtype in steps %}
     var v{{ loop.index0 }}: {{ type }};
@@ -30,5 +31,16 @@ fn run(i: i32) {
         v{{ loop.index0 }} = {{ "f32(f16(%s))" % expression if dtype == "float16" and not loop.last else expression }};
     }
 {% endfor %}
-    write_y(i, v{{ steps | length - 1 }});
+    return v{{ steps | length - 1 }};
+}
+
+fn run(i: i32) {
+{% for name in dense %}
+    let {{ name }} = read_{{ name }}(i);
+{% endfor %}
+{% if slots.y.vector %}
+    y_data[i] = vec4({% for j in range(4) %}element(4 * i + {{ j }}{% for name in dense %}, {{ name }}[{{ j }}]{% endfor %}), {% endfor %});
+{% else %}
+    write_y(i, element(i{% for name in dense %}, {{ name }}{% endfor %}));
+{% endif %}
 }

@@ -43,10 +43,13 @@ class Tiling:
 WORKGROUP_TILES = Tiling("workgroup tiles", 16, 16, 4, 1, shared=True)
 # A software adapter's lanes are SIMD lanes. Spread over rows, they share each load of B.
 REGISTER_TILES = Tiling("register tiles", 8, 1, 4, 4)
+WIDE_REGISTER_TILES = Tiling("wide register tiles", 8, 1, 2, 8)
+SMALL_REGISTER_TILES = Tiling("small register tiles", 8, 8, 4, 1)
 SINGLE_ROWS = Tiling("single rows", 1, 64, 1, 1)
+TILINGS = {t.name: t for t in (WORKGROUP_TILES, REGISTER_TILES, WIDE_REGISTER_TILES, SMALL_REGISTER_TILES, SINGLE_ROWS)}
 
 
-def choose_tiling(capabilities: Capabilities, rows: int) -> Tiling:
+def _default_tiling(capabilities: Capabilities, rows: int) -> Tiling:
     if rows <= 4:
         return SINGLE_ROWS
     return REGISTER_TILES if capabilities.software else WORKGROUP_TILES
@@ -89,7 +92,17 @@ def multiply(k: Builder, product: Product, epilogue: Epilogue, dtype: DType | No
 
 def _dispatch(k: Builder, product: Product, parts: int, dtype: DType, epilogue: Epilogue) -> Tensor:
     result = k.new((parts, *product.shape) if parts > 1 else product.shape, dtype)
-    tiling, part_depth = choose_tiling(k.capabilities, product.m), -(-product.k // parts)
+    sizes = (
+        product.template,
+        product.dtype.name,
+        product.batches,
+        product.m,
+        product.k,
+        product.n,
+        *product.settings.values(),
+    )
+    tiling = TILINGS[k.choose("product", sizes, [_default_tiling(k.capabilities, product.m).name, *TILINGS])]
+    part_depth = -(-product.k // parts)
     for first_n, n, b, transposed in _column_blocks(k, product):
         m_tiles, n_tiles = -(-product.m // tiling.tile_rows), -(-n // (4 * tiling.tile_quads))
         lanes = tiling.row_lanes * tiling.quad_lanes

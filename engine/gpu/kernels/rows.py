@@ -23,11 +23,11 @@ def dispatch_rows(
 ) -> None:
     """`layout` is (outer, length, inner); the kernel goes along each row `sweeps` times."""
     outer, length, inner = layout
-    lanes = 1
-    if length > _LONGEST_ROW_FOR_ONE_THREAD:
-        lanes = 256
-    elif not k.capabilities.software and inner == 1 and length >= 64:
-        lanes = 64  # Neighbouring lanes then read neighbouring elements.
+    # In a workgroup, neighbouring lanes read neighbouring elements.
+    usable = ["256"] if length > _LONGEST_ROW_FOR_ONE_THREAD else ["1", "64"] if length >= 64 else ["1"]
+    if not k.capabilities.software and inner == 1:
+        usable.reverse()
+    lanes = int(k.choose("rows", (template, *layout), usable))
     k.dispatch(
         template,
         inputs,

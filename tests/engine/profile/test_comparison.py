@@ -43,7 +43,7 @@ def test_noise_is_no_regression_and_a_slowdown_is_one(steps, interleaved):
         pairs = ((timed(steps[0], noisy(random)), timed(steps[0], noisy(random, scale))) for _ in range(40))
         return {compare_profiles(*pair, interleaved=interleaved).latency_ms.verdict for pair in pairs}
 
-    assert (verdicts(1.0), verdicts(1.6), verdicts(0.6)) == ({"same"}, {"more"}, {"less"})
+    assert (verdicts(1.0), verdicts(1.3), verdicts(0.6)) == ({"same"}, {"more"}, {"less"})
 
 
 def test_runs_in_turns_cancel_a_drift_and_too_few_decide_nothing():
