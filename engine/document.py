@@ -1,9 +1,11 @@
 """A model with its steps and inputs. The window, the command line and Python programs all work through this."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,11 +37,12 @@ from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.profile.measure import Progress
 from onnxscope.engine.profile.statistics import DEFAULT_SECONDS
 from onnxscope.engine.profile.steps import Profiler, Subject
-from onnxscope.engine.records.backends import Forecast, RunOptions, Tuned
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.backends import Forecast, NodeCost, RunOptions, Tuned
 from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
-from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, Scope
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.profile import Profile, Sweep
@@ -53,6 +56,7 @@ from onnxscope.engine.records.steps import (
     Verification,
     freezes,
 )
+from onnxscope.engine.runtime.accuracy.diagnosis import diagnose, samples_in
 from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
@@ -62,7 +66,7 @@ from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds, shar
 from onnxscope.engine.runtime.probe import probe, weight_named
 from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
 from onnxscope.engine.runtime.tuning import tune
-from onnxscope.engine.runtime.verification import Verifier
+from onnxscope.engine.runtime.verification import Verifier, run_plainly
 
 _log = logging.getLogger("onnxscope")
 
@@ -79,6 +83,7 @@ class Document:
         self.info: ModelInfo = summarize(loaded)
         self._steps = [Step.original(loaded.model)]
         self._feeds: Feeds | None = None
+        self._options = _GENERATED
         self._verifiers: dict[tuple[float | None, bool], Verifier] = {}
 
     @property
@@ -92,6 +97,7 @@ class Document:
     def set_inputs(self, options: InputOptions = _GENERATED, *, arrays: Mapping[str, Value] | None = None) -> None:
         """Inputs that neither `arrays` nor the options give are generated."""
         self._feeds = make_feeds(self._steps[0].model, options, arrays)
+        self._options = options
         self._verifiers.clear()
 
     def apply(self, name: str, **options: OptionValue) -> StepInfo:
@@ -128,6 +134,14 @@ class Document:
     ) -> Profile:
         """Without `runs`, it runs until the median is stable or `seconds` have passed."""
         return Profiler(options, warmup, runs, seconds, progress).profile(self._subject(self._step(step)))
+
+    def import_ort_profile(
+        self, path: str | os.PathLike[str], options: RunOptions = _AUTOMATIC, *, step: int = -1
+    ) -> Profile:
+        """A profile that ONNX Runtime wrote for this step. FLOPs are those of the current inputs' shapes."""
+        return Profiler(options, 0, None, DEFAULT_SECONDS, _log.debug).imported(
+            self._subject(self._step(step)), Path(path)
+        )
 
     def sweep(
         self,
@@ -242,13 +256,44 @@ class Document:
         steps = self._path_to(self._step(step))
         if options is None:
             return self._with_fault(steps, tolerance, self._check(steps, tolerance))
-        require_supported(steps[-1].program)
+        if options.backend != "onnxruntime":
+            require_supported(steps[-1].program)
         self._feeds_for(steps[-1])
-        if (device := _device(options)) is None and len(steps) == 1:
+        if (device := _device(options)) is None and len(steps) == 1 and options.backend != "onnxruntime":
             _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
         run, frozen = partial(run_once, device, options), _is_frozen(steps)
         result = self._verifier(steps, tolerance).check(steps[-1].program, run, by_node=True, frozen=frozen)
         return self._with_fault(steps, tolerance, result)
+
+    def diagnose(
+        self,
+        reference: "Document | str | os.PathLike[str] | None" = None,
+        options: RunOptions | None = None,
+        *,
+        step: int = -1,
+        samples: str | os.PathLike[str] | None = None,
+        tolerance: float | None = None,
+        seconds: float = 60.0,
+        progress: Progress = _log.debug,
+    ) -> Diagnosis:
+        """Ranks the nodes that cost accuracy against another document, against saved outputs, or the original."""
+        chosen, original = self._step(step), self._steps[0]
+        if not 0 <= (tolerance or 0) < math.inf or not seconds > 0:
+            raise UsageError("The tolerance must be a number of at least 0, and there must be some time.")
+        against = (
+            reference._steps[-1].program
+            if isinstance(reference, Document)
+            else Path(reference)
+            if reference
+            else original.program
+        )
+        cases = (
+            samples_in(original.model, Path(samples), self._options)
+            if samples
+            else iter([("", self._feeds_for(chosen))])
+        )
+        run = run_plainly if options is None else self._runner(options)
+        return diagnose(chosen.program, against, cases, run, tolerance, seconds, progress)
 
     def export(
         self,
@@ -286,7 +331,14 @@ class Document:
 
     def _subject(self, step: Step, feeds: Feeds | None = None) -> Subject:
         passes = tuple(each.info.name for each in self._path_to(step)[1:])
-        return Subject(step, feeds or self._feeds_for(step), self.info.sha256, passes, self._scopes, self._load_ms)
+        return Subject(
+            step, feeds or self._feeds_for(step), self.info.sha256, passes, self._scopes, self._load_ms, self._costs
+        )
+
+    def _costs(self) -> Mapping[str, NodeCost]:
+        with suppress(ModelError):
+            return self.forecast(step=0, by_node=True).costs
+        return {}
 
     def _runner(self, options: RunOptions) -> Runner:
         return partial(run_once, _device(options), options)

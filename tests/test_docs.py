@@ -33,7 +33,7 @@ def test_the_python_examples_run():
 
 
 @pytest.mark.usefixtures("beside_a_model")
-@pytest.mark.parametrize("page", ["command-line.md", "profiling.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "profiling.md", "shipping.md"])
 def test_the_commands_run(page):
     for line in "".join(blocks(page, "sh")).splitlines():
         command, *arguments = line.split()

@@ -19,7 +19,7 @@ from onnxscope.engine.records.kernels import (
 from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.records.text import counted, format_ms
 from onnxscope.views.blocks import Blocks
-from onnxscope.views.colours import KERNEL_PALETTE, RED, kernel_classes
+from onnxscope.views.colours import KERNEL_PALETTE, OCHRE, RED, kernel_classes
 from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
@@ -82,7 +82,12 @@ class KernelsPane(ProfilePane):
                 keeps_end=True,
             ),
             Column("Operator", lambda row: row.op, 13),
-            Column("Kernel", _placement, 17, colour=lambda row: RED if row.fallback_reason else None),
+            Column(
+                "Kernel",
+                _placement,
+                17,
+                colour=lambda row: RED if row.fallback_reason else None if row.nodes else OCHRE,
+            ),
             Column("Median", lambda row: format_ms(row.time_ms), 8, lambda row: row.time_ms, tip=_time_in_full),
             Column("Spread", format_spread, 6, spread_of, tip=_time_in_full),
             Column("Share", lambda row: f"{row.time_ms / self._total:.1%}", 5, lambda row: row.time_ms),

@@ -45,13 +45,27 @@ def compare(
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
     seconds: o.Seconds = 8.0,
+    provider: o.Provider = "cpu",
+    threads: o.Threads = 0,
+    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
     how = jobs.Measuring(
-        RunOptions(backend=backend, adapter=adapter, fallback=not no_fallback, memory=memory), warmup, runs, seconds
+        RunOptions(
+            backend=backend,
+            adapter=adapter,
+            fallback=not no_fallback,
+            memory=memory,
+            provider=provider,
+            threads=threads,
+            level=level,
+        ),
+        warmup,
+        runs,
+        seconds,
     )
     with working(verbosity, debug) as worker:
         budgets, inputs = parse_budgets(max_increase or ()), o.input_options(sources, shapes, dims, seed)

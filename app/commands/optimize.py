@@ -36,6 +36,9 @@ def optimize(
     adapter: o.Adapter = None,
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
+    provider: o.Provider = "cpu",
+    threads: o.Threads = 0,
+    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
@@ -43,7 +46,13 @@ def optimize(
     """Apply passes, verify each step, and write the result."""
     if opset is not None:
         passes, settings = f"set-opset,{passes}", [f"set-opset.version={opset}", *(settings or ())]
-    measuring = jobs.Measuring(RunOptions(backend=backend, adapter=adapter), warmup, runs) if measure else None
+    measuring = (
+        jobs.Measuring(
+            RunOptions(backend=backend, adapter=adapter, provider=provider, threads=threads, level=level), warmup, runs
+        )
+        if measure
+        else None
+    )
     with working(verbosity, debug) as worker:
         choices = worker.call(jobs.parse_passes, "freeze-shapes," * freeze + passes, settings or [], target)
         recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)

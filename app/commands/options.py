@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxscope.engine.records.backends import Backend, MemoryStrategy
+from onnxscope.engine.records.backends import Backend, Level, MemoryStrategy
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions, parse_shape, parse_size
 
 _INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
+_ORT = "With --backend onnxruntime"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Sources = Annotated[
@@ -48,6 +49,9 @@ NoFallback = Annotated[
 Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
+Provider = Annotated[str, Option("--provider", metavar="NAME", help="Its execution provider.", rich_help_panel=_ORT)]
+Threads = Annotated[int, Option("--threads", min=0, help="Its threads; 0 is its default.", rich_help_panel=_ORT)]
+OrtLevel = Annotated[Level, Option("--ort-level", help="Its own graph optimizations.", rich_help_panel=_ORT)]
 Warmup = Annotated[
     int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_RUNNING)
 ]

@@ -27,6 +27,9 @@ def profile(
         str | None, Option(metavar="batch=1,2,4", help="Also measure at these sizes of a dimension.")
     ] = None,
     tune: Annotated[bool, Option("--tune", help="First time the kernels' variants, and keep the winners.")] = False,
+    from_ort: Annotated[
+        Path | None, Option(metavar="PROFILE.json", help="Read ONNX Runtime's profile of MODEL, and run nothing.")
+    ] = None,
     output: Annotated[
         Path | None,
         Option("-o", "--output", metavar="F.oxs", help="A capture, for the window or compare.", rich_help_panel=_FILES),
@@ -49,13 +52,27 @@ def profile(
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
     seconds: o.Seconds = 4.0,
+    provider: o.Provider = "cpu",
+    threads: o.Threads = 0,
+    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
     """Measure a model's latency, kernels, memory and descriptors."""
     how = jobs.Measuring(
-        RunOptions(backend=backend, adapter=adapter, fallback=not no_fallback, memory=memory), warmup, runs, seconds
+        RunOptions(
+            backend=backend,
+            adapter=adapter,
+            fallback=not no_fallback,
+            memory=memory,
+            provider=provider,
+            threads=threads,
+            level=level,
+        ),
+        warmup,
+        runs,
+        seconds,
     )
     wanted: dict[profile_jobs.ExportKind, Path | None] = {"trace": trace, "csv": csv, "html": html}
     exports = {kind: path for kind, path in wanted.items() if path}
@@ -69,7 +86,7 @@ def profile(
         if tune:
             warn(worker.call(profile_jobs.tune, recipe, how.options), "note")
         result = worker.call(
-            profile_jobs.profile_and_keep, recipe, how, None if sweep is None else parse_sweep(sweep), output
+            profile_jobs.profile_and_keep, recipe, how, None if sweep is None else parse_sweep(sweep), output, from_ort
         )
         if exports:
             worker.call(profile_jobs.export, result, exports)

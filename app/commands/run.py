@@ -29,12 +29,23 @@ def run(
     adapter: o.Adapter = None,
     no_fallback: o.NoFallback = False,
     memory: o.Memory = "plan",
+    provider: o.Provider = "cpu",
+    threads: o.Threads = 0,
+    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
     """Run a model once."""
-    where = RunOptions(backend=backend, adapter=adapter, fallback=not no_fallback, memory=memory)
+    where = RunOptions(
+        backend=backend,
+        adapter=adapter,
+        fallback=not no_fallback,
+        memory=memory,
+        provider=provider,
+        threads=threads,
+        level=level,
+    )
     with working(verbosity, debug) as worker:
         choices = worker.call(jobs.parse_passes, passes, settings or [])
         recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)

@@ -1,13 +1,18 @@
 """`verify`: whether a backend or a step still gives the original's results."""
 
+import os
+import shlex
 from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
-from typer import Exit
+from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
-from onnxscope.app.commands.terminal import say, show_json, show_table, working
+from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
+from onnxscope.engine.records.accuracy import SUSPECT_COLUMNS, Diagnosis, suspect_cells
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.steps import Culprit, Verification
 
@@ -16,6 +21,11 @@ _CULPRITS_SHOWN = 10
 
 def verify(
     model: o.Model,
+    against: Annotated[
+        Path | None,
+        Option(metavar="OLD.onnx|EXPECTED.npz", help="A reference. A model's also ranks the nodes at fault."),
+    ] = None,
+    seconds: Annotated[float, Option(min=0, help="The time allowed for that ranking.")] = 60,
     tolerance: o.Tolerance = None,
     sources: o.Sources = None,
     shapes: o.Shapes = None,
@@ -27,24 +37,71 @@ def verify(
     adapter: o.Adapter = None,
     no_fallback: o.NoFallback = False,
     memory: o.Memory = "plan",
+    provider: o.Provider = "cpu",
+    threads: o.Threads = 0,
+    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
-    """Compare a backend, after any passes, with the unoptimized NumPy run, node by node."""
-    where = RunOptions(backend=backend, adapter=adapter, fallback=not no_fallback, memory=memory)
+    """Compare a backend, after any passes, with the unoptimized NumPy run, or a model with a reference."""
+    from onnxscope.app.worker import inspection_jobs  # It brings in NumPy, which other commands start without.
+
+    where = RunOptions(
+        backend=backend,
+        adapter=adapter,
+        fallback=not no_fallback,
+        memory=memory,
+        provider=provider,
+        threads=threads,
+        level=level,
+    )
     with working(verbosity, debug) as worker:
         choices = worker.call(jobs.parse_passes, passes, settings or [])
-        recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)
-        result = worker.call(jobs.verify, recipe, where, tolerance)
+        samples = next((each for each in sources or () if against and _holds_samples(Path(each))), None)
+        recipe = Recipe(model, o.input_options([s for s in sources or () if s != samples], shapes, dims, seed), choices)
+        if against is None:
+            result: Verification | Diagnosis = worker.call(jobs.verify, recipe, where, tolerance)
+        else:
+            options = None if where == RunOptions() else where
+            result = worker.call(
+                inspection_jobs.diagnose,
+                recipe,
+                against,
+                options,
+                Path(samples) if samples else None,
+                tolerance,
+                seconds,
+            )
     if as_json:
         show_json({**asdict(result), "error": result.error})
+    elif isinstance(result, Diagnosis):
+        _show_diagnosis(result, len(result.culprits) if verbosity else _CULPRITS_SHOWN)
     else:
         _show(result)
+    for note in result.notes if isinstance(result, Diagnosis) else ():
+        warn(note)
     raise Exit(result.verdict != "passed")
 
 
-def _show(result: Verification) -> None:
+def _holds_samples(path: Path) -> bool:
+    """A folder of .npy or .pb files is one set of inputs. One of .npz files or of folders is many."""
+    files = list(path.glob("*")) if os.path.isdir(path) else []
+    return any(f.suffix.lower() == ".npz" or f.is_dir() for f in files) and not any(
+        f.suffix.lower() in (".npy", ".pb") for f in files
+    )
+
+
+def _show_diagnosis(result: Diagnosis, most: int) -> None:
+    _show_outputs(result)
+    if result.culprits:
+        show_table(SUSPECT_COLUMNS, map(suspect_cells, result.culprits[:most]), numbers=[2, 4, 5])
+        say(f"\n{result.describe_remedy()}")
+    if result.keep:
+        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + ','.join(result.keep))}")
+
+
+def _show_outputs(result: Verification | Diagnosis) -> None:
     say(result.describe(), "bold green" if result.verdict == "passed" else "bold red")
     rows = [
         (e.name, f"{e.error:.1e}", f"{e.tolerance:.0e}", f"{e.relative_l2:.1e}", f"{e.cosine:.6f}", e.problem)
@@ -52,6 +109,10 @@ def _show(result: Verification) -> None:
     ]
     if rows:
         show_table(("Output", "Error", "Allowed", "Relative L2", "Cosine", ""), rows, numbers=[1, 2, 3, 4])
+
+
+def _show(result: Verification) -> None:
+    _show_outputs(result)
     if result.culprits:
         nodes = [
             (each.node, each.op, f"{each.error:.1e}", "here" if each.source else "upstream", each.problem)

@@ -22,7 +22,7 @@ class Actions:
         self._window, self._session, self._bench, self._settings = window, session, bench, settings
         self.make, self.dialogs = ActionMaker(window), Dialogs(window, session, bench, settings)
         self.backends, self.colours = QComboBox(), QComboBox()
-        self._live_options = RunOptions()
+        self._live_options, self._runtime_options = RunOptions(), RunOptions(backend="onnxruntime")
         self._file_menu()
         self._passes_menu()
         self._run_menu()
@@ -33,6 +33,7 @@ class Actions:
         bench.graph.changed.connect(self.update)
         bench.passes.table.options_wanted.connect(self.dialogs.edit_pipeline)
         bench.tensor.save.clicked.connect(self.dialogs.save_tensor)
+        bench.accuracy.against_model.clicked.connect(self.dialogs.diagnose)
         bench.compare.add_capture.clicked.connect(self.dialogs.add_capture)
         bench.compare.run_model.clicked.connect(self.dialogs.run_against)
         session.adapters_listed.connect(self._list_backends)
@@ -124,6 +125,19 @@ class Actions:
             self._bench.tasks.tune,
             lambda: self._idle() and session.options.backend == "wgpu",
         )
+        add(
+            "ONNX Runtime &Options…",
+            "Ctrl+Alt+O",
+            lambda: self.dialogs.edit_runtime(self._runtime_options, self._use_runtime),
+            self._idle,
+        )
+        add(
+            "Import an ONNX Runtime Pro&file…",
+            "Ctrl+Alt+I",
+            lambda: self.dialogs.import_ort(self._use_runtime),
+            self._idle,
+        )
+        add("Find &Lost Accuracy…", "Ctrl+Shift+F", self.dialogs.diagnose, self._idle)
         add("Run Against a &Model…", "Ctrl+Shift+D", self.dialogs.run_against, self._idle)
         add("Compare with a Cap&ture…", "Ctrl+Alt+D", self.dialogs.add_capture, self._opened)
         self.cancel = add("&Cancel", "Esc", session.cancel, lambda: session.runner.busy)
@@ -173,10 +187,17 @@ class Actions:
             for each in session.adapters or ()
         }
         choices[RunOptions(backend="numpy")] = "NumPy on the CPU" + " (no GPU adapter was found)" * (not choices)
+        ort = self._runtime_options
+        choices[ort] = f"ONNX Runtime: {ort.provider}, level {ort.level}" + f", {ort.threads} threads" * bool(
+            ort.threads
+        )
         if session.captured_devices is not None:
             choices = {captured_on(each): f"Captured: {each}" for each in session.captured_devices or ["nothing"]}
         measured = [key for key, results in session.step.results.items() if results.profile] if session.model else []
-        chosen = next((key for key in (*measured, self._live_options) if key in choices), next(iter(choices)))
+        chosen = next(
+            (key for key in (*(measured if session.captured_devices else ()), self._live_options) if key in choices),
+            next(iter(choices)),
+        )
         with QSignalBlocker(box):
             box.clear()
             for options, title in choices.items():
@@ -185,6 +206,10 @@ class Actions:
         box.setToolTip("" if session.adapters else plain_tooltip(DRIVER_ADVICE))
         box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 12)
         self._choose_backend()
+
+    def _use_runtime(self, options: RunOptions | None = None) -> None:
+        self._live_options = self._runtime_options = options or self._runtime_options
+        self._list_backends()
 
     def _choose_backend(self) -> None:
         if self._session.captured_devices is None:

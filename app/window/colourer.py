@@ -24,7 +24,16 @@ class Colourer:
         self._colouring: c.Colouring | None = None
 
     def colouring(self, mode: str, figure: Figure, results: Results, diff: GraphDiff | None) -> c.Colouring:
-        grounds = (mode, figure.outline, results.profile, results.forecast, results.errors, diff, len(results.problems))
+        grounds = (
+            mode,
+            figure.outline,
+            results.profile,
+            results.forecast,
+            results.errors,
+            results.diagnosis,
+            diff,
+            len(results.problems),
+        )
         if self._colouring is None or any(a is not b for a, b in zip(grounds, self._grounds, strict=True)):
             self._grounds, self._colouring = grounds, self._choose(mode, results, diff)(figure)
         return self._colouring
@@ -37,6 +46,11 @@ class Colourer:
             return partial(c.by_change, diff=diff, before=self._before)
         if mode == "Time" and profile is not None:
             return partial(c.by_time, profile=profile)
+        if mode == "Error" and results.diagnosis and results.diagnosis.drift:
+            against = results.reference.name if results.reference else "the original"
+            return partial(
+                c.by_error, errors=dict(results.diagnosis.drift), title=f"Relative L2 error against {against}"
+            )
         if mode == "Error" and results.errors is not None:
             return partial(c.by_error, errors=results.errors, title="Error against the original on NumPy")
         if mode in _FROM_COSTS and (results.forecast or not needs_forecast(mode, results)):

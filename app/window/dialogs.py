@@ -11,8 +11,10 @@ from onnxscope.app.window.session import Session
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.app.worker.profile_jobs import ExportKind
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
+from onnxscope.views.runtime_dialog import RuntimeDialog
 
 _MODELS = "ONNX models (*.onnx);;All files (*)"
 _CAPTURES = "Captures (*.oxs)"
@@ -39,6 +41,22 @@ class Dialogs:
 
     def run_against(self) -> None:
         self._choose_file("Run in turns with a baseline model", _MODELS, self._bench.comparer.run_against)
+
+    def diagnose(self) -> None:
+        self._choose_file("Choose the reference", f"Models and outputs (*.onnx *.npz);;{_MODELS}", self._bench.diagnose)
+
+    def import_ort(self, before: Callable[[], None]) -> None:
+        def use(path: Path) -> None:
+            before()
+            self._bench.tasks.import_ort(path)
+
+        self._choose_file("Import a profile of ONNX Runtime's", "Profiles (*.json);;All files (*)", use)
+
+    def edit_runtime(self, options: RunOptions, use: Callable[[RunOptions], None]) -> None:
+        dialog = RuntimeDialog(options, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.submitted.connect(use)
+        dialog.open()
 
     def save_capture(self) -> None:
         if path := self._choose_target("Save a capture", "oxs", _CAPTURES)[0]:

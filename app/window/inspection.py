@@ -64,7 +64,7 @@ class Inspection(QObject):
         origin = f"A weight at step {session.current}."
         if not graph.tensors[name].constant:
             fed = "generated inputs" if any(each.generated for each in inputs) else "the given inputs"
-            where = "NumPy" if session.options.backend == "numpy" else "wgpu"
+            where = {"numpy": "NumPy", "onnxruntime": "ONNX Runtime"}.get(session.options.backend, "wgpu")
             if _lies_in_a_subgraph(session.step.figure.index, name):
                 where = "NumPy, and from the last trip if it is in a loop"
             origin = f"At step {session.current}, on {fed}, with {where}."

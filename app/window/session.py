@@ -146,6 +146,18 @@ class Session(QObject):
         self.set_entries(tuple(entries))
         self.go_to(self.current + 1)
 
+    def convert_keeping(self) -> None:
+        """Converts the diagnosis's reference to float16, with its list kept in float32."""
+        diagnosis, reference = self.results.diagnosis, self.results.reference
+        if diagnosis is None or not diagnosis.keep or self.runner.busy:
+            return
+        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": ",".join(diagnosis.keep)}), True)
+        self.set_entries(tuple(entry if each.choice.name == choice.name else each for each in self.entries))
+        if reference is None:
+            self.go_to(self.pipeline.index(choice) + 1)
+        else:
+            self._open(Recipe(reference, self.recipe.inputs), self.pipeline.index(choice) + 1)
+
     def refuses_to_run(self) -> bool:
         if not self.can_run:
             self.noted.emit(_NO_MODEL)

@@ -39,7 +39,7 @@ class StatusBar(QStatusBar):
         ]
         parts = [f"Step {session.current}, {session.step.info.name}", listed(shapes, 1)]
         if profile := session.results.profile:
-            where = f"{profile.adapter.type} adapter" if profile.adapter else "NumPy"
+            where = f"{profile.adapter.type} adapter" if profile.adapter else profile.runtime or "NumPy"
             parts += [
                 where,
                 f"latency {format_ms(profile.latency_ms.median)}",

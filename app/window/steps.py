@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import Forecast, RunOptions
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.profile import Profile, Sweep
@@ -19,6 +21,8 @@ class Results:
     outputs: tuple[OutputSummary, ...] | None = None
     gain: Gain | None = None
     sweep: Sweep | None = None
+    diagnosis: Diagnosis | None = None
+    reference: Path | None = None  # the diagnosis's, unless it is the original
     forecast: Forecast | None = None
     errors: Mapping[str, float] | None = None
     asked: dict[str, int] = field(default_factory=dict)  # which of those two, in which generation of the runner

@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from onnxscope.app.window.captures import capture_of
 from onnxscope.app.window.session import Session
 from onnxscope.app.worker import inspection_jobs, jobs, profile_jobs, window_jobs
+from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import parse_sweep
 from onnxscope.engine.records.profile import Profile, Sweep
@@ -20,6 +21,7 @@ class Tasks(QObject):
     profiled = Signal()
     ran = Signal()
     compared = Signal()
+    diagnosed = Signal()
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -34,6 +36,38 @@ class Tasks(QObject):
             self.profiled.emit()
 
         self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, jobs.Measuring(options)), done)
+
+    def import_ort(self, path: Path) -> None:
+        session = self._session
+        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+
+        def done(profile: Profile) -> None:
+            results.profile = profile
+            self.profiled.emit()
+
+        self._submit(lambda worker: worker.call(profile_jobs.import_ort, recipe, options, path), done)
+
+    def diagnose(self, reference: Path | None, samples: str, tolerance: str) -> None:
+        session = self._session
+        results, recipe, folder = (
+            session.results,
+            session.recipe_of(session.current),
+            Path(samples).expanduser() if samples else None,
+        )
+        try:
+            allowed = float(tolerance) if tolerance else None
+        except ValueError:
+            session.failed.emit(f"The tolerance is a number such as 1e-2, not '{tolerance}'.")
+            return
+
+        def done(diagnosis: Diagnosis) -> None:
+            results.diagnosis, results.reference = diagnosis, reference
+            self.diagnosed.emit()
+
+        options = session.options
+        self._submit(
+            lambda worker: worker.call(inspection_jobs.diagnose, recipe, reference, options, folder, allowed), done
+        )
 
     def tune(self) -> None:
         """Profiles afterwards, because the figures on show are of the old variants."""

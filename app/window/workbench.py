@@ -17,6 +17,7 @@ from onnxscope.app.window.tasks import Tasks
 from onnxscope.app.worker import drawing_jobs
 from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.steps import Declined, Rewrite
+from onnxscope.views.accuracy_pane import AccuracyPane
 from onnxscope.views.buffers_pane import BuffersPane
 from onnxscope.views.compare_pane import ComparePane
 from onnxscope.views.descriptors_pane import DescriptorsPane
@@ -61,7 +62,7 @@ class Workbench(QObject):
         self.kernels, self.buffers, self.descriptors = KernelsPane(), BuffersPane(), DescriptorsPane()
         self.timeline, self.roofline, self.findings = TimelinePane(), RooflinePane(), FindingsPane()
         self.comparer, self.sweep = Comparer(session), SweepPane()
-        self.compare = self.comparer.pane
+        self.compare, self.accuracy = self.comparer.pane, AccuracyPane()
         self._profile_panes = (
             self.kernels,
             self.timeline,
@@ -73,11 +74,12 @@ class Workbench(QObject):
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.setAccessibleName("Results")
         self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
-        self.panes: tuple[Pane | ComparePane | SweepPane, ...] = (
+        self.panes: tuple[Pane | ComparePane | SweepPane | AccuracyPane, ...] = (
             self.diff,
             *self._profile_panes,
             self.compare,
             self.sweep,
+            self.accuracy,
             self.outputs,
             self.tensor,
         )
@@ -90,6 +92,10 @@ class Workbench(QObject):
         for source in self._profile_panes:
             source.picked.connect(self.select)
         self.compare.picked.connect(self.select)
+        self.accuracy.picked.connect(self.select)
+        self.accuracy.against_original.clicked.connect(lambda: self.diagnose(None))
+        self.accuracy.apply.clicked.connect(session.convert_keeping)
+        self.tasks.diagnosed.connect(self._show_diagnosis)
         self.comparer.shown.connect(lambda: self.raise_pane(self.compare))
         self.buffers.tensor_picked.connect(self.inspection.show_tensor)
         self.findings.remedy_chosen.connect(session.apply_next)
@@ -144,6 +150,9 @@ class Workbench(QObject):
                 after, self._earlier and _counterpart(after, self._earlier[0], other and other.own_names), reveal
             )
 
+    def diagnose(self, reference: Path | None) -> None:
+        self.tasks.diagnose(reference, self.accuracy.samples.text().strip(), self.accuracy.tolerance.text().strip())
+
     def export_picture(self, path: Path) -> None:
         wish, dark = self.graph.after.wish, current_theme() is DARK
         assert wish is not None
@@ -168,6 +177,9 @@ class Workbench(QObject):
             for pane in self._profile_panes:
                 pane.show_profile(results.profile)
             self.comparer.refresh()
+            self.accuracy.show_state(
+                results.diagnosis, idle=session.can_run and not session.runner.busy, has_passes=session.current > 0
+            )
             dimensions = list(dict.fromkeys(dynamic_axes(session.inputs).values()))
             self.sweep.show_state(dimensions, session.can_run and not session.runner.busy, results.sweep)
             outlines = step.figure.outline, self._earlier and self._earlier[0].outline
@@ -208,6 +220,7 @@ class Workbench(QObject):
         self.graph.select(after, before, reveal=reveal)
         self.diff.select(after or before)
         self.compare.select(after)
+        self.accuracy.select(after)
         for pane in self._profile_panes:
             pane.select(after)
         self._inspect()
@@ -222,7 +235,7 @@ class Workbench(QObject):
     def _provide_for_colours(self, *, again: bool = False) -> None:
         session = self._session
         for back in range(2 if self.side_by_side and session.current and not session.other else bool(session.model)):
-            if self.colour_mode == "Error":
+            if self.colour_mode == "Error" and (back or not session.results.diagnosis):
                 self.tasks.provide("errors", back=back, again=again)
             elif needs_forecast(self.colour_mode, session.steps[session.current - back].results[session.options]):
                 self.tasks.provide("forecast", back=back, again=again)
@@ -264,6 +277,11 @@ class Workbench(QObject):
         self.raise_pane(self.diff)
         if self.colour_mode in ("Kind", "Changes", "Time"):
             self.colour_mode = "Changes" if self._session.step.info.rewrites else "Kind"
+
+    def _show_diagnosis(self) -> None:
+        self.raise_pane(self.accuracy)
+        found = self._session.results.diagnosis
+        self.set_colour_mode("Error" if found and found.drift else self.colour_mode)
 
     def _show_other_file(self) -> None:
         self.raise_pane(self.diff)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.app.worker.jobs import open_document
+from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import Forecast, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
@@ -28,6 +30,27 @@ def errors(context: JobContext, recipe: Recipe, options: RunOptions) -> dict[str
     document = context.document(recipe)
     context.progress("Comparing each node with the original")
     return document.errors(options, step=len(recipe.passes))
+
+
+def diagnose(
+    context: JobContext,
+    recipe: Recipe,
+    against: Path | None,
+    options: RunOptions | None,
+    samples: Path | None,
+    tolerance: float | None,
+    seconds: float = 60,
+) -> Diagnosis:
+    """A model is told from saved outputs by its name."""
+    document, saved = (
+        open_document(context, recipe),
+        against and (against.is_dir() or against.suffix.lower() in (".npz", ".npy", ".pb")),
+    )
+    reference = against if saved or against is None else open_document(JobContext(context.send), Recipe(against))
+    step = len(recipe.passes)
+    return document.diagnose(
+        reference, options, step=step, samples=samples, tolerance=tolerance, seconds=seconds, progress=context.progress
+    )
 
 
 def cut(context: JobContext, recipe: Recipe, nodes: Sequence[str], path: Path) -> Path:

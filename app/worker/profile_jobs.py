@@ -31,6 +31,12 @@ def profile(context: JobContext, recipe: Recipe, how: Measuring) -> Profile:
     return document.profile(how.options, step=len(recipe.passes), **how.counts, progress=context.progress)
 
 
+def import_ort(context: JobContext, recipe: Recipe, options: RunOptions, path: Path) -> Profile:
+    document = open_document(context, recipe)
+    context.progress(f"Reading {path.name}")
+    return document.import_ort_profile(path, options, step=len(recipe.passes))
+
+
 def tune(context: JobContext, recipe: Recipe, options: RunOptions) -> str:
     if is_capture(recipe.path):
         raise UsageError(f"{recipe.path} is a capture, which cannot run.")
@@ -45,18 +51,24 @@ def sweep(context: JobContext, recipe: Recipe, how: Measuring, dimension: str, s
 
 
 def profile_and_keep(
-    context: JobContext, recipe: Recipe, how: Measuring, swept: tuple[str, list[int]] | None, capture: Path | None
+    context: JobContext,
+    recipe: Recipe,
+    how: Measuring,
+    swept: tuple[str, list[int]] | None,
+    capture: Path | None,
+    from_ort: Path | None = None,
 ) -> Recorded:
     """For the command line, whose MODEL may be a capture too."""
     if is_capture(recipe.path):
-        if swept or capture or recipe.passes or recipe.inputs != InputOptions():
+        if swept or capture or from_ort or recipe.passes or recipe.inputs != InputOptions():
             raise UsageError(f"{recipe.path} is a capture, which can be shown and exported but not run.")
         return recorded_in(context, recipe.path)
     document = open_document(context, recipe)
     recipe = replace(recipe, sha256=document.info.sha256)
     if swept:
         find_dimension(document.inputs, swept[0])
-    result = profile(context, recipe, how)  # First, so that its first run is a cold one.
+    # Before any sweep, so that its first run is a cold one.
+    result = import_ort(context, recipe, how.options, from_ort) if from_ort else profile(context, recipe, how)
     series = swept and sweep(context, recipe, how, *swept)
     if capture is not None:
         document.capture(capture, [result], series)

@@ -43,7 +43,7 @@ class _Scope:
 
 
 def flatten(model: ir.Model) -> Program:
-    return _flatten_graph(model.graph, _Scope(model.functions, model.opset_imports))
+    return replace(_flatten_graph(model.graph, _Scope(model.functions, model.opset_imports)), model=model)
 
 
 def call_of(node: ir.Node, model: ir.Model) -> Call:

@@ -105,7 +105,9 @@ class Interpreter:
             results = self._dispatch(call, arguments, scope)
             if len(results) < len(call.outputs):
                 raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
-        return [r if type(r) is np.ndarray or not np.isscalar(r) else np.asarray(r) for r in results[: len(call.outputs)]]
+        return [
+            r if type(r) is np.ndarray or not np.isscalar(r) else np.asarray(r) for r in results[: len(call.outputs)]
+        ]
 
     def _dispatch(
         self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import onnx_ir as ir
+
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.records.graph import TensorInfo
 
@@ -48,6 +50,7 @@ class Program:
     calls: tuple[Call, ...]
     constants: Mapping[str, Array]
     output_types: tuple[TensorInfo, ...] = ()  # as declared; a loop of no trips has nothing else to go by
+    model: ir.Model | None = None  # that it was flattened from, for another runtime
 
     @cached_property
     def captures(self) -> tuple[str, ...]:
@@ -73,7 +76,7 @@ class Program:
             if not needed.isdisjoint(call.outputs):
                 calls.append(call)
                 needed.update(call.reads)
-        return Program(self.inputs, tuple(names), tuple(reversed(calls)), self.constants)
+        return Program(self.inputs, tuple(names), tuple(reversed(calls)), self.constants, model=self.model)
 
     def all_calls(self) -> Iterator[Call]:
         for call in self.calls:

@@ -78,7 +78,7 @@ def compare_profiles(
 def _mismatches(before: Profile, after: Profile) -> Iterator[str]:
     def traits(profile: Profile) -> dict[str, str]:
         return {
-            "backend": profile.backend,
+            "backend": profile.runtime or profile.backend,
             "adapter": profile.adapter.describe() if profile.adapter else "none",
             "machine": profile.machine,
             "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),

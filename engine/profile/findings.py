@@ -10,7 +10,18 @@ from onnxscope.engine.records.text import counted, format_bytes, format_ms, list
 
 Kernels = Sequence[KernelRecord]
 
-_LAYOUT = ("Transpose", "Concat", "Slice", "Split", "Pad", "Expand", "Tile", "DepthToSpace", "SpaceToDepth")
+_LAYOUT: tuple[str, ...] = (
+    "Transpose",
+    "Concat",
+    "Slice",
+    "Split",
+    "Pad",
+    "Expand",
+    "Tile",
+    "DepthToSpace",
+    "SpaceToDepth",
+)
+_LAYOUT += ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _CASTS = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _NOTABLE_SHARE, _DOMINANT_SHARE, _HOST_SHARE = 0.01, 0.3, 0.2
 _TINY, _SHORTEST_RUN, _FAR_UNDER, _MOST_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
@@ -140,7 +151,7 @@ def _tiny_kernels(kernels: Kernels, ceilings: Ceilings, finding: Callable[..., F
 
 def _under_the_roof(profile: Profile, ceilings: Ceilings) -> Iterator[Finding]:
     slow = [k for k in profile.kernels if not k.fallback_reason and k.time_ms > _FAR_UNDER * ceilings.least_ms(k)]
-    families = _grouped(slow, lambda kernel: [f"{kernel.op} ({kernel.variant})"])
+    families = _grouped(slow, lambda kernel: [kernel.op if profile.runtime else f"{kernel.op} ({kernel.variant})"])
     for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MOST_UNDER_THE_ROOF]:
         least, nodes = sum(map(ceilings.least_ms, kernels)), tuple(dict.fromkeys(kernel.name for kernel in kernels))
         yield Finding(

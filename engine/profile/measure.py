@@ -28,7 +28,8 @@ from onnxscope.engine.records.profile import (
 )
 from onnxscope.engine.records.text import counted
 from onnxscope.engine.runtime.inputs import Feeds
-from onnxscope.engine.runtime.sessions import Session
+from onnxscope.engine.runtime.ort_session import OrtSession
+from onnxscope.engine.runtime.sessions import Session, describe_session
 from onnxscope.engine.runtime.trace import Trace
 
 Progress = Callable[[str], None]
@@ -54,16 +55,26 @@ class Measurement:
             self._run(f"Warming up, run {index + 1}")
 
     @property
+    def description(self) -> str:
+        return describe_session(self._session)
+
+    @property
+    def _last(self) -> Trace:
+        if isinstance(self._session, OrtSession):
+            self._session.complete()
+        return self._detailed[-1]
+
+    @property
     def latency(self) -> Latency:
         return latency_of([trace.latency_ms for trace in self.plain])
 
     @property
     def memory(self) -> MemoryUsage:
-        return memory_of(self._detailed[-1], on_device=self._session.device is not None)
+        return memory_of(self._last, on_device=self._session.device is not None)
 
     @property
     def dispatches(self) -> int:
-        return len(self._detailed[-1].kernels)
+        return len(self._last.kernels)
 
     def time_model(self) -> None:
         before = self._created()
@@ -77,7 +88,8 @@ class Measurement:
     def profile(
         self, model_sha256: str, passes: tuple[str, ...], lead_up: Sequence[tuple[Phase, float]] = ()
     ) -> Profile:
-        device, last = self._session.device, self._detailed[-1]
+        device, last = self._session.device, self._last
+        foreign = isinstance(self._session, OrtSession)
         # Racing updates on a GPU could steer control flow differently from run to run.
         alike = [each for each in self._detailed if [k.name for k in each.kernels] == [k.name for k in last.kernels]]
         middle, spans = _middle(self.plain), [each.gpu_span_ms for each in self.plain if each.gpu_span_ms is not None]
@@ -85,21 +97,23 @@ class Measurement:
             [[each.time_ms for each in t.transfers] for t in alike if len(t.transfers) == len(last.transfers)], axis=0
         )
         profile = Profile(
-            backend="wgpu" if device else "numpy",
+            backend="wgpu" if device else "onnxruntime" if foreign else "numpy",
+            runtime=self.description * foreign,
             adapter=device.info if device else None,
             model_sha256=model_sha256,
             inputs=self._feeds.infos,
             passes=passes,
             versions={"python": platform.python_version()}
-            | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")},
+            | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")}
+            | ({"onnxruntime": self._session.version} if isinstance(self._session, OrtSession) else {}),
             first_run_ms=self._first.latency_ms,
             latency_ms=self.latency,
             gpu_span_ms=float(np.median(spans)) if spans else None,
-            kernels=_median_kernels(alike),
+            kernels=median_kernels(alike),
             transfers=tuple(
                 replace(t, time_ms=ms) for t, ms in zip(last.transfers, transfer_times.tolist(), strict=True)
             ),
-            allocations=tuple(last.allocations) if device else _stacked(last.allocations),
+            allocations=tuple(last.allocations) if device else stacked(last.allocations),
             memory=self.memory,
             descriptors=self._descriptors(last, device) if device else None,
             notes=(),
@@ -162,7 +176,7 @@ def _middle(traces: Sequence[Trace]) -> list[Trace]:
     return sorted(traces, key=lambda trace: trace.latency_ms)[(len(traces) - 1) // 2 : len(traces) // 2 + 1]
 
 
-def _median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
+def median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
     rows, times = traces[-1].kernels, np.array([[row.time_ms for row in trace.kernels] for trace in traces])
     if np.isnan(times).all(axis=0).any():
         raise DeviceError("The adapter's timestamps ran backwards in every run of a kernel. Try again with more runs.")
@@ -174,7 +188,7 @@ def _median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
     )
 
 
-def _stacked(allocations: Sequence[AllocationRecord]) -> tuple[AllocationRecord, ...]:
+def stacked(allocations: Sequence[AllocationRecord]) -> tuple[AllocationRecord, ...]:
     """NumPy's addresses say nothing, so for the map each tensor gets the lowest offset that is free."""
     alive: list[AllocationRecord] = []
     placed = []

@@ -2,9 +2,10 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from onnxscope.engine.graph.scopes import common_scope
 from onnxscope.engine.passes.history import Step
@@ -12,9 +13,10 @@ from onnxscope.engine.profile.ceilings import ceilings_of
 from onnxscope.engine.profile.comparison import compare_profiles
 from onnxscope.engine.profile.findings import findings_of
 from onnxscope.engine.profile.measure import Measurement, Progress, measure
+from onnxscope.engine.profile.ort import import_profile, with_work
 from onnxscope.engine.profile.statistics import check_counts
 from onnxscope.engine.profile.turns import run_in_turns
-from onnxscope.engine.records.backends import RunOptions, describe_device
+from onnxscope.engine.records.backends import NodeCost, RunOptions
 from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.errors import DeviceError, ModelError, OnnxscopeError, UsageError
 from onnxscope.engine.records.graph import Scope
@@ -23,7 +25,7 @@ from onnxscope.engine.records.profile import Profile, Sweep, SweepPoint
 from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite, RunCost
 from onnxscope.engine.runtime.comparison import compare_between_models, default_tolerance, named_arrays
 from onnxscope.engine.runtime.inputs import Feeds, at_size, check_feeds
-from onnxscope.engine.runtime.sessions import choose_device, open_session
+from onnxscope.engine.runtime.sessions import choose_device, describe_session, open_session
 
 # The passes that remove kernels. On a larger graph, trying them would take longer than the profile.
 _TRIED = (
@@ -41,6 +43,7 @@ class Subject:
     passes: tuple[str, ...]
     scopes: Mapping[str, Scope]
     load_ms: float
+    costs: Callable[[], Mapping[str, NodeCost]]  # of the original nodes
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,14 @@ class Profiler:
         profile = measured.profile(subject.sha256, subject.passes, (("load", subject.load_ms), ("plan", prepare_ms)))
         del session, measured
         self.progress("Looking for findings")
-        kernels = tuple(replace(k, scope="/".join(common_scope(k.nodes, subject.scopes))) for k in profile.kernels)
-        profile = replace(
-            profile, kernels=kernels, ceilings=ceilings_of(device), notes=(*filter(None, [note]), *profile.notes)
-        )
-        return replace(profile, findings=findings_of(profile, _trials(subject)))
+        # The ceilings are those of our own adapters and of the CPU, and say nothing of another runtime's GPU.
+        ceilings = ceilings_of(device) if device or all(k.device == "cpu" for k in profile.kernels) else None
+        return _explained(replace(profile, ceilings=ceilings, notes=(*filter(None, [note]), *profile.notes)), subject)
+
+    def imported(self, subject: Subject, path: Path) -> Profile:
+        options = replace(self.options, backend="onnxruntime")
+        profile = import_profile(path, subject.step.program, options, subject.sha256, subject.feeds.infos)
+        return _explained(replace(profile, passes=subject.passes), subject)
 
     def sweep(self, subject: Subject, dimension: str, sizes: Sequence[int]) -> Sweep:
         device, _ = choose_device(self.options, measuring=True)
@@ -91,14 +97,14 @@ class Profiler:
                 return SweepPoint(size, None, None, str(error))
             return SweepPoint(size, measured.latency, measured.memory)
 
-        return Sweep(dimension, describe_device(device.info if device else None), tuple(map(point, sizes)))
+        points = tuple(map(point, sizes))
+        return Sweep(dimension, describe_session(open_session(subject.step.program, device, self.options)), points)
 
     def gain(self, before: Subject, after: Subject) -> Gain:
         old, new, change = self._in_turns(before, after, kernels=False)
         costs = (RunCost(each.latency.median, each.dispatches, each.memory.peak_bytes) for each in (old, new))
-        device = choose_device(self.options, measuring=True)[0]
         return Gain(
-            describe_device(device.info if device else None),
+            old.description,
             next(costs),
             next(costs),
             len(old.plain),
@@ -132,6 +138,15 @@ class Profiler:
             for each in (before, after)
         )
         return old, new, run_in_turns(old, new, self.runs, self.seconds, kernels=kernels)
+
+
+def _explained(profile: Profile, subject: Subject) -> Profile:
+    kernels = tuple(replace(k, scope="/".join(common_scope(k.nodes, subject.scopes))) for k in profile.kernels)
+    profile = replace(profile, kernels=kernels)
+    if profile.runtime:
+        profile = with_work(profile, subject.costs())
+    # What our passes would do to our kernels says little of another runtime's.
+    return replace(profile, findings=findings_of(profile, {} if profile.runtime else _trials(subject)))
 
 
 def _trials(subject: Subject) -> dict[str, tuple[Rewrite, ...]]:

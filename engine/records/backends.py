@@ -6,7 +6,8 @@ from typing import Literal
 
 from onnxscope.engine.records.text import counted
 
-Backend = Literal["auto", "wgpu", "numpy"]
+Backend = Literal["auto", "wgpu", "numpy", "onnxruntime"]
+Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
 
 DRIVER_ADVICE = (
@@ -33,6 +34,9 @@ class RunOptions:
     adapter: str | None = None
     fallback: bool = True
     memory: MemoryStrategy = "plan"
+    provider: str = "cpu"  # these three are ONNX Runtime's
+    threads: int = 0  # 0 leaves it the choice
+    level: Level = "all"
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Tuned:
 
 def describe_tuning(results: Sequence[Tuned]) -> str:
     changed = sum(each.winner != each.default for each in results)
-    return f"Tuning timed the variants for {counted(len(results), 'kernel shape')}, and found a faster one for {changed:,}."
+    return f"Tuning timed {counted(len(results), 'kernel shape')}, and found a faster one for {changed:,}."
 
 
 def describe_device(adapter: AdapterInfo | None) -> str:

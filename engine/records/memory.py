@@ -40,7 +40,7 @@ def describe_reuse(profile: Profile) -> str:
     memory, total = profile.memory, sum(each.bytes for each in profile.allocations)
     tensors = f"{counted(len(profile.allocations), 'tensor')} of {format_bytes(total)} in all"
     if not memory.activation_buffers:
-        return f"{tensors}, without NumPy's temporaries"
+        return f"{tensors}, without temporaries"
     waste = max(memory.activation_bytes - memory.activation_lower_bound_bytes, 0)
     return (
         f"{tensors} share {counted(len(memory.activation_buffers), 'buffer')}, which reuses each byte "

@@ -14,6 +14,8 @@ MemoryKind = Literal["weight", "activation", "staging", "uniform"]
 Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback", "compute", "host", "dispatch"]
 # The first run; an undisturbed later one; and one with each kernel timed.
 RunKind = Literal["cold", "steady", "instrumented"]
+# The variants of ONNX Runtime's kernels that belong to no node.
+INSERTED, UNMATCHED = "inserted by ONNX Runtime", "unmatched"
 RUN_TITLES: dict[RunKind, str] = {
     "instrumented": "Steady state, kernel by kernel",
     "steady": "Steady state, undisturbed",
@@ -193,7 +195,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Profile:
-    backend: Literal["wgpu", "numpy"]
+    backend: Literal["wgpu", "numpy", "onnxruntime"]
     adapter: AdapterInfo | None
     model_sha256: str
     inputs: tuple[InputInfo, ...]
@@ -215,9 +217,10 @@ class Profile:
     events: tuple[Event, ...] = ()
     ceilings: Ceilings | None = None
     findings: tuple[Finding, ...] = ()
+    runtime: str = ""  # ONNX Runtime's settings
 
     def describe_device(self) -> str:
-        return describe_device(self.adapter)
+        return self.runtime or describe_device(self.adapter)
 
     def describe_parts(self) -> str:
         parts = sorted(self.latency_parts_ms.items(), key=lambda part: -part[1])

@@ -1,6 +1,7 @@
 """How far one result lies from another."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -40,10 +41,21 @@ def compare_all(got: dict[str, Array], want: dict[str, Array], tolerance: float)
     return tuple(compare(name, got.get(name), want.get(name), tolerance) for name in want | got)
 
 
+def paired_names(own: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """By name, and the rest in order if there are equally many."""
+    rest = [name for name in own if name not in others], [name for name in others if name not in own]
+    return {n: n for n in own if n in others} | (dict(zip(*rest, strict=True)) if len(rest[0]) == len(rest[1]) else {})
+
+
+def distance(got: Array, want: Array) -> float:
+    """The relative L2 error, whatever the two types are."""
+    got, want = (x.astype(np.float64) if x.dtype.kind not in "OUc" else x for x in (got, want))
+    return compare("", got, want, 0).relative_l2
+
+
 def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
     """Renamed outputs are paired in order, and floats of different widths are compared as they are."""
-    renamed = [name for name in got if name not in want], [name for name in want if name not in got]
-    names = dict(zip(*renamed, strict=True)) if len(renamed[0]) == len(renamed[1]) else {}
+    names = paired_names(list(got), list(want))
     got = {names.get(name, name): array for name, array in got.items()}
     for name in got.keys() & want.keys():
         if is_float(got[name].dtype) and is_float(want[name].dtype):

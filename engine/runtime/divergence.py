@@ -9,7 +9,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.program import Call, Program, Value
-from onnxscope.engine.records.errors import ModelError
+from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.steps import Culprit, OutputError, Verification
 from onnxscope.engine.runtime.comparison import compare
 from onnxscope.engine.runtime.inputs import Feeds
@@ -28,7 +28,7 @@ def _all_values(program: Program, run: Runner, feeds: Feeds) -> dict[str, Value]
     return {**program.constants, **dict(zip(program.inputs, feeds.values, strict=True)), **dict(results)}
 
 
-def _reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
+def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
     return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
 
 
@@ -57,7 +57,7 @@ def find_divergence(
     result: Verification, reference: Program, candidate: Program, run: Runner, feeds: Feeds, tolerance: float
 ) -> Verification:
     """`result` with the nodes that differ, and the first that turns finite inputs into NaN or infinity."""
-    want, got = _reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
     tainted: set[str] = set()
     culprits: list[Culprit] = []
     non_finite = None
@@ -79,7 +79,7 @@ def find_divergence(
 
 def errors_by_node(reference: Program, candidate: Program, run: Runner, feeds: Feeds) -> dict[str, float]:
     """How far each node's results lie from the reference's, for the nodes whose results it has too."""
-    want, got = _reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
     errors = {call.name: _errors(call, got, want, 0.0) for call in candidate.calls}
     return {name: max(each.error for each in found) for name, found in errors.items() if found}
 
@@ -88,7 +88,7 @@ def first_wrong_in_isolation(
     reference: Program, candidate: Program, run: Runner, feeds: Feeds, tolerance: float
 ) -> str | None:
     """Runs each of the candidate's nodes on the reference's values, so that no error carries over from another."""
-    want = _reference_values(reference, feeds)
+    want = reference_values(reference, feeds)
     scope = {**want, **candidate.constants}
     for call in candidate.calls:
         variables = tuple(name for name in call.reads if name not in candidate.constants)
@@ -96,6 +96,8 @@ def first_wrong_in_isolation(
         alone = Program(variables, tuple(filter(None, call.outputs)), (call,), constants)
         try:
             results = run(alone, replace(feeds, values=tuple(scope[name] for name in variables)))
+        except UnsupportedError:
+            return None
         except ModelError:
             return call.describe()
         got = dict(zip(alone.outputs, results, strict=True))

@@ -1,6 +1,7 @@
 """Chooses the backend and the adapter, and opens a session on them."""
 
 import logging
+from dataclasses import replace
 from functools import cache
 from typing import TypeAlias, get_args
 
@@ -8,14 +9,15 @@ from onnxscope.engine.gpu.adapters import choose_adapter, list_adapters
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Program, Value
-from onnxscope.engine.records.backends import DRIVER_ADVICE, Backend, MemoryStrategy, RunOptions
+from onnxscope.engine.records.backends import DRIVER_ADVICE, Backend, MemoryStrategy, RunOptions, describe_device
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.text import counted, listed
 from onnxscope.engine.runtime.gpu_session import GpuSession
 from onnxscope.engine.runtime.inputs import Feeds
 from onnxscope.engine.runtime.numpy_session import NumpySession
+from onnxscope.engine.runtime.ort_session import OrtSession
 
-Session: TypeAlias = GpuSession | NumpySession
+Session: TypeAlias = GpuSession | NumpySession | OrtSession
 
 _log = logging.getLogger("onnxscope")
 
@@ -25,11 +27,11 @@ def choose_device(options: RunOptions, *, measuring: bool) -> tuple[Device | Non
     for value, choices in ((options.backend, get_args(Backend)), (options.memory, get_args(MemoryStrategy))):
         if value not in choices:
             raise UsageError(f"'{value}' is not one of: {', '.join(choices)}.")
-    if options.backend == "numpy":
+    if options.backend != "onnxruntime" and replace(options, provider="cpu", threads=0, level="all") != options:
+        raise UsageError("A provider, threads and a level are for ONNX Runtime. Add --backend onnxruntime.")
+    if options.backend in ("numpy", "onnxruntime"):
         if not options.fallback or options.adapter is not None:
-            raise UsageError(
-                "The NumPy backend computes on the CPU, so it takes no adapter and cannot forbid fallback."
-            )
+            raise UsageError("This backend is not wgpu, so it takes no adapter and cannot forbid fallback.")
         return None, None
     if options.backend == "auto" and options.adapter is None and options.fallback:
         if not list_adapters():
@@ -46,8 +48,16 @@ def _device_of(index: int) -> Device:
 
 
 def open_session(program: Program, device: Device | None, options: RunOptions) -> Session:
+    if options.backend == "onnxruntime":
+        return OrtSession(program, options)
     require_supported(program)
     return NumpySession(program) if device is None else GpuSession(program, device, options.fallback, options.memory)
+
+
+def describe_session(session: Session) -> str:
+    if isinstance(session, OrtSession):
+        return session.description
+    return describe_device(session.device.info if session.device else None)
 
 
 def run_once(device: Device | None, options: RunOptions, program: Program, feeds: Feeds) -> list[Value]:

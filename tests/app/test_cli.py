@@ -222,6 +222,20 @@ def test_two_models_are_gated_on_latency_size_and_results(tmp_path):
         assert word in failure["message"]
 
 
+def test_verify_against_a_model_over_a_folder_of_samples(tmp_path):
+    old, new = (
+        save_model(tmp_path, make_model(f"a = {op}(x) y = Neg(a)", {"x": noise(8)}), f"{op}.onnx")
+        for op in ("Abs", "Relu")
+    )
+    (tmp_path / "samples").mkdir()
+    for seed in range(3):
+        np.savez(tmp_path / "samples" / f"{seed}.npz", x=noise(8, seed=seed))
+    found = as_json("verify", new, "--against", old, "--input", tmp_path / "samples", status=1)
+    assert (found["verdict"], found["samples"], found["culprits"][0]["node"]) == ("failed", 3, "a")
+    shown = onnxscope("verify", new, "--against", old, status=1)
+    assert ("to-float16.keep=a" in shown.stdout, "inputs were generated" in shown.stderr) == (True, True)
+
+
 def test_render_draws_every_body_without_a_display(tmp_path):
     model = save_model(tmp_path, with_bodies())
     assert as_json("render", model, "-o", tmp_path / "g.svg")["nodes"] == 6

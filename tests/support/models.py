@@ -122,3 +122,13 @@ def with_bodies():
     """
     function = '<domain: "custom", opset_import: ["" : 17]> Twice (p) => (q) { h = Exp(p) q = Add(h, h) }'
     return make_model(body, {"x": noise(3), "c": np.array(True)}, functions=function)
+
+
+def profile_with_onnxruntime(path, inputs):
+    """The file that ONNX Runtime's own profiler writes of three runs."""
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(path.with_name("ort"))
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    for _ in range(3):
+        session.run(None, inputs)
+    return type(path)(session.end_profiling())

@@ -101,7 +101,7 @@ class Driver:
         return pane
 
     def use_numpy(self):
-        self.commands.backends.setCurrentIndex(self.commands.backends.count() - 1)
+        self.commands.backends.setCurrentIndex(self.commands.backends.findText("NumPy", Qt.MatchFlag.MatchStartsWith))
         return self
 
     def group(self, label):

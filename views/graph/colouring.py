@@ -95,7 +95,13 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     times = _totals(figure.outline, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
     fallen = ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason)
     on_cpu = _totals(figure.outline, _by_node(figure, fallen), "max") > 0
-    title = f"Time, {profile.adapter.type} adapter" if profile.adapter else "Time on the CPU"
+    title = (
+        f"Time, {profile.adapter.type} adapter"
+        if profile.adapter
+        else "Time on ONNX Runtime"
+        if profile.runtime
+        else "Time on the CPU"
+    )
     badge = _badge(times, format_ms)
     return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
 

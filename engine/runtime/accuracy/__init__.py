@@ -1,0 +1,1 @@
+"""Finds where a converted or quantized model lost its accuracy."""

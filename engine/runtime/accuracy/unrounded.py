@@ -1,0 +1,41 @@
+"""Runs a converted piece with its own weights, but without rounding anything that it computes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import HALF_TYPES, widened
+from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.program import Call, Value
+from onnxscope.engine.records.errors import UnsupportedError
+
+
+class Unrounded(Interpreter):
+    """Quantized activations stay floats here, so only operators that are defined on floats too can follow them."""
+
+    def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
+        scope = {n: widened(x) if isinstance(x := scope[n], np.ndarray) else x for n in call.reads}
+        given: list[Value] = [*(scope.get(name) for name in call.inputs), None, None, None, None]
+        x, second, third, fourth = given[:4]
+        if call.op == "DynamicQuantizeLinear":
+            return [x, np.ones((), np.float32), np.zeros((), np.float32)][: len(call.outputs)]
+        if call.op == "QuantizeLinear" and second.size == 1:
+            # The limits stay, since quantizers use them in the place of Relu.
+            limits = np.iinfo(np.uint8 if third is None else third.dtype)
+            return [np.clip(x / second + _float(third), limits.min, limits.max).astype(np.float32)]
+        if call.op == "DequantizeLinear" and x.dtype == np.float32 and second.size == 1:
+            return [np.asarray((x - _float(third)) * second)]
+        if call.op in ("MatMulInteger", "ConvInteger"):
+            zero = _float(fourth).reshape(-1, *[1] * (second.ndim - 1)) if call.op == "ConvInteger" else _float(fourth)
+            operands = {"a": _float(x) - _float(third), "b": _float(second) - zero}
+            return super().evaluate(replace(call, op=call.op.removesuffix("Integer"), inputs=("a", "b")), operands)
+        if "Quant" in call.op.replace("Dequantize", "") or call.op.startswith(("QLinear", "QGemm", "Integer")):
+            raise UnsupportedError(f"{call.describe()} has no form without rounding.")
+        results = super().evaluate(call, scope)
+        return [x.astype(np.float32)] if call.op == "Cast" and results[0].dtype in HALF_TYPES else results
+
+
+def _float(x: Array | None) -> Array:
+    return np.asarray(0 if x is None else x, np.float32)

@@ -1,0 +1,50 @@
+"""Lost accuracy and ONNX Runtime, in the window."""
+
+from PySide6.QtWidgets import QDialogButtonBox
+
+from onnxscope.engine import Document
+from onnxscope.views.colours import HEAT
+from onnxscope.views.runtime_dialog import RuntimeDialog
+from support.models import floats, make_model, noise, profile_with_onnxruntime, save_model
+from support.window import LEFT
+
+X = {"x": noise(4, 32)}
+
+
+def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path):
+    body = "b = Mul(x, big) s = Mul(b, b) r = ReduceMean<axes=[1]>(s) q = Sqrt(r) y = Div(b, q)"
+    document = Document(old := save_model(tmp_path, make_model(body, X, {"big": floats(2000)}), "old.onnx"))
+    document.apply("to-float16")
+    document.export(tmp_path / "half.onnx", verify=False)
+    pane = user.open(tmp_path / "half.onnx").use_numpy().bench.accuracy
+    user.answer(old)
+    user.keys("Ctrl+Shift+F")
+    assert (pane.isVisible(), "generated" in pane.result.summary.text()) == (True, True)
+    assert (user.colour("b"), user.colour("s"), list(pane.curve.yData > -2)) == (HEAT[2], HEAT[4], [False, *[True] * 4])
+    user.click_row(pane.table, lambda suspect: suspect is pane.table.records[0])
+    assert (user.bench.selection.name, pane.table.records[0].cause) == ("s", "overflow")
+
+    user.qtbot.mouseClick(pane.apply, LEFT)
+    user.wait()
+    step = user.session.step.info
+    assert (user.session.recipe.path, step.name, step.verification.verdict) == (old, "to-float16", "passed")
+    user.qtbot.keyClicks(user.show(pane).tolerance, "1e-9")
+    user.qtbot.mouseClick(pane.against_original, LEFT)
+    user.wait()
+    assert (pane.diagnosis.verdict, pane.apply.isEnabled()) == ("failed", True)
+
+
+def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
+    path = save_model(tmp_path, make_model("m = MatMul(x, w) y = Add(m, b)", X, {"w": noise(32, 8), "b": noise(8)}))
+    user.open(path).answer(profile_with_onnxruntime(path, X))
+    user.keys("Ctrl+Alt+I")
+    assert [(row.op, row.nodes) for row in user.bench.kernels.rows] == [("Gemm", ("m", "y"))]
+    assert (user.badge("m")[-1], "imported" in user.window.status.facts.text()) == ("s", True)
+
+    user.keys("Ctrl+Alt+O")
+    dialog = user.window.findChild(RuntimeDialog)
+    user.qtbot.keyClicks(dialog.level, "n")
+    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
+    user.press(user.commands.profile)
+    assert [row.op for row in user.bench.kernels.rows] == ["MatMul", "Add"]
+    assert "Not measured alike" in user.show(user.bench.compare).result.summary.text()
