@@ -34,7 +34,7 @@ class Suspect:
 @dataclass(frozen=True)
 class Restoration:
     count: int  # of the top suspects
-    predicted_error: float  # from each one's gain alone, with errors adding as variances
+    predicted_error: float  # if each removes its own share of what the others leave
     measured_error: float
 
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, KernelRecord
@@ -51,11 +52,17 @@ class Attribution:
             self._claim_upstream(name, up_to_a_product=True)
         for name in (name for name in reversed(products) if _NCHWC.search(name)):
             self._claim_tail(name)
-        # Glue that only passes a fused result on leaves the nodes behind it to the kernel that did the work.
-        for name in sorted(ops, key=lambda name: ops[name] in _GLUE_OPS):
-            if ops[name] not in _GLUE_OPS and not (name in self._by_name and self._by_name[name].op == ops[name]):
-                self._claim(name, self._passed_on(name, ops), steal=True)
-                self._claim_upstream(name, up_to_a_product=False)
+        fused = [
+            n for n, op in ops.items() if op not in _GLUE_OPS and not (n in self._by_name and self._by_name[n].op == op)
+        ]
+        for name in fused:
+            # Glue that only passes a fused result on leaves the nodes behind it to the kernel that did the work.
+            self._claim(name, self._passed_on(name), steal=True)
+        following = dict(pairwise(ops))
+        for name in (name for name in reversed(fused) if not self._calls[name]):
+            self._claim(name, self._feeding(self._readers(name) or [following.get(name, "")]))
+        for name in sorted(fused, key=set(products).__contains__):
+            self._claim_upstream(name, up_to_a_product=False)
 
     def record(self, kernel: OrtKernel) -> KernelRecord:
         calls = sorted(self._calls.get(kernel.name, ()), key=self._order.__getitem__)
@@ -88,13 +95,26 @@ class Attribution:
             if start in self._by_name:
                 yield self._by_name[start]
 
-    def _passed_on(self, name: str, ops: Mapping[str, str]) -> Iterator[Call]:
+    def _passed_on(self, name: str) -> Iterator[Call]:
         """A product's result may reach its old name only through a Reshape that was put in after it."""
         written = set(self._optimized[name].outputs) if name in self._optimized else set()
         if written and written.isdisjoint(self._producer):
             for other, node in self._optimized.items():
                 if node.op in _GLUE_OPS and other not in self._by_name and not written.isdisjoint(node.inputs):
                     yield from (call for call in self._calls.get(other, ()) if call.op != node.op)
+
+    def _readers(self, name: str) -> list[str]:
+        written = (
+            {new for each in self._optimized[name].outputs for new in (each, self._reordered.get(each))}
+            if name in self._optimized
+            else set()
+        )
+        return [other for other, node in self._optimized.items() if not written.isdisjoint(node.inputs)]
+
+    def _feeding(self, kernels: Iterable[str]) -> list[Call]:
+        """A kernel with neither a known name nor a known tensor does what lies just before those that read it."""
+        reads = (each for kernel in kernels for call in self._calls.get(kernel, ()) for each in call.reads)
+        return [self._producer[each] for each in reads if each in self._producer]
 
     def _claim(self, name: str, calls: Iterable[Call], *, steal: bool = False) -> None:
         for call in list(calls):

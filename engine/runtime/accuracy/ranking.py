@@ -30,7 +30,7 @@ class Ranking:
         ranked = sorted(
             parts, key=lambda part: (left.get(part, self._base), part not in left, not hybrid.overflows(part[0]))
         )
-        counts = [count for count in _TOP_COUNTS if count < len(left) and math.isfinite(self._base)]
+        counts = [count for count in _TOP_COUNTS if count < len(left) and 0 < self._base < math.inf]
         drift = (
             (_main(u.candidate.calls), distance(hybrid.baseline[u.tensor], hybrid.want[u.tensor])) for u in hybrid.units
         )
@@ -98,8 +98,9 @@ class Ranking:
         return Suspect(main.origins[0], main.op, _origins([part]), (made or main).name, gain, left, *own, overflow)
 
     def _restoration(self, top: Sequence[_Part], left: dict[_Part, float]) -> Restoration:
-        removed = sum(max(self._base**2 - left.get(part, self._base) ** 2, 0) for part in top)
-        return Restoration(len(top), math.sqrt(max(self._base**2 - removed, 0)), self._errors(top)[0])
+        # Adding variances would count twice what errors share, and soon predicts none at all.
+        remaining = math.prod(min(left.get(part, self._base) / self._base, 1) for part in top)
+        return Restoration(len(top), remaining * self._base, self._errors(top)[0])
 
     def _keep(self, ranked: list[_Part]) -> tuple[str, ...] | None:
         """The shortest start of the ranking that passes, less each part that it can then do without."""

@@ -5,8 +5,10 @@ import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED
+from onnxscope.engine.runtime.ort_attribution import Attribution, OrtNode
+from onnxscope.engine.runtime.ort_profile import OrtKernel
 from onnxscope.resources import SAMPLES
-from support.models import assert_same, make_model, noise, profile_with_onnxruntime, save_model
+from support.models import assert_same, make_model, noise, profile_with_onnxruntime, save_model, to_program
 
 ORT = RunOptions(backend="onnxruntime", threads=1)
 
@@ -71,6 +73,20 @@ def test_it_runs_verifies_and_measures_steps_with_fused_nodes():
     assert_same(list(document.run(ORT).values()), expected)
     assert document.verify(ORT).verdict == "passed"
     assert document.gain(ORT, step=1, runs=2).device.startswith("ONNX Runtime")
+
+
+def test_a_kernel_with_no_known_name_or_tensor_is_placed_by_its_neighbours():
+    body = "a = Conv(x, w) d = Div(a, s) e = Erf(d) p = Add(e, s) m = Mul(a, p) y = Conv(m, w)"
+    program = to_program(make_model(body, {"x": noise(1, 2, 2, 2)}, {"w": noise(2, 2, 1, 1), "s": noise()}))
+    nodes = {
+        "a_nchwc": OrtNode("Conv", ("x",), ("t1",)),
+        "Gelu": OrtNode("Gelu", ("t1",), ("t2",)),
+        "y_nchwc": OrtNode("Conv", ("t2",), ("t3",)),
+    }
+    kernels = [OrtKernel(name, node.op, "CPU", 0, 1, 0, 0, "") for name, node in nodes.items()]
+    for optimized in (nodes, {}):
+        attribution = Attribution(program, optimized, kernels)
+        assert ["".join(attribution.record(kernel).nodes) for kernel in kernels] == ["a", "depm", "y"]
 
 
 def test_wrong_options(residual, monkeypatch):
