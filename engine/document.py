@@ -17,20 +17,13 @@ from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import match_models
-from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.scopes import scopes_of
 from onnxscope.engine.graph.shapes import infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
-from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import summarize
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.expansion import with_definitions, without_engine_nodes
-from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.interpreter import require_supported
-from onnxscope.engine.ops.program import Program, Value
-from onnxscope.engine.passes.bisection import find_faulty_rewrite
-from onnxscope.engine.passes.catalog import find_pass, is_lossy
-from onnxscope.engine.passes.freeze_shapes import with_frozen_annotations
+from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.capture import write_capture
 from onnxscope.engine.profile.comparison import exact_change
@@ -60,13 +53,15 @@ from onnxscope.engine.runtime.accuracy.diagnosis import diagnose, samples_in
 from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
+from onnxscope.engine.runtime.export import export
 from onnxscope.engine.runtime.forecast import forecast
 from onnxscope.engine.runtime.gpu_session import GpuSession
 from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.probe import probe, weight_named
 from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
+from onnxscope.engine.runtime.step_checks import StepChecker
 from onnxscope.engine.runtime.tuning import tune
-from onnxscope.engine.runtime.verification import Verifier, run_plainly
+from onnxscope.engine.runtime.verification import run_plainly
 
 _log = logging.getLogger("onnxscope")
 
@@ -84,7 +79,7 @@ class Document:
         self._steps = [Step.original(loaded.model)]
         self._feeds: Feeds | None = None
         self._options = _GENERATED
-        self._verifiers: dict[tuple[float | None, bool], Verifier] = {}
+        self._checker = StepChecker(self._feeds_for)
 
     @property
     def steps(self) -> tuple[StepInfo, ...]:
@@ -98,7 +93,7 @@ class Document:
         """Inputs that neither `arrays` nor the options give are generated."""
         self._feeds = make_feeds(self._steps[0].model, options, arrays)
         self._options = options
-        self._verifiers.clear()
+        self._checker = StepChecker(self._feeds_for)
 
     def apply(self, name: str, **options: OptionValue) -> StepInfo:
         """Adds the step that this pass makes of the latest one."""
@@ -255,15 +250,13 @@ class Document:
         """Against the original's plain NumPy run. With `options`, the step runs on that backend, node by node."""
         steps = self._path_to(self._step(step))
         if options is None:
-            return self._with_fault(steps, tolerance, self._check(steps, tolerance))
+            return self._checker.verify(steps, tolerance)
         if options.backend != "onnxruntime":
             require_supported(steps[-1].program)
         self._feeds_for(steps[-1])
         if (device := _device(options)) is None and len(steps) == 1 and options.backend != "onnxruntime":
             _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
-        run, frozen = partial(run_once, device, options), _is_frozen(steps)
-        result = self._verifier(steps, tolerance).check(steps[-1].program, run, by_node=True, frozen=frozen)
-        return self._with_fault(steps, tolerance, result)
+        return self._checker.verify(steps, tolerance, partial(run_once, device, options))
 
     def diagnose(
         self,
@@ -305,25 +298,7 @@ class Document:
         tolerance: float | None = None,
     ) -> ExportReport:
         """Writes nothing if a step, or the file as read back, fails verification."""
-        if target not in ("standard", "engine"):
-            raise UsageError(f"The target is standard or engine, not '{target}'.")
-        with StagedFile(Path(path)) as staged:
-            steps, left_out = self._steps_for(self._step(step), target)
-            infos, verification = [], None
-            for count, each in enumerate(steps[1:], 2):
-                if verify and (each.info.rewrites or verification is None):
-                    verification = self._with_fault(steps[:count], tolerance, self._check(steps[:count], tolerance))
-                infos.append(replace(each.info, verification=verification))
-                if verification and verification.verdict == "failed":
-                    return ExportReport(str(path), False, tuple(infos), left_out, verification)
-            model = with_frozen_annotations(steps[-1].model, steps[-1].facts) if _is_frozen(steps) else steps[-1].model
-            save((with_definitions if target == "engine" else without_engine_nodes)(model), staged)
-            if verify:
-                verification = self._check(steps, tolerance, flatten(load(staged.path).model))
-            written = verification is None or verification.verdict != "failed"
-            if written:
-                staged.commit()
-        return ExportReport(str(path), written, tuple(infos), left_out, verification)
+        return export(self._path_to(self._step(step)), Path(path), target, self._checker if verify else None, tolerance)
 
     @cached_property
     def _scopes(self) -> dict[str, Scope]:
@@ -351,16 +326,6 @@ class Document:
     def _path_to(self, last: Step) -> list[Step]:
         return self._steps[: self._steps.index(last) + 1]
 
-    def _steps_for(self, last: Step, target: Target) -> tuple[list[Step], tuple[str, ...]]:
-        """The steps to export, replayed from where the first engine pass is left out, and the passes left out."""
-        steps, left_out = self._steps[:1], []
-        for each in self._path_to(last)[1:]:
-            if target == "standard" and find_pass(each.info.name).kind == "engine":
-                left_out.append(each.info.name)
-            else:
-                steps.append(each.replayed_on(steps[-1]) if left_out else each)
-        return steps, tuple(left_out)
-
     def _feeds_for(self, step: Step) -> Feeds:
         check_feeds(step.model, feeds := self._current_feeds())
         return feeds
@@ -369,30 +334,6 @@ class Document:
         if self._feeds is None:
             self._feeds = make_feeds(self._steps[0].model, _GENERATED)
         return self._feeds
-
-    def _verifier(self, steps: list[Step], tolerance: float | None) -> Verifier:
-        key = tolerance, any(each.choice and is_lossy(each.choice) for each in steps)
-        if key not in self._verifiers:
-            self._verifiers[key] = Verifier(steps[0].model, steps[0].program, self._current_feeds(), *key)
-        return self._verifiers[key]
-
-    def _check(self, steps: list[Step], tolerance: float | None, program: Program | None = None) -> Verification:
-        """The last step, or a program that stands for it."""
-        try:
-            self._feeds_for(steps[-1])
-        except UsageError as error:
-            return Verification("unverified", generated_inputs=True, note=f"it has no inputs to run on: {error}")
-        return self._verifier(steps, tolerance).check(program or steps[-1].program, frozen=_is_frozen(steps))
-
-    def _with_fault(self, steps: list[Step], tolerance: float | None, result: Verification) -> Verification:
-        if result.verdict != "failed":
-            return result
-        fault = find_faulty_rewrite(steps, lambda each: self._check(steps, tolerance, each.program).verdict == "failed")
-        return replace(result, faulty_rewrite=fault)
-
-
-def _is_frozen(steps: list[Step]) -> bool:
-    return any(each.input_shapes for each in steps)
 
 
 def _device(options: RunOptions) -> Device | None:

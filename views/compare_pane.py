@@ -90,12 +90,18 @@ class ComparePane(QWidget):
     def _nodes(self) -> tuple[NodeChange, ...]:
         return self.comparison.nodes if self.comparison else ()
 
-    def show_choices(self, titles: Sequence[str], baseline: int, candidate: int, *, fixed: bool = False) -> None:
+    def show_choices(self, titles: Sequence[str], baseline: int, candidate: int) -> None:
         for box, current in ((self.baseline, baseline), (self.candidate, candidate)):
             box.clear()
             box.addItems(titles)
             box.setCurrentIndex(current)
-            box.setEnabled(len(titles) > 1 and not fixed)
+            box.setEnabled(len(titles) > 1)
+
+    def show_pair(self, baseline: str, candidate: str) -> None:
+        """Names two that ran in turns, and are none of the choices."""
+        for box, title in ((self.baseline, baseline), (self.candidate, candidate)):
+            box.setPlaceholderText(title)
+            box.setCurrentIndex(-1)
 
     def show_comparison(self, comparison: Comparison | None) -> None:
         self.comparison = comparison

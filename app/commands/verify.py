@@ -98,7 +98,7 @@ def _show_diagnosis(result: Diagnosis, most: int) -> None:
         show_table(SUSPECT_COLUMNS, map(suspect_cells, result.culprits[:most]), numbers=[2, 4, 5])
         say(f"\n{result.describe_remedy()}")
     if result.keep:
-        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + ','.join(result.keep))}")
+        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + result.keep_option)}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:

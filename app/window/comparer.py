@@ -63,7 +63,7 @@ class Comparer(QObject):
 
         def done(comparison: Comparison) -> None:
             self._show(comparison)
-            self.pane.show_choices([path.name, session.recipe.path.name], 0, 1, fixed=True)
+            self.pane.show_pair(str(path), session.recipe.path.name)
             self.shown.emit()
 
         session = self._session
@@ -72,12 +72,13 @@ class Comparer(QObject):
         session.runner.submit(lambda worker: worker.call(profile_jobs.compare, other, own, how, None), done)
 
     def _compare(self) -> None:
+        boxes = self.pane.baseline, self.pane.candidate
+        if any(box.currentIndex() < 0 for box in boxes) and len(self._choices) > 1:
+            return
         if len(self._choices) < 2:
             self._show(None)
             return
-        pair = self._request = tuple(
-            self._choices[box.currentIndex()] for box in (self.pane.baseline, self.pane.candidate)
-        )
+        pair = self._request = tuple(self._choices[box.currentIndex()] for box in boxes)
         self._session.drawer.submit(
             lambda worker: worker.call(profile_jobs.compare_recorded, pair[0], pair[1]),
             lambda comparison: self._show(comparison) if self._request is pair else None,

@@ -151,7 +151,7 @@ class Session(QObject):
         diagnosis, reference = self.results.diagnosis, self.results.reference
         if diagnosis is None or not diagnosis.keep or self.runner.busy:
             return
-        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": ",".join(diagnosis.keep)}), True)
+        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": diagnosis.keep_option}), True)
         self.set_entries(tuple(entry if each.choice.name == choice.name else each for each in self.entries))
         if reference is None:
             self.go_to(self.pipeline.index(choice) + 1)

@@ -1,6 +1,7 @@
 """The jobs that measure, compare, and write what was measured."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -108,9 +109,9 @@ def export(_: JobContext, recorded: Recorded, paths: Mapping[ExportKind, Path]) 
 def compare_recorded(_: JobContext, before: Recorded, after: Recorded) -> Comparison:
     from onnxscope.engine.profile.comparison import compare_profiles, exact_change
 
-    return replace(
-        compare_profiles(before.profile, after.profile), size_bytes=exact_change(before.size_bytes, after.size_bytes)
-    )
+    # The files say nothing of what passes did to them.
+    size = exact_change(before.size_bytes, after.size_bytes) if before.profile.passes == after.profile.passes else None
+    return replace(compare_profiles(before.profile, after.profile), size_bytes=size)
 
 
 def compare(context: JobContext, before: Recipe, after: Recipe, how: Measuring, tolerance: float | None) -> Comparison:
@@ -118,11 +119,16 @@ def compare(context: JobContext, before: Recipe, after: Recipe, how: Measuring, 
     captured = {at: recorded_in(context, each.path) for at, each in enumerate((before, after)) if is_capture(each.path)}
     if not captured:
         baseline = _own_document(context, before)
-        candidate = _own_document(context, replace(after, inputs=InputOptions(seed=after.inputs.seed)))
+        candidate = _own_document(context, replace(after, inputs=InputOptions(), passes=()))
+        # Its own inputs count only if it cannot take the baseline's, and may name what only the baseline has.
+        with suppress(UsageError):
+            candidate.set_inputs(after.inputs)
+        for choice in after.passes:
+            candidate.apply(choice.name, **choice.options)
         return candidate.compare(baseline, how.options, tolerance=tolerance, **how.counts, progress=context.progress)
     like = next(iter(captured.values())).profile
     if how.options == replace(how.options, backend="auto", adapter=None):
-        how = replace(how, options=replace(how.options, backend=like.backend))
+        how = replace(how, options=like.runtime_options or replace(how.options, backend=like.backend))
     for at, recipe in enumerate((before, after)):
         if at not in captured:
             names = {each.name for each in _own_document(context, replace(recipe, passes=())).info.inputs}

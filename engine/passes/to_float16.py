@@ -1,5 +1,7 @@
 """Converts nodes and their weights to float16. Inputs, outputs and the kept nodes stay float32."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -27,7 +29,7 @@ _NEVER = (
 
 
 def to_float16(editor: Editor, *, keep: str = "") -> None:
-    kept = {name.strip() for name in keep.split(",")} - {""}
+    kept = {name.strip().replace("\\,", ",") for name in re.split(r"(?<!\\),", keep)} - {""}
     labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
     if unknown := sorted(name for name in kept.difference(*labels.values()) if not onnx.defs.has(name)):
         raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")

@@ -80,12 +80,12 @@ def _mismatches(before: Profile, after: Profile) -> Iterator[str]:
         return {
             "backend": profile.runtime or profile.backend,
             "adapter": profile.adapter.describe() if profile.adapter else "none",
-            "machine": profile.machine,
+            "machine": profile.machine or "unknown",
             "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),
         }
 
     old, new = traits(before), traits(after)
-    return (f"{name}: {old[name]} → {new[name]}" for name in old if old[name] != new[name])
+    return (f"{name}: {old[name]} → {new[name]}" for name in old if old[name] != new[name] or old[name] == "unknown")
 
 
 def _node_changes(before: Profile, after: Profile, renamed: Mapping[str, str] | None) -> Iterator[NodeChange]:

@@ -150,7 +150,11 @@ def _tiny_kernels(kernels: Kernels, ceilings: Ceilings, finding: Callable[..., F
 
 
 def _under_the_roof(profile: Profile, ceilings: Ceilings) -> Iterator[Finding]:
-    slow = [k for k in profile.kernels if not k.fallback_reason and k.time_ms > _FAR_UNDER * ceilings.least_ms(k)]
+    slow = [
+        k
+        for k in profile.kernels
+        if k.bytes and not k.fallback_reason and k.time_ms > _FAR_UNDER * ceilings.least_ms(k)
+    ]
     families = _grouped(slow, lambda kernel: [kernel.op if profile.runtime else f"{kernel.op} ({kernel.variant})"])
     for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MOST_UNDER_THE_ROOF]:
         least, nodes = sum(map(ceilings.least_ms, kernels)), tuple(dict.fromkeys(kernel.name for kernel in kernels))

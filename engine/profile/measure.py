@@ -99,6 +99,7 @@ class Measurement:
         profile = Profile(
             backend="wgpu" if device else "onnxruntime" if foreign else "numpy",
             runtime=self.description * foreign,
+            runtime_options=self._session.options if isinstance(self._session, OrtSession) else None,
             adapter=device.info if device else None,
             model_sha256=model_sha256,
             inputs=self._feeds.infos,

@@ -13,6 +13,7 @@ from onnxscope.engine.records.backends import NodeCost, RunOptions
 from onnxscope.engine.records.errors import OnnxscopeError, UsageError
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, Profile
+from onnxscope.engine.records.text import listed
 from onnxscope.engine.runtime.ort_attribution import OrtNode
 from onnxscope.engine.runtime.ort_profile import read_ort_profile
 from onnxscope.engine.runtime.ort_session import OrtSession, fill_traces
@@ -38,6 +39,11 @@ def import_profile(
     notes = ["This profile was made elsewhere. Its latency includes the cost of ONNX Runtime's profiler."]
     notes += ["It has one run only, which is usually slower than later ones."] * (not later)
     notes += [f"Of its later runs, the {len(runs)} with the shapes of the last were used."] * (len(runs) < len(later))
+    if optimized and (foreign := {k.op for k in last.kernels} - {node.op for node in optimized.values()}):
+        notes.append(
+            f"Here this model has no {listed(sorted(foreign))}. If the profile is of another model, and not just of "
+            "another machine or level, its times land on the wrong nodes."
+        )
     providers = ", ".join(dict.fromkeys(each.provider.removesuffix("ExecutionProvider") for each in last.kernels))
     return Profile(
         backend="onnxruntime",
@@ -55,7 +61,6 @@ def import_profile(
         memory=memory_of(traces[-1], on_device=False),
         descriptors=None,
         notes=tuple(notes),
-        machine=f"that of {path.name}",
         events=tuple(events_of(traces[-1], "instrumented")),
         runtime=f"ONNX Runtime, {providers}, imported",
     )

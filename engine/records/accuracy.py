@@ -56,10 +56,18 @@ class Diagnosis:
     def error(self) -> float:
         return max((each.error for each in self.outputs), default=0.0)
 
+    @property
+    def keep_option(self) -> str:
+        """As to-float16 takes it."""
+        return ",".join(name.replace(",", "\\,") for name in self.keep or ())
+
     def describe(self) -> str:
         inputs = "generated inputs" if self.generated_inputs else "the given inputs"
+        problem = next((f" Output {each.name}: {each.problem}." for each in self.outputs if each.problem), "")
         worst = f", the worst of {self.samples:,} samples ({self.sample})" * (self.samples > 1)
-        return f"{self.verdict}: error {self.error:.1e}, relative L2 {self.relative_l2:.1e}, on {inputs}{worst}."
+        return (
+            f"{self.verdict}: error {self.error:.1e}, relative L2 {self.relative_l2:.1e}, on {inputs}{worst}.{problem}"
+        )
 
     def describe_remedy(self) -> str:
         top = ""

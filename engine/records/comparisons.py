@@ -27,7 +27,8 @@ class Change:
             return "unchanged"
         if not (self.before and self.after):
             return "new" if self.after else "gone"
-        return f"{self.relative:+.1%}" + ", within noise" * (self.verdict == "same")
+        doubt = ", from too few runs to tell" if self.high == math.inf else ", within noise"
+        return f"{self.relative:+.1%}" + doubt * (self.verdict == "same")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal
 
-from onnxscope.engine.records.backends import AdapterInfo, describe_device
+from onnxscope.engine.records.backends import AdapterInfo, RunOptions, describe_device
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.text import counted, format_bytes, format_ms
 
@@ -211,13 +211,14 @@ class Profile:
     descriptors: DescriptorUsage | None
     notes: tuple[str, ...]
     shaders: Mapping[int, str] = field(default_factory=dict)  # WGSL, by pipeline
-    machine: str = ""
+    machine: str = ""  # empty where it is unknown
     taken_at: str = ""
     latency_parts_ms: Mapping[str, float] = field(default_factory=dict)  # of the median run; they add up to it
     events: tuple[Event, ...] = ()
     ceilings: Ceilings | None = None
     findings: tuple[Finding, ...] = ()
-    runtime: str = ""  # ONNX Runtime's settings
+    runtime: str = ""  # ONNX Runtime's settings, in words
+    runtime_options: RunOptions | None = None
 
     def describe_device(self) -> str:
         return self.runtime or describe_device(self.adapter)

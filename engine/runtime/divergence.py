@@ -11,7 +11,8 @@ from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.steps import Culprit, OutputError, Verification
-from onnxscope.engine.runtime.comparison import compare
+from onnxscope.engine.runtime.accuracy.pairing import pair_tensors
+from onnxscope.engine.runtime.comparison import compare, compare_between_models
 from onnxscope.engine.runtime.inputs import Feeds
 
 Runner = Callable[[Program, Feeds], list[Value]]
@@ -32,14 +33,10 @@ def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
     return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
 
 
-def _errors(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> list[OutputError]:
-    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
-    return [_compare_inner(name, got[name], want[name], tolerance) for name in paired]
-
-
 def _worst(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> OutputError | None:
     """The call's most wrong result, if any is wrong."""
-    errors = _errors(call, got, want, tolerance)
+    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
+    errors = (_compare_inner(name, got[name], want[name], tolerance) for name in paired)
     return max((error for error in errors if not error.passed), key=lambda error: error.error, default=None)
 
 
@@ -80,8 +77,17 @@ def find_divergence(
 def errors_by_node(reference: Program, candidate: Program, run: Runner, feeds: Feeds) -> dict[str, float]:
     """How far each node's results lie from the reference's, for the nodes whose results it has too."""
     want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
-    errors = {call.name: _errors(call, got, want, 0.0) for call in candidate.calls}
-    return {name: max(each.error for each in found) for name, found in errors.items() if found}
+    # Conversions between types rename tensors.
+    pairs = pair_tensors(
+        reference, candidate, want, got, {name: name for name in (*candidate.inputs, *candidate.outputs)}
+    )
+    errors: dict[str, float] = {}
+    for call in candidate.calls:
+        twins = {n: want.get(pairs.get(n, n)) for n in call.outputs if isinstance(got.get(n), np.ndarray)}
+        right = {name: twin for name, twin in twins.items() if isinstance(twin, np.ndarray)}
+        if found := compare_between_models({name: got[name] for name in right}, right, 0):
+            errors[call.name] = max(each.error for each in found)
+    return errors
 
 
 def first_wrong_in_isolation(

@@ -50,7 +50,7 @@ class OrtSession:
         self.description = (
             f"ONNX Runtime, {provider.removesuffix('ExecutionProvider')}, {threads}, level {options.level}"
         )
-        self._runtime, self._program, self._options, self._provider = onnxruntime, program, options, provider
+        self._runtime, self._program, self.options, self._provider = onnxruntime, program, options, provider
         self.version = str(onnxruntime.__version__)
         self._folder = tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True)
         self._path = Path(self._folder.name) / "model.onnx"
@@ -98,8 +98,8 @@ class OrtSession:
 
     def _open(self, *, profiled: bool = False, optimized: Path | None = None) -> Any:
         settings = self._runtime.SessionOptions()
-        settings.log_severity_level, settings.intra_op_num_threads = 4, self._options.threads
-        settings.graph_optimization_level = getattr(self._runtime.GraphOptimizationLevel, _LEVELS[self._options.level])
+        settings.log_severity_level, settings.intra_op_num_threads = 4, self.options.threads
+        settings.graph_optimization_level = getattr(self._runtime.GraphOptimizationLevel, _LEVELS[self.options.level])
         settings.enable_profiling, settings.profile_file_prefix = profiled, str(self._path.with_name("profile"))
         # Threads that spin on after a run would slow down the session that runs next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.errors import UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.runtime.accuracy.hybrid import Hybrid
@@ -66,7 +66,7 @@ def diagnose(
         worst.errors,
         worst.sample,
         count,
-        max(each.relative_l2 for each in worst.errors),
+        max((each.relative_l2 for each in worst.errors), default=0.0),
         notes=(_GENERATED,) * generated,
     )
     if isinstance(reference, Path):
@@ -80,11 +80,17 @@ def diagnose(
     ends = paired_names(candidate.inputs, reference.inputs) | paired_names(candidate.outputs, reference.outputs)
     if not set(candidate.inputs) <= ends.keys():
         return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
-    return Ranking(Hybrid(reference, candidate, both, ends), tolerance, seconds, progress).fill(result)
+    try:
+        hybrid = Hybrid(reference, candidate, both, ends)
+    except UnsupportedError as error:
+        return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
+    if not hybrid.errors((), tolerance)[0]:
+        return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
+    return Ranking(hybrid, tolerance, seconds, progress).fill(result)
 
 
 def _badness(outcome: _Outcome) -> tuple[bool, float]:
-    return not all(each.passed for each in outcome.errors), max(each.error for each in outcome.errors)
+    return not all(each.passed for each in outcome.errors), max((each.error for each in outcome.errors), default=0.0)
 
 
 def _expected(reference: Program | Path, sample: str, feeds: Feeds) -> dict[str, Array]:

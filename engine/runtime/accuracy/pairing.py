@@ -1,7 +1,7 @@
 """Pairs the tensors of two programs, and cuts both into the pieces that lie between pairs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,9 @@ from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.runtime.comparison import distance
 
 Values = Mapping[str, Value]
+
+_MOST_STEMS, _MOST_NEARBY, _SAMPLED = 8, 40, 1024
+_SAME, _FARTHEST = 1e-3, 0.4  # relative errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,31 +30,54 @@ def pair_tensors(
 ) -> dict[str, str]:
     """From the candidate's names to the reference's. `ends` pairs the inputs and the outputs.
 
-    The same operator on paired inputs goes before the same name, which a new export may have given to another tensor.
+    A twin has the same name, or the same operator on paired inputs. Folding and quantizing give both to tensors that
+    hold something else, so a nearby tensor whose values are much closer goes before it.
     """
-    like, pairs = {n: ends[n] for n in candidate.inputs}, {n: ends[n] for n in candidate.inputs}
-    taken, uncast, by_form = set(pairs.values()), dict[str, str](), defaultdict(list)
+    pairs, readers = {name: ends[name] for name in candidate.inputs}, defaultdict(list)
+    # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
+    stems: dict[str, tuple[str, ...]] = {name: (twin,) for name, twin in pairs.items()}
+    taken = set(pairs.values())
     for call in reference.calls:
-        if call.op in ("Cast", "Identity"):
-            uncast[call.outputs[0]] = uncast.get(call.inputs[0], call.inputs[0])
-        by_form[call.op, *(uncast.get(n, n) for n in call.inputs if n and n not in reference.constants)].append(call)
+        for name in call.reads:
+            readers[name].append(call)
     for call in candidate.calls:
-        form = call.op, *(like.get(name, "") for name in call.inputs if name and name not in candidate.constants)
-        for at, name in enumerate(call.outputs):
-            twins = [each.outputs[at] for each in by_form.get(form, ()) if at < len(each.outputs)]
-            fitting = [n for n in twins if n not in taken and _alike(got.get(name), want.get(n))]
-            twin = name if name in fitting else min(fitting, key=lambda n: distance(got[name], want[n]), default=None)
-            if call.op in ("Cast", "Identity") and call.inputs[0] in like:
-                like[name] = like[call.inputs[0]]
-            elif twin is None and name not in taken and _alike(got.get(name), want.get(name)):
-                twin = name
-            twin = ends[name] if name in ends and ends[name] not in taken else twin
-            if twin is not None:
-                like[name] = uncast.get(twin, twin)
+        sources = tuple(dict.fromkeys(stem for name in call.reads for stem in stems.get(name, ())))[:_MOST_STEMS]
+        nearby = _downstream(sources, readers)
+        for name in filter(None, call.outputs):
+            fitting = [n for n in dict.fromkeys((name, *nearby)) if _alike(got.get(name), want.get(n))]
+            twins = [n for n in fitting if n not in taken and (n == name or nearby.get(n) == (call.op, True))]
+            twin = _closest(got.get(name), {n: want[n] for n in fitting}, twins)
+            if name in ends and ends[name] not in taken and isinstance(got.get(name), np.ndarray):
+                twin = ends[name]
+            stems[name] = sources if twin is None else (twin,)
+            if twin is not None and twin not in taken and (name in ends or is_float(got[name].dtype)):
+                pairs[name] = twin
                 taken.add(twin)
-                if name in ends or is_float(got[name].dtype):
-                    pairs[name] = twin
     return pairs
+
+
+def _downstream(sources: Sequence[str], readers: Mapping[str, list[Call]]) -> dict[str, tuple[str, bool]]:
+    """The sources and the tensors soon after them, each with its operator, and whether that reads a source itself."""
+    found = dict.fromkeys(sources, ("", True))
+    for name in (pending := list(sources)):
+        direct = name in sources or found[name] in (("Cast", True), ("Identity", True))
+        for call in readers.get(name, ()) if len(found) < _MOST_NEARBY or direct else ():
+            fresh = [output for output in call.outputs if output and output not in found]
+            found.update(dict.fromkeys(fresh, (call.op, direct)))
+            pending += fresh
+    return found
+
+
+def _closest(value: Value, others: Values, twins: Sequence[str]) -> str | None:
+    if not others:
+        return None
+    picks = np.random.default_rng(0).integers(0, value.size, _SAMPLED) if value.size > _SAMPLED else slice(None)
+    own = value.flat[picks]
+    distances = {name: distance(own, other.flat[picks]) for name, other in others.items()}
+    best, twin = min(distances, key=distances.__getitem__), min(twins, key=distances.__getitem__, default=None)
+    if twin is not None and not distances[best] < min(distances[twin] / 2 - _SAME, _FARTHEST):
+        return twin
+    return best if distances[best] < _FARTHEST else None
 
 
 def _alike(a: Value, b: Value) -> bool:

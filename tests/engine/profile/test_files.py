@@ -9,7 +9,9 @@ import zipfile
 from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import pairwise
+from pathlib import Path
 
+import msgspec
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
@@ -163,3 +165,21 @@ def test_the_report_stands_alone_and_names_stay_text(taken):
         True,
         taken[2].adapter.type == "software",
     )
+
+
+def test_a_capture_of_format_1_opens_whole():
+    """Never write this file anew. It stands for what users have stored."""
+    path = Path(__file__).with_name("format_1.oxs")
+    capture, stored = read_capture(path), content_of(path)
+
+    def is_kept(old, new):
+        if isinstance(old, dict):
+            return all(is_kept(item, new[key]) for key, item in old.items())
+        if isinstance(old, list):
+            return len(old) == len(new) and all(map(is_kept, old, new))
+        return old == new
+
+    assert stored.pop("format_version") == 1
+    assert is_kept(stored, msgspec.to_builtins(capture, str_keys=True))
+    assert [len(step.profiles) for step in capture.steps] == [2, 1]
+    assert "Roofline" in report_text("stored", capture.latest_profile, capture.steps[-1].sweeps[0])

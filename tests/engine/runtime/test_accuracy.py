@@ -2,8 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxscope.engine import Document, UsageError
+from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.runtime.accuracy import ranking
+from onnxscope.resources import SAMPLES
 from support.models import floats, make_model, noise, save_model
 
 X = {"x": noise(4, 32)}
@@ -53,17 +54,19 @@ def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
 def test_an_overflow_ranks_first_and_keeping_its_list_mends_the_conversion(tmp_path):
     body = "m = MatMul(x, w) b = Mul(m, big) s = Mul(b, b) r = ReduceMean<axes=[1]>(s)"
     body += " q = Sqrt(r) d = Div(b, q) y = Tanh(d)"
-    document = Document(save_model(tmp_path, make_model(body, X, {"w": noise(32, 32), "big": floats(200)})))
+    model = make_model(body, X, {"w": noise(32, 32), "big": floats(200)})
+    model.graph.node[3].name = "r,1"
+    document = Document(save_model(tmp_path, model))
     document.apply("to-float16")
     found = document.diagnose()
     assert (found.verdict, found.culprits[0].node, found.culprits[0].cause, found.keep) == (
         "failed",
         "s",
         "overflow",
-        ("s", "r", "q"),
+        ("s", "r,1", "q"),
     )
     document.back()
-    document.apply("to-float16", keep=",".join(found.keep))
+    document.apply("to-float16", keep=found.keep_option)
     assert document.verify().verdict == "passed"
 
 
@@ -76,6 +79,30 @@ def test_quantized_weights_and_activations_are_told_apart(tmp_path):
     (suspect,) = new.diagnose(old).culprits
     assert (suspect.node, suspect.candidate_node, suspect.cause, suspect.gain) == ("y", "i", "computing", 1)
     assert suspect.weight_error < 1e-6 < suspect.compute_error
+
+
+def test_tensors_are_paired_across_folding_and_conversion():
+    document = Document(SAMPLES[0].path)
+    for name in ("fold-bn", "recognize-activations", "to-float16"):
+        document.apply(name)
+    found = document.diagnose(tolerance=1e-6, seconds=2)
+    assert len(found.drift) > 15
+    assert max(error for _, error in found.drift) < 0.01
+    assert len(document.errors(RunOptions(backend="numpy"))) > 15
+
+
+def test_a_quantizer_that_drops_a_relu_and_passes_its_name_on(tmp_path):
+    weights = {"w": noise(32, 32), "v": noise(32, 8), "s": np.float32(0.1), "z": np.uint8(0)}
+    old = make_model("a = MatMul(x, w) r = Relu(a) y = MatMul(r, v)", X, weights)
+    body = "r = MatMul(x, w) q = QuantizeLinear(r, s, z) d = DequantizeLinear(q, s, z) y = MatMul(d, v)"
+    old, new = documents(tmp_path, old, make_model(body, X, weights | {"v": weights["v"] * np.float32(0.7)}))
+    assert [(each.node, each.cause) for each in new.diagnose(old).culprits] == [("y", "weights"), ("r", "computing")]
+
+
+def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
+    models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
+    old, new = documents(tmp_path, *models)
+    assert (new.diagnose(old).verdict, old.diagnose(old).verdict) == ("failed", "passed")
 
 
 def test_samples_and_saved_outputs(tmp_path):
