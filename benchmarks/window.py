@@ -30,7 +30,7 @@ class Bench:
         self.window.show()
         self.graph = self.window.bench.graph
         self._pulse = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
-        self.wait(lambda: self.window.bench.is_settled)
+        self.wait(lambda: self.window.is_settled)
 
     def wait(self, until: Callable[[], object], start: Callable[[], object] = lambda: None) -> float:
         """Returns the longest time, in ms, for which the event loop did not get round to a timer."""
@@ -55,9 +55,10 @@ class Bench:
         session, commands, start = self.window.session, self.window.commands, time.perf_counter()
         held = self.wait(lambda: session.recipe.path == path, lambda: self.window.open(path))
         held = max(held, self.wait(lambda: self.graph.is_settled, commands.graph.unfold.trigger))
+        held = max(held, self.wait(lambda: self.graph.view.isVisible()))
         self.graph.view.repaint()
         seconds = time.perf_counter() - start
-        return seconds, max(held, self.wait(lambda: self.window.bench.is_settled))
+        return seconds, max(held, self.wait(lambda: self.window.is_settled))
 
     def frames(self) -> float:
         """The 95th percentile, in ms, of frames that zoom from the whole graph to a node, and pan at each size."""
@@ -101,7 +102,7 @@ class Bench:
             f"{loading:.0f}",
         ]
         for action in () if view_only else (self.window.commands.run_all, self.window.commands.profile):
-            cells.append(f"{self.wait(lambda: self.window.bench.is_settled, action.trigger):.0f}")
+            cells.append(f"{self.wait(lambda: self.window.is_settled, action.trigger):.0f}")
         if not view_only:
             cells.append(f"{self.panes():.0f}")
         if self.window.banner.isVisible():

@@ -27,7 +27,7 @@ def walk(window: MainWindow) -> None:
         for action in actions:
             action()
             QTest.qWait(100)
-            while not bench.is_settled:
+            while not window.is_settled:
                 QTest.qWait(100)
 
     def save(name: str, widget: QWidget = window) -> None:

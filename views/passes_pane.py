@@ -200,6 +200,11 @@ class PassTable(RecordTable):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
+        with QPainter(self.viewport()) as painter:
+            # The style's own outline of an empty box is lost in the dark theme.
+            painter.setPen(current_theme().wire)
+            for at in (at for at, row in enumerate(self.records) if row.number is None):
+                painter.drawRect(3, self.rowViewportPosition(at) + (self.rowHeight(at) - 14) // 2, 13, 13)
         if self._drop_row is not None:
             below = self._drop_row > self.currentIndex().row()
             y = self.rowViewportPosition(self._drop_row) + below * self.rowHeight(self._drop_row)

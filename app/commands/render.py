@@ -28,7 +28,7 @@ def render(
     verbosity: o.Verbosity = 0,
     debug: o.Debug = False,
 ) -> None:
-    """Draw the whole graph, unfolded, with its subgraphs and functions beside it."""
+    """Draw the whole graph, unfolded, with its subgraphs and functions after it."""
     from onnxscope.app.worker import drawing_jobs  # It brings in NumPy, which other commands start without.
 
     with working(verbosity, debug) as worker:

@@ -123,3 +123,9 @@ def test_lanes_beyond_the_budget_become_stubs():
     tips = np.bincount(layout.wires[:, 5])
     assert tips[Tip.ARROW] + tips[Tip.STUB_IN] == len(layout.links)
     assert 0 < tips[Tip.STUB_IN] == tips[Tip.STUB_OUT] < 499
+
+
+def test_many_nodes_that_depend_on_no_input_are_grouped():
+    fixed = {f"m/c{at}": [f"m/c{at - 1}"] if at else [] for at in range(12)}
+    outline = outline_of({"m/a": ["x"], **fixed, "m/b": ["m/a", "m/c11"], "y": ["m/b"]})
+    assert [(group.label, group.nodes) for group in outline.groups] == [("m", 14), ("(constant)", 12)]

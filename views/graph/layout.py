@@ -57,7 +57,7 @@ class _Frame:
 
 
 def lay_out(outline: Outline, folding: Folding, holder: int = MAIN_GRAPH) -> Layout:
-    """The main graph, the bodies of the node `holder`, or all of them side by side."""
+    """The main graph, the bodies of the node `holder`, or all of them."""
     shown_as, parents = _choose_items(outline, folding, holder)
     pairs = shown_as[outline.links]
     links = list(dict.fromkeys(map(tuple, pairs[(pairs >= 0).all(axis=1) & (pairs[:, 0] != pairs[:, 1])].tolist())))

@@ -18,7 +18,7 @@ Floats = npt.NDArray[np.float64]
 
 # These turn sizes into real tensors, so shape arithmetic ends at them.
 _MAKES_TENSORS = ("ConstantOfShape", "Range", "Expand", "Tile", "Random", "OneHot", "EyeLike", "If", "Loop")
-_LARGEST_SHAPE_CONSTANT = 512
+_LARGEST_SHAPE_CONSTANT, _MANY_CONSTANT_NODES = 512, 12
 
 
 class Terminal(NamedTuple):
@@ -199,4 +199,18 @@ def _adopted_scopes(graph: GraphSnapshot, consumers: list[list[int]]) -> list[Sc
     for number in reversed(range(len(scopes))) if any(scopes) else ():
         if not scopes[number] and "/" not in graph.nodes[number].name and not graph.nodes[number].metadata:
             scopes[number] = shared_scope([scopes[each] if each < len(scopes) else () for each in consumers[number]])
-    return scopes
+    return _with_constants_apart(graph, scopes, consumers) if any(scopes) else scopes
+
+
+def _with_constants_apart(graph: GraphSnapshot, scopes: list[Scope], consumers: list[list[int]]) -> list[Scope]:
+    """Many nodes that depend on no input, such as those that build a fixed mask, would bury the module's real work."""
+    varies = [node.op.startswith("Random") for node in graph.nodes] + [True] * (len(consumers) - len(scopes))
+    for vertex in (*range(len(scopes), len(consumers)), *range(len(scopes))):
+        for consumer in consumers[vertex] if varies[vertex] else ():
+            varies[consumer] = True
+    fixed = [not each for each in varies[: len(scopes)]]
+    counts = Counter(scope for scope, is_fixed in zip(scopes, fixed, strict=True) if is_fixed)
+    return [
+        (*s, "(constant)") if is_fixed and counts[s] >= _MANY_CONSTANT_NODES else s
+        for s, is_fixed in zip(scopes, fixed, strict=True)
+    ]

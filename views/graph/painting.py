@@ -165,7 +165,7 @@ class ScenePainter:
             self._paint_kinds(box, QRectF(inner.left(), rect.bottom() - 14, inner.width(), 5))
         elif node and node.name in scene.figure.index.graph.bodies:
             second.setRight(second.right() - write(painter, second, " enter ›", _SMALL, theme.accent, "right"))
-        crowded = second if group else first
+        crowded = first if not group else second if self._look.colouring.shows_kinds else third.translated(0, 3)
         crowded.setRight(
             crowded.right() - write(painter, crowded, self._look.badge(box), _SMALL, theme.text, "right") - 4
         )

@@ -66,6 +66,7 @@ def _assign_rows(problem: Problem) -> list[int]:
         for target, _ in targets:
             consumers[source].append(target)
             waiting[target] += 1
+    fed = {vertex for vertex in range(count) if waiting[vertex]}
     rows = [int(bool(problem.entries) and vertex not in problem.entries) for vertex in range(count)]
     order = [vertex for vertex in range(count) if not waiting[vertex]]
     for vertex in order:
@@ -77,6 +78,9 @@ def _assign_rows(problem: Problem) -> list[int]:
     last = max((row for vertex, row in enumerate(rows) if vertex not in problem.exits), default=0) + 1
     for vertex in problem.exits:
         rows[vertex] = last
+    # What stands alone may be a whole subgraph, which would stretch any other row.
+    for vertex in (vertex for vertex in range(count) if not consumers[vertex] and vertex not in fed):
+        rows[vertex] = last - 1
     # A side branch hangs just over the node that it feeds.
     for vertex in reversed(order):
         if consumers[vertex] and vertex not in problem.entries:
