@@ -14,7 +14,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from onnxscope.app.worker.process import Worker
 from onnxscope.engine.records.errors import OnnxscopeError
 
-_SLICE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.008, 0.25
+_SLICE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.015, 0.25
 
 
 class Runner(QObject):

@@ -206,7 +206,9 @@ class Session(QObject):
         self.changed.emit()
 
     def _open(self, recipe: Recipe, number: int) -> None:
-        if not self.runner.idle and self.adapters is not None:
+        # A new worker starts sooner than the old one frees the steps of a large graph.
+        heavy = len(self.steps) > 1 and self.steps[0].figure.outline.nodes > 5 * _SMALL_GRAPH
+        if (heavy or not self.runner.idle) and self.adapters is not None:
             self.runner.cancel()
         if is_capture(recipe.path):
             self.runner.submit(lambda worker: worker.call(window_jobs.open_capture, recipe.path))

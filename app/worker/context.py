@@ -1,6 +1,5 @@
 """What a job finds in the worker: a line to its caller, and the document that a recipe describes."""
 
-import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,13 +49,11 @@ class JobContext:
         document = self._document
         if document is None or (self._path, document.info.sha256) != (recipe.path, recipe.sha256):
             self.progress(f"Reading {recipe.path.name}")
-            replaces, document = document is not None, engine.Document(recipe.path)
+            document = engine.Document(recipe.path)
             if recipe.sha256 not in (None, document.info.sha256):
                 raise ModelError(f"{recipe.path} has changed since it was opened. Open it again.")
             self._document, self._path, self.inputs, self._passes = document, recipe.path, InputOptions(), []
             self.tensor = None
-            if replaces:
-                gc.collect()  # A graph is full of cycles, and the one before may hold gigabytes of weights.
         if recipe.inputs != self.inputs:
             self.set_inputs(document, recipe.inputs)
         while any(done != wanted for done, wanted in zip(self._passes, recipe.passes, strict=False)):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.records.errors import DeviceError, UsageError
 from onnxscope.views.graph import layout
@@ -21,7 +22,8 @@ def start(_: JobContext) -> None:
 
 
 def lay_out(_: JobContext, outline: Outline, folding: Folding, holder: int) -> layout.Layout:
-    return layout.lay_out(outline, folding, holder)
+    with without_garbage_collection():
+        return layout.lay_out(outline, folding, holder)
 
 
 def documentation(_: JobContext, op: str, domain: str, version: int) -> str | None:

@@ -1,5 +1,6 @@
 """The jobs that only the window calls. They send each piece as soon as it is ready."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import final
 from onnxscope import engine
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import Capture
 from onnxscope.engine.records.errors import UsageError
@@ -72,6 +74,7 @@ class OtherFile:
     own_names: Mapping[str, str]
 
 
+@without_garbage_collection()
 def open_model(context: JobContext, recipe: Recipe) -> None:
     """Inputs that no longer fit the file give way to generated ones."""
     document = context.document(replace(recipe, inputs=InputOptions()))
@@ -87,6 +90,7 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
     recipe = replace(recipe, inputs=context.inputs, sha256=document.info.sha256)
     context.send(Opened(recipe, document.info, inputs, tuple(problems), original))
     infer_shapes(context, recipe)
+    gc.collect()  # A graph is full of cycles, and the model before this one may hold gigabytes of weights.
 
 
 def open_capture(context: JobContext, path: Path) -> None:

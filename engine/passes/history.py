@@ -1,13 +1,13 @@
 """Steps. A pass turns one step into the next and leaves the first untouched; they share their weights."""
 
-import gc
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import onnx_ir as ir
 
+from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
@@ -66,7 +66,7 @@ class Step:
     def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
         """`input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites, unlogged."""
         chosen, options, state = find_pass(choice.name), checked_options(choice), self._state
-        with _without_garbage_collection():
+        with without_garbage_collection():
             model, state.spare = state.spare or state.model.clone(), None
             editor = Editor(model, self.facts, input_shapes or {}, limit)
             with suppress(LimitReached):
@@ -99,15 +99,3 @@ def _report(info: StepInfo) -> None:
         _log.info("%s: %s", info.name, text)
     for each in info.declined:
         _log.debug("%s: left %s: %s", info.name, each.node, each.reason)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Python's collector rescans every step's graph while a clone grows, which makes large graphs slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -204,7 +204,7 @@ def test_two_models_are_gated_on_latency_size_and_results(tmp_path):
         "--backend",
         "numpy",
         "--runs",
-        12,
+        80,
         "--max-increase",
         "latency=300%",
         "--max-increase",

@@ -149,7 +149,7 @@ def test_a_fallback_shows_everywhere_and_names_stay_text(user, tmp_path, adapter
     name = model.graph.node[1].name = "<h1>big</h1>"
     bench = user.open(save_model(tmp_path, model)).bench
     user.press(user.commands.profile)
-    user.click_row(bench.kernels.table, lambda row: row.kernel.name == name)
+    user.click_row(bench.kernels.table, lambda row: row.name == name)
     assert user.badge(name).startswith("CPU")
     assert "On the CPU\tthere is no GPU kernel for Det" in user.details
     cell = bench.kernels.table.currentIndex().siblingAtColumn(1)

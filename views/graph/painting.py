@@ -24,6 +24,12 @@ _TITLE, _SMALL, _FAR_TITLE = Style(12, bold=True), Style(10), Style(23)
 _NAME, _LABEL = Style(10, elide=Qt.TextElideMode.ElideLeft), Style(12, True, Qt.TextElideMode.ElideLeft)
 
 
+def _among(wanted: Sequence[int], in_view: Ints) -> Ints:
+    """Those of `wanted` that are in view. A lookup table, because sorting 100,000 wires would cost a frame."""
+    numbers = np.array(wanted, np.int64)
+    return np.unique(numbers[np.isin(numbers, in_view, kind="table")]) if len(numbers) else numbers
+
+
 class ScenePainter:
     def __init__(self, painter: QPainter, look: Look, theme: Theme, area: QRectF, to_screen: QTransform) -> None:
         self._painter, self._look, self._theme, self._area, self._to_screen = painter, look, theme, area, to_screen
@@ -47,7 +53,7 @@ class ScenePainter:
             dimmed = self._look.dimmed[self._layout.wires[wires, 4]]
             self._paint_wires(wires[dimmed], self._theme.tinted(self._theme.line, 0.3), 1.2 * in_full)
             self._paint_wires(wires[~dimmed], QColor(self._theme.wire), 1.2 * in_full)
-        marked = np.intersect1d(np.array(marked_wires, np.int64), wires)[:_MOST_MARKED_WIRES]
+        marked = _among(marked_wires, wires)[:_MOST_MARKED_WIRES]
         self._paint_wires(marked, QColor(self._theme.accent), 1.8 * (detailed and len(marked) < 40))
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         for frame in frames.tolist() if near else ():
@@ -56,7 +62,7 @@ class ScenePainter:
             painter.setOpacity(_DIMMED if self._look.dimmed[box] else 1)
             self._paint_box(box, detailed)
         painter.setOpacity(1)
-        self._ring(np.intersect1d(np.array(selected, np.int64), boxes)[:_MOST_NAMED_BOXES])
+        self._ring(_among(selected, boxes)[:_MOST_NAMED_BOXES])
         painter.restore()
 
     def _clipped(self, box: int) -> QRectF:

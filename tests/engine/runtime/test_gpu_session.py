@@ -128,7 +128,7 @@ def test_pipelines_compile_in_parallel(adapter, monkeypatch):
     device, meeting = Device(adapter), threading.Barrier(2, timeout=20)
     compile_one = device._compile
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr(device, "_compile", lambda shader: (meeting.wait(), compile_one(shader))[1])
+    monkeypatch.setattr(device, "_compile", lambda *given: (meeting.wait(), compile_one(*given))[1])
     model = make_model("r = Relu(x) y = Tanh(r)", X)
     assert_same(GpuSession(to_program(model), device).run([X["x"]]), on_numpy(model, X))
 

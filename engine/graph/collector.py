@@ -1,0 +1,17 @@
+"""Keeps Python's garbage collector out of the way while a graph grows."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """It would rescan every graph in memory again and again, which makes large ones slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
