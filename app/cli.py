@@ -1,74 +1,17 @@
-"""The `onnxscope` command."""
+"""Where the `onnxscope` command starts."""
 
-import os
+import io
 import sys
-from importlib.metadata import version
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
-from onnxscope.app.commands.compare import compare
-from onnxscope.app.commands.diff import diff
-from onnxscope.app.commands.info import info
-from onnxscope.app.commands.listings import adapters, passes
-from onnxscope.app.commands.optimize import optimize
-from onnxscope.app.commands.profile import profile
-from onnxscope.app.commands.render import render
-from onnxscope.app.commands.run import run
-from onnxscope.app.commands.terminal import say, warn
-from onnxscope.app.commands.verify import verify
-from onnxscope.app.display import why_no_window
-from onnxscope.resources import SAMPLES
-
-_COMMANDS = (info, run, optimize, profile, verify, diff, compare, render, adapters, passes)
-
-application = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    subcommand_metavar="[FILE] | COMMAND [ARGS]...",
-)
-for _command in _COMMANDS:
-    application.command()(_command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        say(f"onnxscope {version('onnxscope')}")
-        raise typer.Exit
-
-
-@application.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """A profiler and visualizer for ONNX models. With no command it opens the window, on FILE if one is given."""
-
-
-def _open_window(file: Path | None) -> int:
-    if (reason := why_no_window()) is None:
-        from onnxscope.app.window.launch import launch
-
-        return launch(file)
-    if file is not None:
-        warn(f"The window cannot open: {reason} Without it, try: onnxscope profile {file}", "error", "bold red")
-        return 2
-    warn(f"The window cannot open: {reason} Here is a sample's profile instead; --help lists the commands.", "note")
-    return int(application(["profile", str(SAMPLES[0].path), "--passes", "default"], standalone_mode=False) or 0)
-
-
-def _names_a_file(argument: str) -> bool:
-    if argument.startswith("-") or argument in (command.__name__ for command in _COMMANDS):
-        return False
-    # A bare word that is no file is more likely a mistyped command.
-    return os.path.exists(argument) or bool(Path(argument).suffix) or os.sep in argument
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
-    if not arguments or (len(arguments) == 1 and _names_a_file(arguments[0])):
-        sys.exit(_open_window(Path(arguments[0]) if arguments else None))
-    application(arguments, prog_name="onnxscope")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A legacy code page lacks ×, → and the scripts of many names.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        # In here, so that a Ctrl-C during the imports prints no traceback either.
+        from onnxscope.app.commands.application import dispatch
+
+        dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -15,6 +15,7 @@ import numpy as np
 from onnxscope.engine.gpu.adapters import choose_adapter, list_adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.graph.annotations import StaleAnnotations
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import match_models
 from onnxscope.engine.graph.scopes import scopes_of
@@ -54,9 +55,10 @@ from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
 from onnxscope.engine.runtime.export import export
+from onnxscope.engine.runtime.feeder import Feeder
 from onnxscope.engine.runtime.forecast import forecast
 from onnxscope.engine.runtime.gpu_session import GpuSession
-from onnxscope.engine.runtime.inputs import Feeds, check_feeds, make_feeds, shared_feeds
+from onnxscope.engine.runtime.inputs import Feeds, shared_feeds
 from onnxscope.engine.runtime.probe import probe, weight_named
 from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
 from onnxscope.engine.runtime.step_checks import StepChecker
@@ -77,9 +79,8 @@ class Document:
         self._load_ms = (time.perf_counter() - start) * 1000
         self.info: ModelInfo = summarize(loaded)
         self._steps = [Step.original(loaded.model)]
-        self._feeds: Feeds | None = None
-        self._options = _GENERATED
-        self._checker = StepChecker(self._feeds_for)
+        self._stale = StaleAnnotations(loaded.model)
+        self._use(Feeder(self._steps[0], _GENERATED, None, self._stale.warn))
 
     @property
     def steps(self) -> tuple[StepInfo, ...]:
@@ -87,13 +88,13 @@ class Document:
 
     @property
     def inputs(self) -> tuple[InputInfo, ...]:
-        return self._current_feeds().infos
+        return self._feeder.feeds.infos
 
     def set_inputs(self, options: InputOptions = _GENERATED, *, arrays: Mapping[str, Value] | None = None) -> None:
         """Inputs that neither `arrays` nor the options give are generated."""
-        self._feeds = make_feeds(self._steps[0].model, options, arrays)
-        self._options = options
-        self._checker = StepChecker(self._feeds_for)
+        feeder = Feeder(self._steps[0], options, arrays, self._stale.warn)
+        _ = feeder.feeds  # Wrong inputs fail here, and leave the old ones in place.
+        self._use(feeder)
 
     def apply(self, name: str, **options: OptionValue) -> StepInfo:
         """Adds the step that this pass makes of the latest one."""
@@ -109,6 +110,8 @@ class Document:
 
     def graph(self, *, step: int = -1, shapes: bool = True) -> GraphSnapshot:
         chosen = self._step(step)
+        if shapes and chosen is self._steps[0]:
+            self._stale.warn(chosen.facts)
         return snapshot(chosen.model, chosen.facts if shapes else {}, self._scopes)
 
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:
@@ -202,7 +205,7 @@ class Document:
 
     def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
-        chosen, feeds = self._step(step), self._feeds_for(self._step(step))
+        feeds = self._feeds_for(chosen := self._step(step), constants_only=True)
         shapes = {info.name: info.shape for info in feeds.infos}
         facts = infer_shapes(self._steps[0].model, None, shapes)
         if chosen.model is not self._steps[0].model:
@@ -281,7 +284,7 @@ class Document:
             else original.program
         )
         cases = (
-            samples_in(original.model, Path(samples), self._options)
+            samples_in(original.model, Path(samples), self._feeder.options)
             if samples
             else iter([("", self._feeds_for(chosen))])
         )
@@ -326,14 +329,8 @@ class Document:
     def _path_to(self, last: Step) -> list[Step]:
         return self._steps[: self._steps.index(last) + 1]
 
-    def _feeds_for(self, step: Step) -> Feeds:
-        check_feeds(step.model, feeds := self._current_feeds())
-        return feeds
-
-    def _current_feeds(self) -> Feeds:
-        if self._feeds is None:
-            self._feeds = make_feeds(self._steps[0].model, _GENERATED)
-        return self._feeds
+    def _use(self, feeder: Feeder) -> None:
+        self._feeder, self._feeds_for, self._checker = feeder, feeder.feeds_for, StepChecker(feeder.feeds_for)
 
 
 def _device(options: RunOptions) -> Device | None:

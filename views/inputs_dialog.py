@@ -5,6 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
+    QComboBox,
     QDialog,
     QDialogButtonBox,
     QFileDialog,
@@ -21,12 +22,19 @@ from PySide6.QtWidgets import (
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import InputInfo, InputOptions, parse_shape, parse_size
+from onnxscope.engine.records.inputs import (
+    IMAGE_SUFFIXES,
+    InputInfo,
+    InputOptions,
+    parse_numbers,
+    parse_shape,
+    parse_size,
+)
 from onnxscope.engine.records.text import format_shape, format_tensor
 from onnxscope.views.banner import Banner
 from onnxscope.views.widgets import plain_label
 
-_FILES = "Arrays (*.npy *.npz *.pb);;All files (*)"
+_FILES = f"Arrays and pictures (*.npy *.npz *.pb *{' *'.join(IMAGE_SUFFIXES)});;All files (*)"
 
 
 class InputsDialog(QDialog):
@@ -46,6 +54,11 @@ class InputsDialog(QDialog):
         self.bundle = QLineEdit(next((each for each in options.sources if not each.startswith(prefixes)), ""))
         self.bundle.setPlaceholderText("A .npz file or a folder, with values for several inputs")
         self.seed = QSpinBox(maximum=2**31 - 1, value=options.seed)
+        self.mean = QLineEdit(", ".join(map(str, options.mean)), placeholderText="0, or one for each channel")
+        self.scale = QLineEdit(", ".join(map(str, options.scale)), placeholderText="255, or one for each channel")
+        self.channel_order = QComboBox()
+        self.channel_order.addItems(["RGB", "BGR"])
+        self.channel_order.setCurrentText(options.channel_order.upper())
         self.banner = Banner()
 
         content = QWidget()
@@ -53,6 +66,8 @@ class InputsDialog(QDialog):
         groups.addWidget(self._general_group(declared, current, options))
         for tensor in declared:
             groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
+        if any(len(tensor.shape or ()) > 2 for tensor in declared):
+            groups.addWidget(self._picture_group())
         groups.addStretch()
         scroll = QScrollArea(widgetResizable=True)
         scroll.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -89,7 +104,7 @@ class InputsDialog(QDialog):
         group = QGroupBox(name.replace("&", "&&"))
         form = QFormLayout(group)
         form.addRow("Declared", plain_label(format_tensor(tensor.dtype, tensor.shape)))
-        if tensor.shape is None or not all(isinstance(dim, int) for dim in tensor.shape):
+        if tensor.shape is None or not all(isinstance(dim, int) and dim for dim in tensor.shape):
             given = format_shape(options.shapes[name]) if name in options.shapes else ""
             self.shapes[name] = QLineEdit(given, placeholderText=format_shape(used.shape) if used else "1x3x224x224")
             form.addRow("Shape", self.shapes[name])
@@ -97,6 +112,13 @@ class InputsDialog(QDialog):
         now = f"Generated: {used.source}. " if used and used.generated else ""
         self.values[name] = QLineEdit(own, placeholderText=f"{now}Or give a file, or a value such as [1, 2]")
         form.addRow("Values", self._with_browse(self.values[name]))
+        return group
+
+    def _picture_group(self) -> QWidget:
+        group = QGroupBox("Pictures become (pixel − mean) / scale, with pixels from 0 to 255")
+        form = QFormLayout(group)
+        for title, field in (("Mean", self.mean), ("Scale", self.scale), ("Channel order", self.channel_order)):
+            form.addRow(title, field)
         return group
 
     def _with_browse(self, field: QLineEdit) -> QHBoxLayout:
@@ -117,10 +139,19 @@ class InputsDialog(QDialog):
         try:
             shapes = {name: parse_shape(text) for name, text in filled(self.shapes).items()}
             dims = {name: parse_size(name, text) for name, text in filled(self.dims).items()}
+            mean, scale = parse_numbers("mean", self.mean.text()), parse_numbers("scale", self.scale.text())
         except UsageError as error:
             self.refuse(str(error))
             return
         sources = (self.bundle.text().strip(), *(f"{name}={text}" for name, text in filled(self.values).items()))
         self.submitted.emit(
-            InputOptions(sources=tuple(filter(None, sources)), shapes=shapes, dims=dims, seed=self.seed.value())
+            InputOptions(
+                sources=tuple(filter(None, sources)),
+                shapes=shapes,
+                dims=dims,
+                seed=self.seed.value(),
+                mean=mean,
+                scale=scale,
+                channel_order="bgr" if self.channel_order.currentIndex() else "rgb",
+            )
         )

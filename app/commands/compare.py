@@ -11,7 +11,6 @@ from onnxscope.app.commands.terminal import say, show_facts, show_json, show_tab
 from onnxscope.app.worker import jobs, profile_jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.profile.gate import check, parse_budgets
-from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.text import counted, format_ms
 
@@ -23,6 +22,7 @@ _Budgets = Annotated[
 
 
 def compare(
+    *,
     baseline: Annotated[Path, Argument(metavar="BASELINE", help="A capture or a model.", show_default=False)],
     candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="A capture or a model.", show_default=False)],
     max_increase: _Budgets = None,
@@ -32,43 +32,20 @@ def compare(
     allow_different: Annotated[
         bool, Option("--allow-different", help="Gate across other hardware, backends or shapes.")
     ] = False,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
-    seed: o.Seed = 0,
+    inputs: o.Inputs,
+    where: o.Where,
     passes: o.Passes = "none",
     settings: o.Settings = None,
-    backend: o.BackendChoice = "auto",
-    adapter: o.Adapter = None,
-    no_fallback: o.NoFallback = False,
-    memory: o.Memory = "plan",
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
     seconds: o.Seconds = 8.0,
-    provider: o.Provider = "cpu",
-    threads: o.Threads = 0,
-    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
-    how = jobs.Measuring(
-        RunOptions(
-            backend=backend,
-            adapter=adapter,
-            fallback=not no_fallback,
-            memory=memory,
-            provider=provider,
-            threads=threads,
-            level=level,
-        ),
-        warmup,
-        runs,
-        seconds,
-    )
-    with working(verbosity, debug) as worker:
-        budgets, inputs = parse_budgets(max_increase or ()), o.input_options(sources, shapes, dims, seed)
+    how = jobs.Measuring(where, warmup, runs, seconds)
+    with working(verbosity) as worker:
+        budgets = parse_budgets(max_increase or ())
         choices = worker.call(jobs.parse_passes, passes, settings or [])
         result = worker.call(
             profile_jobs.compare, Recipe(baseline, inputs, choices), Recipe(candidate, inputs, choices), how, tolerance

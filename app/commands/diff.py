@@ -17,14 +17,14 @@ _CHANGES_SHOWN = 20
 
 
 def diff(
+    *,
     before: Annotated[Path, Argument(metavar="A.onnx", show_default=False)],
     after: Annotated[Path, Argument(metavar="B.onnx", show_default=False)],
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Compare two models' nodes and weights, even where their names differ."""
-    with working(verbosity, debug) as worker:
+    with working(verbosity) as worker:
         result = worker.call(jobs.diff, before, after)
     if as_json:
         show_json(asdict(result))

@@ -14,19 +14,16 @@ from onnxscope.engine.records.text import counted, format_bytes, format_flops, f
 
 
 def info(
+    *,
     model: o.Model,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
-    seed: o.Seed = 0,
+    inputs: o.Inputs,
     adapter: o.Adapter = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters and FLOPs, and what would fall back to the CPU."""
-    with working(verbosity, debug) as worker:
-        found = worker.call(jobs.describe, Recipe(model, o.input_options(sources, shapes, dims, seed)), adapter)
+    with working(verbosity) as worker:
+        found = worker.call(jobs.describe, Recipe(model, inputs), adapter)
     if as_json:
         show_json(_as_json(found))
     else:

@@ -2,15 +2,15 @@
 
 from dataclasses import asdict
 
-from onnxscope.app.commands.options import Debug, Json
+from onnxscope.app.commands.options import Json
 from onnxscope.app.commands.terminal import say, show_json, show_table, working
 from onnxscope.app.worker import jobs
 from onnxscope.engine.records.backends import DRIVER_ADVICE
 
 
-def adapters(as_json: Json = False, debug: Debug = False) -> None:
+def adapters(as_json: Json = False) -> None:
     """List the GPU adapters, the default one first."""
-    with working(debug=debug) as worker:
+    with working() as worker:
         found = worker.call(jobs.list_adapters)
     if as_json:
         show_json({"adapters": [asdict(each) for each in found]})
@@ -21,9 +21,9 @@ def adapters(as_json: Json = False, debug: Debug = False) -> None:
         say(f"No GPU adapter was found, so models run on NumPy. {DRIVER_ADVICE}")
 
 
-def passes(as_json: Json = False, debug: Debug = False) -> None:
+def passes(as_json: Json = False) -> None:
     """List the passes in the order that suits them."""
-    with working(debug=debug) as worker:
+    with working() as worker:
         found = worker.call(jobs.list_passes)
     if as_json:
         show_json({"passes": [asdict(each) for each in found]})

@@ -10,12 +10,12 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.text import format_bytes, format_ms
 
 
 def optimize(
+    *,
     model: o.Model,
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT.onnx", help="The file to write.", show_default=False)
@@ -26,36 +26,22 @@ def optimize(
     measure: Annotated[bool, Option("--measure", help="Measure what each step gains.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")] = False,
     tolerance: o.Tolerance = None,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
-    seed: o.Seed = 0,
+    inputs: o.Inputs,
+    where: o.Where,
     passes: o.Passes = "default",
     settings: o.Settings = None,
-    backend: o.BackendChoice = "auto",
-    adapter: o.Adapter = None,
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
-    provider: o.Provider = "cpu",
-    threads: o.Threads = 0,
-    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Apply passes, verify each step, and write the result."""
     if opset is not None:
         passes, settings = f"set-opset,{passes}", [f"set-opset.version={opset}", *(settings or ())]
-    measuring = (
-        jobs.Measuring(
-            RunOptions(backend=backend, adapter=adapter, provider=provider, threads=threads, level=level), warmup, runs
-        )
-        if measure
-        else None
-    )
-    with working(verbosity, debug) as worker:
+    measuring = jobs.Measuring(where, warmup, runs) if measure else None
+    with working(verbosity) as worker:
         choices = worker.call(jobs.parse_passes, "freeze-shapes," * freeze + passes, settings or [], target)
-        recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)
+        recipe = Recipe(model, inputs, choices)
         report = worker.call(jobs.export, recipe, output, target, not no_verify, tolerance, measuring)
     if as_json:
         steps = [_step_as_json(step) for step in report.steps]

@@ -1,35 +1,66 @@
 """The options that several commands share."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxscope.engine.records.backends import Backend, Level, MemoryStrategy
+from onnxscope.engine.records.backends import Backend, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import InputOptions, parse_shape, parse_size
+from onnxscope.engine.records.inputs import ChannelOrder, InputOptions, parse_numbers, parse_shape, parse_size
 
 _INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
 _ORT = "With --backend onnxruntime"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
-Sources = Annotated[
+_Sources = Annotated[
     list[str] | None,
     Option(
-        "--input", metavar="SOURCE", help="F.npz, DIR, NAME=FILE or NAME=VALUE. Repeatable.", rich_help_panel=_INPUTS
+        "--input",
+        metavar="SOURCE",
+        help="F.npz, a picture, DIR, NAME=FILE or NAME=VALUE. Repeatable.",
+        rich_help_panel=_INPUTS,
     ),
 ]
-Shapes = Annotated[
+_Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="NAME=1x3x224x224", help="An input's shape. Repeatable.", rich_help_panel=_INPUTS),
 ]
-Dims = Annotated[
+_Dims = Annotated[
     list[str] | None,
     Option("--dim", metavar="NAME=SIZE", help="A named dimension's size. Repeatable.", rich_help_panel=_INPUTS),
 ]
-Seed = Annotated[
+_Seed = Annotated[
     int, Option("--seed", min=0, help="For generated inputs and random operators.", rich_help_panel=_INPUTS)
+]
+_Mean = Annotated[
+    str,
+    Option(
+        "--mean",
+        metavar="R,G,B",
+        help="Taken off a picture's pixels of 0 to 255.",
+        rich_help_panel=_INPUTS,
+        show_default=False,
+    ),
+]
+_Scale = Annotated[
+    str,
+    Option(
+        "--scale",
+        metavar="R,G,B",
+        help="They are then divided by this; by 255 if it is not given.",
+        rich_help_panel=_INPUTS,
+        show_default=False,
+    ),
+]
+_ChannelOrder = Annotated[
+    ChannelOrder,
+    Option(
+        "--channel-order", help="That of a picture's tensor, and so of its mean and scale.", rich_help_panel=_INPUTS
+    ),
 ]
 Passes = Annotated[
     str, Option("--passes", metavar="default|none|a,b,c", help="The passes to apply.", rich_help_panel=_PASSES)
@@ -38,20 +69,20 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
 ]
-BackendChoice = Annotated[Backend, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
+_Backend = Annotated[Backend, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
 Adapter = Annotated[
     str | None,
     Option("--adapter", metavar="TEXT", help="An adapter's type, or part of its name.", rich_help_panel=_RUNNING),
 ]
-NoFallback = Annotated[
+_NoFallback = Annotated[
     bool, Option("--no-fallback", help="Fail where a node would compute on the CPU.", rich_help_panel=_RUNNING)
 ]
-Memory = Annotated[
+_Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
-Provider = Annotated[str, Option("--provider", metavar="NAME", help="Its execution provider.", rich_help_panel=_ORT)]
-Threads = Annotated[int, Option("--threads", min=0, help="Its threads; 0 is its default.", rich_help_panel=_ORT)]
-OrtLevel = Annotated[Level, Option("--ort-level", help="Its own graph optimizations.", rich_help_panel=_ORT)]
+_Provider = Annotated[str, Option("--provider", metavar="NAME", help="Its execution provider.", rich_help_panel=_ORT)]
+_Threads = Annotated[int, Option("--threads", min=0, help="Its threads; 0 is its default.", rich_help_panel=_ORT)]
+_OrtLevel = Annotated[Level, Option("--ort-level", help="Its own graph optimizations.", rich_help_panel=_ORT)]
 Warmup = Annotated[
     int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_RUNNING)
 ]
@@ -82,15 +113,59 @@ Verbosity = Annotated[
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks.", rich_help_panel=_OUTPUT)]
 
 
-def input_options(
-    sources: Sequence[str] | None, shapes: Sequence[str] | None, dims: Sequence[str] | None, seed: int
+@dataclass(frozen=True)
+class Group:
+    """Options that go together, as the parameters of the function that makes one value of them."""
+
+    make: Callable[..., object]
+
+    @property
+    def options(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.make).parameters.values())
+
+
+def _inputs(
+    sources: _Sources = None,
+    shapes: _Shapes = None,
+    dims: _Dims = None,
+    seed: _Seed = 0,
+    mean: _Mean = "",
+    scale: _Scale = "",
+    channel_order: _ChannelOrder = "rgb",
 ) -> InputOptions:
     return InputOptions(
         sources=tuple(sources or ()),
         shapes={name: parse_shape(text) for name, text in _assignments("--shape", "NAME=1x3x224x224", shapes)},
         dims={name: parse_size(name, text) for name, text in _assignments("--dim", "batch=1", dims)},
         seed=seed,
+        mean=parse_numbers("mean", mean),
+        scale=parse_numbers("scale", scale),
+        channel_order=channel_order,
     )
+
+
+def _where(
+    backend: _Backend = "auto",
+    adapter: Adapter = None,
+    no_fallback: _NoFallback = False,
+    memory: _Memory = "plan",
+    provider: _Provider = "cpu",
+    threads: _Threads = 0,
+    level: _OrtLevel = "all",
+) -> RunOptions:
+    return RunOptions(
+        backend=backend,
+        adapter=adapter,
+        fallback=not no_fallback,
+        memory=memory,
+        provider=provider,
+        threads=threads,
+        level=level,
+    )
+
+
+Inputs = Annotated[InputOptions, Group(_inputs)]
+Where = Annotated[RunOptions, Group(_where)]
 
 
 def _assignments(flag: str, example: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:

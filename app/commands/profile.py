@@ -10,7 +10,6 @@ from onnxscope.app.commands.terminal import say, show_facts, show_json, show_tab
 from onnxscope.app.worker import jobs, profile_jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.profile.exports import check_target, profile_fields
-from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import check_capture_name
 from onnxscope.engine.records.inputs import parse_sweep
 from onnxscope.engine.records.kernels import Grouping, format_rate, format_spread, grouped
@@ -21,6 +20,7 @@ _KERNELS_SHOWN, _FINDINGS_SHOWN, _FILES = 15, 6, "Files to write"
 
 
 def profile(
+    *,
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, or a capture to show.", show_default=False)],
     by: Annotated[Grouping, Option(help="What each row of the table adds up.")] = "dispatch",
     sweep: Annotated[
@@ -39,50 +39,27 @@ def profile(
     ] = None,
     csv: Annotated[Path | None, Option(metavar="F", help="A row for each kernel.", rich_help_panel=_FILES)] = None,
     html: Annotated[Path | None, Option(metavar="F", help="A report with plots.", rich_help_panel=_FILES)] = None,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
-    seed: o.Seed = 0,
+    inputs: o.Inputs,
+    where: o.Where,
     passes: o.Passes = "none",
     settings: o.Settings = None,
-    backend: o.BackendChoice = "auto",
-    adapter: o.Adapter = None,
-    no_fallback: o.NoFallback = False,
-    memory: o.Memory = "plan",
     warmup: o.Warmup = 1,
     runs: o.Runs = None,
     seconds: o.Seconds = 4.0,
-    provider: o.Provider = "cpu",
-    threads: o.Threads = 0,
-    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Measure a model's latency, kernels, memory and descriptors."""
-    how = jobs.Measuring(
-        RunOptions(
-            backend=backend,
-            adapter=adapter,
-            fallback=not no_fallback,
-            memory=memory,
-            provider=provider,
-            threads=threads,
-            level=level,
-        ),
-        warmup,
-        runs,
-        seconds,
-    )
+    how = jobs.Measuring(where, warmup, runs, seconds)
     wanted: dict[profile_jobs.ExportKind, Path | None] = {"trace": trace, "csv": csv, "html": html}
     exports = {kind: path for kind, path in wanted.items() if path}
-    with working(verbosity, debug) as worker:
+    with working(verbosity) as worker:
         if output:
             check_capture_name(output)
         for path in filter(None, (output, *exports.values())):
             check_target(path, model)
         choices = worker.call(jobs.parse_passes, passes, settings or [])
-        recipe = Recipe(model, o.input_options(sources, shapes, dims, seed), choices)
+        recipe = Recipe(model, inputs, choices)
         if tune:
             warn(worker.call(profile_jobs.tune, recipe, how.options), "note")
         result = worker.call(

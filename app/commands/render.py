@@ -13,27 +13,25 @@ from onnxscope.engine.records.text import counted
 
 
 def render(
+    *,
     model: o.Model,
     output: Annotated[
         Path, Option("-o", "--output", metavar="F.svg|F.png", help="The file to write.", show_default=False)
     ],
     hide_shapes: Annotated[bool, Option("--hide-shape-arithmetic", help="Leave out nodes that compute sizes.")] = False,
     dark: Annotated[bool, Option("--dark", help="Use the dark theme.")] = False,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
+    inputs: o.Inputs,
     passes: o.Passes = "none",
     settings: o.Settings = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Draw the whole graph, unfolded, with its subgraphs and functions after it."""
     from onnxscope.app.worker import drawing_jobs  # It brings in NumPy, which other commands start without.
 
-    with working(verbosity, debug) as worker:
+    with working(verbosity) as worker:
         choices = worker.call(jobs.parse_passes, passes, settings or [])
-        recipe = Recipe(model, o.input_options(sources, shapes, dims, 0), choices)
+        recipe = Recipe(model, inputs, choices)
         nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark)
     if as_json:
         show_json({"path": str(output), "nodes": nodes})

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -15,10 +14,7 @@ from rich.text import Text
 from onnxscope.app.worker.context import LogLine, Progress
 from onnxscope.app.worker.process import Worker
 from onnxscope.engine.profile.exports import json_text
-from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.records.text import printable
-
-_INTERRUPTED = 130
 
 
 def _console(stderr: bool = False) -> Console:
@@ -63,8 +59,8 @@ def show_json(result: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def working(verbosity: int = 0, debug: bool = False) -> Iterator[Worker]:
-    """A worker whose progress and log go to standard error. Errors end the command with their exit status."""
+def working(verbosity: int = 0) -> Iterator[Worker]:
+    """A worker whose progress and log go to standard error."""
     # A slow spinner, because drawing it takes time from a software adapter.
     status = _console(stderr=True).status("Starting", refresh_per_second=2)
 
@@ -80,12 +76,5 @@ def working(verbosity: int = 0, debug: bool = False) -> Iterator[Worker]:
     try:
         with status:
             yield worker
-    except OnnxscopeError as error:
-        if debug:
-            print(printable("".join(getattr(error, "__notes__", ()))), file=sys.stderr)
-        warn(str(error), "error", "bold red")
-        raise typer.Exit(error.exit_status) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(_INTERRUPTED) from None
     finally:
         worker.stop()

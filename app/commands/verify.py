@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +14,14 @@ from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.records.accuracy import SUSPECT_COLUMNS, Diagnosis, suspect_cells
 from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.inputs import is_sample
 from onnxscope.engine.records.steps import Culprit, Verification
 
 _CULPRITS_SHOWN = 10
 
 
 def verify(
+    *,
     model: o.Model,
     against: Annotated[
         Path | None,
@@ -27,39 +29,20 @@ def verify(
     ] = None,
     seconds: Annotated[float, Option(min=0, help="The time allowed for that ranking.")] = 60,
     tolerance: o.Tolerance = None,
-    sources: o.Sources = None,
-    shapes: o.Shapes = None,
-    dims: o.Dims = None,
-    seed: o.Seed = 0,
+    inputs: o.Inputs,
+    where: o.Where,
     passes: o.Passes = "none",
     settings: o.Settings = None,
-    backend: o.BackendChoice = "auto",
-    adapter: o.Adapter = None,
-    no_fallback: o.NoFallback = False,
-    memory: o.Memory = "plan",
-    provider: o.Provider = "cpu",
-    threads: o.Threads = 0,
-    level: o.OrtLevel = "all",
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
-    debug: o.Debug = False,
 ) -> None:
     """Compare a backend, after any passes, with the unoptimized NumPy run, or a model with a reference."""
     from onnxscope.app.worker import inspection_jobs  # It brings in NumPy, which other commands start without.
 
-    where = RunOptions(
-        backend=backend,
-        adapter=adapter,
-        fallback=not no_fallback,
-        memory=memory,
-        provider=provider,
-        threads=threads,
-        level=level,
-    )
-    with working(verbosity, debug) as worker:
+    with working(verbosity) as worker:
         choices = worker.call(jobs.parse_passes, passes, settings or [])
-        samples = next((each for each in sources or () if against and _holds_samples(Path(each))), None)
-        recipe = Recipe(model, o.input_options([s for s in sources or () if s != samples], shapes, dims, seed), choices)
+        samples = next((each for each in inputs.sources if against and _holds_samples(Path(each))), None)
+        recipe = Recipe(model, replace(inputs, sources=tuple(s for s in inputs.sources if s != samples)), choices)
         if against is None:
             result: Verification | Diagnosis = worker.call(jobs.verify, recipe, where, tolerance)
         else:
@@ -85,11 +68,9 @@ def verify(
 
 
 def _holds_samples(path: Path) -> bool:
-    """A folder of .npy or .pb files is one set of inputs. One of .npz files or of folders is many."""
+    """A folder of .npy or .pb files is one set of inputs. One of .npz files, pictures or folders is many."""
     files = list(path.glob("*")) if os.path.isdir(path) else []
-    return any(f.suffix.lower() == ".npz" or f.is_dir() for f in files) and not any(
-        f.suffix.lower() in (".npy", ".pb") for f in files
-    )
+    return any(map(is_sample, files)) and not any(f.suffix.lower() in (".npy", ".pb") for f in files)
 
 
 def _show_diagnosis(result: Diagnosis, most: int) -> None:

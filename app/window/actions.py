@@ -38,6 +38,7 @@ class Actions:
         bench.compare.run_model.clicked.connect(self.dialogs.run_against)
         session.adapters_listed.connect(self._list_backends)
         session.opened.connect(lambda _: self._list_backends())
+        session.closed.connect(self._list_backends)
         self.update()
 
     def update(self) -> None:
@@ -61,6 +62,7 @@ class Actions:
         self.recent_menu = menu.addMenu("Open &Recent")
         self.samples_menu = menu.addMenu("Open &Sample")
         self.reload = add("Re&load", "Ctrl+L", self._session.reload, self._opened)
+        self.close = add("Clo&se", "Ctrl+W", self._session.close_model, self._opened)
         self.auto_reload = self.make.switch(
             menu,
             "Reload &When the File Changes",

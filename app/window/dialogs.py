@@ -16,7 +16,8 @@ from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.runtime_dialog import RuntimeDialog
 
-_MODELS = "ONNX models (*.onnx);;All files (*)"
+_MODEL_NAMES = "*.onnx *.ONNX *.onnxtxt *.onnxtext *.onnxjson *.textproto *.txtpb *.prototxt *.pbtxt"
+_MODELS = f"ONNX models ({_MODEL_NAMES});;All files (*)"
 _CAPTURES = "Captures (*.oxs)"
 _EXPORTS: dict[str, ExportKind] = {
     "Report (*.html)": "html",
@@ -33,7 +34,7 @@ class Dialogs:
 
     def open(self) -> None:
         self._choose_file(
-            "Open a model or a capture", f"Models and captures (*.onnx *.oxs);;{_MODELS}", self._session.open
+            "Open a model or a capture", f"Models and captures ({_MODEL_NAMES} *.oxs);;{_MODELS}", self._session.open
         )
 
     def add_capture(self) -> None:
@@ -43,7 +44,9 @@ class Dialogs:
         self._choose_file("Run in turns with a baseline model", _MODELS, self._bench.comparer.run_against)
 
     def diagnose(self) -> None:
-        self._choose_file("Choose the reference", f"Models and outputs (*.onnx *.npz);;{_MODELS}", self._bench.diagnose)
+        self._choose_file(
+            "Choose the reference", f"Models and outputs ({_MODEL_NAMES} *.npz);;{_MODELS}", self._bench.diagnose
+        )
 
     def import_ort(self, before: Callable[[], None]) -> None:
         def use(path: Path) -> None:

@@ -5,6 +5,7 @@ import importlib
 import signal
 from pathlib import Path
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from onnxscope.app.window.main_window import MainWindow
@@ -18,11 +19,17 @@ def new_application() -> QApplication:
 
 
 def launch(file: Path | None) -> int:
-    # Python's own handler cannot run while Qt waits. The worker ends by itself when this process does.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     application, window = new_application(), MainWindow()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda caught, _: application.exit(128 + caught))
+    # Python sees a signal only while it runs, which it does not while Qt waits.
+    pulse = QTimer(application, interval=250)
+    pulse.timeout.connect(lambda: None)
+    pulse.start()
     gc.freeze()  # Qt's bindings would otherwise be walked at each full collection, with the window held.
     window.show()
     if file is not None:
         window.open(file)
-    return application.exec()
+    status = application.exec()
+    window.close()
+    return status

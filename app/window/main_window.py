@@ -92,6 +92,7 @@ class MainWindow(QMainWindow):
         session.opened.connect(lambda _: self.banner.hide())
         # In a turn of the event loop of its own, since the panes have just taken one.
         session.opened.connect(lambda _: self._showing.start())
+        session.closed.connect(self._show_welcome)
         session.noted.connect(self.banner.show_message)
         session.failed.connect(partial(self.banner.show_message, error=True))
         session.runner.busy_changed.connect(self._dismiss_banner)
@@ -133,6 +134,16 @@ class MainWindow(QMainWindow):
         if self.session.captured_devices:
             self._show_results()
         self.bench.graph.view.setFocus()
+
+    def _show_welcome(self) -> None:
+        self._showing.stop()
+        self._watcher.stop()
+        self.settings.save(self, with_docks=self._pages.currentWidget() is not self.welcome)
+        for widget in (self.banner, *self._docks):
+            widget.hide()
+        self._pages.addWidget(self.welcome)
+        self._pages.setCurrentWidget(self.welcome)
+        self.setWindowTitle("onnxscope")
 
     def _list_recent(self) -> None:
         menu, paths = self.commands.recent_menu, self.settings.recent

@@ -37,6 +37,7 @@ class Session(QObject):
     changed = Signal()
     adapters_listed = Signal()
     opened = Signal(bool)  # whether it is the same file again
+    closed = Signal()
     stepped = Signal()
     progressed = Signal(str)
     noted = Signal(str)
@@ -101,6 +102,15 @@ class Session(QObject):
     def reload(self) -> None:
         """Reads the file again, with the same inputs, and goes to the same step."""
         self._open(replace(self.recipe, sha256=None), self.current)
+
+    def close_model(self) -> None:
+        """Ending the worker gives back its memory, its GPU objects and the model's files."""
+        self._keep_steps(lambda _: False)
+        self.model, self.inputs, self.current, self._other, self._has_shapes = None, (), 0, None, True
+        self._leave_capture()
+        self.cancel()
+        self.closed.emit()
+        self.changed.emit()
 
     def cancel(self) -> None:
         self.runner.cancel()
@@ -295,6 +305,9 @@ class Session(QObject):
     def _start_over(self, recipe: Recipe, model: ModelInfo, inputs: tuple[InputInfo, ...]) -> None:
         self._keep_steps(lambda _: False)
         self.recipe, self.model, self.inputs, self._other, self._has_shapes = recipe, model, inputs, None, True
+        self._leave_capture()
+
+    def _leave_capture(self) -> None:
         if self.captured_devices is not None:
             self.entries, self.captured_devices = self._live_entries, None
 

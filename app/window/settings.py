@@ -15,7 +15,8 @@ class Settings:
     def __init__(self) -> None:
         folder = Path(os.environ.get("ONNXSCOPE_CONFIG_DIR") or user_config_path("onnxscope"))
         self._store = QSettings(str(folder / "settings.ini"), QSettings.Format.IniFormat)
-        self._store.setValue("format_version", _FORMAT_VERSION)
+        if not self._store.contains("format_version"):
+            self._store.setValue("format_version", _FORMAT_VERSION)
 
     @property
     def recent(self) -> list[Path]:

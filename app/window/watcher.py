@@ -20,9 +20,13 @@ class FileWatcher(QObject):
         self._watcher.directoryChanged.connect(lambda _: self._timer.start())
         self._timer.timeout.connect(self._check)
 
-    def watch(self, path: Path) -> None:
+    def stop(self) -> None:
+        self._timer.stop()
         if watched := self._watcher.files() + self._watcher.directories():
             self._watcher.removePaths(watched)
+
+    def watch(self, path: Path) -> None:
+        self.stop()
         self._path, self._seen = path, _stamp(path)
         self._watcher.addPaths([str(path), str(path.parent)])
 

@@ -11,14 +11,16 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from onnxscope.app.worker.confinement import confine
 from onnxscope.app.worker.context import JobContext, LogLine
-from onnxscope.engine.records.errors import DeviceError, OnnxscopeError
+from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -67,7 +69,8 @@ class Worker:
         self._process = context.Process(
             target=_serve, args=(far_end, log_level, preload), name="onnxscope-worker", daemon=True
         )
-        self._process.start()
+        with _ctrl_c_held_back():
+            self._process.start()
         far_end.close()
 
     @property
@@ -88,10 +91,12 @@ class Worker:
             self._connection.send((job, arguments, keywords))
             while not isinstance(message := self._receive(), _Finished):
                 self._listener(message)
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self._process.join(1)
             raise WorkerDied(_describe_death(self._process.exitcode)) from None
         if message.error is not None:
+            if isinstance(message.error, DeviceError):
+                self.stop()  # A lost device stays lost, and a new process gets all the memory back.
             raise message.error
         result: _Result = message.result
         return result
@@ -105,6 +110,20 @@ class Worker:
         self._process.join(_GRACE_SECONDS)
         self._process.kill()
         self._process.join()
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """A child inherits the mask, and so prints no traceback for a Ctrl-C that comes while it starts."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it would lift the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _describe_death(exit_code: int | None) -> str:
@@ -135,6 +154,7 @@ def _serve(connection: Connection, log_level: int, preload: str) -> None:
     context = JobContext(connection.send)
     with suppress(EOFError, ConnectionError, SystemExit):
         importlib.import_module(preload)
+        confine()
         while True:
             job, arguments, keywords = connection.recv()
             connection.send(_run(job, context, arguments, keywords))
@@ -144,17 +164,10 @@ def _serve(connection: Connection, log_level: int, preload: str) -> None:
 def _run(job: Callable[..., object], context: JobContext, arguments: Any, keywords: Any) -> _Finished:
     try:
         return _Finished(job(context, *arguments, **keywords))
-    except OnnxscopeError as error:
-        failure = error
-        failure.add_note(traceback.format_exc())
-    except MemoryError:
-        failure = DeviceError("Memory ran out. Try smaller inputs.")
     except Exception as error:
-        failure = DeviceError(
-            f"Internal error, {type(error).__name__}: {error}. --debug shows where; please report it."
-        )
+        failure = reportable(error)
         failure.add_note(traceback.format_exc())
-    return _Finished(error=failure)
+        return _Finished(error=failure)
 
 
 def _end_with_parent() -> None:

@@ -1,6 +1,5 @@
 """Creates buffers, and counts them."""
 
-import os
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -11,9 +10,8 @@ import numpy as np
 import wgpu
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.records.errors import DeviceError
+from onnxscope.engine.records.limits import MEMORY
 from onnxscope.engine.records.profile import MemoryKind
-from onnxscope.engine.records.text import format_bytes
 
 _USAGE = wgpu.BufferUsage
 # Each write is copied into a staging area that is freed only after a submit.
@@ -35,7 +33,7 @@ class Buffers:
         self._unsubmitted = 0
         self.live_bytes = 0
         # A software driver accepts any allocation, and crashes when it is used.
-        self.budget = _half_of_host_memory() if shares_host_memory else None
+        self._shares_host_memory = shares_host_memory
 
     def storage(self, size: int, kind: MemoryKind) -> Buffer:
         return self._create(size, kind, _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST)
@@ -75,11 +73,8 @@ class Buffers:
             buffer.handle.unmap()
 
     def _create(self, size: int, kind: MemoryKind, usage: int) -> Buffer:
-        if self.budget is not None and self.live_bytes + size > self.budget:
-            raise DeviceError(
-                f"The run needs more than the {format_bytes(self.budget)} of memory that this adapter may use. "
-                "Try smaller inputs."
-            )
+        if self._shares_host_memory:
+            MEMORY.check(self.live_bytes + size, "With these inputs, the software adapter's buffers need at least")
         buffer = Buffer(self._device.create_buffer(size=size, usage=usage), size, kind)
         self._created["buffer"] += 1
         self.live_bytes += size
@@ -88,7 +83,3 @@ class Buffers:
 
     def _forget(self, size: int) -> None:
         self.live_bytes -= size
-
-
-def _half_of_host_memory() -> int | None:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2 if hasattr(os, "sysconf") else None

@@ -34,11 +34,12 @@ def value_names(model: ir.Model) -> NameScope:
     return NameScope(name_of(value) for graph in model.graphs() for value in values_of(graph))
 
 
-def assign_identities(model: ir.Model) -> None:
-    """Make node names, and value names, unique over all subgraphs. The first holder keeps a shared name."""
-    scope, seen = node_names(model), {""}
+def assign_identities(model: ir.Model) -> list[str]:
+    """Makes node names, and value names, unique over all subgraphs. Returns the node names that were shared."""
+    scope, seen, shared = node_names(model), {""}, dict[str, None]()
     for index, node in enumerate(model.graph.all_nodes()):
         if name_of(node) in seen:
+            shared[name_of(node)] = None
             node.name = scope.fresh(node.name or f"{node.op_type}_{index}")
         seen.add(name_of(node))
         set_origins(node, [name_of(node)])
@@ -49,6 +50,7 @@ def assign_identities(model: ir.Model) -> None:
             if value.name in seen and (value.name or is_used(value)):
                 value.name = scope.fresh(value.name or "value")
             seen.add(name_of(value))
+    return list(filter(None, shared))
 
 
 def origins_of(node: ir.Node) -> tuple[str, ...]:

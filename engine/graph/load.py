@@ -2,28 +2,27 @@
 
 import hashlib
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 import onnx.inliner
 import onnx.version_converter
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
+from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.forms import HEAD_BYTES, check_head, parse
 from onnxscope.engine.graph.identity import assign_identities
-from onnxscope.engine.graph.values import name_of, subgraphs_of, values_of
+from onnxscope.engine.graph.ordering import put_in_order
+from onnxscope.engine.graph.screening import screen
+from onnxscope.engine.graph.values import has_placeholder_size, name_of
 from onnxscope.engine.graph.weights import WeightReader, densify
 from onnxscope.engine.records.errors import ModelError
-from onnxscope.engine.records.text import counted
+from onnxscope.engine.records.text import counted, listed
 
 OLDEST_OPSET = 7
-
-_OTHER_FILES = {
-    b"version https://git-lfs": "this is a Git LFS pointer, not the model. Run `git lfs pull`.",
-    b"PK\x03\x04": "this is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX first.",
-    b"\x80\x02": "this is a pickle, such as a PyTorch checkpoint. Export the model to ONNX first.",
-}
 
 # onnx-ir logs the faults that the checks below report as errors.
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
@@ -39,25 +38,32 @@ class LoadedModel:
 
 
 def load(path: Path) -> LoadedModel:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"{path}: {error.strerror}.") from error
     reader = WeightReader(path.absolute())
-    try:
-        model, warnings = from_proto(_parse(data), reader)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from error
-    return LoadedModel(model, path, hashlib.sha256(data).hexdigest(), len(data) + reader.external_bytes, warnings)
+    with reading(path, ModelError) as file:
+        try:
+            proto, sha256, size = _read(file)
+            model, warnings = from_proto(proto, reader)
+        except ModelError as error:
+            raise ModelError(f"{path}: {error}") from error
+    return LoadedModel(model, path, sha256, size + reader.external_bytes, warnings)
+
+
+def _read(file: BinaryIO) -> tuple[onnx.ModelProto, str, int]:
+    check_head(file.read(HEAD_BYTES), file.seek(0, os.SEEK_END))
+    file.seek(0)
+    data = file.read()
+    return parse(data), hashlib.sha256(data).hexdigest(), len(data)
 
 
 def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, tuple[str, ...]]:
     """The model in memory, and what had to be assumed about it. Changes `proto`."""
     warnings: list[str] = []
+    screen(proto)
     try:
         densify(proto.graph)
-        model = ir.serde.deserialize_model(_with_known_opset(proto, warnings))
-    except (ir.serde.SerdeError, ValueError, TypeError, IndexError) as error:
+        proto = _with_known_opset(proto, warnings)
+        model = ir.serde.deserialize_model(proto)
+    except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
@@ -65,30 +71,14 @@ def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, 
     _restore_missing_names(proto.graph, model.graph)
     reader.read_all(model)
     _drop_weights_from_inputs(model, warnings)
-    assign_identities(model)
-    _check_defined(model.graph, set())
-    try:
-        model.graph.sort()
-        for function in model.functions.values():
-            function.sort()
-    except ValueError as error:
-        raise ModelError("the graph has a cycle, so no order can run its nodes.") from error
-    return model, tuple(warnings)
-
-
-def _parse(data: bytes) -> onnx.ModelProto:
-    if not data:
-        raise ModelError("the file is empty.")
-    for start, message in _OTHER_FILES.items():
-        if data.startswith(start):
-            raise ModelError(message)
-    try:
-        proto = onnx.load_model_from_string(data)
-    except DecodeError as error:
-        raise ModelError("this is not an ONNX model, or the file is cut short.") from error
-    if not proto.graph.output:
-        raise ModelError("this is not an ONNX model: it has no graph with outputs.")
-    return proto
+    if shared := assign_identities(model):
+        warnings.append(f"Nodes share a name, so all but the first get a suffix: {listed(shared, 3)}.")
+    if odd := [name_of(value) for value in model.graph.inputs if has_placeholder_size(value)]:
+        warnings.append(f"Sizes such as -1 or ? are taken as dynamic, in: {listed(odd, 3)}.")
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        if put_in_order(root):
+            warnings.append("The nodes were not in running order, and have been sorted.")
+    return model, tuple(dict.fromkeys(warnings))
 
 
 def _with_known_opset(proto: onnx.ModelProto, warnings: list[str]) -> onnx.ModelProto:
@@ -131,16 +121,3 @@ def _drop_weights_from_inputs(model: ir.Model, warnings: list[str]) -> None:
     model.graph.inputs.extend(inputs)
     # IR version 3 demands that every weight be an input.
     model.ir_version = max(model.ir_version, 4)
-
-
-def _check_defined(graph: ir.Graph, outer: set[ir.Value]) -> None:
-    defined = outer | set(values_of(graph))
-    for node in graph:
-        for value in node.inputs:
-            if value is not None and value not in defined:
-                raise ModelError(f"node '{node.name}' ({node.op_type}) reads '{value.name}', which nothing produces.")
-        for subgraph in subgraphs_of(node):
-            _check_defined(subgraph, defined)
-    for value in graph.outputs:
-        if value not in defined:
-            raise ModelError(f"nothing produces the output '{name_of(value)}'.")

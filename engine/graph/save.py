@@ -8,27 +8,30 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.identity import NameScope
 from onnxscope.engine.graph.staging import StagedFile
-from onnxscope.engine.graph.summary import weight_arrays
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.summary import weights_of
+from onnxscope.engine.graph.values import Array, stored_bytes
 
 # Protobuf stops at 2 GiB; the rest is room for the graph.
 EMBEDDED_WEIGHT_LIMIT = 1800 * 2**20
+_TEXT_GROWTH = 6
 
 _log = logging.getLogger("onnxscope")
 
 
 def save(model: ir.Model, staged: StagedFile) -> None:
-    if sum(array.nbytes for array in weight_arrays(model)) <= EMBEDDED_WEIGHT_LIMIT:
-        ir.save(model, staged.path, format="protobuf")
+    form = form_for(staged.target)
+    if sum(map(stored_bytes, weights_of(model))) <= EMBEDDED_WEIGHT_LIMIT // (
+        1 if form == "protobuf" else _TEXT_GROWTH
+    ):
+        ir.save(model, staged.path, format=form)
         return
     # An existing data file may belong to the model that is being read, or to the one being replaced.
     neighbours = NameScope(file.name for file in staged.target.absolute().parent.iterdir())
     data = neighbours.fresh(f"{staged.target.name}.data")
-    ir.save(
-        model, staged.path, format="protobuf", external_data=data, size_threshold_bytes=1024, convert_attributes=True
-    )
+    ir.save(model, staged.path, format=form, external_data=data, size_threshold_bytes=1024, convert_attributes=True)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

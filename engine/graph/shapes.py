@@ -16,7 +16,16 @@ import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.values import Array, constant_of, declared_shape, is_op, name_of, to_tensor, values_of
+from onnxscope.engine.graph.values import (
+    Array,
+    constant_of,
+    declared_shape,
+    is_op,
+    name_of,
+    stored_tensor,
+    tensor_type,
+    values_of,
+)
 from onnxscope.engine.records.graph import Dim, Shape, TensorInfo
 
 
@@ -44,10 +53,7 @@ def infer_shapes(
     """`earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's."""
     skeleton = _skeleton(model, earlier or {}, input_shapes or {})
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
-    proto, doubtful = (
-        ir.serde.serialize_model(skeleton),
-        {name_of(n.outputs[0]) for n in model.graph.all_nodes() if _is_misjudged(n, model)},
-    )
+    proto, doubtful = ir.serde.serialize_model(skeleton), _doubtful(model)
     try:
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # A young library: what it found before failing still holds.
@@ -58,7 +64,6 @@ def infer_shapes(
     )
     facts, by_library = dict(earlier or {}), _annotations(skeleton)
     _hide_from_onnx(proto.graph, {name: by_library[name] for name in doubtful if name in by_library})
-    proto.opset_import.add(domain=_HIDDEN_DOMAIN, version=1)
     by_onnx = _infer_with_onnx(proto)
     for name, symbolic in by_library.items():
         plain, known = by_onnx.get(name, TensorInfo(name)), facts.get(name, Fact())
@@ -70,11 +75,24 @@ def infer_shapes(
     return facts
 
 
+def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
+    """What onnx alone can tell of the tensors in a run on these inputs. It is quick, and assumes nothing."""
+    skeleton = _skeleton(model, {}, {name: array.shape for name, array in inputs.items()})
+    proto = ir.serde.serialize_model(skeleton)
+    for name, array in inputs.items():
+        if array.size <= _LONGEST_SHAPE_PARAMETER and array.dtype.kind in "if":
+            proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    _hide_from_onnx(proto.graph, {name: TensorInfo(name) for name in _doubtful(model)})
+    return {name: Fact(each.dtype, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
+
+
 def _skeleton(model: ir.Model, earlier: Facts, input_shapes: Mapping[str, tuple[int, ...]]) -> ir.Model:
     """A copy without annotations, in which large weights are inputs and so cost nothing to serialize."""
     skeleton = model.clone()
     for value in skeleton.graph.inputs:
-        _set_shape(value, input_shapes.get(name_of(value), declared_shape(value)))
+        # Some exporters write 0 for a dynamic size, so no rewrite may count on one.
+        sizes = (written := declared_shape(value)) and tuple(dim or None for dim in written)
+        _set_shape(value, input_shapes.get(name_of(value), sizes))
     for graph in list(skeleton.graphs()):
         if graph is not skeleton.graph:
             for value in graph.inputs:
@@ -83,22 +101,24 @@ def _skeleton(model: ir.Model, earlier: Facts, input_shapes: Mapping[str, tuple[
             for value in node.outputs:
                 known = earlier.get(name_of(value)) if node.domain else None
                 _set_shape(value, known.shape if known else None)
-                if known and known.dtype and value.type is None and known.dtype.isalnum() and known.dtype != "string":
-                    value.type = ir.TensorType(ir.DataType.from_numpy(np.dtype(known.dtype)))
+                if not node.domain:
+                    value.type = None
+                elif known and known.dtype and value.type is None and "<" not in known.dtype:
+                    value.type = tensor_type(known.dtype)
     without_large_weights(skeleton)
     return skeleton
 
 
-def without_large_weights(model: ir.Model) -> dict[str, Array]:
+def without_large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     """Turns them into inputs, so that ONNX's tools can take a model of any size. Returns them by name."""
     weights = {}
     for graph in list(model.graphs()):
         for value in list(values_of(graph)):
-            if (array := constant_of(value)) is None:
+            if (tensor := stored_tensor(value)) is None:
                 continue
-            value.type, value.shape = ir.TensorType(to_tensor(array.flat[:0]).dtype), ir.Shape(array.shape)
-            if array.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
-                weights[name_of(value)] = array
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            if tensor.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
+                weights[name_of(value)] = tensor
                 _turn_into_input(value, graph, model.graph)
     return weights
 
@@ -118,17 +138,23 @@ def _set_shape(value: ir.Value, shape: Shape | None) -> None:
     value.shape = None if shape is None else ir.Shape(shape)
 
 
-def _is_misjudged(node: ir.Node, model: ir.Model, depth: int = 0) -> bool:
+def _doubtful(model: ir.Model) -> set[str]:
+    return {name_of(node.outputs[0]) for node in model.graph.all_nodes() if node.outputs and _is_misjudged(node, model)}
+
+
+def _is_misjudged(node: ir.Node, model: ir.Model) -> bool:
     """Whether onnx's inference can give this node other sizes than runtimes do."""
     if (function := model.functions.get(node.op_identifier())) is not None:
-        return depth > len(model.functions) or any(_is_misjudged(n, model, depth + 1) for n in function.all_nodes())
+        return any(_is_misjudged(inner, model) for inner in function.all_nodes())
+    if not is_op(node, "Resize", "Upsample", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"):
+        return False
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     if is_op(node, "Resize", "Upsample"):
         scales = [given.get("scales", ()), *(constant_of(value) for value in node.inputs[1:])]
         return any(np.any(np.asarray(each, np.float64) * 1024 % 1) for each in scales if each is not None)
     if is_op(node, "ConvTranspose"):
         return str(given.get("auto_pad")).startswith("SAME")
-    return is_op(node, "MaxPool", "AveragePool", "LpPool") and given.get("ceil_mode", 0) != 0
+    return bool(given.get("ceil_mode"))
 
 
 def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, TensorInfo]) -> None:
@@ -136,14 +162,15 @@ def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, TensorInfo]) -
     for node in graph.node if results else ():
         if node.output and (known := results.get(node.output[0])):
             node.domain = _HIDDEN_DOMAIN
-            if known.dtype and known.dtype.isalnum() and known.dtype != "string" and known.shape is not None:
-                kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(known.dtype))
+            if known.dtype and "<" not in known.dtype and known.shape is not None:
+                kind = tensor_type(known.dtype).dtype
                 graph.value_info.append(onnx.helper.make_tensor_value_info(known.name, kind, [None] * len(known.shape)))
         for attribute in node.attribute:
             _hide_from_onnx(attribute.g, results)
 
 
 def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, TensorInfo]:
+    proto.opset_import.add(domain=_HIDDEN_DOMAIN, version=1)
     try:
         inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):

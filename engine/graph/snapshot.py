@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +12,12 @@ from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.graph.summary import declared, metadata_of
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
-    Array,
-    DType,
     captures_of,
-    constant_of,
+    dtype_name,
     is_op,
     name_of,
+    stored_bytes,
+    stored_tensor,
     to_array,
     values_of,
 )
@@ -74,7 +73,6 @@ class _Place:
     prefix: str = ""
     origins: tuple[str, ...] = ()
     arguments: Mapping[ir.Value, str] = field(default_factory=dict)
-    callers: tuple[ir.Function, ...] = ()
 
     def names(self, values: Iterable[ir.Value | None]) -> tuple[str, ...]:
         return tuple(self.arguments.get(v, self.prefix + v.name) if v is not None and v.name else "" for v in values)
@@ -93,7 +91,7 @@ class _Freezer:
             if name and name not in self.tensors:
                 self.tensors[name] = _tensor(name, value, self._facts)
         for node in graph:
-            if not is_op(node, "Constant") or constant_of(node.outputs[0]) is None:
+            if not is_op(node, "Constant") or stored_tensor(node.outputs[0]) is None:
                 self._add_node(node, place)
         return Body(place.body, place.names(graph.inputs), place.names(graph.outputs))
 
@@ -118,12 +116,12 @@ class _Freezer:
             self.add_graph(graph, replace(place, parent=info.name, body=name)) for name, graph in _named_subgraphs(node)
         ]
         function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
-        if function is not None and function not in place.callers and len(self.nodes) < _MOST_UNFOLDED_NODES:
+        if function is not None and len(self.nodes) < _MOST_UNFOLDED_NODES:
             arguments = dict(zip(function.inputs, (*info.inputs, *[""] * len(function.inputs)), strict=False))
             for result, name in zip(function.outputs, info.outputs, strict=False):
                 if name:
                     arguments.setdefault(result, name)
-            inside = _Place(info.name, function.name, f"{info.name}::", origins, arguments, (*place.callers, function))
+            inside = _Place(info.name, function.name, f"{info.name}::", origins, arguments)
             bodies.append(self.add_graph(function.graph, inside))
         if bodies:
             self.bodies[info.name] = tuple(bodies)
@@ -138,23 +136,20 @@ def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
 
 
 def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
-    if (array := constant_of(value)) is not None:
-        return TensorInfo(name, _name_of_type(array.dtype), array.shape, True, _preview(array), array.nbytes)
+    if (stored := stored_tensor(value)) is not None:
+        return TensorInfo(
+            name, dtype_name(stored.dtype), tuple(stored.shape.numpy()), True, _preview(stored), stored_bytes(stored)
+        )
     if fact := facts.get(name):
         return TensorInfo(name, fact.dtype, fact.likely_shape)
     return replace(declared(value), name=name) if value.is_graph_input() else TensorInfo(name)
 
 
-@cache
-def _name_of_type(dtype: DType) -> str:
-    return dtype.name  # NumPy works it out anew each time, slowly.
-
-
-def _preview(array: Array) -> str:
-    if array.size > _PREVIEWED_VALUES:
+def _preview(tensor: ir.TensorProtocol) -> str:
+    if tensor.size > _PREVIEWED_VALUES:
         return ""
-    items = ", ".join(map(str, array.flat))
-    return f"[{items}]" if array.ndim else items
+    items = ", ".join(map(str, to_array(tensor).flat))
+    return f"[{items}]" if len(tensor.shape) else items
 
 
 def attribute_text(attribute: ir.Attr) -> str:
@@ -164,8 +159,8 @@ def attribute_text(attribute: ir.Attr) -> str:
         case ir.AttributeType.GRAPH:
             return f"graph of {counted(len(attribute.as_graph()), 'node')}"
         case ir.AttributeType.TENSOR:
-            array = to_array(attribute.as_tensor())
-            return f"{format_tensor(array.dtype.name, array.shape)} {_preview(array)}".strip()
+            tensor = attribute.as_tensor()
+            return f"{format_tensor(dtype_name(tensor.dtype), tensor.shape.numpy())} {_preview(tensor)}".strip()
         case ir.AttributeType.FLOAT:
             return str(np.float32(attribute.value))
         case ir.AttributeType.FLOATS:

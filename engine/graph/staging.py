@@ -1,13 +1,24 @@
 """Writing files so that a failure leaves what was there before."""
 
+import mmap
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
+from weakref import WeakKeyDictionary
 
 from onnxscope.engine.records.errors import UsageError
+
+# Memory maps belong to the process, and so does this.
+_mapped_files: WeakKeyDictionary[mmap.mmap, Path] = WeakKeyDictionary()
+
+
+def protect(path: Path, mapped: mmap.mmap) -> None:
+    """Nothing replaces this file for as long as it is mapped."""
+    _mapped_files[mapped] = path
 
 
 class StagedFile:
@@ -15,9 +26,8 @@ class StagedFile:
 
     def __init__(self, target: Path) -> None:
         self.target = target
-        if target.is_dir():
-            raise UsageError(f"cannot write {target}: it is a folder.")
         with _reporting(target):
+            _check_replaceable(target)
             self._folder = tempfile.TemporaryDirectory(prefix=".onnxscope-", dir=target.absolute().parent)
         self.path = Path(self._folder.name) / target.name
 
@@ -26,6 +36,8 @@ class StagedFile:
         for file in sorted(self.path.parent.iterdir(), key=lambda file: file == self.path):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
+            with suppress(OSError):
+                shutil.copymode(self.target, file)
             file.replace(self.target.with_name(file.name))
 
     def __enter__(self) -> "StagedFile":
@@ -36,6 +48,15 @@ class StagedFile:
         if isinstance(error, OSError):
             with _reporting(self.target):
                 raise error
+
+
+def _check_replaceable(target: Path) -> None:
+    if not target.exists():
+        return
+    if not target.is_file():
+        raise UsageError(f"cannot write {target}: it is {'a folder' if target.is_dir() else 'a pipe or a device'}.")
+    if any(path.exists() and path.samefile(target) for path in list(_mapped_files.values())):
+        raise UsageError(f"cannot write {target}: it holds the weights of a model that is open.")
 
 
 @contextmanager

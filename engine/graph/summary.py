@@ -8,15 +8,23 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.load import LoadedModel
-from onnxscope.engine.graph.values import Array, constant_of, declared_dtype, declared_shape, name_of, values_of
+from onnxscope.engine.graph.values import (
+    Array,
+    declared_dtype,
+    declared_shape,
+    name_of,
+    stored_bytes,
+    stored_tensor,
+    values_of,
+)
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
 
 
-def weight_arrays(model: ir.Model) -> Iterator[Array]:
+def weights_of(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     for graph in model.graphs():
         for value in values_of(graph):
-            if (array := constant_of(value)) is not None:
-                yield array
+            if (tensor := stored_tensor(value)) is not None:
+                yield tensor
 
 
 def declared(value: ir.Value) -> TensorInfo:
@@ -30,7 +38,7 @@ def metadata_of(item: ir.Model | ir.Graph | ir.Node) -> dict[str, str]:
 def summarize(loaded: LoadedModel) -> ModelInfo:
     model = loaded.model
     operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.all_nodes())
-    weights = list(weight_arrays(model))
+    weights = list(weights_of(model))
     facts = {"graph": model.graph.name, "domain": model.domain, "version": model.model_version}
     given = {name: str(fact) for name, fact in facts.items() if fact}
     return ModelInfo(
@@ -45,7 +53,7 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         operators=dict(operators.most_common()),
         nodes=count_nodes(model),
         parameters=sum(weight.size for weight in weights),
-        parameter_bytes=sum(weight.nbytes for weight in weights),
+        parameter_bytes=sum(map(stored_bytes, weights)),
         warnings=loaded.warnings,
         metadata=given | metadata_of(model.graph) | metadata_of(model),
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -31,6 +32,10 @@ def numpy_dtype(onnx_type: int) -> DType:
     return np.dtype(ir.DataType(onnx_type).numpy())
 
 
+def tensor_type(dtype: str) -> ir.TensorType:
+    return ir.TensorType(ir.DataType.STRING if dtype == "string" else ir.DataType.from_numpy(np.dtype(dtype)))
+
+
 def to_array(tensor: ir.TensorProtocol) -> Array:
     array = tensor.numpy()
     if tensor.dtype != ir.DataType.STRING:
@@ -53,10 +58,14 @@ def constant_attribute(name: str, content: Any) -> Array:
 
 def constant_of(value: ir.Value | None) -> Array | None:
     """The content of a weight or of a Constant node's output."""
-    if value is None:
-        return None
+    tensor = None if value is None else stored_tensor(value)
+    return None if tensor is None else to_array(tensor)
+
+
+def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """A constant whose type and shape can be had without reading it, which unpacks one of under 8 bits."""
     if value.const_value is not None:
-        return to_array(value.const_value)
+        return value.const_value
     node = value.producer()
     if node is None or not is_op(node, "Constant") or len(node.attributes) != 1:
         return None
@@ -64,13 +73,21 @@ def constant_of(value: ir.Value | None) -> Array | None:
     if attribute.is_ref():
         return None
     if attribute.type == ir.AttributeType.TENSOR:
-        return to_array(attribute.as_tensor())
-    return constant_attribute(attribute.name, attribute.value)
+        return attribute.as_tensor()
+    return to_tensor(constant_attribute(attribute.name, attribute.value))
+
+
+def stored_bytes(tensor: ir.TensorProtocol) -> int:
+    return tensor.size * 8 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
 
 
 def declared_shape(value: ir.Value) -> Shape | None:
     """The annotated shape. Exporters write unknown sizes as -1, "?" or "None" too."""
     return None if value.shape is None else tuple(map(_dim, value.shape))
+
+
+def has_placeholder_size(value: ir.Value) -> bool:
+    return any(_dim(dim) is None and (isinstance(dim, int) or dim.value) for dim in value.shape or ())
 
 
 def _dim(dim: int | ir.SymbolicDim) -> Dim:
@@ -88,8 +105,13 @@ def _type_name(kind: object) -> str | None:
         container = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
         return f"{container}<{_type_name(kind.elem_type)}>"
     if isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.UNDEFINED:
-        return "string" if kind.dtype == ir.DataType.STRING else kind.dtype.numpy().name
+        return dtype_name(kind.dtype)
     return None
+
+
+@cache
+def dtype_name(dtype: ir.DataType) -> str:
+    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name  # NumPy works it out anew each time, slowly.
 
 
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:

@@ -1,14 +1,19 @@
 """Turns a model's stored tensors into read-only arrays, mapping each external data file once."""
 
+import math
 import mmap
+import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.staging import protect
+from onnxscope.engine.graph.values import Array, to_array
 from onnxscope.engine.records.errors import ModelError
+from onnxscope.engine.records.limits import MEMORY
 
 
 class WeightReader:
@@ -32,10 +37,18 @@ class WeightReader:
                         node.attributes[name] = ir.AttrTensor(name, self._read(attribute.as_tensor()))
 
     def _read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype == ir.DataType.STRING:
-            return tensor
         try:
-            array = self._map(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
+            if tensor.dtype == ir.DataType.STRING:
+                to_array(tensor)
+                return tensor
+            if not isinstance(tensor, ir.ExternalTensor):
+                array = tensor.numpy()
+            elif tensor.dtype.bitwidth < 8:
+                # Unpacking takes memory, which only viewing the model should not.
+                unpack = partial(_unpacked, self._map(tensor), tensor.dtype, tensor.shape.numpy())
+                return ir.LazyTensor(unpack, tensor.dtype, tensor.shape, cache=True, name=tensor.name)
+            else:
+                array = self._map(tensor).view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
         except (ValueError, TypeError, AssertionError) as error:
             raise ModelError(f"the weight '{tensor.name}' is damaged: {error}") from error
         array.setflags(write=False)
@@ -49,19 +62,19 @@ class WeightReader:
                     empty = path.stat().st_size == 0
                     self._files[path] = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except OSError as error:
-                raise ModelError(f"cannot read the external data '{tensor.location}': {error.strerror}") from error
-        data, offset, shape = self._files[path], tensor.offset or 0, tensor.shape.numpy()
+                raise ModelError(f"cannot read the external data '{tensor.location}': {error.strerror}.") from error
+            if isinstance(mapped := self._files[path], mmap.mmap):
+                if mapped[:23] == b"version https://git-lfs":
+                    raise ModelError(f"the external data '{tensor.location}' is a Git LFS pointer. Run `git lfs pull`.")
+                protect(path, mapped)
+        data, offset = self._files[path], tensor.offset or 0
         stored = len(data) - offset if tensor.length is None else min(tensor.length, len(data) - offset)
         if offset < 0 or stored < tensor.nbytes:
             raise ModelError(
                 f"the external data '{tensor.location}' is too short for the weight '{tensor.name}', "
                 f"which needs {tensor.nbytes:,} bytes from byte {offset:,}. Copy or download it again."
             )
-        raw = np.frombuffer(data, np.uint8, tensor.nbytes, offset)
-        if tensor.dtype.bitwidth < 8:
-            packed = onnx.TensorProto(data_type=tensor.dtype, dims=shape, raw_data=raw.tobytes())
-            return onnx.numpy_helper.to_array(packed)
-        return raw.view(tensor.dtype.numpy()).reshape(shape)
+        return np.frombuffer(data, np.uint8, tensor.nbytes, offset)
 
     def _locate(self, tensor: ir.ExternalTensor) -> Path:
         if self._model_path is None:
@@ -69,12 +82,19 @@ class WeightReader:
         # The Hugging Face cache links both the model and its data into one folder of blobs.
         folders = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
         for folder in folders:
-            path = (folder / tensor.location).resolve()
+            # A model that was written on Windows may have backslashes.
+            path = Path(os.path.realpath(folder / str(tensor.location).replace("\\", "/")))
             if not any(path.is_relative_to(allowed) for allowed in folders):
                 raise ModelError(f"the external data '{tensor.location}' points out of the model's folder.")
-            if path.is_file():
+            if os.path.isfile(path):
                 return path
         raise ModelError(f"the external data '{tensor.location}' is missing. Put it beside the model.")
+
+
+def _unpacked(raw: Array, dtype: ir.DataType, shape: tuple[int, ...]) -> ir.TensorProtocol:
+    array = onnx.numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
+    array.setflags(write=False)
+    return ir.Tensor(array, dtype)
 
 
 def densify(graph: onnx.GraphProto) -> None:
@@ -91,6 +111,8 @@ def densify(graph: onnx.GraphProto) -> None:
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
+    # The array, its bytes, and those in the protobuf message.
+    MEMORY.check(3 * math.prod(sparse.dims) * values.itemsize, f"The sparse weight '{sparse.values.name}' needs")
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     if indices.ndim == 1:
         dense.flat[indices] = values

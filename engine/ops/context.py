@@ -1,6 +1,7 @@
 """What an operator may need beyond its inputs. It gets this by declaring the keyword `context`."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
@@ -51,6 +52,7 @@ class Context:
     call: Call
     scope: Mapping[str, Value]
     random: RandomStreams
+    trips: Counter[Call]  # of each loop, in this run
     body_runner: BodyRunner
     compute: Callable[[Call, list[Value]], Sequence[Value]]
 

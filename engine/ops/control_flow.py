@@ -8,6 +8,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.limits import LOOP_TRIPS
 
 
 @op("If")
@@ -30,12 +31,32 @@ def loop(
     state, first_scan = list(carried), 1 + len(carried)
     scans: list[list[Array]] = [[] for _ in body.outputs[first_scan:]]
     going, trip = np.array(True) if condition is None else condition, 0
+    if going.item() and not _can_stop(body):
+        if trips is None:
+            raise ValueError("it has no trip count and its condition never changes, so it would never end")
+        _check_trips(context, trips.item())
+    most_trips = LOOP_TRIPS.value
     while going.item() and (trips is None or trip < trips.item()):
+        if context.trips[context.call] >= most_trips:
+            _check_trips(context, 1)
+        context.trips[context.call] += 1
         results = context.run(body, [np.array(trip, np.int64), going, *state])
         going, state, trip = results[0], results[1:first_scan], trip + 1
         for scan, item in zip(scans, results[first_scan:], strict=True):
             scan.append(item)
     return *state, *(_stacked(body, index, scan) for index, scan in enumerate(scans, first_scan))
+
+
+def _can_stop(body: Program) -> bool:
+    condition = body.outputs[0]
+    for call in reversed(body.calls):
+        if call.op == "Identity" and call.outputs == (condition,):
+            condition = call.inputs[0]
+    return condition != body.inputs[1] and not (condition in body.constants and body.constants[condition].all())
+
+
+def _check_trips(context: Context, more: int) -> None:
+    LOOP_TRIPS.check(context.trips[context.call] + more, f"The trips of {context.call.describe()} would reach")
 
 
 @op("Scan", since=9)

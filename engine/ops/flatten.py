@@ -19,7 +19,6 @@ from onnxscope.engine.graph.values import (
 )
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.ops.registry import OPERATORS
-from onnxscope.engine.records.errors import ModelError
 
 Functions = Mapping[ir.OperatorIdentifier, ir.Function]
 
@@ -30,7 +29,6 @@ class _Scope:
 
     functions: Functions
     opsets: Mapping[str, int]
-    callers: tuple[ir.Function, ...] = ()
     prefix: str = ""
     origins: tuple[str, ...] = ()
     arguments: Mapping[ir.Value, str] = field(default_factory=dict)
@@ -86,14 +84,11 @@ def _add_nodes(graph: ir.Graph, scope: _Scope, calls: list[Call], constants: dic
 
 
 def _inline(function: ir.Function, call: Call, outer: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:
-    if function in outer.callers:
-        raise ModelError(f"{call.describe()}: the function '{function.name}' calls itself.")
     given = (*call.inputs, *[""] * len(function.inputs))
     defaults = {name: _convert(a, outer) for name, a in function.attributes.items() if a.value is not None}
     scope = _Scope(
         outer.functions,
         {**outer.opsets, **function.opset_imports},
-        callers=(*outer.callers, function),
         prefix=f"{call.name}::",
         origins=call.origins,
         arguments=dict(zip(function.inputs, given, strict=False)),

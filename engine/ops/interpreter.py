@@ -1,5 +1,6 @@
 """The plain interpreter: one NumPy call per node, in order. Everything else is checked against it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from onnxscope.engine.ops.standard_bodies import (
     run_reference,
 )
 from onnxscope.engine.records.backends import NodeProblem
-from onnxscope.engine.records.errors import DeviceError, ModelError, UnsupportedError
+from onnxscope.engine.records.errors import MEMORY_ADVICE, DeviceError, ModelError, UnsupportedError
 from onnxscope.engine.records.text import counted, format_tensor
 
 Implementation = Literal["numpy", "onnx.reference", "function body"]
@@ -81,6 +82,7 @@ def require_supported(program: Program) -> None:
 class Interpreter:
     def __init__(self, seed: int = 0, body_runner: BodyRunner | None = None) -> None:
         self._random = RandomStreams(seed)
+        self._trips: Counter[Call] = Counter()
         self._body_runner = body_runner or self.run
 
     def run(
@@ -116,7 +118,7 @@ class Interpreter:
         if implementation == "numpy" and entry is not None:
             if "context" not in entry.parameters:
                 return _apply(entry, arguments, call.attributes)
-            context = Context(call, scope or {}, self._random, self._body_runner, self._dispatch)
+            context = Context(call, scope or {}, self._random, self._trips, self._body_runner, self._dispatch)
             return _apply(entry, arguments, {**call.attributes, "context": context})
         if implementation == "function body" and (body := function_body(call, arguments)):
             return Interpreter().run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
@@ -144,7 +146,9 @@ def blaming(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
     except (ImportError, NotImplementedError) as error:
         raise UnsupportedError(f"{call.describe()} cannot run on {describe_values(arguments)}: {error}.") from error
     except MemoryError as error:
-        raise DeviceError(f"{call.describe()} ran out of memory on {describe_values(arguments)}.") from error
+        raise DeviceError(
+            f"{call.describe()} ran out of memory on {describe_values(arguments)}. {MEMORY_ADVICE}"
+        ) from error
     except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(
             f"{call.describe()} cannot run on {describe_values(arguments)}: {str(error).strip().rstrip('.')}. "

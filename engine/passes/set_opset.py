@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import assign_identities, origins_of, set_origins
 from onnxscope.engine.graph.load import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import without_large_weights
-from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of, to_tensor
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.inline_functions import inline_functions
@@ -37,7 +37,7 @@ def set_opset(editor: Editor, *, version: int = 21) -> None:
     graph = converted.graph
     for value in [each for each in graph.inputs if each.name in weights]:
         graph.inputs.remove(value)
-        value.const_value = to_tensor(weights[name_of(value)])
+        value.const_value = weights[name_of(value)]
         graph.register_initializer(value)
     graph.metadata_props.update(model.graph.metadata_props)
     assign_identities(converted)

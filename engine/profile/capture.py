@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import zipfile
 import zlib
 from dataclasses import replace
@@ -11,15 +10,16 @@ from typing import Any
 
 import msgspec
 
+from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.profile.consistency import check_capture
 from onnxscope.engine.records.captures import Capture, CapturedStep, check_capture_name
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.text import format_bytes
+from onnxscope.engine.records.limits import CAPTURE_SIZE
 
 FORMAT_VERSION = 1
-_MEMBER, _LIMIT_VARIABLE, _MOST_UNPACKED_MIB = "capture.json", "ONNXSCOPE_MAX_CAPTURE_MIB", 2048
+_MEMBER = "capture.json"
 
 
 def write_capture(capture: Capture, path: Path) -> None:
@@ -46,25 +46,17 @@ def read_capture(path: Path) -> Capture:
                 )
             raise ValueError("its format version is unknown")
         check_capture(capture := msgspec.convert(content, Capture, strict=False, str_keys=True))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror or error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path}: this is not a capture, or it is damaged ({str(error)[:200]}).") from error
     return capture
 
 
 def _unpacked(path: Path) -> bytes:
-    given = os.environ.get(_LIMIT_VARIABLE, "")
-    limit = (int(given) if given.isdecimal() else _MOST_UNPACKED_MIB) * 2**20
-    with zipfile.ZipFile(path) as archive:
+    with reading(path) as stored, zipfile.ZipFile(stored) as archive:
         member = archive.getinfo(_MEMBER)
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError("it is compressed in an unknown way")
-        if member.file_size > limit:
-            raise UsageError(
-                f"{path}: it unpacks to {format_bytes(member.file_size)}, over the limit of {format_bytes(limit)}. "
-                f"If you trust it, raise {_LIMIT_VARIABLE}."
-            )
+        CAPTURE_SIZE.check(member.file_size, f"{path}: it unpacks to")
         with archive.open(member) as file:
             return file.read(member.file_size + 1)
 

@@ -29,3 +29,15 @@ class DeviceError(OnnxscopeError):
     """There is no adapter, memory ran out, or the engine's process died."""
 
     exit_status = 3
+
+
+MEMORY_ADVICE = "Try smaller inputs, or raise ONNXSCOPE_MAX_MEMORY_MIB if the machine has more."
+
+
+def reportable(error: Exception) -> OnnxscopeError:
+    """Any error, as one that a user can be shown."""
+    if isinstance(error, OnnxscopeError):
+        return error
+    if isinstance(error, MemoryError):
+        return DeviceError(f"Memory ran out. {MEMORY_ADVICE}")
+    return DeviceError(f"Internal error, {type(error).__name__}: {error}. --debug shows where; please report it.")

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.expansion import with_definitions, without_engine_nodes
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.passes.catalog import find_pass
-from onnxscope.engine.passes.freeze_shapes import with_frozen_annotations
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.steps import ExportReport, Target
@@ -31,7 +31,8 @@ def export(
             infos.append(replace(each.info, verification=verification))
             if verification and verification.verdict == "failed":
                 return ExportReport(str(path), False, tuple(infos), left_out, verification)
-        model = with_frozen_annotations(steps[-1].model, steps[-1].facts) if is_frozen(steps) else steps[-1].model
+        model = without_stale(steps[-1].model, steps[-1].facts, steps[0].model, steps[0].facts)
+        model = with_frozen_sizes(model, steps[-1].facts) if is_frozen(steps) else model
         save((with_definitions if target == "engine" else without_engine_nodes)(model), staged)
         if checker:
             verification = checker.check(steps, tolerance, flatten(load(staged.path).model))

@@ -2,12 +2,12 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, DType, constant_of, is_op, name_of
+from onnxscope.engine.graph.values import Array, DType, declared_shape, is_op, name_of, stored_tensor
 from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.records.graph import TensorInfo
 
@@ -52,6 +52,8 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
     random = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if dtype.kind == "O":
         return np.full(shape, "text", object), "the word 'text'"
+    if "use_cache" in name and any(0 in other for other in shapes.values()):
+        return np.zeros(shape, dtype), "false, as the cache is empty"
     if "mask" in name or dtype.kind == "b":
         return np.ones(shape, dtype), "ones"
     if is_float(dtype):
@@ -61,23 +63,56 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
         return random.standard_normal(shape, np.float32).astype(dtype), "standard normal"
     if re.search(r"type_id|segment", name):
         return np.zeros(shape, dtype), "zeros"
+    rows = min(_rows_picked(value, shapes), default=0)
     if "position" in name and shape:
-        return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype), "counting up"
-    lengths = [other[1] for other in shapes.values() if len(other) > 1]
-    if re.search(r"length|(^|_)lens?$", name) and len(shape) <= 1 and lengths:
-        return np.full(shape, lengths[0], dtype), f"the length {lengths[0]}"
-    limit = _table_size(value) or (128 if dtype.itemsize == 1 else 2)
+        return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1] or 1), shape).astype(dtype), "counting up"
+    if len(shape) <= 1 and not rows and (length := _length_for(value, shapes)) is not None:
+        return np.full(shape, length, dtype), f"the length {length}"
+    if re.fullmatch(r"sr|sampl(e|ing)_?rate", name):
+        return np.full(shape, 16000, dtype), "16,000 Hz"
+    limit = min(rows, 2 ** (8 * dtype.itemsize - 1)) or (128 if dtype.itemsize == 1 else 2)
     return np.asarray(random.integers(0, limit, shape)).astype(dtype), f"integers below {limit}"
 
 
-def _table_size(indices: ir.Value) -> int | None:
-    """The rows of the smallest weight that these values pick from."""
-    sizes, pending, seen = [], [indices], set()
+def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The nodes that get these very values, each with the place of that input."""
+    pending, seen = [value], set()
     while pending:
         for node, position in pending.pop().uses():
-            if is_op(node, "Gather") and position == 1 and (table := constant_of(node.inputs[0])) is not None:
-                sizes.append(table.shape[node.attributes.get_int("axis", 0)])
-            elif is_op(node, *_KEEPS_VALUES) and position == 0 and node not in seen:
+            yield node, position
+            if is_op(node, *_KEEPS_VALUES) and (position == 0 or is_op(node, "Concat")) and node not in seen:
                 seen.add(node)
                 pending.append(node.outputs[0])
-    return min(sizes, default=None)
+
+
+def _known_shape(value: ir.Value | None, shapes: Mapping[str, Sizes]) -> Sizes:
+    """That of an input or a weight, also a quantized one."""
+    while value is not None and (node := value.producer()) and is_op(node, "Cast", "DequantizeLinear", "Identity"):
+        value = node.inputs[0]
+    tensor = None if value is None else stored_tensor(value)
+    return shapes.get(name_of(value), ()) if tensor is None else tuple(tensor.shape.numpy())
+
+
+def _rows_picked(indices: ir.Value, shapes: Mapping[str, Sizes]) -> Iterator[int]:
+    """The size of each axis that these values pick from, where it is known."""
+    for node, position in _readers(indices):
+        if position == 1 and is_op(node, "Gather", "GatherElements", "ScatterElements"):
+            table, axis = _known_shape(node.inputs[0], shapes), node.attributes.get_int("axis", 0)
+            yield from table[axis:][:1]
+        elif position == 1 and is_op(node, "GatherND", "ScatterND"):
+            yield from _known_shape(node.inputs[0], shapes)
+
+
+def _length_for(value: ir.Value, shapes: Mapping[str, Sizes]) -> int | None:
+    """If these values are lengths, by their use or their name, that of the sequence which they describe."""
+    is_length = bool(re.search(r"length|(^|_)lens?$", name_of(value).lower()))
+    for node, position in _readers(value):
+        if (position, node.op_type) in ((4, "LSTM"), (4, "GRU"), (4, "RNN"), (1, "ReverseSequence")):
+            axis, is_length = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0)), True
+            if steps := _known_shape(node.inputs[0], shapes)[axis:]:
+                return steps[0]
+    for other in value.graph.inputs if is_length and value.graph is not None else ():
+        if len(sizes := shapes.get(name_of(other), ())) > 1:
+            dynamic = [at for at, dim in enumerate(declared_shape(other) or ()) if at and not isinstance(dim, int)]
+            return min(sizes[at] for at in dynamic or [1])
+    return None

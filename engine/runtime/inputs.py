@@ -1,8 +1,10 @@
 """Settles each input's shape and value from the user's options, and checks them against the model."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 import onnx_ir as ir
@@ -13,12 +15,14 @@ from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import InputInfo, InputOptions, dynamic_axes, find_dimension
-from onnxscope.engine.records.text import format_bytes, format_shape
+from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOptions, dynamic_axes, find_dimension
+from onnxscope.engine.records.limits import MEMORY
+from onnxscope.engine.records.text import format_shape
+from onnxscope.engine.runtime.array_files import ARRAY_SUFFIXES
 from onnxscope.engine.runtime.generated_inputs import default_size, generate
 from onnxscope.engine.runtime.input_files import read_sources, unknown_input
 
-_MOST_GENERATED_BYTES = 16 * 2**30
+_log = logging.getLogger("onnxscope")
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,10 @@ class Feeds:
 def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> Feeds:
     """`arrays` are values in memory, which go before the options' sources."""
     inputs = {each.name: each for each in map(declared, model.graph.inputs)}
-    given: dict[str, tuple[Value, str]] = {**read_sources(options.sources, list(inputs.values()))}
+    given: dict[str, tuple[Value, str]] = read_sources(options, inputs)
     given |= {name: (array, "given") for name, array in (arrays or {}).items()}
     _check_names(inputs, options, given)
-    given = {name: (conform(inputs[name], _shaped(inputs[name], x)), origin) for name, (x, origin) in given.items()}
+    given = {name: _fitted(inputs[name], *found) for name, found in given.items()}
 
     shapes = {name: x.shape for name, (x, _) in given.items() if isinstance(x, np.ndarray)}
     for name, shape in options.shapes.items():
@@ -47,13 +51,21 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
             raise UsageError(
                 f"The value for '{name}' has the shape {format_shape(shapes[name])}, not {format_shape(shape)}."
             )
+    for name, shape in shapes.items():
+        if any(dim == 0 and size for dim, size in zip(inputs[name].shape or (), shape, strict=False)):
+            declared_as, taken_as = format_shape(inputs[name].shape), format_shape(shape)
+            _log.warning(
+                "The input '%s' is declared %s and given %s, so 0 is taken as dynamic.", name, declared_as, taken_as
+            )
     dims = _named_sizes(inputs, shapes, options.dims)
     assumed: dict[str, tuple[str, ...]] = {}
     defaults: dict[str, int] = {}
+    size = 0
     for name in (name for name in inputs if name not in given):
         if name not in shapes:
             shapes[name], assumed[name] = _complete(inputs[name], dims, defaults)
-        _check_size(inputs[name], shapes[name])
+        size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(inputs[name]).itemsize
+        MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
 
     values, infos = [], []
     for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
@@ -128,25 +140,43 @@ def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ..
 
 def conform(wanted: TensorInfo, value: Value) -> Value:
     """The value in the input's type, where that loses nothing that matters."""
+    if (wanted.dtype or "").startswith("sequence<") and "<" not in (element := str(wanted.dtype)[9:-1]):
+        if not isinstance(value, list | tuple):
+            raise UsageError(f"The input '{wanted.name}' takes a sequence of tensors, not one.")
+        return [conform(TensorInfo(wanted.name, None if element == "None" else element), item) for item in value]
     if wanted.dtype is None or "<" in wanted.dtype:
         return value
     array, dtype = np.asarray(value), _dtype(wanted)
     _check_shape(wanted, array.shape)
     if array.dtype == dtype:
         return array
-    if dtype.kind == "O" and array.dtype.kind == "U":
-        return array.astype(object)
-    if array.dtype.kind in "biuf" and dtype.kind != "O":
+    if dtype.kind == "O" and array.dtype.kind in "SUT":
+        return np.asarray(np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array, object)
+    if (array.dtype.kind in "biuf" or is_float(array.dtype)) and dtype.kind != "O":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        if np.all(np.isfinite(converted) == np.isfinite(array) if is_float(dtype) else converted == array):
-            return converted
+            # Floats may be rounded, but integers must come back as they were.
+            rounds = is_float(dtype) and is_float(array.dtype)
+            kept = np.isfinite(converted) == np.isfinite(array) if rounds else converted.astype(array.dtype) == array
+            if np.all(kept) and (rounds or np.all((converted < 0) == (array < 0))):
+                return converted
     raise UsageError(f"The input '{wanted.name}' takes {wanted.dtype}, and these {array.dtype} values do not fit that.")
+
+
+def _fitted(wanted: TensorInfo, value: Value, origin: str) -> tuple[Value, str]:
+    fitted = conform(wanted, _shaped(wanted, value))
+    converted = (
+        origin.lower().endswith(ARRAY_SUFFIXES) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
+    )
+    return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
 
 
 def _dtype(wanted: TensorInfo) -> DType:
     if wanted.dtype is None or "<" in wanted.dtype:
-        raise UsageError(f"The input '{wanted.name}' is not a tensor, so it can be given only from Python.")
+        raise UsageError(
+            f"The input '{wanted.name}' is not a tensor, so it cannot be generated. "
+            "Give a sequence as a .pb file, and anything else from Python."
+        )
     return np.dtype(object if wanted.dtype == "string" else wanted.dtype)
 
 
@@ -171,6 +201,10 @@ def _check_names(inputs: Mapping[str, TensorInfo], options: InputOptions, given:
             )
         if size < 0:
             raise UsageError(f"The dimension '{name}' cannot be {size}.")
+    if any(size < 0 for shape in options.shapes.values() for size in shape):
+        raise UsageError("A shape cannot have a size below 0.")
+    if options.channel_order not in get_args(ChannelOrder):
+        raise UsageError(f"The channel order is rgb or bgr, not '{options.channel_order}'.")
     if options.seed < 0:
         raise UsageError("The seed cannot be negative.")
 
@@ -179,7 +213,8 @@ def _check_shape(wanted: TensorInfo, shape: Sizes) -> None:
     if wanted.shape is None:
         return
     pairs = zip(wanted.shape, shape, strict=False)
-    if len(wanted.shape) != len(shape) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+    # Some exporters write 0 for a dynamic size.
+    if len(wanted.shape) != len(shape) or any(isinstance(dim, int) and dim not in (0, size) for dim, size in pairs):
         raise UsageError(f"The input '{wanted.name}' takes {format_shape(wanted.shape)}, not {format_shape(shape)}.")
 
 
@@ -209,8 +244,3 @@ def _complete(wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, i
             assumed.append(f"{dim or f'axis {axis}'}={known}")
         sizes.append(known)
     return tuple(sizes), tuple(assumed)
-
-
-def _check_size(wanted: TensorInfo, shape: Sizes) -> None:
-    if (size := math.prod(shape) * _dtype(wanted).itemsize) > _MOST_GENERATED_BYTES:
-        raise UsageError(f"The input '{wanted.name}' would take {format_bytes(size)} at {format_shape(shape)}.")

@@ -9,7 +9,9 @@ from typing import Any
 
 import msgspec
 
+from onnxscope.engine.graph.files import reading
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.limits import CAPTURE_SIZE
 from onnxscope.engine.records.text import format_tensor
 
 _KERNEL = "_kernel_time"
@@ -44,11 +46,11 @@ class _Event:
 
 def read_ort_profile(path: Path) -> list[OrtRun]:
     try:
-        content = json.loads(path.read_bytes())
+        with reading(path) as file:
+            CAPTURE_SIZE.check(path.stat().st_size, f"{path}: this profile takes")
+            content = json.load(file)
         events = msgspec.convert(content["traceEvents"] if isinstance(content, dict) else content, list[_Event])
         runs = _runs_of(sorted(events, key=lambda each: each.ts))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror or error}.") from error
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise UsageError(
             f"{path}: this is no profile of ONNX Runtime's, or it is cut short ({str(error)[:150]})."

@@ -7,7 +7,7 @@ from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.bisection import find_faulty_rewrite
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step
-from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.errors import DeviceError, UsageError
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.runtime.divergence import Runner
 from onnxscope.engine.runtime.inputs import Feeds
@@ -41,13 +41,14 @@ class StepChecker:
         try:
             verifier = self._verifier(steps, tolerance)
         except _NoInputs as error:
-            return Verification("unverified", generated_inputs=True, note=f"it has no inputs to run on: {error}")
+            return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {error}")
         return verifier.check(program, frozen=is_frozen(steps))
 
     def _verifier(self, steps: Sequence[Step], tolerance: float | None) -> Verifier:
         try:
+            self._feeds_for(steps[0])
             feeds = self._feeds_for(steps[-1])
-        except UsageError as error:
+        except (UsageError, DeviceError) as error:
             raise _NoInputs(str(error)) from error
         key = tolerance, any(each.choice and is_lossy(each.choice) for each in steps)
         if key not in self._verifiers:

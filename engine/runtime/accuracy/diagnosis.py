@@ -10,13 +10,13 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
-from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.inputs import InputOptions, is_sample
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.runtime.accuracy.hybrid import Hybrid
 from onnxscope.engine.runtime.accuracy.ranking import Ranking
+from onnxscope.engine.runtime.array_files import read_arrays
 from onnxscope.engine.runtime.comparison import compare_between_models, default_tolerance, named_arrays, paired_names
 from onnxscope.engine.runtime.divergence import Runner
-from onnxscope.engine.runtime.input_files import read_arrays
 from onnxscope.engine.runtime.inputs import Feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.verification import run_plainly
 
@@ -31,13 +31,13 @@ class _Outcome:
 
 
 def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator[tuple[str, Feeds]]:
-    """Each .npz file and each folder in it is one sample."""
+    """Each .npz file, picture and folder in it is one sample."""
     try:
-        paths = sorted(each for each in folder.iterdir() if each.suffix.lower() == ".npz" or each.is_dir())
+        paths = sorted(each for each in folder.iterdir() if is_sample(each))
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}.") from error
     if not paths:
-        raise UsageError(f"{folder} holds no samples, which are .npz files or folders.")
+        raise UsageError(f"{folder} holds no samples, which are .npz files, pictures or folders.")
     return ((path.name, make_feeds(model, replace(options, sources=(*options.sources, str(path))))) for path in paths)
 
 

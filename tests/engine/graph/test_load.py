@@ -1,4 +1,7 @@
 import os
+import pickle
+import stat
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -36,10 +39,18 @@ def assert_runs_right(path):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"PK\x03\x04rest", "PyTorch"),
+        (pickle.dumps({"weight": 1}), "pickle, such as a PyTorch checkpoint"),
+        (b'\x10\0\0\0\0\0\0\0{"w": {}}', "safetensors"),
+        (b"\n<!DOCTYPE html><html>", "web page"),
+        (b'{"hidden_size": 384}', "Read as JSON: .*hidden_size"),
+        (b"graph { node { op_type: ", "Read as protobuf text"),
+        (b"<ir_version: 99999999999999999999999> g () => () {}", "textual syntax"),
+        (b"\x08\x0a", "no graph with outputs"),
+        (product().SerializeToString().replace(b"MatMul", b"Mat\xff\xfel"), "not UTF-8"),
         (b"just some text", "not an ONNX model"),
         (product().SerializeToString()[:500], "cut short"),
     ],
-    ids=["empty", "lfs", "zip", "text", "truncated"],
+    ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_other_files_are_named_for_what_they_are(tmp_path, content, message):
     (tmp_path / "bad.onnx").write_bytes(content)
@@ -49,7 +60,11 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("body", "message"),
-    [("y = Add(x, ghost)", "reads 'ghost'"), ("a = Add(x, y) y = Relu(a)", "cycle"), ("z = Relu(x)", "output 'y'")],
+    [
+        ("y = Add(x, ghost)", "reads 'ghost'"),
+        ("a = Add(x, y) y = Relu(a)", "cycle through [ay], [ay]"),
+        ("z = Relu(x)", "output 'y'"),
+    ],
 )
 def test_broken_graphs(tmp_path, body, message):
     with pytest.raises(ModelError, match=message):
@@ -62,7 +77,9 @@ def test_unsorted_nodes_and_weights_listed_as_inputs(tmp_path):
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, (40, 40)))
     assert_runs_right(path := save_model(tmp_path, model))
     assert [each.name for each in Document(path).info.inputs] == ["x"]
-    assert "treated as constant" in Document(path).info.warnings[0]
+    constant, order = Document(path).info.warnings
+    assert ("treated as constant" in constant, "have been sorted" in order) == (True, True)
+    assert Document(save_model(tmp_path, product())).info.warnings == ()
 
 
 def test_missing_and_shared_names_become_unique_and_stable(tmp_path):
@@ -71,6 +88,81 @@ def test_missing_and_shared_names_become_unique_and_stable(tmp_path):
         node.name = name
     names = [node.name for node in Document(save_model(tmp_path, model)).graph().nodes]
     assert names == ["Relu_0_1", "twin", "twin_2", "Relu_0", "twin_1"]
+    assert Document(tmp_path / "model.onnx").info.warnings[0].endswith("get a suffix: twin.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["json", "textproto", "onnxtxt"])
+def test_the_text_forms_are_told_by_content(tmp_path, form, encoding):
+    text = onnx.serialization.registry.get(form).serialize_proto(product()).decode()
+    (path := tmp_path / "模型 one.ONNX").write_text("\n" + text, encoding, newline="\r\n")
+    assert_runs_right(path)
+
+
+@pytest.mark.parametrize("suffix", [".json", ".textproto", ".onnxtxt"])
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+def test_an_export_has_the_form_that_its_name_promises(tmp_path, suffix):
+    Document(save_model(tmp_path, product())).export(path := tmp_path / f"out{suffix}")
+    assert_same(on_onnxruntime(onnx.load(path), X), on_onnxruntime(product(), X))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_what_is_no_regular_file_is_neither_read_nor_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.onnx")
+    for path, what in ((pipe, "a pipe"), (tmp_path, "a folder")):
+        with pytest.raises(ModelError, match=what):
+            Document(path)
+        with pytest.raises(UsageError, match=what):
+            Document(save_model(tmp_path, product())).export(path)
+    assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda graph: graph.initializer[0].ClearField("raw_data"), "'w' has a shape but no data"),
+        (lambda graph: setattr(graph.initializer[0], "raw_data", b"1234"), "'w' is damaged"),
+        (lambda graph: graph.initializer[0].dims.__setitem__(0, -1), "'w' is damaged"),
+        (lambda graph: graph.initializer.append(graph.initializer[0]), "more than one weight is named 'w'"),
+        (lambda graph: graph.input.append(graph.input[0]), "more than one input is named 'x'"),
+        (lambda graph: graph.node.append(graph.node[0]), "invalid.*'t'"),
+    ],
+)
+def test_damaged_weights_and_repeated_names_are_refused(tmp_path, damage, message):
+    damage((model := product()).graph)
+    with pytest.raises(ModelError, match=message):
+        Document(save_model(tmp_path, model))
+
+
+@pytest.mark.parametrize("size", [-1, "?", 0])
+def test_sizes_that_stand_for_any(tmp_path, size, caplog):
+    model = make_model("s = Shape(x) y = Expand(one, s)", X, {"one": np.float32([1])}, shapes={"x": [size, 40]})
+    document = Document(save_model(tmp_path, model))
+    for name in ("fold-constants", "fold-shapes"):
+        document.apply(name)
+    assert document.run(NUMPY)["y"].shape == (0 if size == 0 else 1, 40)
+    document.set_inputs(arrays=X)
+    assert document.run(NUMPY)["y"].shape == (2, 40)
+    assert "taken as dynamic" in "".join([*document.info.warnings, *caplog.messages])
+
+
+def test_a_newer_opset_opens_with_a_warning(tmp_path):
+    (model := product()).opset_import[0].version, model.ir_version = 99, 50
+    assert_runs_right(path := save_model(tmp_path, model))
+    assert "Opset 99 is newer" in Document(path).info.warnings[0]
+
+
+def test_stale_annotations_mislead_no_pass_and_are_not_exported(tmp_path, caplog):
+    body = "t = Relu(x) h = Cast<to=10>(t) s = Shape(t) y = Reshape(h, s)"
+    model = make_model(body, X, shapes={"x": ["batch", 40]})
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("t", onnx.TensorProto.FLOAT16, (1, 99)))
+    document = Document(save_model(tmp_path, model))
+    for name in ("fold-constants", "clean-up", "propagate-casts"):
+        document.apply(name)
+    document.export(path := tmp_path / "out.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert_same(on_onnxruntime(path, X), [np.maximum(X["x"], 0).astype(np.float16)])
+    assert caplog.messages == ["Ignored 1 stale annotation: 't' is declared float16 1×99, but is float32 1×40."]
 
 
 def test_sparse_weights(tmp_path):
@@ -107,6 +199,9 @@ def test_short_and_missing_external_data(tmp_path):
     path = save_external(tmp_path)
     os.truncate(tmp_path / "weights", 7000)
     with pytest.raises(ModelError, match="too short for the weight 'b'"):
+        Document(path)
+    (tmp_path / "weights").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(ModelError, match="'weights' is a Git LFS pointer"):
         Document(path)
     (tmp_path / "weights").unlink()
     with pytest.raises(ModelError, match="'weights' is missing"):
@@ -148,6 +243,32 @@ def test_a_large_export_gets_external_data_and_spares_the_weights_that_it_reads(
     assert (tmp_path / "out.onnx.data").read_bytes() == stored
     assert_runs_right(first)
     assert_same(on_onnxruntime(first, X), on_onnxruntime(product(), X))
+
+
+def test_nothing_is_written_over_the_weights_of_an_open_model(tmp_path):
+    document, stored = Document(save_external(tmp_path)), (tmp_path / "weights").read_bytes()
+    for write in (document.export, lambda path: save.save_arrays(path, X)):
+        with pytest.raises(UsageError, match="holds the weights"):
+            write(tmp_path / "weights")
+    (tmp_path / "model.onnx").chmod(0o600)
+    assert document.export(tmp_path / "model.onnx").written
+    assert (tmp_path / "weights").read_bytes() == stored
+    assert stat.S_IMODE((tmp_path / "model.onnx").stat().st_mode) == 0o600
+
+
+def test_packed_external_weights_are_unpacked_only_to_run(tmp_path):
+    weight = np.arange(-8, 8).repeat(2**16).astype("int4")
+    path = save_external(
+        tmp_path, make_model("y = DequantizeLinear(w, x)", {"x": np.array(2, "f")}, {"w": weight}, opset=21)
+    )
+    Document(path).graph()  # What this imports must not count.
+    tracemalloc.start()
+    tensors = (document := Document(path)).graph().tensors
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (tensors["y"].shape, document.info.parameter_bytes >> 19, peak < 2**18) == (weight.shape, 1, True)
+    document.set_inputs(arrays={"x": np.array(2, "f")})
+    assert_same([document.run(NUMPY)["y"]], [weight.astype("f") * 2])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

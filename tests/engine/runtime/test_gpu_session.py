@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from onnxscope.engine import DeviceError, FallbackError, UsageError
 from onnxscope.engine.gpu import adapters
+from onnxscope.engine.gpu.buffers import Buffers
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.records.backends import AdapterInfo
@@ -192,10 +193,11 @@ def test_reused_memory_never_changes_a_result(device, data, strategy):
         assert_same(session.run([x]), unshared.run([x]), 1e-30)
 
 
-def test_running_out_of_the_memory_budget_is_an_error(adapter):
+def test_a_software_adapters_buffers_are_held_to_the_memory_limit(adapter, monkeypatch):
     device = Device(adapter)
-    device.buffers.budget = 1000
-    with pytest.raises(DeviceError, match="needs more than"):
+    device.buffers = Buffers(device.handle, device.created, shares_host_memory=True)
+    monkeypatch.setenv("ONNXSCOPE_MAX_MEMORY_MIB", "0")
+    with pytest.raises(DeviceError, match=r"buffers need at least .* over the limit of 0 B"):
         GpuSession(to_program(chain(2)), device).run([X["x"]])
 
 
