@@ -4,11 +4,12 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from onnxscope.engine.graph.scopes import scopes_of
 from onnxscope.engine.graph.shapes import infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
 from onnxscope.engine.graph.summary import summarize
+from onnxscope.engine.graph.validity import blaming_if_invalid
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Value
@@ -70,6 +72,21 @@ _log = logging.getLogger("onnxscope")
 _AUTOMATIC, _GENERATED = RunOptions(), InputOptions()
 
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _blames_an_invalid_model(
+    method: Callable[Concatenate["Document", _Arguments], _Result],
+) -> Callable[Concatenate["Document", _Arguments], _Result]:
+    @wraps(method)
+    def guarded(document: "Document", /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with blaming_if_invalid(document._steps[0].model):
+            return method(document, *arguments, **keywords)
+
+    return guarded
+
+
 class Document:
     """`step` always counts from the original at 0, and defaults to the latest."""
 
@@ -96,7 +113,8 @@ class Document:
         _ = feeder.feeds  # Wrong inputs fail here, and leave the old ones in place.
         self._use(feeder)
 
-    def apply(self, name: str, **options: OptionValue) -> StepInfo:
+    @_blames_an_invalid_model
+    def apply(self, /, name: str, **options: OptionValue) -> StepInfo:
         """Adds the step that this pass makes of the latest one."""
         shapes = {info.name: info.shape for info in self.inputs} if freezes([PassChoice(name)]) else None
         self._steps.append(self._steps[-1].then(PassChoice(name, options), shapes))
@@ -108,18 +126,21 @@ class Document:
             raise UsageError("No pass has been applied.")
         self._steps.pop()
 
+    @_blames_an_invalid_model
     def graph(self, *, step: int = -1, shapes: bool = True) -> GraphSnapshot:
         chosen = self._step(step)
         if shapes and chosen is self._steps[0]:
             self._stale.warn(chosen.facts)
         return snapshot(chosen.model, chosen.facts if shapes else {}, self._scopes)
 
+    @_blames_an_invalid_model
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:
         """The outputs by name and in order, with a sequence's items as NAME.0, NAME.1, …"""
         program = self._step(step).program
         outputs = run_once(_device(options), options, program, self._feeds_for(self._step(step)))
         return {name: np.array(array) for name, array in named_arrays(program.outputs, outputs).items()}
 
+    @_blames_an_invalid_model
     def profile(
         self,
         options: RunOptions = _AUTOMATIC,
@@ -157,6 +178,7 @@ class Document:
         profiler = Profiler(options, warmup, runs, seconds, progress)
         return profiler.sweep(self._subject(self._step(step)), dimension, sizes)
 
+    @_blames_an_invalid_model
     def compare(
         self,
         baseline: "Document",
@@ -203,6 +225,7 @@ class Document:
             raise UsageError("Only kernels on a wgpu adapter have variants to tune.")
         return tune(session, self._feeds_for(chosen), progress)
 
+    @_blames_an_invalid_model
     def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
         feeds = self._feeds_for(chosen := self._step(step), constants_only=True)
@@ -215,6 +238,7 @@ class Document:
         found = choose_adapter(adapter)
         return forecast(chosen.program, feeds, facts, found.capabilities, found.info, by_node)
 
+    @_blames_an_invalid_model
     def tensor(self, name: str, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> Value:
         """Any weight, input or intermediate value. One in a subgraph is taken from NumPy, and from the last trip."""
         chosen = self._step(step)
@@ -222,12 +246,14 @@ class Document:
             return weight
         return probe(chosen.program, [name], self._runner(options), self._feeds_for(chosen))[0]
 
+    @_blames_an_invalid_model
     def errors(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, float]:
         """By node, how far its results on this backend lie from those of the original's plain NumPy run."""
         chosen = self._step(step)
         require_supported(self._steps[0].program)
         return errors_by_node(self._steps[0].program, chosen.program, self._runner(options), self._feeds_for(chosen))
 
+    @_blames_an_invalid_model
     def cut(self, nodes: Iterable[str], path: str | os.PathLike[str], *, step: int = -1) -> Path:
         """Writes these nodes as a model of their own. Returns the .npz beside it that holds what they were fed."""
         chosen = self._step(step)
@@ -235,6 +261,7 @@ class Document:
             raise UsageError(f"A cut must not replace the model that it is taken from, {path}.")
         return write_cut(chosen, nodes, self._feeds_for(chosen), Path(path))
 
+    @_blames_an_invalid_model
     def match(self, baseline: "Document", *, step: int = -1) -> tuple[ModelDiff, dict[str, str]]:
         """How this differs from the baseline's latest step, and the name here of each of its nodes that has a match."""
         return match_models(baseline._steps[-1].model, self._step(step).model)
@@ -247,6 +274,7 @@ class Document:
             raise UsageError("The original has no step before it.")
         return Profiler(options, warmup, runs, DEFAULT_SECONDS, _log.debug).gain(*map(self._subject, steps[-2:]))
 
+    @_blames_an_invalid_model
     def verify(
         self, options: RunOptions | None = None, *, step: int = -1, tolerance: float | None = None
     ) -> Verification:
@@ -261,6 +289,7 @@ class Document:
             _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
         return self._checker.verify(steps, tolerance, partial(run_once, device, options))
 
+    @_blames_an_invalid_model
     def diagnose(
         self,
         reference: "Document | str | os.PathLike[str] | None" = None,
@@ -291,6 +320,7 @@ class Document:
         run = run_plainly if options is None else self._runner(options)
         return diagnose(chosen.program, against, cases, run, tolerance, seconds, progress)
 
+    @_blames_an_invalid_model
     def export(
         self,
         path: str | os.PathLike[str],

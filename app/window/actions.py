@@ -26,7 +26,8 @@ class Actions:
         self._file_menu()
         self._passes_menu()
         self._run_menu()
-        self.graph = GraphActions(self.make, window.menuBar().addMenu("&Graph"), session, bench)
+        self._graph_menu = window.menuBar().addMenu("&Graph")
+        self.graph = GraphActions(self.make, self._graph_menu, session, bench)
         self._view_menu()
         self._build_toolbar()
         bench.changed.connect(self.update)
@@ -43,6 +44,8 @@ class Actions:
 
     def update(self) -> None:
         self.make.update()
+        for action in () if self._opened() else self._graph_menu.actions():
+            action.setEnabled(action is self._bench.graph.search.regex)
         self.colours.setCurrentText(self._bench.colour_mode)
         for control in (self.colours, self._bench.graph.search):
             control.setEnabled(self._opened())
@@ -88,7 +91,7 @@ class Actions:
             lambda: self._idle() and bench.selection and bench.selection.members,
         )
         self.save_outputs = add("Run and Save O&utputs…", "Ctrl+Shift+S", dialogs.save_outputs, self._idle)
-        add("Save the &Tensor…", "Ctrl+Shift+T", dialogs.save_tensor, lambda: bench.inspection.query)
+        add("Save the &Tensor…", "Ctrl+Shift+T", dialogs.save_tensor, lambda: self._opened() and bench.inspection.query)
         menu.addSeparator()
         add("&Quit", "Ctrl+Q", self._window.close)
 

@@ -33,6 +33,7 @@ class StatusBar(QStatusBar):
         if not session.runner.busy:
             self.activity.clear()
         if session.model is None:
+            self.facts.clear()
             return
         shapes = [
             f"{each.name} {format_shape(each.shape)}" + " (default)" * bool(each.assumed) for each in session.inputs

@@ -52,7 +52,8 @@ class Device:
         self.info = replace(adapter.info, features=features)
         self.capabilities = Capabilities() if minimal else adapter.capabilities
         self.tuning_file = adapter.tuning_file
-        with device_errors():
+        self.has_failed = False  # and so may be lost for good
+        with self.reporting():
             self.handle = adapter.handle.request_device_sync(
                 required_features=list(features), required_limits=_DEFAULT_LIMITS if minimal else {}
             )
@@ -66,6 +67,14 @@ class Device:
         self._pipelines: dict[Shader, Pipeline] = {}
         self._layouts: dict[tuple[str, ...], tuple[Any, Any]] = {}
         self._weights: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except wgpu.GPUError as error:
+            self.has_failed = True
+            raise DeviceError(f"The GPU refused the work; --backend numpy avoids it. {error.message}") from error
 
     def weight(self, storage: Storage) -> Buffer:
         """The constant on the device. It stays there while any plan uses it."""
@@ -111,11 +120,3 @@ class Device:
     def _compile(self, shader: Shader, layouts: tuple[Any, Any]) -> tuple[Any, Any]:
         stage = {"module": self.handle.create_shader_module(code=shader.source()), "entry_point": "main"}
         return self.handle.create_compute_pipeline(layout=layouts[1], compute=stage), layouts[0]
-
-
-@contextmanager
-def device_errors() -> Iterator[None]:
-    try:
-        yield
-    except wgpu.GPUError as error:
-        raise DeviceError(f"The GPU refused the work; --backend numpy avoids it. {error.message}") from error

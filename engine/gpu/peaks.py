@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from onnxscope.engine.gpu.batch import Batch, Region
 from onnxscope.engine.gpu.builder import Builder, Dispatch
-from onnxscope.engine.gpu.device import Device, device_errors
+from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.ops.program import Call
@@ -16,7 +16,7 @@ _LONG_ENOUGH_MS, _TRIES, _MOST_THREADS = 15, 5, 2**22
 
 
 def measure_peaks(device: Device) -> Ceilings:
-    with device_errors():
+    with device.reporting():
         threads = 2**12
         while (elapsed := min(time_alone(device, [_peak(device, threads, True)], _TRIES))) < _LONG_ENOUGH_MS:
             if threads == _MOST_THREADS:

@@ -58,6 +58,8 @@ def _survey(nodes: Sequence[onnx.NodeProto], depth: int, extent: _Extent, functi
     extent.nodes, extent.depth = extent.nodes + len(nodes), max(extent.depth, depth)
     for node in nodes:
         _check_texts((node.name, node.op_type, node.domain, *node.output))
+        if not node.output and not node.domain:
+            raise ModelError(f"node '{node.name}' ({node.op_type}) has no output.")
         if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
             extent.calls[key, depth] += 1
         for attribute in node.attribute:

@@ -51,7 +51,7 @@ def infer_shapes(
     model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Facts:
     """`earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's."""
-    skeleton = _skeleton(model, earlier or {}, input_shapes or {})
+    skeleton = skeleton_of(model, earlier, input_shapes)
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
     proto, doubtful = ir.serde.serialize_model(skeleton), _doubtful(model)
     try:
@@ -77,7 +77,7 @@ def infer_shapes(
 
 def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     """What onnx alone can tell of the tensors in a run on these inputs. It is quick, and assumes nothing."""
-    skeleton = _skeleton(model, {}, {name: array.shape for name, array in inputs.items()})
+    skeleton = skeleton_of(model, None, {name: array.shape for name, array in inputs.items()})
     proto = ir.serde.serialize_model(skeleton)
     for name, array in inputs.items():
         if array.size <= _LONGEST_SHAPE_PARAMETER and array.dtype.kind in "if":
@@ -86,9 +86,11 @@ def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     return {name: Fact(each.dtype, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
 
 
-def _skeleton(model: ir.Model, earlier: Facts, input_shapes: Mapping[str, tuple[int, ...]]) -> ir.Model:
+def skeleton_of(
+    model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
+) -> ir.Model:
     """A copy without annotations, in which large weights are inputs and so cost nothing to serialize."""
-    skeleton = model.clone()
+    skeleton, earlier, input_shapes = model.clone(), earlier or {}, input_shapes or {}
     for value in skeleton.graph.inputs:
         # Some exporters write 0 for a dynamic size, so no rewrite may count on one.
         sizes = (written := declared_shape(value)) and tuple(dim or None for dim in written)

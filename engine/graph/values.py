@@ -74,6 +74,8 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
         return None
     if attribute.type == ir.AttributeType.TENSOR:
         return attribute.as_tensor()
+    if attribute.name != f"value_{attribute.type.name.lower()}":
+        return None
     return to_tensor(constant_attribute(attribute.name, attribute.value))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.batch import Batch, Outcome
 from onnxscope.engine.gpu.builder import Symbol
-from onnxscope.engine.gpu.device import Device, device_errors
+from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
@@ -65,7 +65,7 @@ class GpuSession:
 
         run, timestamps = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace), self.device.timestamps
         self.fallbacks = run.fallbacks
-        with device_errors():
+        with self.device.reporting():
             if timestamps:
                 timestamps.restart()
             self.device.watch = watch = trace.watch if trace else Stopwatch()

@@ -38,7 +38,10 @@ def choose_device(options: RunOptions, *, measuring: bool) -> tuple[Device | Non
             return None, f"No GPU adapter was found, so this runs on NumPy. {DRIVER_ADVICE}"
         if list_adapters()[0].info.type == "software" and not measuring:
             return None, "The only adapter is a software one, so this runs on NumPy, which is faster."
-    return _device_of(list_adapters().index(choose_adapter(options.adapter))), None
+    index = list_adapters().index(choose_adapter(options.adapter))
+    if _device_of(index).has_failed:
+        _device_of.cache_clear()
+    return _device_of(index), None
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Offers
 from onnxscope.engine.gpu.cache import write_cache
-from onnxscope.engine.gpu.device import Device, device_errors
+from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.lowering import lower
 from onnxscope.engine.gpu.peaks import time_alone
 from onnxscope.engine.gpu.tensors import Tensor
@@ -24,7 +24,7 @@ def tune(session: GpuSession, feeds: Feeds, progress: Callable[[str], None]) -> 
     progress("Planning and compiling")
     session.run(feeds.values, feeds.seed)
     device, winners, results = session.device, dict[str, str](), []
-    with device_errors():
+    with session.device.reporting():
         for lowered in list(session.lowered_calls()):
             # A winner can bring up choices of its own, as Winograd does for its product.
             while problem := next((p for p in _plan(device, lowered, winners)[1] if p not in winners), None):

@@ -1,40 +1,11 @@
-"""The installed command, run as a user runs it."""
-
-import json
-import os
-import signal
-import subprocess
-import sys
-from functools import partial
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from onnxscope.resources import SAMPLES
+from support.command import CNN, NO_DRIVER, as_json, on_linux, onnxscope
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, with_bodies
-
-COMMAND = str(Path(sys.executable).with_name("onnxscope"))
-CNN = SAMPLES[0].path
-HEADLESS = {
-    name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
-}
-NO_DRIVER = {"VK_ICD_FILENAMES": os.devnull, "VK_DRIVER_FILES": os.devnull}
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loader, X11 or /proc")
-
-
-def onnxscope(*arguments, status=0, **environment):
-    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, env=HEADLESS | environment)
-    assert done.returncode == status, done.stderr
-    assert "--debug" in arguments or "Traceback" not in done.stderr
-    return done
-
-
-def as_json(*arguments, **options):
-    result = json.loads(onnxscope(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
-    assert result["format_version"] == 1
-    return result
 
 
 @pytest.mark.parametrize("backend", ["numpy", "wgpu"])
@@ -254,19 +225,18 @@ def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
     assert "Qt could not start" in onnxscope(CNN, status=2, QT_QPA_PLATFORM="nonesuch").stderr
 
 
-@on_linux
-@pytest.mark.parametrize(
-    ("victim", "signal_number", "status"), [("worker", signal.SIGKILL, 3), ("command", signal.SIGINT, 130)]
-)
-def test_a_crash_and_ctrl_c_leave_no_process(victim, signal_number, status):
-    arguments = [COMMAND, "profile", CNN, "--backend", "numpy", "--runs", "100000", "--passes", "clean-up", "-v"]
-    # A suite that was started in the background ignores SIGINT, and the command would inherit that.
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as command:
-        assert "clean-up" in command.stderr.readline()
-        children = Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text().split()
-        worker = next(int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text())
-        os.kill(worker if victim == "worker" else command.pid, signal_number)
-        assert command.wait(60) == status
-        assert "Traceback" not in command.stderr.read()
-    assert not Path(f"/proc/{worker}").exists()
+def test_pictures_are_inputs_and_samples(tmp_path):
+    (tmp_path / "my photos").mkdir()
+    for colour in ("red", "navy"):
+        Image.new("RGB", (9, 7), colour).save(tmp_path / "my photos" / f"{colour}.png")
+    path, out = (
+        save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(1, 3, 2, 2)}), "Модель.ONNX"),
+        tmp_path / "o.npz",
+    )
+    how = ("--mean", "0,0,55", "--scale", 100, "--channel-order", "bgr")
+    shown = onnxscope(
+        "run", path, "--input", tmp_path / "my photos" / "red.png", *how, "-o", out, PYTHONIOENCODING="ascii"
+    )
+    assert np.load(out)["y"][0, :, 0, 0].tolist() == [0, 0, 2]
+    assert "stretched from 7\\xd79, BGR" in shown.stdout
+    assert as_json("verify", path, "--against", path, "--input", tmp_path / "my photos")["samples"] == 2

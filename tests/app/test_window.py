@@ -1,20 +1,19 @@
 """The real window, with its real worker, driven by mouse and keys."""
 
-import os
 import shutil
-import signal
 import subprocess
 import sys
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDropEvent
+from PySide6.QtGui import QAction, QDropEvent
 from PySide6.QtWidgets import QDialogButtonBox, QFileDialog, QMenu
 
-from onnxscope.engine import InputOptions
+from onnxscope.app.window.settings import Settings
 from onnxscope.resources import SAMPLES
 from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
@@ -119,31 +118,6 @@ def test_export_and_saved_outputs(user, tmp_path, monkeypatch):
     assert list(np.load(tmp_path / "out.npz")) == ["mask", "label"]
 
 
-@pytest.mark.parametrize("ending", ["cancel", "crash"])
-def test_endless_work_can_end_and_the_steps_survive(user, tmp_path, ending):
-    body = 'i = Identity(x) y = Loop(trips, "", i) <body = b (int64 n, bool c, float[2] v) => (bool d, float[2] w) {'
-    body += " d = Identity(c) w = Neg(v) }>"
-    user.open(save_model(tmp_path, make_model(body, {"x": noise(2), "trips": np.array(1)}))).use_numpy()
-    user.press(user.commands.step)
-    user.session.recipe = replace(user.session.recipe, inputs=InputOptions(sources=("trips=1000000000000",)))
-    user.press(user.commands.profile, wait=False)
-    user.qtbot.waitUntil(lambda: "Planning" in user.window.status.activity.text(), timeout=60_000)
-    worker = user.session.runner.worker
-    assert not user.commands.profile.isEnabled()
-    if ending == "cancel":
-        user.qtbot.mouseClick(user.window.status.cancel_button, LEFT)
-    else:
-        os.kill(worker.pid, signal.SIGKILL)
-    user.wait()
-    user.qtbot.waitUntil(lambda: not worker.alive)
-    assert ("SIGKILL" in user.message) == (ending == "crash")
-
-    user.session.recipe = replace(user.session.recipe, inputs=InputOptions(sources=("trips=3",)))
-    user.press(user.commands.profile)
-    assert user.bench.kernels.profile.passes[-1] == "clean-up"
-    assert [kernel.op for kernel in user.bench.kernels.profile.kernels].count("Neg") == 3
-
-
 def test_a_fallback_shows_everywhere_and_names_stay_text(user, tmp_path, adapter):
     model = make_model("r = Relu(x) y = Det(r)", {"x": noise(2, 2)})
     name = model.graph.node[1].name = "<h1>big</h1>"
@@ -185,3 +159,44 @@ def test_the_theme_and_the_docks_are_remembered(user, qtbot):
         assert (again.bench.inspector.isVisible(), again.bench.passes.isVisible()) == (False, True)
     finally:
         again.window.close()
+
+
+@pytest.mark.parametrize("saved", [b"\xef\xbb\xbf%s", b"%s"], ids=["BOM", "no BOM"])
+def test_settings_from_a_windows_editor_read_the_same(tmp_path, saved):
+    (tmp_path / "settings").mkdir()
+    lines = ["[General]", "auto_reload=false", "format_version=1", "recent=/模型/a b.onnx, /c.onnx", "theme=Dark", ""]
+    (tmp_path / "settings" / "settings.ini").write_bytes(saved % "\r\n".join(lines).encode())
+    settings = Settings()
+    assert (settings.auto_reload, settings.theme) == (False, "Dark")
+    assert settings.recent == [Path("/模型/a b.onnx"), Path("/c.onnx")]
+
+
+def test_a_picture_is_given_in_the_dialog(user, tmp_path):
+    Image.new("RGB", (5, 5), (200, 0, 100)).save(tmp_path / "p.png")
+    user.open(save_model(tmp_path, make_model("y = Neg(x)", {"x": noise(1, 3, 4, 4)}))).use_numpy()
+    user.press(user.commands.inputs)
+    dialog = user.window.findChild(InputsDialog)
+    for field, text in ((dialog.values["x"], tmp_path / "p.png"), (dialog.mean, "0, 0, 50"), (dialog.scale, 10)):
+        user.qtbot.keyClicks(field, str(text))
+    user.qtbot.keyClicks(dialog.channel_order, "B")
+    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
+    user.wait()
+    user.press(user.commands.run)
+    assert [(output.minimum, output.maximum) for output in user.bench.outputs.table.records] == [(-15, 0)]
+
+
+def test_closing_frees_the_engine_and_leaves_nothing_to_act_on(user):
+    user.answer("")
+    user.open(CNN).use_numpy().press(user.commands.step)
+    user.click("encoder/1/conv")
+    user.keys("Ctrl+T", "Ctrl+Down")
+    worker = user.session.runner.worker
+    user.keys("Ctrl+W")
+    user.qtbot.waitUntil(lambda: not worker.alive)
+    assert (user.window.windowTitle(), user.window.status.facts.text()) == ("onnxscope", "")
+    assert (user.window.welcome.isVisible(), user.bench.passes.isVisible()) == (True, False)
+    for action in user.window.findChildren(QAction):
+        if action.isEnabled() and action.shortcut().toString() not in ("", "Ctrl+O", "Ctrl+Q"):
+            action.trigger()
+    user.open(CNN).press(user.commands.step)
+    assert (user.view.isVisible(), user.session.step.info.name, user.message) == (True, "fold-constants", "")

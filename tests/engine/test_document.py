@@ -1,15 +1,19 @@
+import gc
 import logging
 import runpy
 from pathlib import Path
 
 import onnx
+import onnx_ir
 import onnx_ir as ir
 import pytest
+import wgpu
 
 from onnxscope import engine
-from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, backend
+from onnxscope.engine import DeviceError, Document, InputOptions, RunOptions, UsageError, backend
 from onnxscope.engine.passes import catalog
 from onnxscope.resources import SAMPLES
+from support.faults import lose_the_device
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
 
 NUMPY = RunOptions(backend="numpy")
@@ -163,3 +167,26 @@ def test_the_backend_takes_lists_and_mappings_and_leaves_the_model_alone():
     assert model.SerializeToString() == before
     with pytest.raises(UsageError, match="takes the inputs"):
         prepared.run([inputs["a"]])
+
+
+def test_a_lost_device_is_replaced(adapter):
+    document, options = Document(SAMPLES[1].path), RunOptions(backend="wgpu")
+    expected = document.run(options)
+    lose_the_device(None, options)
+    with pytest.raises(DeviceError, match="The GPU refused"):
+        document.run(options)
+    assert_same(list(document.run(options).values()), list(expected.values()))
+
+
+def test_cycles_of_work_leave_no_gpu_object_and_no_model_behind(tmp_path, adapter):
+    path = save_model(tmp_path, make_model("i = Identity(x) y = Relu(i)", {"x": noise(4)}))
+
+    def cycle():
+        (document := Document(path)).apply("clean-up")
+        document.profile(RunOptions(backend="wgpu"), runs=1)
+        del document
+        gc.collect()
+        models = sum(type(each) is onnx_ir.Model for each in gc.get_objects())
+        return wgpu.diagnostics.object_counts.get_dict()["total"]["count"], models
+
+    assert len({cycle() for _ in range(4)}) == 1

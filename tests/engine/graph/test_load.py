@@ -9,7 +9,10 @@ import pytest
 
 from onnxscope.engine import Document, ModelError, RunOptions, UsageError
 from onnxscope.engine.graph import save
-from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+from onnxscope.engine.passes.catalog import parse_pipeline
+from onnxscope.engine.passes.history import Step
+from onnxscope.resources import SAMPLES
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, with_bodies
 
 NUMPY = RunOptions(backend="numpy")
 X, WEIGHTS = {"x": noise(2, 40)}, {"w": noise(40, 40), "b": noise(40, 40, seed=1)}
@@ -69,6 +72,27 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, message):
 def test_broken_graphs(tmp_path, body, message):
     with pytest.raises(ModelError, match=message):
         Document(save_model(tmp_path, make_model(body, X)))
+
+
+@pytest.mark.parametrize("body", ["y = Shape()", 'y = Cast<to="half">(x)', "y = BatchNormalization(x, w)"])
+def test_an_invalid_node_can_be_viewed_and_is_blamed_when_it_trips_a_pass(tmp_path, body):
+    document = Document(save_model(tmp_path, make_model(f"t = MatMul(x, w) {body.replace('(x', '(t')}", X, WEIGHTS)))
+    assert [node.name for node in document.graph().nodes] == ["t", "y"]
+    with pytest.raises(ModelError, match=r"(invalid|cannot run).*\by\b|'y'"):
+        run_after_all_passes(document)
+
+
+def run_after_all_passes(document):
+    for choice in parse_pipeline("default", []):
+        document.apply(choice.name)
+    return document.run(NUMPY)
+
+
+def test_our_own_errors_are_not_blamed_on_a_valid_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(Step, "then", lambda *_: [][0])
+    for path in (save_model(tmp_path, with_bodies()), *(sample.path for sample in SAMPLES)):
+        with pytest.raises(IndexError):
+            Document(path).apply("clean-up")
 
 
 def test_unsorted_nodes_and_weights_listed_as_inputs(tmp_path):

@@ -1,0 +1,130 @@
+"""A fault ends the work that it hits, and nothing else."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import InputOptions
+from support.command import CNN, COMMAND, on_linux, onnxscope
+from support.faults import lose_the_device
+from support.models import make_model, noise, save_model
+from support.window import LEFT
+
+# Its trips, and the size of one tensor, depend on data.
+MODEL = make_model(
+    """i = Identity(x) size = Abs(n) zeros = ConstantOfShape(size) total = ReduceSum(zeros) start = Add(i, total)
+    y = Loop(trips, "", start) <body = b (int64 t, bool c, float[2] v) => (bool d, float[2] w) {
+        d = Identity(c) w = Neg(v) }>""",
+    {"x": noise(2), "trips": np.array(1), "n": np.array([1])},
+)
+
+
+def members_of(group):
+    """The command lines of the processes in that group which still run."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, _, its_group = (process / "stat").read_text().rpartition(")")[2].split()[:3]
+            if int(its_group) == group and state != "Z":
+                found[int(process.name)] = (process / "cmdline").read_text()
+    return found
+
+
+def workers_of(command):
+    return [pid for pid, line in members_of(command.pid).items() if "spawn_main" in line]
+
+
+@contextmanager
+def started(qtbot, *arguments):
+    """Afterwards, it must have printed no traceback and left no process."""
+    # A suite that was started in the background ignores SIGINT, and the command would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stderr": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c, "start_new_session": True}
+    with subprocess.Popen([COMMAND, *map(str, arguments)], **options) as command:
+        try:
+            yield command
+            qtbot.waitUntil(lambda: not members_of(command.pid), timeout=30_000)
+            assert "Traceback" not in command.stderr.read()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(command.pid, signal.SIGKILL)
+
+
+@on_linux
+@pytest.mark.parametrize(("fault", "status"), [("Ctrl-C", 130), ("worker killed", 3), ("command killed", -9)])
+def test_a_command_at_work_ends_cleanly(qtbot, fault, status):
+    with started(qtbot, "profile", CNN, "--backend", "numpy", "--runs", 10**6, "--passes", "clean-up", "-v") as command:
+        assert "clean-up" in command.stderr.readline()
+        if fault == "Ctrl-C":
+            os.killpg(command.pid, signal.SIGINT)
+        else:
+            os.kill(workers_of(command)[0] if fault == "worker killed" else command.pid, signal.SIGKILL)
+        assert command.wait(60) == status
+
+
+@on_linux
+@pytest.mark.parametrize(("arguments", "workers"), [(["info", CNN], 1), ([CNN], 2)], ids=["command", "window"])
+def test_ctrl_c_while_the_workers_start(qtbot, arguments, workers):
+    with started(qtbot, *arguments) as command:
+        qtbot.waitUntil(lambda: len(workers_of(command)) == workers, timeout=60_000)
+        os.killpg(command.pid, signal.SIGINT)
+        assert command.wait(60) == 130
+
+
+@on_linux
+def test_a_full_disk_and_a_kill_leave_the_old_file(qtbot, tmp_path):
+    (target := tmp_path / "out.onnx").write_bytes(b"precious")
+    failed = onnxscope("optimize", CNN, "-o", target, "--passes", "none", status=2, caps={"FSIZE": 50_000})
+    assert (f"cannot write {target}" in failed.stderr, list(tmp_path.iterdir())) == (True, [target])
+    # The written file is verified before it is moved into place, which takes a while with so many trips.
+    with started(
+        qtbot, "optimize", save_model(tmp_path, MODEL), "-o", target, "--passes", "none", "--input", "trips=99999"
+    ) as command:
+        qtbot.waitUntil(lambda: any(tmp_path.glob(".*/out.onnx")), timeout=60_000)
+        os.killpg(command.pid, signal.SIGKILL)
+    assert target.read_bytes() == b"precious"
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("cancel", ""), ("kill", "SIGKILL"), ("memory", "out of memory"), ("lost device", "GPU")],
+)
+def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapter, fault, message):
+    def profile(*sources, wait=True):
+        session.recipe = replace(session.recipe, inputs=InputOptions(sources=sources))
+        user.press(user.commands.profile, wait)
+
+    session = user.open(save_model(tmp_path, MODEL)).session
+    if fault != "lost device":
+        user.use_numpy()
+    user.press(user.commands.step)
+    profile("trips=2")
+    worker, kept, options = session.runner.worker, session.results.profile, session.options
+    if fault == "memory":
+        profile("n=1000000000000000")
+    elif fault == "lost device":
+        session.runner.submit(lambda worker: worker.call(lose_the_device, options))
+        user.wait()
+        profile("trips=2")
+    else:
+        profile("trips=99999", wait=False)
+        user.qtbot.waitUntil(lambda: "Planning" in user.window.status.activity.text(), timeout=60_000)
+        assert not user.commands.profile.isEnabled()
+        if fault == "cancel":
+            user.qtbot.mouseClick(user.window.status.cancel_button, LEFT)
+        else:
+            os.kill(worker.pid, signal.SIGKILL)
+    user.wait()
+    user.qtbot.waitUntil(lambda: not worker.alive)
+    assert (message in user.message, bool(user.message), session.results.profile is kept) == (True, bool(message), True)
+
+    profile("trips=3")
+    assert user.bench.kernels.profile.passes[-1] == "clean-up"
+    assert [kernel.op for kernel in user.bench.kernels.profile.kernels].count("Neg") == 3
