@@ -9,7 +9,8 @@ from onnxscope.engine.records.accuracy import SUSPECT_COLUMNS, Diagnosis, Suspec
 from onnxscope.views.colours import BLUE, RED
 from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets import Column, Pane, RecordTable, plain_label, stacked
+from onnxscope.views.tables import Column, RecordTable
+from onnxscope.views.widgets import Pane, plain_label, stacked
 
 _ADVICE = "Hold this step against its original, or against another model, to rank the nodes that cost it accuracy."
 _FLOOR, _CEILING = 1e-8, 10

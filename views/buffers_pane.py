@@ -13,8 +13,8 @@ from onnxscope.views.colours import AMBER, BLUE, GREEN, GREY, PINK, SKY
 from onnxscope.views.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer, size_unit
 from onnxscope.views.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
+from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Column, RecordTable
 
 _KINDS, _ALL, _ACROSS = (
     {"Activations": SKY, "Weights": GREY, "Staging": GREEN, "Uniforms": PINK},

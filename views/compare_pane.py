@@ -10,10 +10,12 @@ from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.records.text import format_ms
 from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import BLUE, GREY, RED
+from onnxscope.views.names import one_line
 from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.selection import Selection
+from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Column, Pane, RecordTable, plain_label, stacked
+from onnxscope.views.widgets import Pane, plain_label, stacked
 
 _ADVICE = (
     "Profile two steps or adapters to compare them here, or add a capture, or run another model in turns with this one."
@@ -93,14 +95,14 @@ class ComparePane(QWidget):
     def show_choices(self, titles: Sequence[str], baseline: int, candidate: int) -> None:
         for box, current in ((self.baseline, baseline), (self.candidate, candidate)):
             box.clear()
-            box.addItems(titles)
+            box.addItems([one_line(title) for title in titles])
             box.setCurrentIndex(current)
             box.setEnabled(len(titles) > 1)
 
     def show_pair(self, baseline: str, candidate: str) -> None:
         """Names two that ran in turns, and are none of the choices."""
         for box, title in ((self.baseline, baseline), (self.candidate, candidate)):
-            box.setPlaceholderText(title)
+            box.setPlaceholderText(one_line(title))
             box.setCurrentIndex(-1)
 
     def show_comparison(self, comparison: Comparison | None) -> None:

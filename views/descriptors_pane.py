@@ -9,7 +9,7 @@ from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import AMBER, BLUE, GREEN, RED, SKY
 from onnxscope.views.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer
 from onnxscope.views.profile_pane import ProfilePane
-from onnxscope.views.widgets import Column, RecordTable
+from onnxscope.views.tables import Column, RecordTable
 
 _ADVICE = "Press Profile on a wgpu adapter to see this step's bind groups and bindings. NumPy has none."
 _ACROSS, _DEFAULT_LIMIT, _HIGHEST_LIMIT_DRAWN = "Kernel, in running order", 8, 32

@@ -13,11 +13,12 @@ from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.records.text import counted, format_bytes, format_flops, format_ms, format_shape, format_tensor
 from onnxscope.views.graph.outline import Figure
+from onnxscope.views.names import one_line
 from onnxscope.views.theme import current_theme, plain_tooltip
 
 _Rows = Iterable[tuple[str, str]]
-_MOST_ROWS, _LONGEST_TIP = 120, 3000
-_TENSOR, _TIP = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
+_MOST_ROWS = 120
+_TENSOR, _TIP, _COPIED = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 
 
 class Details(QTreeWidget):
@@ -104,7 +105,7 @@ class Details(QTreeWidget):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         item = self.currentItem()
         if item is not None and event.matches(QKeySequence.StandardKey.Copy):
-            QApplication.clipboard().setText(item.data(0, _TENSOR) or item.text(1) or item.text(0))
+            QApplication.clipboard().setText(item.data(0, _COPIED) or item.text(0))
         elif item is not None and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._follow(item)
         else:
@@ -135,16 +136,17 @@ class Details(QTreeWidget):
             return []
         if len(rows) > _MOST_ROWS:
             rows[_MOST_ROWS:] = [(f"and {len(rows) - _MOST_ROWS:,} more", "")]
-        heading, items, muted = QTreeWidgetItem(self, [title]), [], QBrush(QColor(current_theme().muted))
+        heading, items, muted = QTreeWidgetItem(self, [one_line(title)]), [], QBrush(QColor(current_theme().muted))
         font = heading.font(0)
         font.setBold(True)
         heading.setFont(0, font)
         heading.setFirstColumnSpanned(True)
         for name, value in rows:
-            items.append(item := QTreeWidgetItem(heading, [name, " ".join(value[:_LONGEST_TIP].splitlines())]))
+            items.append(item := QTreeWidgetItem(heading, [one_line(name), one_line(value)]))
             item.setFirstColumnSpanned(not value)
             item.setForeground(0, muted)
-            item.setData(0, _TIP, f"{name}\n{value[:_LONGEST_TIP]}".strip())
+            item.setData(0, _TIP, f"{name}\n{value}".strip())
+            item.setData(0, _COPIED, value or name)
         heading.setExpanded(True)
         return items[:_MOST_ROWS]
 

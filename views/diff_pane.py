@@ -10,8 +10,9 @@ from onnxscope.engine.records.steps import Declined, Rewrite, StepInfo
 from onnxscope.engine.records.text import counted, listed
 from onnxscope.views.colours import OCHRE, RED
 from onnxscope.views.selection import Selection
+from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Column, Pane, RecordTable
+from onnxscope.views.widgets import Pane
 
 _Line = Rewrite | Declined
 

@@ -6,8 +6,8 @@ from onnxscope.engine.records.profile import Finding, Profile
 from onnxscope.engine.records.text import format_ms
 from onnxscope.views.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
+from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Column, RecordTable
 
 _ACTION_COLUMN = 4
 

@@ -6,6 +6,7 @@ from PySide6.QtGui import QFontDatabase, QTextDocument
 from PySide6.QtWidgets import QPlainTextEdit, QTabWidget, QTextBrowser
 
 from onnxscope.views.details import Details
+from onnxscope.views.names import abridged
 
 _MARKDOWN = QTextDocument.MarkdownFeature(
     QTextDocument.MarkdownFeature.MarkdownDialectGitHub.value | QTextDocument.MarkdownFeature.MarkdownNoHTML.value
@@ -31,7 +32,7 @@ class Inspector(QTabWidget):
         self.documentation.document().setMarkdown(markdown or "", _MARKDOWN)
 
     def show_shaders(self, sources: Sequence[str], otherwise: str) -> None:
-        self.wgsl.setPlaceholderText(otherwise)
+        self.wgsl.setPlaceholderText(abridged(otherwise))
         numbered = (
             f"// Shader {at} of {len(sources)}\n" * (len(sources) > 1) + text for at, text in enumerate(sources, 1)
         )

@@ -23,7 +23,8 @@ from onnxscope.views.colours import KERNEL_PALETTE, OCHRE, RED, kernel_classes
 from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets import Column, RecordTable, plain_label
+from onnxscope.views.tables import Column, RecordTable
+from onnxscope.views.widgets import plain_label
 
 _TIME_COLUMN = 4
 

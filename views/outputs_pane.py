@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.text import OUTPUT_COLUMNS, output_cells
-from onnxscope.views.widgets import Column, Pane, RecordTable
+from onnxscope.views.tables import Column, RecordTable
+from onnxscope.views.widgets import Pane
 
 
 def _column(number: int) -> Column:

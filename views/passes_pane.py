@@ -12,8 +12,9 @@ from onnxscope.engine.records.steps import Gain, PassChoice, StepInfo
 from onnxscope.engine.records.text import format_bytes, format_ms
 from onnxscope.views.colours import GREEN, OCHRE, RED
 from onnxscope.views.plots import new_plot, reset_plot
+from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Column, RecordTable, stacked
+from onnxscope.views.widgets import stacked
 
 _MARKS = {"passed": ("✓", GREEN), "failed": ("✗", RED), "unverified": ("?", OCHRE), "inconclusive": ("?", OCHRE)}
 

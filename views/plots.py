@@ -8,6 +8,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtWidgets import QLabel
 
+from onnxscope.views.names import short_name
 from onnxscope.views.theme import current_theme, plain_tooltip
 
 
@@ -41,7 +42,7 @@ def label_plot(plot: Any, x_label: str, y_label: str) -> None:
         axis.setStyle(maxTickLevel=1)
         axis.setPen(theme.line)
         axis.setTextPen(theme.muted)
-        axis.setLabel(escape(label) or None, color=theme.muted)
+        axis.setLabel(escape(short_name(label)) or None, color=theme.muted)
 
 
 def reset_plot(plot: Any, x_label: str, y_label: str) -> None:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QV
 
 from onnxscope.engine.records.profile import Sweep
 from onnxscope.views.colours import BLUE, GREY, SKY
+from onnxscope.views.names import short_name
 from onnxscope.views.plots import frame, label_plot, new_plot, size_unit
 from onnxscope.views.widgets import Pane, plain_label, stacked
 
@@ -21,17 +22,18 @@ def _curve(colour: str) -> pg.PlotDataItem:
 
 class SweepPane(QWidget):
     title = "Sweep"
-    wanted = Signal(str)  # as DIMENSION=SIZE,SIZE,…
+    wanted = Signal(str, str)  # a dimension, and its sizes as typed
 
     def __init__(self) -> None:
         super().__init__()
         self.sweep: Sweep | None = None
+        self._dimensions: Sequence[str] = ()
         self.dimension, self.sizes, self.start = QComboBox(), QLineEdit("1, 2, 4, 8"), QPushButton("Sweep")
         self.dimension.setAccessibleName("Dimension")
         self.dimension.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.sizes.setAccessibleName("Sizes")
         self.sizes.returnPressed.connect(self.start.click)
-        self.start.clicked.connect(lambda: self.wanted.emit(f"{self.dimension.currentText()}={self.sizes.text()}"))
+        self.start.clicked.connect(lambda: self.wanted.emit(self.dimension.currentData(), self.sizes.text()))
         self.latency, self.spread, self.peak, self.activations = (
             _curve(BLUE),
             pg.ErrorBarItem(pen=BLUE),
@@ -61,9 +63,11 @@ class SweepPane(QWidget):
         stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
 
     def show_state(self, dimensions: Sequence[str], can_start: bool, sweep: Sweep | None) -> None:
-        if list(dimensions) != [self.dimension.itemText(at) for at in range(self.dimension.count())]:
+        if dimensions != self._dimensions:
+            self._dimensions = dimensions
             self.dimension.clear()
-            self.dimension.addItems(dimensions)
+            for name in dimensions:
+                self.dimension.addItem(short_name(name), name)
         self.start.setEnabled(can_start and bool(dimensions))
         if sweep is not self.sweep:
             self.sweep = sweep
@@ -78,7 +82,7 @@ class SweepPane(QWidget):
         if (sweep := self.sweep) is None:
             self.result.show_summary(None)
             return
-        self.dimension.setCurrentText(sweep.dimension)
+        self.dimension.setCurrentText(short_name(sweep.dimension))
         self.sizes.setText(", ".join(str(point.size) for point in sweep.points))
         ran = [
             (p.size, t.median, t.p10, t.p90, m.peak_bytes, m.activation_bytes)

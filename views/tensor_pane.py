@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QSp
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.records.text import format_tensor
 from onnxscope.views.colours import BLUE
+from onnxscope.views.names import one_line
 from onnxscope.views.plots import new_plot, reset_plot
 from onnxscope.views.theme import current_theme
 from onnxscope.views.widgets import ElidedLabel, Pane, plain_label, stacked
@@ -40,7 +41,7 @@ class _Values(QAbstractTableModel):
     def data(self, index: _Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         value, inexact = self.values[index.row(), index.column()], self.values.dtype.kind in "fc"
         if role == Qt.ItemDataRole.DisplayRole:
-            return f"{value:.4g}" if inexact else str(value)
+            return f"{value:.4g}" if inexact else one_line(str(value))
         if role == Qt.ItemDataRole.ToolTipRole and inexact:
             return str(value)
         right = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

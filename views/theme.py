@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor, QGuiApplication, QIcon, QPainter, QPalette, QP
 from PySide6.QtSvg import QSvgRenderer
 
 from onnxscope.resources import icon_path
+from onnxscope.views.names import folded
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,4 @@ def icon(name: str) -> QIcon:
 
 def plain_tooltip(text: str) -> str:
     """Qt reads tooltips as HTML whenever they look like it, and a model's names may."""
-    return f"<p style='white-space:pre-wrap'>{escape(text)}</p>" if text else ""
+    return f"<p style='white-space:pre-wrap'>{escape(folded(text))}</p>" if text else ""

@@ -9,6 +9,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QCommandLinkButton, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
 from onnxscope.resources import SAMPLES
+from onnxscope.views.names import button_text
 from onnxscope.views.widgets import plain_label
 
 _MOST_RECENT_SHOWN = 4
@@ -63,7 +64,7 @@ class WelcomePage(QWidget):
 
 
 def _link(title: str, summary: str) -> QCommandLinkButton:
-    button = QCommandLinkButton(title.replace("&", "&&"), summary.replace("&", "&&"))
+    button = QCommandLinkButton(button_text(title), button_text(summary))
     button.setIcon(QIcon())
     button.setCursor(Qt.CursorShape.PointingHandCursor)
     return button

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 
 from onnxscope.app.window.session import Session
 from onnxscope.engine.records.text import format_bytes, format_ms, format_shape, listed
+from onnxscope.views.names import short_name
 from onnxscope.views.widgets import plain_label
 
 
@@ -23,7 +24,7 @@ class StatusBar(QStatusBar):
         for widget in (self.activity, self.cancel_button):
             self.addPermanentWidget(widget)
         session.changed.connect(self._refresh)
-        session.progressed.connect(lambda text: self.activity.setText(f"{text}…"))
+        session.progressed.connect(lambda text: self.activity.setText(f"{short_name(text)}…"))
         self._refresh()
 
     def _refresh(self) -> None:
@@ -36,7 +37,8 @@ class StatusBar(QStatusBar):
             self.facts.clear()
             return
         shapes = [
-            f"{each.name} {format_shape(each.shape)}" + " (default)" * bool(each.assumed) for each in session.inputs
+            f"{short_name(each.name)} {format_shape(each.shape)}" + " (default)" * bool(each.assumed)
+            for each in session.inputs
         ]
         parts = [f"Step {session.current}, {session.step.info.name}", listed(shapes, 1)]
         if profile := session.results.profile:

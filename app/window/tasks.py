@@ -82,14 +82,16 @@ class Tasks(QObject):
             results.forecast, results.asked = None, {}
         self._submit(lambda worker: worker.call(profile_jobs.tune, recipe, options), done)
 
-    def sweep(self, text: str) -> None:
+    def sweep(self, dimension: str, sizes: str) -> None:
         session = self._session
         results, how, recipe = session.results, jobs.Measuring(session.options), session.recipe_of(session.current)
 
         def done(sweep: Sweep) -> None:
             results.sweep = sweep
 
-        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, *parse_sweep(text)), done)
+        # The parser's own name for the dimension would lack any spaces at its ends.
+        text = f"{dimension}={sizes}"
+        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, dimension, parse_sweep(text)[1]), done)
 
     def save_capture(self, path: Path) -> None:
         session = self._session

@@ -51,7 +51,9 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape control characters other than newlines, so that a model's names cannot steer a terminal."""
+    """Escape control characters other than newlines, so that a model's names cannot steer what shows them."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 

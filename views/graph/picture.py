@@ -7,6 +7,7 @@ from PySide6.QtCore import QRect, QRectF
 from PySide6.QtGui import QImage, QPaintDevice, QPainter, QTransform
 from PySide6.QtSvg import QSvgGenerator
 
+from onnxscope.engine.records.text import printable
 from onnxscope.views.graph.look import Look
 from onnxscope.views.graph.overlays import legend_height, paint_legend
 from onnxscope.views.graph.painting import ScenePainter
@@ -46,7 +47,7 @@ def _svg(path: Path, page: QRect) -> QSvgGenerator:
     generator.setResolution(96)
     generator.setSize(page.size())
     generator.setViewBox(page)
-    generator.setTitle(path.stem)
+    generator.setTitle(printable(path.stem))
     generator.setDescription("A graph drawn by onnxscope")
     return generator
 

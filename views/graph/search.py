@@ -10,7 +10,8 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo
 from onnxscope.engine.records.text import counted
-from onnxscope.views.widgets import Column, RecordTable, plain_label
+from onnxscope.views.tables import Column, RecordTable
+from onnxscope.views.widgets import plain_label
 
 _FIELDS: dict[str, Callable[[NodeInfo], tuple[str, ...]]] = {
     "name": lambda node: (node.name, *node.origins),

@@ -1,0 +1,303 @@
+"""Whatever a model calls its parts, each front shows the names as text. The window is swept widget by widget."""
+
+import csv
+import json
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from html.parser import HTMLParser
+from itertools import product
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pyqtgraph as pg
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from PySide6.QtCore import QEvent, QModelIndex, QPoint, QPointF, Qt
+from PySide6.QtGui import QHelpEvent, QTextDocumentFragment
+from PySide6.QtGui import Qt as QtGui
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QAbstractItemView,
+    QApplication,
+    QComboBox,
+    QGraphicsTextItem,
+    QGroupBox,
+    QLabel,
+    QLineEdit,
+    QMenu,
+    QPlainTextEdit,
+    QTabBar,
+    QTextEdit,
+    QToolTip,
+    QWidget,
+)
+
+from onnxscope.views.selection import Selection
+from support.models import noise, save_model
+from support.window import CONTROL, LEFT
+
+# Whatever reads the part between the two marks as markup changes it.
+MARKED = "Zq<b>&amp;&x%1{0}[red]Qz"
+AWKWARD = MARKED + "\"'</script>]]>*/\\\x1b[2J\x00\x07\x9b\r\n\t\u202e\u2028\ufffe名前שמש🙂,"
+FILE = f"{MARKED}\x1b\t\u202e.onnx"
+INPUT, OUTPUT, WEIGHT, DIMENSION = f"@in{AWKWARD}", f"=out{AWKWARD}", f"+w{AWKWARD}", f"\tsize{AWKWARD}"
+PRODUCT, CALL, LONG = f"=scope{AWKWARD}/product", f"\t=call{AWKWARD}", f"-{MARKED}{'W' * 5000}"
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such file name")
+
+
+def awkward_model(*, defined=True, scale=1):
+    def node(op, inputs, name, output=None, **more):
+        made = helper.make_node(op, inputs, [output or f"{name}:0"], name, doc_string=AWKWARD, **more)
+        helper.set_metadata_props(made, {f"key{AWKWARD}": AWKWARD})
+        return made
+
+    domain, op, attribute = (f"{kind}{AWKWARD}" for kind in ("domain", "Op", "attribute"))
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
+    body = [node("Tanh", [INPUT], f"inner{AWKWARD}", OUTPUT)]
+    function = helper.make_function(domain, op, [INPUT], [OUTPUT], body, opsets[:1], [attribute], doc_string=AWKWARD)
+    nodes = [
+        node("MatMul", [INPUT, WEIGHT], PRODUCT),
+        node("Identity", [f"{PRODUCT}:0"], same := f"=scope{AWKWARD}/same"),
+        node(op, [f"{same}:0"], CALL, domain=domain, **{attribute: AWKWARD}),
+        node("Det", [f"{CALL}:0"], LONG, LONG),
+        node("Neg", [f"{CALL}:0"], f"@last{AWKWARD}", OUTPUT),
+    ]
+    shapes = {INPUT: [DIMENSION, 4, 4], OUTPUT: [DIMENSION, 4, 4], LONG: [DIMENSION]}
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape, AWKWARD) for name, shape in shapes.items()]
+    weight = numpy_helper.from_array(scale * noise(4, 4), WEIGHT)
+    graph = helper.make_graph(nodes, AWKWARD, ends[:1], ends[1:], [weight], AWKWARD)
+    model = helper.make_model(
+        graph, opset_imports=opsets, functions=[function] * defined, producer_name=AWKWARD, doc_string=AWKWARD
+    )
+    model.ir_version = 10
+    helper.set_model_props(model, {f"key{AWKWARD}": AWKWARD, LONG: "many words " * 500})
+    return model
+
+
+@pytest.fixture
+def model(tmp_path):
+    return save_model(tmp_path, awkward_model(), FILE)
+
+
+@pytest.fixture
+def other(tmp_path):
+    return save_model(tmp_path, awkward_model(scale=2), f"other{FILE}")
+
+
+def faults_in(text):
+    """Of a text as it is seen."""
+    changed = [found for found in re.findall(r"Zq[^…\n]{0,24}?Qz", text) if found != MARKED]
+    return changed + sorted({each for each in text if not each.isprintable() and each != "\n"})
+
+
+def assert_text(text):
+    assert MARKED in text
+    assert faults_in(text) == []
+
+
+def as_rich(text):
+    return QTextDocumentFragment.fromHtml(text).toPlainText()
+
+
+def as_guessed(text):
+    return as_rich(text) if QtGui.mightBeRichText(text) else text
+
+
+def without_mnemonics(text):
+    return re.sub("&(.)", r"\1", text)
+
+
+def cells(model, parent):
+    for row, column in product(range(model.rowCount(parent)), range(12)):
+        if model.hasIndex(row, column, parent):
+            yield (index := model.index(row, column, parent))
+            yield from cells(model, index) if model.inherits("QTreeModel") else ()
+
+
+def texts_of(widget):
+    """As they are seen."""
+    yield as_guessed(widget.toolTip())
+    for action in widget.actions():
+        yield without_mnemonics(action.text())
+        if not isinstance(widget, QMenu) or widget.toolTipsVisible():
+            yield as_guessed(action.toolTip())
+    if widget.isWindow():
+        yield widget.windowTitle()
+    if isinstance(widget, QLabel):
+        reading = {Qt.TextFormat.PlainText: str, Qt.TextFormat.AutoText: as_guessed, Qt.TextFormat.RichText: as_rich}
+        text = reading[widget.textFormat()](widget.text())
+        yield without_mnemonics(text) if widget.buddy() else text
+    elif isinstance(widget, QAbstractButton):
+        yield without_mnemonics(widget.text())
+    elif isinstance(widget, QGroupBox):
+        yield without_mnemonics(widget.title())
+    elif isinstance(widget, QTabBar):
+        yield from (without_mnemonics(widget.tabText(at)) for at in range(widget.count()))
+    elif isinstance(widget, QComboBox):
+        yield from (widget.placeholderText(), *map(widget.itemText, range(widget.count())))
+    elif isinstance(widget, QLineEdit):
+        yield widget.placeholderText()
+    elif isinstance(widget, QTextEdit | QPlainTextEdit):
+        yield from (widget.placeholderText(), widget.toPlainText())
+    elif isinstance(widget, QAbstractItemView):
+        for index in cells(widget.model(), QModelIndex()):
+            yield from (index.data() or "", as_guessed(index.data(Qt.ItemDataRole.ToolTipRole) or ""))
+            yield str(widget.model().headerData(index.column(), Qt.Orientation.Horizontal))
+    elif isinstance(widget, pg.PlotWidget):
+        yield from (each.toPlainText() for each in widget.scene().items() if isinstance(each, QGraphicsTextItem))
+
+
+class Sweeper:
+    """Reads every widget of the window, and points all over a part of it."""
+
+    def __init__(self, user, monkeypatch):
+        self.user, self.seen, self._tips = user, defaultdict(set), set()
+        monkeypatch.setattr(QToolTip, "showText", lambda _, text, *__: self._tips.add(text))
+
+    def sweep(self, pointed_at):
+        window = self.user.window
+        self.user.wait()
+        assert window.size().toTuple() == (1366, 768)
+        for widget in (window, *window.findChildren(QWidget)):
+            kind = widget.accessibleName() or type(widget).__name__
+            self.seen[kind].update(texts_of(widget))
+            if widget.isVisible() and pointed_at.isAncestorOf(widget):
+                self.seen[f"Tip of {kind}"].update(map(as_guessed, self._tips_of(widget)))
+
+    def sweep_tabs(self, tabs):
+        for number in range(tabs.count()):
+            tabs.setCurrentIndex(number)
+            self.sweep(tabs)
+
+    def faults(self):
+        return {kind: text[:200] for kind, texts in self.seen.items() for text in texts if not fits(text)}
+
+    def reached(self):
+        return {kind for kind, texts in self.seen.items() if any(MARKED in text for text in texts)}
+
+    def _tips_of(self, widget):
+        """Those that it makes up as the pointer moves."""
+        self._tips.clear()
+        for x, y in product(range(5, widget.width(), 70), range(5, widget.height(), 18)):
+            event = QHelpEvent(QEvent.Type.ToolTip, QPoint(x, y), QPoint())
+            if isinstance(widget, pg.PlotWidget):
+                widget.scene().sigMouseMoved.emit(QPointF(x, y))
+                self._tips.add(widget.toolTip())
+            elif "viewportEvent" in vars(type(widget)) and type(widget).__module__.startswith("onnxscope"):
+                widget.viewportEvent(event)
+            elif "event" in vars(type(widget)) and type(widget).__module__.startswith("onnxscope"):
+                widget.event(event)
+        return self._tips
+
+
+def fits(text):
+    return not faults_in(text) and not re.search(r"\S{1000}", text)
+
+
+def test_the_window(user, tmp_path, other, monkeypatch, adapter):
+    bench, sweeper = user.bench, Sweeper(user, monkeypatch)
+    user.open(save_model(tmp_path, awkward_model(), f"{MARKED}.onnx")).press(user.commands.profile)
+    user.press(user.commands.run)
+    user.show(bench.sweep).sizes.setText("1")
+    user.qtbot.mouseClick(bench.sweep.start, LEFT)
+    user.wait()
+    assert (user.message, bench.sweep.sweep.dimension) == ("", DIMENSION)
+    bench.tasks.save_capture(capture := tmp_path / f"{FILE}.oxs")
+    bench.comparer.add_capture(capture)
+    bench.diagnose(other)
+    bench.inspection.show_tensor(LONG)
+    user.wait()
+    sweeper.sweep_tabs(bench.tabs)
+
+    for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):
+        bench.select(selection)
+        sweeper.sweep_tabs(bench.inspector)
+    shader = bench.inspector.wgsl.toPlainText()
+    assert ("fn main" in shader, "Zq" in shader) == (True, False)
+    bench.inspector.details.setCurrentItem(bench.inspector.details.topLevelItem(0).child(0))
+    user.qtbot.keyClick(bench.inspector.details, Qt.Key.Key_C, CONTROL)
+    assert QApplication.clipboard().text() == PRODUCT
+
+    user.graph.search.setText("Zq")
+    user.double_click(CALL)
+    sweeper.sweep(user.graph)
+    user.press(user.commands.step)
+    sweeper.sweep(bench.tabs)
+    bench.tasks.compare_with(other)
+    sweeper.sweep(user.graph)
+    bench.tasks.compare_with(tmp_path / f"missing{FILE}")
+    sweeper.sweep(user.window.banner)
+    assert_text(user.message)
+    user.open(save_model(tmp_path, awkward_model(defined=False))).press(user.commands.run)
+    sweeper.sweep(user.window.banner)
+    assert_text(user.message)
+
+    assert sweeper.faults() == {}
+    assert sweeper.reached() >= {
+        *("Details", "Diff log", "Kernels", "Suspects", "Search results", "Baseline", "Dimension", "Latency by size"),
+        *("Tip of Graph", "Tip of Details", "Tip of Timeline", "MainWindow", "QMenu", "QCommandLinkButton"),
+    }
+
+
+def onnxscope(*arguments):
+    done = subprocess.run([Path(sys.executable).with_name("onnxscope"), *arguments], capture_output=True)
+    assert b"Traceback" not in done.stderr
+    return (done.stdout + done.stderr).decode()
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.text += "".join(f"{value}\n" for _, value in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_profile_and_its_exports(model, tmp_path):
+    html, table, trace = (tmp_path / name for name in ("report.html", "kernels.csv", "trace.json"))
+    exports = "--html", html, "--csv", table, "--trace", trace
+    assert_text(onnxscope("profile", model, "--backend=numpy", "--runs=1", "-v", *exports))
+
+    page = Page(html.read_text("utf-8"))
+    assert_text(page.text)
+    assert "script" not in page.tags
+    for chart in re.findall("<svg.*?</svg>", html.read_text("utf-8"), re.DOTALL):
+        assert faults_in("".join(ElementTree.fromstring(chart).itertext())) == []
+
+    rows = list(csv.reader(table.read_text("utf-8").splitlines()))
+    assert [len(row) for row in rows] == [len(rows[0])] * 6
+    assert_text("\n".join(cell for row in rows for cell in row))
+    assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
+    assert {PRODUCT, LONG} <= {event["name"] for event in json.loads(trace.read_text("ascii"))["traceEvents"]}
+
+
+def test_a_picture(model, tmp_path):
+    assert_text(onnxscope("render", model, "-o", picture := tmp_path / f"{FILE}.svg"))
+    texts = [each.text for each in ElementTree.parse(picture).iter() if each.tag.endswith(("}text", "}title"))]
+    assert_text("\n".join(texts))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "info UNSUPPORTED",
+        "run MODEL --backend=numpy",
+        "optimize MODEL -o NEW -vv --passes=inline-functions,clean-up",
+        "verify MODEL --against OTHER",
+        "diff MODEL OTHER",
+        "compare MODEL OTHER --backend=numpy --runs=1 --tolerance=0",
+    ],
+)
+def test_the_terminal(command, model, other, tmp_path):
+    unsupported = save_model(tmp_path, awkward_model(defined=False), f"unsupported{FILE}")
+    paths = {"MODEL": model, "OTHER": other, "UNSUPPORTED": unsupported, "NEW": tmp_path / f"new{FILE}"}
+    assert_text(onnxscope(*(paths.get(word, word) for word in command.split())))

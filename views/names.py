@@ -1,0 +1,36 @@
+"""How names from a model reach Qt: without control characters, and at a length that fits a window."""
+
+import re
+
+from onnxscope.engine.records.text import printable
+
+_LONGEST_NAME, _LONGEST_WORD, _LONGEST_LINE, _LONGEST_TEXT, _FOLD = 80, 200, 800, 3000, 100
+
+
+def one_line(text: str) -> str:
+    """For a control that elides what does not fit."""
+    return printable(" ".join(_shortened(text, _LONGEST_LINE).splitlines()))
+
+
+def short_name(text: str) -> str:
+    """For a control that grows to fit its text."""
+    return one_line(_shortened(text, _LONGEST_NAME))
+
+
+def button_text(text: str) -> str:
+    """For buttons, menus and group boxes, which take & for the mark of a shortcut."""
+    return short_name(text).replace("&", "&&")
+
+
+def abridged(text: str) -> str:
+    """For a message, whose own words must outlast the names in it."""
+    return printable(_shortened(re.sub(r"\S+", lambda word: _shortened(word[0], _LONGEST_WORD), text), _LONGEST_TEXT))
+
+
+def folded(text: str) -> str:
+    """For a place to read a long name in, since Qt does not break words."""
+    return re.sub(rf"\S{{{_FOLD}}}(?=\S)", "\\g<0>\n", printable(_shortened(text, _LONGEST_TEXT)))
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
