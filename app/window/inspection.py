@@ -45,7 +45,8 @@ class Inspection(QObject):
         ):
             self.query = None
             self.tensor.show_summary(None)
-        state = [selection, figure, results.profile, results.forecast, session.inputs, current_theme()]
+        problem = results.problems.get("forecast")
+        state = [selection, figure, results.profile, results.forecast, problem, session.inputs, current_theme()]
         if len(state) == len(self._shown_for) and all(a is b for a, b in zip(state, self._shown_for, strict=True)):
             return
         self._subject, self._shown_for = (selection, figure, results), state

@@ -73,3 +73,12 @@ def test_a_selection_is_cut_out_with_its_inputs(user, tmp_path):
     user.answer(tmp_path / "norm.npy")
     user.keys("Ctrl+T", "Ctrl+Shift+T")
     assert_same(on_onnxruntime(cut, dict(np.load(tmp_path / "bug.inputs.npz"))), [np.load(tmp_path / "norm.npy")])
+
+
+def test_the_wgsl_page_says_why_planning_failed(user, tmp_path):
+    model = make_model("y = Add(x, w)", {"x": noise(3)}, {"w": noise(3)})
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    inspector = user.open(save_model(tmp_path, model)).bench.inspector
+    inspector.setCurrentWidget(inspector.wgsl)
+    user.click("y")
+    assert inspector.wgsl.placeholderText() == user.session.results.problems["forecast"]

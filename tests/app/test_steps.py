@@ -139,3 +139,19 @@ def test_a_body_that_only_the_earlier_graph_has_can_be_entered(user, tmp_path):
 def test_shapes_arrive_though_their_inference_was_cancelled(user):
     user.session.opened.connect(lambda _: user.session.cancel())
     assert user.open(CNN).graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+
+
+def test_both_halves_share_a_scale_until_another_model_is_opened(user, tmp_path):
+    weights = {"a": noise(64, 2048), "b": noise(2048, 64)}
+    model = make_model("w = MatMul(a, b) y = MatMul(x, w)", {"x": noise(1, 64)}, weights)
+    user.open(save_model(tmp_path, model)).click_row(user.bench.passes.table, named("fold-constants"))
+    user.view.setFocus()
+    user.keys("Ctrl+B", "Alt+5")
+    left = user.graph.before.view
+    assert (user.colour("w", left), user.colour("y", left), user.colour("y")) == (HEAT[-1], HEAT[0], HEAT[0])
+    assert left.look.tint.legend == user.view.look.tint.legend
+    user.keys("Ctrl+B")
+    assert user.colour("y") == HEAT[-1]
+    user.keys("Ctrl+B")
+    user.open(CNN)
+    assert (left.isVisible(), user.commands.graph.side_by_side.isChecked()) == (False, False)

@@ -1,5 +1,7 @@
+import numpy as np
+
 from onnxscope.engine import Document, RunOptions
-from onnxscope.views.graph.colouring import by_flops, by_memory
+from onnxscope.views.graph.colouring import Colouring, by_flops, by_memory
 from onnxscope.views.graph.outline import Figure
 from support.models import make_model, named_like_modules, noise, save_model, with_bodies
 
@@ -18,3 +20,8 @@ def test_a_body_is_unknown_until_it_has_run_and_then_counts_once(tmp_path):
     assert [by_flops(figure, forecast, None).badge(numbers[name]) for name in "ry"] == ["3 FLOP", ""]
     assert by_flops(figure, None, profile).badge(numbers["y"]) == "6 FLOP"
     assert by_memory(figure, None, profile).badge(numbers["Twice_2"]) == "24 B"
+
+
+def test_a_view_without_values_is_plain_however_large_the_others_are():
+    tint = Colouring("Work", np.array([1e15, np.inf, np.nan])).tint(np.array([2]), np.array([False]))
+    assert (list(tint.classes), tint.legend) == ([-1], ())

@@ -46,15 +46,24 @@ class Colouring:
         """With its badges spelled out, so that it can be sent to a worker."""
         return replace(self, badge=self.badge and [*map(self.badge, range(len(self.values)))].__getitem__)
 
-    def tint(self, items: Ints, is_frame: Flags) -> Tint:
+    def largest(self, items: Ints, is_frame: Flags) -> float:
+        """What the levels are shares of, or 0 where they are not shares."""
+        if self.categories is not None or self.levels:
+            return 0.0
+        return float(np.fmax.reduce(self.values[items[~is_frame]], initial=0))
+
+    def tint(self, items: Ints, is_frame: Flags, largest_beside: float = 0.0) -> Tint:
         values = np.where(is_frame, np.nan, self.values[items])
         known = ~np.isnan(values)
-        if self.categories is not None or not known.any():
-            classes, categories = np.where(known, values, -1).astype(np.int64), self.categories or {}
+        if (categories := self.categories) is not None:
+            classes = np.where(known, values, -1).astype(np.int64)
             present = np.flatnonzero(np.bincount(self.values[~np.isnan(self.values)].astype(np.int64)))
             legend = tuple(pair for number, pair in enumerate(categories.items()) if number in present)
             return Tint(self.title, classes, tuple(categories.values()), legend, graded=False)
-        levels = self.levels or [share * (float(values[known].max()) or 1) for share in _SHARES_OF_LARGEST]
+        if not known.any():
+            return Tint(self.title, np.full(len(items), -1), (), (), graded=False)
+        largest = max(self.largest(items, is_frame), largest_beside) or 1
+        levels = self.levels or [share * largest for share in _SHARES_OF_LARGEST]
         labels = ["less", *(f"≥ {self.word(level)}" for level in levels)]
         legend = tuple(zip(labels, HEAT, strict=True))
         return Tint(self.title, np.where(known, np.digitize(values, levels), -1), HEAT, legend, graded=True)

@@ -17,10 +17,15 @@ class Look:
     scene: Scene
     colouring: Colouring
     emphasized: Flags | None = None  # by vertex; the rest are dimmed
+    largest_beside: float = 0.0  # in a graph that shares this one's scale of colours
+
+    @cached_property
+    def largest(self) -> float:
+        return self.colouring.largest(self.scene.layout.items, self.scene.layout.is_frame)
 
     @cached_property
     def tint(self) -> Tint:
-        return self.colouring.tint(self.scene.layout.items, self.scene.layout.is_frame)
+        return self.colouring.tint(self.scene.layout.items, self.scene.layout.is_frame, self.largest_beside)
 
     @cached_property
     def dimmed(self) -> Flags:

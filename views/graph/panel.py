@@ -56,6 +56,7 @@ class GraphPanel(QWidget):
             stage.view.steered.connect(partial(self._steer, stage))
             stage.view.moved.connect(partial(self._lead, stage))
             stage.settled.connect(lambda: self._lead(self._leader))
+            stage.settled.connect(self._share_scale)
         self.before.hide()
         self.before.minimap.hide()
         self.before.view.has_tensors = False
@@ -88,6 +89,7 @@ class GraphPanel(QWidget):
         self._sides, self._selections, self._emphasized = {}, {}, None
         for stage in (self.before, self.after):
             stage.forget()
+        self.before.hide()
 
     def show_sides(self, after: Side, before: Side | None) -> None:
         if self._sides and after.figure.outline is not self.figure.outline:
@@ -201,12 +203,17 @@ class GraphPanel(QWidget):
             holder, selection = self._holder_in(side.figure), self._selections.get(stage)
             wish = Wish(side.figure, side.colouring, self.folding, holder, selection, emphasized)
             stage.show_wish(wish, reveal=reveal and stage is self._leader, place=place if stage is self.after else None)
+        self._share_scale()
         path, name = [], self.holder
         while name is not None:
             path.append(name)
             name = knowing[0].by_name[name].parent
         self.location.setText("  ›  ".join(["Main graph", *reversed(path)]))
         self.changed.emit()
+
+    def _share_scale(self) -> None:
+        self.after.share_scale(self.before)
+        self.before.share_scale(self.after)
 
     def _uncover(self, figure: Figure, selection: Selection | None) -> None:
         item = selection and selection.item_in(figure, self._holder_in(figure))

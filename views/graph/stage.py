@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -52,6 +52,7 @@ class Stage(QWidget):
         self.wish: Wish | None = None
         self._layouts: OrderedDict[_Key, Layout] = OrderedDict()
         self._asking = self._reveal = False
+        self._largest_beside = 0.0
         self._place: tuple[QPointF, float] | None = None
         self.heading.setContentsMargins(8, 3, 8, 3)
         self.heading.hide()
@@ -75,6 +76,12 @@ class Stage(QWidget):
         self._layouts.clear()
         self.view.selected = []
         self.view.place(self.view.anchor, self.view.zoom)
+
+    def share_scale(self, other: "Stage") -> None:
+        """So that a value has one colour on both."""
+        self._largest_beside = other.view.look.largest if other.view.look else 0.0
+        if self.view.look and self.view.look.largest_beside != self._largest_beside:
+            self.view.show_look(replace(self.view.look, largest_beside=self._largest_beside), self.view.selected)
 
     def follow(self, leader: "Stage", rename: Renaming | None) -> None:
         """Moves so that the counterparts of the boxes in the middle of the other view lie where those do."""
@@ -134,7 +141,8 @@ class Stage(QWidget):
         unchanged = old and same and old.colouring is wish.colouring and old.emphasized is wish.emphasized
         shift = QPointF() if old and old.scene.layout is layout else self._shift_to(scene)
         view.show_look(
-            old if old and unchanged else Look(scene, wish.colouring, wish.emphasized), scene.boxes_of(wish.selection)
+            old if old and unchanged else Look(scene, wish.colouring, wish.emphasized, self._largest_beside),
+            scene.boxes_of(wish.selection),
         )
         if self._place is not None:
             view.place(*self._place)
