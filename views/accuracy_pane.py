@@ -2,15 +2,15 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPointF, Qt, Signal
-from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QPushButton, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtWidgets import QLineEdit, QPushButton
 
 from onnxscope.engine.records.accuracy import SUSPECT_COLUMNS, Diagnosis, Suspect, suspect_cells
 from onnxscope.views.colours import BLUE, RED
 from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.selection import Selection
 from onnxscope.views.tables import Column, RecordTable
-from onnxscope.views.widgets import Pane, plain_label, stacked
+from onnxscope.views.widgets import ControlledPane, side_by_side
 
 _ADVICE = "Hold this step against its original, or against another model, to rank the nodes that cost it accuracy."
 _FLOOR, _CEILING = 1e-8, 10
@@ -26,12 +26,11 @@ def _column(number: int) -> Column:
     )
 
 
-class AccuracyPane(QWidget):
-    title = "Accuracy"
+class AccuracyPane(ControlledPane):
     picked = Signal(object)
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
         self.tolerance, self.samples = (
             QLineEdit(placeholderText="by type"),
@@ -54,28 +53,9 @@ class AccuracyPane(QWidget):
         self.table = RecordTable("Suspects", [_column(number) for number in range(len(SUSPECT_COLUMNS))])
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(lambda suspect: self.picked.emit(Selection(suspect.candidate_node)))
-        self.result, splitter = Pane(self.title, _ADVICE), QSplitter(childrenCollapsible=False)
-        splitter.addWidget(self.plot)
-        splitter.addWidget(self.table)
-        splitter.setSizes([3500, 6500])
-        self.result.column.addWidget(splitter, 1)
-        fields = (
-            plain_label("Tolerance", wrap=False),
-            self.tolerance,
-            plain_label("Folder of samples", wrap=False),
-            self.samples,
-        )
-        row = stacked(
-            QHBoxLayout(),
-            *fields,
-            self.against_original,
-            self.against_model,
-            self.apply,
-            stretch=self.samples,
-            spacing=6,
-        )
-        row.setContentsMargins(8, 3, 4, 0)
-        stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
+        self.result.column.addWidget(side_by_side((self.plot, 35), (self.table, 65)), 1)
+        fields = "Tolerance", self.tolerance, "Folder of samples", self.samples
+        self.set_controls(*fields, self.against_original, self.against_model, self.apply, stretch=self.samples)
 
     @property
     def _drift(self) -> tuple[tuple[str, float], ...]:
@@ -87,17 +67,12 @@ class AccuracyPane(QWidget):
         self.apply.setEnabled(idle and bool(diagnosis and diagnosis.keep))
         if diagnosis is not self.diagnosis:
             self.diagnosis = diagnosis
-            self._draw()
+            self.draw()
 
     def select(self, selection: Selection | None) -> None:
         self.table.mark(selection and (lambda suspect: suspect.candidate_node in selection.members))
 
-    def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.PaletteChange:
-            self._draw()
-        super().changeEvent(event)
-
-    def _draw(self) -> None:
+    def draw(self) -> None:
         if (found := self.diagnosis) is None:
             self.result.show_summary(None)
             return

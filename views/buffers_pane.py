@@ -11,16 +11,12 @@ from onnxscope.engine.records.text import format_bytes
 from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import AMBER, BLUE, GREEN, GREY, PINK, SKY
 from onnxscope.views.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer, size_unit
-from onnxscope.views.profile_pane import ProfilePane
+from onnxscope.views.profile_pane import KERNEL_AXIS, ProfilePane
 from onnxscope.views.selection import Selection
 from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
 
-_KINDS, _ALL, _ACROSS = (
-    {"Activations": SKY, "Weights": GREY, "Staging": GREEN, "Uniforms": PINK},
-    "All kinds",
-    "Kernel, in running order",
-)
+_KINDS, _ALL = {"Activations": SKY, "Weights": GREY, "Staging": GREEN, "Uniforms": PINK}, "All kinds"
 
 
 class BuffersPane(ProfilePane):
@@ -90,7 +86,7 @@ class BuffersPane(ProfilePane):
         self.reserved.setVisible(profile.adapter is not None)
         in_use = [(name if len(kinds) > 1 else "In use", _KINDS[name]) for name in kinds]
         self.legend.show_entries(in_use, [("Reserved", AMBER)] * (profile.adapter is not None))
-        label_plot(self.plot, _ACROSS, unit)
+        label_plot(self.plot, KERNEL_AXIS, unit)
         frame(self.plot, -0.5, count + 0.5, 1.1 * max(reserved / size, levels.max(initial=0)))
 
     def _draw_map(self, profile: Profile, peak: int) -> None:
@@ -113,7 +109,7 @@ class BuffersPane(ProfilePane):
         )
         ends_of_buffers = [("End of a buffer", current_theme().line)] * bool(len(borders))
         self.map_legend.show_entries([("Tensor", BLUE), ("Alive at the peak", AMBER)], ends_of_buffers)
-        label_plot(self.map, _ACROSS, f"{'Address' if len(borders) else 'Stacked'} ({unit})")
+        label_plot(self.map, KERNEL_AXIS, f"{'Address' if len(borders) else 'Stacked'} ({unit})")
         frame(self.map, -0.5, count + 0.5, 1.03 * top / size)
 
     def _inputs(self) -> set[str]:

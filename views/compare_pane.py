@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
 
 from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.records.text import format_ms
@@ -15,7 +15,7 @@ from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.selection import Selection
 from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import Pane, plain_label, stacked
+from onnxscope.views.widgets import ControlledPane, side_by_side
 
 _ADVICE = (
     "Profile two steps or adapters to compare them here, or add a capture, or run another model in turns with this one."
@@ -38,13 +38,12 @@ _COLUMNS = (
 )
 
 
-class ComparePane(QWidget):
-    title = "Compare"
+class ComparePane(ControlledPane):
     chosen = Signal()
     picked = Signal(object)
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("Compare", _ADVICE)
         self.comparison: Comparison | None = None
         self.baseline, self.candidate = QComboBox(), QComboBox()
         self.add_capture, self.run_model = QPushButton("Add a Capture…"), QPushButton("Run Against a Model…")
@@ -53,11 +52,7 @@ class ComparePane(QWidget):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             box.setMinimumContentsLength(34)
             box.activated.connect(self.chosen)
-        self.result, self.bars, self.table = (
-            Pane(self.title, _ADVICE),
-            Blocks(),
-            RecordTable("Changes by node", _COLUMNS),
-        )
+        self.bars, self.table = Blocks(), RecordTable("Changes by node", _COLUMNS)
         self.plot = new_plot("Change in time by node", self.bars)
         on_pointer(
             self.plot,
@@ -67,26 +62,9 @@ class ComparePane(QWidget):
         )
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(self._pick)
-        splitter = QSplitter(childrenCollapsible=False)
-        splitter.addWidget(self.plot)
-        splitter.addWidget(self.table)
-        splitter.setSizes([3000, 7000])
-        self.result.column.addWidget(splitter, 1)
-        labels = [plain_label(text, wrap=False) for text in ("Baseline", "Candidate")]
-        row = stacked(
-            QHBoxLayout(),
-            labels[0],
-            self.baseline,
-            labels[1],
-            self.candidate,
-            gap := QWidget(),
-            self.add_capture,
-            self.run_model,
-            stretch=gap,
-            spacing=6,
-        )
-        row.setContentsMargins(8, 3, 4, 0)
-        stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
+        self.result.column.addWidget(side_by_side((self.plot, 30), (self.table, 70)), 1)
+        fields = "Baseline", self.baseline, "Candidate", self.candidate
+        self.set_controls(*fields, gap := QWidget(), self.add_capture, self.run_model, stretch=gap)
 
     @property
     def _nodes(self) -> tuple[NodeChange, ...]:
@@ -107,8 +85,11 @@ class ComparePane(QWidget):
 
     def show_comparison(self, comparison: Comparison | None) -> None:
         self.comparison = comparison
+        self.draw()
+
+    def draw(self) -> None:
         self.table.show_records(self._nodes)
-        if comparison is None:
+        if (comparison := self.comparison) is None:
             self.result.show_summary(None)
             return
         facts = " ".join(f"{name} {value}." for name, value in comparison.facts()[:8])
@@ -132,11 +113,6 @@ class ComparePane(QWidget):
             [at for at, node in enumerate(self._nodes) if not origins.isdisjoint(node.nodes)] if origins else []
         )
         self.table.mark((lambda node: not origins.isdisjoint(node.nodes)) if origins else None)
-
-    def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.PaletteChange:
-            self.show_comparison(self.comparison)
-        super().changeEvent(event)
 
     def _describe(self, at: int) -> str:
         node = self._nodes[at]

@@ -8,11 +8,11 @@ from onnxscope.engine.records.profile import Profile
 from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import AMBER, BLUE, GREEN, RED, SKY
 from onnxscope.views.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer
-from onnxscope.views.profile_pane import ProfilePane
+from onnxscope.views.profile_pane import KERNEL_AXIS, ProfilePane
 from onnxscope.views.tables import Column, RecordTable
 
 _ADVICE = "Press Profile on a wgpu adapter to see this step's bind groups and bindings. NumPy has none."
-_ACROSS, _DEFAULT_LIMIT, _HIGHEST_LIMIT_DRAWN = "Kernel, in running order", 8, 32
+_DEFAULT_LIMIT, _HIGHEST_LIMIT_DRAWN = 8, 32
 
 
 class DescriptorsPane(ProfilePane):
@@ -49,7 +49,7 @@ class DescriptorsPane(ProfilePane):
         self.legend.show_entries(
             (), [(f"WebGPU's default limit, {_DEFAULT_LIMIT}", AMBER), (f"This device's, {limit:,}", RED)]
         )
-        label_plot(self.plot, _ACROSS, "Storage bindings")
+        label_plot(self.plot, KERNEL_AXIS, "Storage bindings")
         top = max(storage.max(initial=_DEFAULT_LIMIT), limit * (limit <= _HIGHEST_LIMIT_DRAWN))
         frame(self.plot, -1, len(places), 1.1 * top)
 
@@ -59,7 +59,7 @@ class DescriptorsPane(ProfilePane):
             (self.pipelines, _distinct_so_far([k.pipeline for k in profile.kernels])),
         ):
             curve.setData(places[:: 1 + len(places) // 2000], np.array(counts[:: 1 + len(places) // 2000]))
-        label_plot(self.totals, _ACROSS, "Used so far")
+        label_plot(self.totals, KERNEL_AXIS, "Used so far")
         frame(self.totals, -1, len(places), 1.1 * max(groups, default=0))
         self.table.show_records(descriptor_rows(profile))
         return f"{usage.describe()}. Each dispatch also binds its parameters, as a uniform."

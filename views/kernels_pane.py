@@ -16,7 +16,7 @@ from onnxscope.engine.records.kernels import (
     matching,
     spread_of,
 )
-from onnxscope.engine.records.profile import KernelRecord, Profile
+from onnxscope.engine.records.profile import CLOCK_NAMES, KernelRecord, Profile
 from onnxscope.engine.records.text import counted, format_ms
 from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import KERNEL_PALETTE, OCHRE, RED, kernel_classes
@@ -38,7 +38,7 @@ def _nodes(row: KernelRecord) -> tuple[str, ...]:
 
 
 def _time_in_full(row: KernelRecord) -> str:
-    clock = "GPU timestamps" if row.clock == "gpu" else "the host's clock"
+    clock = CLOCK_NAMES[row.clock]
     return f"Median {format_ms(row.time_ms)}, p10 {format_ms(row.p10_ms)}, p90 {format_ms(row.p90_ms)}, by {clock}"
 
 
@@ -109,9 +109,8 @@ class KernelsPane(ProfilePane):
         self.bars.set_blocks((places - 0.5, 0, places + 0.5, times), kernel_classes(self.rows), KERNEL_PALETTE)
         label_plot(self.plot, "In running order" if by == "dispatch" else "Slowest first", "Time (ms)")
         frame(self.plot, -1, max(len(self.rows), 8), 1.08 * times.max(initial=0))
-        clocks = {"gpu": "GPU timestamps", "host": "the host's clock"}
         used = {kernel.clock for kernel in profile.kernels}
-        timed_by = " and ".join(text for clock, text in clocks.items() if clock in used)
+        timed_by = " and ".join(text for clock, text in CLOCK_NAMES.items() if clock in used)
         summed = f"{counted(len(profile.kernels), 'kernel')} sum to {format_ms(total)} by {timed_by}. " * bool(used)
         return f"Latency {profile.latency_ms.describe()}. {summed}{' '.join(profile.notes)}"
 

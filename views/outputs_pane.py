@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.text import OUTPUT_COLUMNS, output_cells
+from onnxscope.engine.records.text import OUTPUT_COLUMNS, describe_inputs, output_cells
 from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.widgets import Pane
 
@@ -21,7 +21,7 @@ class OutputsPane(Pane):
 
     def show_outputs(self, inputs: Sequence[InputInfo], outputs: Sequence[OutputSummary] | None) -> None:
         self.table.show_records(outputs or ())
-        origin = "generated inputs" if any(each.generated for each in inputs) else "the given inputs"
+        origin = describe_inputs(any(each.generated for each in inputs))
         self.show_summary(
             None if outputs is None else f"On {origin}. Minimum, maximum and mean are of the finite values."
         )

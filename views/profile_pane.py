@@ -9,6 +9,8 @@ from onnxscope.engine.records.text import format_ms
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets import Pane, stacked
 
+KERNEL_AXIS = "Kernel, in running order"
+
 
 class ProfilePane(Pane):
     """It draws only while it is visible, and in a turn of the event loop of its own."""

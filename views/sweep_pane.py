@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, Signal
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QWidget
 
 from onnxscope.engine.records.profile import Sweep
 from onnxscope.views.colours import BLUE, GREY, SKY
 from onnxscope.views.names import short_name
 from onnxscope.views.plots import frame, label_plot, new_plot, size_unit
-from onnxscope.views.widgets import Pane, plain_label, stacked
+from onnxscope.views.widgets import ControlledPane, stacked
+
+_ADVICE = "Choose a dynamic dimension and its sizes to see how latency and memory grow."
 
 
 def _curve(colour: str) -> pg.PlotDataItem:
@@ -20,12 +22,11 @@ def _curve(colour: str) -> pg.PlotDataItem:
     )
 
 
-class SweepPane(QWidget):
-    title = "Sweep"
+class SweepPane(ControlledPane):
     wanted = Signal(str, str)  # a dimension, and its sizes as typed
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("Sweep", _ADVICE)
         self.sweep: Sweep | None = None
         self._dimensions: Sequence[str] = ()
         self.dimension, self.sizes, self.start = QComboBox(), QLineEdit("1, 2, 4, 8"), QPushButton("Sweep")
@@ -45,22 +46,8 @@ class SweepPane(QWidget):
             new_plot("Latency by size", self.spread, self.latency),
             new_plot("Memory by size", self.peak, self.activations),
         )
-        self.result = Pane(self.title, "Choose a dynamic dimension and its sizes to see how latency and memory grow.")
         self.result.column.addLayout(stacked(QHBoxLayout(), *self._plots, spacing=4), 1)
-        labels = [plain_label(text, wrap=False) for text in ("Dimension", "Sizes")]
-        row = stacked(
-            QHBoxLayout(),
-            labels[0],
-            self.dimension,
-            labels[1],
-            self.sizes,
-            self.start,
-            gap := QWidget(),
-            stretch=gap,
-            spacing=6,
-        )
-        row.setContentsMargins(8, 3, 4, 0)
-        stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
+        self.set_controls("Dimension", self.dimension, "Sizes", self.sizes, self.start, gap := QWidget(), stretch=gap)
 
     def show_state(self, dimensions: Sequence[str], can_start: bool, sweep: Sweep | None) -> None:
         if dimensions != self._dimensions:
@@ -71,14 +58,9 @@ class SweepPane(QWidget):
         self.start.setEnabled(can_start and bool(dimensions))
         if sweep is not self.sweep:
             self.sweep = sweep
-            self._draw()
+            self.draw()
 
-    def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.PaletteChange:
-            self._draw()
-        super().changeEvent(event)
-
-    def _draw(self) -> None:
+    def draw(self) -> None:
         if (sweep := self.sweep) is None:
             self.result.show_summary(None)
             return

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRectF, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QSplitter, QTableView, QWidget
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QTableView, QWidget
 
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.records.text import format_tensor
@@ -15,7 +15,7 @@ from onnxscope.views.colours import BLUE
 from onnxscope.views.names import one_line
 from onnxscope.views.plots import new_plot, reset_plot
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import ElidedLabel, Pane, plain_label, stacked
+from onnxscope.views.widgets import ElidedLabel, Pane, plain_label, side_by_side, stacked
 
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT, _MOST_AXES = QModelIndex(), 12
@@ -87,11 +87,7 @@ class TensorPane(Pane):
         self.table.setModel(self._values)
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("0" * 10))
         self.table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
-        splitter = QSplitter(childrenCollapsible=False)
-        for widget in (self.histogram, self.heat, self.table):
-            splitter.addWidget(widget)
-        splitter.setSizes([3000, 4000, 4000])
-        self.column.addWidget(splitter, 1)
+        self.column.addWidget(side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40)), 1)
 
     def show_tensor(self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice) -> None:
         self.statistics, self._choice, shape = statistics, first.choice, statistics.shape

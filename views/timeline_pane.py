@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from PySide6.QtWidgets import QComboBox
 
-from onnxscope.engine.records.profile import RUN_TITLES, Event, Profile
+from onnxscope.engine.records.profile import CLOCK_NAMES, RUN_TITLES, Event, Profile
 from onnxscope.engine.records.text import counted, format_ms
 from onnxscope.views.blocks import Blocks
 from onnxscope.views.colours import PHASE_COLOURS
@@ -51,9 +51,8 @@ class TimelinePane(ProfilePane):
         usage = profile.descriptors
         warm = usage.pipelines - usage.created_by_first_run.get("pipeline", 0) if usage else 0
         parts += f"; {counted(warm, 'pipeline')} had been compiled for earlier work" * (warm > 0)
-        return f"From the file to the first result: {parts}." + " Drivers may compile while the host waits." * bool(
-            profile.adapter
-        )
+        caveat = " Drivers may compile while the host waits." if profile.adapter else ""
+        return f"From the file to the first result: {parts}.{caveat}"
 
     def mark(self, members: frozenset[str]) -> None:
         chosen = set(self.kernels_of(members))
@@ -66,7 +65,7 @@ class TimelinePane(ProfilePane):
     def _describe(self, at: int) -> str:
         event = self.events[at]
         name = event.title if event.kernel is None else self.kernels[event.kernel].name
-        clock = "GPU timestamps" if event.track == "gpu" else "the host's clock"
+        clock = CLOCK_NAMES[event.track]
         return f"{name}\n{format_ms(event.duration_ms)} in this run, from {format_ms(event.start_ms)}, by {clock}"
 
     def _pick(self, at: int, _: bool) -> None:

@@ -1,12 +1,14 @@
 """Small parts that several panes use."""
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QEvent, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QPalette
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QHBoxLayout,
     QLabel,
     QLayout,
     QSizePolicy,
+    QSplitter,
     QStackedWidget,
     QVBoxLayout,
     QWidget,
@@ -67,6 +69,14 @@ def stacked(layout: QBoxLayout, *parts: QWidget | QLayout, stretch: object = Non
     return layout
 
 
+def side_by_side(*shares: tuple[QWidget, int]) -> QSplitter:
+    splitter = QSplitter(childrenCollapsible=False)
+    for widget, _ in shares:
+        splitter.addWidget(widget)
+    splitter.setSizes([100 * share for _, share in shares])
+    return splitter
+
+
 class Pane(QStackedWidget):
     """Content under a line of summary, or advice on what to do while there is none."""
 
@@ -94,3 +104,26 @@ class Pane(QStackedWidget):
         """None shows the advice instead of the content."""
         self.summary.setText(text or "")
         self.setCurrentIndex(text is not None)
+
+
+class ControlledPane(QWidget):
+    """A row of controls that always shows, over the pane of their result."""
+
+    def __init__(self, title: str, advice: str) -> None:
+        super().__init__()
+        self.title, self.result = title, Pane(title, advice)
+
+    def set_controls(self, *controls: QWidget | str, stretch: QWidget) -> None:
+        """A string is the label of the control after it."""
+        widgets = (plain_label(each, wrap=False) if isinstance(each, str) else each for each in controls)
+        row = stacked(QHBoxLayout(), *widgets, stretch=stretch, spacing=6)
+        row.setContentsMargins(8, 3, 4, 0)
+        stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.PaletteChange:
+            self.draw()
+        super().changeEvent(event)

@@ -24,16 +24,7 @@ class Colourer:
         self._colouring: c.Colouring | None = None
 
     def colouring(self, mode: str, figure: Figure, results: Results, diff: GraphDiff | None) -> c.Colouring:
-        grounds = (
-            mode,
-            figure.outline,
-            results.profile,
-            results.forecast,
-            results.errors,
-            results.diagnosis,
-            diff,
-            len(results.problems),
-        )
+        grounds = mode, figure.outline, results.profile, results.forecast, results.errors, results.diagnosis, diff
         if self._colouring is None or any(a is not b for a, b in zip(grounds, self._grounds, strict=True)):
             self._grounds, self._colouring = grounds, self._choose(mode, results, diff)(figure)
         return self._colouring

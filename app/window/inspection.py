@@ -12,6 +12,7 @@ from onnxscope.app.worker import drawing_jobs, inspection_jobs
 from onnxscope.app.worker.inspection_jobs import TensorQuery
 from onnxscope.engine.records.graph import GraphIndex, NodeInfo
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.records.text import describe_inputs
 from onnxscope.views.graph.outline import Figure
 from onnxscope.views.inspector import Inspector
 from onnxscope.views.selection import Selection
@@ -64,7 +65,7 @@ class Inspection(QObject):
         query, inputs = TensorQuery(session.recipe_of(session.current), session.options, name), session.inputs
         origin = f"A weight at step {session.current}."
         if not graph.tensors[name].constant:
-            fed = "generated inputs" if any(each.generated for each in inputs) else "the given inputs"
+            fed = describe_inputs(any(each.generated for each in inputs))
             where = {"numpy": "NumPy", "onnxruntime": "ONNX Runtime"}.get(session.options.backend, "wgpu")
             if _lies_in_a_subgraph(session.step.figure.index, name):
                 where = "NumPy, and from the last trip if it is in a loop"

@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from onnxscope.app.window.captures import capture_of
 from onnxscope.app.window.session import Session
 from onnxscope.app.worker import inspection_jobs, jobs, profile_jobs, window_jobs
+from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import parse_sweep
@@ -27,31 +28,25 @@ class Tasks(QObject):
         super().__init__(session)
         self._session, self._submit = session, session.runner.submit
 
+    @property
+    def _recipe(self) -> Recipe:
+        return self._session.recipe_of(self._session.current)
+
     def profile(self) -> None:
-        session = self._session
-        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
-
-        def done(profile: Profile) -> None:
-            results.profile = profile
-            self.profiled.emit()
-
-        self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, jobs.Measuring(options)), done)
+        recipe, how = self._recipe, jobs.Measuring(self._session.options)
+        self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, how), self._keeping_profile())
 
     def import_ort(self, path: Path) -> None:
-        session = self._session
-        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
-
-        def done(profile: Profile) -> None:
-            results.profile = profile
-            self.profiled.emit()
-
-        self._submit(lambda worker: worker.call(profile_jobs.import_ort, recipe, options, path), done)
+        recipe, options = self._recipe, self._session.options
+        self._submit(
+            lambda worker: worker.call(profile_jobs.import_ort, recipe, options, path), self._keeping_profile()
+        )
 
     def diagnose(self, reference: Path | None, samples: str, tolerance: str) -> None:
         session = self._session
         results, recipe, folder = (
             session.results,
-            session.recipe_of(session.current),
+            self._recipe,
             Path(samples).expanduser() if samples else None,
         )
         try:
@@ -77,14 +72,14 @@ class Tasks(QObject):
             session.noted.emit(f"{summary} Other steps keep their figures until they are profiled again.")
 
         session = self._session
-        options, recipe = session.options, session.recipe_of(session.current)
+        options, recipe = session.options, self._recipe
         for results in (step.results[options] for step in session.steps):
             results.forecast, results.asked = None, {}
         self._submit(lambda worker: worker.call(profile_jobs.tune, recipe, options), done)
 
     def sweep(self, dimension: str, sizes: str) -> None:
         session = self._session
-        results, how, recipe = session.results, jobs.Measuring(session.options), session.recipe_of(session.current)
+        results, how, recipe = session.results, jobs.Measuring(session.options), self._recipe
 
         def done(sweep: Sweep) -> None:
             results.sweep = sweep
@@ -110,9 +105,6 @@ class Tasks(QObject):
             lambda worker: worker.call(profile_jobs.export, recorded, {kind: path}), self._wrote(path)
         )
 
-    def _wrote(self, path: Path) -> Callable[[object], None]:
-        return lambda _: self._session.noted.emit(f"Wrote {path}.")
-
     def measure_gains(self) -> None:
         session = self._session
         numbers = [number for number, step in enumerate(session.steps) if step.info.rewrites]
@@ -121,7 +113,7 @@ class Tasks(QObject):
 
     def run(self, save_to: Path | None = None) -> None:
         session = self._session
-        results, options, recipe = session.results, session.options, session.recipe_of(session.current)
+        results, options, recipe = session.results, session.options, self._recipe
 
         def done(result: tuple[object, tuple[OutputSummary, ...]]) -> None:
             results.outputs = result[1]
@@ -138,7 +130,7 @@ class Tasks(QObject):
             else:
                 self._session.failed.emit(f"Nothing was written.{verdict}")
 
-        recipe = self._session.recipe_of(self._session.current)
+        recipe = self._recipe
         self._submit(lambda worker: worker.call(jobs.export, recipe, path, target), done)
 
     def cut(self, nodes: Sequence[str], path: Path) -> None:
@@ -147,7 +139,7 @@ class Tasks(QObject):
                 f"Wrote {listed(nodes, 3)} to {path}, with any subgraphs, and the inputs to {inputs.name}."
             )
 
-        recipe = self._session.recipe_of(self._session.current)
+        recipe = self._recipe
         self._submit(lambda worker: worker.call(inspection_jobs.cut, recipe, nodes, path), done)
 
     def compare_with(self, path: Path) -> None:
@@ -155,7 +147,7 @@ class Tasks(QObject):
             self._session.set_other(step, other)
             self.compared.emit()
 
-        step, recipe = self._session.step, self._session.recipe_of(self._session.current)
+        step, recipe = self._session.step, self._recipe
         self._submit(lambda worker: worker.call(window_jobs.compare_with, recipe, path), done)
 
     def provide(
@@ -189,3 +181,16 @@ class Tasks(QObject):
         results.problems.pop(what, None)
         job: Any = inspection_jobs.forecast if what == "forecast" else inspection_jobs.errors
         self._submit(lambda worker: worker.call(job, recipe, options), done, refused, quiet=quiet)
+
+    def _keeping_profile(self) -> Callable[[Profile], None]:
+        """It goes to the step that is current now, wherever the user is by then."""
+        results = self._session.results
+
+        def done(profile: Profile) -> None:
+            results.profile = profile
+            self.profiled.emit()
+
+        return done
+
+    def _wrote(self, path: Path) -> Callable[[object], None]:
+        return lambda _: self._session.noted.emit(f"Wrote {path}.")

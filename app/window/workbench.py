@@ -19,7 +19,6 @@ from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.steps import Declined, Rewrite
 from onnxscope.views.accuracy_pane import AccuracyPane
 from onnxscope.views.buffers_pane import BuffersPane
-from onnxscope.views.compare_pane import ComparePane
 from onnxscope.views.descriptors_pane import DescriptorsPane
 from onnxscope.views.diff_pane import DiffPane
 from onnxscope.views.findings_pane import FindingsPane
@@ -35,7 +34,7 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.sweep_pane import SweepPane
 from onnxscope.views.theme import DARK, current_theme
 from onnxscope.views.timeline_pane import TimelinePane
-from onnxscope.views.widgets import Pane
+from onnxscope.views.widgets import ControlledPane, Pane
 
 
 class Workbench(QObject):
@@ -74,7 +73,7 @@ class Workbench(QObject):
         self.tabs = QTabWidget(documentMode=True)
         self.tabs.setAccessibleName("Results")
         self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
-        self.panes: tuple[Pane | ComparePane | SweepPane | AccuracyPane, ...] = (
+        self.panes: tuple[Pane | ControlledPane, ...] = (
             self.diff,
             *self._profile_panes,
             self.compare,

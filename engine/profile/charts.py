@@ -66,7 +66,7 @@ class Chart:
         opening = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{} against {}">')
         return Markup("\n").join(
             [
-                opening.format(self.width, self.height, self.y.label or "Track", self.x.label),
+                opening.format(self.width, self.height, self.y.label or "Track", printable(self.x.label)),
                 *self._axes(),
                 *shapes,
                 Markup("</svg>"),
@@ -81,7 +81,7 @@ class Chart:
             yield text.format(_LEFT - 6, y + 4, "end", label)
         for value, label in self.x.ticks():
             yield text.format(self._point(value, self.y.low)[0], self.height - _BOTTOM + 15, "middle", label)
-        yield text.format((self.width + _LEFT) / 2, self.height - 4, "middle", self.x.label)
+        yield text.format((self.width + _LEFT) / 2, self.height - 4, "middle", printable(self.x.label))
         yield Markup('<g transform="rotate(-90)">{}</g>').format(
             text.format((_BOTTOM - self.height) / 2, 12, "middle", self.y.label)
         )

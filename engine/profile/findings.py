@@ -10,18 +10,10 @@ from onnxscope.engine.records.text import counted, format_bytes, format_ms, list
 
 Kernels = Sequence[KernelRecord]
 
-_LAYOUT: tuple[str, ...] = (
-    "Transpose",
-    "Concat",
-    "Slice",
-    "Split",
-    "Pad",
-    "Expand",
-    "Tile",
-    "DepthToSpace",
-    "SpaceToDepth",
-)
-_LAYOUT += ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+_LAYOUT = (
+    "Transpose", "Concat", "Slice", "Split", "Pad", "Expand", "Tile", "DepthToSpace", "SpaceToDepth",
+    "ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost",
+)  # fmt: skip
 _CASTS = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _NOTABLE_SHARE, _DOMINANT_SHARE, _HOST_SHARE = 0.01, 0.3, 0.2
 _TINY, _SHORTEST_RUN, _FAR_UNDER, _MOST_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
@@ -51,18 +43,10 @@ def findings_of(profile: Profile, trials: Mapping[str, Sequence[Rewrite]]) -> tu
             *_under_the_roof(profile, profile.ceilings),
         ]
     for name, gone in absorbed.items():
-        if nodes := tuple(dict.fromkeys(kernel.name for kernel in gone)):
+        if nodes := _names(gone):
             advice = "Apply it and measure. Work that moves into another kernel is not all saved."
-            found.append(
-                Finding(
-                    "pass",
-                    f"{name} would remove or absorb {counted(len(nodes), 'node')}",
-                    _time(gone),
-                    advice,
-                    nodes,
-                    name,
-                )
-            )
+            title = f"{name} would remove or absorb {counted(len(nodes), 'node')}"
+            found.append(Finding("pass", title, _time(gone), advice, nodes, name))
     timed = [each for each in found if each.kind == "fallback" or (each.cost_ms or 0) >= _NOTABLE_SHARE * total]
     return (*sorted(timed, key=lambda each: -(each.cost_ms or 0)), *_portability(profile), *_waste(profile))
 
@@ -79,6 +63,10 @@ def _grouped(
         for name in key(kernel):
             groups[name].append(kernel)
     return groups
+
+
+def _names(kernels: Kernels) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(kernel.name for kernel in kernels))
 
 
 def _nodes(kernels: Kernels) -> str:
@@ -157,7 +145,7 @@ def _under_the_roof(profile: Profile, ceilings: Ceilings) -> Iterator[Finding]:
     ]
     families = _grouped(slow, lambda kernel: [kernel.op if profile.runtime else f"{kernel.op} ({kernel.variant})"])
     for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MOST_UNDER_THE_ROOF]:
-        least, nodes = sum(map(ceilings.least_ms, kernels)), tuple(dict.fromkeys(kernel.name for kernel in kernels))
+        least, nodes = sum(map(ceilings.least_ms, kernels)), _names(kernels)
         yield Finding(
             "under the roof",
             f"{family} reaches {least / _time(kernels):.0%} of the roof in {counted(len(nodes), 'node')}",
@@ -170,13 +158,7 @@ def _under_the_roof(profile: Profile, ceilings: Ceilings) -> Iterator[Finding]:
 def _portability(profile: Profile) -> Iterator[Finding]:
     for need, kernels in _grouped(profile.kernels, lambda kernel: kernel.needs).items():
         advice = "A browser's default device lacks this. Request it there, or use smaller tensors or 32-bit types."
-        yield Finding(
-            "default limits",
-            f"{_nodes(kernels)} would need {need}",
-            None,
-            advice,
-            tuple(dict.fromkeys(k.name for k in kernels)),
-        )
+        yield Finding("default limits", f"{_nodes(kernels)} would need {need}", None, advice, _names(kernels))
 
 
 def _waste(profile: Profile) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnxscope.engine.records.comparisons import Change, Check, Comparison
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.text import format_bytes, format_ms
+from onnxscope.engine.records.text import describe_inputs, format_bytes, format_ms
 
 _BYTES = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _UNITS: dict[str, dict[str, float]] = {"latency": {"us": 1e-3, "ms": 1, "s": 1e3}, "memory": _BYTES, "size": _BYTES}
@@ -76,7 +76,7 @@ def _outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]
     if not comparison.outputs:
         raise UsageError("--tolerance needs two models that take the same inputs. A capture holds no outputs.")
     worst = max(comparison.outputs, key=lambda each: (not each.passed, each.error))
-    inputs = "generated inputs" if comparison.generated_inputs else "the given inputs"
+    inputs = describe_inputs(comparison.generated_inputs)
     found = worst.problem or f"error {worst.error:.1e}"
     facts = f"'{worst.name}' on {inputs}: {found}, against a tolerance of {worst.tolerance:g}."
     yield (

@@ -1,6 +1,5 @@
 """Takes a profile: latency from undisturbed runs, and kernel times from separate, instrumented ones."""
 
-import bisect
 import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,18 +12,17 @@ import numpy as np
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.profile.ceilings import describe_machine
+from onnxscope.engine.profile.memory import memory_of, stacked
 from onnxscope.engine.profile.statistics import DEFAULT_SECONDS, check_counts, latency_of, repeats
 from onnxscope.engine.profile.timeline import events_of, latency_parts
 from onnxscope.engine.records.errors import DeviceError
 from onnxscope.engine.records.profile import (
-    AllocationRecord,
     DescriptorUsage,
     KernelRecord,
     Latency,
     MemoryUsage,
     Phase,
     Profile,
-    live_bytes,
 )
 from onnxscope.engine.records.text import counted
 from onnxscope.engine.runtime.inputs import Feeds
@@ -89,7 +87,7 @@ class Measurement:
         self, model_sha256: str, passes: tuple[str, ...], lead_up: Sequence[tuple[Phase, float]] = ()
     ) -> Profile:
         device, last = self._session.device, self._last
-        foreign = isinstance(self._session, OrtSession)
+        foreign = self._session if isinstance(self._session, OrtSession) else None
         # Racing updates on a GPU could steer control flow differently from run to run.
         alike = [each for each in self._detailed if [k.name for k in each.kernels] == [k.name for k in last.kernels]]
         middle, spans = _middle(self.plain), [each.gpu_span_ms for each in self.plain if each.gpu_span_ms is not None]
@@ -98,15 +96,15 @@ class Measurement:
         )
         profile = Profile(
             backend="wgpu" if device else "onnxruntime" if foreign else "numpy",
-            runtime=self.description * foreign,
-            runtime_options=self._session.options if isinstance(self._session, OrtSession) else None,
+            runtime=self.description if foreign else "",
+            runtime_options=foreign.options if foreign else None,
             adapter=device.info if device else None,
             model_sha256=model_sha256,
             inputs=self._feeds.infos,
             passes=passes,
             versions={"python": platform.python_version()}
             | {n: version(n) for n in ("onnxscope", "onnx", "numpy", "wgpu")}
-            | ({"onnxruntime": self._session.version} if isinstance(self._session, OrtSession) else {}),
+            | ({"onnxruntime": foreign.version} if foreign else {}),
             first_run_ms=self._first.latency_ms,
             latency_ms=self.latency,
             gpu_span_ms=float(np.median(spans)) if spans else None,
@@ -186,37 +184,6 @@ def median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:
     return tuple(
         replace(row, time_ms=median, p10_ms=p10, p90_ms=p90, number=number)
         for number, (row, (median, p10, p90)) in enumerate(zip(rows, figures, strict=True))
-    )
-
-
-def stacked(allocations: Sequence[AllocationRecord]) -> tuple[AllocationRecord, ...]:
-    """NumPy's addresses say nothing, so for the map each tensor gets the lowest offset that is free."""
-    alive: list[AllocationRecord] = []
-    placed = []
-    for each in sorted(allocations, key=lambda each: each.first_kernel):
-        alive, offset = [other for other in alive if other.last_kernel >= each.first_kernel], 0
-        for other in alive:
-            if other.offset >= offset + each.bytes:
-                break
-            offset = other.offset + other.bytes
-        placed.append(replace(each, offset=offset))
-        bisect.insort(alive, placed[-1], key=lambda each: (each.offset, each.bytes))
-    return tuple(placed)
-
-
-def memory_of(trace: Trace, on_device: bool) -> MemoryUsage:
-    lower_bound = max(live_bytes(tuple(trace.allocations), len(trace.kernels)), default=0)
-    if not on_device:
-        return MemoryUsage(
-            trace.host_weight_bytes + lower_bound, trace.host_weight_bytes, lower_bound, lower_bound, 0, 0
-        )
-    weights, activations, staging, uniforms = (
-        sum(buffer.size for buffer in trace.buffers if buffer.kind == kind)
-        for kind in ("weight", "activation", "staging", "uniform")
-    )
-    sizes = tuple(size for _, size in trace.activation_buffers.values())
-    return MemoryUsage(
-        weights + activations + staging + uniforms, weights, activations, lower_bound, staging, uniforms, sizes
     )
 
 

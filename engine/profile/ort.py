@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.profile.measure import median_kernels, memory_of, stacked
+from onnxscope.engine.profile.measure import median_kernels
+from onnxscope.engine.profile.memory import memory_of, stacked
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.profile.timeline import events_of
 from onnxscope.engine.records.backends import NodeCost, RunOptions

@@ -118,9 +118,7 @@ def _sweep(sweep: Sweep) -> list[Chart]:
     charts = []
     for column, label in ((1, "Latency (ms)"), (2, "Peak memory (MiB)")) if ran else ():
         points = [(each[0], each[column]) for each in ran]
-        across = Axis(
-            text.printable(sweep.dimension), 0, ran[-1][0] * 1.05, names=[(size, f"{size:,}") for size, _ in points]
-        )
+        across = Axis(sweep.dimension, 0, ran[-1][0] * 1.05, names=[(size, f"{size:,}") for size, _ in points])
         charts.append(chart := Chart(across, Axis(label, 0, max(y for _, y in points) * 1.1), width=540))
         chart.line(points, "")
         for x, y in points:

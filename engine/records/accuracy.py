@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onnxscope.engine.records.steps import OutputError, Verdict
+from onnxscope.engine.records.text import describe_inputs
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,13 @@ class Suspect:
 
     @property
     def cause(self) -> str:
-        if self.overflow or self.weight_error is None or self.compute_error is None:
-            return "overflow" if self.overflow else ""
-        return (
-            "weights"
-            if self.weight_error > 3 * self.compute_error
-            else "computing"
-            if self.compute_error > 3 * self.weight_error
-            else "both"
-        )
+        if self.overflow:
+            return "overflow"
+        if self.weight_error is None or self.compute_error is None:
+            return ""
+        if self.weight_error > 3 * self.compute_error:
+            return "weights"
+        return "computing" if self.compute_error > 3 * self.weight_error else "both"
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Diagnosis:
         return ",".join(name.replace(",", "\\,") for name in self.keep or ())
 
     def describe(self) -> str:
-        inputs = "generated inputs" if self.generated_inputs else "the given inputs"
+        inputs = describe_inputs(self.generated_inputs)
         problem = next((f" Output {each.name}: {each.problem}." for each in self.outputs if each.problem), "")
         worst = f", the worst of {self.samples:,} samples ({self.sample})" * (self.samples > 1)
         return (

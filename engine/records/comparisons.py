@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from onnxscope.engine.records.steps import OutputError
-from onnxscope.engine.records.text import format_bytes, format_ms
+from onnxscope.engine.records.text import describe_inputs, format_bytes, format_ms
 
 Trend = Literal["more", "less", "same"]  # the last also where a change is within noise
 
@@ -72,7 +72,7 @@ class Comparison:
             ("File size", self.size_bytes, format_bytes),
         )
         facts = [(name, f"{word(c.before)} → {word(c.after)} ({c.describe()})") for name, c, word in measures if c]
-        inputs = "generated inputs" if self.generated_inputs else "the given inputs"
+        inputs = describe_inputs(self.generated_inputs)
         for each in sorted(self.outputs, key=lambda each: -each.error)[:3]:
             facts.append(("Output", f"{each.name}: {each.problem or f'error {each.error:.1e}'}, on {inputs}"))
         return facts + [("Changed", each) for each in self.interface]

@@ -16,6 +16,7 @@ Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback
 RunKind = Literal["cold", "steady", "instrumented"]
 # The variants of ONNX Runtime's kernels that belong to no node.
 INSERTED, UNMATCHED = "inserted by ONNX Runtime", "unmatched"
+CLOCK_NAMES = {"gpu": "GPU timestamps", "host": "the host's clock"}
 RUN_TITLES: dict[RunKind, str] = {
     "instrumented": "Steady state, kernel by kernel",
     "steady": "Steady state, undisturbed",

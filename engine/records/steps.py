@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxscope.engine.records.text import listed
+from onnxscope.engine.records.text import describe_inputs, listed
 
 OptionValue = int | str
 PassKind = Literal["standard", "engine"]
@@ -103,7 +103,7 @@ class Verification:
     def describe(self) -> str:
         if self.verdict == "unverified":
             return f"unverified: {self.note}"
-        inputs = "generated inputs" if self.generated_inputs else "the given inputs"
+        inputs = describe_inputs(self.generated_inputs)
         shapes = " at 2 shapes" if self.generated_inputs else ", and on generated ones of another shape"
         shapes = shapes if self.shapes_checked > 1 else ""
         note = f"; {self.note}" if self.note else ""

@@ -50,6 +50,10 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
+def describe_inputs(generated: bool) -> str:
+    return "generated inputs" if generated else "the given inputs"
+
+
 def printable(text: str) -> str:
     """Escape control characters other than newlines, so that a model's names cannot steer what shows them."""
     if text.isprintable():

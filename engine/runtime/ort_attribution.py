@@ -47,7 +47,7 @@ class Attribution:
             self._claim(name, [self._by_name[name]])
         for name in ops:
             self._claim(name, self._writers(name))
-        products = [name for name, op in ops.items() if any(word in op for word in _ANCHORS)]
+        products = [name for name, op in ops.items() if _is_product(op)]
         for name in products:
             self._claim_upstream(name, up_to_a_product=True)
         for name in (name for name in reversed(products) if _NCHWC.search(name)):
@@ -66,7 +66,7 @@ class Attribution:
 
     def record(self, kernel: OrtKernel) -> KernelRecord:
         calls = sorted(self._calls.get(kernel.name, ()), key=self._order.__getitem__)
-        main = next((call for call in calls if any(word in call.op for word in _ANCHORS)), calls[0] if calls else None)
+        main = next((call for call in calls if _is_product(call.op)), calls[0] if calls else None)
         inserted = kernel.op in _INSERTED_OPS or (not calls and kernel.op in _GLUE_OPS and bool(self._optimized))
         provider = kernel.provider.removesuffix("ExecutionProvider")
         return KernelRecord(
@@ -82,13 +82,12 @@ class Attribution:
             shapes=kernel.shapes,
         )
 
+    def _written(self, name: str) -> tuple[str, ...]:
+        return self._optimized[name].outputs if name in self._optimized else ()
+
     def _writers(self, name: str) -> Iterator[Call]:
         """By the tensors that it writes, or by the tensor or the node that its name starts with."""
-        written = (
-            [self._reordered.get(each, each) for each in self._optimized[name].outputs]
-            if name in self._optimized
-            else []
-        )
+        written = [self._reordered.get(each, each) for each in self._written(name)]
         yield from (self._producer[each] for each in (*written, _NCHWC.sub("", name)) if each in self._producer)
         stem = _TOKEN.sub("", name).removeprefix("fused ")
         for start in (stem, stem.removesuffix("_quant"), stem.rstrip("/").rpartition("/")[0]):
@@ -97,18 +96,14 @@ class Attribution:
 
     def _passed_on(self, name: str) -> Iterator[Call]:
         """A product's result may reach its old name only through a Reshape that was put in after it."""
-        written = set(self._optimized[name].outputs) if name in self._optimized else set()
+        written = set(self._written(name))
         if written and written.isdisjoint(self._producer):
             for other, node in self._optimized.items():
                 if node.op in _GLUE_OPS and other not in self._by_name and not written.isdisjoint(node.inputs):
                     yield from (call for call in self._calls.get(other, ()) if call.op != node.op)
 
     def _readers(self, name: str) -> list[str]:
-        written = (
-            {new for each in self._optimized[name].outputs for new in (each, self._reordered.get(each))}
-            if name in self._optimized
-            else set()
-        )
+        written = {new for each in self._written(name) for new in (each, self._reordered.get(each))}
         return [other for other, node in self._optimized.items() if not written.isdisjoint(node.inputs)]
 
     def _feeding(self, kernels: Iterable[str]) -> list[Call]:
@@ -125,11 +120,8 @@ class Attribution:
                 self._calls[name].append(call)
 
     def _claim_upstream(self, name: str, *, up_to_a_product: bool) -> None:
-        def is_product(call: Call) -> bool:
-            return any(word in call.op for word in _ANCHORS)
-
         for call in (pending := list(self._calls[name])):
-            if up_to_a_product and any(map(is_product, self._calls[name])):
+            if up_to_a_product and any(_is_product(each.op) for each in self._calls[name]):
                 return
             for source in (self._producer[each] for each in call.reads if each in self._producer):
                 if source not in self._owner:
@@ -142,6 +134,10 @@ class Attribution:
         while last is not None and len(readers := self._consumers[last.outputs[0]]) == 1 and readers[0].op in _TAILS:
             last = readers[0] if self._owner.get(readers[0], name) == name else None
             self._claim(name, readers if last else ())
+
+
+def _is_product(op: str) -> bool:
+    return any(word in op for word in _ANCHORS)
 
 
 def _traffic(kernel: OrtKernel) -> int:

@@ -53,8 +53,9 @@ def _plan(device: Device, lowered: LoweredCall, choices: Mapping[str, str]) -> t
 
     offers: Offers = {}
     try:
-        return lower(lowered.call, lowered.operands, replace(device.capabilities, choices=choices), read, offers)[
-            1
-        ], offers
+        _, dispatches = lower(
+            lowered.call, lowered.operands, replace(device.capabilities, choices=choices), read, offers
+        )
     except NotOnGpu:
         return [], {}
+    return dispatches, offers

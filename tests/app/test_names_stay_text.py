@@ -207,10 +207,12 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     assert (user.message, bench.sweep.sweep.dimension) == ("", DIMENSION)
     bench.tasks.save_capture(capture := tmp_path / f"{FILE}.oxs")
     bench.comparer.add_capture(capture)
+    bench.tasks.export_profile("html", report := tmp_path / "report.html")
     bench.diagnose(other)
     bench.inspection.show_tensor(LONG)
     user.wait()
     sweeper.sweep_tabs(bench.tabs)
+    assert "Sweep over \\tsize" in text_of_report(report)
 
     for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):
         bench.select(selection)
@@ -262,16 +264,21 @@ class Page(HTMLParser):
         self.text += data
 
 
+def text_of_report(path):
+    page = Page(source := path.read_text("utf-8"))
+    assert_text(page.text)
+    assert "script" not in page.tags
+    for chart in re.findall("<svg.*?</svg>", source, re.DOTALL):
+        assert faults_in("".join(ElementTree.fromstring(chart).itertext())) == []
+    return page.text
+
+
 def test_a_profile_and_its_exports(model, tmp_path):
     html, table, trace = (tmp_path / name for name in ("report.html", "kernels.csv", "trace.json"))
     exports = "--html", html, "--csv", table, "--trace", trace
     assert_text(onnxscope("profile", model, "--backend=numpy", "--runs=1", "-v", *exports))
 
-    page = Page(html.read_text("utf-8"))
-    assert_text(page.text)
-    assert "script" not in page.tags
-    for chart in re.findall("<svg.*?</svg>", html.read_text("utf-8"), re.DOTALL):
-        assert faults_in("".join(ElementTree.fromstring(chart).itertext())) == []
+    assert f"{MARKED}\\x1b" in text_of_report(html)
 
     rows = list(csv.reader(table.read_text("utf-8").splitlines()))
     assert [len(row) for row in rows] == [len(rows[0])] * 6

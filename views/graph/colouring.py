@@ -104,13 +104,9 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     times = _totals(figure.outline, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
     fallen = ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason)
     on_cpu = _totals(figure.outline, _by_node(figure, fallen), "max") > 0
-    title = (
-        f"Time, {profile.adapter.type} adapter"
-        if profile.adapter
-        else "Time on ONNX Runtime"
-        if profile.runtime
-        else "Time on the CPU"
-    )
+    title = "Time on ONNX Runtime" if profile.runtime else "Time on the CPU"
+    if profile.adapter:
+        title = f"Time, {profile.adapter.type} adapter"
     badge = _badge(times, format_ms)
     return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
 
@@ -149,7 +145,7 @@ def _foreseen(
     totals[lacking & (totals == 0)] = np.nan
     plain = _badge(totals, word)
     return Colouring(
-        _partial(title, forecast, None),
+        _partial(title, forecast),
         totals,
         lambda item: plain(item) and "≥ " * bool(lacking[item]) + plain(item),
         word=word,
@@ -171,12 +167,12 @@ def by_placement(figure: Figure, forecast: Forecast | None, profile: Profile | N
         places = {name: bool(cost.dispatches) for name, cost in forecast.costs.items()}
         places |= {each.node: 2 for each in forecast.fallbacks} | {each.node: 3 for each in forecast.unsupported}
     values, labels = _totals(figure.outline, _by_node(figure, places.items()), "max"), list(_PLACES)
-    title = "As it ran" if profile else _partial("As it would run on wgpu", forecast, profile)
+    title = "As it ran" if profile else _partial("As it would run on wgpu", forecast)
     return Colouring(title, values, lambda item: labels[int(values[item])] if values[item] > 0 else "", _PLACES)
 
 
-def _partial(title: str, forecast: Forecast | None, profile: Profile | None) -> str:
-    return f"{title} (plain nodes need a profile)" if not profile and forecast and forecast.unsized_nodes else title
+def _partial(title: str, forecast: Forecast | None) -> str:
+    return f"{title} (plain nodes need a profile)" if forecast and forecast.unsized_nodes else title
 
 
 def _measure(title: str, values: Floats, word: Callable[[float], str]) -> Colouring:

@@ -87,15 +87,12 @@ class Ranking:
     def _suspect(self, part: _Part, left: float | None) -> Suspect:
         main, made = _main(part[0].reference.calls), _main(part[0].candidate.calls)
         assert main is not None
-        gain = (
-            None
-            if left is None
-            else float(left < self._base)
-            if not 0 < self._base < math.inf
-            else 1 - min(left / self._base, 2)
-        )
+        gain = None if left is None else self._gain(left)
         own, overflow = self._own[part[0]], self._hybrid.overflows(part[0])
         return Suspect(main.origins[0], main.op, _origins([part]), (made or main).name, gain, left, *own, overflow)
+
+    def _gain(self, left: float) -> float:
+        return 1 - min(left / self._base, 2) if 0 < self._base < math.inf else float(left < self._base)
 
     def _restoration(self, top: Sequence[_Part], left: dict[_Part, float]) -> Restoration:
         # Adding variances would count twice what errors share, and soon predicts none at all.
