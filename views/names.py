@@ -5,11 +5,14 @@ import re
 from onnxscope.engine.records.text import printable
 
 _LONGEST_NAME, _LONGEST_WORD, _LONGEST_LINE, _LONGEST_TEXT, _FOLD = 80, 200, 800, 3000, 100
+_LEFT_TO_RIGHT = "\u200e"
+_RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
+_END_OF_RIGHT_TO_LEFT = re.compile(f"{_RIGHT_TO_LEFT}(?! ?{_RIGHT_TO_LEFT})")
 
 
 def one_line(text: str) -> str:
     """For a control that elides what does not fit."""
-    return printable(" ".join(_shortened(text, _LONGEST_LINE).splitlines()))
+    return _inert(" ".join(_shortened(text, _LONGEST_LINE).splitlines()))
 
 
 def short_name(text: str) -> str:
@@ -24,12 +27,18 @@ def button_text(text: str) -> str:
 
 def abridged(text: str) -> str:
     """For a message, whose own words must outlast the names in it."""
-    return printable(_shortened(re.sub(r"\S+", lambda word: _shortened(word[0], _LONGEST_WORD), text), _LONGEST_TEXT))
+    return _inert(_shortened(re.sub(r"\S+", lambda word: _shortened(word[0], _LONGEST_WORD), text), _LONGEST_TEXT))
 
 
 def folded(text: str) -> str:
     """For a place to read a long name in, since Qt does not break words."""
-    return re.sub(rf"\S{{{_FOLD}}}(?=\S)", "\\g<0>\n", printable(_shortened(text, _LONGEST_TEXT)))
+    return re.sub(rf"\S{{{_FOLD}}}(?=\S)", "\\g<0>\n", _inert(_shortened(text, _LONGEST_TEXT)))
+
+
+def _inert(text: str) -> str:
+    """After a Hebrew or Arabic name, a shape would read backwards without an invisible mark between them."""
+    marked, count = _END_OF_RIGHT_TO_LEFT.subn(f"\\g<0>{_LEFT_TO_RIGHT}", printable(text.replace(_LEFT_TO_RIGHT, "")))
+    return _LEFT_TO_RIGHT * bool(count) + marked
 
 
 def _shortened(text: str, most: int) -> str:

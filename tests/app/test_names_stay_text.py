@@ -15,7 +15,7 @@ import pyqtgraph as pg
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from PySide6.QtCore import QEvent, QModelIndex, QPoint, QPointF, Qt
-from PySide6.QtGui import QHelpEvent, QTextDocumentFragment
+from PySide6.QtGui import QHelpEvent, QTextDocumentFragment, QTextLayout
 from PySide6.QtGui import Qt as QtGui
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -34,7 +34,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxscope.views.names import short_name
 from onnxscope.views.selection import Selection
+from onnxscope.views.widgets import plain_label
 from support.models import noise, save_model
 from support.window import CONTROL, LEFT
 
@@ -90,7 +92,7 @@ def other(tmp_path):
 def faults_in(text):
     """Of a text as it is seen."""
     changed = [found for found in re.findall(r"Zq[^…\n]{0,24}?Qz", text) if found != MARKED]
-    return changed + sorted({each for each in text if not each.isprintable() and each != "\n"})
+    return changed + sorted({each for each in text if not each.isprintable() and each not in "\n\u200e"})
 
 
 def assert_text(text):
@@ -242,6 +244,15 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
         *("Details", "Diff log", "Kernels", "Suspects", "Search results", "Baseline", "Dimension", "Latency by size"),
         *("Tip of Graph", "Tip of Details", "Tip of Timeline", "MainWindow", "QMenu", "QCommandLinkButton"),
     }
+
+
+@pytest.mark.parametrize("text", ["שמש 1×4×8", "x: 1×שמש×8"])
+def test_a_shape_reads_forwards_beside_a_name_that_runs_backwards(qapp, text):
+    layout = QTextLayout(shown := plain_label(short_name(text)).text())
+    layout.beginLayout()
+    line = layout.createLine()
+    layout.endLayout()
+    assert line.cursorToX(shown.index("1"))[0] < line.cursorToX(shown.index("8"))[0]
 
 
 def onnxscope(*arguments):

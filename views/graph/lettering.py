@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication, QPainter
 
-from onnxscope.engine.records.text import printable
+from onnxscope.views.names import one_line
 
 _LONGEST = 300
 
@@ -56,5 +56,5 @@ def _font(style: Style) -> QFont:
 def _fitted(text: str, style: Style, room: int) -> tuple[str, float]:
     metrics = QFontMetricsF(_font(style))
     kept = text[-_LONGEST:] if style.elide == Qt.TextElideMode.ElideLeft else text[:_LONGEST]
-    shown = metrics.elidedText(printable(" ".join(kept.splitlines())), style.elide, room)
+    shown = metrics.elidedText(one_line(kept), style.elide, room)
     return shown, metrics.horizontalAdvance(shown)
