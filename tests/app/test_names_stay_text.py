@@ -2,13 +2,13 @@
 
 import csv
 import json
+import logging
 import re
-import subprocess
 import sys
 from collections import defaultdict
 from html.parser import HTMLParser
 from itertools import product
-from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pyqtgraph as pg
@@ -34,6 +34,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxscope.app.cli import application
+from onnxscope.app.commands import terminal
+from onnxscope.app.worker.process import Worker
 from onnxscope.views.names import short_name
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets import plain_label
@@ -246,7 +249,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     }
 
 
-@pytest.mark.parametrize("text", ["שמש 1×4×8", "x: 1×שמש×8"])
+@pytest.mark.parametrize("text", ["שמש 1×4×8", "x: שמש×1×8"])
 def test_a_shape_reads_forwards_beside_a_name_that_runs_backwards(qapp, text):
     layout = QTextLayout(shown := plain_label(short_name(text)).text())
     layout.beginLayout()
@@ -255,10 +258,30 @@ def test_a_shape_reads_forwards_beside_a_name_that_runs_backwards(qapp, text):
     assert line.cursorToX(shown.index("1"))[0] < line.cursorToX(shown.index("8"))[0]
 
 
-def onnxscope(*arguments):
-    done = subprocess.run([Path(sys.executable).with_name("onnxscope"), *arguments], capture_output=True)
-    assert b"Traceback" not in done.stderr
-    return (done.stdout + done.stderr).decode()
+@pytest.fixture(scope="module")
+def worker():
+    listeners = []
+    shared = Worker(lambda message: listeners[-1](message), logging.DEBUG)
+    yield SimpleNamespace(call=shared.call, stop=listeners.clear, listeners=listeners)
+    shared.stop()
+
+
+@pytest.fixture
+def onnxscope(worker, monkeypatch, capsys):
+    """Returns all that a command prints. The commands share a worker, because starting one takes most of their time."""
+
+    def borrow(listener, *_, **__):
+        worker.listeners.append(listener)
+        return worker
+
+    def run(*arguments):
+        application([*map(str, arguments)], standalone_mode=False)
+        printed = "".join(capsys.readouterr())
+        assert "Internal error" not in printed
+        return printed
+
+    monkeypatch.setattr(terminal, "Worker", borrow)
+    return run
 
 
 class Page(HTMLParser):
@@ -284,7 +307,7 @@ def text_of_report(path):
     return page.text
 
 
-def test_a_profile_and_its_exports(model, tmp_path):
+def test_a_profile_and_its_exports(onnxscope, model, tmp_path):
     html, table, trace = (tmp_path / name for name in ("report.html", "kernels.csv", "trace.json"))
     exports = "--html", html, "--csv", table, "--trace", trace
     assert_text(onnxscope("profile", model, "--backend=numpy", "--runs=1", "-v", *exports))
@@ -298,7 +321,7 @@ def test_a_profile_and_its_exports(model, tmp_path):
     assert {PRODUCT, LONG} <= {event["name"] for event in json.loads(trace.read_text("ascii"))["traceEvents"]}
 
 
-def test_a_picture(model, tmp_path):
+def test_a_picture(onnxscope, model, tmp_path):
     assert_text(onnxscope("render", model, "-o", picture := tmp_path / f"{FILE}.svg"))
     texts = [each.text for each in ElementTree.parse(picture).iter() if each.tag.endswith(("}text", "}title"))]
     assert_text("\n".join(texts))
@@ -309,13 +332,14 @@ def test_a_picture(model, tmp_path):
     [
         "info UNSUPPORTED",
         "run MODEL --backend=numpy",
+        "run UNSUPPORTED --backend=numpy",
         "optimize MODEL -o NEW -vv --passes=inline-functions,clean-up",
         "verify MODEL --against OTHER",
         "diff MODEL OTHER",
         "compare MODEL OTHER --backend=numpy --runs=1 --tolerance=0",
     ],
 )
-def test_the_terminal(command, model, other, tmp_path):
+def test_the_terminal(onnxscope, command, model, other, tmp_path):
     unsupported = save_model(tmp_path, awkward_model(defined=False), f"unsupported{FILE}")
     paths = {"MODEL": model, "OTHER": other, "UNSUPPORTED": unsupported, "NEW": tmp_path / f"new{FILE}"}
     assert_text(onnxscope(*(paths.get(word, word) for word in command.split())))
