@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from html.parser import HTMLParser
 from itertools import product
 from types import SimpleNamespace
@@ -34,7 +35,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxscope.app.cli import application
+from onnxscope.app.cli import main
 from onnxscope.app.commands import terminal
 from onnxscope.app.worker.process import Worker
 from onnxscope.views.names import short_name
@@ -275,7 +276,9 @@ def onnxscope(worker, monkeypatch, capsys):
         return worker
 
     def run(*arguments):
-        application([*map(str, arguments)], standalone_mode=False)
+        monkeypatch.setattr(sys, "argv", ["onnxscope", *map(str, arguments)])
+        with suppress(SystemExit):
+            main()
         printed = "".join(capsys.readouterr())
         assert "Internal error" not in printed
         return printed
