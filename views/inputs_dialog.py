@@ -32,6 +32,7 @@ from onnxscope.engine.records.inputs import (
 )
 from onnxscope.engine.records.text import format_shape, format_tensor
 from onnxscope.views.banner import Banner
+from onnxscope.views.names import button_text
 from onnxscope.views.widgets import plain_label
 
 _FILES = f"Arrays and pictures (*.npy *.npz *.pb *{' *'.join(IMAGE_SUFFIXES)});;All files (*)"
@@ -101,7 +102,7 @@ class InputsDialog(QDialog):
 
     def _input_group(self, tensor: TensorInfo, used: InputInfo | None, options: InputOptions) -> QWidget:
         name = tensor.name
-        group = QGroupBox(name.replace("&", "&&"))
+        group = QGroupBox(button_text(name))
         form = QFormLayout(group)
         form.addRow("Declared", plain_label(format_tensor(tensor.dtype, tensor.shape)))
         if tensor.shape is None or not all(isinstance(dim, int) and dim for dim in tensor.shape):

@@ -21,6 +21,8 @@ from onnxscope.views.theme import current_theme
 
 # On a larger graph, costs take so long that they would hold up what the user asks for next.
 _MOST_NODES_COSTED_UNASKED = 6000
+# Costing unpacks weights of under 8 bits.
+_MOST_PACKED_BYTES, _PACKED_TYPES = 2**26, ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
 
 
 class Inspection(QObject):
@@ -126,7 +128,7 @@ class Inspection(QObject):
             return
         (selection, figure, results), page = self._subject, self.inspector.currentWidget()
         node = figure.index.by_name[selection.name] if selection and selection.role == "node" else None
-        wanted = page is self.inspector.wgsl or figure.outline.nodes <= _MOST_NODES_COSTED_UNASKED
+        wanted = page is self.inspector.wgsl or _is_cheap_to_cost(figure)
         if selection and selection.members and wanted and results is self._session.results and not results.profile:
             self._tasks.provide("forecast", again="forecast" not in results.problems, quiet=True)
         if page is self.inspector.documentation:
@@ -178,3 +180,8 @@ def _lies_in_a_subgraph(index: GraphIndex, tensor: str) -> bool:
     while name is not None and not any(text.startswith("graph of ") for _, text in index.by_name[name].attributes):
         name = index.by_name[name].parent
     return name is not None
+
+
+def _is_cheap_to_cost(figure: Figure) -> bool:
+    packed = (each.bytes for each in figure.index.graph.tensors.values() if each.dtype in _PACKED_TYPES)
+    return figure.outline.nodes <= _MOST_NODES_COSTED_UNASKED and sum(packed) <= _MOST_PACKED_BYTES

@@ -15,6 +15,7 @@ from onnxscope.app.window.watcher import FileWatcher
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.resources import SAMPLES
 from onnxscope.views.banner import Banner
+from onnxscope.views.names import button_text, short_name
 from onnxscope.views.theme import DARK, LIGHT, icon
 from onnxscope.views.welcome import WelcomePage
 from onnxscope.views.widgets import stacked
@@ -120,7 +121,7 @@ class MainWindow(QMainWindow):
     def _show_model(self) -> None:
         self._watcher.watch(path := self.session.recipe.path)
         # Qt takes "[*]" in a title for its mark of unsaved changes.
-        self.setWindowTitle(f"{path.name.replace('[*]', '[*][*]')} – onnxscope")
+        self.setWindowTitle(f"{short_name(path.name).replace('[*]', '[*][*]')} – onnxscope")
         if all(path != sample.path for sample in SAMPLES):
             self.settings.add_recent(path)
             self._list_recent()
@@ -149,7 +150,7 @@ class MainWindow(QMainWindow):
         menu, paths = self.commands.recent_menu, self.settings.recent
         menu.clear()
         for path in paths:
-            menu.addAction(str(path).replace("&", "&&"), partial(self.open, path))
+            menu.addAction(button_text(str(path)), partial(self.open, path))
         menu.setEnabled(bool(paths))
         self.welcome.show_recent(paths)
 

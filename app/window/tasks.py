@@ -84,9 +84,8 @@ class Tasks(QObject):
         def done(sweep: Sweep) -> None:
             results.sweep = sweep
 
-        # The parser's own name for the dimension would lack any spaces at its ends.
         text = f"{dimension}={sizes}"
-        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, dimension, parse_sweep(text)[1]), done)
+        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, *parse_sweep(text)), done)
 
     def save_capture(self, path: Path) -> None:
         session = self._session

@@ -74,7 +74,7 @@ def parse_sweep(text: str) -> tuple[str, list[int]]:
     name, _, sizes = text.rpartition("=")
     if not name.strip() or not sizes.replace(",", " ").split():
         raise UsageError(f"A sweep takes a dimension and its sizes, as in batch=1,2,4, not '{text}'.")
-    return name.strip(), list(dict.fromkeys(parse_size(name, size) for size in sizes.replace(",", " ").split()))
+    return name, list(dict.fromkeys(parse_size(name, size) for size in sizes.replace(",", " ").split()))
 
 
 def dynamic_axes(inputs: Sequence[InputInfo]) -> dict[tuple[str, int], str]:
@@ -90,7 +90,7 @@ def dynamic_axes(inputs: Sequence[InputInfo]) -> dict[tuple[str, int], str]:
 def find_dimension(inputs: Sequence[InputInfo], wanted: str) -> str:
     names = dynamic_axes(inputs)
     for (owner, axis), name in names.items():
-        if wanted in (name, f"{owner}:{axis}"):
+        if wanted == name or wanted.strip() in (name, f"{owner}:{axis}"):
             return name
     known = ", ".join(dict.fromkeys(names.values())) or "none"
     raise UsageError(f"The inputs have no dynamic dimension '{wanted}'. They have: {known}.")

@@ -1,19 +1,22 @@
 """Works out, once, the nodes that depend on no input. Neither backend counts them as part of a run."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
-from onnxscope.engine.ops.program import Program
+from onnxscope.engine.ops.program import Call, Program
 
 
-def precompute(program: Program) -> Program:
+def precompute(program: Program, stand_ins: Callable[[Call], list[Array] | None] = lambda _: None) -> Program:
+    """A call for which there are `stand_ins` is not computed."""
     interpreter, known, remaining = Interpreter(), dict(program.constants), []
     needed = set(program.outputs)
     for call, expiring in zip(program.calls, program.expiring, strict=True):
         fixed = all(name in known for name in call.reads) and not call.bodies and not is_random(call)
-        results = interpreter.evaluate(call, known) if fixed and implementation_of(call) else None
+        results = (stand_ins(call) or interpreter.evaluate(call, known)) if fixed and implementation_of(call) else None
         if results is not None and all(isinstance(result, np.ndarray) for result in results):
             known.update(zip(call.outputs, results, strict=True))
         else:

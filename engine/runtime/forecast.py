@@ -1,6 +1,7 @@
 """Counts a run's work and finds what would fall back, without running it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import implementation_of, unsupported_nodes
 from onnxscope.engine.ops.program import Call, Program, tensors_in
@@ -18,6 +20,8 @@ from onnxscope.engine.records.backends import AdapterInfo, Forecast, NodeCost, N
 from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.inputs import Feeds
 from onnxscope.engine.runtime.segments import symbol_like
+
+_MOST_ELEMENTS_COMPUTED = 2**16
 
 
 class _Unknown(Exception):
@@ -30,7 +34,7 @@ def forecast(
     """`facts` are the inferred shapes for these feeds. They stand in for the results of nodes that are not lowered."""
     costs = dict.fromkeys((call.name for call in program.calls), NodeCost(0, 0, 0))
     shaders: dict[Shader, int] = {}
-    program = precompute(program)
+    program = precompute(program, partial(_stand_ins, facts))
     scope: dict[str, Symbol] = {name: Tensor.of(array) for name, array in program.constants.items()}
     scope |= {name: symbol_like(value, name) for name, value in zip(program.inputs, feeds.values, strict=True)}
     pairs = zip(program.inputs, feeds.values, strict=True)
@@ -80,6 +84,16 @@ def forecast(
     flops = sum(cost.flops for cost in costs.values())
     result = Forecast(adapter, flops, fallbacks, tuple(unsupported_nodes(program)), unsized)
     return replace(result, costs=costs, shaders=tuple(each.source() for each in shaders)) if by_node else result
+
+
+def _stand_ins(facts: Facts, call: Call) -> list[Array] | None:
+    """Zeros that take no memory, for large weights that come from others. Counting needs only their shapes."""
+    results = [result for name in call.outputs if (result := _inferred(facts, name)) is not None]
+    if len(results) < len(call.outputs) or not all(
+        is_float(each.dtype) and each.size > _MOST_ELEMENTS_COMPUTED for each in results
+    ):
+        return None
+    return [np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in results]
 
 
 def _inferred(facts: Facts, name: str) -> Tensor | None:

@@ -205,7 +205,7 @@ def fits(text):
 
 def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     bench, sweeper = user.bench, Sweeper(user, monkeypatch)
-    user.open(save_model(tmp_path, awkward_model(), f"{MARKED}.onnx")).press(user.commands.profile)
+    user.open(save_model(tmp_path, awkward_model(), FILE)).press(user.commands.profile)
     user.press(user.commands.run)
     user.show(bench.sweep).sizes.setText("1")
     user.qtbot.mouseClick(bench.sweep.start, LEFT)
@@ -242,6 +242,8 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     user.open(save_model(tmp_path, awkward_model(defined=False))).press(user.commands.run)
     sweeper.sweep(user.window.banner)
     assert_text(user.message)
+    user.press(user.commands.inputs)
+    sweeper.sweep(user.window.banner)
 
     assert sweeper.faults() == {}
     assert sweeper.reached() >= {

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -110,3 +112,13 @@ def test_documentation_is_for_the_models_opset_and_covers_each_fused_node():
         for each in OPERATORS
         if each.domain == ENGINE_DOMAIN
     )
+
+
+def test_counting_computes_no_large_weight(tmp_path):
+    body = "w = ConstantOfShape(n) t = Transpose(w) y = MatMul(x, t)"
+    document = Document(save_model(tmp_path, make_model(body, {"x": noise(1, 2048)}, {"n": np.int64([4096, 2048])})))
+    document.forecast()  # What this imports must not count.
+    tracemalloc.start()
+    flops, peak = document.forecast().flops, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (flops, peak < 2**21) == (2 * 4096 * 2048, True)
