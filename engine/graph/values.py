@@ -73,7 +73,8 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     if attribute.is_ref():
         return None
     if attribute.type == ir.AttributeType.TENSOR:
-        return attribute.as_tensor()
+        tensor: ir.TensorProtocol = attribute.value  # as_tensor() checks a protocol, which takes 0.1 ms.
+        return tensor
     if attribute.name != f"value_{attribute.type.name.lower()}":
         return None
     return to_tensor(constant_attribute(attribute.name, attribute.value))

@@ -34,7 +34,7 @@ class WeightReader:
             for node in root.all_nodes():
                 for name, attribute in list(node.attributes.items()):
                     if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                        node.attributes[name] = ir.AttrTensor(name, self._read(attribute.as_tensor()))
+                        node.attributes[name] = ir.AttrTensor(name, self._read(attribute.value))
 
     def _read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         try:

@@ -53,7 +53,7 @@ class Step:
 
     @staticmethod
     def original(model: ir.Model) -> "Step":
-        return Step(_State(model, None, False), StepInfo("original", count_nodes(model), count_nodes(model)), None, {})
+        return Step(_State(model, None, False), StepInfo("original", nodes := count_nodes(model), nodes), None, {})
 
     @property
     def facts(self) -> Facts:
