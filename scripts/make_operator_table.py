@@ -89,8 +89,36 @@ SAMPLES = {
     "SplitToSequence": ([], {"axis": 1}),
     "Upsample": ([np.float32([1, 1, 2, 2])], {}),
     "com.microsoft.Attention": ([(2, 6)], {"num_heads": 1}),
+    "com.microsoft.RotaryEmbedding": ([[0], (2, 1), (2, 1)], {}),
+    **dict.fromkeys(["QLinearAdd", "QLinearMul"], ([FLOAT, (), IMAGE, FLOAT, (), FLOAT], {})),
+    **dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool"], ([FLOAT, (), FLOAT], {})),
+    "QLinearAveragePool": ([FLOAT, (), FLOAT], POOL[1]),
+    "QLinearSoftmax": ([FLOAT, (), FLOAT], {"opset": 13}),
+    "QLinearWhere": ([IMAGE, FLOAT, (), IMAGE, FLOAT, (), FLOAT], {}),
+    "QLinearConcat": ([(), IMAGE, FLOAT, ()], {"axis": 0}),
+    "QGemm": ([FLOAT, (), (2, 2), FLOAT, ()], {}),
+    "MatMulIntegerToFloat": ([(2, 2), FLOAT, FLOAT], {}),
+    "DynamicQuantizeMatMul": ([np.ones((2, 2), np.int8), FLOAT], {}),
+    "EmbedLayerNormalization": ([None, *[np.ones((4, 2), np.float32)] * 2, None, FLOAT, FLOAT], {}),
+    "MultiHeadAttention": ([IMAGE[1:]] * 2, {"num_heads": 1}),
+    "GroupQueryAttention": (
+        [IMAGE[1:], IMAGE[1:], None, None, np.ones(4, np.int32), np.int32(2)],
+        {"num_heads": 1, "kv_num_heads": 1},
+    ),
 }
-RANK_3 = (*RECURRENT, "com.microsoft.Attention")
+RANK_3 = (
+    *RECURRENT,
+    "com.microsoft.Attention",
+    "com.microsoft.MultiHeadAttention",
+    "com.microsoft.GroupQueryAttention",
+)
+# First inputs that are not images of the probed type.
+FIRST = {
+    **dict.fromkeys(["Where", "QLinearWhere"], (IMAGE, "bool")),
+    "QLinearConcat": ((), "float32"),
+    "EmbedLayerNormalization": ((1, 4), "int32"),
+}
+TAKE_8_BITS = ("Integer", "QLinear", "QGemm", "MatMulInteger", "DequantizeLinear")
 
 
 def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
@@ -100,7 +128,8 @@ def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
 def allowed_by_standard(op: str, domain: str, dtype: str) -> bool:
     schema = schema_of(op, domain)
     if schema is None:
-        return dtype.endswith("int8") if op.startswith("Integer") else dtype.startswith("float")
+        only = {"EmbedLayerNormalization": "int32", "DynamicQuantizeMatMul": "float32"}.get(op)
+        return only == dtype if only else dtype.endswith("int8") if op.startswith(TAKE_8_BITS) else "float" in dtype
     name = f"tensor({'float' if dtype == 'float32' else dtype})"
     return any(name in each for each in schema.inputs[schema.name == "Where"].types)
 
@@ -117,8 +146,8 @@ def takes(op: str, domain: str, dtype: str) -> bool:
         else Tensor.of(np.asarray(each))
         for each in (IMAGE[1:] if full_name in RANK_3 else IMAGE, *others)
     ]
-    if op == "Where":
-        operands[0] = Tensor.new(IMAGE, np.dtype(bool))
+    if op in FIRST:
+        operands[0] = Tensor.new(FIRST[op][0], np.dtype(FIRST[op][1]))
     if op == "ConcatFromSequence":
         operands, attributes = [operands * 2], {"axis": 0}
     try:

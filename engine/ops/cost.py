@@ -26,7 +26,8 @@ _MOVES_DATA = frozenset({
 _STEPS = {
     "BatchNormalization": 2, "Softmax": 5, "LogSoftmax": 5, "LayerNormalization": 7, "InstanceNormalization": 7,
     "GroupNormalization": 7, "SkipLayerNormalization": 8, "RMSNormalization": 4, "SimplifiedLayerNormalization": 4,
-    "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3, "Norm": 7,
+    "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3, "Norm": 7, "QLinearSoftmax": 5,
+    "EmbedLayerNormalization": 9,
 }  # fmt: skip
 
 
@@ -82,6 +83,11 @@ def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
     return 2 * batch * length * (depth * projected + (query_width + output[-1]) * (length + past))
 
 
+def _multi_head_attention(call: Call, inputs: Shapes, output: Sizes) -> int:
+    past = inputs[6][2] if len(inputs) > 6 and inputs[6] else 0
+    return 2 * (math.prod(inputs[0]) + math.prod(output)) * (inputs[1][-2] + past)
+
+
 def _fused_attention(call: Call, inputs: Shapes, output: Sizes) -> int:
     depth, keys = (inputs[1][axis] for axis in call.attributes["k_perm"][-2:])
     width = inputs[2][call.attributes["v_perm"][-1]]
@@ -92,13 +98,15 @@ _FORMULAS: dict[str, Callable[[Call, Shapes, Sizes], int]] = {
     **dict.fromkeys(("Conv", "FusedConv", "ConvInteger", "QLinearConv"), _conv),
     **dict.fromkeys(("MatMul", "Gemm", "FullyConnected", "FusedGemm", "FusedMatMul"), _matmul),
     **dict.fromkeys(("MatMulInteger", "IntegerFullyConnected", "QLinearMatMul", "MatMulNBits"), _matmul),
-    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool", "ChannelsLastPool"), _pool),
-    **dict.fromkeys(("RNN", "GRU", "LSTM"), _recurrent),
+    **dict.fromkeys(("QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"), _matmul),
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool", "ChannelsLastPool", "QLinearAveragePool"), _pool),
+    **dict.fromkeys(("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM"), _recurrent),
     **dict.fromkeys(("ConvTranspose", "ConvTransposeMatMul"), _conv_transpose),
     "FusedAttention": _fused_attention,
     "Elementwise": lambda call, _, output: len(call.attributes["steps"]) * math.prod(output),
     "Einsum": _einsum,
     "Attention": _attention,
+    "MultiHeadAttention": _multi_head_attention,
 }
 
 
@@ -106,11 +114,17 @@ def moves_data(call: Call) -> bool:
     return call.op in _MOVES_DATA or call.op.startswith(("Sequence", "Optional"))
 
 
+def _shapes(values: Sequence[Any]) -> Shapes:
+    return [getattr(value, "shape", ()) for value in values]
+
+
 def flops_of(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> int:
     """Operands and results need only a `shape`."""
     if moves_data(call):
         return 0
-    inputs, outputs = ([getattr(value, "shape", ()) for value in values] for values in (operands, results))
+    inputs, outputs = _shapes(operands), _shapes(results)
+    if call.op == "GroupQueryAttention":  # Only its second result tells how many keys there are.
+        return 4 * math.prod(outputs[0]) * (outputs[1][2] if len(outputs) > 1 else outputs[0][1])
     if formula := _FORMULAS.get(call.op):
         return formula(call, inputs, outputs[0])
     return max(map(math.prod, (*inputs[:1], *outputs[:1])), default=0) * _STEPS.get(call.op, 1)
@@ -119,6 +133,6 @@ def flops_of(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> int
 def bytes_of(call: Call, operands: Sequence[Array], results: Sequence[Array]) -> int:
     """What a CPU call reads and writes at the least. A view moves nothing, and a gather only what it picks."""
     written = sum(r.nbytes for r in results if not any(np.may_share_memory(r, x) for x in operands))
-    if not written or call.op in ("Shape", "Size", "Gather", "GatherElements", "GatherND"):
+    if not written or call.op in ("Shape", "Size") or call.op.startswith("Gather"):
         return 2 * written
     return written + sum(x.nbytes for x in operands)

@@ -15,6 +15,7 @@ from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 
 QUANTIZED_OPERATORS = frozenset({
     "QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv",
+    "DynamicQuantizeMatMul", "DynamicQuantizeLSTM",
 })  # fmt: skip
 
 

@@ -18,6 +18,7 @@ DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("S
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
+Operands = tuple[Array, Array, Array, Array | None, Array | None]  # x, w, r, the bias and the lengths
 
 # Each activation with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
@@ -57,7 +58,7 @@ def directions_of(kind: str, options: Mapping[str, Any]) -> list[Direction]:
 def _recur(
     kind: str,
     cell: Callable[[int, Array, Array, Array, State, Sequence[Activation]], State],
-    operands: tuple[Array, Array, Array, Array | None, Array | None],
+    operands: Operands,
     initial: Sequence[Array | None],
     options: Mapping[str, Any],
 ) -> tuple[Array, ...]:
@@ -130,7 +131,7 @@ def gru(
     return _recur("GRU", cell, (x, w, r, bias, lengths), [initial_h], options)
 
 
-@op("LSTM", since=7, widen=True, also=RECURRENT_ATTRIBUTES)
+@op("LSTM", since=7, widen=True, also=RECURRENT_ATTRIBUTES | {"input_forget"})
 def lstm(
     x: Array,
     w: Array,
@@ -140,17 +141,27 @@ def lstm(
     initial_h: Array | None = None,
     initial_c: Array | None = None,
     peepholes: Array | None = None,
-    *,
-    input_forget: int = 0,
     **options: Any,
 ) -> tuple[Array, ...]:
+    return run_lstm((x, w, r, bias, lengths), [initial_h, initial_c], peepholes, options, lambda h: h)
+
+
+def run_lstm(
+    operands: Operands,
+    initial: Sequence[Array | None],
+    peepholes: Array | None,
+    options: Mapping[str, Any],
+    recall: Activation,
+) -> tuple[Array, ...]:
+    """The hidden state goes through `recall` on its way into the next step."""
+
     def cell(at: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
         h, c = state
-        into, out, forget, candidate = np.split(projected + h @ r.T + r_bias, 4, 1)
+        into, out, forget, candidate = np.split(projected + recall(h) @ r.T + r_bias, 4, 1)
         peep_in, peep_out, peep_forget = (0, 0, 0) if peepholes is None else np.split(peepholes[at], 3)
         into = act[0](_clipped(into + peep_in * c, options))
-        forget = 1 - into if input_forget else act[0](_clipped(forget + peep_forget * c, options))
+        forget = 1 - into if options.get("input_forget") else act[0](_clipped(forget + peep_forget * c, options))
         c = forget * c + into * act[1](_clipped(candidate, options))
         return act[0](_clipped(out + peep_out * c, options)) * act[2](c), c
 
-    return _recur("LSTM", cell, (x, w, r, bias, lengths), [initial_h, initial_c], options)
+    return _recur("LSTM", cell, operands, initial, options)

@@ -4,7 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from onnxscope.engine.ops.program import Call
@@ -67,3 +67,4 @@ class Registry:
 
 OPERATORS = Registry()
 op = OPERATORS.register
+microsoft_composite = partial(op, domain=MICROSOFT_DOMAIN, composite=True)

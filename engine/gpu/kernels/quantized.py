@@ -16,7 +16,7 @@ from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
-from onnxscope.engine.ops.microsoft import block_zero_points
+from onnxscope.engine.ops.microsoft.blocks import block_zero_points
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 
@@ -147,6 +147,14 @@ def integer_fully_connected(
     total = tail.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
     epilogue = replace(tail, total=total, operands={**tail.operands, **scales})
     return multiply(k, _integer_product(k, a, w, a_zero, w_zero), epilogue, FLOAT32)
+
+
+@kernel("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)
+def dynamic_quantize_matmul(
+    k: Builder, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    steps, scale, zero = dynamic_quantize_linear(k, a)
+    return integer_fully_connected(k, steps, b, bias, None, None, zero, b_zero, scale, b_scale)
 
 
 @kernel("ConvInteger", also=WINDOW_ATTRIBUTES | {"group"})

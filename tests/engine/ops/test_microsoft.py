@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from support.models import assert_same, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime
+from onnxscope.engine.ops.cost import flops_of
+from onnxscope.engine.ops.interpreter import Interpreter
+from support.models import assert_same, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime, to_program
 
 
 def packed(*shape):
@@ -92,3 +94,109 @@ def test_the_norms_other_outputs(device):
         "z = SimplifiedLayerNormalization<epsilon=0.001>(x, gamma)"
     )
     check(device, body, X, NORM, "y, total, z")
+
+
+def test_embeddings_with_their_norm(device):
+    inputs = {
+        "ids": int32([3, 0, 6], [1, 1, 5]),
+        "kinds": int32([0, 0, 1], [0, 1, 1]),
+        "mask": int32([1, 1, 0], [1, 0, 0]),
+    }
+    weights = {
+        "words": noise(7, 8),
+        "places": noise(5, 8),
+        "segments": noise(2, 8),
+        "g": noise(8),
+        "b": noise(8, seed=1),
+    }
+    body = (
+        "y, lengths, total = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, segments, g, b, mask) "
+        'z, zeros = com.microsoft.EmbedLayerNormalization(ids, "", words, places, "", g, b, "", kinds)'
+    )
+    check(device, body, inputs, weights, "y, lengths, total, z, zeros")
+
+
+@pytest.mark.parametrize(
+    ("operands", "attributes"),
+    [
+        ("x, k, v", {}),
+        ("x, k, v, b, mask", {"scale": 0.3}),
+        ("x, past_k, past_v, b", {}),
+        ('x, x, x, "", "", added, past_k, past_v', {"unidirectional": 1}),
+    ],
+)
+def test_multi_head_attention(device, operands, attributes):
+    inputs = {**X, "k": noise(2, 3, 8), "v": noise(2, 3, 8, seed=1), "mask": int32([1, 0, 1], [1, 1, 0])}
+    inputs |= {"past_k": noise(2, 2, 3, 4), "past_v": noise(2, 2, 3, 4, seed=1), "added": noise(1, 2, 5, 8)}
+    outputs = "y, keys, values" if "added" in operands else "y"
+    body = node_text("com.microsoft.MultiHeadAttention", operands, outputs, num_heads=2, **attributes)
+    check(device, body, inputs, {"b": noise(24)}, outputs)
+
+
+ANGLES = {"cos": np.cos(noise(12, 8)), "sin": np.sin(noise(12, 8))}
+
+
+@pytest.mark.parametrize(
+    ("length", "past", "last_positions", "attributes"),
+    [
+        pytest.param(5, 0, [4, 4], {}, id="prompt"),
+        pytest.param(5, 0, [4, 2], {"do_rotary": 1}, id="padded prompt"),
+        pytest.param(1, 6, [6, 3], {"do_rotary": 1, "rotary_interleaved": 1}, id="next token"),
+        pytest.param(1, 9, [4, 3], {"scale": 0.4, "softcap": 1.5}, id="cache with room"),
+        pytest.param(3, 4, [6], {"do_rotary": 1, "local_window_size": 3}, id="later prompt"),
+    ],
+)
+@pytest.mark.parametrize("form", ["apart", "packed", "biased"])
+def test_group_query_attention(device, form, length, past, last_positions, attributes):
+    batch, total = len(last_positions), max(last_positions) + 1
+    widths = {"q": 128} if form == "packed" else {"q": 64, "k": 32, "v": 32}
+    inputs = {name: noise(batch, length, width, seed=ord(name)) for name, width in widths.items()}
+    inputs |= {"past_k": noise(batch, 2, past, 16), "past_v": noise(batch, 2, past, 16, seed=1)}
+    inputs |= {"last": int32(*last_positions), "total": np.array(total, np.int32), "bias": noise(1, 4, length, total)}
+    operands = ('q, "", ""' if form == "packed" else "q, k, v") + ", past_k, past_v, last, total, cos, sin"
+    operands += ', "", bias' * (form == "biased")
+    outputs, heads = "y, keys, values", {"num_heads": 4, "kv_num_heads": 2}
+    check(
+        device,
+        node_text("com.microsoft.GroupQueryAttention", operands, outputs, **heads, **attributes),
+        inputs,
+        ANGLES,
+        outputs,
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "positions", "attributes"),
+    [
+        ((2, 3, 32), [4], {}),
+        ((2, 3, 48), [[0, 1, 2], [7, 5, 11]], {"num_heads": 2, "rotary_embedding_dim": 16, "interleaved": 1}),
+        ((1, 2, 3, 16), [[3, 1, 2]], {}),
+    ],
+)
+def test_rotary_embedding(device, shape, positions, attributes):
+    body = node_text("com.microsoft.RotaryEmbedding", "x, at, cos, sin", **attributes)
+    check(device, body, {"x": noise(*shape), "at": np.array(positions, np.int64)}, ANGLES, "y")
+
+
+@pytest.mark.parametrize(
+    ("body", "flops"),
+    [
+        ("y = com.microsoft.DynamicQuantizeMatMul(x, w, scale)", 2 * 80 * 3),
+        ("y = com.microsoft.MultiHeadAttention<num_heads=1>(x, x, x)", 4 * 80 * 5),
+        (
+            "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, past, past, last, n)",
+            4 * 80 * 7,
+        ),
+    ],
+)
+def test_products_count_their_multiplications(body, flops):
+    values = {
+        **X,
+        "w": packed(8, 3),
+        "scale": noise(1),
+        "past": noise(2, 1, 2, 8),
+        "last": int32(6, 6),
+        "n": int32(7),
+    }
+    (call,) = to_program(make_model(body, values)).calls
+    assert flops_of(call, [values[name] for name in call.inputs], Interpreter().evaluate(call, values)) == flops

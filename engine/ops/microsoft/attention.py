@@ -1,0 +1,207 @@
+"""Attention in ONNX Runtime's three forms, and its rotary embedding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxscope.engine.ops.attention import attention_scores, weighted_values
+from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads
+from onnxscope.engine.ops.context import Composer, Operand
+from onnxscope.engine.ops.registry import microsoft_composite
+
+
+@microsoft_composite("Attention")
+def attention(
+    x: Operand,
+    weights: Operand,
+    bias: Operand = None,
+    mask: Operand = None,
+    past: Operand = None,
+    attention_bias: Operand = None,
+    *,
+    num_heads: int,
+    scale: float | None = None,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    unidirectional: int = 0,
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+    context: Composer,
+) -> tuple[Operand, ...]:
+    if do_rotary or past_present_share_buffer:
+        raise NotImplementedError("do_rotary and past_present_share_buffer are not supported")
+    g = context
+    projected = plus(g, g.apply("MatMul", x, weights), bias)
+    bounds = np.cumsum([0, *(qkv_hidden_sizes or [weights.shape[1] // 3] * 3)]).tolist()
+    q, k, v = (split_heads(g, part(g, projected, 2, *bounds[at : at + 2]), num_heads) for at in range(3))
+    if past is not None:
+        k, v = (g.apply("Concat", g.apply("Gather", past, np.array(at)), new, axis=2) for at, new in enumerate((k, v)))
+
+    result = _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional)
+    if g.output_count == 1:
+        return (result,)
+    return result, g.apply("Concat", *(reshape(g, each, 1, *each.shape) for each in (k, v)), axis=0)
+
+
+@microsoft_composite("MultiHeadAttention")
+def multi_head_attention(
+    q: Operand,
+    k: Operand = None,
+    v: Operand = None,
+    bias: Operand = None,
+    mask: Operand = None,
+    attention_bias: Operand = None,
+    past_key: Operand = None,
+    past_value: Operand = None,
+    *others: Operand,
+    num_heads: int,
+    scale: float | None = None,
+    mask_filter_value: float = -10000.0,
+    unidirectional: int = 0,
+    context: Composer,
+) -> tuple[Operand, ...]:
+    if v is None or any(each is not None for each in others):
+        raise NotImplementedError("packed inputs and shared buffers for the past are not supported")
+    g, width = context, q.shape[2]
+
+    def as_heads(x: Operand, first_bias: int) -> Operand:
+        # Keys and values that come split into heads have their bias already.
+        if len(x.shape) == 4:
+            return x
+        own_bias = None if bias is None else part(g, bias, 0, first_bias, first_bias + x.shape[2])
+        return split_heads(g, plus(g, x, own_bias), num_heads)
+
+    q, k, v = (as_heads(x, at * width) for at, x in enumerate((q, k, v)))
+    if past_key is not None:
+        k, v = g.apply("Concat", past_key, k, axis=2), g.apply("Concat", past_value, v, axis=2)
+    return _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional), k, v
+
+
+def _attend(
+    g: Composer,
+    heads: Sequence[Operand],
+    mask: Operand,
+    bias: Operand,
+    scale: float | None,
+    penalty: float,
+    causal: int,
+) -> Operand:
+    q, k, v = heads
+    scores = plus(g, attention_scores(g, q, k, scale), bias)
+    queries, keys = scores.shape[2:]
+    if mask is not None:
+        penalties = (np.array(value, scores.dtype) for value in (0, penalty))
+        scores = plus(g, scores, g.apply("Where", _kept_keys(g, mask, q.shape[0], queries, keys), *penalties))
+    if causal:
+        earlier = np.tri(queries, keys, keys - queries, bool)
+        scores = g.apply("Where", earlier, scores, np.array(np.finfo(scores.dtype).min))
+    return join_heads(g, as_type(g, weighted_values(g, g.apply("Softmax", scores), v), q.dtype))
+
+
+def _kept_keys(g: Composer, mask: Operand, batch: int, queries: int, keys: int) -> Operand:
+    """The mask is either one of ones and zeros, or each sequence's end, then optionally its start."""
+    if len(mask.shape) in (2, 3):
+        rows = queries if len(mask.shape) == 3 else 1
+        return g.apply("Greater", reshape(g, mask, mask.shape[0], 1, rows, -1), np.zeros((), mask.dtype))
+    if mask.shape not in ((batch,), (2 * batch,)):
+        raise NotImplementedError(f"a mask of shape {list(mask.shape)} is not supported")
+    bounds, columns = reshape(g, mask, -1, 1, 1, 1), np.arange(keys, dtype=mask.dtype)
+    kept = g.apply("Less", columns, part(g, bounds, 0, 0, batch))
+    if mask.shape == (batch,):
+        return kept
+    return g.apply("And", kept, g.apply("GreaterOrEqual", columns, part(g, bounds, 0, batch, 2 * batch)))
+
+
+@microsoft_composite("GroupQueryAttention")
+def group_query_attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    past_key: Operand,
+    past_value: Operand,
+    last_positions: Operand,
+    total_length: Operand,
+    cos: Operand = None,
+    sin: Operand = None,
+    rotary_positions: Operand = None,
+    bias: Operand = None,
+    *others: Operand,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    context: Composer,
+) -> tuple[Operand, ...]:
+    if smooth_softmax == 1 or any(each is not None for each in others):
+        raise NotImplementedError("smooth_softmax, head sinks, quantized caches and norms of heads are not supported")
+    g, (batch, length, _) = context, q.shape
+    if k is None:
+        packed, values_at = split_heads(g, q, num_heads + 2 * kv_num_heads), num_heads + kv_num_heads
+        ranges = (0, num_heads), (num_heads, values_at), (values_at, packed.shape[1])
+        q, k, v = (part(g, packed, 1, *each) for each in ranges)
+    else:
+        q, k, v = split_heads(g, q, num_heads), split_heads(g, k, kv_num_heads), split_heads(g, v, kv_num_heads)
+
+    # A composite sees no values, but it does see the length of a Range.
+    (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
+    ends = plus(g, reshape(g, last_positions, batch, 1, 1, 1), np.array(1))
+    # A first prompt is padded at its end. Later tokens follow their own sequence's past.
+    starts = np.zeros(ends.shape, np.int32) if total == length else plus(g, ends, np.array(-length))
+    positions = g.apply("Add", starts, np.arange(length, dtype=np.int32)[:, None])
+    if do_rotary:
+        angles = reshape(g, positions, batch, length) if rotary_positions is None else rotary_positions
+        options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1], "context": g}
+        q, k = (rotary_embedding(x, angles, cos, sin, **options) for x in (q, k))
+
+    columns = np.arange(max(total, 0 if past_key is None else past_key.shape[2]), dtype=np.int32)
+    k, v = _appended(g, past_key, k, starts, columns), _appended(g, past_value, v, starts, columns)
+    visible = g.apply("And", g.apply("LessOrEqual", columns, positions), g.apply("Less", columns, ends))
+    if local_window_size >= 0:
+        visible = g.apply("And", visible, g.apply("Greater", columns + np.int32(local_window_size), positions))
+    if bias is not None:
+        bias = g.apply("Pad", bias, np.array([0, len(columns) - bias.shape[3]]), None, np.array([3]))
+        visible = g.apply("Where", visible, bias, np.array(-np.inf, bias.dtype))
+    return join_heads(g, g.apply("Attention", q, k, v, visible, scale=scale, softcap=softcap)), k, v
+
+
+def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns: Operand) -> Operand:
+    """Each sequence's past up to its start, then its new rows, then zeros."""
+    batch, heads, length, size = new.shape
+    parts = [*([] if past is None else [past]), new, np.zeros((batch, heads, 1, size), new.dtype)]
+    rows = g.apply("Concat", *parts, axis=2)
+    count = rows.shape[2]
+    beyond = g.apply(
+        "Min", g.apply("Sub", columns + np.int32(count - 1 - length), starts), np.array(count - 1, np.int32)
+    )
+    chosen = g.apply("Where", g.apply("Less", columns, starts), columns, beyond)
+    firsts = np.arange(batch * heads, dtype=np.int32).reshape(batch, heads, 1) * np.int32(count)
+    indices = g.apply("Add", firsts, reshape(g, chosen, batch, 1, len(columns)))
+    return g.apply("Gather", reshape(g, rows, batch * heads * count, size), indices)
+
+
+@microsoft_composite("RotaryEmbedding")
+def rotary_embedding(
+    x: Operand,
+    positions: Operand,
+    cos: Operand,
+    sin: Operand,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+    context: Composer,
+) -> Operand:
+    if scale != 1 or is_packed_batching:
+        raise NotImplementedError("scale and is_packed_batching are not supported")
+    if len(positions.shape) < 2:  # Only the first position is given.
+        positions = plus(context, np.arange(x.shape[-2], dtype=np.int32)[None], positions)
+    options = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim}
+    heads = num_heads or x.shape[-1] // (2 * cos.shape[1])
+    return context.apply("RotaryEmbedding", x, cos, sin, positions, num_heads=heads, **options)

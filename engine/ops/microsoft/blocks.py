@@ -1,0 +1,73 @@
+"""Weights of a few bits each, with a scale per block."""
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.indexing import gather
+from onnxscope.engine.ops.quantization import dequantize_linear
+from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, op
+
+
+def _unpack_bits(packed: Array, bits: int) -> Array:
+    """Splits each byte of the last axis into values of `bits` bits, lowest first."""
+    if bits not in (2, 4, 8):
+        raise NotImplementedError(f"{bits}-bit weights are not supported")
+    values = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
+    return np.asarray(values).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+
+
+def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits: int) -> Array:
+    if zero_points is None:
+        return np.full((columns, blocks), 1 << (bits - 1), np.float32)
+    stored = zero_points.reshape(columns, -1)
+    return (_unpack_bits(stored, bits) if stored.dtype == np.uint8 else stored)[:, :blocks].astype(np.float32)
+
+
+@op("MatMulNBits", domain=MICROSOFT_DOMAIN, widen=True)
+def matmul_n_bits(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    groups: Array | None = None,
+    bias: Array | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Array:
+    blocks = -(-K // block_size)
+    block_of = np.arange(K) // block_size if groups is None else groups[:K]
+    steps = _unpack_bits(b.reshape(N, -1), bits)[:, :K] - block_zero_points(zero_points, N, blocks, bits)[:, block_of]
+    result = a @ (steps * scales.reshape(N, blocks)[:, block_of]).T
+    return np.asarray(result if bias is None else result + bias)
+
+
+@op("GatherBlockQuantized", domain=MICROSOFT_DOMAIN)
+def gather_block_quantized(
+    table: Array,
+    indices: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Array:
+    def dequantized(steps: Array, scale: Array, zero: Array | None, axis: int) -> Array:
+        if table.dtype == np.uint8:  # Packed along the last axis.
+            steps = _unpack_bits(steps, bits)
+            zero = np.full(scale.shape, 1 << (bits - 1)) if zero is None else _unpack_bits(zero, bits)
+        return dequantize_linear(steps, scale, zero, axis=axis, block_size=block_size)
+
+    along, across = axis_in(gather_axis, table.ndim), axis_in(quantize_axis, table.ndim)
+    if along == across:
+        return gather(dequantized(table, scales, zero_points, across), indices, axis=along)
+    # Gathering first leaves only the rows in use to dequantize.
+    steps, scale = (gather(each, indices, axis=along) for each in (table, scales))
+    zero = None if zero_points is None else gather(zero_points, indices, axis=along)
+    return dequantized(steps, scale, zero, across if across < along else across - table.ndim)

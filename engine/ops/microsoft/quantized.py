@@ -1,0 +1,151 @@
+"""What the static and the dynamic quantizer emit beyond the standard's operators."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import channels_first_order, channels_last_order
+from onnxscope.engine.ops.composing import as_type, plus, reshape, scaled
+from onnxscope.engine.ops.context import Composer, Context, Operand
+from onnxscope.engine.ops.quantization import dequantize_linear, dynamic_quantize_linear
+from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, run_lstm
+from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, microsoft_composite, op
+from onnxscope.engine.ops.windows import POOL_ATTRIBUTES
+
+
+@microsoft_composite("QuantizeLinear")
+def quantize(x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 1, context: Composer) -> Operand:
+    return context.apply("QuantizeLinear", x, scale, zero, axis=axis)
+
+
+@microsoft_composite("DequantizeLinear")
+def dequantize(x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 1, context: Composer) -> Operand:
+    return context.apply("DequantizeLinear", x, scale, zero, axis=axis)
+
+
+def _dequantized(g: Composer, *operands: Operand) -> list[Operand]:
+    """Each tensor is followed by its scale and its zero point."""
+    return [g.apply("DequantizeLinear", *operands[at : at + 3]) for at in range(0, len(operands), 3)]
+
+
+def _quantized(g: Composer, result: Operand, like: Operand, scale: Operand, zero: Operand = None) -> Operand:
+    return g.apply("QuantizeLinear", result, scale, np.zeros((), like.dtype) if zero is None else zero)
+
+
+def _register_through_floats(name: str, inputs: int, attributes: frozenset[str] = frozenset()) -> None:
+    @microsoft_composite(f"QLinear{name}", also=attributes)
+    def through_floats(*operands: Operand, context: Composer, **options: Any) -> Operand:
+        result = context.apply(name, *_dequantized(context, *operands[: 3 * inputs]), **options)
+        return _quantized(context, result, operands[0], *operands[3 * inputs :])
+
+
+def _register_pool(name: str, attributes: frozenset[str] = frozenset()) -> None:
+    @microsoft_composite(f"QLinear{name}", also=attributes)
+    def pool(*operands: Operand, channels_last: int = 0, context: Composer, **geometry: Any) -> Operand:
+        g, rank = context, len(operands[0].shape)
+        (x,) = _dequantized(g, *operands[:3])
+        result = g.apply(
+            name, g.apply("Transpose", x, perm=channels_first_order(rank)) if channels_last else x, **geometry
+        )
+        result = g.apply("Transpose", result, perm=channels_last_order(rank)) if channels_last else result
+        return _quantized(g, result, operands[0], *operands[3:])
+
+
+_register_through_floats("Add", 2)
+_register_through_floats("Mul", 2)
+_register_through_floats("Sigmoid", 1)
+_register_through_floats("LeakyRelu", 1, frozenset({"alpha"}))
+_register_pool("GlobalAveragePool")
+_register_pool("AveragePool", POOL_ATTRIBUTES | {"count_include_pad"})
+
+
+@microsoft_composite("QLinearSoftmax")
+def qlinear_softmax(*operands: Operand, opset: int, axis: int = -1, context: Composer) -> Operand:
+    g, shape = context, operands[0].shape
+    (x,) = _dequantized(g, *operands[:3])
+    if opset < 13:
+        x, axis = reshape(g, x, math.prod(shape[:axis]), math.prod(shape[axis:])), 1
+    # ONNX Runtime cuts 1 into a whole number of steps.
+    scale = g.apply("Reciprocal", g.apply("Floor", g.apply("Reciprocal", operands[3])))
+    return _quantized(g, reshape(g, g.apply("Softmax", x, axis=axis), *shape), operands[0], scale, *operands[4:])
+
+
+@microsoft_composite("QLinearConcat")
+def qlinear_concat(scale: Operand, zero: Operand, *parts: Operand, axis: int, context: Composer) -> Operand:
+    return _quantized(
+        context, context.apply("Concat", *_dequantized(context, *parts), axis=axis), parts[0], scale, zero
+    )
+
+
+@microsoft_composite("QLinearWhere")
+def qlinear_where(condition: Operand, *operands: Operand, context: Composer) -> Operand:
+    result = context.apply("Where", condition, *_dequantized(context, *operands[:6]))
+    return _quantized(context, result, operands[0], *operands[6:])
+
+
+@microsoft_composite("QGemm")
+def quantized_gemm(
+    a: Operand,
+    a_scale: Operand,
+    a_zero: Operand,
+    b: Operand,
+    b_scale: Operand,
+    b_zero: Operand,
+    bias: Operand = None,
+    y_scale: Operand = None,
+    y_zero: Operand = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    context: Composer,
+) -> Operand:
+    g = context
+    a, b = (g.apply("Transpose", x) if transposed else x for x, transposed in ((a, transA), (b, transB)))
+    sums = plus(g, g.apply("MatMulInteger", a, b, a_zero, b_zero), bias)
+    result = g.apply("Mul", as_type(g, sums, a_scale.dtype), scaled(g, g.apply("Mul", a_scale, b_scale), alpha))
+    return result if y_scale is None else _quantized(g, result, a, y_scale, y_zero)
+
+
+@microsoft_composite("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Operand,
+    b: Operand,
+    a_scale: Operand,
+    b_scale: Operand,
+    a_zero: Operand = None,
+    b_zero: Operand = None,
+    bias: Operand = None,
+    *,
+    context: Composer,
+) -> Operand:
+    g, wide = context, np.dtype(np.float32)
+    sums = as_type(g, g.apply("MatMulInteger", a, b, a_zero, b_zero), wide)
+    result = g.apply("Mul", sums, g.apply("Mul", as_type(g, a_scale, wide), as_type(g, b_scale, wide)))
+    return as_type(g, plus(g, result, bias), a_scale.dtype)
+
+
+@op("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)
+def dynamic_quantize_matmul(
+    a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None, *, context: Context
+) -> Array:
+    steps, scale, zero = dynamic_quantize_linear(a)
+    return np.asarray(matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias, context=context))
+
+
+@op("DynamicQuantizeLSTM", domain=MICROSOFT_DOMAIN, also=RECURRENT_ATTRIBUTES | {"input_forget"})
+def dynamic_quantize_lstm(x: Array, w: Array, r: Array, *others: Any, **options: Any) -> tuple[Array, ...]:
+    """The input is quantized once and the state at every step. The weights are LSTM's, transposed."""
+    bias, lengths, initial_h, initial_c, peepholes, w_scale, w_zero, r_scale, r_zero = others
+
+    def rounded(values: Array) -> Array:
+        return dequantize_linear(*dynamic_quantize_linear(values))
+
+    def restored(steps: Array, scale: Array, zero: Array) -> Array:
+        scale, zero = (each.reshape(len(steps), -1, 1) for each in (scale, zero))
+        return np.asarray((steps.mT.astype(np.float32) - zero) * scale)
+
+    operands = rounded(x), restored(w, w_scale, w_zero), restored(r, r_scale, r_zero), bias, lengths
+    return run_lstm(operands, [initial_h, initial_c], peepholes, options, rounded)
