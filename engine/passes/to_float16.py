@@ -7,25 +7,23 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
-from onnxscope.engine.graph.values import constant_of, is_op, is_used, name_of, subgraphs_of
+from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
 from onnxscope.engine.passes.editor import Editor, Patch
-from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.passes.matching import Decline, input_of
 from onnxscope.engine.passes.twins import Twins
 from onnxscope.engine.records.errors import UsageError
 
 # These would count or index in float16, or give nothing that a type could speed up.
 _NEVER = (
-    "Cast",
-    "CastLike",
-    "Constant",
-    "Range",
-    "CumSum",
-    "Shape",
-    "Size",
-    "Upsample",
-    "QuantizeLinear",
-    "DequantizeLinear",
-)
+    "Cast", "CastLike", "Constant", "Range", "CumSum", "Shape", "Size", "Upsample", "QuantizeLinear", "DequantizeLinear"
+)  # fmt: skip
+# The operators that a mask passes through, and those where it ends, with the input that takes it.
+_MASK_CARRIERS = (
+    "Add", "Cast", "Concat", "ConstantOfShape", "Elementwise", "Expand", "Gather", "Identity", "Max", "Min", "Mul",
+    "Pad", "Reshape", "ScatterND", "Slice", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+)  # fmt: skip
+_MASK_ENDS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
+_LOWEST = float(np.finfo(np.float16).min)
 
 
 def to_float16(editor: Editor, *, keep: str = "") -> None:
@@ -34,10 +32,13 @@ def to_float16(editor: Editor, *, keep: str = "") -> None:
     if unknown := sorted(name for name in kept.difference(*labels.values()) if not onnx.defs.has(name)):
         raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")
 
+    masks = _mask_values(editor)
+
     def narrow(patch: Patch, value: ir.Value) -> ir.Value:
         if (constant := constant_of(value)) is not None:
             return patch.weight(constant.astype(np.float16), f"{value.name}.float16")
-        return patch.describe(patch.add("Cast", value, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
+        source = _floored(editor, patch, value) if name_of(value) in masks else value
+        return patch.describe(patch.add("Cast", source, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
 
     twins = Twins(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
     sizes: set[str] = set()
@@ -54,6 +55,38 @@ def to_float16(editor: Editor, *, keep: str = "") -> None:
                 _convert(editor, node, twins)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")
+
+
+def _mask_values(editor: Editor) -> set[str]:
+    """The values on the way from a constant that is too negative for float16 to a softmax."""
+    holding: set[str] = set()
+    carriers = [node for node in editor.nodes() if node.op_type in _MASK_CARRIERS]
+    for node in carriers:
+        fill = node.attributes.get_tensor("value") if is_op(node, "ConstantOfShape") else None
+        constants = [*map(constant_of, node.inputs), None if fill is None else to_array(fill)]
+        if any(map(_is_too_negative, constants)) or not holding.isdisjoint(map(name_of, filter(None, node.inputs))):
+            holding.update(map(name_of, node.outputs))
+    masks = holding.intersection(
+        name_of(input_of(node, _MASK_ENDS[node.op_type])) for node in editor.nodes(*_MASK_ENDS)
+    )
+    for node in reversed(carriers):
+        if not masks.isdisjoint(map(name_of, node.outputs)):
+            masks |= holding.intersection(map(name_of, node.inputs))
+    return masks
+
+
+def _is_too_negative(constant: Array | None) -> bool:
+    return constant is not None and constant.dtype == np.float32 and -np.inf < constant.min(initial=0) < _LOWEST
+
+
+def _floored(editor: Editor, patch: Patch, mask: ir.Value) -> ir.Value:
+    """A plain cast would give minus infinity, and so NaN for a row that is masked completely."""
+    bounded = (
+        patch.add("Clip", mask, min=_LOWEST)
+        if editor.opset < 11
+        else patch.add("Clip", mask, np.array(_LOWEST, np.float32))
+    )
+    return patch.describe(bounded, "float32", editor.shape(mask))
 
 
 def typed_alike(editor: Editor, node: ir.Node) -> tuple[list[int], list[int]]:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from onnxscope.engine import UsageError
-from support.models import floats, ints, make_model, noise
+from onnxscope.engine.ops.interpreter import Interpreter
+from support.models import assert_same, floats, ints, make_model, noise, on_onnxruntime
 from support.passes import apply, checked, ops_of, reasons_of
 
 HALF, FULL = {"x": noise(3, 3, dtype=np.float16)}, {"x": noise(3, 3)}
@@ -95,3 +96,26 @@ def test_float16_leaves_arithmetic_on_sizes_alone():
     inputs = {"x": noise(4099)}
     body = "s = Shape(x) f = Cast<to=1>(s) m = Mul(f, two) r = Floor(m) y = Cast<to=7>(r)"
     assert "computes with sizes" in reasons_of(checked(make_model(body, inputs, WEIGHTS), inputs, "to-float16"))
+
+
+@pytest.mark.parametrize("opset", [9, 17])
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "s = Where(padded, lowest, p)",
+        "f = Cast<to=1>(padded) m = Mul(f, lowest) t = Transpose(m) u = Transpose(t) s = Add(p, u)",
+        "n = Shape(p) m = ConstantOfShape<value = float[1] {-1e9}>(n) s = Where(padded, m, p)",
+    ],
+)
+def test_a_fully_masked_row_stays_finite_in_float16(masking, opset):
+    inputs = {**FULL, "padded": np.array([[0, 0, 1], [0, 0, 0], [1, 1, 1]], bool)}
+    weights = {"w": WEIGHTS["w"], "lowest": floats(np.finfo(np.float32).min)}
+    model = make_model(f"p = MatMul(x, w) {masking} y = Softmax(s)", inputs, weights, opset=opset)
+    step = apply(model, "to-float16")
+    assert ops_of(step).count("Clip") == 1
+    assert_same(Interpreter().run(step.program, list(inputs.values())), on_onnxruntime(model, inputs), 1e-2)
+
+
+def test_a_large_value_that_is_no_mask_is_not_clipped():
+    model = make_model("m = Mul(x, large) y = Neg(m)", FULL, {"large": floats(-1e6)})
+    assert "Clip" not in ops_of(apply(model, "to-float16"))
