@@ -8,6 +8,7 @@ from onnxscope.engine.ops import (  # noqa: F401
     control_flow,
     convolution,
     creation,
+    fourier,
     fused,
     indexing,
     layout,

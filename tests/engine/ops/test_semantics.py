@@ -192,3 +192,21 @@ def test_rare_operators_are_labelled():
 def test_flops(body, weights, flops):
     model = make_model(body, IMAGE, weights)
     assert flops_of(to_program(model).calls[0], [IMAGE["x"], *weights.values()], on_numpy(model, IMAGE)) == flops
+
+
+@pytest.mark.parametrize(
+    ("opset", "body", "shape"),
+    [
+        (17, "y = STFT(x, step, window, length)", (2, 50)),
+        (17, "y = STFT<onesided=0>(x, step, window)", (2, 50, 1)),
+        (17, 'y = STFT<onesided=0>(x, step, "", length)', (1, 21, 2)),
+        (17, "y = DFT<onesided=1>(x, length)", (2, 9, 3, 1)),
+        (17, "y = DFT<axis=2, inverse=1>(x)", (2, 3, 7, 2)),
+        (20, "y = DFT(x, length)", (2, 3, 15, 2)),
+        (20, "y = DFT<inverse=1, onesided=1>(x, length)", (2, 7, 2)),
+    ],
+)
+def test_fourier_transforms(opset, body, shape):
+    inputs, weights = {"x": noise(*shape)}, {"step": np.array(5), "window": noise(12), "length": np.array(12)}
+    model = make_model(body, inputs, weights, opset=opset)
+    assert_same(on_numpy(model, inputs), on_onnxruntime(model, inputs))

@@ -1,0 +1,52 @@
+"""Fourier transforms. A last axis of two holds real and imaginary parts, and one of one a real signal."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.registry import op
+
+
+def _as_numbers(x: Array) -> Array:
+    if x.shape[-1] not in (1, 2):
+        raise ValueError("its last axis must hold one real part, or a real and an imaginary one")
+    return x[..., 0] if x.shape[-1] == 1 else np.asarray(x[..., 0] + 1j * x[..., 1])
+
+
+def _as_parts(z: Array, dtype: DType) -> Array:
+    return np.stack([z.real, z.imag] if np.iscomplexobj(z) else [z], -1).astype(dtype, copy=False)
+
+
+def _spectrum(signal: Array, length: int | None, axis: int, onesided: int) -> Array:
+    if onesided and np.iscomplexobj(signal):
+        raise ValueError("only a real signal has a one-sided spectrum")
+    return np.asarray((np.fft.rfft if onesided else np.fft.fft)(signal, length, axis))
+
+
+@op("DFT", since=20, widen=True)
+def dft(
+    x: Array, length: Array | None = None, axis: Array | None = None, *, inverse: int = 0, onesided: int = 0
+) -> Array:
+    along, size = axis_in(-2 if axis is None else axis.item(), x.ndim), None if length is None else length.item()
+    if inverse:
+        return _as_parts((np.fft.irfft if onesided else np.fft.ifft)(_as_numbers(x), size, along), x.dtype)
+    return _as_parts(_spectrum(_as_numbers(x), size, along, onesided), x.dtype)
+
+
+@op("DFT", since=17, widen=True)
+def dft_17(x: Array, length: Array | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0) -> Array:
+    return dft(x, length, np.array(axis), inverse=inverse, onesided=onesided)
+
+
+@op("STFT", since=17, widen=True)
+def stft(
+    x: Array, step: Array, window: Array | None = None, length: Array | None = None, *, onesided: int = 1
+) -> Array:
+    # PyTorch exports a real signal without its last axis, and ONNX Runtime accepts that.
+    signal = x if x.ndim == 2 else _as_numbers(x)
+    size = length.item() if length is not None else signal.shape[1] if window is None else len(window)
+    if step.item() < 1:
+        raise ValueError("its frame step must be positive")
+    frames = sliding_window_view(signal, size, 1)[:, :: step.item()]
+    return _as_parts(_spectrum(frames if window is None else frames * window, None, 2, onesided), x.dtype)
