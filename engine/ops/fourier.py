@@ -49,4 +49,6 @@ def stft(
     if step.item() < 1:
         raise ValueError("its frame step must be positive")
     frames = sliding_window_view(signal, size, 1)[:, :: step.item()]
-    return _as_parts(_spectrum(frames if window is None else frames * window, None, 2, onesided), x.dtype)
+    # Rounded products can cancel to exactly zero, where models that take the phase would divide 0 by 0.
+    weighted = frames if window is None else frames * window.astype(np.float64)
+    return _as_parts(_spectrum(weighted, None, 2, onesided), x.dtype)

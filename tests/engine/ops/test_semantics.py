@@ -210,3 +210,11 @@ def test_fourier_transforms(opset, body, shape):
     inputs, weights = {"x": noise(*shape)}, {"step": np.array(5), "window": noise(12), "length": np.array(12)}
     model = make_model(body, inputs, weights, opset=opset)
     assert_same(on_numpy(model, inputs), on_onnxruntime(model, inputs))
+
+
+def test_the_spectrum_of_a_constant_has_a_phase():
+    inputs = {"x": np.tile(np.linspace(0.08, 0.09, 200, dtype=np.float32)[:, None], (1, 20))}
+    hann = np.float32(0.5) - np.float32(0.5) * np.cos(np.arange(20, dtype=np.float32) * np.float32(np.pi / 10))
+    (parts,) = on_numpy(make_model("y = STFT(x, step, w)", inputs, {"step": np.array(5), "w": hann}), inputs)
+    exact = np.fft.rfft(inputs["x"].astype(np.float64) * hann)
+    np.testing.assert_allclose(parts[:, 0, :, 0] + 1j * parts[:, 0, :, 1], exact, rtol=1e-5)
