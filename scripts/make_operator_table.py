@@ -100,6 +100,8 @@ SAMPLES = {
     "MatMulIntegerToFloat": ([(2, 2), FLOAT, FLOAT], {}),
     "DynamicQuantizeMatMul": ([np.ones((2, 2), np.int8), FLOAT], {}),
     "EmbedLayerNormalization": ([None, *[np.ones((4, 2), np.float32)] * 2, None, FLOAT, FLOAT], {}),
+    "QEmbedLayerNormalization": ([None, *[np.ones((4, 2), np.uint8)] * 5, None, *[FLOAT] * 5, *[None] * 5], {}),
+    "QAttention": ([(2, 6), np.zeros(6, np.float32), FLOAT, FLOAT], {"num_heads": 1}),
     "MultiHeadAttention": ([IMAGE[1:]] * 2, {"num_heads": 1}),
     "GroupQueryAttention": (
         [IMAGE[1:], IMAGE[1:], None, None, np.ones(4, np.int32), np.int32(2)],
@@ -109,16 +111,18 @@ SAMPLES = {
 RANK_3 = (
     *RECURRENT,
     "com.microsoft.Attention",
+    "com.microsoft.QAttention",
     "com.microsoft.MultiHeadAttention",
     "com.microsoft.GroupQueryAttention",
 )
+EMBEDDINGS = ("EmbedLayerNormalization", "QEmbedLayerNormalization")
 # First inputs that are not images of the probed type.
 FIRST = {
     **dict.fromkeys(["Where", "QLinearWhere"], (IMAGE, "bool")),
     "QLinearConcat": ((), "float32"),
-    "EmbedLayerNormalization": ((1, 4), "int32"),
+    **dict.fromkeys(EMBEDDINGS, ((1, 4), "int32")),
 }
-TAKE_8_BITS = ("Integer", "QLinear", "QGemm", "MatMulInteger", "DequantizeLinear")
+TAKE_8_BITS = ("Integer", "QLinear", "QGemm", "QAttention", "MatMulInteger", "DequantizeLinear")
 
 
 def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
@@ -128,7 +132,7 @@ def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
 def allowed_by_standard(op: str, domain: str, dtype: str) -> bool:
     schema = schema_of(op, domain)
     if schema is None:
-        only = {"EmbedLayerNormalization": "int32", "DynamicQuantizeMatMul": "float32"}.get(op)
+        only = "int32" if op in EMBEDDINGS else "float32" if op == "DynamicQuantizeMatMul" else None
         return only == dtype if only else dtype.endswith("int8") if op.startswith(TAKE_8_BITS) else "float" in dtype
     name = f"tensor({'float' if dtype == 'float32' else dtype})"
     return any(name in each for each in schema.inputs[schema.name == "Where"].types)

@@ -27,7 +27,7 @@ _STEPS = {
     "BatchNormalization": 2, "Softmax": 5, "LogSoftmax": 5, "LayerNormalization": 7, "InstanceNormalization": 7,
     "GroupNormalization": 7, "SkipLayerNormalization": 8, "RMSNormalization": 4, "SimplifiedLayerNormalization": 4,
     "SkipSimplifiedLayerNormalization": 5, "RotaryEmbedding": 3, "Norm": 7, "QLinearSoftmax": 5,
-    "EmbedLayerNormalization": 9,
+    "EmbedLayerNormalization": 9, "QEmbedLayerNormalization": 9,
 }  # fmt: skip
 
 
@@ -74,8 +74,12 @@ def _einsum(call: Call, inputs: Shapes, output: Sizes) -> int:
     return flops or math.prod(inputs[0])
 
 
+def _past_length(inputs: Shapes, index: int) -> int:
+    return inputs[index][-2] if len(inputs) > index and inputs[index] else 0
+
+
 def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
-    past = inputs[4][-2] if len(inputs) > 4 and inputs[4] else 0
+    past = _past_length(inputs, 8 if call.op == "QAttention" else 4)
     if not call.domain:
         return 2 * (math.prod(inputs[0]) + math.prod(output)) * (inputs[1][-2] + past)
     (batch, length, depth), projected = inputs[0], inputs[1][1]
@@ -84,8 +88,7 @@ def _attention(call: Call, inputs: Shapes, output: Sizes) -> int:
 
 
 def _multi_head_attention(call: Call, inputs: Shapes, output: Sizes) -> int:
-    past = inputs[6][2] if len(inputs) > 6 and inputs[6] else 0
-    return 2 * (math.prod(inputs[0]) + math.prod(output)) * (inputs[1][-2] + past)
+    return 2 * (math.prod(inputs[0]) + math.prod(output)) * (inputs[1][-2] + _past_length(inputs, 6))
 
 
 def _fused_attention(call: Call, inputs: Shapes, output: Sizes) -> int:
@@ -105,7 +108,7 @@ _FORMULAS: dict[str, Callable[[Call, Shapes, Sizes], int]] = {
     "FusedAttention": _fused_attention,
     "Elementwise": lambda call, _, output: len(call.attributes["steps"]) * math.prod(output),
     "Einsum": _einsum,
-    "Attention": _attention,
+    **dict.fromkeys(("Attention", "QAttention"), _attention),
     "MultiHeadAttention": _multi_head_attention,
 }
 

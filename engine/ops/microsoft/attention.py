@@ -1,16 +1,23 @@
-"""Attention in ONNX Runtime's three forms, and its rotary embedding."""
+"""Attention in ONNX Runtime's forms, and its rotary embedding."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from onnxscope.engine.ops.attention import attention_scores, weighted_values
 from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads
 from onnxscope.engine.ops.context import Composer, Operand
+from onnxscope.engine.ops.microsoft.quantized import matmul_integer_to_float
 from onnxscope.engine.ops.registry import microsoft_composite
 
+_SELF_ATTENTION_ATTRIBUTES = frozenset({
+    "num_heads", "scale", "mask_filter_value", "qkv_hidden_sizes", "unidirectional", "do_rotary",
+    "rotary_embedding_dim", "past_present_share_buffer",
+})  # fmt: skip
 
-@microsoft_composite("Attention")
+
+@microsoft_composite("Attention", also=_SELF_ATTENTION_ATTRIBUTES)
 def attention(
     x: Operand,
     weights: Operand,
@@ -18,6 +25,39 @@ def attention(
     mask: Operand = None,
     past: Operand = None,
     attention_bias: Operand = None,
+    *,
+    context: Composer,
+    **options: Any,
+) -> tuple[Operand, ...]:
+    projected = plus(context, context.apply("MatMul", x, weights), bias)
+    return _self_attention(context, projected, mask, past, attention_bias, **options)
+
+
+@microsoft_composite("QAttention", also=_SELF_ATTENTION_ATTRIBUTES)
+def quantized_attention(
+    x: Operand,
+    weights: Operand,
+    bias: Operand,
+    x_scale: Operand,
+    weight_scale: Operand,
+    mask: Operand = None,
+    x_zero: Operand = None,
+    weight_zero: Operand = None,
+    past: Operand = None,
+    *,
+    context: Composer,
+    **options: Any,
+) -> tuple[Operand, ...]:
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias, context=context)
+    return _self_attention(context, projected, mask, past, None, **options)
+
+
+def _self_attention(
+    g: Composer,
+    projected: Operand,
+    mask: Operand,
+    past: Operand,
+    attention_bias: Operand,
     *,
     num_heads: int,
     scale: float | None = None,
@@ -27,13 +67,10 @@ def attention(
     do_rotary: int = 0,
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
-    context: Composer,
 ) -> tuple[Operand, ...]:
     if do_rotary or past_present_share_buffer:
         raise NotImplementedError("do_rotary and past_present_share_buffer are not supported")
-    g = context
-    projected = plus(g, g.apply("MatMul", x, weights), bias)
-    bounds = np.cumsum([0, *(qkv_hidden_sizes or [weights.shape[1] // 3] * 3)]).tolist()
+    bounds = np.cumsum([0, *(qkv_hidden_sizes or [projected.shape[2] // 3] * 3)]).tolist()
     q, k, v = (split_heads(g, part(g, projected, 2, *bounds[at : at + 2]), num_heads) for at in range(3))
     if past is not None:
         k, v = (g.apply("Concat", g.apply("Gather", past, np.array(at)), new, axis=2) for at, new in enumerate((k, v)))

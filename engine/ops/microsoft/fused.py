@@ -141,10 +141,13 @@ def embed_layer_normalization(
     context: Composer,
 ) -> tuple[Operand, ...]:
     """The result, the length of each sequence, and the sum of the embeddings."""
-    g, (batch, length) = context, tokens.shape
-    positions = np.arange(length, dtype=np.int32) if positions is None else positions
+    g = context
+    positions = np.arange(tokens.shape[1], dtype=np.int32) if positions is None else positions
     total = plus(g, g.apply("Gather", token_table, tokens), g.apply("Gather", position_table, positions))
     total = plus(g, total, None if segments is None else g.apply("Gather", segment_table, segments))
-    mask = np.zeros((batch, 1), np.int32) if mask is None else mask
-    lengths = g.apply("ReduceSum", mask, np.array([1]), keepdims=0)
-    return g.apply("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total
+    return g.apply("LayerNormalization", total, gamma, beta, epsilon=epsilon), mask_lengths(g, mask, tokens), total
+
+
+def mask_lengths(g: Composer, mask: Operand, tokens: Operand) -> Operand:
+    kept = np.zeros(tokens.shape, np.int32) if mask is None else mask
+    return g.apply("ReduceSum", kept, np.array([1]), keepdims=0)

@@ -9,6 +9,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
 from onnxscope.engine.ops.composing import as_type, plus, reshape, scaled
 from onnxscope.engine.ops.context import Composer, Context, Operand
+from onnxscope.engine.ops.microsoft.fused import mask_lengths
 from onnxscope.engine.ops.quantization import dequantize_linear, dynamic_quantize_linear
 from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, run_lstm
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, microsoft_composite, op
@@ -125,6 +126,24 @@ def matmul_integer_to_float(
     sums = as_type(g, g.apply("MatMulInteger", a, b, a_zero, b_zero), wide)
     result = g.apply("Mul", sums, g.apply("Mul", as_type(g, a_scale, wide), as_type(g, b_scale, wide)))
     return as_type(g, plus(g, result, bias), a_scale.dtype)
+
+
+@microsoft_composite("QEmbedLayerNormalization")
+def quantized_embed_layer_normalization(
+    tokens: Operand, segments: Operand, *operands: Operand, epsilon: float = 1e-12, context: Composer
+) -> tuple[Operand, ...]:
+    """Three tables, gamma and beta come first, then the mask, and then the scales and the zero points of those five."""
+    g, tables, mask, scales, zeros = context, operands[:5], operands[5], operands[6:11], operands[11:]
+
+    def restored(at: int, rows: Operand = None) -> Operand:
+        steps = tables[at] if rows is None else g.apply("Gather", tables[at], rows)
+        return g.apply("DequantizeLinear", steps, scales[at], zeros[at])
+
+    total = plus(g, restored(0, tokens), restored(1, np.arange(tokens.shape[1], dtype=np.int32)))
+    total = plus(g, total, None if segments is None else restored(2, segments))
+    return g.apply("LayerNormalization", total, restored(3), restored(4), epsilon=epsilon), mask_lengths(
+        g, mask, tokens
+    )
 
 
 @op("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)

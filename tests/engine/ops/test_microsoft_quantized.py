@@ -83,6 +83,7 @@ def test_a_zero_point_that_is_left_out_is_zero(device):
         ("MatMulIntegerToFloat", "x, w, xs, ys", steps(np.uint8, 5, 6), {}),
         ("DynamicQuantizeMatMul", "x, w, ws, wz, bias", noise(2, 5, 6), {}),
         ("DynamicQuantizeMatMul", "x, w, ys", noise(5, 6), {}),
+        ("QAttention", "x, w, bias, xs, ws, lengths, xz, wz", steps(np.uint8, 2, 5, 6), {"num_heads": 1}),
         ("QuantizeLinear", "x, ws, wide", noise(6, 5) * 50, {"axis": 0}),
         ("DequantizeLinear", "x, ws, wide", steps(np.int16, 5, 6), {}),
     ],
@@ -101,8 +102,23 @@ def test_products_and_conversions(device, op, operands, x, attributes):
         "wz": steps(np.int8, 6),
         "z": np.array(3, np.int8),
     }
-    values |= {"c": steps(np.int32, 6) * 9, "bias": noise(6), "wide": steps(np.int16, 6)}
+    values |= {"c": steps(np.int32, 6) * 9, "bias": noise(6), "wide": steps(np.int16, 6), "lengths": np.int32([5, 3])}
     results, expected = run(device, op, operands, values, **attributes)
+    for each in results:
+        assert_same(each, expected)
+
+
+def test_embeddings_with_their_norm(device):
+    values = {"ids": np.int32([[3, 0, 6], [1, 1, 5]]), "mask": np.int32([[1, 1, 0], [1, 0, 0]])}
+    shapes = {"words": (7, 8), "places": (5, 8), "kinds": (2, 8), "gamma": (8,), "beta": (8,)}
+    for at, (name, shape) in enumerate(shapes.items()):
+        values |= {
+            name: steps(np.uint8, *shape, seed=at),
+            f"s{at}": scale(0.01 + at / 70),
+            f"z{at}": np.array(40 + at, np.uint8),
+        }
+    operands = f"ids, mask, {', '.join(shapes)}, mask, s0, s1, s2, s3, s4, z0, z1, z2, z3, z4"
+    results, expected = run(device, "QEmbedLayerNormalization", operands, values, "y, lengths")
     for each in results:
         assert_same(each, expected)
 
