@@ -22,6 +22,7 @@ kernel = KERNELS.register
 PARAMETER_BYTES = 512
 # Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
 MOST_LOOP_TRIPS = 60_000
+WHY_RANDOM_ON_CPU = "random numbers are drawn on the CPU, so that every backend gets the same ones"
 
 Parameter = int | float | Sequence[int]
 # A Tensor, a list of them, or None.

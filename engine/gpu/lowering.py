@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 import onnxscope.engine.gpu.kernels  # noqa: F401
-from onnxscope.engine.gpu.builder import KERNELS, Builder, Dispatch, NotOnGpu, Offers, Symbol
+from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Dispatch, NotOnGpu, Offers, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
@@ -55,7 +55,7 @@ def why_never_on_gpu(call: Call) -> str | None:
         unknown = entry.unknown_attribute(call)
         return None if unknown is None else f"its kernel lacks the attribute '{unknown}'"
     if is_random(call):
-        return "random numbers are drawn on the CPU, so that every backend gets the same ones"
+        return WHY_RANDOM_ON_CPU
     entry = OPERATORS.find(call)
     if (entry is not None and entry.composite and entry.unknown_attribute(call) is None) or has_function_body(call):
         return None

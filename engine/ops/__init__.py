@@ -5,6 +5,7 @@ from onnxscope.engine.ops import (  # noqa: F401
     arithmetic,
     attention,
     casts,
+    chance,
     control_flow,
     convolution,
     creation,

@@ -103,17 +103,11 @@ def clip(x: Array, min: Array | float | None = None, max: Array | float | None =
     return x
 
 
-# erf(x) is tanh(x·P(x²)) within float32's precision. P is a minimax fit up to ERF_REACH, highest power first.
-ERF_POLYNOMIAL = (
-    1.4185214e-07,
-    -5.66847323e-06,
-    8.76373058e-05,
-    -0.000619784579,
-    -0.000191830924,
-    0.102769056,
-    1.12837927,
-)
-ERF_REACH = 4.0
+# erf(x) is tanh(x·P(x²)) within float32's precision. P is a minimax fit up to _ERF_REACH, highest power first.
+_ERF_POLYNOMIAL = (
+    1.4185214e-07, -5.66847323e-06, 8.76373058e-05, -0.000619784579, -0.000191830924, 0.102769056, 1.12837927
+)  # fmt: skip
+_ERF_REACH = 4.0
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
@@ -132,7 +126,7 @@ def erf(x: Array) -> Array:
 
 
 def _erf(x: Array) -> Array:
-    near = np.clip(x, -ERF_REACH, ERF_REACH)
-    result = _polynomial(ERF_POLYNOMIAL, near * near)
+    near = np.clip(x, -_ERF_REACH, _ERF_REACH)
+    result = _polynomial(_ERF_POLYNOMIAL, near * near)
     result *= near
     return np.asarray(np.tanh(result, out=result))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 
 Sizes: TypeAlias = tuple[int, ...]
 # Many parameters were attributes in older opsets and are inputs in newer ones.
@@ -32,6 +32,10 @@ def axis_in(axis: int, rank: int) -> int:
 
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
+
+
+def type_or(dtype: int | None, like: Array) -> DType:
+    return like.dtype if dtype is None else numpy_dtype(dtype)
 
 
 def widened(x: Array) -> Array:

@@ -56,9 +56,8 @@ def _bin_taps(start: float, length: float, bins: int, ratio: int, size: int) -> 
     x = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * length / bins
     inside, x = (x >= -1) & (x <= size), x.clip(0, size - 1)
     low = np.floor(x).astype(np.intp)
-    return np.stack([low, np.minimum(low + 1, size - 1)], -1), np.stack([1 - (x - low), x - low], -1) * inside[
-        ..., None
-    ]
+    weights = np.stack([1 - (x - low), x - low], -1) * inside[..., None]
+    return np.stack([low, np.minimum(low + 1, size - 1)], -1), weights
 
 
 @op("RoiAlign", since=16, widen=True)

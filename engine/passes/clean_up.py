@@ -5,10 +5,10 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, numpy_dtype
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.matching import input_of
+from onnxscope.engine.passes.matching import input_of, operand_orders
 
-# The operand that leaves the other as it is, and whether it may come first.
-_NEUTRAL = {"Add": (0, True), "Sub": (0, False), "Mul": (1, True), "Div": (1, False), "Pow": (1, False)}
+# The operand that leaves the other as it is.
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 
 def clean_up(editor: Editor) -> None:
@@ -26,9 +26,9 @@ def clean_up(editor: Editor) -> None:
 
 
 def _drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
-    neutral, commutes = _NEUTRAL[node.op_type]
-    for x, other in (node.inputs, node.inputs[::-1])[: 1 + commutes]:
-        if x is not None and editor.scalar(other, x) == neutral:
+    neutral = _NEUTRAL[node.op_type]
+    for x, other in operand_orders(node):
+        if editor.scalar(other, x) == neutral:
             editor.substitute(node, [x], f"{node.op_type} with {neutral} changes nothing")
             return
 

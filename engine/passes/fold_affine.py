@@ -3,30 +3,30 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, constant_of, is_op
+from onnxscope.engine.graph.values import Array, constant_of
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import LAYERS, Layer, per_channel_values
-from onnxscope.engine.passes.matching import Decline, made_by, operand, require_private, sole_consumer
+from onnxscope.engine.passes.matching import Decline, made_by, operand, operand_orders, require_private, sole_consumer
 from onnxscope.engine.records.text import format_shape
 
 
 def fold_affine(editor: Editor) -> None:
     for node in editor.nodes("Add", "Sub", "Mul", "Div"):
-        if (parts := _split(node)) is not None:
-            with editor.attempt(node), np.errstate(all="ignore"):
+        with editor.attempt(node), np.errstate(all="ignore"):
+            if (parts := _split(node)) is not None:
                 _fold_into_producer(editor, node, *parts)
     # Backwards, so that a run of scales goes in one by one.
     for node in reversed(list(editor.nodes("Mul", "Div"))):
-        if node.graph is not None and (parts := _split(node)) is not None:
-            with editor.attempt(node), np.errstate(all="ignore"):
+        with editor.attempt(node), np.errstate(all="ignore"):
+            if node.graph is not None and (parts := _split(node)) is not None:
                 _fold_into_consumer(editor, node, *parts)
 
 
 def _split(node: ir.Node) -> tuple[ir.Value, Array] | None:
     """The variable operand and the constant."""
-    for x, other in (node.inputs, node.inputs[::-1])[: 1 + is_op(node, "Add", "Mul")]:
-        if x is not None and (constant := constant_of(other)) is not None and is_float(constant.dtype):
+    for x, other in operand_orders(node):
+        if (constant := constant_of(other)) is not None and is_float(constant.dtype):
             return x, constant
     return None
 

@@ -7,7 +7,15 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, is_op
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.matching import Decline, made_by, operand, other_input, require_closed, sole_consumer
+from onnxscope.engine.passes.matching import (
+    Decline,
+    made_by,
+    operand,
+    operand_orders,
+    other_input,
+    require_closed,
+    sole_consumer,
+)
 from onnxscope.engine.passes.merge_layout import permutation
 
 
@@ -88,8 +96,8 @@ class _Match:
     def _scaling(self, value: ir.Value) -> tuple[ir.Value, float] | None:
         if (node := made_by(value, "Mul", "Div")) is None or sole_consumer(value) is None:
             return None
-        for x, other in (node.inputs, node.inputs[::-1])[: 1 + (node.op_type == "Mul")]:
-            if x and (number := self._editor.scalar(other, x)) and math.isfinite(number):
+        for x, other in operand_orders(node):
+            if (number := self._editor.scalar(other, x)) and math.isfinite(number):
                 return x, number if node.op_type == "Mul" else 1 / number
         return None
 

@@ -33,6 +33,12 @@ def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
     return operand(node, 1 if node.inputs[0] is value else 0)
 
 
+def operand_orders(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
+    """A binary node's operands, and again the other way round if it commutes."""
+    a, b = operand(node), operand(node, 1)
+    return [(a, b), (b, a)] if is_op(node, "Add", "Mul") else [(a, b)]
+
+
 def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     producer = value.producer() if value else None
     return producer if is_op(producer, *op_types) else None

@@ -2,6 +2,7 @@
 
 from onnxscope.engine.gpu.kernels import (  # noqa: F401
     attention,
+    casts,
     conv,
     copy,
     cumulative,
@@ -13,6 +14,7 @@ from onnxscope.engine.gpu.kernels import (  # noqa: F401
     normalize,
     pad,
     pool,
+    quantize,
     quantized,
     recurrent,
     reduce,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.engine.gpu.builder import Builder, NotOnGpu, Symbol, kernel
+from onnxscope.engine.gpu.builder import WHY_RANDOM_ON_CPU, Builder, NotOnGpu, Symbol, kernel
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.ops import layout, sequences
 
@@ -19,7 +19,7 @@ def dropout(
     k: Builder, x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0
 ) -> tuple[Tensor, ...]:
     if training is not None and k.value(training).item():
-        raise NotOnGpu("random numbers are drawn on the CPU, so that every backend gets the same ones")
+        raise NotOnGpu(WHY_RANDOM_ON_CPU)
     return x, Tensor.of(np.broadcast_to(np.ones((), bool if k.call.version >= 10 else x.dtype), x.shape))
 
 

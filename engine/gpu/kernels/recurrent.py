@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.activations import activation_expression
-from onnxscope.engine.gpu.kernels.elementwise import converted
+from onnxscope.engine.gpu.kernels.casts import converted
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.matmul import matrix_product
 from onnxscope.engine.gpu.kernels.product import multiply

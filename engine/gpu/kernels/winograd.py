@@ -1,5 +1,6 @@
 """A 3×3 convolution as 16 matrix products, which take 4/9 of the multiplications."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -22,23 +23,16 @@ def _tiles(layer: Layer) -> tuple[int, int, int]:
 
 def suits_winograd(k: Builder, layer: Layer, w: Tensor) -> bool:
     window = layer.window
-    if (window.kernel, window.strides, window.dilations, layer.group) != (
-        (3, 3),
-        (1, 1),
-        (1, 1),
-        1,
-    ) or not layer.x.size:
+    plain = window.strides == window.dilations == (1, 1) and layer.group == 1
+    if window.kernel != (3, 3) or not plain or not layer.x.size:
         return False
-    largest = 16 * max(int(np.prod(_tiles(layer))), layer.depth) * max(layer.depth, round_up(layer.width, 4))
+    largest = 16 * max(math.prod(_tiles(layer)), layer.depth) * max(layer.depth, round_up(layer.width, 4))
     return w.constant is not None and w.dtype == FLOAT32 and 4 * largest <= k.capabilities.binding_bytes
 
 
 def winograd_wins(layer: Layer) -> bool:
     """The transforms cost the same for any number of channels, and the products grow with it."""
-    return (
-        min(layer.depth, layer.width) >= _FEWEST_CHANNELS_TO_WIN
-        and np.prod(_tiles(layer)).item() >= _FEWEST_TILES_TO_WIN
-    )
+    return min(layer.depth, layer.width) >= _FEWEST_CHANNELS_TO_WIN and math.prod(_tiles(layer)) >= _FEWEST_TILES_TO_WIN
 
 
 def winograd(k: Builder, layer: Layer, w: Tensor, epilogue: Epilogue) -> Tensor:
@@ -57,7 +51,7 @@ def winograd(k: Builder, layer: Layer, w: Tensor, epilogue: Epilogue) -> Tensor:
     filters, first = w.packed((16, layer.depth, layer.width), "winograd", _transformed), len(k.dispatches)
     sums = multiply(k, matrix_product(spread, filters, FLOAT32), Epilogue())
     # The node's work is counted as that of the plain convolution, so that variants can be compared.
-    product, work = k.dispatches[first], 2 * int(np.prod(layer.shape)) * layer.depth * layer.taps
+    product, work = k.dispatches[first], 2 * math.prod(layer.shape) * layer.depth * layer.taps
     k.dispatches[first] = replace(product, flops=work, variant=product.variant.replace("matmul", "conv, winograd"))
 
     def gather(ending: Epilogue) -> Tensor:

@@ -1,0 +1,81 @@
+"""Conversions between floats and quantized integers."""
+
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.kernels.rows import dispatch_rows
+from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
+from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.ops.common import axis_in
+
+_UINT8 = np.dtype(np.uint8)
+
+
+def _spread(k: Builder, x: Tensor, axis: int, block_size: int, **given: Tensor | None) -> dict[str, Tensor]:
+    """The scale and any zero point, shaped to broadcast against x."""
+
+    def spread(parameter: Tensor) -> Any:
+        if parameter.size == 1 and not block_size:
+            return parameter.view()
+        along = axis_in(axis, x.ndim)
+        if block_size:
+            return k.apply("Gather", parameter, np.arange(x.shape[along], dtype=np.int32) // block_size, axis=along)
+        return parameter.view(x.shape[along], *[1] * (x.ndim - 1 - along))
+
+    return {name: spread(parameter) for name, parameter in given.items() if parameter is not None}
+
+
+def rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
+    value = k.computed_type(dtype)
+    if dtype.kind not in "iu":
+        raise NotOnGpu(f"its kernel does not quantize to {dtype}")
+    limits, offset = np.iinfo(dtype), " + f32(zero)" if "zero" in operands else ""
+    return map_elements(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
+
+
+@kernel("QuantizeLinear")
+def quantize_linear(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    k.require_float(scale)
+    dtype = numpy_dtype(output_dtype or 2) if zero is None else zero.dtype
+    # The quotient has the scale's precision.
+    steps = "f32(f16(f32(x) / scale))" if scale.dtype == np.float16 else "f32(x) / scale"
+    return rounded(k, steps, dtype, {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)})
+
+
+@kernel("DequantizeLinear")
+def dequantize_linear(
+    k: Builder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    operands = {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)}
+    expression = "f32(x) * scale" if zero is None else "(f32(x) - f32(zero)) * scale"
+    return map_elements(k, expression, numpy_dtype(output_dtype) if output_dtype else scale.dtype, operands)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize_linear(k: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    k.require_float(x)
+    scale, zero = k.new((), FLOAT32), k.new((), _UINT8)
+    dispatch_rows(
+        k, "quantization_range", {"x": x}, {"scale": scale, "zero": zero}, (1, x.size, 1), {"steps": 255.0}, sweeps=2
+    )
+    return quantize_linear(k, x, scale, zero), scale, zero

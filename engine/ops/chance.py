@@ -1,0 +1,74 @@
+"""Operators that draw random numbers."""
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array, numpy_dtype
+from onnxscope.engine.ops.activations import softmax
+from onnxscope.engine.ops.common import scalar, type_or, widened
+from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.registry import op
+
+
+@op("RandomNormal", random=True)
+def random_normal(
+    *, shape: list[int], dtype: int = 1, mean: float = 0, scale: float = 1, seed: float | None = None, context: Context
+) -> Array:
+    return context.generator(seed).normal(mean, scale, shape).astype(numpy_dtype(dtype))
+
+
+@op("RandomNormalLike", random=True)
+def random_normal_like(
+    x: Array,
+    *,
+    dtype: int | None = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float | None = None,
+    context: Context,
+) -> Array:
+    return context.generator(seed).normal(mean, scale, x.shape).astype(type_or(dtype, x))
+
+
+@op("RandomUniform", random=True)
+def random_uniform(
+    *, shape: list[int], dtype: int = 1, low: float = 0, high: float = 1, seed: float | None = None, context: Context
+) -> Array:
+    return context.generator(seed).uniform(low, high, shape).astype(numpy_dtype(dtype))
+
+
+@op("RandomUniformLike", random=True)
+def random_uniform_like(
+    x: Array, *, dtype: int | None = None, low: float = 0, high: float = 1, seed: float | None = None, context: Context
+) -> Array:
+    return context.generator(seed).uniform(low, high, x.shape).astype(type_or(dtype, x))
+
+
+@op("Bernoulli", random=True)
+def bernoulli(x: Array, *, dtype: int | None = None, seed: float | None = None, context: Context) -> Array:
+    return np.asarray(context.generator(seed).random(x.shape) < x).astype(type_or(dtype, x))
+
+
+@op("Multinomial", random=True)
+def multinomial(
+    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, context: Context
+) -> Array:
+    generator = context.generator(seed)
+    draws = [generator.choice(len(row), sample_size, p=row) for row in softmax(logits.astype(np.float64))]
+    return np.array(draws, numpy_dtype(dtype)).reshape(len(logits), sample_size)
+
+
+@op("Dropout", random=True)
+def dropout(
+    x: Array,
+    ratio: Array | float | None = None,
+    training: Array | None = None,
+    *,
+    seed: int | None = None,
+    context: Context,
+) -> tuple[Array, Array]:
+    mask_type = bool if context.call.version >= 10 else x.dtype
+    if training is None or not training.item():
+        return x, np.broadcast_to(np.ones((), mask_type), x.shape)
+    dropped = 0.5 if ratio is None else scalar(ratio)
+    mask = np.asarray(context.generator(seed).random(x.shape) >= dropped)
+    return np.asarray(widened(x) * mask / (1 - dropped), x.dtype), mask
