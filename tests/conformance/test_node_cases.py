@@ -28,9 +28,8 @@ def known_failure(name, where):
 
 
 def cases_for(where):
-    for name in CASES:
-        reason = known_failure(name, where)
-        yield pytest.param(name, marks=[pytest.mark.xfail(reason=reason)] if reason else [])
+    reasons = {name: known_failure(name, where) for name in CASES}
+    return [pytest.param(name, marks=[pytest.mark.xfail(reason=why)] if why else []) for name, why in reasons.items()]
 
 
 def as_value(item):
