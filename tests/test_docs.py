@@ -8,11 +8,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from onnxscope.engine.passes.catalog import PASSES
+from onnxscope.engine.records.limits import LIMITS, MEMORY
 from onnxscope.resources import SAMPLES
 
 ROOT = Path(__file__).parent.parent
+PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 
 
 def blocks(page, language):
@@ -22,6 +25,7 @@ def blocks(page, language):
 @pytest.fixture
 def beside_a_model(tmp_path, monkeypatch, adapter):
     shutil.copy(SAMPLES[0].path, tmp_path / "model.onnx")
+    Image.new("RGB", (48, 32), "teal").save(tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
 
 
@@ -33,7 +37,7 @@ def test_the_python_examples_run():
 
 
 @pytest.mark.usefixtures("beside_a_model")
-@pytest.mark.parametrize("page", ["command-line.md", "profiling.md", "shipping.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
 def test_the_commands_run(page):
     for line in "".join(blocks(page, "sh")).splitlines():
         command, *arguments = line.split()
@@ -50,3 +54,21 @@ def test_every_pass_is_described():
     assert dict(re.findall(r"^\| `([\w-]+)` \| (standard|engine) ", page, re.M)) == {
         p.name: p.kind for p in PASSES.values()
     }
+
+
+def test_every_limit_is_stated():
+    page = (ROOT / "docs" / "formats.md").read_text()
+    stated = dict(re.findall(r"^\| `(ONNXSCOPE_\w+)` \| (.*?) \|", page, re.M))
+    assert stated.keys() == {limit.variable for limit in LIMITS}
+    assert all(stated[limit.variable] == f"{limit.default():,}" for limit in LIMITS if limit is not MEMORY)
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}" for name in PAGES)])
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"]\(([\w./-]*)#?([\w-]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists()
+        if heading:
+            assert heading in (
+                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            )

@@ -1,7 +1,5 @@
 """Converts nodes and their weights to float16. Inputs, outputs and the kept nodes stay float32."""
 
-import re
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -12,6 +10,7 @@ from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.matching import Decline, input_of
 from onnxscope.engine.passes.twins import Twins
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.text import split_names
 
 # These would count or index in float16, or give nothing that a type could speed up.
 _NEVER = (
@@ -27,9 +26,10 @@ _LOWEST = float(np.finfo(np.float16).min)
 
 
 def to_float16(editor: Editor, *, keep: str = "") -> None:
-    kept = {name.strip().replace("\\,", ",") for name in re.split(r"(?<!\\),", keep)} - {""}
     labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
-    if unknown := sorted(name for name in kept.difference(*labels.values()) if not onnx.defs.has(name)):
+    known = set[str]().union(*labels.values())
+    kept = {name if name in known else name.strip() for name in split_names(keep)} - {""}
+    if unknown := sorted(name for name in kept - known if not onnx.defs.has(name)):
         raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")
 
     masks = _mask_values(editor)

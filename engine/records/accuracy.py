@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from onnxscope.engine.records.steps import OutputError, Verdict
-from onnxscope.engine.records.text import describe_inputs
+from onnxscope.engine.records.text import describe_inputs, join_names
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Diagnosis:
     @property
     def keep_option(self) -> str:
         """As to-float16 takes it."""
-        return ",".join(name.replace(",", "\\,") for name in self.keep or ())
+        return join_names(self.keep or ())
 
     def describe(self) -> str:
         inputs = describe_inputs(self.generated_inputs)

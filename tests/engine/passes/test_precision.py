@@ -5,6 +5,7 @@ import pytest
 
 from onnxscope.engine import UsageError
 from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.records.text import join_names
 from support.models import assert_same, floats, ints, make_model, noise, on_onnxruntime
 from support.passes import apply, checked, ops_of, reasons_of
 
@@ -90,6 +91,14 @@ def test_float16_keeps_the_interface_the_listed_nodes_and_what_would_overflow():
     assert "'huge' is outside float16's range" in reasons_of(step)
     with pytest.raises(UsageError, match="Softmacks"):
         apply(model, "to-float16", keep="Softmacks")
+
+
+@pytest.mark.parametrize("name", [" spaced ", "a,b", "ends\\", "a\\,b"])
+def test_any_name_can_be_kept_in_float32(name):
+    model = make_model("r = Relu(x) s = Softmax(r) y = Tanh(s)", FULL)
+    model.graph.node[1].name = name
+    step = apply(model, "to-float16", keep=join_names([name, "Tanh"]))
+    assert ops_of(step) == ["Cast", "Relu", "Cast", "Softmax", "Tanh"]
 
 
 def test_float16_leaves_arithmetic_on_sizes_alone():
