@@ -1,7 +1,6 @@
 """Reads ONNX Runtime's profiles."""
 
 import json
-import math
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from onnxscope.engine.records.limits import CAPTURE_SIZE
 from onnxscope.engine.records.text import format_tensor
 
 _KERNEL = "_kernel_time"
+_HUGE = 2**63  # ONNX Runtime counts in 64 bits.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_ort_profile(path: Path) -> list[OrtRun]:
 
 
 def _runs_of(events: list[_Event]) -> list[OrtRun]:
-    if not all(0 <= each.dur < math.inf and math.isfinite(each.ts) for each in events):
+    if not all(0 <= each.dur < _HUGE and abs(each.ts) < _HUGE for each in events):
         raise ValueError("an event has an impossible time")
     starts = [each for each in events if each.name == "model_run" and each.dur]
     runs, times = [OrtRun(each.dur / 1000) for each in starts], [each.ts for each in starts]
@@ -74,6 +74,8 @@ def _runs_of(events: list[_Event]) -> list[OrtRun]:
             and facts.get("op_name") not in ("If", "Loop", "Scan")
         ):
             sizes = [max(int(facts.get(key, 0)), 0) for key in ("activation_size", "parameter_size", "output_size")]
+            if max(sizes) >= _HUGE:
+                raise ValueError("an event has an impossible size")
             shapes = " → ".join(_describe(facts.get(side, ())) for side in ("input_type_shape", "output_type_shape"))
             name, op, provider = (
                 each.name.removesuffix(_KERNEL),

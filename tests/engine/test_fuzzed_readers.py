@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import reprlib
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -111,17 +112,19 @@ def places_in(value):
         yield from places_in(item)
 
 
-@many
-@given(share=SHARES, new=st.sampled_from([None, -1, 1e308, 10**400, "", "-5", "9" * 400, [], [[]], {}, {"a": 1}]))
-def test_onnx_runtimes_profiles(folder, ort_profile, share, new):
+@pytest.mark.parametrize(
+    "new", [None, -1, 1e308, 10**400, "", "-5", "9" * 400, [], [[]], {}, {"a": 1}], ids=reprlib.repr
+)
+def test_onnx_runtimes_profiles(folder, ort_profile, new):
+    """Each field of the last event of each kind. A real profile varies, so a seed would not fix a random choice."""
     document, content = ort_profile[0], json.loads(ort_profile[1])
-    places = list(places_in(content))
-    holder, key = places[int(share * (len(places) - 1))]
-    holder[key] = new
-    (folder / "ort.json").write_text(json.dumps(content))
-    with suppress(UsageError):
-        profile = document.import_ort_profile(folder / "ort.json")
-        assert all(0 <= kernel.time_ms < np.inf for kernel in profile.kernels)
+    for holder, key in list(places_in(list({event["cat"]: event for event in content}.values()))):
+        old, holder[key] = holder[key], new
+        (folder / "ort.json").write_text(json.dumps(content))
+        holder[key] = old
+        with suppress(UsageError):
+            profile = document.import_ort_profile(folder / "ort.json")
+            assert all(0 <= kernel.time_ms < np.inf for kernel in profile.kernels)
 
 
 @pytest.mark.parametrize("form", ["protobuf", "json", "textproto", "onnxtxt"])
