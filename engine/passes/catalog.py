@@ -29,6 +29,7 @@ from onnxscope.engine.passes.to_float16 import to_float16
 from onnxscope.engine.passes.to_nhwc import to_nhwc
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo, PassKind
+from onnxscope.engine.records.text import join_names
 
 
 @dataclass(frozen=True)
@@ -49,21 +50,37 @@ class Pass:
 
 # In the order that suits them best: the standard passes, then the engine's.
 _PASSES = (
-    Pass("freeze-shapes", "standard", freeze_shapes, "Fix dynamic dimensions at their current sizes", False, True),
-    Pass("set-opset", "standard", set_opset, "Convert to another opset", False, True),
+    Pass(
+        "freeze-shapes",
+        "standard",
+        freeze_shapes,
+        "Fix dynamic dimensions at their current sizes",
+        default=False,
+        reveals_shapes=True,
+    ),
+    Pass("set-opset", "standard", set_opset, "Convert to another opset", default=False, reveals_shapes=True),
     Pass(
         "inline-functions",
         "standard",
         inline_functions,
         "Replace calls of local functions with their bodies",
-        True,
-        True,
+        reveals_shapes=True,
     ),
     Pass(
-        "fold-constants", "standard", fold_constants, "Compute constant nodes, and take constant branches", True, True
+        "fold-constants",
+        "standard",
+        fold_constants,
+        "Compute constant nodes, and take constant branches",
+        reveals_shapes=True,
     ),
-    Pass("fold-shapes", "standard", fold_shapes, "Remove shape arithmetic, keeping dimensions dynamic", True, True),
-    Pass("remove-sequences", "standard", remove_sequences, "Replace sequences with their items", True, True),
+    Pass(
+        "fold-shapes",
+        "standard",
+        fold_shapes,
+        "Remove shape arithmetic, keeping dimensions dynamic",
+        reveals_shapes=True,
+    ),
+    Pass("remove-sequences", "standard", remove_sequences, "Replace sequences with their items", reveals_shapes=True),
     Pass("clean-up", "standard", clean_up, "Remove identities, no-ops and nodes that no output needs"),
     Pass("merge-duplicates", "standard", merge_duplicates, "Keep one of equal weights and of equal nodes"),
     Pass("merge-layout", "standard", merge_layout, "Merge runs of Transpose, Reshape and Slice"),
@@ -77,7 +94,7 @@ _PASSES = (
     Pass("fold-pad", "standard", fold_pad, "Fold zero padding into Conv and ConvTranspose"),
     Pass("fold-bn", "standard", fold_batch_norm, "Fold BatchNormalization into Conv, ConvTranspose or Gemm"),
     Pass("fold-affine", "standard", fold_affine, "Fold constant scales and biases into Conv, ConvTranspose or Gemm"),
-    Pass("to-float16", "standard", to_float16, "Convert to float16, which loses precision", False),
+    Pass("to-float16", "standard", to_float16, "Convert to float16, which loses precision", default=False),
     Pass("propagate-casts", "standard", propagate_casts, "Remove and move casts between float16 and float32"),
     Pass("fuse-norms", "engine", fuse_norms, "Fuse spelled-out layer and RMS normalization at any opset"),
     Pass("fuse-attention", "engine", fuse_attention, "Fuse spelled-out attention with the transposes around it"),
@@ -87,7 +104,9 @@ _PASSES = (
     Pass(
         "fuse-integer-matmul", "engine", fuse_integer_matmul, "Fuse MatMulInteger with its scaling, bias and activation"
     ),
-    Pass("to-nhwc", "engine", to_nhwc, "Move convolutions and the regions between them to channels-last", False),
+    Pass(
+        "to-nhwc", "engine", to_nhwc, "Move convolutions and the regions between them to channels-last", default=False
+    ),
     Pass("fuse-elementwise", "engine", fuse_elementwise, "Fuse chains of element-wise nodes into one kernel each"),
 )
 PASSES = {each.name: each for each in _PASSES}
@@ -112,7 +131,7 @@ def checked_options(choice: PassChoice) -> dict[str, OptionValue]:
         if key not in known:
             raise UsageError(f"The pass {choice.name} has no option '{key}'. It has: {', '.join(known) or 'none'}.")
         try:
-            options[key] = type(known[key])(value if isinstance(value, int | str) else ",".join(value))
+            options[key] = type(known[key])(value if isinstance(value, int | str) else join_names(value))
         except (TypeError, ValueError):
             raise UsageError(f"{choice.name}.{key} takes values like {known[key]!r}, not {value!r}.") from None
     return options

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, name_of
@@ -28,7 +29,10 @@ _Region = dict[ir.Node, None]
 def propagate_casts(editor: Editor, *, strategy: str = "flood-fill", level: int = 1, allow: str = "") -> None:
     if strategy not in _STRATEGIES or level not in (0, 1, 2):
         raise UsageError(f"propagate-casts takes the levels 0, 1 and 2, and the strategies {', '.join(_STRATEGIES)}.")
-    allowed = {name.strip() for name in allow.split(",")}.union(*(_EXACT, _LOSSY)[:level])
+    named = set(allow.replace(",", " ").split())
+    if unknown := sorted(name for name in named if not onnx.defs.has(name)):
+        raise UsageError(f"propagate-casts.allow names '{unknown[0]}', which is no standard operator.")
+    allowed = named.union(*(_EXACT, _LOSSY)[:level])
     propagation = _Propagation(editor, allowed, level)
     before, rounds, done = propagation.cast_names(), 0, None
     while done != len(editor.rewrites):

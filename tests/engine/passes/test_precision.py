@@ -83,6 +83,11 @@ def test_casts_in_subgraphs():
     assert "Cast" not in ops_of(propagated(f"y = If<then_branch = p {branch}, else_branch = q {branch}>(c)", inputs))
 
 
+def test_a_mistyped_operator_in_the_allow_list_is_refused():
+    with pytest.raises(UsageError, match="Tanhh"):
+        apply(make_model("y = Tanh(x)", FULL), "propagate-casts", level=0, allow="Relu, Tanhh")
+
+
 def test_float16_keeps_the_interface_the_listed_nodes_and_what_would_overflow():
     body = "m = MatMul(x, w) r = Relu(m) s = Softmax(r) big = Mul(s, huge) y = Sqrt(big) z = ArgMax(r)"
     model = make_model(body, FULL, {"w": WEIGHTS["w"], "huge": floats(1e6)}, "y, z")
