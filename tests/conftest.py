@@ -42,3 +42,11 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CONFIG_DIR", str(tmp_path / "settings"))
+
+
+@pytest.fixture(scope="module")
+def quick(own_cache):
+    from support.command import SharedWorker
+
+    yield (commands := SharedWorker())
+    commands.worker.stop()

@@ -3,8 +3,6 @@
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -38,10 +36,11 @@ def test_the_python_examples_run():
 
 @pytest.mark.usefixtures("beside_a_model")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
-def test_the_commands_run(page):
+def test_the_commands_run(quick, page):
     for line in "".join(blocks(page, "sh")).splitlines():
         command, *arguments = line.split()
-        assert subprocess.run([Path(sys.executable).with_name(command), *arguments]).returncode == 0
+        assert command == "onnxscope"
+        quick(*arguments)
 
 
 def test_the_operator_table_is_current():

@@ -12,18 +12,8 @@ from support.models import assert_same, make_model, noise, on_onnxruntime, save_
 def test_run_saves_outputs_by_name_in_order(tmp_path, backend, adapter):
     inputs = {"image": noise(2, 3, 64, 64)}
     np.savez(tmp_path / "in.npz", **inputs)
-    onnxscope(
-        "run",
-        CNN,
-        "--input",
-        tmp_path / "in.npz",
-        "--backend",
-        backend,
-        "--passes",
-        "default",
-        "-o",
-        tmp_path / "out.npz",
-    )
+    how = ("--backend", backend, "--passes", "default")
+    onnxscope("run", CNN, "--input", tmp_path / "in.npz", *how, "-o", tmp_path / "out.npz")
     with np.load(tmp_path / "out.npz") as outputs:
         assert list(outputs) == ["mask", "label"]
         assert_same(list(outputs.values()), on_onnxruntime(CNN, inputs))
@@ -58,41 +48,28 @@ def test_optimize_reports_each_pass(tmp_path):
     assert "BatchNormalization" not in as_json("info", tmp_path / "out.onnx")["operators"]
 
 
-def test_optimize_writes_nothing_when_verification_fails(tmp_path):
-    done = onnxscope("optimize", CNN, "-o", tmp_path / "out.onnx", "--tolerance", 0, "-v", status=1)
+def test_optimize_writes_nothing_when_verification_fails(quick, tmp_path):
+    done = quick("optimize", CNN, "-o", tmp_path / "out.onnx", "--tolerance", 0, "-v", status=1)
     assert "Nothing was written" in done.stderr
     assert "fold-bn: removed encoder/1/norm" in done.stderr
     assert "at fault is rewrite" in done.stderr
     assert list(tmp_path.iterdir()) == []
 
 
-def test_optimize_freezes_converts_and_measures_and_diff_tells(tmp_path, adapter):
-    options = [
-        "--freeze",
-        "--dim",
-        "batch=2",
-        "--opset",
-        21,
-        "--target",
-        "engine",
-        "--measure",
-        "--backend",
-        "wgpu",
-        "--runs",
-        1,
-    ]
-    result = as_json("optimize", CNN, "-o", out := tmp_path / "out.onnx", "--passes", "fold-bn,fuse-conv", *options)
+def test_optimize_freezes_converts_and_measures_and_diff_tells(quick, tmp_path, adapter):
+    options = ["--freeze", "--dim=batch=2", "--opset=21", "--target=engine", "--measure", "--backend=wgpu", "--runs=1"]
+    result = quick.json("optimize", CNN, "-o", out := tmp_path / "out.onnx", "--passes", "fold-bn,fuse-conv", *options)
     gain = result["passes"][-1]["gain"]
     assert (result["verdict"], gain["before"]["dispatches"] - gain["after"]["dispatches"]) == ("passed", 6)
-    difference = as_json("diff", CNN, out)
+    difference = quick.json("diff", CNN, out)
     assert "opset ai.onnx: 20 → 21" in difference["interface"]
     assert "float32 2×3×64×64" in difference["interface"][0]
-    assert "5 × BatchNormalization" in onnxscope("diff", CNN, out).stdout
+    assert "5 × BatchNormalization" in quick("diff", CNN, out).stdout
 
 
-def test_verify(adapter):
-    assert as_json("verify", CNN, "--backend", "wgpu", "--passes", "default")["verdict"] == "passed"
-    result = as_json("verify", CNN, "--passes", "fold-bn", "--tolerance", 0, status=1)
+def test_verify(quick, adapter):
+    assert quick.json("verify", CNN, "--backend", "wgpu", "--passes", "default")["verdict"] == "passed"
+    result = quick.json("verify", CNN, "--passes", "fold-bn", "--tolerance", 0, status=1)
     assert result["culprits"][0]["node"] == "encoder/1/conv"
 
 
@@ -102,14 +79,14 @@ def test_listings(adapter):
     assert onnxscope("--version").stdout.startswith("onnxscope 0.")
 
 
-def test_a_fallback_is_never_silent_and_names_stay_text(tmp_path, adapter):
+def test_a_fallback_is_never_silent_and_names_stay_text(quick, tmp_path, adapter):
     model = make_model("y = Det(x)", {"x": noise(2, 2)})
     model.graph.node[0].name = "[bold]\x1b[2J"
     path, shown = save_model(tmp_path, model), "[bold]\\x1b[2J"
-    assert f"there is no GPU kernel for Det ({shown})" in onnxscope("info", path).stdout
-    assert f"no GPU kernel for Det: {shown}" in onnxscope("run", path, "--backend", "wgpu").stderr
-    assert f"no GPU kernel for Det: {shown}" in onnxscope("profile", path, "--runs", 1).stdout
-    assert shown in onnxscope("run", path, "--no-fallback", status=1).stderr
+    assert f"there is no GPU kernel for Det ({shown})" in quick("info", path).stdout
+    assert f"no GPU kernel for Det: {shown}" in quick("run", path, "--backend", "wgpu").stderr
+    assert f"no GPU kernel for Det: {shown}" in quick("profile", path, "--runs", 1).stdout
+    assert shown in quick("run", path, "--no-fallback", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -125,8 +102,8 @@ def test_a_fallback_is_never_silent_and_names_stay_text(tmp_path, adapter):
         (["profil"], "No such command"),
     ],
 )
-def test_bad_usage_exits_2(arguments, message):
-    assert message in onnxscope(*arguments, status=2).stderr
+def test_bad_usage_exits_2(quick, arguments, message):
+    assert message in quick(*arguments, status=2).stderr
 
 
 def test_debug_shows_the_traceback():
@@ -141,26 +118,28 @@ def test_without_an_adapter():
     assert "mesa-vulkan-drivers" in onnxscope("run", CNN, "--backend", "wgpu", status=3, **NO_DRIVER).stderr
 
 
-def test_a_profile_is_kept_exported_shown_again_and_gated(tmp_path):
+def test_a_profile_is_kept_exported_shown_again_and_gated(quick, tmp_path):
     files = {
         flag: tmp_path / name
         for flag, name in (("-o", "a.oxs"), ("--trace", "t.json"), ("--csv", "k.csv"), ("--html", "r.html"))
     }
-    quick = ("--backend", "numpy", "--runs", 5)
-    taken = as_json("profile", CNN, *quick, "--sweep", "batch=1,2", *(part for pair in files.items() for part in pair))
+    brief = ("--backend", "numpy", "--runs", 5)
+    taken = quick.json(
+        "profile", CNN, *brief, "--sweep", "batch=1,2", *(part for pair in files.items() for part in pair)
+    )
     assert [point["size"] for point in taken["sweep"]["points"]] == [1, 2]
     assert all(path.stat().st_size > 1000 for path in files.values())
-    assert as_json("profile", files["-o"]) == taken
-    assert "encoder/2 " in onnxscope("profile", files["-o"], "--by", "scope").stdout
-    same = as_json("compare", files["-o"], files["-o"], "--max-increase", "latency=0%,memory=0")
+    assert quick.json("profile", files["-o"]) == taken
+    assert "encoder/2 " in quick("profile", files["-o"], "--by", "scope").stdout
+    same = quick.json("compare", files["-o"], files["-o"], "--max-increase", "latency=0%,memory=0")
     assert (same["verdict"], same["regression"], len(same["checks"])) == ("passed", False, 2)
     other = ("compare", files["-o"], CNN, "--runs", 5, "--dim", "batch=2", "--max-increase", "memory=1KiB")
-    assert "input shapes: 1×3×64×64 → 2×3×64×64" in onnxscope(*other, status=2).stderr
-    assert "hungrier" in onnxscope(*other, "--allow-different", status=1).stdout
-    assert "must not replace" in onnxscope("profile", CNN, "--csv", tmp_path / "model.onnx", status=2).stderr
+    assert "input shapes: 1×3×64×64 → 2×3×64×64" in quick(*other, status=2).stderr
+    assert "hungrier" in quick(*other, "--allow-different", status=1).stdout
+    assert "must not replace" in quick("profile", CNN, "--csv", tmp_path / "model.onnx", status=2).stderr
 
 
-def test_two_models_are_gated_on_latency_size_and_results(tmp_path):
+def test_two_models_are_gated_on_latency_size_and_results(quick, tmp_path):
     def model(name, body, **weights):
         return save_model(tmp_path, make_model(body, {"x": noise(96, 96)}, {"w": noise(96, 96), **weights}), name)
 
@@ -172,28 +151,23 @@ def test_two_models_are_gated_on_latency_size_and_results(tmp_path):
         "results differ": model("other.onnx", "y = MatMul(w, x)"),
     }
     gate = (
-        "--backend",
-        "numpy",
-        "--runs",
-        80,
-        "--max-increase",
-        "latency=300%",
-        "--max-increase",
-        "size=50%",
-        "--tolerance",
-        1e-4,
+        "--backend=numpy",
+        "--runs=80",
+        "--max-increase=latency=300%",
+        "--max-increase=size=50%",
+        "--tolerance=1e-4",
     )
-    assert as_json("compare", plain, plain, *gate)["verdict"] == "passed"
+    assert quick.json("compare", plain, plain, *gate)["verdict"] == "passed"
     for word, candidate in candidates.items():
         (failure,) = (
             each
-            for each in as_json("compare", plain, candidate, *gate, status=1)["checks"]
+            for each in quick.json("compare", plain, candidate, *gate, status=1)["checks"]
             if each["verdict"] != "passed"
         )
         assert word in failure["message"]
 
 
-def test_verify_against_a_model_over_a_folder_of_samples(tmp_path):
+def test_verify_against_a_model_over_a_folder_of_samples(quick, tmp_path):
     old, new = (
         save_model(tmp_path, make_model(f"a = {op}(x) y = Neg(a)", {"x": noise(8)}), f"{op}.onnx")
         for op in ("Abs", "Relu")
@@ -201,9 +175,9 @@ def test_verify_against_a_model_over_a_folder_of_samples(tmp_path):
     (tmp_path / "samples").mkdir()
     for seed in range(3):
         np.savez(tmp_path / "samples" / f"{seed}.npz", x=noise(8, seed=seed))
-    found = as_json("verify", new, "--against", old, "--input", tmp_path / "samples", status=1)
+    found = quick.json("verify", new, "--against", old, "--input", tmp_path / "samples", status=1)
     assert (found["verdict"], found["samples"], found["culprits"][0]["node"]) == ("failed", 3, "a")
-    shown = onnxscope("verify", new, "--against", old, status=1)
+    shown = quick("verify", new, "--against", old, status=1)
     assert ("to-float16.keep=a" in shown.stdout, "inputs were generated" in shown.stderr) == (True, True)
 
 

@@ -2,14 +2,11 @@
 
 import csv
 import json
-import logging
 import re
 import sys
 from collections import defaultdict
-from contextlib import suppress
 from html.parser import HTMLParser
 from itertools import product
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pyqtgraph as pg
@@ -35,9 +32,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxscope.app.cli import main
-from onnxscope.app.commands import terminal
-from onnxscope.app.worker.process import Worker
 from onnxscope.views.names import short_name
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets import plain_label
@@ -261,32 +255,10 @@ def test_a_shape_reads_forwards_beside_a_name_that_runs_backwards(qapp, text):
     assert line.cursorToX(shown.index("1"))[0] < line.cursorToX(shown.index("8"))[0]
 
 
-@pytest.fixture(scope="module")
-def worker():
-    listeners = []
-    shared = Worker(lambda message: listeners[-1](message), logging.DEBUG)
-    yield SimpleNamespace(call=shared.call, stop=listeners.clear, listeners=listeners)
-    shared.stop()
-
-
 @pytest.fixture
-def onnxscope(worker, monkeypatch, capsys):
-    """Returns all that a command prints. The commands share a worker, because starting one takes most of their time."""
-
-    def borrow(listener, *_, **__):
-        worker.listeners.append(listener)
-        return worker
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["onnxscope", *map(str, arguments)])
-        with suppress(SystemExit):
-            main()
-        printed = "".join(capsys.readouterr())
-        assert "Internal error" not in printed
-        return printed
-
-    monkeypatch.setattr(terminal, "Worker", borrow)
-    return run
+def onnxscope(quick):
+    """Returns all that a command prints."""
+    return lambda *arguments: "".join(vars(quick(*arguments, status=None)).values())
 
 
 class Page(HTMLParser):

@@ -1,13 +1,21 @@
-"""The installed command, run as a user runs it."""
+"""The installed command, run as a user runs it, and a quicker way for tests of many commands."""
 
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
+from onnxscope.app.cli import main
+from onnxscope.app.commands import terminal
+from onnxscope.app.worker.process import Worker
 from onnxscope.resources import SAMPLES
 
 COMMAND = str(Path(sys.executable).with_name("onnxscope"))
@@ -40,7 +48,42 @@ def onnxscope(*arguments, status=0, caps=None, **environment):
     return done
 
 
-def as_json(*arguments, **options):
-    result = json.loads(onnxscope(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
+def as_json(*arguments, run=onnxscope, **options):
+    result = json.loads(run(*arguments, "--json", **options).stdout, parse_constant=pytest.fail)
     assert result["format_version"] == 1
     return result
+
+
+def _adopt(_, folder, log_level):
+    os.chdir(folder)
+    logging.getLogger("onnxscope").setLevel(log_level)
+
+
+class SharedWorker:
+    """Runs the entry point in this process with one worker, because starting one takes most of a command's time."""
+
+    def __init__(self):
+        self._listener = None
+        self.worker = Worker(lambda message: self._listener(message))
+
+    def _borrow(self, listener, log_level):
+        self._listener = listener
+        self.worker.call(_adopt, os.getcwd(), log_level)
+        return SimpleNamespace(call=self.worker.call, stop=lambda: None)
+
+    def __call__(self, *arguments, status=0):
+        """Any status will do for None."""
+        with (
+            mock.patch.object(terminal, "Worker", self._borrow),
+            mock.patch.object(sys, "argv", ["onnxscope", *map(str, arguments)]),
+            redirect_stdout(io.StringIO()) as out,
+            redirect_stderr(io.StringIO()) as err,
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        assert status in (None, ended.value.code), err.getvalue()
+        assert "Internal error" not in err.getvalue()
+        return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+    def json(self, *arguments, status=0):
+        return as_json(*arguments, run=self, status=status)
