@@ -40,10 +40,28 @@ def default_size(wanted: TensorInfo, axis: int) -> int:
         return 3
     if axis == 0:
         return 1
+    if _is_past(wanted.name) and axis == len(shape) - 2:
+        return 0
     if len(shape) < 4:
         return _SEQUENCE_LENGTH
     channels_last = isinstance(shape[-1], int) and shape[-1] <= 4
     return 3 if axis == 1 and not channels_last else _IMAGE_SIDE if len(shape) == 4 else _VOLUME_SIDE
+
+
+def _is_past(name: str) -> bool:
+    """Whether the input holds a decoder's own earlier keys or values."""
+    return bool(re.match(r"past(?!.*(encoder|cross)).*(key|val)", name.lower()))
+
+
+def spans_the_past(wanted: TensorInfo) -> bool:
+    return wanted.name.lower() in ("attention_mask", "decoder_attention_mask") and len(wanted.shape or ()) == 2
+
+
+def total_length(shapes: Mapping[str, Sizes]) -> int | None:
+    """That of a decoder's past and its new tokens together. None for a model that takes no past."""
+    pasts = [shape[-2] for name, shape in shapes.items() if _is_past(name) and len(shape) > 2]
+    tokens = [shape[1] for name, shape in shapes.items() if re.search("input_ids|embeds", name) and len(shape) > 1]
+    return pasts[0] + tokens[-1] if pasts and tokens else None
 
 
 def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: int) -> tuple[Array, str]:

@@ -19,7 +19,7 @@ from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOption
 from onnxscope.engine.records.limits import MEMORY
 from onnxscope.engine.records.text import format_shape
 from onnxscope.engine.runtime.array_files import ARRAY_SUFFIXES
-from onnxscope.engine.runtime.generated_inputs import default_size, generate
+from onnxscope.engine.runtime.generated_inputs import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.runtime.input_files import read_sources, unknown_input
 
 _log = logging.getLogger("onnxscope")
@@ -61,9 +61,9 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
     assumed: dict[str, tuple[str, ...]] = {}
     defaults: dict[str, int] = {}
     size = 0
-    for name in (name for name in inputs if name not in given):
+    for name in sorted((name for name in inputs if name not in given), key=lambda name: spans_the_past(inputs[name])):
         if name not in shapes:
-            shapes[name], assumed[name] = _complete(inputs[name], dims, defaults)
+            shapes[name], assumed[name] = _complete(inputs[name], dims, defaults, total_length(shapes))
         size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(inputs[name]).itemsize
         MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
 
@@ -129,6 +129,10 @@ def at_size(model: ir.Model, feeds: Feeds, dimension: str, size: int) -> Feeds:
         for info in feeds.infos
         if info.declared_shape is not None
     }
+    before, after = total_length({info.name: info.shape for info in feeds.infos}), total_length(shapes)
+    for mask in filter(spans_the_past, map(declared, model.graph.inputs)):
+        if after and (mask.name, 1) in names and names[mask.name, 1] != wanted and shapes[mask.name][1] == before:
+            shapes[mask.name] = shapes[mask.name][0], after
     return _at_shapes(model, feeds, shapes) or feeds
 
 
@@ -229,7 +233,9 @@ def _named_sizes(
     return sizes
 
 
-def _complete(wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, int]) -> tuple[Sizes, tuple[str, ...]]:
+def _complete(
+    wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, int], total: int | None
+) -> tuple[Sizes, tuple[str, ...]]:
     """The input's shape, and the defaults that it took. A named dimension gets one default for all inputs."""
     if wanted.shape is None:
         raise UsageError(
@@ -239,7 +245,7 @@ def _complete(wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, i
     for axis, dim in enumerate(wanted.shape):
         known = dim if isinstance(dim, int) else dims.get(dim or "")
         if known is None:
-            known = default_size(wanted, axis)
+            known = total if total and axis and spans_the_past(wanted) else default_size(wanted, axis)
             known = defaults.setdefault(dim, known) if isinstance(dim, str) else known
             assumed.append(f"{dim or f'axis {axis}'}={known}")
         sizes.append(known)

@@ -5,7 +5,7 @@ from PIL import Image
 
 from onnxscope.engine import InputOptions, UsageError
 from onnxscope.engine.records.inputs import parse_shape
-from onnxscope.engine.runtime.inputs import at_other_shapes, make_feeds
+from onnxscope.engine.runtime.inputs import at_other_shapes, at_size, make_feeds
 from support.models import assert_same, make_model, noise, to_ir
 
 VALUES = {"ids": np.zeros((2, 5), np.int64), "attention_mask": np.ones((2, 5), np.int64), "image": noise(2, 3, 8, 8)}
@@ -25,6 +25,21 @@ def test_defaults_are_sensible_and_reported():
     assert (ids.min(), ids.max(), mask.min()) == (0, 10, 1)
     assert np.array_equal(ids, feeds().values[0])
     assert not np.array_equal(ids, feeds(seed=1).values[0])
+
+
+@pytest.mark.parametrize(("past", "total"), [("past", "past + n"), ("s29", "s12")])
+def test_a_decoders_mask_covers_its_past_and_its_new_tokens(past, total):
+    values = {"attention_mask": VALUES["ids"], "input_ids": VALUES["ids"], "past_key_0": noise(2, 2, 3, 4)}
+    shapes = {"attention_mask": ["b", total], "input_ids": ["b", "n"], "past_key_0": ["b", 2, past, 4]}
+    model = to_ir(make_model("y = Identity(input_ids)", values, shapes=shapes))
+
+    def lengths(made):
+        return made.values[0].shape[1], made.values[1].shape[1], made.values[2].shape[2]
+
+    assert lengths(make_feeds(model, InputOptions())) == (128, 128, 0)
+    assert lengths(decoding := make_feeds(model, InputOptions(dims={past: 16, "n": 1}))) == (17, 1, 16)
+    assert lengths(at_size(model, decoding, past, 40)) == (41, 1, 40)
+    assert lengths(make_feeds(model, InputOptions(dims={total: 7}))) == (7, 128, 0)
 
 
 def test_named_dimensions_follow_any_input_that_fixes_them():
