@@ -12,18 +12,9 @@ from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.records.graph import TensorInfo
 
 _KEEPS_VALUES = (
-    "Cast",
-    "Concat",
-    "Expand",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-)
-_IMAGE_SIDE, _VOLUME_SIDE, _SEQUENCE_LENGTH = 224, 32, 128
+    "Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
+)  # fmt: skip
+_IMAGE_SIDE, _VOLUME_SIDE, _SEQUENCE_LENGTH, _SAMPLE_RATE = 224, 32, 128, 16_000
 
 
 def default_size(wanted: TensorInfo, axis: int) -> int:
@@ -34,6 +25,8 @@ def default_size(wanted: TensorInfo, axis: int) -> int:
         return 1
     if "past" in label and "+" not in label:
         return 0
+    if axis and axis == len(shape) - 1 and re.fullmatch(r"input_values|audio|wav(eform)?", wanted.name.lower()):
+        return _SAMPLE_RATE
     if re.search(r"seq|len|token|time|frame", label):
         return _SEQUENCE_LENGTH
     if "channel" in label:
@@ -87,7 +80,7 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
     if len(shape) <= 1 and not rows and (length := _length_for(value, shapes)) is not None:
         return np.full(shape, length, dtype), f"the length {length}"
     if re.fullmatch(r"sr|sampl(e|ing)_?rate", name):
-        return np.full(shape, 16000, dtype), "16,000 Hz"
+        return np.full(shape, _SAMPLE_RATE, dtype), f"{_SAMPLE_RATE:,} Hz"
     limit = min(rows, 2 ** (8 * dtype.itemsize - 1)) or (128 if dtype.itemsize == 1 else 2)
     return np.asarray(random.integers(0, limit, shape)).astype(dtype), f"integers below {limit}"
 

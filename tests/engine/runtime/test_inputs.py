@@ -42,6 +42,11 @@ def test_a_decoders_mask_covers_its_past_and_its_new_tokens(past, total):
     assert lengths(make_feeds(model, InputOptions(dims={total: 7}))) == (7, 128, 0)
 
 
+def test_raw_audio_is_long_enough_for_strided_convolutions():
+    model = make_model("y = Abs(input_values)", {"input_values": noise(1, 4)}, shapes={"input_values": ["b", "seq"]})
+    assert make_feeds(to_ir(model), InputOptions()).values[0].shape == (1, 16_000)
+
+
 def test_named_dimensions_follow_any_input_that_fixes_them():
     made = feeds(shapes={"ids": (4, 9)})
     assert [info.shape[:2] for info in made.infos] == [(4, 9), (4, 9), (4, 3)]
