@@ -56,7 +56,7 @@ from onnxscope.engine.runtime.accuracy.diagnosis import diagnose, samples_in
 from onnxscope.engine.runtime.comparison import named_arrays
 from onnxscope.engine.runtime.cut import write_cut
 from onnxscope.engine.runtime.divergence import Runner, errors_by_node
-from onnxscope.engine.runtime.export import export
+from onnxscope.engine.runtime.export import export, refuse_lasting_loss
 from onnxscope.engine.runtime.feeder import Feeder
 from onnxscope.engine.runtime.forecast import forecast
 from onnxscope.engine.runtime.gpu_session import GpuSession
@@ -312,11 +312,12 @@ class Document:
             if reference
             else original.program
         )
-        cases = (
-            samples_in(original.model, Path(samples), self._feeder.options)
-            if samples
-            else iter([("", self._feeds_for(chosen))])
-        )
+
+        def cases() -> Iterable[tuple[str, Feeds]]:
+            if samples:
+                return samples_in(original.model, Path(samples), self._feeder.options)
+            return [("", self._feeds_for(chosen))]
+
         run = run_plainly if options is None else self._runner(options)
         return diagnose(chosen.program, against, cases, run, tolerance, seconds, progress)
 
@@ -331,7 +332,10 @@ class Document:
         tolerance: float | None = None,
     ) -> ExportReport:
         """Writes nothing if a step, or the file as read back, fails verification."""
-        return export(self._path_to(self._step(step)), Path(path), target, self._checker if verify else None, tolerance)
+        history = self._path_to(self._step(step))
+        if Path(path).resolve() == Path(self.info.path).resolve():
+            refuse_lasting_loss(history, Path(path))
+        return export(history, Path(path), target, self._checker if verify else None, tolerance)
 
     @cached_property
     def _scopes(self) -> dict[str, Scope]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from onnxscope.engine.records.steps import OutputError, Verdict
-from onnxscope.engine.records.text import describe_inputs, join_names
+from onnxscope.engine.records.text import describe_inputs, join_names, listed
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Diagnosis:
     culprits: tuple[Suspect, ...] = ()
     drift: tuple[tuple[str, float], ...] = ()  # the candidate's nodes in running order, with the error reached there
     restorations: tuple[Restoration, ...] = ()
-    keep: tuple[str, ...] | None = None  # the smallest list found that meets the tolerance on that sample
+    keep: tuple[str, ...] | None = None  # the smallest list found that meets the tolerance on every sample
     notes: tuple[str, ...] = ()
 
     @property
@@ -73,7 +73,9 @@ class Diagnosis:
         for each in self.restorations[-1:]:
             top = f"Restoring the top {each.count} should leave {each.predicted_error:.1e}, "
             top += f"and leaves {each.measured_error:.1e}. "
-        return top + (f"Keeping {len(self.keep):,} of the reference's nodes meets the tolerance." if self.keep else "")
+        if not self.keep:
+            return top
+        return f"{top}Keeping {len(self.keep):,} of the reference's nodes meets the tolerance: {listed(self.keep, 4)}."
 
 
 SUSPECT_COLUMNS = ("Node", "Operator", "Error that goes", "Cause", "From weights", "From computing")

@@ -58,7 +58,7 @@ def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolera
     names = paired_names(list(got), list(want))
     got = {names.get(name, name): array for name, array in got.items()}
     for name in got.keys() & want.keys():
-        if is_float(got[name].dtype) and is_float(want[name].dtype):
+        if is_float(got[name].dtype) and is_float(want[name].dtype) and got[name].shape == want[name].shape:
             got[name], want = got[name].astype(np.float64), want | {name: want[name].astype(np.float64)}
     return tuple(compare(name, got.get(name), array, tolerance) for name, array in want.items())
 

@@ -10,10 +10,10 @@ from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.expansion import with_definitions, without_engine_nodes
 from onnxscope.engine.ops.flatten import flatten
-from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.steps import ExportReport, Target
+from onnxscope.engine.records.steps import ExportReport, Target, freezes
 from onnxscope.engine.runtime.step_checks import StepChecker, is_frozen
 
 
@@ -40,6 +40,13 @@ def export(
         if written:
             staged.commit()
     return ExportReport(str(path), written, tuple(infos), left_out, verification)
+
+
+def refuse_lasting_loss(history: Sequence[Step], source: Path) -> None:
+    """For an export over the model's own file, which may be the only copy of what a pass takes away."""
+    for step in history:
+        if step.choice and step.info.rewrites and (is_lossy(step.choice) or freezes([step.choice])):
+            raise UsageError(f"{step.info.name} cannot be undone, so it must not replace {source}. Name a new file.")
 
 
 def _steps_for(history: Sequence[Step], target: Target) -> tuple[list[Step], tuple[str, ...]]:

@@ -1,7 +1,9 @@
 """Holds a model against a reference model or saved outputs, over samples."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
@@ -21,6 +23,8 @@ from onnxscope.engine.runtime.inputs import Feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.verification import run_plainly
 
 _GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
+_NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."
+_UNCHECKED = "Time ran out while the list to keep was checked, so some samples may still miss the tolerance."
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator
 def diagnose(
     candidate: Program,
     reference: Program | Path,
-    samples: Iterator[tuple[str, Feeds]],
+    samples: Callable[[], Iterable[tuple[str, Feeds]]],
     run: Runner,
     tolerance: float | None,
     seconds: float,
@@ -52,7 +56,7 @@ def diagnose(
 ) -> Diagnosis:
     """The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models."""
     worst, count, generated = None, 0, False
-    for count, (name, feeds) in enumerate(samples, 1):
+    for count, (name, feeds) in enumerate(samples(), 1):
         progress(f"Running sample {count}")
         tolerance = default_tolerance(candidate, feeds.values) if tolerance is None else tolerance
         got = named_arrays(candidate.outputs, run(candidate, feeds))
@@ -70,23 +74,49 @@ def diagnose(
         notes=(_GENERATED,) * generated,
     )
     if isinstance(reference, Path):
-        return replace(
-            result, notes=(*result.notes, "Saved outputs cannot tell which nodes are at fault. A model can.")
-        )
+        needs = ("Saved outputs hold only for the inputs that made them. Give those too.",) * generated
+        return replace(result, notes=(*needs, "Saved outputs cannot tell which nodes are at fault. A model can."))
     if not result.error:
         return result
     progress("Pairing the tensors")
-    both = _feeds_for(reference, worst.feeds), worst.feeds
     ends = paired_names(candidate.inputs, reference.inputs) | paired_names(candidate.outputs, reference.outputs)
     if not set(candidate.inputs) <= ends.keys():
         return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
+
+    def hybrid_on(feeds: Feeds) -> Hybrid:
+        return Hybrid(reference, candidate, (_feeds_for(reference, feeds), feeds), ends)
+
     try:
-        hybrid = Hybrid(reference, candidate, both, ends)
+        hybrid = hybrid_on(worst.feeds)
     except UnsupportedError as error:
         return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
     if not hybrid.errors((), tolerance)[0]:
         return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
-    return Ranking(hybrid, tolerance, seconds, progress).fill(result)
+    result = Ranking(hybrid, tolerance, seconds, progress).fill(result)
+    if count == 1 or not result.keep:
+        return result
+    progress("Checking the nodes to keep on every sample")
+    return _kept_on_all(result, lambda: (hybrid_on(feeds) for _, feeds in samples()), tolerance, seconds)
+
+
+def _kept_on_all(
+    found: Diagnosis, hybrids: Callable[[], Iterator[Hybrid]], tolerance: float, seconds: float
+) -> Diagnosis:
+    """Lengthens the worst sample's list down the ranking, until a whole round of the samples adds nothing."""
+    deadline, keep, settled = time.perf_counter() + seconds, dict.fromkeys(found.keep or ()), False
+    pending = [each.nodes for each in found.culprits if not keep.keys() >= set(each.nodes)]
+    while not settled:
+        settled = True
+        for hybrid in hybrids():
+            more = 1
+            while not hybrid.errors(hybrid.units_within(keep), tolerance)[1]:
+                if not pending:
+                    return replace(found, keep=None, notes=(*found.notes, _NO_LIST))
+                keep |= dict.fromkeys(chain(*pending[:more]))
+                pending, more, settled = pending[more:], 2 * more, False
+            if time.perf_counter() > deadline:
+                return replace(found, keep=tuple(keep), notes=(*found.notes, _UNCHECKED))
+    return replace(found, keep=tuple(keep))
 
 
 def _badness(outcome: _Outcome) -> tuple[bool, float]:

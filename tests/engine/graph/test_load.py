@@ -269,6 +269,14 @@ def test_a_large_export_gets_external_data_and_spares_the_weights_that_it_reads(
     assert_same(on_onnxruntime(first, X), on_onnxruntime(product(), X))
 
 
+def test_a_lossy_export_does_not_replace_its_source(tmp_path):
+    stored = (path := save_model(tmp_path, product())).read_bytes()
+    (document := Document(path)).apply("to-float16")
+    with pytest.raises(UsageError, match="to-float16 cannot be undone"):
+        document.export(path)
+    assert path.read_bytes() == stored
+
+
 def test_nothing_is_written_over_the_weights_of_an_open_model(tmp_path):
     document, stored = Document(save_external(tmp_path)), (tmp_path / "weights").read_bytes()
     for write in (document.export, lambda path: save.save_arrays(path, X)):

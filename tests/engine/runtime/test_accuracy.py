@@ -118,3 +118,24 @@ def test_samples_and_saved_outputs(tmp_path):
     onnx.save(make_model("y = Abs(x)", {"x": noise(3)}), tmp_path / "other.onnx")
     with pytest.raises(UsageError, match="does not take"):
         new.diagnose(Document(tmp_path / "other.onnx"))
+
+
+def test_the_list_to_keep_holds_on_every_sample(tmp_path):
+    """Each sample reaches one of the two wrong weights only."""
+    inputs, body = {"p": noise(1, 4), "q": noise(1, 4)}, "a = MatMul(p, v) b = MatMul(q, w) y = Add(a, b)"
+    v, w, zeros = noise(4, 4, seed=1), noise(4, 4, seed=2), np.zeros((1, 4), np.float32)
+    right, wrong = ({"v": v * np.float32(first), "w": w * np.float32(second)} for first, second in ((1, 1), (2, 1.1)))
+    old, new = documents(tmp_path, make_model(body, inputs, right), make_model(body, inputs, wrong))
+    (samples := tmp_path / "samples").mkdir()
+    np.savez(samples / "0.npz", p=inputs["p"], q=zeros)
+    assert new.diagnose(old, samples=samples).keep == ("a",)
+    np.savez(samples / "1.npz", p=zeros, q=inputs["q"])
+    found = new.diagnose(old, samples=samples)
+    assert (found.sample, found.keep, "tolerance: a, b." in found.describe_remedy()) == ("0.npz", ("a", "b"), True)
+
+
+def test_saved_outputs_of_another_shape_are_described_as_they_are(tmp_path):
+    np.savez(tmp_path / "saved.npz", y=noise(2, 32))
+    found = Document(save_model(tmp_path, layers(1))).diagnose(tmp_path / "saved.npz")
+    assert found.outputs[0].problem == "it is float32 4×32, not float32 2×32"
+    assert "the inputs that made them" in found.notes[0]
