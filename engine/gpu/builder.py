@@ -14,6 +14,7 @@ from onnxscope.engine.ops.common import Ints, Sizes, ints
 from onnxscope.engine.ops.context import composed_call
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import Registry
+from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT
 from onnxscope.engine.records.text import format_bytes
 
 KERNELS = Registry()
@@ -211,7 +212,7 @@ class Builder:
         limits = self.capabilities
         if (largest := max(tensor.storage.nbytes for tensor in tensors)) > limits.binding_bytes:
             limit = format_bytes(limits.binding_bytes)
-            raise NotOnGpu(f"a tensor of {format_bytes(largest)} is above the device's binding limit of {limit}")
+            raise NotOnGpu(f"a tensor of {format_bytes(largest)} {OVER_THE_BINDING_LIMIT} of {limit}")
         if len(tensors) + checks_indices > limits.storage_bindings:
             raise NotOnGpu(f"it needs more than the device's {limits.storage_bindings} storage bindings")
         if workgroup_bytes > limits.workgroup_bytes:

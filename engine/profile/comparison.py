@@ -72,7 +72,12 @@ def compare_profiles(
         interleaved=interleaved,
         generated_inputs=any(each.generated for each in after.inputs),
         notes=(f"The software differs: {'; '.join(notes)}.",) * bool(notes),
+        more_on_the_cpu=_fallback_bytes(after) > _fallback_bytes(before),
     )
+
+
+def _fallback_bytes(profile: Profile) -> int:
+    return max((kernel.bytes for kernel in profile.kernels if kernel.fallback_reason), default=0)
 
 
 def _mismatches(before: Profile, after: Profile) -> Iterator[str]:

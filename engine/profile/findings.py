@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from onnxscope.engine.records.profile import Ceilings, Finding, KernelRecord, Profile
+from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, Ceilings, Finding, KernelRecord, Profile
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.records.text import counted, format_bytes, format_ms, listed
 
@@ -91,13 +91,16 @@ def _fallbacks(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Fi
         places = {("readback", k.number) for k in kernels} | {("upload", k.number + 1) for k in kernels}
         trips = [each for each in profile.transfers if (each.direction, each.before_kernel) in places]
         moved = f"{counted(len(trips), 'transfer')} of {format_bytes(sum(each.bytes for each in trips))}"
-        yield finding(
-            "fallback",
-            f"{_nodes(kernels)} on the CPU, with {moved}: {reason}",
-            kernels,
-            "Replace them in the source model, or move them to its start or end, where they do not stall the GPU.",
-            _time(kernels) + sum(each.time_ms for each in trips),
-        )
+        title = f"{_nodes(kernels)} on the CPU, with {moved}: {reason}"
+        cost = _time(kernels) + sum(each.time_ms for each in trips)
+        if OVER_THE_BINDING_LIMIT in reason:  # No pass shrinks a tensor.
+            advice = "Run with smaller input shapes, or split that tensor in the source model."
+            yield Finding("fallback", title, cost, advice, _names(kernels))
+        else:
+            advice = (
+                "Replace them in the source model, or move them to its start or end, where they do not stall the GPU."
+            )
+            yield finding("fallback", title, kernels, advice, cost)
 
 
 def _overheads(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Finding]:

@@ -59,6 +59,9 @@ def _against(comparison: Comparison, budget: Budget) -> Check:
     allowed = budget.amount * change.before if budget.is_share else budget.amount
     facts = f"{word(change.before)} → {word(change.after)} ({change.describe()}), against a budget of {budget.text}"
     excess, plain = change.after - change.before - allowed, f"{subject.partition(': ')[2].capitalize()} {facts}."
+    if excess <= 0 and budget.measure == "memory" and comparison.more_on_the_cpu:
+        why = "But the candidate leaves larger tensors to the CPU, where they are not counted. Use --backend numpy."
+        return Check(budget.measure, "inconclusive", f"{plain} {why}")
     if excess <= 0:
         return Check(budget.measure, "passed", plain)
     if change.verdict == "more":

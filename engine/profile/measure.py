@@ -204,6 +204,6 @@ def _notes(profile: Profile) -> Iterator[str]:
     if profile.descriptors and profile.descriptors.created_per_run:
         yield "The model needs more plans than are kept, so the latency includes planning some of them again."
     if fallbacks := {row.name for row in kernels if row.fallback_reason}:
-        yield f"{counted(len(fallbacks), 'node')} fell back to the CPU."
+        yield f"{counted(len(fallbacks), 'node')} fell back to the CPU. Peak memory counts only GPU buffers."
     if borrowed := {row.name for row in kernels if row.variant == "onnx.reference"}:
         yield f"{counted(len(borrowed), 'node')} ran on onnx.reference, which is not written for speed."

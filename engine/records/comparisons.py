@@ -64,6 +64,7 @@ class Comparison:
     outputs: tuple[OutputError, ...] = ()  # only where both models ran
     generated_inputs: bool = False
     notes: tuple[str, ...] = ()
+    more_on_the_cpu: bool = False  # whether fallbacks hold more memory, which the peak does not count
 
     def facts(self) -> list[tuple[str, str]]:
         measures = (

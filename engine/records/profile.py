@@ -22,6 +22,7 @@ RUN_TITLES: dict[RunKind, str] = {
     "steady": "Steady state, undisturbed",
     "cold": "Cold start",
 }
+OVER_THE_BINDING_LIMIT = "is above the device's binding limit"
 
 
 @dataclass(frozen=True)

@@ -92,3 +92,11 @@ def test_the_gate_refuses_what_was_not_measured_alike(steps, change):
 def test_bad_budgets(text):
     with pytest.raises(UsageError, match="no budget"):
         parse_budgets([text])
+
+
+def test_memory_that_moved_to_the_cpu_passes_no_budget(steps):
+    first, *others = steps[0].kernels
+    fallen = replace(steps[0], kernels=(replace(first, fallback_reason="too large"), *others))
+    for after, verdict in ((steps[0], "passed"), (fallen, "inconclusive")):
+        (found,) = check(compare_profiles(steps[0], after), parse_budgets(["memory=0%"]), None, allow_different=False)
+        assert found.verdict == verdict

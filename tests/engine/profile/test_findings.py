@@ -6,7 +6,7 @@ import pytest
 from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.profile.findings import findings_of
 from onnxscope.engine.records.kernels import grouped, matching
-from onnxscope.engine.records.profile import Ceilings
+from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, Ceilings
 from onnxscope.engine.records.steps import Rewrite
 from support.models import make_model, named_like_modules, noise, save_model
 
@@ -44,6 +44,13 @@ def test_findings_are_ranked_by_their_measured_cost(profile):
     ]
     assert "2 transfers of 32.0 KiB" in found[2].title
     assert (found[-1].nodes, "shader-f16" in found[-1].title) == (("c", "n1", "n2", "n3", "y"), True)
+
+
+def test_no_pass_is_offered_for_a_tensor_that_is_too_large(profile):
+    reason = f"a tensor of 150 MiB {OVER_THE_BINDING_LIMIT}"
+    large = replace(profile, kernels=tuple(replace(k, fallback_reason=reason) for k in profile.kernels))
+    found = findings_of(large, {"clean-up": [Rewrite(("a/m", "a/b/h"), (), (), "")]})[0]
+    assert (found.kind, found.remedy, "smaller input shapes" in found.advice) == ("fallback", None, True)
 
 
 def test_a_pass_is_offered_only_if_it_would_rewrite_something(measured):
