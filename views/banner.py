@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QToolButton
 
-from onnxscope.views.colours import AMBER, RED
+from onnxscope.views.colours import AMBER
 from onnxscope.views.widgets import plain_label
 
 _MOST_LINES = 8
@@ -32,14 +32,14 @@ class Banner(QFrame):
         self.hide()
 
     def show_message(
-        self, text: str, *, error: bool = False, offer: tuple[str, Callable[[], None]] | None = None
+        self, text: str, *, colour: str = AMBER, offer: tuple[str, Callable[[], None]] | None = None
     ) -> None:
         """`offer` is a button's text and what it does."""
         self.offer.setVisible(offer is not None)
         if offer is not None:
             self.offer.setText(offer[0])
             self._act = offer[1]
-        lines, colour = text.splitlines(), RED if error else AMBER
+        lines = text.splitlines()
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES - 2 : -1] = [f"  and {len(lines) - _MOST_LINES + 1:,} more"]
         self.label.setText("\n".join(lines))

@@ -11,7 +11,7 @@ from onnxscope.engine.records.backends import Forecast
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
-from onnxscope.engine.records.text import counted, format_bytes, format_flops, format_ms, format_shape, format_tensor
+from onnxscope.engine.records.text import counted, format_bytes, format_flops, format_ms, format_tensor
 from onnxscope.views.graph.outline import Figure
 from onnxscope.views.names import one_line
 from onnxscope.views.theme import current_theme, plain_tooltip
@@ -42,7 +42,7 @@ class Details(QTreeWidget):
         facts = [
             ("Producer", model.producer or "unknown"),
             ("Opsets", ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())),
-            ("Nodes", f"{model.nodes:,}"),
+            ("Nodes in the file", f"{model.nodes:,}"),
             ("Parameters", f"{model.parameters:,}"),
             ("Size", format_bytes(model.size_bytes)),
         ]
@@ -58,7 +58,7 @@ class Details(QTreeWidget):
         self.clear()
         self._tensors(role.capitalize(), graph, [tensor.name])
         if used is not None:
-            shape = format_shape(used.shape) + " (default)" * bool(used.assumed)
+            shape = used.describe_shape()
             self._section("Runs with", [("Shape", shape), ("Generated" if used.generated else "Values", used.source)])
 
     def show_node(

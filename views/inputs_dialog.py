@@ -32,6 +32,7 @@ from onnxscope.engine.records.inputs import (
 )
 from onnxscope.engine.records.text import format_shape, format_tensor
 from onnxscope.views.banner import Banner
+from onnxscope.views.colours import RED
 from onnxscope.views.names import button_text
 from onnxscope.views.widgets import plain_label
 
@@ -82,7 +83,7 @@ class InputsDialog(QDialog):
         self.resize(600, min(content.sizeHint().height() + 70, 680))
 
     def refuse(self, message: str) -> None:
-        self.banner.show_message(message, error=True)
+        self.banner.show_message(message, colour=RED)
 
     def _general_group(
         self, declared: Sequence[TensorInfo], used: dict[str, InputInfo], options: InputOptions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QItemSelectionModel, QPoint, Qt, Signal
-from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QToolBar, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.steps import Gain, PassChoice, StepInfo
@@ -127,6 +127,7 @@ class PassTable(RecordTable):
     def show_steps(self, rows: Sequence[StepRow], current: int) -> None:
         cursor, scrolled = self._row_at_cursor(), self.verticalScrollBar().value()
         was_current = [self.records[index.row()].number for index in self.selectionModel().selectedRows()]
+        other_rows = len(rows) != len(self.records)
         self.update_records(rows, _look_alike)
         for number, column in list(enumerate(_COLUMNS))[2:]:
             texts = [text for row in rows if (text := column.text(row))]
@@ -141,8 +142,16 @@ class PassTable(RecordTable):
                 self._marking = True
                 self.selectionModel().select(self.model().index(at, 1), flag.ClearAndSelect | flag.Rows)
                 self._marking = False
-                if was_current != [current]:
-                    self.scrollTo(self.model().index(at, 1))
+        if other_rows or was_current != [current]:
+            self._reveal_current()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._reveal_current()
+
+    def _reveal_current(self) -> None:
+        for index in self.selectionModel().selectedRows(1):
+            self.scrollTo(index)
 
     def _row_at_cursor(self) -> StepRow | None:
         return self.records[self.currentIndex().row()] if self.currentIndex().isValid() else None

@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 
 from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo
 from onnxscope.views.banner import Banner
+from onnxscope.views.colours import RED
 from onnxscope.views.passes_pane import PipelineEntry
 from onnxscope.views.widgets import plain_label
 
@@ -74,7 +75,7 @@ class PipelineDialog(QDialog):
                     if text := self.fields[info.name, key].text().strip():
                         options[key] = type(default)(text)
                 except ValueError:
-                    self.banner.show_message(f"{info.name}: {key} takes a whole number, not '{text}'.", error=True)
+                    self.banner.show_message(f"{info.name}: {key} takes a whole number, not '{text}'.", colour=RED)
                     return
             entries.append(PipelineEntry(PassChoice(info.name, options), self.switches[info.name].isChecked()))
         self.submitted.emit(tuple(entries))

@@ -56,6 +56,8 @@ def optimize(
         )
     if report.verification and not report.written:
         warn(f"Nothing was written. Verification {report.verification.describe()}", "error", "bold red")
+        if any(step.name == "to-float16" for step in report.steps):
+            warn(f"To find the nodes to keep in float32: verify {model} --against {model} --passes to-float16", "note")
         raise Exit(1)
     if report.verification and report.verification.verdict != "passed":
         warn(f"The result is {report.verification.describe()}")

@@ -59,7 +59,10 @@ _Scale = Annotated[
 _ChannelOrder = Annotated[
     ChannelOrder,
     Option(
-        "--channel-order", help="That of a picture's tensor, and so of its mean and scale.", rich_help_panel=_INPUTS
+        "--channel-order",
+        case_sensitive=False,
+        help="That of a picture's tensor, and so of its mean and scale.",
+        rich_help_panel=_INPUTS,
     ),
 ]
 Passes = Annotated[

@@ -15,6 +15,7 @@ from onnxscope.app.window.watcher import FileWatcher
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.resources import SAMPLES
 from onnxscope.views.banner import Banner
+from onnxscope.views.colours import GREEN, RED
 from onnxscope.views.names import button_text, short_name
 from onnxscope.views.theme import DARK, LIGHT, icon
 from onnxscope.views.welcome import WelcomePage
@@ -95,7 +96,8 @@ class MainWindow(QMainWindow):
         session.opened.connect(lambda _: self._showing.start())
         session.closed.connect(self._show_welcome)
         session.noted.connect(self.banner.show_message)
-        session.failed.connect(partial(self.banner.show_message, error=True))
+        session.failed.connect(partial(self.banner.show_message, colour=RED))
+        session.wrote.connect(partial(self.banner.show_message, colour=GREEN))
         session.runner.busy_changed.connect(self._dismiss_banner)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_theme)
 

@@ -41,6 +41,7 @@ class Session(QObject):
     stepped = Signal()
     progressed = Signal(str)
     noted = Signal(str)
+    wrote = Signal(str)
     failed = Signal(str)
 
     def __init__(self, parent: QObject) -> None:
@@ -61,6 +62,7 @@ class Session(QObject):
         self.current = 0
         self.captured_devices: list[str] | None = None  # None unless a capture is open
         self._live_entries: tuple[PipelineEntry, ...] = ()
+        self._keep_list_is_for: Path | None = None
         self._has_shapes = True
         self._other: tuple[StepState, OtherFile] | None = None
         self._discarded: list[StepState] = []
@@ -166,6 +168,7 @@ class Session(QObject):
         if reference is None:
             self.go_to(self.pipeline.index(choice) + 1)
         else:
+            self._keep_list_is_for = reference
             self._open(Recipe(reference, self.recipe.inputs), self.pipeline.index(choice) + 1)
 
     def refuses_to_run(self) -> bool:
@@ -270,7 +273,9 @@ class Session(QObject):
             case Opened():
                 again = self.model is not None and message.recipe.path == self.recipe.path
                 self._start_over(message.recipe, message.model, message.inputs)
-                self._has_shapes = False
+                if not again and message.recipe.path != self._keep_list_is_for:
+                    self._drop_keep_list()
+                self._keep_list_is_for, self._has_shapes = None, False
                 self.current = self._append(message.original.info, message.original.figure)
                 self.opened.emit(again)
                 if notes := [*message.model.warnings, *message.input_problems]:
@@ -306,6 +311,13 @@ class Session(QObject):
         self._keep_steps(lambda _: False)
         self.recipe, self.model, self.inputs, self._other, self._has_shapes = recipe, model, inputs, None, True
         self._leave_capture()
+
+    def _drop_keep_list(self) -> None:
+        """It names another model's nodes."""
+        self.entries = tuple(
+            PipelineEntry(PassChoice(each.choice.name), False) if each.choice.options.get("keep") else each
+            for each in self.entries
+        )
 
     def _leave_capture(self) -> None:
         if self.captured_devices is not None:

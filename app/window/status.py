@@ -4,7 +4,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 
 from onnxscope.app.window.session import Session
-from onnxscope.engine.records.text import format_bytes, format_ms, format_shape, listed
+from onnxscope.engine.records.text import format_bytes, format_ms, listed
 from onnxscope.views.names import short_name
 from onnxscope.views.widgets import plain_label
 
@@ -36,10 +36,7 @@ class StatusBar(QStatusBar):
         if session.model is None:
             self.facts.clear()
             return
-        shapes = [
-            f"{short_name(each.name)} {format_shape(each.shape)}" + " (default)" * bool(each.assumed)
-            for each in session.inputs
-        ]
+        shapes = [f"{short_name(each.name)} {each.describe_shape()}" for each in session.inputs]
         parts = [f"Step {session.current}, {session.step.info.name}", listed(shapes, 1)]
         if profile := session.results.profile:
             where = f"{profile.adapter.type} adapter" if profile.adapter else profile.runtime or "NumPy"

@@ -15,7 +15,7 @@ from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import parse_sweep
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import ExportReport, Target
-from onnxscope.engine.records.text import listed
+from onnxscope.engine.records.text import counted, listed
 
 
 class Tasks(QObject):
@@ -125,7 +125,11 @@ class Tasks(QObject):
             verdict = f" Verification {report.verification.describe()}." if report.verification else ""
             left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
             if report.written:
-                self._session.noted.emit(f"Wrote {path}.{verdict}{left_out}")
+                nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
+                doubtful = report.left_out or (report.verification and report.verification.verdict != "passed")
+                (self._session.noted if doubtful else self._session.wrote).emit(
+                    f"Wrote {path}{nodes}.{verdict}{left_out}"
+                )
             else:
                 self._session.failed.emit(f"Nothing was written.{verdict}")
 
@@ -192,4 +196,4 @@ class Tasks(QObject):
         return done
 
     def _wrote(self, path: Path) -> Callable[[object], None]:
-        return lambda _: self._session.noted.emit(f"Wrote {path}.")
+        return lambda _: self._session.wrote.emit(f"Wrote {path}.")

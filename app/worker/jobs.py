@@ -97,6 +97,8 @@ def run(
 
     if save_to is not None and (save_to.suffix.lower() == ".onnx" or save_to.resolve() == recipe.path.resolve()):
         raise UsageError(f"The outputs are saved as a .npz archive, which must not replace a model such as {save_to}.")
+    if save_to is not None and save_to.suffix.lower() in (".npy", ".pb"):
+        raise UsageError(f"The outputs are saved as a .npz archive, so name it {save_to.with_suffix('.npz')}.")
     document = open_document(context, recipe)
     context.progress("Running")
     outputs = document.run(options, step=len(recipe.passes))

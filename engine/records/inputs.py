@@ -8,7 +8,7 @@ from typing import Literal
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Shape
-from onnxscope.engine.records.text import format_tensor
+from onnxscope.engine.records.text import format_shape, format_tensor
 
 ChannelOrder = Literal["rgb", "bgr"]
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -36,6 +36,11 @@ class InputInfo:
     generated: bool
     source: str  # where the values came from, or how they were generated
     assumed: tuple[str, ...] = ()  # the defaults taken for dynamic dimensions, as "batch=1"
+
+    def describe_shape(self) -> str:
+        dynamic = sum(not isinstance(dim, int) for dim in self.declared_shape or ())
+        remark = " (default)" if len(self.assumed) == dynamic else " (partly default)"
+        return format_shape(self.shape) + remark * bool(self.assumed)
 
     def describe(self) -> str:
         origin = f"generated: {self.source}" if self.generated else f"from {self.source}"

@@ -26,7 +26,7 @@ class Limit:
 
     @property
     def value(self) -> int:
-        if not (given := os.environ.get(self.variable, "").strip()):
+        if not (given := os.environ.get(self.variable, "").strip().replace(",", "")):
             return self.default() * self.unit
         if not (given.isascii() and given.isdecimal() and len(given) < 13):
             raise UsageError(f"{self.variable} must be a whole number, not '{given}'.")

@@ -60,6 +60,10 @@ def read_image(path: Path, wanted: TensorInfo, options: InputOptions) -> tuple[A
     if options.channel_order == "bgr" and pixels.shape[-1] > 1:
         pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
     values, formula = _normalized(pixels, wanted, options)
+    if "int" in (wanted.dtype or "") and not np.array_equal(values.astype(np.int64).astype(wanted.dtype), values):
+        raise UsageError(
+            f"{path} becomes {formula}, which does not fit {wanted.dtype}. Choose a mean and a scale that do."
+        )
     values = np.moveaxis(values, -1, axes.channels)
     order = "grey" if pixels.shape[-1] == 1 else options.channel_order.upper()
     return np.broadcast_to(values, (*batches, *values.shape)).copy(), f"{path}{stretched}, {order}, {formula}"

@@ -37,7 +37,10 @@ class OrtSession:
         try:
             import onnxruntime
         except ImportError as error:
-            raise UsageError("This backend needs ONNX Runtime: pip install 'onnxscope[onnxruntime]'.") from error
+            advice = (
+                "pip install onnxruntime, or in a clone that scripts/run set up, .tools/bin/uv pip install onnxruntime"
+            )
+            raise UsageError(f"This backend needs ONNX Runtime: {advice}") from error
         if program.model is None:
             raise UnsupportedError("ONNX Runtime runs only whole models.")
         known = {name.removesuffix("ExecutionProvider").lower(): name for name in onnxruntime.get_available_providers()}

@@ -99,6 +99,7 @@ def test_a_fallback_is_never_silent_and_names_stay_text(quick, tmp_path, adapter
         (["run", CNN, "-o", "no/such/folder/out.npz"], "cannot write"),
         (["optimize", CNN, "-o", "out.onnx", "--passes", "fuse-conv"], "--target engine"),
         (["run", CNN, "-o", CNN], "must not replace a model"),
+        (["run", CNN, "--channel-order", "BGR", "-o", "out.npy"], "name it out.npz"),
         (["profil"], "No such command"),
     ],
 )

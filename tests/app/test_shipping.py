@@ -33,6 +33,9 @@ def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path)
     user.wait()
     assert (pane.diagnosis.verdict, pane.apply.isEnabled()) == ("failed", True)
 
+    user.open(save_model(tmp_path, make_model("z = Relu(x)", X), "other.onnx"))
+    assert "to-float16" not in [choice.name for choice in user.session.pipeline]
+
 
 def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
     path = save_model(tmp_path, make_model("m = MatMul(x, w) y = Add(m, b)", X, {"w": noise(32, 8), "b": noise(8)}))

@@ -155,3 +155,12 @@ def test_both_halves_share_a_scale_until_another_model_is_opened(user, tmp_path)
     user.keys("Ctrl+B")
     user.open(CNN)
     assert (left.isVisible(), user.commands.graph.side_by_side.isChecked()) == (False, False)
+
+
+def test_the_current_step_stays_in_sight_when_its_list_shrinks(user):
+    user.open(CNN).use_numpy().press(user.commands.run_all)
+    table = user.bench.passes.table
+    table.setFixedHeight(150)
+    user.wait()
+    (current,) = table.selectionModel().selectedRows(1)
+    assert table.viewport().rect().contains(table.visualRect(current).center())

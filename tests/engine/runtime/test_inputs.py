@@ -22,6 +22,7 @@ def test_defaults_are_sensible_and_reported():
     ids, mask, _ = made.values
     assert [info.shape for info in made.infos] == [(1, 128), (1, 128), (1, 3, 224, 224)]
     assert made.infos[2].assumed == ("batch=1", "axis 2=224", "axis 3=224")
+    assert feeds(dims={"batch": 2}).infos[2].describe_shape() == "2×3×224×224 (partly default)"
     assert (ids.min(), ids.max(), mask.min()) == (0, 10, 1)
     assert np.array_equal(ids, feeds().values[0])
     assert not np.array_equal(ids, feeds(seed=1).values[0])
@@ -215,6 +216,8 @@ def test_a_picture_that_cannot_be_used(picture, caplog):
             value_of(model, picture, **options)
     with pytest.raises(UsageError, match="no axis of 1, 3 or 4 channels"):
         value_of(one_input(noise(1, 80, 100)[0]), picture)
+    with pytest.raises(UsageError, match="does not fit uint8"):
+        value_of(one_input(np.zeros((1, 3, 6, 8), np.uint8)), picture, mean=(123.7,))
     picture.write_bytes(picture.read_bytes()[:50])
     with pytest.raises(UsageError, match="cannot be read as a picture"):
         value_of(model, picture)
