@@ -144,12 +144,13 @@ def test_two_models_are_gated_on_latency_size_and_results(quick, tmp_path):
     def model(name, body, **weights):
         return save_model(tmp_path, make_model(body, {"x": noise(96, 96)}, {"w": noise(96, 96), **weights}), name)
 
-    plain = model("plain.onnx", "y = MatMul(x, w)")
-    padding = " ".join(f"n{at + 1} = Neg(n{at})" for at in range(200))
+    # No product, because on a busy machine BLAS can wait longer for its threads than all the padding takes.
+    plain = model("plain.onnx", "y = Sub(x, w)")
+    padding = " ".join(f"n{at + 1} = Neg(n{at})" for at in range(600))
     candidates = {
-        "slower": model("slow.onnx", f"n0 = MatMul(x, w) {padding} y = Identity(n200)"),
-        "larger": model("large.onnx", "y = MatMul(x, w)", unused=noise(96, 96)),
-        "results differ": model("other.onnx", "y = MatMul(w, x)"),
+        "slower": model("slow.onnx", f"n0 = Sub(x, w) {padding} y = Identity(n600)"),
+        "larger": model("large.onnx", "y = Sub(x, w)", unused=noise(96, 96)),
+        "results differ": model("other.onnx", "y = Sub(w, x)"),
     }
     gate = (
         "--backend=numpy",

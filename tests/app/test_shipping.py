@@ -33,7 +33,7 @@ def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path)
     user.wait()
     assert (pane.diagnosis.verdict, pane.apply.isEnabled()) == ("failed", True)
 
-    user.open(save_model(tmp_path, make_model("z = Relu(x)", X), "other.onnx"))
+    user.open(save_model(tmp_path, make_model("y = Relu(x)", X), "other.onnx"))
     assert "to-float16" not in [choice.name for choice in user.session.pipeline]
 
 

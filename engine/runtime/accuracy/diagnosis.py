@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 import onnx_ir as ir
@@ -102,20 +101,23 @@ def diagnose(
 def _kept_on_all(
     found: Diagnosis, hybrids: Callable[[], Iterator[Hybrid]], tolerance: float, seconds: float
 ) -> Diagnosis:
-    """Lengthens the worst sample's list down the ranking, until a whole round of the samples adds nothing."""
+    """Adds what each failing sample needs to the worst one's list, until a whole round of the samples adds nothing."""
     deadline, keep, settled = time.perf_counter() + seconds, dict.fromkeys(found.keep or ()), False
-    pending = [each.nodes for each in found.culprits if not keep.keys() >= set(each.nodes)]
     while not settled:
         settled = True
         for hybrid in hybrids():
-            more = 1
-            while not hybrid.errors(hybrid.units_within(keep), tolerance)[1]:
-                if not pending:
-                    return replace(found, keep=None, notes=(*found.notes, _NO_LIST))
-                keep |= dict.fromkeys(chain(*pending[:more]))
-                pending, more, settled = pending[more:], 2 * more, False
-            if time.perf_counter() > deadline:
+            if (left := deadline - time.perf_counter()) <= 0:
                 return replace(found, keep=tuple(keep), notes=(*found.notes, _UNCHECKED))
+            if hybrid.passes_with(keep, tolerance):
+                continue
+            own, settled = Ranking(hybrid, tolerance, left / 2, lambda _: None).fill(found), False
+            # Errors that cancelled can stop doing so, and then its own list is not enough.
+            for nodes in (own.keep or (), *(each.nodes for each in own.culprits)):
+                keep |= dict.fromkeys(nodes)
+                if hybrid.passes_with(keep, tolerance):
+                    break
+            else:
+                return replace(found, keep=None, notes=(*found.notes, _NO_LIST))
     return replace(found, keep=tuple(keep))
 
 

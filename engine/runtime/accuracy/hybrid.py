@@ -46,10 +46,10 @@ class Hybrid:
         found = compare_between_models(got, want, tolerance)
         return max((each.relative_l2 for each in found), default=0.0), all(each.passed for each in found)
 
-    def units_within(self, nodes: Collection[str]) -> set[Unit]:
-        """Those that are made of these original nodes alone."""
+    def passes_with(self, nodes: Collection[str], tolerance: float) -> bool:
+        """Whether the outputs meet the tolerance once the pieces made of these original nodes are restored."""
         made_of = ((unit, [name for call in unit.reference.calls for name in call.origins]) for unit in self.units)
-        return {unit for unit, names in made_of if names and all(name in nodes for name in names)}
+        return self.errors({unit for unit, names in made_of if names and all(n in nodes for n in names)}, tolerance)[1]
 
     def own_errors(self, unit: Unit) -> tuple[float, float | None, float | None]:
         """Given the reference's inputs: the whole error, that of the weights, and that of computing."""
