@@ -61,7 +61,7 @@ def test_optimize_freezes_converts_and_measures_and_diff_tells(quick, tmp_path, 
     result = quick.json("optimize", CNN, "-o", out := tmp_path / "out.onnx", "--passes", "fold-bn,fuse-conv", *options)
     gain = result["passes"][-1]["gain"]
     assert (result["verdict"], gain["before"]["dispatches"] - gain["after"]["dispatches"]) == ("passed", 6)
-    difference = quick.json("diff", CNN, out)
+    difference = as_json("diff", CNN, out)
     assert "opset ai.onnx: 20 → 21" in difference["interface"]
     assert "float32 2×3×64×64" in difference["interface"][0]
     assert "5 × BatchNormalization" in quick("diff", CNN, out).stdout
@@ -159,7 +159,7 @@ def test_two_models_are_gated_on_latency_size_and_results(quick, tmp_path):
         "--max-increase=size=50%",
         "--tolerance=1e-4",
     )
-    assert quick.json("compare", plain, plain, *gate)["verdict"] == "passed"
+    assert as_json("compare", plain, plain, *gate)["verdict"] == "passed"
     for word, candidate in candidates.items():
         (failure,) = (
             each
