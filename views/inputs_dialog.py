@@ -23,6 +23,7 @@ from PySide6.QtWidgets import (
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import (
+    ARRAY_SUFFIXES,
     IMAGE_SUFFIXES,
     InputInfo,
     InputOptions,
@@ -36,7 +37,7 @@ from onnxscope.views.colours import RED
 from onnxscope.views.names import button_text
 from onnxscope.views.widgets import plain_label
 
-_FILES = f"Arrays and pictures (*.npy *.npz *.pb *{' *'.join(IMAGE_SUFFIXES)});;All files (*)"
+_FILES = f"Arrays and pictures (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;All files (*)"
 
 
 class InputsDialog(QDialog):

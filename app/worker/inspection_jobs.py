@@ -10,6 +10,7 @@ from onnxscope.app.worker.jobs import open_document
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import Forecast, RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 
 
@@ -44,7 +45,7 @@ def diagnose(
     """A model is told from saved outputs by its name."""
     document, saved = (
         open_document(context, recipe),
-        against and (against.is_dir() or against.suffix.lower() in (".npz", ".npy", ".pb")),
+        against and (against.is_dir() or against.suffix.lower() in ARRAY_SUFFIXES),
     )
     reference = against if saved or against is None else open_document(JobContext(context.send), Recipe(against))
     step = len(recipe.passes)

@@ -43,7 +43,7 @@ def screen(proto: onnx.ModelProto) -> None:
         NESTING.check(extent.depth, "its subgraphs and functions nest to a depth of at least")
     NODES.check(main.nodes, "with its functions written out, its nodes number")
     _check_texts((proto.producer_name, proto.producer_version, proto.domain, proto.doc_string))
-    _check_texts(text for each in proto.opset_import for text in (each.domain,))
+    _check_texts(each.domain for each in proto.opset_import)
     _check_texts(text for each in proto.functions for text in (each.name, each.domain, *each.input, *each.output))
 
 

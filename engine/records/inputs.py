@@ -11,6 +11,7 @@ from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.records.text import format_shape, format_tensor
 
 ChannelOrder = Literal["rgb", "bgr"]
+ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _MOST_AXES = 64  # NumPy's
 

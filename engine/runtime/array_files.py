@@ -19,8 +19,6 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.limits import MEMORY
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
-
 _DAMAGE = (
     *(ArithmeticError, AssertionError, EOFError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
     *(DecodeError, lzma.LZMAError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),

@@ -13,7 +13,7 @@ from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.steps import ExportReport, Target, freezes
+from onnxscope.engine.records.steps import ExportReport, Target
 from onnxscope.engine.runtime.step_checks import StepChecker, is_frozen
 
 
@@ -45,7 +45,7 @@ def export(
 def refuse_lasting_loss(history: Sequence[Step], source: Path) -> None:
     """For an export over the model's own file, which may be the only copy of what a pass takes away."""
     for step in history:
-        if step.choice and step.info.rewrites and (is_lossy(step.choice) or freezes([step.choice])):
+        if step.choice and step.info.rewrites and (is_lossy(step.choice) or is_frozen([step])):
             raise UsageError(f"{step.info.name} cannot be undone, so it must not replace {source}. Name a new file.")
 
 

@@ -12,9 +12,9 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, InputOptions
 from onnxscope.engine.records.text import listed
-from onnxscope.engine.runtime.array_files import ARRAY_SUFFIXES, read_arrays, read_sequence
+from onnxscope.engine.runtime.array_files import read_arrays, read_sequence
 from onnxscope.engine.runtime.images import is_image, read_image, takes_images
 
 _Inputs = Mapping[str, TensorInfo]

@@ -15,10 +15,16 @@ from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOptions, dynamic_axes, find_dimension
+from onnxscope.engine.records.inputs import (
+    ARRAY_SUFFIXES,
+    ChannelOrder,
+    InputInfo,
+    InputOptions,
+    dynamic_axes,
+    find_dimension,
+)
 from onnxscope.engine.records.limits import MEMORY
 from onnxscope.engine.records.text import format_shape
-from onnxscope.engine.runtime.array_files import ARRAY_SUFFIXES
 from onnxscope.engine.runtime.generated_inputs import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.runtime.input_files import read_sources, unknown_input
 

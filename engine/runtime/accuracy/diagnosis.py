@@ -17,6 +17,7 @@ from onnxscope.engine.runtime.accuracy.hybrid import Hybrid
 from onnxscope.engine.runtime.accuracy.ranking import Ranking
 from onnxscope.engine.runtime.array_files import read_arrays
 from onnxscope.engine.runtime.comparison import compare_between_models, default_tolerance, named_arrays, paired_names
+from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.divergence import Runner
 from onnxscope.engine.runtime.inputs import Feeds, make_feeds, shared_feeds
 from onnxscope.engine.runtime.verification import run_plainly
@@ -83,9 +84,10 @@ def diagnose(
         return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
 
     def hybrid_on(feeds: Feeds) -> Hybrid:
-        return Hybrid(reference, candidate, (_feeds_for(reference, feeds), feeds), ends)
+        return Hybrid(*folded, (_feeds_for(reference, feeds), feeds), ends)
 
     try:
+        folded = precompute(reference), precompute(candidate)
         hybrid = hybrid_on(worst.feeds)
     except UnsupportedError as error:
         return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))

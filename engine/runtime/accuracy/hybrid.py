@@ -13,14 +13,14 @@ from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.runtime.accuracy.pairing import Unit, Values, pair_tensors, units_of
 from onnxscope.engine.runtime.accuracy.unrounded import Unrounded
 from onnxscope.engine.runtime.comparison import compare_between_models, distance
-from onnxscope.engine.runtime.constants import precompute
 from onnxscope.engine.runtime.divergence import reference_values
 from onnxscope.engine.runtime.inputs import Feeds
 
 
 class Hybrid:
     def __init__(self, reference: Program, candidate: Program, feeds: Sequence[Feeds], ends: Mapping[str, str]) -> None:
-        reference, candidate, self._seed = precompute(reference), precompute(candidate), feeds[0].seed
+        """Both programs have their constants precomputed."""
+        self._seed = feeds[0].seed
         self.want, self._got = reference_values(reference, feeds[0]), reference_values(candidate, feeds[1])
         self._pairs = pair_tensors(reference, candidate, self.want, self._got, ends)
         self.units = units_of(reference, candidate, self._pairs)
