@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QToolButton
 
 from onnxscope.views.colours import AMBER
@@ -14,7 +15,7 @@ _MOST_LINES = 8
 class Banner(QFrame):
     def __init__(self) -> None:
         super().__init__()
-        self.setObjectName("banner")
+        self._colour = AMBER
         self.label = plain_label()
         self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         close = QToolButton(autoRaise=True)
@@ -25,7 +26,7 @@ class Banner(QFrame):
         self.offer.clicked.connect(self._accept)
         self._act: Callable[[], None] | None = None
         row = QHBoxLayout(self)
-        row.setContentsMargins(10, 4, 4, 4)
+        row.setContentsMargins(13, 4, 4, 4)
         row.addWidget(self.label, 1)
         row.addWidget(self.offer, 0, Qt.AlignmentFlag.AlignTop)
         row.addWidget(close, 0, Qt.AlignmentFlag.AlignTop)
@@ -43,8 +44,15 @@ class Banner(QFrame):
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES - 2 : -1] = [f"  and {len(lines) - _MOST_LINES + 1:,} more"]
         self.label.setText("\n".join(lines))
-        self.setStyleSheet(f"#banner {{ background: #30{colour[1:]}; border-left: 3px solid {colour}; }}")
+        self._colour = colour
         self.show()
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        # A style sheet would keep the text in the colour of the theme that it was set under.
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor(f"#30{self._colour[1:]}"))
+            painter.fillRect(0, 0, 3, self.height(), QColor(self._colour))
 
     def _accept(self) -> None:
         self.hide()

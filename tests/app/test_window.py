@@ -200,3 +200,15 @@ def test_closing_frees_the_engine_and_leaves_nothing_to_act_on(user):
             action.trigger()
     user.open(CNN).press(user.commands.step)
     assert (user.view.isVisible(), user.session.step.info.name, user.message) == (True, "fold-constants", "")
+
+
+def test_a_message_follows_a_change_of_theme(user):
+    window = user.window
+    for shown_in, then in (("Dark", "Light"), ("Light", "Dark")):
+        window.set_theme(shown_in)
+        window.banner.show_message("A note")
+        user.wait()
+        window.set_theme(then)
+        user.wait()
+        assert (window.banner.label.palette().windowText().color().lightness() > 128) == (then == "Dark")
+    window.set_theme("Light")
