@@ -16,8 +16,6 @@ from onnxscope.app.commands.terminal import warn
 from onnxscope.engine.records.errors import reportable
 from onnxscope.engine.records.text import printable
 
-_INTERRUPTED = 130
-
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """A parameter annotated with a `Group` is made by that group's function, whose own parameters are the options."""
@@ -48,8 +46,6 @@ def _reporting(debug: bool) -> Iterator[None]:
         yield
     except Exit:
         raise
-    except KeyboardInterrupt:
-        raise Exit(_INTERRUPTED) from None
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise Exit(0) from None

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.worker.context import LogLine, Progress
 from onnxscope.app.worker.process import Worker
 from onnxscope.engine.profile.exports import json_text
@@ -72,9 +73,11 @@ def working(verbosity: int = 0) -> Iterator[Worker]:
         elif isinstance(message, LogLine):
             _console(stderr=True).print(Text(printable(message.text)), soft_wrap=True)
 
-    worker = Worker(listen, max(logging.WARNING - 10 * verbosity, logging.DEBUG))
-    try:
-        with status:
-            yield worker
-    finally:
-        worker.stop()
+    with orderly_exit() as interrupt:
+        worker = Worker(listen, max(logging.WARNING - 10 * verbosity, logging.DEBUG))
+        interrupt.then(worker.stop)
+        try:
+            with status:
+                yield worker
+        finally:
+            worker.stop()

@@ -2,12 +2,12 @@
 
 import gc
 import importlib
-import signal
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
+from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.window.main_window import MainWindow
 
 
@@ -19,17 +19,20 @@ def new_application() -> QApplication:
 
 
 def launch(file: Path | None) -> int:
-    application, window = new_application(), MainWindow()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda caught, _: application.exit(128 + caught))
-    # Python sees a signal only while it runs, which it does not while Qt waits.
-    pulse = QTimer(application, interval=250)
-    pulse.timeout.connect(lambda: None)
-    pulse.start()
-    gc.freeze()  # Qt's bindings would otherwise be walked at each full collection, with the window held.
-    window.show()
-    if file is not None:
-        window.open(file)
-    status = application.exec()
-    window.close()
+    application = new_application()
+    with orderly_exit() as interrupt:
+        window = MainWindow()
+        if interrupt.status:
+            window.session.close()
+            return interrupt.status
+        # Python sees a signal only while it runs, and Qt forgets an exit that is asked for before its loop starts.
+        pulse = QTimer(application, interval=100)
+        pulse.timeout.connect(lambda: application.exit() if interrupt.status else None)
+        pulse.start()
+        gc.freeze()  # Qt's bindings would otherwise be walked at each full collection, with the window held.
+        window.show()
+        if file is not None:
+            window.open(file)
+        status = application.exec()
+        window.close()
     return status

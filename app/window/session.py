@@ -123,6 +123,7 @@ class Session(QObject):
             self.runner.submit(lambda worker: worker.call(window_jobs.infer_shapes, recipe), quiet=True)
 
     def close(self) -> None:
+        self.drawer.cancel()  # Both workers then end at the same time.
         self.runner.close()
         self.drawer.close()
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,8 @@ from support.command import CNN, COMMAND, on_linux, onnxscope
 from support.faults import lose_the_device
 from support.models import make_model, noise, save_model
 from support.window import LEFT
+
+INTERRUPTER = Path(__file__).parents[1] / "support" / "interrupter.py"
 
 # Its trips, and the size of one tensor, depend on data.
 MODEL = make_model(
@@ -42,12 +45,13 @@ def workers_of(command):
 
 
 @contextmanager
-def started(qtbot, *arguments):
+def started(qtbot, *arguments, program=(COMMAND,), ctrl_c=signal.SIG_DFL):
     """Afterwards, it must have printed no traceback and left no process."""
     # A suite that was started in the background ignores SIGINT, and the command would inherit that.
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    options = {"stderr": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c, "start_new_session": True}
-    with subprocess.Popen([COMMAND, *map(str, arguments)], **options) as command:
+    prepare = partial(signal.signal, signal.SIGINT, ctrl_c)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    options = {**pipes, "text": True, "preexec_fn": prepare, "start_new_session": True}
+    with subprocess.Popen([*program, *map(str, arguments)], **options) as command:
         try:
             yield command
             qtbot.waitUntil(lambda: not members_of(command.pid), timeout=30_000)
@@ -58,12 +62,16 @@ def started(qtbot, *arguments):
 
 
 @on_linux
-@pytest.mark.parametrize(("fault", "status"), [("Ctrl-C", 130), ("worker killed", 3), ("command killed", -9)])
+@pytest.mark.parametrize(
+    ("fault", "status"), [("Ctrl-C", 130), ("terminated", 143), ("worker killed", 3), ("command killed", -9)]
+)
 def test_a_command_at_work_ends_cleanly(qtbot, fault, status):
     with started(qtbot, "profile", CNN, "--backend", "numpy", "--runs", 10**6, "--passes", "clean-up", "-v") as command:
         assert "clean-up" in command.stderr.readline()
         if fault == "Ctrl-C":
             os.killpg(command.pid, signal.SIGINT)
+        elif fault == "terminated":
+            command.terminate()
         else:
             os.kill(workers_of(command)[0] if fault == "worker killed" else command.pid, signal.SIGKILL)
         assert command.wait(60) == status
@@ -76,6 +84,33 @@ def test_ctrl_c_while_the_workers_start(qtbot, arguments, workers):
         qtbot.waitUntil(lambda: len(workers_of(command)) == workers, timeout=60_000)
         os.killpg(command.pid, signal.SIGINT)
         assert command.wait(60) == 130
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("arguments", "moments"),
+    [
+        (["--version"], ["_get_module_lock.<locals>.cb"]),  # A finalizer of the import system.
+        (["info", CNN], ["Worker.__init__"]),
+        (["info", CNN], ["Worker.call", "Worker.stop"]),
+        ([CNN], ["new_application"]),
+        ([CNN], ["LabelItem.sizeHint"]),  # Qt calls it while the window is built.
+        ([CNN], ["MainWindow.open"]),
+        ([CNN], ["MainWindow._show_model", "MainWindow.closeEvent"]),
+    ],
+    ids=lambda value: "" if CNN in value else "+".join(value),
+)
+def test_ctrl_c_at_an_awkward_moment(qtbot, arguments, moments):
+    with started(qtbot, *arguments, program=(sys.executable, INTERRUPTER, ",".join(moments))) as command:
+        assert (command.wait(60), command.stdout.read().split()) == (130, moments)
+
+
+@on_linux
+def test_a_background_job_ignores_ctrl_c(qtbot):
+    program = (sys.executable, INTERRUPTER, "Worker.call")
+    with started(qtbot, "passes", program=program, ctrl_c=signal.SIG_IGN) as command:
+        first, *listing = command.stdout.read().split()
+        assert (command.wait(60), first, "clean-up" in listing) == (0, "Worker.call", True)
 
 
 @on_linux

@@ -13,8 +13,8 @@ from unittest import mock
 
 import pytest
 
-from onnxscope.app.cli import main
 from onnxscope.app.commands import terminal
+from onnxscope.app.commands.application import dispatch
 from onnxscope.app.worker.process import Worker
 from onnxscope.resources import SAMPLES
 
@@ -60,7 +60,7 @@ def _adopt(_, folder, log_level):
 
 
 class SharedWorker:
-    """Runs the entry point in this process with one worker, because starting one takes most of a command's time."""
+    """Runs commands in this process with one worker, because starting one takes most of a command's time."""
 
     def __init__(self):
         self._listener = None
@@ -75,12 +75,11 @@ class SharedWorker:
         """Any status will do for None."""
         with (
             mock.patch.object(terminal, "Worker", self._borrow),
-            mock.patch.object(sys, "argv", ["onnxscope", *map(str, arguments)]),
             redirect_stdout(io.StringIO()) as out,
             redirect_stderr(io.StringIO()) as err,
             pytest.raises(SystemExit) as ended,
         ):
-            main()
+            dispatch([str(each) for each in arguments])
         assert status in (None, ended.value.code), err.getvalue()
         assert "Internal error" not in err.getvalue()
         return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
