@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from rich import box
@@ -64,12 +65,13 @@ def working(verbosity: int = 0) -> Iterator[Worker]:
     """A worker whose progress and log go to standard error."""
     # A slow spinner, because drawing it takes time from a software adapter.
     status = _console(stderr=True).status("Starting", refresh_per_second=2)
+    warn_once = cache(warn)  # Each of many samples may draw the same warning.
 
     def listen(message: object) -> None:
         if isinstance(message, Progress):
             status.update(Text(printable(message.text)))
         elif isinstance(message, LogLine) and message.level >= logging.WARNING:
-            warn(message.text)
+            warn_once(message.text)
         elif isinstance(message, LogLine):
             _console(stderr=True).print(Text(printable(message.text)), soft_wrap=True)
 

@@ -1,6 +1,7 @@
 """Works out which input each `--input` is for, and reads its value."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,13 +18,20 @@ from onnxscope.engine.records.text import listed
 from onnxscope.engine.runtime.array_files import read_arrays, read_sequence
 from onnxscope.engine.runtime.images import is_image, read_image, takes_images
 
+_log = logging.getLogger("onnxscope")
+
 _Inputs = Mapping[str, TensorInfo]
 _Found = tuple[str, tuple[Value, str]]
 
 
 def read_sources(options: InputOptions, inputs: _Inputs) -> dict[str, tuple[Value, str]]:
     """By input name, each value with where it came from. Of two sources for one input, the later counts."""
-    return dict(found for source in options.sources for found in _read(source, inputs, options))
+    given = dict(found for source in options.sources for found in _read(source, inputs, options))
+    if options.mean or options.scale or options.channel_order != "rgb":
+        for name, (_, origin) in given.items():
+            if takes_images(inputs[name]) and origin.lower().endswith(ARRAY_SUFFIXES):
+                _log.warning("A mean, scale or channel order applies only to pictures, so '%s' is fed as it is.", name)
+    return given
 
 
 def unknown_input(name: str, names: Sequence[str]) -> UsageError:

@@ -207,6 +207,16 @@ def test_a_picture_is_turned_upright_and_stretched_and_says_so(tmp_path):
     assert made.infos[0].source.endswith("stretched from 16×4, grey, (pixel − 0) / 1, from 0 to 128")
 
 
+@pytest.mark.parametrize("options", [{"mean": (100,)}, {"scale": (2,)}, {"channel_order": "bgr"}])
+def test_an_array_is_not_normalized_and_says_so(picture, tmp_path, caplog, options):
+    np.save(path := tmp_path / "x.npy", array := noise(1, 3, 6, 8))
+    value_of(one_input(array), picture, **options)
+    value_of(one_input(array), path)
+    assert not caplog.text
+    assert np.array_equal(value_of(one_input(array), path, **options), array)
+    assert "'x' is fed as it is" in caplog.text
+
+
 def test_a_picture_that_cannot_be_used(picture, caplog):
     model = one_input(noise(1, 3, 6, 8))
     value_of(model, picture, mean=(0.5,), scale=(0.5,))
