@@ -38,17 +38,18 @@ def compare(options: RunOptions, folder: Path) -> None:
     for layers in (10, 13):
         onnx.save(graphs.perceptron(layers), folder / f"{layers}.onnx")
     regressions: Counter[tuple[str, int]] = Counter()
-    for _ in range(TRIES):
+    earlier = [Document(folder / "10.onnx").profile(options) for _ in range(TRIES)]
+    for stored in earlier:
         baseline = Document(folder / "10.onnx")
-        captured = baseline.profile(options)
+        captures = {"Captures, seconds apart": baseline.profile(options), "Captures, minutes apart": stored}
         for layers in (10, 13):
             candidate = Document(folder / f"{layers}.onnx")
-            regressions["Captures", layers] += (
-                compare_profiles(captured, candidate.profile(options)).latency_ms.verdict == "more"
-            )
+            profile = candidate.profile(options)
+            for way, captured in captures.items():
+                regressions[way, layers] += compare_profiles(captured, profile).latency_ms.verdict == "more"
             regressions["Models in turns", layers] += candidate.compare(baseline, options).latency_ms.verdict == "more"
     print(f"| Regressions in {TRIES} tries | Against itself | 30% slower |\n| --- | ---: | ---: |")
-    for way in ("Captures", "Models in turns"):
+    for way in ("Models in turns", *captures):
         print(f"| {way} | {regressions[way, 10]} | {regressions[way, 13]} |")
 
 

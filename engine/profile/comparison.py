@@ -57,13 +57,14 @@ def compare_profiles(
         _node_changes(before, after, renamed),
         key=lambda each: (each.time_ms.verdict == "same", -abs(each.time_ms.after - each.time_ms.before)),
     )
-    notes = [
-        f"{name} {before.versions[name]} → {now}"
-        for name, now in after.versions.items()
-        if before.versions.get(name, now) != now
-    ]
-    if before.adapter and after.adapter and before.adapter.driver != after.adapter.driver:
-        notes.append(f"driver {before.adapter.driver} → {after.adapter.driver}")
+    notes = []
+    if software := "; ".join(_software_changes(before, after)):
+        notes.append(f"The software differs: {software}.")
+    if not interleaved and latency.verdict != "same":
+        notes.append(
+            "They were measured at different times, so the change may be in the machine's speed. "
+            "Two models compared in turns rule that out."
+        )
     return Comparison(
         latency_ms=latency,
         peak_bytes=exact_change(before.memory.peak_bytes, after.memory.peak_bytes),
@@ -71,9 +72,17 @@ def compare_profiles(
         mismatches=tuple(_mismatches(before, after)),
         interleaved=interleaved,
         generated_inputs=any(each.generated for each in after.inputs),
-        notes=(f"The software differs: {'; '.join(notes)}.",) * bool(notes),
+        notes=tuple(notes),
         more_on_the_cpu=_fallback_bytes(after) > _fallback_bytes(before),
     )
+
+
+def _software_changes(before: Profile, after: Profile) -> Iterator[str]:
+    for name, now in after.versions.items():
+        if before.versions.get(name, now) != now:
+            yield f"{name} {before.versions[name]} → {now}"
+    if before.adapter and after.adapter and before.adapter.driver != after.adapter.driver:
+        yield f"driver {before.adapter.driver} → {after.adapter.driver}"
 
 
 def _fallback_bytes(profile: Profile) -> int:

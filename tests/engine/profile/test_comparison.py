@@ -54,6 +54,12 @@ def test_runs_in_turns_cancel_a_drift_and_too_few_decide_nothing():
     )
 
 
+@pytest.mark.parametrize(("time", "interleaved", "warned"), [(2, False, True), (1, False, False), (2, True, False)])
+def test_a_change_between_captures_may_be_the_machine(steps, time, interleaved, warned):
+    notes = compare_profiles(timed(steps[0], [1] * 9), timed(steps[0], [time] * 9), interleaved=interleaved).notes
+    assert any("the machine's speed" in note for note in notes) == warned
+
+
 def test_fused_nodes_are_compared_with_all_that_they_replace(steps):
     before, after = timed(steps[0], [1] * 9), timed(steps[1], [1] * 9, slow={"encoder/2/norm"})
     worst, *others = compare_profiles(before, after).nodes
