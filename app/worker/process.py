@@ -16,10 +16,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from onnxscope.app.worker.confinement import confine
 from onnxscope.app.worker.context import JobContext, LogLine
+from onnxscope.engine.graph.staging import remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
 
 _Arguments = ParamSpec("_Arguments")
@@ -146,19 +147,27 @@ class _Forwarder(logging.Handler):
 def _serve(connection: Connection, log_level: int, preload: str) -> None:
     gc.set_threshold(50_000)  # At the default, collecting doubles the time to load a large graph.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGTERM, lambda *_: _end())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     logger = logging.getLogger("onnxscope")
     logger.setLevel(log_level)
     logger.addHandler(_Forwarder(connection))
     context = JobContext(connection.send)
-    with suppress(EOFError, ConnectionError, SystemExit):
+    with suppress(EOFError, ConnectionError):
         importlib.import_module(preload)
         confine()
         while True:
             job, arguments, keywords = connection.recv()
             connection.send(_run(job, context, arguments, keywords))
-    os._exit(0)  # Drivers can hang or crash when they are torn down.
+    _end()
+
+
+def _end() -> NoReturn:
+    """No SystemExit: an import or a finalizer could lose it, and drivers can hang or crash when they are torn down."""
+    try:
+        remove_scratch_folders()
+    finally:
+        os._exit(0)
 
 
 def _run(job: Callable[..., object], context: JobContext, arguments: Any, keywords: Any) -> _Finished:

@@ -8,17 +8,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from onnxscope.engine.records.errors import UsageError
 
-# Memory maps belong to the process, and so does this.
+# Memory maps and temporary folders belong to the process, and so do these.
 _mapped_files: WeakKeyDictionary[mmap.mmap, Path] = WeakKeyDictionary()
+_scratch_folders: WeakSet[tempfile.TemporaryDirectory[str]] = WeakSet()
 
 
 def protect(path: Path, mapped: mmap.mmap) -> None:
     """Nothing replaces this file for as long as it is mapped."""
     _mapped_files[mapped] = path
+
+
+def scratch_folder(prefix: str, inside: Path | None = None) -> tempfile.TemporaryDirectory[str]:
+    _scratch_folders.add(folder := tempfile.TemporaryDirectory(prefix=prefix, dir=inside, ignore_cleanup_errors=True))
+    return folder
+
+
+def remove_scratch_folders() -> None:
+    """For a process that is about to end without unwinding."""
+    for folder in list(_scratch_folders):
+        folder.cleanup()
 
 
 class StagedFile:
@@ -28,7 +40,7 @@ class StagedFile:
         self.target = target
         with _reporting(target):
             _check_replaceable(target)
-            self._folder = tempfile.TemporaryDirectory(prefix=".onnxscope-", dir=target.absolute().parent)
+            self._folder = scratch_folder(".onnxscope-", target.absolute().parent)
         self.path = Path(self._folder.name) / target.name
 
     def commit(self) -> None:

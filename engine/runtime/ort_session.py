@@ -1,6 +1,5 @@
 """Runs a step on ONNX Runtime, for those who deploy there. Nothing else in the engine computes with it."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import onnx
 
 from onnxscope.engine.graph.save import save
-from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.graph.staging import StagedFile, scratch_folder
 from onnxscope.engine.graph.values import name_of, values_of
 from onnxscope.engine.ops.expansion import with_definitions
 from onnxscope.engine.ops.program import Program, Value
@@ -55,7 +54,7 @@ class OrtSession:
         )
         self._runtime, self._program, self.options, self._provider = onnxruntime, program, options, provider
         self.version = str(onnxruntime.__version__)
-        self._folder = tempfile.TemporaryDirectory(prefix="onnxscope-", ignore_cleanup_errors=True)
+        self._folder = scratch_folder("onnxscope-")
         self._path = Path(self._folder.name) / "model.onnx"
         model = with_definitions(program.model)
         values = {name_of(value): value for value in values_of(model.graph)}

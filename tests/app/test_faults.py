@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from onnxscope.app.worker.process import Worker, WorkerDied
 from onnxscope.engine import InputOptions
 from support.command import CNN, COMMAND, on_linux, onnxscope
-from support.faults import lose_the_device
+from support.faults import be_terminated_while_writing, lose_the_device
 from support.models import make_model, noise, save_model
 from support.window import LEFT
 
@@ -111,6 +112,14 @@ def test_a_background_job_ignores_ctrl_c(qtbot):
     with started(qtbot, "passes", program=program, ctrl_c=signal.SIG_IGN) as command:
         first, *listing = command.stdout.read().split()
         assert (command.wait(60), first, "clean-up" in listing) == (0, "Worker.call", True)
+
+
+@on_linux
+def test_a_worker_stopped_inside_a_finalizer_ends_quietly_and_tidies_up(tmp_path, capfd):
+    (target := tmp_path / "out.onnx").write_bytes(b"precious")
+    with pytest.raises(WorkerDied, match="status 0"):
+        Worker(print).call(be_terminated_while_writing, target)
+    assert (target.read_bytes(), list(tmp_path.iterdir()), capfd.readouterr().err) == (b"precious", [target], "")
 
 
 @on_linux
