@@ -84,7 +84,7 @@ class Inspection(QObject):
         if query := self.query:
             self._session.runner.submit(
                 lambda worker: worker.call(inspection_jobs.save_tensor, query, path),
-                lambda _: self._session.wrote.emit(f"Wrote {path}."),
+                self._session.announcing(path),
             )
 
     def _show_tensor_of_subject(self, name: str) -> None:

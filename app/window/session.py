@@ -172,6 +172,10 @@ class Session(QObject):
             self._keep_list_is_for = reference
             self._open(Recipe(reference, self.recipe.inputs), self.pipeline.index(choice) + 1)
 
+    def announcing(self, path: Path) -> Callable[[object], None]:
+        """The callback for a job that writes this file."""
+        return lambda _: self.wrote.emit(f"Wrote {path}.")
+
     def refuses_to_run(self) -> bool:
         if not self.can_run:
             self.noted.emit(_NO_MODEL)

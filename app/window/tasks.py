@@ -91,7 +91,9 @@ class Tasks(QObject):
         session = self._session
         assert session.model is not None
         capture = capture_of(session.model, session.inputs, session.steps, session.pipeline)
-        session.drawer.submit(lambda worker: worker.call(profile_jobs.save_capture, capture, path), self._wrote(path))
+        session.drawer.submit(
+            lambda worker: worker.call(profile_jobs.save_capture, capture, path), self._session.announcing(path)
+        )
 
     def export_profile(self, kind: profile_jobs.ExportKind, path: Path) -> None:
         session = self._session
@@ -101,7 +103,7 @@ class Tasks(QObject):
             Path(session.model.path).name, session.results.profile, session.model.size_bytes, session.results.sweep
         )
         session.drawer.submit(
-            lambda worker: worker.call(profile_jobs.export, recorded, {kind: path}), self._wrote(path)
+            lambda worker: worker.call(profile_jobs.export, recorded, {kind: path}), self._session.announcing(path)
         )
 
     def measure_gains(self) -> None:
@@ -194,6 +196,3 @@ class Tasks(QObject):
             self.profiled.emit()
 
         return done
-
-    def _wrote(self, path: Path) -> Callable[[object], None]:
-        return lambda _: self._session.wrote.emit(f"Wrote {path}.")

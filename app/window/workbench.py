@@ -159,7 +159,7 @@ class Workbench(QObject):
             lambda worker: worker.call(
                 drawing_jobs.draw, wish.figure, wish.colouring.portable(), wish.folding, wish.holder, dark, path
             ),
-            lambda _: self._session.wrote.emit(f"Wrote {path}."),
+            self._session.announcing(path),
         )
 
     def refresh(self) -> None:

@@ -29,9 +29,13 @@ def read_sources(options: InputOptions, inputs: _Inputs) -> dict[str, tuple[Valu
     given = dict(found for source in options.sources for found in _read(source, inputs, options))
     if options.mean or options.scale or options.channel_order != "rgb":
         for name, (_, origin) in given.items():
-            if takes_images(inputs[name]) and origin.lower().endswith(ARRAY_SUFFIXES):
+            if takes_images(inputs[name]) and is_array_file(origin):
                 _log.warning("A mean, scale or channel order applies only to pictures, so '%s' is fed as it is.", name)
     return given
+
+
+def is_array_file(origin: str) -> bool:
+    return origin.lower().endswith(ARRAY_SUFFIXES)
 
 
 def unknown_input(name: str, names: Sequence[str]) -> UsageError:

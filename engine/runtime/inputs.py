@@ -15,18 +15,11 @@ from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import (
-    ARRAY_SUFFIXES,
-    ChannelOrder,
-    InputInfo,
-    InputOptions,
-    dynamic_axes,
-    find_dimension,
-)
+from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOptions, dynamic_axes, find_dimension
 from onnxscope.engine.records.limits import MEMORY
 from onnxscope.engine.records.text import format_shape
 from onnxscope.engine.runtime.generated_inputs import default_size, generate, spans_the_past, total_length
-from onnxscope.engine.runtime.input_files import read_sources, unknown_input
+from onnxscope.engine.runtime.input_files import is_array_file, read_sources, unknown_input
 
 _log = logging.getLogger("onnxscope")
 
@@ -175,9 +168,7 @@ def conform(wanted: TensorInfo, value: Value) -> Value:
 
 def _fitted(wanted: TensorInfo, value: Value, origin: str) -> tuple[Value, str]:
     fitted = conform(wanted, _shaped(wanted, value))
-    converted = (
-        origin.lower().endswith(ARRAY_SUFFIXES) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
-    )
+    converted = is_array_file(origin) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
     return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
 
 
