@@ -29,7 +29,7 @@ from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freez
 from onnxscope.views.graph.outline import Figure
 from onnxscope.views.passes_pane import PipelineEntry
 
-_SMALL_GRAPH = 1000
+_SMALL_GRAPH, _RECORDS_FREED_AT_ONCE = 1000, 10_000
 _NO_MODEL = "A capture holds no weights, so nothing can run. Open the model for that."
 
 
@@ -65,7 +65,7 @@ class Session(QObject):
         self._keep_list_is_for: Path | None = None
         self._has_shapes = True
         self._other: tuple[StepState, OtherFile] | None = None
-        self._discarded: list[StepState] = []
+        self._discarded: list[StepState | list[object]] = []
         self._ask_for_catalogs()
         self.drawer.submit(lambda worker: worker.call(drawing_jobs.start))
 
@@ -242,13 +242,16 @@ class Session(QObject):
         count = next((number for number in range(len(self.steps)) if not still_holds(number)), len(self.steps))
         self._discarded += self.steps[count:]
         self.steps, self.current = self.steps[:count], min(self.current, count - 1)
-        QTimer.singleShot(0, self, self._free_a_step)
+        QTimer.singleShot(0, self, self._free_a_piece)
 
-    def _free_a_step(self) -> None:
-        """One at a time, because freeing a large graph takes a while."""
+    def _free_a_piece(self) -> None:
+        """A step's records outlive it and go in pieces, because freeing a large graph at once holds the window."""
         if self._discarded:
-            self._discarded.pop()
-            QTimer.singleShot(20, self, self._free_a_step)
+            if isinstance(piece := self._discarded.pop(), StepState):
+                graph, size = piece.figure.index.graph, _RECORDS_FREED_AT_ONCE
+                records: list[object] = [*graph.nodes, *graph.tensors.values()]
+                self._discarded += (records[at : at + size] for at in range(0, len(records), size))
+            QTimer.singleShot(10, self, self._free_a_piece)
         elif all(step.figure.outline.nodes < _SMALL_GRAPH for step in self.steps):
             gc.unfreeze()
 

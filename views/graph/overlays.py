@@ -56,6 +56,8 @@ class Minimap(QWidget):
         self._picture, self._painted_for = QPixmap(), tuple[object, ...]()
 
     def show_view(self, look: Look | None, area: QRectF) -> None:
+        if look is not self._look:
+            self._painted_for = ()
         self._look, self._area = look, area
         self.update()
 
@@ -67,8 +69,8 @@ class Minimap(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         look, theme, ratio = self._look, current_theme(), self.devicePixelRatioF()
-        if (look, theme, ratio, self.size()) != self._painted_for:
-            self._picture, self._painted_for = QPixmap(self.size() * ratio), (look, theme, ratio, self.size())
+        if (theme, ratio, self.size()) != self._painted_for:
+            self._picture, self._painted_for = QPixmap(self.size() * ratio), (theme, ratio, self.size())
             self._picture.setDevicePixelRatio(ratio)
             self._picture.fill(theme.base)
             with QPainter(self._picture) as painter:

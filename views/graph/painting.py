@@ -121,7 +121,7 @@ class ScenePainter:
 
     def _paint_wires(self, wires: Ints, colour: QColor, width: float) -> None:
         """A width of 0 is one pixel at any zoom, which Qt draws many times faster."""
-        path, tips = QPainterPath(), QPainterPath()
+        path, tips, arrows = QPainterPath(), QPainterPath(), set[tuple[int, int]]()
         top, bottom = self._area.top() - 10, self._area.bottom() + 10
         for x1, y1, x2, y2, _, tip in self._layout.wires[wires].tolist():
             if x1 == x2:
@@ -132,9 +132,11 @@ class ScenePainter:
                 path.moveTo(x1, y1)
                 path.cubicTo(x1, (y1 + end) / 2, x2, (y1 + end) / 2, x2, end)
             if tip in (Tip.ARROW, Tip.STUB_IN) and self._area.left() - 4 < x2 < self._area.right() + 4:
-                tips.addPolygon(QPolygonF([QPointF(x2 - 3.5, y2 - 7), QPointF(x2 + 3.5, y2 - 7), QPointF(x2, y2)]))
+                arrows.add((x2, y2))
             if tip >= Tip.STUB_OUT:
                 tips.addEllipse(QPointF(x1, y1) if tip == Tip.STUB_IN else QPointF(x2, y2), 3, 3)
+        for x, y in sorted(arrows):  # Each once: thousands of wires may end in a few points.
+            tips.addPolygon(QPolygonF([QPointF(x - 3.5, y - 7), QPointF(x + 3.5, y - 7), QPointF(x, y)]))
         self._painter.strokePath(path, QPen(colour, width))
         if self._zoom >= _NAMES_ZOOM:
             tips.setFillRule(Qt.FillRule.WindingFill)
