@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
+from PySide6.QtWidgets import QPushButton, QWidget
 
 from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.records.text import format_ms
@@ -15,7 +15,7 @@ from onnxscope.views.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.selection import Selection
 from onnxscope.views.tables import Column, RecordTable
 from onnxscope.views.theme import current_theme
-from onnxscope.views.widgets import ControlledPane, side_by_side
+from onnxscope.views.widgets import ControlledPane, ElidedChoice, side_by_side
 
 _ADVICE = (
     "Profile two steps or adapters to compare them here, or add a capture, or run another model in turns with this one."
@@ -45,12 +45,9 @@ class ComparePane(ControlledPane):
     def __init__(self) -> None:
         super().__init__("Compare", _ADVICE)
         self.comparison: Comparison | None = None
-        self.baseline, self.candidate = QComboBox(), QComboBox()
+        self.baseline, self.candidate = ElidedChoice("Baseline", 34), ElidedChoice("Candidate", 34)
         self.add_capture, self.run_model = QPushButton("Add a Capture…"), QPushButton("Run Against a Model…")
-        for name, box in (("Baseline", self.baseline), ("Candidate", self.candidate)):
-            box.setAccessibleName(name)
-            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-            box.setMinimumContentsLength(34)
+        for box in (self.baseline, self.candidate):
             box.activated.connect(self.chosen)
         self.bars, self.table = Blocks(), RecordTable("Changes by node", _COLUMNS)
         self.plot = new_plot("Change in time by node", self.bars)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
-from PySide6.QtWidgets import QComboBox, QLabel, QMainWindow, QSizePolicy, QWidget
+from PySide6.QtWidgets import QLabel, QMainWindow, QSizePolicy, QWidget
 
 from onnxscope.app.window.captures import captured_on
 from onnxscope.app.window.colourer import COLOUR_MODES
@@ -15,13 +15,14 @@ from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.engine.records.backends import DRIVER_ADVICE, RunOptions
 from onnxscope.views.theme import plain_tooltip
+from onnxscope.views.widgets import ElidedChoice
 
 
 class Actions:
     def __init__(self, window: QMainWindow, session: Session, bench: Workbench, settings: Settings) -> None:
         self._window, self._session, self._bench, self._settings = window, session, bench, settings
         self.make, self.dialogs = ActionMaker(window), Dialogs(window, session, bench, settings)
-        self.backends, self.colours = QComboBox(), QComboBox()
+        self.backends, self.colours = ElidedChoice("Adapter", 25), ElidedChoice("Colour by", 8)
         self._live_options, self._runtime_options = RunOptions(), RunOptions(backend="onnxruntime")
         self._file_menu()
         self._passes_menu()
@@ -169,11 +170,8 @@ class Actions:
         for group in ((self.open, self.inputs), (self.back, self.step, self.run_all), (self.run, self.profile)):
             bar.addActions(group)
             bar.addSeparator()
-        for title, box, characters in (("Adapter", self.backends, 25), ("Colour by", self.colours, 8)):
-            box.setAccessibleName(title)
-            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-            box.setMinimumContentsLength(characters)
-            bar.addWidget(QLabel(f"  {title} "))
+        for box in (self.backends, self.colours):
+            bar.addWidget(QLabel(f"  {box.accessibleName()} "))
             bar.addWidget(box)
         gap, search = QWidget(), self._bench.graph.search
         gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
@@ -209,7 +207,6 @@ class Actions:
                 box.addItem(title, options)
             box.setCurrentIndex(list(choices).index(chosen))
         box.setToolTip("" if session.adapters else plain_tooltip(DRIVER_ADVICE))
-        box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 12)
         self._choose_backend()
 
     def _use_runtime(self, options: RunOptions | None = None) -> None:

@@ -3,22 +3,24 @@
 import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QAction, QDropEvent
-from PySide6.QtWidgets import QDialogButtonBox, QFileDialog, QMenu
+from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
+from PySide6.QtGui import QAction, QDropEvent, QHelpEvent
+from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu, QToolTip
 
 from onnxscope.app.window.settings import Settings
 from onnxscope.resources import SAMPLES
 from onnxscope.views.inputs_dialog import InputsDialog
 from onnxscope.views.pipeline_dialog import PipelineDialog
 from onnxscope.views.theme import DARK, current_theme
-from support.models import make_model, noise, save_model
+from onnxscope.views.widgets import ElidedChoice
+from support.models import make_model, noise, save_model, stack_of_blocks
 from support.window import CNN, LEFT, Driver
 
 
@@ -200,6 +202,35 @@ def test_closing_frees_the_engine_and_leaves_nothing_to_act_on(user):
             action.trigger()
     user.open(CNN).press(user.commands.step)
     assert (user.view.isVisible(), user.session.step.info.name, user.message) == (True, "fold-constants", "")
+
+
+def test_the_graph_before_is_freed_in_pieces(user, qtbot, tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxscope.app.window.session._RECORDS_FREED_AT_ONCE", 1)
+    alive = weakref.WeakSet(user.open(CNN).session.step.figure.index.graph.nodes)
+    counts, watch = [len(alive)], QTimer(interval=0)
+    watch.timeout.connect(lambda: counts.append(len(alive)))
+    watch.start()
+    user.open(save_model(tmp_path, stack_of_blocks(1)))
+    qtbot.waitUntil(lambda: counts[-1] == 0, timeout=30_000)
+    watch.stop()
+    assert len(set(counts)) > counts[0] / 4 > 2
+
+
+def test_a_drop_down_marks_a_cut_label_and_offers_it_whole(qtbot):
+    box, long = ElidedChoice("Baseline", 12), "Step 3, fuse-conv: on an adapter whose name is long"
+    qtbot.addWidget(box)
+    box.addItems(["Short", long])
+    box.show()
+    assert box.shown_option().currentText == "Short"
+    box.setCurrentIndex(1)
+    shown = box.shown_option().currentText
+    assert (shown[:6], shown[-1]) == ("Step 3", "…")
+    QApplication.sendEvent(box, QHelpEvent(QEvent.Type.ToolTip, QPoint(), QPoint()))
+    assert long in QToolTip.text()
+    QToolTip.hideText()
+    box.setPlaceholderText("old.onnx")
+    box.setCurrentIndex(-1)
+    assert box.shown_option().currentText == "old.onnx"
 
 
 def test_a_message_follows_a_change_of_theme(user):
