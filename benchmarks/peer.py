@@ -23,12 +23,12 @@ import onnx
 import onnxruntime
 
 from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine.backends.selection import choose_device, open_session
 from onnxscope.engine.passes.catalog import parse_pipeline
-from onnxscope.engine.runtime.comparison import compare
-from onnxscope.engine.runtime.sessions import choose_device, open_session
+from onnxscope.engine.verify.metrics import compare
 
 Run = Callable[[], list[np.ndarray]]
-SECONDS, FEWEST_ROUNDS, TOLERANCE = 6, 5, 2e-3
+SECONDS, MIN_ROUNDS, TOLERANCE = 6, 5, 2e-3
 
 
 def feeds_of(folder: Path) -> dict[str, np.ndarray]:
@@ -72,7 +72,7 @@ def in_turns(peer: Run, *own: Run) -> list[float]:
             sys.exit(f"The outputs disagree: {errors}")
     times: dict[Run, list[float]] = {run: [] for run in (peer, *own)}
     deadline = time.perf_counter() + SECONDS
-    while len(times[peer]) < FEWEST_ROUNDS or time.perf_counter() < deadline:
+    while len(times[peer]) < MIN_ROUNDS or time.perf_counter() < deadline:
         for run, samples in times.items():
             # The first run of each turn finds cold caches, and the other side's threads still awake.
             for _ in range(4 if samples and samples[-1] < 200 else 1):

@@ -14,6 +14,7 @@ import onnx
 
 from onnxscope.engine import Document, InputOptions, RunOptions
 from onnxscope.engine.records.profile import INSERTED
+from onnxscope.engine.text.accuracy import describe_diagnosis, describe_remedy
 
 
 def opened(model: Path, folder: Path) -> Document:
@@ -34,7 +35,7 @@ def rank(title: str, new: Document, old: Document | None, seconds: float = 60) -
     found = new.diagnose(old, seconds=seconds)
     first = found.culprits[0]
     print(f"{title}: {time.perf_counter() - start:.0f} s, first {first.node} ({first.cause}, {first.gain:.0%})")
-    print(f"  {found.describe()} {found.describe_remedy()}")
+    print(f"  {describe_diagnosis(found)} {describe_remedy(found)}")
 
 
 def plant(folder: Path, scratch: Path) -> None:

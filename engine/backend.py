@@ -7,15 +7,15 @@ import numpy as np
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
+from onnxscope.engine.backends.selection import choose_device, open_session
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.weights import WeightReader
+from onnxscope.engine.inputs.feeds import conform
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import map_tensors
-from onnxscope.engine.records.backends import Backend, RunOptions
+from onnxscope.engine.records.backends import BackendName, RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.runtime.inputs import conform
-from onnxscope.engine.runtime.sessions import choose_device, open_session
 
 __all__ = ["prepare", "run_model", "supports_device"]
 
@@ -47,7 +47,7 @@ class _Prepared(BackendRep):
 
 
 def prepare(
-    model: onnx.ModelProto, device: str = "CPU", *, backend: Backend = "numpy", fallback: bool = True, **kwargs: Any
+    model: onnx.ModelProto, device: str = "CPU", *, backend: BackendName = "numpy", fallback: bool = True, **kwargs: Any
 ) -> BackendRep:
     """`backend` chooses where the model runs. With `fallback=False`, a node that wgpu would leave to the CPU raises."""
     if not supports_device(device):

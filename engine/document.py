@@ -13,28 +13,34 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from onnxscope.engine.backends.selection import choose_device, open_session, run_once
+from onnxscope.engine.backends.wgpu.cost_estimate import forecast
+from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.tuning import tune
 from onnxscope.engine.gpu.adapters import choose_adapter, list_adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.graph.annotations import StaleAnnotations
+from onnxscope.engine.graph.invalid_models import invalid_model_context
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import match_models
 from onnxscope.engine.graph.scopes import scopes_of
 from onnxscope.engine.graph.shapes import infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
 from onnxscope.engine.graph.summary import summarize
-from onnxscope.engine.graph.validity import blaming_if_invalid
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.feeder import Feeder
+from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.history import Step
-from onnxscope.engine.profile.capture import write_capture
 from onnxscope.engine.profile.comparison import exact_change
-from onnxscope.engine.profile.measure import Progress
+from onnxscope.engine.profile.measure import ReportProgress
+from onnxscope.engine.profile.profiler import Profiler, ProfileTarget
+from onnxscope.engine.profile.reports.capture import write_capture
 from onnxscope.engine.profile.statistics import DEFAULT_SECONDS
-from onnxscope.engine.profile.steps import Profiler, Subject
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.backends import Forecast, NodeCost, RunOptions, Tuned
+from onnxscope.engine.records.backends import CostEstimate, NodeCost, RunOptions, Tuned
 from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
@@ -52,20 +58,14 @@ from onnxscope.engine.records.steps import (
     Verification,
     freezes,
 )
-from onnxscope.engine.runtime.accuracy.diagnosis import diagnose, samples_in
-from onnxscope.engine.runtime.comparison import named_arrays
-from onnxscope.engine.runtime.cut import write_cut
-from onnxscope.engine.runtime.divergence import Runner, errors_by_node
-from onnxscope.engine.runtime.export import export, refuse_lasting_loss
-from onnxscope.engine.runtime.feeder import Feeder
-from onnxscope.engine.runtime.forecast import forecast
-from onnxscope.engine.runtime.gpu_session import GpuSession
-from onnxscope.engine.runtime.inputs import Feeds, shared_feeds
-from onnxscope.engine.runtime.probe import probe, weight_named
-from onnxscope.engine.runtime.sessions import choose_device, open_session, run_once
-from onnxscope.engine.runtime.step_checks import StepChecker
-from onnxscope.engine.runtime.tuning import tune
-from onnxscope.engine.runtime.verification import run_plainly
+from onnxscope.engine.verify.cut import write_cut
+from onnxscope.engine.verify.divergence import RunProgram, errors_by_node
+from onnxscope.engine.verify.metrics import named_arrays
+from onnxscope.engine.verify.probe import probe, weight_named
+from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
+from onnxscope.engine.verify.steps import StepChecker
+from onnxscope.engine.verify.verifier import run_reference
+from onnxscope.engine.workflows.export import export, refuse_lasting_loss
 
 _log = logging.getLogger("onnxscope")
 
@@ -81,7 +81,7 @@ def _blames_an_invalid_model(
 ) -> Callable[Concatenate["Document", _Arguments], _Result]:
     @wraps(method)
     def guarded(document: "Document", /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        with blaming_if_invalid(document._steps[0].model):
+        with invalid_model_context(document._steps[0].model):
             return method(document, *arguments, **keywords)
 
     return guarded
@@ -149,7 +149,7 @@ class Document:
         warmup: int = 1,
         runs: int | None = None,
         seconds: float = DEFAULT_SECONDS,
-        progress: Progress = _log.debug,
+        progress: ReportProgress = _log.debug,
     ) -> Profile:
         """Without `runs`, it runs until the median is stable or `seconds` have passed."""
         return Profiler(options, warmup, runs, seconds, progress).profile(self._subject(self._step(step)))
@@ -172,7 +172,7 @@ class Document:
         warmup: int = 1,
         runs: int | None = None,
         seconds: float = DEFAULT_SECONDS,
-        progress: Progress = _log.debug,
+        progress: ReportProgress = _log.debug,
     ) -> Sweep:
         """Latency and memory at each size of a dynamic dimension. Inputs that change shape are generated."""
         profiler = Profiler(options, warmup, runs, seconds, progress)
@@ -188,7 +188,7 @@ class Document:
         warmup: int = 1,
         runs: int | None = None,
         seconds: float = DEFAULT_SECONDS,
-        progress: Progress = _log.debug,
+        progress: ReportProgress = _log.debug,
     ) -> Comparison:
         """Runs the latest steps of both in turns, on the baseline's inputs where they fit."""
         profiler, old = Profiler(options, warmup, runs, seconds, progress), baseline._subject(baseline._steps[-1])
@@ -216,7 +216,7 @@ class Document:
         write_capture(Capture(self.info, self.inputs, tuple(steps)), Path(path))
 
     def tune(
-        self, options: RunOptions = _AUTOMATIC, *, step: int = -1, progress: Progress = _log.debug
+        self, options: RunOptions = _AUTOMATIC, *, step: int = -1, progress: ReportProgress = _log.debug
     ) -> tuple[Tuned, ...]:
         """Times each kernel's variants at this step's shapes. Later runs on this adapter and driver use the winners."""
         chosen = self._step(step)
@@ -226,7 +226,7 @@ class Document:
         return tune(session, self._feeds_for(chosen), progress)
 
     @_blames_an_invalid_model
-    def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> Forecast:
+    def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> CostEstimate:
         """The FLOPs of a run and the nodes that would leave the GPU, without running."""
         feeds = self._feeds_for(chosen := self._step(step), constants_only=True)
         shapes = {info.name: info.shape for info in feeds.infos}
@@ -299,7 +299,7 @@ class Document:
         samples: str | os.PathLike[str] | None = None,
         tolerance: float | None = None,
         seconds: float = 60.0,
-        progress: Progress = _log.debug,
+        progress: ReportProgress = _log.debug,
     ) -> Diagnosis:
         """Ranks the nodes that cost accuracy against another document, against saved outputs, or the original."""
         chosen, original = self._step(step), self._steps[0]
@@ -318,7 +318,7 @@ class Document:
                 return samples_in(original.model, Path(samples), self._feeder.options)
             return [("", self._feeds_for(chosen))]
 
-        run = run_plainly if options is None else self._runner(options)
+        run = run_reference if options is None else self._runner(options)
         return diagnose(chosen.program, against, cases, run, tolerance, seconds, progress)
 
     @_blames_an_invalid_model
@@ -341,9 +341,9 @@ class Document:
     def _scopes(self) -> dict[str, Scope]:
         return scopes_of(self._steps[0].model)
 
-    def _subject(self, step: Step, feeds: Feeds | None = None) -> Subject:
+    def _subject(self, step: Step, feeds: Feeds | None = None) -> ProfileTarget:
         passes = tuple(each.info.name for each in self._path_to(step)[1:])
-        return Subject(
+        return ProfileTarget(
             step, feeds or self._feeds_for(step), self.info.sha256, passes, self._scopes, self._load_ms, self._costs
         )
 
@@ -352,7 +352,7 @@ class Document:
             return self.forecast(step=0, by_node=True).costs
         return {}
 
-    def _runner(self, options: RunOptions) -> Runner:
+    def _runner(self, options: RunOptions) -> RunProgram:
         return partial(run_once, _device(options), options)
 
     def _step(self, index: int) -> Step:

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from onnxscope.engine.limits import LIMITS, MEMORY
 from onnxscope.engine.passes.catalog import PASSES
-from onnxscope.engine.records.limits import LIMITS, MEMORY
 from onnxscope.resources import SAMPLES
 
 ROOT = Path(__file__).parent.parent

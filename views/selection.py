@@ -6,7 +6,7 @@ from typing import Literal, final
 
 from onnxscope.engine.records.graph import GraphIndex
 from onnxscope.engine.records.profile import KernelRecord
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.outline import Figure
 
 
 @final

@@ -14,7 +14,7 @@ from typer import Exit
 from onnxscope.app.commands.options import Debug, Group
 from onnxscope.app.commands.terminal import warn
 from onnxscope.engine.records.errors import reportable
-from onnxscope.engine.records.text import printable
+from onnxscope.engine.text.wording import printable
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

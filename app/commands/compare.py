@@ -12,7 +12,8 @@ from onnxscope.app.worker import jobs, profile_jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.profile.gate import check, parse_budgets
 from onnxscope.engine.records.comparisons import Change, Comparison
-from onnxscope.engine.records.text import counted, format_ms
+from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
+from onnxscope.engine.text.wording import counted, format_ms
 
 _NODES_SHOWN = 12
 _Budgets = Annotated[
@@ -67,14 +68,14 @@ def compare(
 
 
 def _show(result: Comparison, most: int) -> None:
-    show_facts(result.facts())
+    show_facts(comparison_facts(result))
     changed = [each for each in result.nodes if each.time_ms.verdict != "same"]
 
     def times(change: Change) -> tuple[str, ...]:
-        return (*(format_ms(each) if each else "" for each in (change.before, change.after)), change.describe())
+        return (*(format_ms(each) if each else "" for each in (change.before, change.after)), describe_change(change))
 
     if changed:
-        rows = [(each.name, each.describe_operators(), *times(each.time_ms)) for each in changed[:most]]
+        rows = [(each.name, describe_operators(each), *times(each.time_ms)) for each in changed[:most]]
         show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4])
     unlisted = "; -v lists all" * (len(changed) > most)
     say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.")

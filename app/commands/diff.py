@@ -11,7 +11,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, working
 from onnxscope.app.worker import jobs
 from onnxscope.engine.records.differences import ModelDiff
-from onnxscope.engine.records.text import counted, listed
+from onnxscope.engine.text.wording import counted, listed
 
 _CHANGES_SHOWN = 20
 

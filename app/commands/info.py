@@ -10,7 +10,8 @@ from onnxscope.app.commands.terminal import say, show_facts, show_json, show_tab
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.records.backends import NodeProblem
-from onnxscope.engine.records.text import counted, format_bytes, format_flops, format_shape, listed
+from onnxscope.engine.text.backends import describe_adapter
+from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_shape, listed
 
 
 def info(
@@ -68,7 +69,7 @@ def _show(found: jobs.Description) -> None:
     show_table(("", "Name", "Type", "Shape", "Counted at"), rows)
     show_table(("Operator", "Nodes"), [(op, f"{count:,}") for op, count in model.operators.items()], numbers=[1])
     if forecast:
-        where = forecast.adapter.describe() if forecast.adapter else "a device with WebGPU's default limits"
+        where = describe_adapter(forecast.adapter) if forecast.adapter else "a device with WebGPU's default limits"
         say()
         what = counted(len(forecast.fallbacks), "node") if forecast.fallbacks else "nothing"
         say(f"On {where}, {what} would fall back to the CPU.")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from onnxscope.app.commands.options import Json
 from onnxscope.app.commands.terminal import say, show_json, show_table, working
 from onnxscope.app.worker import jobs
-from onnxscope.engine.records.backends import DRIVER_ADVICE
+from onnxscope.engine.text.backends import DRIVER_ADVICE
 
 
 def adapters(as_json: Json = False) -> None:

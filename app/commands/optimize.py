@@ -11,7 +11,8 @@ from onnxscope.app.commands.terminal import say, show_json, show_table, warn, wo
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
-from onnxscope.engine.records.text import format_bytes, format_ms
+from onnxscope.engine.text.steps import describe_gain, describe_verification
+from onnxscope.engine.text.wording import format_bytes, format_ms
 
 
 def optimize(
@@ -55,12 +56,12 @@ def optimize(
             "note",
         )
     if report.verification and not report.written:
-        warn(f"Nothing was written. Verification {report.verification.describe()}", "error", "bold red")
+        warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
         if any(step.name == "to-float16" for step in report.steps):
             warn(f"To find the nodes to keep in float32: verify {model} --against {model} --passes to-float16", "note")
         raise Exit(1)
     if report.verification and report.verification.verdict != "passed":
-        warn(f"The result is {report.verification.describe()}")
+        warn(f"The result is {describe_verification(report.verification)}")
 
 
 def _verdict_as_json(verification: Verification | None) -> dict[str, Any]:
@@ -97,7 +98,9 @@ def _show(report: ExportReport) -> None:
         show_table(("Pass", "Nodes", "Rewrites", "Declined", "Verdict", "Error"), rows, numbers=[1, 2, 3, 5])
     _show_gains(report.steps)
     if report.written:
-        checked = f", verification {report.verification.describe()}" if report.verification else ", unverified"
+        checked = (
+            f", verification {describe_verification(report.verification)}" if report.verification else ", unverified"
+        )
         say(f"\nWrote {report.path}{checked}")
 
 
@@ -107,7 +110,7 @@ def _show_gains(steps: tuple[StepInfo, ...]) -> None:
         (
             name,
             f"{format_ms(gain.before.latency_ms)} → {format_ms(gain.after.latency_ms)}",
-            gain.describe_latency(),
+            describe_gain(gain),
             f"{gain.before.dispatches:,} → {gain.after.dispatches:,}",
             f"{format_bytes(gain.before.peak_bytes)} → {format_bytes(gain.after.peak_bytes)}",
         )

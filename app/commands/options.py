@@ -8,9 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxscope.engine.records.backends import Backend, Level, MemoryStrategy, RunOptions
+from onnxscope.engine.records.backends import BackendName, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import ChannelOrder, InputOptions, parse_numbers, parse_shape, parse_size
+from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
+from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
 
 _INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
 _ORT = "With --backend onnxruntime"
@@ -72,7 +73,7 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
 ]
-_Backend = Annotated[Backend, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
+_Backend = Annotated[BackendName, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
 Adapter = Annotated[
     str | None,
     Option("--adapter", metavar="TEXT", help="An adapter's type, or part of its name.", rich_help_panel=_RUNNING),

@@ -9,12 +9,20 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
 from onnxscope.app.worker import jobs, profile_jobs
 from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.profile.exports import check_target, profile_fields
+from onnxscope.engine.profile.reports.exports import check_target, profile_fields
 from onnxscope.engine.records.captures import check_capture_name
-from onnxscope.engine.records.inputs import parse_sweep
-from onnxscope.engine.records.kernels import Grouping, format_rate, format_spread, grouped
 from onnxscope.engine.records.profile import Profile, Sweep
-from onnxscope.engine.records.text import counted, format_bytes, format_flops, format_ms, listed, printable
+from onnxscope.engine.text.inputs import describe_input
+from onnxscope.engine.text.kernels import Grouping, format_rate, format_spread, grouped
+from onnxscope.engine.text.parsing import parse_sweep
+from onnxscope.engine.text.profile import (
+    describe_descriptors,
+    describe_latency,
+    describe_latency_parts,
+    describe_memory,
+    describe_profile_device,
+)
+from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, listed, printable
 
 _KERNELS_SHOWN, _FINDINGS_SHOWN, _FILES = 15, 6, "Files to write"
 
@@ -81,20 +89,20 @@ def profile(
 
 def _show_facts(result: Profile) -> None:
     memory, kernels = result.memory, result.kernels
-    facts = [("Backend", result.describe_device()), ("Passes", ", ".join(result.passes) or "none")]
-    facts += [("Input", each.describe()) for each in result.inputs]
-    facts += [("Latency", result.latency_ms.describe())]
+    facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
+    facts += [("Input", describe_input(each)) for each in result.inputs]
+    facts += [("Latency", describe_latency(result.latency_ms))]
     if result.adapter:
-        facts += [("Made of", result.describe_parts())]
+        facts += [("Made of", describe_latency_parts(result))]
     if result.gpu_span_ms is not None:
         facts += [("GPU span", f"{format_ms(result.gpu_span_ms)} by GPU timestamps")]
     facts += [
         ("First run", f"{format_ms(result.first_run_ms)}, with planning and compilation"),
         ("Work", f"{format_flops(sum(each.flops for each in kernels))} in {counted(len(kernels), 'kernel')}"),
-        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {memory.describe()}"),
+        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}"),
     ]
     if result.descriptors:
-        facts += [("Descriptors", result.descriptors.describe())]
+        facts += [("Descriptors", describe_descriptors(result.descriptors))]
     show_facts(facts)
 
 
@@ -133,7 +141,7 @@ def _show_sweep(sweep: Sweep) -> None:
     rows = [
         (
             f"{each.size:,}",
-            each.latency_ms.describe() if each.latency_ms else each.problem,
+            describe_latency(each.latency_ms) if each.latency_ms else each.problem,
             format_bytes(each.memory.peak_bytes) if each.memory else "",
         )
         for each in sweep.points

@@ -9,7 +9,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.text import counted
+from onnxscope.engine.text.wording import counted
 
 
 def render(

@@ -10,7 +10,8 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.text import OUTPUT_COLUMNS, output_cells
+from onnxscope.engine.text.inputs import describe_input
+from onnxscope.engine.text.wording import OUTPUT_COLUMNS, output_cells
 
 
 def run(
@@ -35,7 +36,7 @@ def run(
         saved = output and str(output)
         show_json({"inputs": list(map(asdict, used)), "outputs": list(map(asdict, outputs)), "path": saved})
         return
-    show_facts(("Input", each.describe()) for each in used)
+    show_facts(("Input", describe_input(each)) for each in used)
     show_table(OUTPUT_COLUMNS, map(output_cells, outputs), numbers=[3, 4, 5, 6])
     if output:
         say(f"\nWrote {output}")

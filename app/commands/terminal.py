@@ -13,10 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxscope.app.interrupts import orderly_exit
-from onnxscope.app.worker.context import LogLine, Progress
+from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.process import Worker
-from onnxscope.engine.profile.exports import json_text
-from onnxscope.engine.records.text import printable
+from onnxscope.engine.profile.reports.exports import json_text
+from onnxscope.engine.text.wording import printable
 
 
 def _console(stderr: bool = False) -> Console:
@@ -68,7 +68,7 @@ def working(verbosity: int = 0) -> Iterator[Worker]:
     warn_once = cache(warn)  # Each of many samples may draw the same warning.
 
     def listen(message: object) -> None:
-        if isinstance(message, Progress):
+        if isinstance(message, ProgressMessage):
             status.update(Text(printable(message.text)))
         elif isinstance(message, LogLine) and message.level >= logging.WARNING:
             warn_once(message.text)

@@ -12,10 +12,13 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import jobs
 from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.accuracy import SUSPECT_COLUMNS, Diagnosis, suspect_cells
+from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.inputs import is_sample
 from onnxscope.engine.records.steps import Culprit, Verification
+from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
+from onnxscope.engine.text.steps import describe_verification
+from onnxscope.engine.text.wording import join_names
 
 _CULPRITS_SHOWN = 10
 
@@ -76,14 +79,15 @@ def _holds_samples(path: Path) -> bool:
 def _show_diagnosis(result: Diagnosis, most: int) -> None:
     _show_outputs(result)
     if result.culprits:
-        show_table(SUSPECT_COLUMNS, map(suspect_cells, result.culprits[:most]), numbers=[2, 4, 5])
-        say(f"\n{result.describe_remedy()}")
+        show_table(SENSITIVITY_COLUMNS, map(sensitivity_cells, result.culprits[:most]), numbers=[2, 4, 5])
+        say(f"\n{describe_remedy(result)}")
     if result.keep:
-        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + result.keep_option)}")
+        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + join_names(result.keep))}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:
-    say(result.describe(), "bold green" if result.verdict == "passed" else "bold red")
+    summary = describe_diagnosis(result) if isinstance(result, Diagnosis) else describe_verification(result)
+    say(summary, "bold green" if result.verdict == "passed" else "bold red")
     rows = [
         (e.name, f"{e.error:.1e}", f"{e.tolerance:.0e}", f"{e.relative_l2:.1e}", f"{e.cosine:.6f}", e.problem)
         for e in result.outputs

@@ -13,9 +13,10 @@ from onnxscope.app.window.menus import ActionMaker
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
-from onnxscope.engine.records.backends import DRIVER_ADVICE, RunOptions
-from onnxscope.views.theme import plain_tooltip
-from onnxscope.views.widgets import ElidedChoice
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.text.backends import DRIVER_ADVICE, describe_adapter
+from onnxscope.views.style.theme import plain_tooltip
+from onnxscope.views.widgets.basic import ElidedChoice
 
 
 class Actions:
@@ -186,7 +187,9 @@ class Actions:
         session, box = self._session, self.backends
         # The type goes first, so that a long name cannot hide that it is software.
         choices = {
-            RunOptions(backend="wgpu", adapter=each.describe()): f"{each.type.capitalize()}: {each.name}, {each.api}"
+            RunOptions(
+                backend="wgpu", adapter=describe_adapter(each)
+            ): f"{each.type.capitalize()}: {each.name}, {each.api}"
             for each in session.adapters or ()
         }
         choices[RunOptions(backend="numpy")] = "NumPy on the CPU" + " (no GPU adapter was found)" * (not choices)

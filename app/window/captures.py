@@ -8,6 +8,7 @@ from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.profile import describe_profile_device
 
 
 def capture_of(
@@ -33,7 +34,7 @@ def capture_of(
 
 def fill(step: StepState, captured: CapturedStep) -> None:
     for profile in captured.profiles:
-        step.results[captured_on(profile.describe_device())].profile = profile
+        step.results[captured_on(describe_profile_device(profile))].profile = profile
     for sweep in captured.sweeps:
         step.results[captured_on(sweep.device)].sweep = sweep
     for gain in captured.gains:

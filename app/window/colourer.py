@@ -6,7 +6,7 @@ from functools import partial
 from onnxscope.app.window.steps import Results
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.views.graph import colouring as c
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.outline import Figure
 
 COLOUR_MODES = ("Kind", "Changes", "Time", "FLOPs", "Memory", "Error", "Placement")
 _FROM_COSTS = {"FLOPs": c.by_flops, "Memory": c.by_memory, "Placement": c.by_placement}

@@ -10,7 +10,8 @@ from onnxscope.app.worker.context import Recipe
 from onnxscope.app.worker.jobs import Measuring
 from onnxscope.app.worker.profile_jobs import Recorded
 from onnxscope.engine.records.comparisons import Comparison
-from onnxscope.views.compare_pane import ComparePane
+from onnxscope.engine.text.profile import describe_profile_device
+from onnxscope.views.panes.compare import ComparePane
 
 
 class Comparer(QObject):
@@ -32,7 +33,7 @@ class Comparer(QObject):
         for number, step in enumerate(session.steps):
             for profile in (each.profile for each in step.results.values() if each.profile):
                 if step.info.rewrites or not number:
-                    title = f"Step {number}, {step.info.name}: {profile.describe_device()}"
+                    title = f"Step {number}, {step.info.name}: {describe_profile_device(profile)}"
                     own.append(Recorded(title, profile, session.model.size_bytes))
         choices, known = [*self._added, *own], [id(each.profile) for each in self._choices]
         if (identities := [id(each.profile) for each in choices]) == known:
@@ -51,7 +52,7 @@ class Comparer(QObject):
 
     def add_capture(self, path: Path) -> None:
         def done(recorded: Recorded) -> None:
-            title = f"{path.name}: {recorded.profile.describe_device()}"
+            title = f"{path.name}: {describe_profile_device(recorded.profile)}"
             self._added.insert(0, Recorded(title, recorded.profile, recorded.size_bytes))
             self.refresh()
             self.shown.emit()

@@ -12,9 +12,9 @@ from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.app.worker.profile_jobs import ExportKind
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.views.inputs_dialog import InputsDialog
-from onnxscope.views.pipeline_dialog import PipelineDialog
-from onnxscope.views.runtime_dialog import RuntimeDialog
+from onnxscope.views.dialogs.inputs import InputsDialog
+from onnxscope.views.dialogs.pipeline import PipelineDialog
+from onnxscope.views.dialogs.runtime import RuntimeDialog
 
 _MODEL_NAMES = "*.onnx *.ONNX *.onnxtxt *.onnxtext *.onnxjson *.textproto *.txtpb *.prototxt *.pbtxt"
 _MODELS = f"ONNX models ({_MODEL_NAMES});;All files (*)"

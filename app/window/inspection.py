@@ -12,17 +12,17 @@ from onnxscope.app.worker import drawing_jobs, inspection_jobs
 from onnxscope.app.worker.inspection_jobs import TensorQuery
 from onnxscope.engine.records.graph import GraphIndex, NodeInfo
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
-from onnxscope.engine.records.text import describe_inputs
-from onnxscope.views.graph.outline import Figure
-from onnxscope.views.inspector import Inspector
+from onnxscope.engine.text.wording import describe_inputs
+from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.panes.inspector import Inspector
+from onnxscope.views.panes.tensor import TensorPane
 from onnxscope.views.selection import Selection
-from onnxscope.views.tensor_pane import TensorPane
-from onnxscope.views.theme import current_theme
+from onnxscope.views.style.theme import current_theme
 
 # On a larger graph, costs take so long that they would hold up what the user asks for next.
-_MOST_NODES_COSTED_UNASKED = 6000
+_MAX_NODES_COSTED_UNASKED = 6000
 # Costing unpacks weights of under 8 bits.
-_MOST_PACKED_BYTES, _PACKED_TYPES = 2**26, ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
+_MAX_PACKED_BYTES, _PACKED_TYPES = 2**26, ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
 
 
 class Inspection(QObject):
@@ -184,4 +184,4 @@ def _lies_in_a_subgraph(index: GraphIndex, tensor: str) -> bool:
 
 def _is_cheap_to_cost(figure: Figure) -> bool:
     packed = (each.bytes for each in figure.index.graph.tensors.values() if each.dtype in _PACKED_TYPES)
-    return figure.outline.nodes <= _MOST_NODES_COSTED_UNASKED and sum(packed) <= _MOST_PACKED_BYTES
+    return figure.outline.nodes <= _MAX_NODES_COSTED_UNASKED and sum(packed) <= _MAX_PACKED_BYTES

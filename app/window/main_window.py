@@ -14,12 +14,12 @@ from onnxscope.app.window.status import StatusBar
 from onnxscope.app.window.watcher import FileWatcher
 from onnxscope.app.window.workbench import Workbench
 from onnxscope.resources import SAMPLES
-from onnxscope.views.banner import Banner
-from onnxscope.views.colours import GREEN, RED
-from onnxscope.views.names import button_text, short_name
-from onnxscope.views.theme import DARK, LIGHT, icon
-from onnxscope.views.welcome import WelcomePage
-from onnxscope.views.widgets import stacked
+from onnxscope.views.panes.welcome import WelcomePage
+from onnxscope.views.style.colours import GREEN, RED
+from onnxscope.views.style.theme import DARK, LIGHT, icon
+from onnxscope.views.widgets.banner import Banner
+from onnxscope.views.widgets.basic import stacked
+from onnxscope.views.widgets.names import button_text, short_name
 
 _PREFERRED_SIZE, _FRAME_SIZE = QSize(1500, 950), QSize(4, 32)
 _THEMES = ("System", "Light", "Dark")

@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
-from onnxscope.views.theme import icon
+from onnxscope.views.style.theme import icon
 
 Condition = Callable[[], object]
 

@@ -11,7 +11,7 @@ from onnxscope.app.window.captures import fill
 from onnxscope.app.window.runner import Runner
 from onnxscope.app.window.steps import Results, StepState
 from onnxscope.app.worker import drawing_jobs, jobs, window_jobs
-from onnxscope.app.worker.context import LogLine, Progress, Recipe
+from onnxscope.app.worker.context import LogLine, ProgressMessage, Recipe
 from onnxscope.app.worker.window_jobs import (
     CaptureOpened,
     GainMeasured,
@@ -26,8 +26,10 @@ from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freezes
-from onnxscope.views.graph.outline import Figure
-from onnxscope.views.passes_pane import PipelineEntry
+from onnxscope.engine.text.steps import describe_verification
+from onnxscope.engine.text.wording import join_names
+from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.panes.passes import PipelineEntry
 
 _SMALL_GRAPH, _RECORDS_FREED_AT_ONCE = 1000, 10_000
 _NO_MODEL = "A capture holds no weights, so nothing can run. Open the model for that."
@@ -164,7 +166,7 @@ class Session(QObject):
         diagnosis, reference = self.results.diagnosis, self.results.reference
         if diagnosis is None or not diagnosis.keep or self.runner.busy:
             return
-        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": diagnosis.keep_option}), True)
+        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": join_names(diagnosis.keep)}), True)
         self.set_entries(tuple(entry if each.choice.name == choice.name else each for each in self.entries))
         if reference is None:
             self.go_to(self.pipeline.index(choice) + 1)
@@ -273,7 +275,7 @@ class Session(QObject):
 
     def _receive(self, message: object) -> None:
         match message:
-            case Progress(text):
+            case ProgressMessage(text):
                 self.progressed.emit(text)
                 return
             case LogLine(_, text):
@@ -310,7 +312,9 @@ class Session(QObject):
                 step = self.steps[number]
                 step.info = replace(step.info, verification=verification)
                 if verification.verdict == "failed":
-                    self.failed.emit(f"{step.info.name} changed the results. Verification {verification.describe()}.")
+                    self.failed.emit(
+                        f"{step.info.name} changed the results. Verification {describe_verification(verification)}."
+                    )
             case GainMeasured(number, options, gain):
                 self.steps[number].results[options].gain = gain
         self.changed.emit()

@@ -8,7 +8,7 @@ from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtWidgets import QMainWindow
 
 _FORMAT_VERSION = 1
-_MOST_RECENT = 10
+_MAX_RECENT = 10
 
 
 class Settings:
@@ -27,7 +27,7 @@ class Settings:
 
     def add_recent(self, path: Path) -> None:
         paths = [path, *(each for each in self.recent if each != path)]
-        self._store.setValue("recent", [str(each) for each in paths[:_MOST_RECENT]])
+        self._store.setValue("recent", [str(each) for each in paths[:_MAX_RECENT]])
 
     @property
     def theme(self) -> str:

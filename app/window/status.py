@@ -4,9 +4,10 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 
 from onnxscope.app.window.session import Session
-from onnxscope.engine.records.text import format_bytes, format_ms, listed
-from onnxscope.views.names import short_name
-from onnxscope.views.widgets import plain_label
+from onnxscope.engine.text.inputs import describe_input_shape
+from onnxscope.engine.text.wording import format_bytes, format_ms, listed
+from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.names import short_name
 
 
 class StatusBar(QStatusBar):
@@ -36,7 +37,7 @@ class StatusBar(QStatusBar):
         if session.model is None:
             self.facts.clear()
             return
-        shapes = [f"{short_name(each.name)} {each.describe_shape()}" for each in session.inputs]
+        shapes = [f"{short_name(each.name)} {describe_input_shape(each)}" for each in session.inputs]
         parts = [f"Step {session.current}, {session.step.info.name}", listed(shapes, 1)]
         if profile := session.results.profile:
             where = f"{profile.adapter.type} adapter" if profile.adapter else profile.runtime or "NumPy"

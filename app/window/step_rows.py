@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from onnxscope.app.window.session import Session
-from onnxscope.views.passes_pane import StepRow
+from onnxscope.views.panes.passes import StepRow
 
 
 def step_rows(session: Session) -> list[StepRow]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.backends import CostEstimate, RunOptions
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import Gain, StepInfo
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.outline import Figure
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Results:
     sweep: Sweep | None = None
     diagnosis: Diagnosis | None = None
     reference: Path | None = None  # the diagnosis's, unless it is the original
-    forecast: Forecast | None = None
+    forecast: CostEstimate | None = None
     errors: Mapping[str, float] | None = None
     asked: dict[str, int] = field(default_factory=dict)  # which of those two, in which generation of the runner
     problems: dict[str, str] = field(default_factory=dict)  # why one of them could not be had

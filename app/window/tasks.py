@@ -12,10 +12,11 @@ from onnxscope.app.worker import inspection_jobs, jobs, profile_jobs, window_job
 from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.graph import OutputSummary
-from onnxscope.engine.records.inputs import parse_sweep
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import ExportReport, Target
-from onnxscope.engine.records.text import counted, listed
+from onnxscope.engine.text.parsing import parse_sweep
+from onnxscope.engine.text.steps import describe_verification
+from onnxscope.engine.text.wording import counted, listed
 
 
 class Tasks(QObject):
@@ -124,7 +125,7 @@ class Tasks(QObject):
 
     def export(self, path: Path, target: Target) -> None:
         def done(report: ExportReport) -> None:
-            verdict = f" Verification {report.verification.describe()}." if report.verification else ""
+            verdict = f" Verification {describe_verification(report.verification)}." if report.verification else ""
             left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
             if report.written:
                 nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""

@@ -17,24 +17,24 @@ from onnxscope.app.window.tasks import Tasks
 from onnxscope.app.worker import drawing_jobs
 from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.steps import Declined, Rewrite
-from onnxscope.views.accuracy_pane import AccuracyPane
-from onnxscope.views.buffers_pane import BuffersPane
-from onnxscope.views.descriptors_pane import DescriptorsPane
-from onnxscope.views.diff_pane import DiffPane
-from onnxscope.views.findings_pane import FindingsPane
-from onnxscope.views.graph.folding import Folding
-from onnxscope.views.graph.layout import Layout
-from onnxscope.views.graph.outline import Figure, Outline
+from onnxscope.views.graph.layout.compound import Layout
+from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.outline import Figure, Outline
 from onnxscope.views.graph.panel import GraphPanel, Side
-from onnxscope.views.kernels_pane import KernelsPane
-from onnxscope.views.outputs_pane import OutputsPane
-from onnxscope.views.passes_pane import PassesPane
-from onnxscope.views.roofline_pane import RooflinePane
+from onnxscope.views.panes.accuracy import AccuracyPane
+from onnxscope.views.panes.buffers import BuffersPane
+from onnxscope.views.panes.descriptors import DescriptorsPane
+from onnxscope.views.panes.diff import DiffPane
+from onnxscope.views.panes.findings import FindingsPane
+from onnxscope.views.panes.kernels import KernelsPane
+from onnxscope.views.panes.outputs import OutputsPane
+from onnxscope.views.panes.passes import PassesPane
+from onnxscope.views.panes.roofline import RooflinePane
+from onnxscope.views.panes.sweep import SweepPane
+from onnxscope.views.panes.timeline import TimelinePane
 from onnxscope.views.selection import Selection
-from onnxscope.views.sweep_pane import SweepPane
-from onnxscope.views.theme import DARK, current_theme
-from onnxscope.views.timeline_pane import TimelinePane
-from onnxscope.views.widgets import ControlledPane, Pane
+from onnxscope.views.style.theme import DARK, current_theme
+from onnxscope.views.widgets.basic import ControlledPane, Pane
 
 
 class Workbench(QObject):

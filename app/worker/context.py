@@ -22,7 +22,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Progress:
+class ProgressMessage:
     text: str
 
 
@@ -42,7 +42,7 @@ class JobContext:
         self.tensor: tuple[object, Any] | None = None  # the one last looked at, with what it was asked for by
 
     def progress(self, text: str) -> None:
-        self.send(Progress(text))
+        self.send(ProgressMessage(text))
 
     def document(self, recipe: Recipe) -> "engine.Document":
         """Does only the work that the last recipe has not done already."""

@@ -9,10 +9,10 @@ from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.records.errors import DeviceError, UsageError
-from onnxscope.views.graph import layout
 from onnxscope.views.graph.colouring import Colouring, by_kind
-from onnxscope.views.graph.folding import Folding
-from onnxscope.views.graph.outline import Figure, Outline
+from onnxscope.views.graph.layout import compound as layout
+from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.outline import Figure, Outline
 
 _log = logging.getLogger("onnxscope")
 
@@ -41,15 +41,15 @@ def draw(
     try:
         from PySide6.QtWidgets import QApplication
 
-        from onnxscope.views.graph.look import Look
-        from onnxscope.views.graph.picture import write_picture
-        from onnxscope.views.graph.scene import Scene
-        from onnxscope.views.theme import DARK, LIGHT
+        from onnxscope.views.graph.canvas.image import write_picture
+        from onnxscope.views.graph.canvas.scene import Scene
+        from onnxscope.views.graph.canvas.scene_style import SceneStyle
+        from onnxscope.views.style.theme import DARK, LIGHT
     except ImportError as error:
         raise DeviceError(f"Drawing needs Qt's libraries, though no display: {error}.") from error
 
     _ = QApplication.instance() or QApplication(["onnxscope"])
-    look = Look(Scene(figure, layout.lay_out(figure.outline, folding, holder), holder), colouring)
+    look = SceneStyle(Scene(figure, layout.lay_out(figure.outline, folding, holder), holder), colouring)
     with StagedFile(path) as staged:
         scale = write_picture(look, DARK if dark else LIGHT, staged.path)
         staged.commit()

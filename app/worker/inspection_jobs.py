@@ -8,7 +8,7 @@ from typing import Any
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.app.worker.jobs import open_document
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.backends import Forecast, RunOptions
+from onnxscope.engine.records.backends import CostEstimate, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import ARRAY_SUFFIXES
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
@@ -21,7 +21,7 @@ class TensorQuery:
     name: str
 
 
-def forecast(context: JobContext, recipe: Recipe, options: RunOptions) -> Forecast:
+def forecast(context: JobContext, recipe: Recipe, options: RunOptions) -> CostEstimate:
     document = context.document(recipe)
     context.progress("Working out each node's cost")
     return document.forecast(step=len(recipe.passes), adapter=options.adapter, by_node=True)

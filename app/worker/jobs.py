@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.app.worker.context import JobContext, Recipe
-from onnxscope.engine.records.backends import AdapterInfo, Forecast, RunOptions
+from onnxscope.engine.records.backends import AdapterInfo, CostEstimate, RunOptions
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import DeviceError, ModelError, UsageError
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
@@ -23,7 +23,7 @@ _log = logging.getLogger("onnxscope")
 class Description:
     model: ModelInfo
     inputs: tuple[InputInfo, ...]
-    forecast: Forecast | None
+    forecast: CostEstimate | None
     note: str = ""  # why there is no forecast
 
 

@@ -18,8 +18,8 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
-from onnxscope.app.worker.confinement import confine
 from onnxscope.app.worker.context import JobContext, LogLine
+from onnxscope.app.worker.rlimits import confine
 from onnxscope.engine.graph.staging import remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
 

@@ -9,12 +9,13 @@ from typing import Literal
 from onnxscope import engine
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.app.worker.jobs import Measuring, open_document
-from onnxscope.engine.records.backends import RunOptions, describe_tuning
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import Capture, is_capture
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions, find_dimension
 from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.text.backends import describe_tuning
 
 ExportKind = Literal["trace", "csv", "json", "html"]
 
@@ -77,7 +78,7 @@ def profile_and_keep(
 
 
 def recorded_in(_: JobContext, path: Path) -> Recorded:
-    from onnxscope.engine.profile.capture import read_capture
+    from onnxscope.engine.profile.reports.capture import read_capture
 
     capture = read_capture(path)
     if capture.latest_profile is None:
@@ -87,14 +88,14 @@ def recorded_in(_: JobContext, path: Path) -> Recorded:
 
 
 def save_capture(_: JobContext, capture: Capture, path: Path) -> None:
-    from onnxscope.engine.profile.capture import write_capture
+    from onnxscope.engine.profile.reports.capture import write_capture
 
     write_capture(capture, path)
 
 
 def export(_: JobContext, recorded: Recorded, paths: Mapping[ExportKind, Path]) -> None:
-    from onnxscope.engine.profile import exports
-    from onnxscope.engine.profile.report import report_text
+    from onnxscope.engine.profile.reports import exports
+    from onnxscope.engine.profile.reports.html import report_text
 
     texts = {
         "trace": lambda: exports.trace_text(recorded.profile),

@@ -16,7 +16,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import Gain, GraphDiff, Rewrite, StepInfo, Verification
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.outline import Figure
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
 
 
 def open_capture(context: JobContext, path: Path) -> None:
-    from onnxscope.engine.profile.capture import read_capture
+    from onnxscope.engine.profile.reports.capture import read_capture
 
     context.progress(f"Reading {path.name}")
     capture = read_capture(path)

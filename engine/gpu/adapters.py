@@ -13,8 +13,9 @@ import wgpu
 
 from onnxscope.engine.gpu.cache import cache_file, read_cache
 from onnxscope.engine.gpu.capabilities import Capabilities
-from onnxscope.engine.records.backends import DRIVER_ADVICE, AdapterInfo
+from onnxscope.engine.records.backends import AdapterInfo
 from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.text.backends import DRIVER_ADVICE, describe_adapter
 
 USED_FEATURES = ("shader-f16", "shader-int64", "timestamp-query")
 
@@ -86,8 +87,8 @@ def choose_adapter(text: str | None) -> Adapter:
         raise DeviceError(f"No GPU adapter was found. {DRIVER_ADVICE} Or use --backend numpy.")
     wanted = (text or "").casefold()
     by_type = [adapter for adapter in adapters if adapter.info.type == wanted]
-    matches = by_type or [adapter for adapter in adapters if wanted in adapter.info.describe().casefold()]
+    matches = by_type or [adapter for adapter in adapters if wanted in describe_adapter(adapter.info).casefold()]
     if not matches:
-        known = "; ".join(adapter.info.describe() for adapter in adapters)
+        known = "; ".join(describe_adapter(adapter.info) for adapter in adapters)
         raise UsageError(f"No adapter matches '{text}'. The adapters are: {known}.")
     return matches[0]

@@ -10,12 +10,12 @@ import numpy as np
 import wgpu
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.records.limits import MEMORY
+from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.profile import MemoryKind
 
 _USAGE = wgpu.BufferUsage
 # Each write is copied into a staging area that is freed only after a submit.
-_MOST_UNSUBMITTED_BYTES = 64 * 2**20
+_MAX_UNSUBMITTED_BYTES = 64 * 2**20
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class Buffers:
         if data.size:
             self.write(buffer, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
         self._unsubmitted += data.size
-        if self._unsubmitted > _MOST_UNSUBMITTED_BYTES:
+        if self._unsubmitted > _MAX_UNSUBMITTED_BYTES:
             self._device.queue.submit([])
             self._unsubmitted = 0
 

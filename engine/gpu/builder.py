@@ -15,14 +15,14 @@ from onnxscope.engine.ops.context import composed_call
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import Registry
 from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT
-from onnxscope.engine.records.text import format_bytes
+from onnxscope.engine.text.wording import format_bytes
 
 KERNELS = Registry()
 kernel = KERNELS.register
 
 PARAMETER_BYTES = 512
 # Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
-MOST_LOOP_TRIPS = 60_000
+MAX_LOOP_TRIPS = 60_000
 WHY_RANDOM_ON_CPU = "random numbers are drawn on the CPU, so that every backend gets the same ones"
 
 Parameter = int | float | Sequence[int]
@@ -217,7 +217,7 @@ class Builder:
             raise NotOnGpu(f"it needs more than the device's {limits.storage_bindings} storage bindings")
         if workgroup_bytes > limits.workgroup_bytes:
             raise NotOnGpu(f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit")
-        if trips > MOST_LOOP_TRIPS:
+        if trips > MAX_LOOP_TRIPS:
             raise NotOnGpu(f"each thread would loop {trips:,} times, and some drivers stop at 65,535")
         if parameter_bytes + 4 > PARAMETER_BYTES:
             raise NotOnGpu("its tensors have too many dimensions")

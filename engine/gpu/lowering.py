@@ -12,7 +12,7 @@ from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.cost import moves_data
-from onnxscope.engine.ops.interpreter import Interpreter, blaming, is_random
+from onnxscope.engine.ops.interpreter import Interpreter, is_random, node_error_context
 from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
@@ -31,7 +31,7 @@ def lower(
     builder = Builder(call, capabilities, read, _lower)
     if offers is not None:
         builder.offers = offers
-    with blaming(call, operands), np.errstate(all="ignore"):
+    with node_error_context(call, operands), np.errstate(all="ignore"):
         if _is_heavy_host_work(call, operands):
             with suppress(NotOnGpu):
                 return _lower_to_dispatches(builder, call, operands), builder.dispatches

@@ -9,24 +9,24 @@ from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.ops.program import Call
-from onnxscope.engine.records.profile import Ceilings
+from onnxscope.engine.records.profile import DevicePeaks
 
 _CHAINS, _UNROLLED, _ROUNDS = 3, 16, 32
-_LONG_ENOUGH_MS, _TRIES, _MOST_THREADS = 15, 5, 2**22
+_LONG_ENOUGH_MS, _TRIES, _MAX_THREADS = 15, 5, 2**22
 
 
-def measure_peaks(device: Device) -> Ceilings:
+def measure_peaks(device: Device) -> DevicePeaks:
     with device.reporting():
         threads = 2**12
         while (elapsed := min(time_alone(device, [_peak(device, threads, True)], _TRIES))) < _LONG_ENOUGH_MS:
-            if threads == _MOST_THREADS:
+            if threads == _MAX_THREADS:
                 break
             threads *= 4
         # Beyond any cache of a card, and within what a processor gets through quickly.
         vectors = (32 if device.capabilities.software else 128) * 2**20 // 16
         copying = min(time_alone(device, [_peak(device, vectors, False)], _TRIES))
         empty = median(time_alone(device, [_peak(device, 1, False)], 4 * _TRIES))
-    return Ceilings(
+    return DevicePeaks(
         threads * _ROUNDS * _UNROLLED * _CHAINS * 8 / elapsed / 1e6, 2 * 16 * vectors / copying / 1e6, empty
     )
 

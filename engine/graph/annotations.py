@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.values import declared_shape, name_of, tensor_type
-from onnxscope.engine.records.text import counted, format_tensor
+from onnxscope.engine.text.wording import counted, format_tensor
 
 _log = logging.getLogger("onnxscope")
 

@@ -16,11 +16,11 @@ from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.forms import HEAD_BYTES, check_head, parse
 from onnxscope.engine.graph.identity import assign_identities
 from onnxscope.engine.graph.ordering import put_in_order
-from onnxscope.engine.graph.screening import screen
+from onnxscope.engine.graph.validate import screen
 from onnxscope.engine.graph.values import has_placeholder_size, name_of
 from onnxscope.engine.graph.weights import WeightReader, densify
 from onnxscope.engine.records.errors import ModelError
-from onnxscope.engine.records.text import counted, listed
+from onnxscope.engine.text.wording import counted, listed
 
 OLDEST_OPSET = 7
 

@@ -11,7 +11,7 @@ from onnxscope.engine.graph.snapshot import attribute_text
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, to_array
 from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDiff
-from onnxscope.engine.records.text import format_tensor
+from onnxscope.engine.text.wording import format_tensor
 
 
 class _Side:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import captures_of, name_of, subgraphs_of, values_of
 from onnxscope.engine.records.errors import ModelError
-from onnxscope.engine.records.text import listed
+from onnxscope.engine.text.wording import listed
 
 
 def put_in_order(graph: ir.Graph) -> bool:

@@ -23,13 +23,13 @@ from onnxscope.engine.graph.values import (
 )
 from onnxscope.engine.records.graph import Body, GraphSnapshot, NodeInfo, Scope, TensorInfo
 from onnxscope.engine.records.steps import GraphDiff
-from onnxscope.engine.records.text import counted, format_tensor
+from onnxscope.engine.text.wording import counted, format_tensor
 
 Contents = dict[str, object]
 
 _PREVIEWED_VALUES = 8
 # Functions that call one another can multiply without bound. Beyond this, calls cannot be entered.
-_MOST_UNFOLDED_NODES = 300_000
+_MAX_UNFOLDED_NODES = 300_000
 _NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
@@ -116,7 +116,7 @@ class _Freezer:
             self.add_graph(graph, replace(place, parent=info.name, body=name)) for name, graph in _named_subgraphs(node)
         ]
         function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
-        if function is not None and len(self.nodes) < _MOST_UNFOLDED_NODES:
+        if function is not None and len(self.nodes) < _MAX_UNFOLDED_NODES:
             arguments = dict(zip(function.inputs, (*info.inputs, *[""] * len(function.inputs)), strict=False))
             for result, name in zip(function.outputs, info.outputs, strict=False):
                 if name:

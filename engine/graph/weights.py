@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.staging import protect
 from onnxscope.engine.graph.values import Array, to_array
+from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import ModelError
-from onnxscope.engine.records.limits import MEMORY
 
 
 class WeightReader:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.limits import LOOP_ITERATIONS
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.ops.registry import op
-from onnxscope.engine.records.limits import LOOP_TRIPS
 
 
 @op("If")
@@ -35,7 +35,7 @@ def loop(
         if trips is None:
             raise ValueError("it has no trip count and its condition never changes, so it would never end")
         _check_trips(context, trips.item())
-    most_trips = LOOP_TRIPS.value
+    most_trips = LOOP_ITERATIONS.value
     while going.item() and (trips is None or trip < trips.item()):
         if context.trips[context.call] >= most_trips:
             _check_trips(context, 1)
@@ -56,7 +56,7 @@ def _can_stop(body: Program) -> bool:
 
 
 def _check_trips(context: Context, more: int) -> None:
-    LOOP_TRIPS.check(context.trips[context.call] + more, f"The trips of {context.call.describe()} would reach")
+    LOOP_ITERATIONS.check(context.trips[context.call] + more, f"The trips of {context.call.describe()} would reach")
 
 
 @op("Scan", since=9)

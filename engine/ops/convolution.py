@@ -19,7 +19,7 @@ from onnxscope.engine.ops.windows import (
 )
 
 # Above this, the unfolded input is multiplied one kernel position at a time.
-_MOST_UNFOLDED_BYTES = 256 * 2**20
+_MAX_UNFOLDED_BYTES = 256 * 2**20
 _CACHED_BYTES = 2**18
 
 
@@ -80,7 +80,7 @@ def _depthwise(x: Array, w: Array, window: Window) -> Array:
 def _unfolded(x: Array, w: Array, window: Window) -> Array:
     batch, group, depth = x.shape[:3]
     pixels, taps = math.prod(window.output), math.prod(window.kernel)
-    if taps == 1 or batch * group * depth * taps * pixels * x.itemsize > _MOST_UNFOLDED_BYTES:
+    if taps == 1 or batch * group * depth * taps * pixels * x.itemsize > _MAX_UNFOLDED_BYTES:
         terms = (w[t] @ x[part].reshape(batch, group, depth, pixels) for t, part in window.taps())
         result: Array = next(terms)
         for term in terms:

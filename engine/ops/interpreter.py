@@ -21,7 +21,7 @@ from onnxscope.engine.ops.standard_bodies import (
 )
 from onnxscope.engine.records.backends import NodeProblem
 from onnxscope.engine.records.errors import MEMORY_ADVICE, DeviceError, ModelError, UnsupportedError
-from onnxscope.engine.records.text import counted, format_tensor
+from onnxscope.engine.text.wording import counted, format_tensor
 
 Implementation = Literal["numpy", "onnx.reference", "function body"]
 # Sees each call with its results, and returns the results to go on with.
@@ -103,7 +103,7 @@ class Interpreter:
     def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
         """One result for each of the call's outputs."""
         arguments = [scope[name] if name else None for name in call.inputs]
-        with blaming(call, arguments), np.errstate(all="ignore"):
+        with node_error_context(call, arguments), np.errstate(all="ignore"):
             results = self._dispatch(call, arguments, scope)
             if len(results) < len(call.outputs):
                 raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
@@ -139,7 +139,7 @@ def _apply(entry: Entry, arguments: list[Value], keywords: Mapping[str, Any]) ->
 
 
 @contextmanager
-def blaming(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
+def node_error_context(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
     """Turns a failure inside an operator into an error that names the node and its inputs."""
     try:
         yield

@@ -29,7 +29,7 @@ from onnxscope.engine.passes.to_float16 import to_float16
 from onnxscope.engine.passes.to_nhwc import to_nhwc
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo, PassKind
-from onnxscope.engine.records.text import join_names
+from onnxscope.engine.text.wording import join_names
 
 
 @dataclass(frozen=True)

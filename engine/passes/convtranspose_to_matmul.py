@@ -2,9 +2,9 @@
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.fuse_conv import match_convolution
 from onnxscope.engine.passes.matching import Decline
-from onnxscope.engine.passes.tail import TailMatcher
 
 
 def convtranspose_to_matmul(editor: Editor, *, min_channels: int = 2) -> None:

@@ -8,7 +8,7 @@ from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import LAYERS, Layer, per_channel_values
 from onnxscope.engine.passes.matching import Decline, made_by, operand, operand_orders, require_private, sole_consumer
-from onnxscope.engine.records.text import format_shape
+from onnxscope.engine.text.wording import format_shape
 
 
 def fold_affine(editor: Editor) -> None:

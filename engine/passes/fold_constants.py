@@ -12,7 +12,7 @@ from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.errors import OnnxscopeError
-from onnxscope.engine.records.text import format_bytes, format_shape
+from onnxscope.engine.text.wording import format_bytes, format_shape
 
 
 def fold_constants(editor: Editor, *, max_growth_bytes: int = 2**20) -> None:

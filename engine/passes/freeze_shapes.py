@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import declared_shape, name_of
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.records.text import format_shape
+from onnxscope.engine.text.wording import format_shape
 
 
 def freeze_shapes(editor: Editor) -> None:

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of, is_op
 from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.epilogue import Epilogue, TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of
-from onnxscope.engine.passes.tail import Tail, TailMatcher
 
 
 def fuse_conv(editor: Editor) -> None:
@@ -25,7 +25,7 @@ def fuse_conv(editor: Editor) -> None:
 
 def match_convolution(
     editor: Editor, matcher: TailMatcher, conv: ir.Node
-) -> tuple[Tail, list[ir.Value | Array | None], dict[str, Any]]:
+) -> tuple[Epilogue, list[ir.Value | Array | None], dict[str, Any]]:
     """What follows the node, and the inputs and attributes of the fused node that does it all."""
     x, weight, bias, residual = (input_of(conv, index) for index in range(4))
     shape, own_bias, transposed = editor.shape(weight), constant_of(bias), conv.op_type == "ConvTranspose"

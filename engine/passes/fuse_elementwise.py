@@ -14,7 +14,7 @@ ELEMENTWISE = (
 )  # fmt: skip
 _RESULT_TYPES = ("float32", "float16", "bool")
 # With its output, a kernel then stays within WebGPU's default of 8 storage bindings.
-_MOST_INPUTS, _MOST_STEPS = 7, 24
+_MAX_INPUTS, _MAX_STEPS = 7, 24
 
 
 def fuse_elementwise(editor: Editor) -> None:
@@ -58,8 +58,8 @@ def _grow(editor: Editor, last: ir.Node, candidates: dict[ir.Node, int]) -> dict
             or any(n not in chain for n in value.consumers())
         ):
             reason = "its output is also read outside the chain"
-        elif len(larger) > _MOST_STEPS or len(_inputs_of(larger)) > _MOST_INPUTS:
-            reason = f"the chain after it would have more than {_MOST_INPUTS} inputs or {_MOST_STEPS} steps"
+        elif len(larger) > _MAX_STEPS or len(_inputs_of(larger)) > _MAX_INPUTS:
+            reason = f"the chain after it would have more than {_MAX_INPUTS} inputs or {_MAX_STEPS} steps"
         else:
             chain = larger
             continue

@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, constant_of
 from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, other_input, required_constant, sole_consumer
-from onnxscope.engine.passes.tail import TailMatcher
 
 
 def fuse_integer_matmul(editor: Editor) -> None:

@@ -6,10 +6,10 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of, required_constant
-from onnxscope.engine.passes.tail import TailMatcher
-from onnxscope.engine.records.text import format_shape
+from onnxscope.engine.text.wording import format_shape
 
 
 def gemm_to_fc(editor: Editor) -> None:

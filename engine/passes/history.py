@@ -15,7 +15,8 @@ from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import checked_options, find_pass
 from onnxscope.engine.passes.editor import Editor, LimitReached
-from onnxscope.engine.records.steps import PassChoice, StepInfo, describe_rewrite
+from onnxscope.engine.records.steps import PassChoice, StepInfo
+from onnxscope.engine.text.steps import describe_rewrite
 
 _log = logging.getLogger("onnxscope.passes")
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, constant_of, is_op
-from onnxscope.engine.records.text import counted
+from onnxscope.engine.text.wording import counted
 
 
 class Decline(Exception):

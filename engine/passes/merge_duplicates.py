@@ -10,7 +10,7 @@ from onnxscope.engine.graph.values import Array, constant_of, content_key, is_op
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import implementation_of, is_random
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.records.text import counted, format_bytes
+from onnxscope.engine.text.wording import counted, format_bytes
 
 _Heirs = dict[ir.Node, list[str]]  # for each node that stays, the origins of those merged into it
 

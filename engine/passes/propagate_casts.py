@@ -12,7 +12,7 @@ from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.passes.to_float16 import typed_alike
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.text import counted, listed
+from onnxscope.engine.text.wording import counted, listed
 
 _STRATEGIES = ("none", "insert-and-reduce", "flood-fill")
 # These only pick and move values, so it makes no difference whether rounding comes before or after them.

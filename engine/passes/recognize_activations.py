@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from onnxscope.engine.passes.activation_patterns import Gated, find_gated
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.gates import Gated, find_gated
 from onnxscope.engine.passes.matching import Decline
 
 _OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
+from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.matching import Decline, input_of
-from onnxscope.engine.passes.twins import Twins
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.text import split_names
+from onnxscope.engine.text.wording import split_names
 
 # These would count or index in float16, or give nothing that a type could speed up.
 _NEVER = (
@@ -40,7 +40,7 @@ def to_float16(editor: Editor, *, keep: str = "") -> None:
         source = _floored(editor, patch, value) if name_of(value) in masks else value
         return patch.describe(patch.add("Cast", source, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
 
-    twins = Twins(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
+    twins = ConvertedValues(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
     sizes: set[str] = set()
     for node in editor.nodes():
         variables = {name_of(value) for value in node.inputs if value and constant_of(value) is None}
@@ -108,7 +108,7 @@ def typed_alike(editor: Editor, node: ir.Node) -> tuple[list[int], list[int]]:
     return inputs, outputs
 
 
-def _convert(editor: Editor, node: ir.Node, twins: Twins) -> None:
+def _convert(editor: Editor, node: ir.Node, twins: ConvertedValues) -> None:
     inputs, outputs = typed_alike(editor, node)
     for value in (node.inputs[at] for at in inputs):
         if value is not None and (constant := constant_of(value)) is not None:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, attribute_values, constant_of, is_op, is_used
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
+from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.fuse_elementwise import ELEMENTWISE
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, required_constant
-from onnxscope.engine.passes.twins import Twins
 
 _Operand = ir.Value | Array | None
 
@@ -26,7 +26,7 @@ def to_nhwc(editor: Editor) -> None:
 class _Mover:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._twins = Twins(self._to_channels_last, self._to_channels_first)
+        self._twins = ConvertedValues(self._to_channels_last, self._to_channels_first)
         self._rank = 4  # of the node in hand
 
     def consider(self, node: ir.Node) -> None:

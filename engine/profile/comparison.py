@@ -8,11 +8,12 @@ from statistics import median
 from onnxscope.engine.profile.statistics import median_interval
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend
 from onnxscope.engine.records.profile import KernelRecord, Profile
-from onnxscope.engine.records.text import format_shape, listed
+from onnxscope.engine.text.backends import describe_adapter
+from onnxscope.engine.text.wording import format_shape, listed
 
 # What two sessions of one model differ by, though each agrees with itself: run in turns, and at different times.
 _BIAS_IN_TURNS, _BIAS_APART, _BIAS_OF_A_NODE = 0.02, 0.1, 0.15
-_FEWEST_RUNS, _FEWEST_PAIRS, _MANY_RUNS, _LEAST_SHARE_OF_A_NODE = 3, 6, 10, 0.005
+_MIN_RUNS, _MIN_PAIRS, _MANY_RUNS, _LEAST_SHARE_OF_A_NODE = 3, 6, 10, 0.005
 
 
 def exact_change(before: float, after: float) -> Change:
@@ -23,7 +24,7 @@ def exact_change(before: float, after: float) -> Change:
 def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
     low, high = median_interval([new / old - 1 for old, new in zip(before, after, strict=True)])
     return _bounded(
-        median(before), median(after), low - _BIAS_IN_TURNS, high + _BIAS_IN_TURNS, len(before) >= _FEWEST_PAIRS
+        median(before), median(after), low - _BIAS_IN_TURNS, high + _BIAS_IN_TURNS, len(before) >= _MIN_PAIRS
     )
 
 
@@ -33,7 +34,7 @@ def _change_apart(before: Sequence[float], after: Sequence[float]) -> Change:
     change, count = quick_after / quick_before - 1, min(len(before), len(after))
     # The quartile of a few runs is itself in doubt, by about as much as they scatter.
     doubt = _BIAS_APART + min(median(before) / quick_before - 1, median(after) / quick_after - 1) * (count < _MANY_RUNS)
-    return _bounded(median(before), median(after), change - doubt, change + doubt, count >= _FEWEST_RUNS)
+    return _bounded(median(before), median(after), change - doubt, change + doubt, count >= _MIN_RUNS)
 
 
 def _bounded(before: float, after: float, low: float, high: float, enough: bool) -> Change:
@@ -93,7 +94,7 @@ def _mismatches(before: Profile, after: Profile) -> Iterator[str]:
     def traits(profile: Profile) -> dict[str, str]:
         return {
             "backend": profile.runtime or profile.backend,
-            "adapter": profile.adapter.describe() if profile.adapter else "none",
+            "adapter": describe_adapter(profile.adapter) if profile.adapter else "none",
             "machine": profile.machine or "unknown",
             "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),
         }
@@ -123,7 +124,7 @@ def _node_changes(before: Profile, after: Profile, renamed: Mapping[str, str] | 
     for side, kernel in kernels:
         sets[leader(keys(side, kernel)[0])][side].append(kernel)
     least_ms = _LEAST_SHARE_OF_A_NODE * max(sum(k.time_ms for k in each.kernels) for each in (before, after))
-    enough = min(len(each.latency_ms.samples) for each in (before, after)) >= _FEWEST_RUNS
+    enough = min(len(each.latency_ms.samples) for each in (before, after)) >= _MIN_RUNS
     for old, new in sets.values():
         slowest = max(new or old, key=lambda kernel: kernel.time_ms)
         origins = tuple(dict.fromkeys(name for kernel in new or old for name in kernel.nodes))

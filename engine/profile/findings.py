@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, Ceilings, Finding, KernelRecord, Profile
+from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, DevicePeaks, Finding, KernelRecord, Profile
 from onnxscope.engine.records.steps import Rewrite
-from onnxscope.engine.records.text import counted, format_bytes, format_ms, listed
+from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
 Kernels = Sequence[KernelRecord]
 
@@ -16,7 +16,7 @@ _LAYOUT = (
 )  # fmt: skip
 _CASTS = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _NOTABLE_SHARE, _DOMINANT_SHARE, _HOST_SHARE = 0.01, 0.3, 0.2
-_TINY, _SHORTEST_RUN, _FAR_UNDER, _MOST_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
+_TINY, _SHORTEST_RUN, _FAR_UNDER, _MAX_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
 
 
 def findings_of(profile: Profile, trials: Mapping[str, Sequence[Rewrite]]) -> tuple[Finding, ...]:
@@ -131,7 +131,7 @@ def _host_work(profile: Profile) -> Iterator[Finding]:
             )
 
 
-def _tiny_kernels(kernels: Kernels, ceilings: Ceilings, finding: Callable[..., Finding]) -> Iterator[Finding]:
+def _tiny_kernels(kernels: Kernels, ceilings: DevicePeaks, finding: Callable[..., Finding]) -> Iterator[Finding]:
     runs = [list(run) for tiny, run in groupby(kernels, lambda k: k.time_ms < _TINY * ceilings.dispatch_ms) if tiny]
     if runs := [run for run in runs if len(run) >= _SHORTEST_RUN]:
         tiny = [kernel for run in runs for kernel in run]
@@ -140,14 +140,14 @@ def _tiny_kernels(kernels: Kernels, ceilings: Ceilings, finding: Callable[..., F
         yield finding("tiny kernels", title, tiny, "Fuse them, or run a larger batch, so that each does more.")
 
 
-def _under_the_roof(profile: Profile, ceilings: Ceilings) -> Iterator[Finding]:
+def _under_the_roof(profile: Profile, ceilings: DevicePeaks) -> Iterator[Finding]:
     slow = [
         k
         for k in profile.kernels
         if k.bytes and not k.fallback_reason and k.time_ms > _FAR_UNDER * ceilings.least_ms(k)
     ]
     families = _grouped(slow, lambda kernel: [kernel.op if profile.runtime else f"{kernel.op} ({kernel.variant})"])
-    for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MOST_UNDER_THE_ROOF]:
+    for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MAX_UNDER_THE_ROOF]:
         least, nodes = sum(map(ceilings.least_ms, kernels)), _names(kernels)
         yield Finding(
             "under the roof",

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from onnxscope.engine.records.comparisons import Change, Check, Comparison
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.text import describe_inputs, format_bytes, format_ms
+from onnxscope.engine.text.comparisons import describe_change
+from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
 
 _BYTES = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _UNITS: dict[str, dict[str, float]] = {"latency": {"us": 1e-3, "ms": 1, "s": 1e3}, "memory": _BYTES, "size": _BYTES}
 _BUDGET = re.compile(r"\s*(\w+)\s*=\s*(\d{1,15}(?:\.\d*)?)\s*(%|[a-z]*)\s*")
 # Noise excuses no larger a share over the budget than this.
-_MOST_EXCUSED = 0.2
+_MAX_EXCUSED = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def _against(comparison: Comparison, budget: Budget) -> Check:
     if change is None:
         raise UsageError(f"These have no {budget.measure} to compare.")
     allowed = budget.amount * change.before if budget.is_share else budget.amount
-    facts = f"{word(change.before)} → {word(change.after)} ({change.describe()}), against a budget of {budget.text}"
+    facts = (
+        f"{word(change.before)} → {word(change.after)} ({describe_change(change)}), against a budget of {budget.text}"
+    )
     excess, plain = change.after - change.before - allowed, f"{subject.partition(': ')[2].capitalize()} {facts}."
     if excess <= 0 and budget.measure == "memory" and comparison.more_on_the_cpu:
         why = "But the candidate leaves larger tensors to the CPU, where they are not counted. Use --backend numpy."
@@ -66,7 +69,7 @@ def _against(comparison: Comparison, budget: Budget) -> Check:
         return Check(budget.measure, "passed", plain)
     if change.verdict == "more":
         return Check(budget.measure, "failed", f"The candidate is {subject} {facts}.")
-    if excess <= _MOST_EXCUSED * change.before and change.high < float("inf"):
+    if excess <= _MAX_EXCUSED * change.before and change.high < float("inf"):
         return Check(budget.measure, "passed", f"{plain} The noise is wider than the budget.")
     return Check(
         budget.measure, "inconclusive", f"{plain} The runs are too few or too noisy to tell; measure for longer."

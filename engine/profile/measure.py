@@ -9,10 +9,14 @@ from importlib.metadata import version
 
 import numpy as np
 
+from onnxscope.engine.backends.onnxruntime.session import OrtSession
+from onnxscope.engine.backends.selection import Session, describe_session
+from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.profile.ceilings import describe_machine
+from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.profile.memory import memory_of, stacked
+from onnxscope.engine.profile.roofline import describe_machine
 from onnxscope.engine.profile.statistics import DEFAULT_SECONDS, check_counts, latency_of, repeats
 from onnxscope.engine.profile.timeline import events_of, latency_parts
 from onnxscope.engine.records.errors import DeviceError
@@ -24,13 +28,9 @@ from onnxscope.engine.records.profile import (
     Phase,
     Profile,
 )
-from onnxscope.engine.records.text import counted
-from onnxscope.engine.runtime.inputs import Feeds
-from onnxscope.engine.runtime.ort_session import OrtSession
-from onnxscope.engine.runtime.sessions import Session, describe_session
-from onnxscope.engine.runtime.trace import Trace
+from onnxscope.engine.text.wording import counted
 
-Progress = Callable[[str], None]
+ReportProgress = Callable[[str], None]
 
 _NOTABLE_OVERHEAD, _NOTABLE_SPREAD, _NOTABLE_NOISE = 1.25, 1.5, 0.05
 # After this many rounds, only every fourth has an instrumented run.
@@ -40,7 +40,7 @@ _ALWAYS_INSTRUMENTED = 12
 class Measurement:
     """The runs of one session. Making one does the first run and the warm-up."""
 
-    def __init__(self, session: Session, feeds: Feeds, warmup: int, progress: Progress) -> None:
+    def __init__(self, session: Session, feeds: Feeds, warmup: int, progress: ReportProgress) -> None:
         self._session, self._feeds, self._progress, device = session, feeds, progress, session.device
         self.plain: list[Trace] = []
         self._detailed: list[Trace] = []
@@ -160,7 +160,7 @@ def measure(
     warmup: int,
     runs: int | None,
     seconds: float = DEFAULT_SECONDS,
-    progress: Progress,
+    progress: ReportProgress,
 ) -> Measurement:
     check_counts(warmup, runs, seconds)
     measurement = Measurement(session, feeds, warmup, progress)

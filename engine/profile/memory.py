@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.records.profile import AllocationRecord, MemoryUsage, live_bytes
-from onnxscope.engine.runtime.trace import Trace
 
 
 def stacked(allocations: Sequence[AllocationRecord]) -> tuple[AllocationRecord, ...]:

@@ -11,7 +11,7 @@ from onnxscope.engine.records.profile import Latency
 
 DEFAULT_SECONDS = 4.0
 _CHANCE, _STABLE_NOISE = 0.05, 0.02
-_FEWEST_RUNS, _FEWEST_FOR_AN_INTERVAL, _FEWEST_FOR_STABILITY, _MOST_RUNS = 3, 6, 10, 500
+_MIN_RUNS, _MIN_FOR_AN_INTERVAL, _MIN_FOR_STABILITY, _MAX_RUNS = 3, 6, 10, 500
 # Many short runs in a row see the machine in one mood only, and agree with one another too well.
 _SHARE_OF_BUDGET_ALWAYS_USED = 0.25
 
@@ -28,8 +28,8 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float]:
 def latency_of(samples: Sequence[float]) -> Latency:
     median, p10, p90 = np.percentile(samples, [50, 10, 90]).tolist()
     low, high = median_interval(samples)
-    noise = (high - low) / 2 / median if len(samples) >= _FEWEST_FOR_AN_INTERVAL else None
-    stable = noise is not None and noise <= _STABLE_NOISE and len(samples) >= _FEWEST_FOR_STABILITY
+    noise = (high - low) / 2 / median if len(samples) >= _MIN_FOR_AN_INTERVAL else None
+    stable = noise is not None and noise <= _STABLE_NOISE and len(samples) >= _MIN_FOR_STABILITY
     return Latency(median, p10, p90, tuple(samples), noise, stable)
 
 
@@ -38,12 +38,10 @@ def check_counts(warmup: int, runs: int | None, seconds: float = DEFAULT_SECONDS
         raise UsageError("Measuring needs at least one run and some time, and the warm-up cannot be negative.")
 
 
-def repeats(
-    runs: int | None, seconds: float, is_enough: Callable[[], bool], fewest: int = _FEWEST_RUNS
-) -> Iterator[int]:
+def repeats(runs: int | None, seconds: float, is_enough: Callable[[], bool], fewest: int = _MIN_RUNS) -> Iterator[int]:
     """Counts from 1: up to `runs`, or else until there are enough or the time is up."""
     start = time.perf_counter()
-    for index in range(1, (runs or _MOST_RUNS) + 1):
+    for index in range(1, (runs or _MAX_RUNS) + 1):
         yield index
         used = (time.perf_counter() - start) / seconds
         if runs is None and index >= fewest and (used > 1 or (used > _SHARE_OF_BUDGET_ALWAYS_USED and is_enough())):

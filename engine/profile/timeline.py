@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.records.profile import Event, Phase, RunKind
-from onnxscope.engine.runtime.trace import Trace
 
 _PART_NAMES: dict[Phase, str] = {"compute": "CPU nodes", "host": "other host work", "wait": "waiting"}
 

@@ -1,19 +1,12 @@
 """Where a model runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxscope.engine.records.text import counted
-
-Backend = Literal["auto", "wgpu", "numpy", "onnxruntime"]
+BackendName = Literal["auto", "wgpu", "numpy", "onnxruntime"]
 Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
-
-DRIVER_ADVICE = (
-    "Install your GPU's Vulkan, Metal or DirectX 12 driver. On Debian and Ubuntu, "
-    "`apt-get install libvulkan1 mesa-vulkan-drivers` covers AMD and Intel, and adds a software adapter."
-)
 
 
 @dataclass(frozen=True)
@@ -24,13 +17,10 @@ class AdapterInfo:
     driver: str
     features: tuple[str, ...]  # of the optional ones that the engine uses
 
-    def describe(self) -> str:
-        return f"{self.name} [{self.api}, {self.type}]"
-
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    backend: Backend = "auto"
+    backend: BackendName = "auto"
     adapter: str | None = None
     fallback: bool = True
     memory: MemoryStrategy = "plan"
@@ -55,7 +45,7 @@ class NodeCost:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class CostEstimate:
     """What a run would do, worked out without running."""
 
     adapter: AdapterInfo | None  # None: WebGPU's default limits and no optional features
@@ -73,12 +63,3 @@ class Tuned:
     default: str
     winner: str
     times_ms: Mapping[str, float]  # of the whole node, by variant
-
-
-def describe_tuning(results: Sequence[Tuned]) -> str:
-    changed = sum(each.winner != each.default for each in results)
-    return f"Tuning timed {counted(len(results), 'kernel shape')}, and found a faster one for {changed:,}."
-
-
-def describe_device(adapter: AdapterInfo | None) -> str:
-    return f"wgpu on {adapter.describe()}" if adapter else "NumPy on the CPU"

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Literal
 
-from onnxscope.engine.records.backends import AdapterInfo, RunOptions, describe_device
+from onnxscope.engine.records.backends import AdapterInfo, RunOptions
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.text import counted, format_bytes, format_ms
 
 Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
@@ -16,12 +15,6 @@ Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback
 RunKind = Literal["cold", "steady", "instrumented"]
 # The variants of ONNX Runtime's kernels that belong to no node.
 INSERTED, UNMATCHED = "inserted by ONNX Runtime", "unmatched"
-CLOCK_NAMES = {"gpu": "GPU timestamps", "host": "the host's clock"}
-RUN_TITLES: dict[RunKind, str] = {
-    "instrumented": "Steady state, kernel by kernel",
-    "steady": "Steady state, undisturbed",
-    "cold": "Cold start",
-}
 OVER_THE_BINDING_LIMIT = "is above the device's binding limit"
 
 
@@ -67,12 +60,6 @@ class Event:
     duration_ms: float
     kernel: int | None = None
 
-    @property
-    def title(self) -> str:
-        if self.track == "gpu":
-            return "first dispatches, with the driver's compilation" if self.phase == "compile" else "dispatches"
-        return self.phase
-
 
 @dataclass(frozen=True)
 class TransferRecord:
@@ -104,11 +91,6 @@ class Latency:
     noise: float | None = None  # half the width of the median's 95% interval, as a share of it
     stable: bool = False
 
-    def describe(self) -> str:
-        noise = "" if self.noise is None else f" ± {self.noise:.1%}"
-        spread = f"p10 {format_ms(self.p10)}, p90 {format_ms(self.p90)}, {counted(len(self.samples), 'run')}"
-        return f"{format_ms(self.median)}{noise} on the host's clock ({spread})"
-
 
 @dataclass(frozen=True)
 class MemoryUsage:
@@ -119,14 +101,6 @@ class MemoryUsage:
     staging_bytes: int
     uniform_bytes: int
     activation_buffers: tuple[int, ...] = ()  # their sizes
-
-    def describe(self) -> str:
-        needed = format_bytes(self.activation_lower_bound_bytes)
-        text = f"weights {format_bytes(self.weight_bytes)}, activations {format_bytes(self.activation_bytes)}"
-        if not self.staging_bytes:
-            return text
-        other = f"staging {format_bytes(self.staging_bytes)}, uniforms {format_bytes(self.uniform_bytes)}"
-        return f"{text} (at most {needed} alive at once), {other}"
 
 
 @dataclass(frozen=True)
@@ -151,15 +125,9 @@ class DescriptorUsage:
     parameter_bytes: int = 0
     parameter_capacity_bytes: int = 0
 
-    def describe(self) -> str:
-        groups = f"{counted(self.bind_groups, 'bind group')} with {counted(self.bindings, 'binding')}"
-        return (
-            f"{groups}, {counted(self.pipelines, 'pipeline')}; a repeat run creates {self.created_per_run or 'nothing'}"
-        )
-
 
 @dataclass(frozen=True)
-class Ceilings:
+class DevicePeaks:
     """The most that micro-benchmarks got out of a device, in float32."""
 
     gflops: float
@@ -217,17 +185,10 @@ class Profile:
     taken_at: str = ""
     latency_parts_ms: Mapping[str, float] = field(default_factory=dict)  # of the median run; they add up to it
     events: tuple[Event, ...] = ()
-    ceilings: Ceilings | None = None
+    ceilings: DevicePeaks | None = None
     findings: tuple[Finding, ...] = ()
     runtime: str = ""  # ONNX Runtime's settings, in words
     runtime_options: RunOptions | None = None
-
-    def describe_device(self) -> str:
-        return self.runtime or describe_device(self.adapter)
-
-    def describe_parts(self) -> str:
-        parts = sorted(self.latency_parts_ms.items(), key=lambda part: -part[1])
-        return ", ".join(f"{name} {format_ms(time)}" for name, time in parts if time > 0)
 
 
 def live_bytes(allocations: tuple[AllocationRecord, ...], kernels: int) -> list[int]:

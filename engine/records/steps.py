@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxscope.engine.records.text import describe_inputs, listed
-
 OptionValue = int | str
 PassKind = Literal["standard", "engine"]
 Target = Literal["standard", "engine"]
@@ -100,17 +98,6 @@ class Verification:
     def error(self) -> float | None:
         return max((output.error for output in self.outputs), default=None)
 
-    def describe(self) -> str:
-        if self.verdict == "unverified":
-            return f"unverified: {self.note}"
-        inputs = describe_inputs(self.generated_inputs)
-        shapes = " at 2 shapes" if self.generated_inputs else ", and on generated ones of another shape"
-        shapes = shapes if self.shapes_checked > 1 else ""
-        note = f"; {self.note}" if self.note else ""
-        if fault := self.faulty_rewrite:
-            note += f"; at fault is rewrite {fault.number} of {fault.pass_name} ({describe_rewrite(fault.rewrite)})"
-        return f"{self.verdict}: error {self.error or 0:.1e} on {inputs}{shapes}{note}"
-
 
 @dataclass(frozen=True)
 class RunCost:
@@ -128,10 +115,6 @@ class Gain:
     after: RunCost
     runs: int
     beyond_noise: bool  # whether the change in latency is more than chance would give
-
-    def describe_latency(self) -> str:
-        change = f"{self.after.latency_ms / self.before.latency_ms - 1:+.1%}"
-        return change if self.beyond_noise else f"{change}, within noise"
 
 
 @dataclass(frozen=True)
@@ -158,12 +141,6 @@ class ExportReport:
     steps: tuple[StepInfo, ...]
     left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
     verification: Verification | None  # of the file itself
-
-
-def describe_rewrite(rewrite: Rewrite) -> str:
-    groups = (("removed", rewrite.removed), ("added", rewrite.added), ("changed", rewrite.changed))
-    changes = "; ".join(f"{verb} {listed(names)}" for verb, names in groups if names)
-    return f"{changes}: {rewrite.reason}" if changes else rewrite.reason
 
 
 def freezes(choices: Iterable[PassChoice]) -> bool:

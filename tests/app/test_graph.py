@@ -7,8 +7,8 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QImage, QWheelEvent
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, QComboBox, QHeaderView, QLineEdit
 
-from onnxscope.views.colours import BLUE, GREY, HEAT, RED
 from onnxscope.views.selection import Selection
+from onnxscope.views.style.colours import BLUE, GREY, HEAT, RED
 from support.models import make_model, noise, save_model, stack_of_blocks, with_bodies
 from support.window import CNN, CONTROL, LEFT, SHIFT
 

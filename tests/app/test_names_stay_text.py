@@ -32,9 +32,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from onnxscope.views.names import short_name
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets import plain_label
+from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.names import short_name
 from support.models import noise, save_model
 from support.window import CONTROL, LEFT
 

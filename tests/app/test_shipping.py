@@ -3,8 +3,8 @@
 from PySide6.QtWidgets import QDialogButtonBox
 
 from onnxscope.engine import Document
-from onnxscope.views.colours import HEAT
-from onnxscope.views.runtime_dialog import RuntimeDialog
+from onnxscope.views.dialogs.runtime import RuntimeDialog
+from onnxscope.views.style.colours import HEAT
 from support.models import floats, make_model, noise, profile_with_onnxruntime, save_model
 from support.window import LEFT
 

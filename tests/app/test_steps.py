@@ -3,9 +3,9 @@
 import onnx
 from PySide6.QtCore import QPoint, Qt
 
-from onnxscope.views.colours import BLUE, HEAT, RED
-from onnxscope.views.pipeline_dialog import PipelineDialog
+from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.selection import Selection
+from onnxscope.views.style.colours import BLUE, HEAT, RED
 from support.models import make_model, noise, save_model, with_bodies
 from support.window import CNN, LEFT
 

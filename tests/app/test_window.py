@@ -16,10 +16,10 @@ from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu
 
 from onnxscope.app.window.settings import Settings
 from onnxscope.resources import SAMPLES
-from onnxscope.views.inputs_dialog import InputsDialog
-from onnxscope.views.pipeline_dialog import PipelineDialog
-from onnxscope.views.theme import DARK, current_theme
-from onnxscope.views.widgets import ElidedChoice
+from onnxscope.views.dialogs.inputs import InputsDialog
+from onnxscope.views.dialogs.pipeline import PipelineDialog
+from onnxscope.views.style.theme import DARK, current_theme
+from onnxscope.views.widgets.basic import ElidedChoice
 from support.models import make_model, noise, save_model, stack_of_blocks
 from support.window import CNN, LEFT, Driver
 

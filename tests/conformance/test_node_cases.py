@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
-from onnx.backend.test.runner import Runner
+from onnx.backend.test.runner import RunProgram
 
 from onnxscope.engine import FallbackError, backend
 
@@ -46,7 +46,7 @@ def assert_similar(got, want, case):
         for got_item, want_item in zip(got, want, strict=True):
             assert_similar(got_item, want_item, case)
     else:
-        Runner.assert_similar_outputs([want], [got], case.rtol, case.atol)
+        RunProgram.assert_similar_outputs([want], [got], case.rtol, case.atol)
 
 
 def check(name, **options):

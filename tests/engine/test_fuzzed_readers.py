@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from onnxscope.engine import Document, InputOptions, ModelError, OnnxscopeError, RunOptions, UsageError
-from onnxscope.engine.profile.capture import read_capture
-from onnxscope.engine.records.inputs import parse_numbers, parse_shape, parse_size, parse_sweep
-from onnxscope.engine.runtime.inputs import make_feeds
+from onnxscope.engine.inputs.feeds import make_feeds
+from onnxscope.engine.profile.reports.capture import read_capture
+from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size, parse_sweep
 from support.models import make_model, noise, profile_with_onnxruntime, save_model, to_ir, with_bodies
 
 X = noise(1, 3, 5, 6)

@@ -6,7 +6,7 @@ from onnxscope.engine.graph.staging import StagedFile
 
 
 def lose_the_device(_, options):
-    from onnxscope.engine.runtime.sessions import choose_device
+    from onnxscope.engine.backends.selection import choose_device
 
     choose_device(options, measuring=True)[0].handle.destroy()
 

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from onnxscope.engine.backends.wgpu.session import GpuSession
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.interpreter import Interpreter
-from onnxscope.engine.runtime.gpu_session import GpuSession
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -3,11 +3,11 @@
 import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.backends.wgpu.session import GpuSession
 from onnxscope.engine.ops.expansion import with_definitions
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice
-from onnxscope.engine.runtime.gpu_session import GpuSession
 from support.models import assert_same, on_numpy, on_onnxruntime, to_ir
 
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.views.graph.colouring import Colouring, by_flops, by_memory
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.outline import Figure
 from support.models import make_model, named_like_modules, noise, save_model, with_bodies
 
 

@@ -7,10 +7,10 @@ import pytest
 from onnxscope.engine import Document
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo, TensorInfo
 from onnxscope.resources import SAMPLES
-from onnxscope.views.graph.folding import Folding
-from onnxscope.views.graph.layered.wiring import Tip
-from onnxscope.views.graph.layout import EVERYWHERE, lay_out
-from onnxscope.views.graph.outline import Figure
+from onnxscope.views.graph.layout.compound import EVERYWHERE, lay_out
+from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.layered.wiring import Tip
+from onnxscope.views.graph.layout.outline import Figure
 from support.models import save_model, stack_of_blocks, with_bodies
 
 

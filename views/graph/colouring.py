@@ -7,14 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from onnxscope.engine.records.backends import Forecast, NodeCost
+from onnxscope.engine.records.backends import CostEstimate, NodeCost
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import GraphDiff
-from onnxscope.engine.records.text import format_bytes, format_flops, format_ms
-from onnxscope.views.colours import BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
-from onnxscope.views.graph.layered.wiring import Ints
-from onnxscope.views.graph.outline import Figure, Flags, Floats, Outline
-from onnxscope.views.kinds import KINDS
+from onnxscope.engine.text.wording import format_bytes, format_flops, format_ms
+from onnxscope.views.graph.layout.layered.wiring import Ints
+from onnxscope.views.graph.layout.outline import Figure, Flags, Floats, Outline
+from onnxscope.views.style.colours import BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
+from onnxscope.views.style.kinds import KINDS
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
 _ERROR_LEVELS = (1e-5, 1e-4, 1e-3, 1e-2)
@@ -111,7 +111,7 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
 
 
-def by_flops(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+def by_flops(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
     """A profile also knows the nodes whose shapes only a run can tell."""
     if profile is not None:
         flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
@@ -119,7 +119,7 @@ def by_flops(figure: Figure, forecast: Forecast | None, profile: Profile | None)
     return _foreseen("Work", figure, forecast, lambda cost: cost.flops, 0, format_flops)
 
 
-def by_memory(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+def by_memory(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
     title, weights = "Weights and results", figure.outline.weight_bytes
     if profile is None:
         return _foreseen(title, figure, forecast, lambda cost: cost.result_bytes, weights, format_bytes)
@@ -132,7 +132,7 @@ def by_memory(figure: Figure, forecast: Forecast | None, profile: Profile | None
 def _foreseen(
     title: str,
     figure: Figure,
-    forecast: Forecast | None,
+    forecast: CostEstimate | None,
     amount: Callable[[NodeCost], int],
     extra: Ints | int,
     word: Callable[[float], str],
@@ -158,7 +158,7 @@ def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouri
     return Colouring(title, totals, badge, word="{:.0e}".format, levels=_ERROR_LEVELS)
 
 
-def by_placement(figure: Figure, forecast: Forecast | None, profile: Profile | None) -> Colouring:
+def by_placement(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
     places: dict[str, float] = {}
     if profile is not None:
         places = dict.fromkeys(figure.index.numbers, 0) | {each.name: 1 for each in profile.kernels}
@@ -171,7 +171,7 @@ def by_placement(figure: Figure, forecast: Forecast | None, profile: Profile | N
     return Colouring(title, values, lambda item: labels[int(values[item])] if values[item] > 0 else "", _PLACES)
 
 
-def _partial(title: str, forecast: Forecast | None) -> str:
+def _partial(title: str, forecast: CostEstimate | None) -> str:
     return f"{title} (plain nodes need a profile)" if forecast and forecast.unsized_nodes else title
 
 

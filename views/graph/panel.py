@@ -9,16 +9,16 @@ from PySide6.QtCore import QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QSizePolicy, QSplitter, QToolBar, QVBoxLayout, QWidget
 
+from onnxscope.views.graph.canvas.navigation import History, Visit, box_towards
+from onnxscope.views.graph.canvas.scene import Renaming
+from onnxscope.views.graph.canvas.viewport import LayoutService, Viewport, ViewRequest
 from onnxscope.views.graph.colouring import Colouring
-from onnxscope.views.graph.folding import Folding
-from onnxscope.views.graph.layout import MAIN_GRAPH
-from onnxscope.views.graph.outline import Figure, Flags
-from onnxscope.views.graph.scene import Renaming
+from onnxscope.views.graph.layout.compound import MAIN_GRAPH
+from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.outline import Figure, Flags
 from onnxscope.views.graph.search import SearchField
-from onnxscope.views.graph.stage import LayoutService, Stage, Wish
-from onnxscope.views.graph.steering import History, Visit, box_towards
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets import ElidedLabel, stacked
+from onnxscope.views.widgets.basic import ElidedLabel, stacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +36,12 @@ class GraphPanel(QWidget):
 
     def __init__(self, service: LayoutService) -> None:
         super().__init__()
-        self.before, self.after = Stage("Graph before", service), Stage("Graph", service)
+        self.before, self.after = Viewport("Graph before", service), Viewport("Graph", service)
         self.view = self.after.view
         self.folding, self.history = Folding(), History()
         self.holder: str | None = None
-        self._sides: dict[Stage, Side] = {}
-        self._selections: dict[Stage, Selection | None] = {}
+        self._sides: dict[Viewport, Side] = {}
+        self._selections: dict[Viewport, Selection | None] = {}
         self._emphasized: Flags | None = None
         self._leader = self.after
         self._splitter = QSplitter(childrenCollapsible=False)
@@ -201,7 +201,7 @@ class GraphPanel(QWidget):
         for stage, side in self._sides.items():
             emphasized = self._emphasized if stage is self.after else None
             holder, selection = self._holder_in(side.figure), self._selections.get(stage)
-            wish = Wish(side.figure, side.colouring, self.folding, holder, selection, emphasized)
+            wish = ViewRequest(side.figure, side.colouring, self.folding, holder, selection, emphasized)
             stage.show_wish(wish, reveal=reveal and stage is self._leader, place=place if stage is self.after else None)
         self._share_scale()
         path, name = [], self.holder
@@ -246,7 +246,7 @@ class GraphPanel(QWidget):
             self._emphasized[list(nodes)] = True
         self._refresh()
 
-    def _pick(self, stage: Stage, boxes: list[int], joining: bool) -> None:
+    def _pick(self, stage: Viewport, boxes: list[int], joining: bool) -> None:
         scene, held = stage.view.scene, self._selections.get(stage)
         selection = scene.selection(boxes[0]) if boxes else None
         if joining or len(boxes) > 1:
@@ -259,7 +259,7 @@ class GraphPanel(QWidget):
         self._leader = stage
         self.picked.emit(selection, stage is self.before)
 
-    def _activate(self, stage: Stage, box: int) -> None:
+    def _activate(self, stage: Viewport, box: int) -> None:
         scene = stage.view.scene
         node, group = scene.node(box), scene.group(box)
         self._pick(stage, [box], joining=False)
@@ -271,7 +271,7 @@ class GraphPanel(QWidget):
             self.holder = node.name
             self._refresh()
 
-    def _steer(self, stage: Stage, across: int, down: int) -> None:
+    def _steer(self, stage: Viewport, across: int, down: int) -> None:
         view = stage.view
         boxes = [box_towards(view.scene, box, across, down) for box in view.selected[:1]]
         for box in boxes or view.scene.nearest(view.area.center(), 1):
@@ -279,7 +279,7 @@ class GraphPanel(QWidget):
                 self._pick(stage, [box], joining=False)
                 view.reveal([box])
 
-    def _lead(self, leader: Stage) -> None:
+    def _lead(self, leader: Viewport) -> None:
         self._leader = leader if leader in self._sides else self.after
         for stage in self._sides:
             if stage is not self._leader:

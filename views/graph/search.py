@@ -9,9 +9,9 @@ from PySide6.QtGui import QAction, QKeyEvent
 from PySide6.QtWidgets import QFrame, QLineEdit, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo
-from onnxscope.engine.records.text import counted
-from onnxscope.views.tables import Column, RecordTable
-from onnxscope.views.widgets import plain_label
+from onnxscope.engine.text.wording import counted
+from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.tables import Column, RecordTable
 
 _FIELDS: dict[str, Callable[[NodeInfo], tuple[str, ...]]] = {
     "name": lambda node: (node.name, *node.origins),

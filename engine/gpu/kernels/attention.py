@@ -8,7 +8,7 @@ import numpy as np
 from onnxscope.engine.gpu.builder import Builder, Parameter, kernel, same_type
 from onnxscope.engine.gpu.kernels.copy import expand
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
-from onnxscope.engine.gpu.kernels.product import Product, multiply
+from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
@@ -34,7 +34,7 @@ class _Matrices:
         return [0] * (rank + 2 - len(self.shape)) + self.strides[:-2]
 
 
-def _product(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Product:
+def _product(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Gemm:
     """a·b, stored transposed by `order`."""
     (m, depth), (b_depth, n) = a.shape[-2:], b.shape[-2:]
     if depth != b_depth:
@@ -49,7 +49,7 @@ def _product(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Prod
         "b_k_stride": b.strides[-2], "b_n_stride": b.strides[-1],
         "y_m_stride": y_strides[-2], "y_n_stride": y_strides[-1], "columns_per_batch": 0,
     }  # fmt: skip
-    return Product(
+    return Gemm(
         template="matmul",
         a=a.tensor,
         b=b.tensor.view(1, 1, b.tensor.size),

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from onnxscope.engine.gpu.builder import MOST_LOOP_TRIPS, Builder, kernel, same_type
+from onnxscope.engine.gpu.builder import MAX_LOOP_TRIPS, Builder, kernel, same_type
 from onnxscope.engine.gpu.kernels.depthwise import in_strips, suits_strips
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
+from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.layer import Layer
-from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, window_trips
 from onnxscope.engine.gpu.kernels.winograd import suits_winograd, winograd, winograd_wins
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
@@ -70,7 +70,7 @@ def convolve(
     # Whether each variant can run it, and whether it should by default.
     variants = {
         "strips": (suits_strips(layer), narrow and software and layer.taps > 1),
-        "direct": (layer.direct_trips <= MOST_LOOP_TRIPS and (narrow or layer.depth == 1), narrow),
+        "direct": (layer.direct_trips <= MAX_LOOP_TRIPS and (narrow or layer.depth == 1), narrow),
         "winograd": (suits_winograd(k, layer, w), software and window.rank == 2 and winograd_wins(layer)),
         "product": (True, True),
     }
@@ -130,10 +130,10 @@ def _per_channel(bias: Tensor | None, x: Tensor) -> Tensor | None:
     return bias and bias.view(bias.size, *[1] * (x.ndim - 2))
 
 
-def _as_product(layer: Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Product:
+def _as_product(layer: Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Gemm:
     window, parameters = layer.window, layer.parameters
     pointwise = layer.taps == 1 and set(window.strides) == {1} and window.input == window.output
-    return Product(
+    return Gemm(
         template="conv",
         a=layer.x,
         b=w,

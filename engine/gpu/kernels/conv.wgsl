@@ -1,5 +1,5 @@
 {# Convolution as an implicit product: m counts output pixels, k input channels and taps, and a batch is a group. #}
-{% extends "product.wgsl" %}
+{% extends "gemm.wgsl" %}
 {% block layout %}
 {% from "coordinates.wgsl" import split %}
 {% set T = sum_type %}

@@ -7,14 +7,12 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
-from onnxscope.engine.gpu.kernels.product import Product, multiply
+from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 
 
-def matrix_product(
-    a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False
-) -> Product:
+def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False) -> Gemm:
     if not a.ndim or not b.ndim:
         raise ValueError("it cannot multiply scalars")
     a_shape = a.shape if a.ndim > 1 else (1, *a.shape)
@@ -29,7 +27,7 @@ def matrix_product(
     matrices, batches = math.prod(b_shape[:-2]), math.prod(batch)
     if matrices == 1 and not a_transposed:
         m, batches, sizes, strides = m * batches, 1, [], [[], []]
-    return Product(
+    return Gemm(
         template="matmul",
         a=a,
         b=b.view(matrices, *b_shape[-2:]),

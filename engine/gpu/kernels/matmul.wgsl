@@ -1,4 +1,4 @@
-{% extends "product.wgsl" %}
+{% extends "gemm.wgsl" %}
 {% block layout %}
 {% from "coordinates.wgsl" import split, offset %}
 fn row_at(batch: i32, m: i32) -> i32 {

@@ -9,9 +9,9 @@ import numpy as np
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.conv import convolve
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
+from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.matmul import matrix_product
-from onnxscope.engine.gpu.kernels.product import Product, multiply
 from onnxscope.engine.gpu.kernels.quantize import dynamic_quantize_linear, rounded
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
@@ -50,7 +50,7 @@ def matmul_integer(
     return multiply(k, _integer_product(k, a, b, a_zero, b_zero), Epilogue())
 
 
-def _integer_product(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Product:
+def _integer_product(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Gemm:
     if a_zero is not None and a_zero.size == 1 and a.dtype.kind in "iu":
         return replace(matrix_product(a, _centered(k, b, b_zero), INT32), a_zero=a_zero)
     return matrix_product(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32)

@@ -9,8 +9,8 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.activations import activation_expression
 from onnxscope.engine.gpu.kernels.casts import converted
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
+from onnxscope.engine.gpu.kernels.gemm import multiply
 from onnxscope.engine.gpu.kernels.matmul import matrix_product
-from onnxscope.engine.gpu.kernels.product import multiply
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.ops.composing import part, reshape
 from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, directions_of

@@ -7,14 +7,14 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
+from onnxscope.engine.gpu.kernels.gemm import multiply
 from onnxscope.engine.gpu.kernels.layer import Layer
 from onnxscope.engine.gpu.kernels.matmul import matrix_product
-from onnxscope.engine.gpu.kernels.product import multiply
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, round_up
 from onnxscope.engine.graph.values import Array
 
 _FILTER_TRANSFORM = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
-_FEWEST_CHANNELS_TO_WIN, _FEWEST_TILES_TO_WIN = 128, 16
+_MIN_CHANNELS_TO_WIN, _MIN_TILES_TO_WIN = 128, 16
 
 
 def _tiles(layer: Layer) -> tuple[int, int, int]:
@@ -32,7 +32,7 @@ def suits_winograd(k: Builder, layer: Layer, w: Tensor) -> bool:
 
 def winograd_wins(layer: Layer) -> bool:
     """The transforms cost the same for any number of channels, and the products grow with it."""
-    return min(layer.depth, layer.width) >= _FEWEST_CHANNELS_TO_WIN and math.prod(_tiles(layer)) >= _FEWEST_TILES_TO_WIN
+    return min(layer.depth, layer.width) >= _MIN_CHANNELS_TO_WIN and math.prod(_tiles(layer)) >= _MIN_TILES_TO_WIN
 
 
 def winograd(k: Builder, layer: Layer, w: Tensor, epilogue: Epilogue) -> Tensor:

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from onnxscope.engine import FallbackError, ModelError
-from onnxscope.engine.runtime.gpu_session import GpuSession
-from onnxscope.engine.runtime.trace import Trace
+from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.backends.wgpu.session import GpuSession
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, to_program
 
 TYPES = [np.float32, np.float16, np.int32, np.int64, np.uint32, np.uint64, np.int8, np.uint8, np.int16, np.bool_]

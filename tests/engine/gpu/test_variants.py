@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.backends.numpy import NumpySession
+from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.backends.wgpu import tuning
+from onnxscope.engine.backends.wgpu.session import GpuSession
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.gpu.kernels.product import TILINGS
+from onnxscope.engine.gpu.kernels.gemm import TILINGS
+from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Call, Program
-from onnxscope.engine.runtime import tuning
-from onnxscope.engine.runtime.gpu_session import GpuSession
-from onnxscope.engine.runtime.inputs import Feeds
-from onnxscope.engine.runtime.numpy_session import NumpySession
-from onnxscope.engine.runtime.trace import Trace
 from support.models import assert_same, make_model, node_text, noise, on_numpy, on_onnxruntime, save_model, to_program
 
 

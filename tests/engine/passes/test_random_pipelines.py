@@ -14,7 +14,7 @@ from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice
-from onnxscope.engine.runtime.comparison import compare
+from onnxscope.engine.verify.metrics import compare
 from support.models import floats, ints, make_model, noise, on_onnxruntime, to_ir
 
 WEIGHTS = {

@@ -9,6 +9,7 @@ from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.profile.comparison import compare_profiles, paired_change
 from onnxscope.engine.profile.gate import check, parse_budgets
 from onnxscope.engine.profile.statistics import latency_of
+from onnxscope.engine.text.comparisons import describe_operators
 from onnxscope.resources import SAMPLES
 
 
@@ -65,7 +66,7 @@ def test_fused_nodes_are_compared_with_all_that_they_replace(steps):
     worst, *others = compare_profiles(before, after).nodes
     assert set(worst.nodes) == {"encoder/2/conv", "encoder/2/norm", "encoder/2/relu"}
     assert (worst.time_ms.before, worst.time_ms.after, worst.time_ms.verdict) == (3, 6, "more")
-    assert worst.describe_operators() == "Conv, BatchNormalization, Relu → FusedConv"
+    assert describe_operators(worst) == "Conv, BatchNormalization, Relu → FusedConv"
     assert {each.time_ms.verdict for each in others} == {"same"}
 
 

@@ -15,14 +15,15 @@ import msgspec
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
-from onnxscope.engine.profile.capture import read_capture, write_capture
 from onnxscope.engine.profile.comparison import compare_profiles
-from onnxscope.engine.profile.exports import csv_text, trace_text
-from onnxscope.engine.profile.report import report_text
+from onnxscope.engine.profile.reports.capture import read_capture, write_capture
+from onnxscope.engine.profile.reports.exports import csv_text, trace_text
+from onnxscope.engine.profile.reports.html import report_text
 from onnxscope.engine.records.steps import OutputError, Verification
-from onnxscope.views.graph.folding import Folding
-from onnxscope.views.graph.layout import lay_out
-from onnxscope.views.graph.outline import Figure
+from onnxscope.engine.text.comparisons import comparison_facts
+from onnxscope.views.graph.layout.compound import lay_out
+from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.outline import Figure
 from support.models import floats, make_model, noise, save_model
 
 NAME = '=1+1"><script>alert(1)</script>\x1b\n'
@@ -119,7 +120,7 @@ def test_a_capture_with_any_value_changed_is_refused_or_usable(taken, tmp_path):
         else:
             for step in capture.steps:
                 for profile in step.profiles:
-                    assert compare_profiles(taken[2], profile).facts()
+                    assert comparison_facts(compare_profiles(taken[2], profile))
                     assert csv_text(profile) + trace_text(profile)
                 assert step.graph is None or lay_out(Figure.of(step.graph).outline, Folding()).items.size
         holder[key] = kept

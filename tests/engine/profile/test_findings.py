@@ -5,9 +5,9 @@ import pytest
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.profile.findings import findings_of
-from onnxscope.engine.records.kernels import grouped, matching
-from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, Ceilings
+from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, DevicePeaks
 from onnxscope.engine.records.steps import Rewrite
+from onnxscope.engine.text.kernels import grouped, matching
 from support.models import make_model, named_like_modules, noise, save_model
 
 BODY = """
@@ -27,7 +27,7 @@ def measured(adapter, tmp_path_factory):
 def profile(measured):
     kernels = tuple(replace(k, time_ms=TIMES.get(k.name, 1.0)) for k in measured.kernels)
     transfers = tuple(replace(each, time_ms=1.5) for each in measured.transfers)
-    return replace(measured, kernels=kernels, transfers=transfers, ceilings=Ceilings(1, 1, 1.2), latency_parts_ms={})
+    return replace(measured, kernels=kernels, transfers=transfers, ceilings=DevicePeaks(1, 1, 1.2), latency_parts_ms={})
 
 
 def test_findings_are_ranked_by_their_measured_cost(profile):

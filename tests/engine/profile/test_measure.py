@@ -6,15 +6,15 @@ import pytest
 import wgpu
 
 from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.backends.wgpu.session import GpuSession
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.timestamps import Timestamps
-from onnxscope.engine.profile import ceilings
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.profile import roofline as ceilings
 from onnxscope.engine.profile.measure import measure
 from onnxscope.engine.profile.statistics import latency_of, median_interval, repeats
-from onnxscope.engine.records.memory import addresses, at_the_peak
-from onnxscope.engine.runtime.gpu_session import GpuSession
-from onnxscope.engine.runtime.inputs import Feeds
-from onnxscope.engine.runtime.trace import Trace
+from onnxscope.engine.text.memory import addresses, at_the_peak
 from onnxscope.resources import SAMPLES
 from support.models import ints, make_model, noise, save_model, to_program
 
@@ -180,11 +180,11 @@ def test_runs_end_when_the_median_is_stable_or_the_time_is_up(monkeypatch):
 
 def test_ceilings_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
-    first = ceilings.ceilings_of(devices["minimal"])
-    assert ceilings.ceilings_of(devices["minimal"]) == first != ceilings.ceilings_of(None)
+    first = ceilings.device_peaks(devices["minimal"])
+    assert ceilings.device_peaks(devices["minimal"]) == first != ceilings.device_peaks(None)
     for file in tmp_path.glob("ceilings-*"):
         file.write_text("{")
-    assert first != ceilings.ceilings_of(devices["minimal"])
+    assert first != ceilings.device_peaks(devices["minimal"])
 
 
 def test_a_sweep_goes_on_past_a_size_that_cannot_run(tmp_path):

@@ -1,0 +1,1 @@
+"""The runtimes that a model can run on, behind one interface."""

@@ -1,0 +1,92 @@
+"""Runs a program on the CPU, and can time each call and follow its memory."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxscope.engine.backends.trace import Trace, cpu_kernel
+from onnxscope.engine.gpu.stopwatch import Stopwatch
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.interpreter import Interpreter, Observer
+from onnxscope.engine.ops.precompute import precompute
+from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
+from onnxscope.engine.records.profile import AllocationRecord
+
+
+class NumpySession:
+    device = None
+
+    def __init__(self, program: Program) -> None:
+        self.fallbacks: dict[str, dict[str, None]] = {}
+        self._program = precompute(program)
+
+    def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
+        interpreter = _Tracing(seed, trace) if trace is not None and trace.detailed else Interpreter(seed)
+        watch = trace.watch if trace else Stopwatch()
+        watch.restart("host" if isinstance(interpreter, _Tracing) else "compute")
+        outputs = interpreter.run(self._program, arguments)
+        if trace is not None:
+            trace.latency_ms = watch.enter("host")
+        if isinstance(interpreter, _Tracing):
+            interpreter.finish(self._program, outputs)
+        return outputs
+
+
+class _Tracing(Interpreter):
+    """Follows memory by the arrays that own it, so that views cost nothing."""
+
+    def __init__(self, seed: int, trace: Trace) -> None:
+        super().__init__(seed)
+        self._trace = trace
+        self._rows: dict[int, int] = {}  # from an owner's id to its place in the trace's allocations
+        self._owners: list[weakref.ref[Array]] = []
+        self._weights: dict[int, Array] = {}
+
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Value],
+        captured: Mapping[str, Value] | None = None,
+        observer: Observer | None = None,
+    ) -> list[Value]:
+        self._weights.update((id(_owner(weight)), weight) for weight in program.constants.values())
+        return super().run(program, arguments, captured, observer)
+
+    def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
+        watch = self._trace.watch
+        start = watch.enter("host") if call.bodies else watch.enter("compute", len(self._trace.kernels))
+        results = super().evaluate(call, scope)
+        elapsed = watch.enter("host") - start
+        if not call.bodies:
+            operands = [scope[name] if name else None for name in call.inputs]
+            self._trace.kernels.append(cpu_kernel(call, operands, results, elapsed))
+            self._touch(call.inputs, operands, born=0)
+            self._touch(call.outputs, results, born=len(self._trace.kernels) - 1)
+        return results
+
+    def finish(self, program: Program, outputs: Sequence[Value]) -> None:
+        if self._trace.kernels:
+            self._touch(program.outputs, outputs, born=len(self._trace.kernels) - 1)
+        bodies = (body for call in program.all_calls() for body in call.bodies)
+        weights = {(w.ctypes.data, w.nbytes) for each in (program, *bodies) for w in each.constants.values()}
+        self._trace.host_weight_bytes = sum(size for _, size in weights)
+
+    def _touch(self, names: Sequence[str], values: Sequence[Value], born: int) -> None:
+        allocations, now = self._trace.allocations, len(self._trace.kernels) - 1
+        for name, value in zip(names, values, strict=True):
+            for owner in map(_owner, tensors_in(value)):
+                row = self._rows.get(id(owner))
+                if row is not None and self._owners[row]() is owner:
+                    allocations[row] = replace(allocations[row], last_kernel=now)
+                elif id(owner) not in self._weights:
+                    self._rows[id(owner)] = len(allocations)
+                    self._owners.append(weakref.ref(owner))
+                    allocations.append(AllocationRecord(name, owner.nbytes, born, now))
+
+
+def _owner(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array

@@ -1,0 +1,1 @@
+"""The backend that runs onnxscope's own kernels on a WebGPU adapter."""

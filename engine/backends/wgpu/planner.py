@@ -1,0 +1,159 @@
+"""Plans a run in segments. A segment is the GPU work up to the next point where the host must step in.
+
+That is a node on the CPU, or a shape that depends on a value still on the device. What follows may differ with the
+shapes and values found there, so the segments of a program form a tree, and a plan is one path from its root.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnxscope.engine.backends.wgpu.memory_plan import MemoryPlan, plan_memory
+from onnxscope.engine.gpu.batch import Batch, Region
+from onnxscope.engine.gpu.buffers import Buffer
+from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Symbol
+from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.lowering import lower
+from onnxscope.engine.gpu.tensors import Storage, Tensor
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.program import Call, Program, Value, map_tensors, tensors_in
+from onnxscope.engine.records.backends import MemoryStrategy
+
+
+@dataclass(frozen=True)
+class LoweredCall:
+    call: Call
+    operands: list[Symbol]
+    results: list[Symbol]
+    dispatches: list[Dispatch]
+
+
+@dataclass(eq=False)
+class Segment:
+    """The defaults describe the root, which stands before the first call and does nothing."""
+
+    scope: dict[str, Symbol] = field(default_factory=dict)  # the values alive at its end, without the weights
+    position: int = 0  # of the next call
+    awaited: tuple[str, ...] = ()  # the values that the host hands to the next segment
+    arrivals: list[Symbol] = field(default_factory=list)  # those that this one was handed
+    guards: dict[Storage, bytes] = field(default_factory=dict)  # the values that its planning read
+    calls: list[LoweredCall] = field(default_factory=list)
+    uploads: list[Storage] = field(default_factory=list)
+    readbacks: list[Storage] = field(default_factory=list)
+    batch: Batch | None = None
+    cpu_reason: str | None = None  # why the next call runs on the host, if it does
+    finished: bool = False
+    memory: MemoryPlan = field(default_factory=MemoryPlan)
+    buffers: tuple[Buffer, ...] = ()
+    children: list["Segment"] = field(default_factory=list)
+
+    @property
+    def alive(self) -> list[Storage]:
+        return _variable_storages(list(self.scope.values()))
+
+    def accepts(self, values: Sequence[Value], host: dict[Storage, Array]) -> bool:
+        """Whether this segment was planned for such values. If so, they are entered into `host`."""
+        if _signature(self.arrivals) != _signature(list(values)):
+            return False
+        arrived = _pair_up(self.arrivals, values)
+        if any((arrived if key in arrived else host)[key].tobytes() != seen for key, seen in self.guards.items()):
+            return False
+        host.update(arrived)
+        return True
+
+
+class _OnDevice(Exception):
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+
+class Planner:
+    def __init__(self, program: Program, device: Device, strategy: MemoryStrategy) -> None:
+        self._program = program
+        self._device = device
+        self._strategy = strategy
+        self._weights = {name: Tensor.of(array, name) for name, array in program.constants.items()}
+
+    def symbol(self, name: str, scope: Mapping[str, Symbol]) -> Symbol:
+        return self._weights[name] if name in self._weights else scope[name] if name else None
+
+    def plan(self, parent: Segment, values: Sequence[Value], host: dict[Storage, Array]) -> Segment:
+        """The segment after `parent`, given the values that it awaits. They are entered into `host`."""
+        named = list(zip(parent.awaited, values, strict=True))
+        segment = Segment(arrivals=[symbol_like(value, name) for name, value in named], position=parent.position)
+        segment.scope = parent.scope | dict(zip(parent.awaited, segment.arrivals, strict=True))
+        host.update(_pair_up(segment.arrivals, values))
+        if parent.cpu_reason is not None:
+            self._advance(segment)
+        wanted = self._lower_calls(segment, host)
+        segment.readbacks = [storage for storage in wanted if storage not in host]
+        self._bind(segment, parent, host)
+        return segment
+
+    def _advance(self, segment: Segment) -> None:
+        for name in self._program.expiring[segment.position]:
+            del segment.scope[name]
+        segment.position += 1
+
+    def _lower_calls(self, segment: Segment, host: Mapping[Storage, Array]) -> list[Storage]:
+        """Goes as far as the GPU can, and returns what the host needs at that point."""
+
+        def read(tensor: Tensor) -> Array:
+            if tensor.storage not in host:
+                raise _OnDevice(tensor.storage)
+            segment.guards[tensor.storage] = host[tensor.storage].tobytes()
+            # A copy, because the plan may keep it while the caller reuses the array.
+            return host[tensor.storage].reshape(tensor.shape).copy()
+
+        while segment.position < len(self._program.calls):
+            call = self._program.calls[segment.position]
+            operands = [self.symbol(name, segment.scope) for name in call.inputs]
+            try:
+                results, dispatches = lower(call, operands, self._device.capabilities, read)
+            except _OnDevice as missing:
+                return [missing.storage]
+            except NotOnGpu as reason:
+                segment.cpu_reason, segment.awaited = str(reason), call.outputs
+                return _variable_storages([self.symbol(name, segment.scope) for name in call.reads])
+            for name, result in zip(call.outputs, results, strict=True):
+                segment.scope[name] = result
+                for tensor in tensors_in(result):
+                    if tensor.storage.label in ("", call.name):
+                        tensor.storage.label = name
+            if dispatches:
+                segment.calls.append(LoweredCall(call, operands, results, dispatches))
+            self._advance(segment)
+        segment.finished = True
+        return _variable_storages([self.symbol(name, segment.scope) for name in self._program.outputs])
+
+    def _bind(self, segment: Segment, parent: Segment, host: Mapping[Storage, Array]) -> None:
+        dispatches = [dispatch for each in segment.calls for dispatch in each.dispatches]
+        used = dict.fromkeys(storage for dispatch in dispatches for storage in dispatch.storages)
+        on_device = dict(parent.memory.places)
+        segment.uploads = [storage for storage in used if storage in host and storage not in on_device]
+        alive = segment.alive
+        plan = plan_memory(dispatches, segment.uploads, alive, parent.memory, self._strategy)
+        added = (self._device.buffers.storage(size, "activation") for size in plan.buffer_sizes[len(parent.buffers) :])
+        segment.buffers = (*parent.buffers, *added)
+        regions = {storage: Region(segment.buffers[place.buffer], place.offset) for storage, place in plan.places}
+        kept = set(alive)
+        segment.memory = replace(plan, places=tuple(each for each in plan.places if each[0] in kept))
+        if dispatches or segment.readbacks:
+            segment.batch = Batch(self._device, dispatches, regions, segment.uploads, segment.readbacks)
+
+
+def symbol_like(value: Value, name: str) -> Symbol:
+    return map_tensors(value, lambda array: Tensor.new(array.shape, array.dtype, name))
+
+
+def _variable_storages(symbols: list[Symbol]) -> list[Storage]:
+    """Those with content that only a run can supply."""
+    storages = (tensor.storage for tensor in tensors_in(symbols))
+    return list(dict.fromkeys(storage for storage in storages if storage.constant is None and storage.size))
+
+
+def _signature(values: list[Value]) -> object:
+    return map_tensors(values, lambda tensor: (tensor.shape, tensor.dtype))
+
+
+def _pair_up(symbols: list[Symbol], values: Sequence[Value]) -> dict[Storage, Array]:
+    return {tensor.storage: array for tensor, array in zip(tensors_in(symbols), tensors_in(list(values)), strict=True)}

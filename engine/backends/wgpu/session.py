@@ -1,0 +1,170 @@
+"""Runs a program on a wgpu device: plans each segment when it is first met, and replays it afterwards."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count, pairwise
+
+import numpy as np
+
+from onnxscope.engine.backends.trace import Trace, cpu_kernel
+from onnxscope.engine.backends.wgpu.planner import LoweredCall, Planner, Segment
+from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch
+from onnxscope.engine.gpu.batch import Batch, Outcome
+from onnxscope.engine.gpu.builder import Symbol
+from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.stopwatch import Stopwatch
+from onnxscope.engine.gpu.tensors import Storage, Tensor
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.interpreter import Interpreter, describe_values
+from onnxscope.engine.ops.precompute import precompute
+from onnxscope.engine.ops.program import Program, Value, map_tensors
+from onnxscope.engine.records.backends import MemoryStrategy
+from onnxscope.engine.records.errors import FallbackError, ModelError
+from onnxscope.engine.records.profile import AllocationRecord
+
+MAX_PLANS = 8
+# A loop whose shapes change with each trip needs a plan for each, and would otherwise plan them anew in every run.
+_MAX_PLANS_IN_ONE_RUN = 512
+
+
+@dataclass
+class _Run:
+    """What the sessions of a graph and of its subgraphs share during one run."""
+
+    number: int
+    interpreter: Interpreter
+    trace: Trace | None
+    fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
+    submitted: list[tuple[Outcome, int | None]] = field(default_factory=list)  # each with its first row in the trace
+
+
+class GpuSession:
+    def __init__(
+        self, program: Program, device: Device, fallback: bool = True, memory: MemoryStrategy = "plan"
+    ) -> None:
+        self.device = device
+        self.fallbacks: dict[str, dict[str, None]] = {}  # by reason, the nodes of the latest run
+        self._program = precompute(program)
+        self._fallback = fallback
+        self._memory = memory
+        self._planner = Planner(self._program, device, memory)
+        self._root = Segment(awaited=(*program.inputs, *program.captures))
+        self._captures = program.captures
+        # By its last segment, each path with the latest run that took it; the oldest comes first.
+        self._plans: OrderedDict[Segment, tuple[list[Segment], int]] = OrderedDict()
+        self._run_numbers = count()
+        self._bodies: dict[Program, GpuSession] = {}
+
+    def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
+        def run_body(body: Program, inputs: Sequence[Value], captured: Mapping[str, Value]) -> list[Value]:
+            if body not in self._bodies:
+                self._bodies[body] = GpuSession(body, self.device, self._fallback, self._memory)
+            session = self._bodies[body]
+            return session._walk([*inputs, *(captured[name] for name in session._captures)], run)
+
+        run, timestamps = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace), self.device.timestamps
+        self.fallbacks = run.fallbacks
+        with self.device.reporting():
+            if timestamps:
+                timestamps.restart()
+            self.device.watch = watch = trace.watch if trace else Stopwatch()
+            watch.restart("host")
+            try:
+                outputs = self._walk(arguments, run)
+            finally:
+                # It closes a cycle, which would keep this session's buffers until the next collection.
+                del run.interpreter
+            if trace is not None:
+                trace.latency_ms, trace.submits = watch.enter("host"), len(run.submitted)
+                enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
+        return outputs
+
+    def lowered_calls(self) -> Iterator[LoweredCall]:
+        """Those of every plan that is kept, subgraphs included."""
+        yield from (each for path, _ in self._plans.values() for segment in path for each in segment.calls)
+        for session in self._bodies.values():
+            yield from session.lowered_calls()
+
+    def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
+        host: dict[Storage, Array] = {}
+        lifetimes: dict[Storage, AllocationRecord] = {}
+        path = [self._root]
+        try:
+            while not path[-1].finished:
+                parent = path[-1]
+                segment = next((child for child in parent.children if child.accepts(values, host)), None)
+                if segment is None:
+                    self.device.watch.enter("plan")
+                    parent.children.append(segment := self._planner.plan(parent, values, host))
+                    self.device.watch.enter("host")
+                path.append(segment)
+                if segment.batch is not None:
+                    host.update(self._run_batch(segment, segment.batch, host, run, lifetimes))
+                host = {storage: host[storage] for storage in segment.alive if storage in host}
+                values = () if segment.cpu_reason is None else self._run_on_cpu(segment, host, run)
+        finally:
+            self._remember(path, run)
+        if run.trace is not None:
+            run.trace.allocations += lifetimes.values()
+        return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
+
+    def _remember(self, path: list[Segment], run: _Run) -> None:
+        self._plans[path[-1]] = path, run.number
+        self._plans.move_to_end(path[-1])
+        while len(self._plans) > MAX_PLANS:
+            if next(iter(self._plans.values()))[1] >= run.number - 1 and len(self._plans) <= _MAX_PLANS_IN_ONE_RUN:
+                return
+            _, (oldest, _) = self._plans.popitem(last=False)
+            for parent, child in reversed(list(pairwise(oldest))):
+                if not child.children and child not in self._plans:
+                    parent.children.remove(child)
+
+    def _run_batch(
+        self,
+        segment: Segment,
+        batch: Batch,
+        host: Mapping[Storage, Array],
+        run: _Run,
+        lifetimes: dict[Storage, AllocationRecord],
+    ) -> dict[Storage, Array]:
+        trace = run.trace
+        first_row = len(trace.kernels) if trace and trace.detailed else None
+        outcome = batch.run(host, "off" if trace is None else "kernels" if trace.detailed else "span", first_row or 0)
+        if outcome.faulty_dispatch is not None:
+            culprit = [each for each in segment.calls for _ in each.dispatches][outcome.faulty_dispatch]
+            raise ModelError(
+                f"{culprit.call.describe()} cannot run on {describe_values(culprit.operands)}: "
+                "an index is out of range. Check the values of the model's inputs."
+            )
+        if trace is not None:
+            run.submitted.append((replace(outcome, arrays={}), first_row))
+        if trace is not None and trace.detailed:
+            record_batch(trace, segment, batch, outcome, lifetimes)
+        return outcome.arrays
+
+    def _run_on_cpu(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> list[Value]:
+        call = self._program.calls[segment.position]
+        if not call.bodies:
+            if not self._fallback:
+                raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
+            run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
+        scope = {name: _on_host(self._planner.symbol(name, segment.scope), host) for name in call.reads}
+        watch, row = self.device.watch, len(run.trace.kernels) if run.trace and run.trace.detailed else None
+        start = watch.enter("host") if call.bodies else watch.enter("compute", row)
+        results = run.interpreter.evaluate(call, scope)
+        elapsed = watch.enter("host") - start
+        # The time of control flow is that of the nodes inside, which have rows of their own.
+        if run.trace is not None and run.trace.detailed and not call.bodies:
+            operands = [scope.get(name) for name in call.inputs]
+            run.trace.kernels.append(cpu_kernel(call, operands, results, elapsed, segment.cpu_reason))
+        return results
+
+
+def _on_host(symbol: Symbol, host: Mapping[Storage, Array]) -> Value:
+    def content(tensor: Tensor) -> Array:
+        if tensor.constant is not None:
+            return tensor.constant
+        return host[tensor.storage].reshape(tensor.shape) if tensor.size else np.empty(tensor.shape, tensor.dtype)
+
+    return map_tensors(symbol, content)

@@ -1,0 +1,97 @@
+"""Checks a parsed model against the limits, and for faults that onnx-ir would hide, before anything is built of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+import onnx
+
+from onnxscope.engine.limits import NESTING, NODES
+from onnxscope.engine.records.errors import ModelError
+
+_FunctionKey = tuple[str, str, str]
+_DATA_FIELDS = ("float_data", "int32_data", "string_data", "int64_data", "double_data", "uint64_data")
+
+
+@dataclass
+class _Extent:
+    """Of a graph or a function, with its subgraphs."""
+
+    nodes: int = 0
+    depth: int = 0
+    calls: Counter[tuple[_FunctionKey, int]] = field(default_factory=Counter)  # by function and the call's depth
+
+
+def screen(proto: onnx.ModelProto) -> None:
+    NODES.check(len(proto.graph.node), "its nodes number")
+    bodies = {(each.domain, each.name, each.overload): each.node for each in proto.functions}
+    main, extents = _Extent(), {key: _Extent() for key in bodies}
+    _check_graph(proto.graph)
+    _survey(proto.graph.node, 0, main, bodies)
+    for key, nodes in bodies.items():
+        _survey(nodes, 0, extents[key], bodies)
+    NODES.check(main.nodes + sum(each.nodes for each in extents.values()), "its nodes number")
+    try:
+        order = list(TopologicalSorter({key: {f for f, _ in e.calls} for key, e in extents.items()}).static_order())
+    except CycleError as error:
+        raise ModelError(f"the function '{error.args[1][0][1]}' calls itself.") from error
+    for extent in (*map(extents.__getitem__, order), main):
+        for (function, depth), count in extent.calls.items():
+            extent.nodes += count * extents[function].nodes
+            extent.depth = max(extent.depth, depth + 1 + extents[function].depth)
+        NESTING.check(extent.depth, "its subgraphs and functions nest to a depth of at least")
+    NODES.check(main.nodes, "with its functions written out, its nodes number")
+    _check_texts((proto.producer_name, proto.producer_version, proto.domain, proto.doc_string))
+    _check_texts(each.domain for each in proto.opset_import)
+    _check_texts(text for each in proto.functions for text in (each.name, each.domain, *each.input, *each.output))
+
+
+def subgraphs_in(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def _survey(nodes: Sequence[onnx.NodeProto], depth: int, extent: _Extent, functions: Iterable[_FunctionKey]) -> None:
+    extent.nodes, extent.depth = extent.nodes + len(nodes), max(extent.depth, depth)
+    for node in nodes:
+        _check_texts((node.name, node.op_type, node.domain, *node.output))
+        if not node.output and not node.domain:
+            raise ModelError(f"node '{node.name}' ({node.op_type}) has no output.")
+        if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
+            extent.calls[key, depth] += 1
+        for attribute in node.attribute:
+            _check_texts((attribute.name,))
+            if attribute.HasField("t"):
+                _check_has_data(attribute.t, node.name or node.op_type)
+        for graph in subgraphs_in(node) if node.attribute else ():
+            _check_graph(graph)
+            _survey(graph.node, depth + 1, extent, functions)
+
+
+def _check_graph(graph: onnx.GraphProto) -> None:
+    for what, items in (("input", graph.input), ("weight", graph.initializer)):
+        _check_texts(names := [each.name for each in items])
+        if len(set(names)) < len(names):
+            raise ModelError(f"more than one {what} is named '{Counter(names).most_common(1)[0][0]}'.")
+    _check_texts(dim.dim_param for each in (*graph.input, *graph.output) for dim in each.type.tensor_type.shape.dim)
+    for weight in graph.initializer:
+        _check_has_data(weight, weight.name)
+
+
+def _check_has_data(tensor: onnx.TensorProto, name: str) -> None:
+    """onnx-ir would read such a tensor as zeros."""
+    stored = tensor.HasField("raw_data") or tensor.data_location == onnx.TensorProto.EXTERNAL
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"the weight '{name}' is damaged: it has a size below 0.")
+    if not stored and 0 not in tensor.dims and not any(getattr(tensor, each) for each in _DATA_FIELDS):
+        raise ModelError(f"the weight '{name}' has a shape but no data. Export the model again, with its weights.")
+
+
+def _check_texts(texts: Iterable[str | bytes]) -> None:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    for text in texts:
+        if type(text) is bytes:
+            raise ModelError(f"the file is damaged: the name {text[:60]!r} is not UTF-8 text.")

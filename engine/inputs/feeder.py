@@ -1,0 +1,45 @@
+"""One choice of inputs, checked against each step that is to run on it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.engine.graph.shapes import Facts, sizes_for
+from onnxscope.engine.inputs.feeds import Feeds, check_feeds, make_feeds
+from onnxscope.engine.inputs.memory_limit import require_memory
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.passes.history import Step
+from onnxscope.engine.records.inputs import InputOptions
+
+
+class Feeder:
+    """The inputs are made when they are first needed. `sized` is told what they show of the model's tensors."""
+
+    def __init__(
+        self,
+        original: Step,
+        options: InputOptions,
+        arrays: Mapping[str, Value] | None,
+        sized: Callable[[Facts], None],
+    ) -> None:
+        self.options = options
+        self._original, self._arrays, self._sized = original, arrays, sized
+
+    @cached_property
+    def feeds(self) -> Feeds:
+        return make_feeds(self._original.model, self.options, self._arrays)
+
+    def feeds_for(self, step: Step, *, constants_only: bool = False) -> Feeds:
+        """With `constants_only`, only the nodes that depend on no input will run."""
+        check_feeds(step.model, self.feeds)
+        require_memory(step.program, self._sizes, constants_only=constants_only)
+        return self.feeds
+
+    @cached_property
+    def _sizes(self) -> Facts:
+        """Those of the original serve for every step, because a value that keeps its name keeps its meaning."""
+        pairs = zip(self.feeds.infos, self.feeds.values, strict=True)
+        sizes = sizes_for(self._original.model, {info.name: x for info, x in pairs if isinstance(x, np.ndarray)})
+        self._sized(sizes)
+        return sizes

@@ -1,0 +1,249 @@
+"""Settles each input's shape and value from the user's options, and checks them against the model."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.values import DType
+from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
+from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
+from onnxscope.engine.limits import MEMORY
+from onnxscope.engine.ops.common import Sizes, is_float
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOptions, dynamic_axes, find_dimension
+from onnxscope.engine.text.wording import format_shape
+
+_log = logging.getLogger("onnxscope")
+
+
+@dataclass(frozen=True)
+class Feeds:
+    values: tuple[Value, ...]  # in the graph's order
+    infos: tuple[InputInfo, ...]
+    seed: int
+
+    @property
+    def generated(self) -> bool:
+        return any(info.generated for info in self.infos)
+
+
+def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> Feeds:
+    """`arrays` are values in memory, which go before the options' sources."""
+    inputs = {each.name: each for each in map(declared, model.graph.inputs)}
+    given: dict[str, tuple[Value, str]] = read_sources(options, inputs)
+    given |= {name: (array, "given") for name, array in (arrays or {}).items()}
+    _check_names(inputs, options, given)
+    given = {name: _fitted(inputs[name], *found) for name, found in given.items()}
+
+    shapes = {name: x.shape for name, (x, _) in given.items() if isinstance(x, np.ndarray)}
+    for name, shape in options.shapes.items():
+        _check_shape(inputs[name], shape)
+        if shapes.setdefault(name, shape) != shape:
+            raise UsageError(
+                f"The value for '{name}' has the shape {format_shape(shapes[name])}, not {format_shape(shape)}."
+            )
+    for name, shape in shapes.items():
+        if any(dim == 0 and size for dim, size in zip(inputs[name].shape or (), shape, strict=False)):
+            declared_as, taken_as = format_shape(inputs[name].shape), format_shape(shape)
+            _log.warning(
+                "The input '%s' is declared %s and given %s, so 0 is taken as dynamic.", name, declared_as, taken_as
+            )
+    dims = _named_sizes(inputs, shapes, options.dims)
+    assumed: dict[str, tuple[str, ...]] = {}
+    defaults: dict[str, int] = {}
+    size = 0
+    for name in sorted((name for name in inputs if name not in given), key=lambda name: spans_the_past(inputs[name])):
+        if name not in shapes:
+            shapes[name], assumed[name] = _complete(inputs[name], dims, defaults, total_length(shapes))
+        size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(inputs[name]).itemsize
+        MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
+
+    values, infos = [], []
+    for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
+        array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
+        values.append(array)
+        shape, taken = shapes.get(name, ()), assumed.get(name, ())
+        infos.append(InputInfo(name, each.dtype or "", shape, each.shape, name not in given, origin, taken))
+    return Feeds(tuple(values), tuple(infos), options.seed)
+
+
+def check_feeds(model: ir.Model, feeds: Feeds) -> None:
+    """A step may take fewer shapes than the original, for which the feeds were made."""
+    for value, given in zip(model.graph.inputs, feeds.values, strict=True):
+        if isinstance(given, np.ndarray):
+            _check_shape(declared(value), given.shape)
+
+
+def shared_feeds(model: ir.Model, feeds: Feeds) -> Feeds | None:
+    """Another model's feeds, paired by name or else in order. None if this model cannot take them."""
+    names, theirs = [declared(value).name for value in model.graph.inputs], [info.name for info in feeds.infos]
+    if len(names) != len(theirs) and not set(names) < set(theirs):
+        return None
+    places = [theirs.index(name) for name in names] if set(names) <= set(theirs) else range(len(names))
+    try:
+        made = make_feeds(
+            model, InputOptions(seed=feeds.seed), {n: feeds.values[at] for n, at in zip(names, places, strict=True)}
+        )
+    except UsageError:
+        return None
+    sources = (feeds.infos[at] for at in places)
+    infos = (
+        replace(own, generated=each.generated, source=each.source)
+        for own, each in zip(made.infos, sources, strict=True)
+    )
+    return replace(made, infos=tuple(infos))
+
+
+def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
+    """Generated inputs in which every dynamic dimension has another size. None if the model has none."""
+
+    def other(size: int) -> int:
+        # Sizes that are multiples of 32 stay so, as models with strides need.
+        return size - 32 if size >= 96 else size + 32 if size >= 32 else size + 1 if size not in (0, 3) else size
+
+    shapes = {
+        info.name: tuple(
+            size if isinstance(dim, int) else other(size)
+            for size, dim in zip(info.shape, info.declared_shape, strict=True)
+        )
+        for info in feeds.infos
+        if info.declared_shape is not None and len(info.declared_shape) == len(info.shape)
+    }
+    return _at_shapes(model, feeds, shapes)
+
+
+def at_size(model: ir.Model, feeds: Feeds, dimension: str, size: int) -> Feeds:
+    """The feeds with one dimension, given by its name or as INPUT:AXIS, at another size."""
+    names, wanted = dynamic_axes(feeds.infos), find_dimension(feeds.infos, dimension)
+    shapes = {
+        info.name: tuple(size if names.get((info.name, axis)) == wanted else old for axis, old in enumerate(info.shape))
+        for info in feeds.infos
+        if info.declared_shape is not None
+    }
+    before, after = total_length({info.name: info.shape for info in feeds.infos}), total_length(shapes)
+    for mask in filter(spans_the_past, map(declared, model.graph.inputs)):
+        if after and (mask.name, 1) in names and names[mask.name, 1] != wanted and shapes[mask.name][1] == before:
+            shapes[mask.name] = shapes[mask.name][0], after
+    return _at_shapes(model, feeds, shapes) or feeds
+
+
+def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ...]]) -> Feeds | None:
+    changed = {info.name for info in feeds.infos if shapes.get(info.name, info.shape) != info.shape}
+    kept = {info.name: value for info, value in zip(feeds.infos, feeds.values, strict=True) if info.name not in changed}
+    return make_feeds(model, InputOptions(shapes=shapes, seed=feeds.seed), kept) if changed else None
+
+
+def conform(wanted: TensorInfo, value: Value) -> Value:
+    """The value in the input's type, where that loses nothing that matters."""
+    if (wanted.dtype or "").startswith("sequence<") and "<" not in (element := str(wanted.dtype)[9:-1]):
+        if not isinstance(value, list | tuple):
+            raise UsageError(f"The input '{wanted.name}' takes a sequence of tensors, not one.")
+        return [conform(TensorInfo(wanted.name, None if element == "None" else element), item) for item in value]
+    if wanted.dtype is None or "<" in wanted.dtype:
+        return value
+    array, dtype = np.asarray(value), _dtype(wanted)
+    _check_shape(wanted, array.shape)
+    if array.dtype == dtype:
+        return array
+    if dtype.kind == "O" and array.dtype.kind in "SUT":
+        return np.asarray(np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array, object)
+    if (array.dtype.kind in "biuf" or is_float(array.dtype)) and dtype.kind != "O":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+            # Floats may be rounded, but integers must come back as they were.
+            rounds = is_float(dtype) and is_float(array.dtype)
+            kept = np.isfinite(converted) == np.isfinite(array) if rounds else converted.astype(array.dtype) == array
+            if np.all(kept) and (rounds or np.all((converted < 0) == (array < 0))):
+                return converted
+    raise UsageError(f"The input '{wanted.name}' takes {wanted.dtype}, and these {array.dtype} values do not fit that.")
+
+
+def _fitted(wanted: TensorInfo, value: Value, origin: str) -> tuple[Value, str]:
+    fitted = conform(wanted, _shaped(wanted, value))
+    converted = is_array_file(origin) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
+    return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
+
+
+def _dtype(wanted: TensorInfo) -> DType:
+    if wanted.dtype is None or "<" in wanted.dtype:
+        raise UsageError(
+            f"The input '{wanted.name}' is not a tensor, so it cannot be generated. "
+            "Give a sequence as a .pb file, and anything else from Python."
+        )
+    return np.dtype(object if wanted.dtype == "string" else wanted.dtype)
+
+
+def _shaped(wanted: TensorInfo, value: Value) -> Value:
+    """A lone number serves for any input of one element."""
+    lone = isinstance(value, np.ndarray) and value.ndim == 0
+    if lone and wanted.shape and all(dim == 1 or not isinstance(dim, int) for dim in wanted.shape):
+        return value.reshape([1] * len(wanted.shape))
+    return value
+
+
+def _check_names(inputs: Mapping[str, TensorInfo], options: InputOptions, given: Mapping[str, object]) -> None:
+    for name in (*given, *options.shapes):
+        if name not in inputs:
+            raise unknown_input(name, list(inputs))
+    known = list(dict.fromkeys(dim for each in inputs.values() for dim in each.shape or () if isinstance(dim, str)))
+    for name, size in options.dims.items():
+        if name not in known:
+            raise UsageError(
+                f"No input has a dimension named '{name}'. The named ones are: {', '.join(known) or 'none'}. "
+                "Set others with --shape."
+            )
+        if size < 0:
+            raise UsageError(f"The dimension '{name}' cannot be {size}.")
+    if any(size < 0 for shape in options.shapes.values() for size in shape):
+        raise UsageError("A shape cannot have a size below 0.")
+    if options.channel_order not in get_args(ChannelOrder):
+        raise UsageError(f"The channel order is rgb or bgr, not '{options.channel_order}'.")
+    if options.seed < 0:
+        raise UsageError("The seed cannot be negative.")
+
+
+def _check_shape(wanted: TensorInfo, shape: Sizes) -> None:
+    if wanted.shape is None:
+        return
+    pairs = zip(wanted.shape, shape, strict=False)
+    # Some exporters write 0 for a dynamic size.
+    if len(wanted.shape) != len(shape) or any(isinstance(dim, int) and dim not in (0, size) for dim, size in pairs):
+        raise UsageError(f"The input '{wanted.name}' takes {format_shape(wanted.shape)}, not {format_shape(shape)}.")
+
+
+def _named_sizes(
+    inputs: Mapping[str, TensorInfo], shapes: Mapping[str, Sizes], dims: Mapping[str, int]
+) -> dict[str, int]:
+    sizes = dict(dims)
+    for name, shape in shapes.items():
+        for dim, size in zip(inputs[name].shape or (), shape, strict=False):
+            if isinstance(dim, str) and sizes.setdefault(dim, size) != size and dim in dims:
+                raise UsageError(f"The dimension '{dim}' is set to {dims[dim]}, but is {size} in the input '{name}'.")
+    return sizes
+
+
+def _complete(
+    wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, int], total: int | None
+) -> tuple[Sizes, tuple[str, ...]]:
+    """The input's shape, and the defaults that it took. A named dimension gets one default for all inputs."""
+    if wanted.shape is None:
+        raise UsageError(
+            f"The input '{wanted.name}' has no declared shape. Give one with --shape {wanted.name}=1x3x224x224."
+        )
+    sizes, assumed = [], []
+    for axis, dim in enumerate(wanted.shape):
+        known = dim if isinstance(dim, int) else dims.get(dim or "")
+        if known is None:
+            known = total if total and axis and spans_the_past(wanted) else default_size(wanted, axis)
+            known = defaults.setdefault(dim, known) if isinstance(dim, str) else known
+            assumed.append(f"{dim or f'axis {axis}'}={known}")
+        sizes.append(known)
+    return tuple(sizes), tuple(assumed)

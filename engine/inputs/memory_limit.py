@@ -1,0 +1,36 @@
+"""Refuses a run that the shapes alone show to need more memory than the limit, before any of it is allocated."""
+
+import math
+
+import numpy as np
+
+from onnxscope.engine.graph.shapes import Fact, Facts
+from onnxscope.engine.limits import MEMORY
+from onnxscope.engine.ops.program import Call, Program
+from onnxscope.engine.text.wording import format_tensor
+
+_VIEWS = frozenset({"Dropout", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})
+
+
+def require_memory(program: Program, tensors: Facts, *, constants_only: bool = False) -> None:
+    """Counts too little sooner than too much: views, subgraphs and tensors of unknown size count for nothing."""
+    alive: dict[str, tuple[int, Call]] = {}
+    fixed, total, limit = set(program.constants), 0, MEMORY.value
+    for call, expiring in zip(program.calls, program.expiring, strict=True):
+        if fixed.issuperset(call.reads):
+            fixed.update(call.outputs)
+        if call.op not in _VIEWS and (fixed.issuperset(call.outputs) or not constants_only):
+            for name in filter(None, call.outputs):
+                alive[name] = _bytes_of(tensors.get(name)), call
+                total += alive[name][0]
+        if total > limit:
+            largest = max(alive, key=lambda name: alive[name][0])
+            made = format_tensor(tensors[largest].dtype, tensors[largest].shape)
+            MEMORY.check(total, f"With the {made} that {alive[largest][1].describe()} makes, the run needs at least")
+        total -= sum(alive.pop(name)[0] for name in expiring if name in alive)
+
+
+def _bytes_of(tensor: Fact | None) -> int:
+    if tensor is None or tensor.shape is None or tensor.dtype in (None, "string") or "<" in str(tensor.dtype):
+        return 0
+    return math.prod(dim if isinstance(dim, int) else 0 for dim in tensor.shape) * np.dtype(tensor.dtype).itemsize

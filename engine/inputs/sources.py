@@ -1,0 +1,139 @@
+"""Works out which input each `--input` is for, and reads its value."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.array_files import read_arrays, read_sequence
+from onnxscope.engine.inputs.images import is_image, read_image, takes_images
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, InputOptions
+from onnxscope.engine.text.wording import listed
+
+_log = logging.getLogger("onnxscope")
+
+_Inputs = Mapping[str, TensorInfo]
+_Found = tuple[str, tuple[Value, str]]
+
+
+def read_sources(options: InputOptions, inputs: _Inputs) -> dict[str, tuple[Value, str]]:
+    """By input name, each value with where it came from. Of two sources for one input, the later counts."""
+    given = dict(found for source in options.sources for found in _read(source, inputs, options))
+    if options.mean or options.scale or options.channel_order != "rgb":
+        for name, (_, origin) in given.items():
+            if takes_images(inputs[name]) and is_array_file(origin):
+                _log.warning("A mean, scale or channel order applies only to pictures, so '%s' is fed as it is.", name)
+    return given
+
+
+def is_array_file(origin: str) -> bool:
+    return origin.lower().endswith(ARRAY_SUFFIXES)
+
+
+def unknown_input(name: str, names: Sequence[str]) -> UsageError:
+    return UsageError(f"The model has no input '{name}'. Its inputs are: {listed(names, 40) or 'none'}.")
+
+
+def _read(source: str, inputs: _Inputs, options: InputOptions) -> Iterator[_Found]:
+    if "\0" in source:
+        raise UsageError("An input cannot hold a NUL character.")
+    path = Path(os.path.expanduser(source))
+    # The longest match, because names may hold "=" too.
+    if name := max((name for name in inputs if source.startswith(f"{name}=")), key=len, default=None):
+        yield name, _one_value(inputs[name], source[len(name) + 1 :], options)
+    elif source and os.path.isdir(path):
+        yield from _from_folder(path, inputs, options)
+    elif "=" in source and not os.path.exists(path):
+        raise unknown_input(source.partition("=")[0], list(inputs))
+    else:
+        yield from _from_file(path, inputs, options)
+
+
+def _from_folder(folder: Path, inputs: _Inputs, options: InputOptions) -> Iterator[_Found]:
+    def is_input(file: Path) -> bool:
+        is_other = file.name.startswith(".") or re.fullmatch(r"output_\d+", file.stem)
+        return file.stem in inputs or not is_other
+
+    files = sorted(f for f in folder.glob("*") if (f.suffix.lower() in ARRAY_SUFFIXES or is_image(f)) and is_input(f))
+    if any(not is_image(file) for file in files):
+        files = [file for file in files if not is_image(file) or file.stem in inputs]
+    if not files:
+        raise UsageError(f"{folder} holds no .npy, .npz or .pb file, and no picture.")
+    taken: dict[str, Path] = {}
+    for file in files:
+        for name, found in _from_file(file, inputs, options):
+            if taken.setdefault(name, file) != file:
+                raise UsageError(f"{folder}: both {taken[name].name} and {file.name} give '{name}'. Name one file.")
+            yield name, found
+
+
+def _from_file(path: Path, inputs: _Inputs, options: InputOptions) -> Iterator[_Found]:
+    if is_image(path):
+        takers = [name for name, each in inputs.items() if takes_images(each) or len(inputs) == 1]
+        if path.stem not in inputs and len(takers) != 1:
+            raise UsageError(f"Say which input the picture is for, as NAME={path}. They are: {listed(list(inputs))}.")
+        name = path.stem if path.stem in inputs else takers[0]
+        yield name, read_image(path, inputs[name], options)
+    elif (owner := _input_for("", path, list(inputs))) and _is_sequence_file(inputs[owner], path):
+        yield owner, (read_sequence(path), str(path))
+    else:
+        for own_name, array in read_arrays(path).items():
+            if (owner := _input_for(own_name, path, list(inputs))) is None:
+                raise UsageError(f"{path}: {unknown_input(own_name or path.stem, list(inputs))}")
+            yield owner, (array, str(path))
+
+
+def _input_for(own_name: str, path: Path, names: Sequence[str]) -> str | None:
+    """By the array's name, else by the file's. input_1.pb and NumPy's arr_1 count the inputs."""
+    labels = [own_name] if own_name and path.suffix.lower() != ".pb" else [own_name, path.stem]
+    if named := next((label for label in labels if label in names), None):
+        return named
+    if numbered := re.fullmatch(r"(?:input|arr)_(\d{1,6})", labels[-1]):
+        return names[int(numbered[1])] if int(numbered[1]) < len(names) else None
+    return names[0] if len(names) == 1 and len(labels) == 2 else None
+
+
+def _is_sequence_file(wanted: TensorInfo, path: Path) -> bool:
+    return (wanted.dtype or "").startswith("sequence") and path.suffix.lower() == ".pb"
+
+
+def _one_value(wanted: TensorInfo, text: str, options: InputOptions) -> tuple[Value, str]:
+    path = Path(os.path.expanduser(text))
+    if is_image(path) and wanted.dtype != "string":
+        return read_image(path, wanted, options)
+    if _is_sequence_file(wanted, path):
+        return read_sequence(path), text
+    if path.suffix.lower() not in ARRAY_SUFFIXES and (wanted.dtype == "string" or not os.path.isfile(path)):
+        return _literal(wanted, text), text
+    arrays = read_arrays(path)
+    if wanted.name not in arrays and len(arrays) != 1:
+        raise UsageError(f"{path} holds {listed(list(arrays))}, and no array named '{wanted.name}'.")
+    return arrays[wanted.name] if wanted.name in arrays else next(iter(arrays.values())), text
+
+
+def _literal(wanted: TensorInfo, text: str) -> Array:
+    if wanted.dtype == "string" and not text.startswith("["):
+        return np.array(text, object)
+    spelled = text if wanted.dtype == "string" else _as_json(text)
+    try:
+        array = np.array(json.loads(spelled, parse_int=float if "float" in (wanted.dtype or "") else int))
+        if array.dtype.kind == "O":
+            raise ValueError("it holds null, a mapping or a huge integer")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"'{text[:200]}' is neither a file nor a value such as 3, true or [[0.5, 1]].") from error
+    return array
+
+
+def _as_json(text: str) -> str:
+    """Numbers as Python and NumPy write them too: True, nan, .5, 1. and (1, 2)."""
+    text = re.sub(r"inf(inity)?", "Infinity", text.lower().replace("nan", "NaN")).replace("(", "[").replace(")", "]")
+    text = re.sub(r"(?<=\d)\.(?!\d)", ".0", re.sub(r"(?<![\d.])\.(?=\d)", "0.", text))
+    return re.sub(r",\s*]", "]", f"[{text}]" if "," in text and "[" not in text else text)

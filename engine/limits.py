@@ -1,0 +1,66 @@
+"""The limits past which a file or a run is refused. An environment variable sets each."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from onnxscope.engine.records.errors import DeviceError, ModelError, OnnxscopeError, UsageError
+from onnxscope.engine.text.wording import format_bytes
+
+_MIB = 2**20
+# Where the system does not say. Such systems refuse an allocation that they cannot serve.
+_UNKNOWN_MEMORY = 2**40
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@dataclass(frozen=True)
+class Limit:
+    variable: str
+    default: Callable[[], int]  # in the variable's unit
+    error: type[OnnxscopeError]
+    unit: int = 1
+
+    @property
+    def value(self) -> int:
+        if not (given := os.environ.get(self.variable, "").strip().replace(",", "")):
+            return self.default() * self.unit
+        if not (given.isascii() and given.isdecimal() and len(given) < 13):
+            raise UsageError(f"{self.variable} must be a whole number, not '{given}'.")
+        return int(given) * self.unit
+
+    def check(self, amount: int, what: str, error: type[OnnxscopeError] | None = None) -> None:
+        """`what` is the start of a sentence that the amount completes."""
+        if amount > (limit := self.value):
+            shown = format_bytes if self.unit == _MIB else "{:,}".format
+            raise (error or self.error)(
+                f"{what} {shown(min(amount, 2**100))}, over the limit of {shown(limit)}. "
+                f"If that is meant, raise {self.variable}."
+            )
+
+
+@cache
+def _machine_memory() -> int:
+    sizes = [_UNKNOWN_MEMORY]
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    if sys.platform == "linux":
+        import resource
+
+        caps = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        sizes += [cap for cap in caps if cap != resource.RLIM_INFINITY]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    return min(sizes)
+
+
+NESTING = Limit("ONNXSCOPE_MAX_NESTING", lambda: 64, ModelError)
+NODES = Limit("ONNXSCOPE_MAX_NODES", lambda: 1_000_000, ModelError)
+LOOP_ITERATIONS = Limit("ONNXSCOPE_MAX_LOOP_TRIPS", lambda: 100_000, ModelError)
+CAPTURE_SIZE = Limit("ONNXSCOPE_MAX_CAPTURE_MIB", lambda: 1024, UsageError, _MIB)
+MEMORY = Limit("ONNXSCOPE_MAX_MEMORY_MIB", lambda: _machine_memory() * 3 // 4 // _MIB, DeviceError, _MIB)
+LIMITS = (NESTING, NODES, LOOP_ITERATIONS, CAPTURE_SIZE, MEMORY)

@@ -1,0 +1,1 @@
+"""Profiles as files: captures, JSON, CSV, traces and the HTML report."""

@@ -1,0 +1,88 @@
+"""Reads and writes .oxs files: a zip that holds one versioned JSON document."""
+
+import json
+import math
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.limits import CAPTURE_SIZE
+from onnxscope.engine.profile.reports.consistency import check_capture
+from onnxscope.engine.records.captures import Capture, CapturedStep, check_capture_name
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import TensorInfo
+
+FORMAT_VERSION = 1
+_MEMBER = "capture.json"
+
+
+def write_capture(capture: Capture, path: Path) -> None:
+    check_capture_name(path)
+    steps = tuple(map(_without_weights, capture.steps))
+    content = msgspec.to_builtins(
+        replace(capture, model=replace(capture.model, path=Path(capture.model.path).name), steps=steps), str_keys=True
+    )
+    for step in content["steps"]:
+        step["info"] = _spelled_out(step["info"])
+    with StagedFile(path) as staged:
+        with zipfile.ZipFile(staged.path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_MEMBER, json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False))
+        staged.commit()
+
+
+def read_capture(path: Path) -> Capture:
+    try:
+        content = json.loads(_unpacked(path))
+        if (version := content["format_version"]) != FORMAT_VERSION:
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise UsageError(
+                    f"{path}: this capture has format {version}, from a newer onnxscope. Upgrade to open it."
+                )
+            raise ValueError("its format version is unknown")
+        check_capture(capture := msgspec.convert(content, Capture, strict=False, str_keys=True))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{path}: this is not a capture, or it is damaged ({str(error)[:200]}).") from error
+    return capture
+
+
+def _unpacked(path: Path) -> bytes:
+    with reading(path) as stored, zipfile.ZipFile(stored) as archive:
+        member = archive.getinfo(_MEMBER)
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("it is compressed in an unknown way")
+        CAPTURE_SIZE.check(member.file_size, f"{path}: it unpacks to")
+        with archive.open(member) as file:
+            return file.read(member.file_size + 1)
+
+
+def _without_weights(step: CapturedStep) -> CapturedStep:
+    """Scalars and short lists of integers describe the graph, and stay. Short lists of floats were learned."""
+
+    def bare(tensor: TensorInfo) -> TensorInfo:
+        is_setting = math.prod(d for d in tensor.shape or () if isinstance(d, int)) == 1 or tensor.dtype in (
+            "int64",
+            "int32",
+            "bool",
+        )
+        return replace(tensor, preview="") if tensor.preview and not is_setting else tensor
+
+    if step.graph is None:
+        return step
+    return replace(
+        step, graph=replace(step.graph, tensors={name: bare(each) for name, each in step.graph.tensors.items()})
+    )
+
+
+def _spelled_out(value: Any) -> Any:
+    """An error can be infinite, for which JSON has no number."""
+    if isinstance(value, dict):
+        return {key: _spelled_out(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled_out(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

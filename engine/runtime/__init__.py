@@ -1,1 +1,0 @@
-"""Running a program: inputs, placement, memory, execution and verification."""

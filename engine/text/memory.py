@@ -1,0 +1,75 @@
+"""Views of a profile's memory that the window and the report share."""
+
+from itertools import accumulate
+
+from onnxscope.engine.records.profile import AllocationRecord, Profile, live_bytes
+from onnxscope.engine.text.wording import counted, format_bytes
+
+
+def live_by_kind(profile: Profile) -> dict[str, tuple[list[int], int]]:
+    """For each kind: the bytes in use during each kernel, and the bytes reserved for the whole run."""
+    count, memory = len(profile.kernels), profile.memory
+    kinds = {
+        "Weights": ([memory.weight_bytes] * count, memory.weight_bytes),
+        "Activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
+    }
+    if profile.descriptors is not None and count:
+        staged = [0] * count
+        for each in profile.transfers:
+            staged[min(max(each.before_kernel - (each.direction == "readback"), 0), count - 1)] += each.bytes
+        kinds["Staging"] = staged, memory.staging_bytes
+        kinds["Uniforms"] = [profile.descriptors.parameter_bytes] * count, memory.uniform_bytes
+    return kinds
+
+
+def at_the_peak(profile: Profile) -> tuple[int, list[AllocationRecord]]:
+    """The first kernel during which most is alive, and those tensors, largest first."""
+    live = live_bytes(profile.allocations, len(profile.kernels))
+    peak = live.index(max(live)) if live else 0
+    alive = (each for each in profile.allocations if each.first_kernel <= peak <= each.last_kernel)
+    return peak, sorted(alive, key=lambda each: -each.bytes)
+
+
+def addresses(profile: Profile) -> list[int]:
+    """Where each activation starts, with the buffers laid end to end."""
+    starts = list(accumulate(profile.memory.activation_buffers, initial=0))
+    return [starts[each.buffer or 0] + each.offset for each in profile.allocations]
+
+
+def describe_reuse(profile: Profile) -> str:
+    memory, total = profile.memory, sum(each.bytes for each in profile.allocations)
+    tensors = f"{counted(len(profile.allocations), 'tensor')} of {format_bytes(total)} in all"
+    if not memory.activation_buffers:
+        return f"{tensors}, without temporaries"
+    waste = max(memory.activation_bytes - memory.activation_lower_bound_bytes, 0)
+    return (
+        f"{tensors} share {counted(len(memory.activation_buffers), 'buffer')}, which reuses each byte "
+        f"{total / (memory.activation_bytes or 1):.1f} times and leaves {format_bytes(waste)} idle at the peak"
+    )
+
+
+def descriptor_rows(profile: Profile) -> list[tuple[str, str]]:
+    if (usage := profile.descriptors) is None:
+        return []
+    dispatches = sum(kernel.device == "gpu" for kernel in profile.kernels)
+
+    def objects(kind: str, count: int, uses: int) -> str:
+        created = usage.created_by_first_run.get(kind, 0)
+        return f"{count:,}: {created:,} created, {counted(max(uses - created, 0), 'reuse')}"
+
+    rows = [
+        ("Bind groups", objects("bind group", usage.bind_groups, dispatches)),
+        ("Pipelines", objects("pipeline", usage.pipelines, dispatches)),
+        ("Layouts", objects("layout", usage.layouts, usage.pipelines)),
+        ("Buffers", f"{usage.buffers:,}"),
+        ("Submits", f"{usage.submits:,} in each run"),
+    ]
+    for direction in ("upload", "readback"):
+        sizes = [each.bytes for each in profile.transfers if each.direction == direction]
+        rows.append((f"{direction.capitalize()}s", f"{len(sizes):,}, of {format_bytes(sum(sizes))}"))
+    rows.append(
+        ("Parameters", f"{format_bytes(usage.parameter_bytes)} of {format_bytes(usage.parameter_capacity_bytes)}")
+    )
+    return rows + [
+        (f"Growth of {g.storage}", f"{g.capacity_before:,} → {g.capacity_after:,} slots") for g in usage.growths
+    ]

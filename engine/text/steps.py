@@ -1,0 +1,31 @@
+"""Describes what a step changed, its verdict and its gain."""
+
+from onnxscope.engine.records.steps import Gain, Rewrite, Verification
+from onnxscope.engine.text.wording import describe_inputs, listed
+
+
+def describe_rewrite(rewrite: Rewrite) -> str:
+    groups = (("removed", rewrite.removed), ("added", rewrite.added), ("changed", rewrite.changed))
+    changes = "; ".join(f"{verb} {listed(names)}" for verb, names in groups if names)
+    return f"{changes}: {rewrite.reason}" if changes else rewrite.reason
+
+
+def describe_verification(verification: Verification) -> str:
+    """The verdict, the error, what it was checked on, and the rewrite at fault."""
+    if verification.verdict == "unverified":
+        return f"unverified: {verification.note}"
+    inputs = describe_inputs(verification.generated_inputs)
+    text = f"{verification.verdict}: error {verification.error or 0:.1e} on {inputs}"
+    if verification.shapes_checked > 1:
+        text += " at 2 shapes" if verification.generated_inputs else ", and on generated ones of another shape"
+    if verification.note:
+        text += f"; {verification.note}"
+    if fault := verification.faulty_rewrite:
+        text += f"; at fault is rewrite {fault.number} of {fault.pass_name} ({describe_rewrite(fault.rewrite)})"
+    return text
+
+
+def describe_gain(gain: Gain) -> str:
+    """The change in latency, with a remark if noise could explain it."""
+    change = f"{gain.after.latency_ms / gain.before.latency_ms - 1:+.1%}"
+    return change if gain.beyond_noise else f"{change}, within noise"

@@ -1,0 +1,108 @@
+"""Cuts nodes out as a model that stands alone, with the values that they were fed."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.graph.save import save, save_arrays
+from onnxscope.engine.graph.shapes import Fact, Facts
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.graph.values import Array, captures_of, constant_of, is_op, name_of, subgraphs_of, to_tensor
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.expansion import with_definitions
+from onnxscope.engine.passes.history import Step
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.verify.probe import probe
+from onnxscope.engine.verify.verifier import run_reference
+
+
+def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Path:
+    """The nodes themselves are not run, because a bug report is often about those that cannot be."""
+    model = step.model.clone()
+    kept = _chosen(model.graph, set(names), step.facts)
+    inside = {*kept, *(inner for node in kept for graph in subgraphs_of(node) for inner in graph.all_nodes())}
+    reads = dict.fromkeys(value for node in kept for value in _reads(node) if value.producer() not in inside)
+    weights = {value: array for value in reads if (array := constant_of(value)) is not None}
+    inputs = [value for value in reads if value not in weights]
+    outputs = [value for node in kept for value in node.outputs if value.name and _leaves(value, inside)]
+    fed = dict(zip(inputs, probe(step.program, [*map(name_of, inputs)], run_reference, feeds), strict=True))
+    stand_ins = {value: _stand_in(value, array) for value, array in (fed | weights).items()}
+    for value, array in weights.items():
+        stand_ins[value].const_value = to_tensor(array)
+    for node in inside:
+        for at, read in enumerate(node.inputs):
+            if read in stand_ins:
+                node.replace_input_with(at, stand_ins[read])
+    model.graph.outputs.clear()
+    model.graph.remove(kept)
+    for value in (value for node in kept for value in node.outputs):
+        _annotate(value, step.facts.get(name_of(value), Fact()))
+    graph = ir.Graph(
+        [stand_ins[value] for value in inputs],
+        outputs,
+        nodes=kept,
+        initializers=[stand_ins[value] for value in weights],
+        opset_imports=dict(model.opset_imports),
+        name="cut",
+    )
+    cut = ir.Model(graph, ir_version=model.ir_version, producer_name="onnxscope", functions=_called(model, inside))
+    archive = path.with_suffix(".inputs.npz")
+    with StagedFile(path) as staged:
+        save(with_definitions(cut), staged)
+        save_arrays(archive, {name_of(value): array for value, array in fed.items()})
+        staged.commit()
+    return archive
+
+
+def _chosen(graph: ir.Graph, wanted: set[str], facts: Facts) -> list[ir.Node]:
+    """A sequence cannot be saved as an input, so the node that makes one comes along."""
+    if strangers := wanted - {name_of(node) for node in graph}:
+        raise UsageError(f"The main graph has no node '{min(strangers)}'. To cut a body, take the node that holds it.")
+    kept = []
+    for node in reversed(graph):
+        if name_of(node) in wanted and not is_op(node, "Constant"):
+            kept.append(node)
+            containers = (value for value in _reads(node) if "<" in (facts.get(name_of(value), Fact()).dtype or ""))
+            wanted.update(name_of(value.producer()) for value in containers)
+    if not kept:
+        raise UsageError("Choose at least one node to cut out.")
+    return kept[::-1]
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value]:
+    return (value for value in (*node.inputs, *captures_of(node)) if value is not None)
+
+
+def _leaves(value: ir.Value, inside: set[ir.Node]) -> bool:
+    return value.is_graph_output() or not value.uses() or not inside.issuperset(value.consumers())
+
+
+def _annotate(value: ir.Value, fact: Fact) -> None:
+    """The checker wants a type and a rank for each output. The file's own sizes may be stale."""
+    container, _, element = (fact.dtype or "").rstrip(">").rpartition("<")
+    if value.type is None and element and container in ("", "sequence"):
+        tensor = _type_of(np.empty(0, object if element == "string" else element))
+        value.type = ir.SequenceType(tensor) if container else tensor
+    value.shape = None if fact.shape is None else ir.Shape([d if isinstance(d, int) else None for d in fact.shape])
+
+
+def _type_of(array: Array) -> ir.TensorType:
+    return ir.TensorType(to_tensor(array.flat[:0]).dtype)
+
+
+def _stand_in(value: ir.Value, array: object) -> ir.Value:
+    if not isinstance(array, np.ndarray):
+        raise UsageError(f"The cut would take '{value.name}', which is no tensor. Add the node that makes it.")
+    return ir.Value(name=value.name, type=_type_of(array), shape=ir.Shape(array.shape))
+
+
+def _called(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
+    found: dict[ir.Function, None] = {}
+    pending = list(nodes)
+    while pending:
+        if (function := model.functions.get(pending.pop().op_identifier())) is not None and function not in found:
+            found[function] = None
+            pending.extend(function.all_nodes())
+    return list(found)

@@ -1,0 +1,113 @@
+"""Compares two programs value by value. Values are paired by name, which passes preserve."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.program import Call, Program, Value
+from onnxscope.engine.records.errors import ModelError, UnsupportedError
+from onnxscope.engine.records.steps import Culprit, OutputError, Verification
+from onnxscope.engine.verify.metrics import compare, compare_between_models
+from onnxscope.engine.verify.sensitivity.pairing import pair_tensors
+
+RunProgram = Callable[[Program, Feeds], list[Value]]
+
+
+def _exposing_all(program: Program) -> Program:
+    """The same calls, so nothing is fused or unfused, with every result as an output."""
+    return replace(program, outputs=tuple(name for call in program.calls for name in call.outputs if name))
+
+
+def _all_values(program: Program, run: RunProgram, feeds: Feeds) -> dict[str, Value]:
+    exposed = _exposing_all(program)
+    results = zip(exposed.outputs, run(exposed, feeds), strict=True)
+    return {**program.constants, **dict(zip(program.inputs, feeds.values, strict=True)), **dict(results)}
+
+
+def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
+    return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
+
+
+def _worst(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> OutputError | None:
+    """The call's most wrong result, if any is wrong."""
+    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
+    errors = (_compare_inner(name, got[name], want[name], tolerance) for name in paired)
+    return max((error for error in errors if not error.passed), key=lambda error: error.error, default=None)
+
+
+def _compare_inner(name: str, got: Array, want: Array, tolerance: float) -> OutputError:
+    error = compare(name, got, want, tolerance)
+    # Quantized values are roundings of floats, and differ by a step where those lie on a boundary.
+    return replace(error, tolerance=tolerance) if want.dtype.kind in "iu" and want.itemsize == 1 else error
+
+
+def _is_finite(value: Value) -> bool:
+    return not isinstance(value, np.ndarray) or not is_float(value.dtype) or bool(np.isfinite(value).all())
+
+
+def find_divergence(
+    result: Verification, reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
+) -> Verification:
+    """`result` with the nodes that differ, and the first that turns finite inputs into NaN or infinity."""
+    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    tainted: set[str] = set()
+    culprits: list[Culprit] = []
+    non_finite = None
+    for call in candidate.calls:
+        clean = tainted.isdisjoint(call.reads)
+        if error := _worst(call, got, want, tolerance):
+            culprits.append(Culprit(call.name, call.op, call.origins, error.name, error.error, error.problem, clean))
+        if error or not (clean or any(isinstance(want.get(name), np.ndarray) for name in call.outputs)):
+            tainted.update(filter(None, call.outputs))
+        broken = None if non_finite else next((name for name in call.outputs if not _is_finite(got.get(name))), None)
+        if broken and all(_is_finite(got[name]) for name in call.reads):
+            also = ", in the reference too" if not _is_finite(want.get(broken)) else ""
+            problem = f"it turns finite values into NaN or infinity{also}"
+            non_finite = Culprit(call.name, call.op, call.origins, broken, error.error if error else 0.0, problem, True)
+    ranked = sorted(culprits, key=lambda each: (not each.source, -each.error))
+    first = next(iter(culprits), None)
+    return replace(result, culprits=tuple(ranked), first_divergence=first, first_non_finite=non_finite)
+
+
+def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feeds: Feeds) -> dict[str, float]:
+    """How far each node's results lie from the reference's, for the nodes whose results it has too."""
+    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    # Conversions between types rename tensors.
+    pairs = pair_tensors(
+        reference, candidate, want, got, {name: name for name in (*candidate.inputs, *candidate.outputs)}
+    )
+    errors: dict[str, float] = {}
+    for call in candidate.calls:
+        twins = {n: want.get(pairs.get(n, n)) for n in call.outputs if isinstance(got.get(n), np.ndarray)}
+        right = {name: twin for name, twin in twins.items() if isinstance(twin, np.ndarray)}
+        if found := compare_between_models({name: got[name] for name in right}, right, 0):
+            errors[call.name] = max(each.error for each in found)
+    return errors
+
+
+def first_wrong_in_isolation(
+    reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
+) -> str | None:
+    """Runs each of the candidate's nodes on the reference's values, so that no error carries over from another."""
+    want = reference_values(reference, feeds)
+    scope = {**want, **candidate.constants}
+    for call in candidate.calls:
+        variables = tuple(name for name in call.reads if name not in candidate.constants)
+        constants = {name: scope[name] for name in call.reads if name in candidate.constants}
+        alone = Program(variables, tuple(filter(None, call.outputs)), (call,), constants)
+        try:
+            results = run(alone, replace(feeds, values=tuple(scope[name] for name in variables)))
+        except UnsupportedError:
+            return None
+        except ModelError:
+            return call.describe()
+        got = dict(zip(alone.outputs, results, strict=True))
+        if _worst(call, got, want, tolerance):
+            return call.describe()
+        scope.update((name, value) for name, value in got.items() if name not in want)
+    return None

@@ -1,0 +1,66 @@
+"""Fetches values from inside a program, which stays as it is."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import Array, constant_of, values_of
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.interpreter import Interpreter, Observer, require_supported
+from onnxscope.engine.ops.program import Call, Program, Value
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.verify.divergence import RunProgram
+
+
+def weight_named(model: ir.Model, program: Program, name: str) -> Array | None:
+    for value in (value for graph in model.graphs() for value in values_of(graph) if value.name == name):
+        return constant_of(value)
+    # Only the program names the constants of a function's body for each call.
+    programs = (program, *(body for call in program.all_calls() for body in call.bodies))
+    return next((each.constants[name] for each in programs if name in each.constants), None)
+
+
+def probe(program: Program, names: Sequence[str], run: RunProgram, feeds: Feeds) -> list[Value]:
+    """Only the nodes that the values depend on run, so a model need not run to its end."""
+    outermost = {*program.inputs, *program.constants, *(name for call in program.calls for name in call.outputs)}
+    if outermost.issuperset(names):
+        return run(program.computing(names), feeds)
+    return [_from_a_body(program, name, feeds) for name in names]
+
+
+def _from_a_body(program: Program, name: str, feeds: Feeds) -> Value:
+    holder = next((call for call in program.calls if _defines(call, name)), None)
+    if holder is None:
+        raise UsageError(f"This step has no tensor '{name}'.")
+    require_supported(needed := program.computing(holder.outputs))
+    watcher = _Watcher(name, feeds.seed)
+    watcher.run(needed, feeds.values)
+    if name not in watcher.seen:
+        raise UsageError(f"'{name}' is not computed for these inputs: {holder.describe()} does not run its subgraph.")
+    return watcher.seen[name]
+
+
+def _defines(call: Call, name: str) -> bool:
+    inside = (name in body.inputs or any(_defines(inner, name) for inner in body.calls) for body in call.bodies)
+    return name in call.outputs or any(inside)
+
+
+class _Watcher(Interpreter):
+    def __init__(self, name: str, seed: int) -> None:
+        super().__init__(seed)
+        self._name = name
+        self.seen: dict[str, Value] = {}
+
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Value],
+        captured: Mapping[str, Value] | None = None,
+        observer: Observer | None = None,
+    ) -> list[Value]:
+        self._see(program.inputs, list(arguments))
+        return super().run(program, arguments, captured, lambda call, results: self._see(call.outputs, results))
+
+    def _see(self, names: Sequence[str], values: list[Value]) -> list[Value]:
+        self.seen.update(pair for pair in zip(names, values, strict=True) if pair[0] == self._name)
+        return values

@@ -1,0 +1,142 @@
+"""Holds a model against a reference model or saved outputs, over samples."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.array_files import read_arrays
+from onnxscope.engine.inputs.feeds import Feeds, make_feeds, shared_feeds
+from onnxscope.engine.ops.precompute import precompute
+from onnxscope.engine.ops.program import Program
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.errors import UnsupportedError, UsageError
+from onnxscope.engine.records.inputs import InputOptions, is_sample
+from onnxscope.engine.records.steps import OutputError
+from onnxscope.engine.verify.divergence import RunProgram
+from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
+from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
+from onnxscope.engine.verify.sensitivity.ranking import Ranking
+from onnxscope.engine.verify.verifier import run_reference
+
+_GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
+_NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."
+_UNCHECKED = "Time ran out while the list to keep was checked, so some samples may still miss the tolerance."
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    sample: str
+    feeds: Feeds
+    errors: tuple[OutputError, ...]
+
+
+def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator[tuple[str, Feeds]]:
+    """Each .npz file, picture and folder in it is one sample."""
+    try:
+        paths = sorted(each for each in folder.iterdir() if is_sample(each))
+    except OSError as error:
+        raise UsageError(f"{folder}: {error.strerror}.") from error
+    if not paths:
+        raise UsageError(f"{folder} holds no samples, which are .npz files, pictures or folders.")
+    return ((path.name, make_feeds(model, replace(options, sources=(*options.sources, str(path))))) for path in paths)
+
+
+def diagnose(
+    candidate: Program,
+    reference: Program | Path,
+    samples: Callable[[], Iterable[tuple[str, Feeds]]],
+    run: RunProgram,
+    tolerance: float | None,
+    seconds: float,
+    progress: Callable[[str], None],
+) -> Diagnosis:
+    """The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models."""
+    worst, count, generated = None, 0, False
+    for count, (name, feeds) in enumerate(samples(), 1):
+        progress(f"Running sample {count}")
+        tolerance = default_tolerance(candidate, feeds.values) if tolerance is None else tolerance
+        got = named_arrays(candidate.outputs, run(candidate, feeds))
+        outcome = _Outcome(name, feeds, compare_between_models(got, _expected(reference, name, feeds), tolerance))
+        worst, generated = max(filter(None, (worst, outcome)), key=_badness), generated or feeds.generated
+    assert worst is not None
+    assert tolerance is not None
+    result = Diagnosis(
+        "failed" if _badness(worst)[0] else "passed",
+        generated,
+        worst.errors,
+        worst.sample,
+        count,
+        max((each.relative_l2 for each in worst.errors), default=0.0),
+        notes=(_GENERATED,) * generated,
+    )
+    if isinstance(reference, Path):
+        needs = ("Saved outputs hold only for the inputs that made them. Give those too.",) * generated
+        return replace(result, notes=(*needs, "Saved outputs cannot tell which nodes are at fault. A model can."))
+    if not result.error:
+        return result
+    progress("Pairing the tensors")
+    ends = paired_names(candidate.inputs, reference.inputs) | paired_names(candidate.outputs, reference.outputs)
+    if not set(candidate.inputs) <= ends.keys():
+        return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
+
+    def hybrid_on(feeds: Feeds) -> Hybrid:
+        return Hybrid(*folded, (_feeds_for(reference, feeds), feeds), ends)
+
+    try:
+        folded = precompute(reference), precompute(candidate)
+        hybrid = hybrid_on(worst.feeds)
+    except UnsupportedError as error:
+        return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
+    if not hybrid.errors((), tolerance)[0]:
+        return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
+    result = Ranking(hybrid, tolerance, seconds, progress).fill(result)
+    if count == 1 or not result.keep:
+        return result
+    progress("Checking the nodes to keep on every sample")
+    return _kept_on_all(result, lambda: (hybrid_on(feeds) for _, feeds in samples()), tolerance, seconds)
+
+
+def _kept_on_all(
+    found: Diagnosis, hybrids: Callable[[], Iterator[Hybrid]], tolerance: float, seconds: float
+) -> Diagnosis:
+    """Adds what each failing sample needs to the worst one's list, until a whole round of the samples adds nothing."""
+    deadline, keep, settled = time.perf_counter() + seconds, dict.fromkeys(found.keep or ()), False
+    while not settled:
+        settled = True
+        for hybrid in hybrids():
+            if (left := deadline - time.perf_counter()) <= 0:
+                return replace(found, keep=tuple(keep), notes=(*found.notes, _UNCHECKED))
+            if hybrid.passes_with(keep, tolerance):
+                continue
+            own, settled = Ranking(hybrid, tolerance, left / 2, lambda _: None).fill(found), False
+            # Errors that cancelled can stop doing so, and then its own list is not enough.
+            for nodes in (own.keep or (), *(each.nodes for each in own.culprits)):
+                keep |= dict.fromkeys(nodes)
+                if hybrid.passes_with(keep, tolerance):
+                    break
+            else:
+                return replace(found, keep=None, notes=(*found.notes, _NO_LIST))
+    return replace(found, keep=tuple(keep))
+
+
+def _badness(outcome: _Outcome) -> tuple[bool, float]:
+    return not all(each.passed for each in outcome.errors), max((each.error for each in outcome.errors), default=0.0)
+
+
+def _expected(reference: Program | Path, sample: str, feeds: Feeds) -> dict[str, Array]:
+    if isinstance(reference, Program):
+        return named_arrays(reference.outputs, run_reference(reference, _feeds_for(reference, feeds)))
+    path = reference / Path(sample).with_suffix(".npz") if reference.is_dir() and sample else reference
+    if not (arrays := read_arrays(path)):
+        raise UsageError(f"{path} holds no outputs.")
+    return arrays
+
+
+def _feeds_for(reference: Program, feeds: Feeds) -> Feeds:
+    if reference.model is None or (shared := shared_feeds(reference.model, feeds)) is None:
+        raise UsageError("The reference does not take this model's inputs. Compare them with `onnxscope diff`.")
+    return shared

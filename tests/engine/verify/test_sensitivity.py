@@ -1,0 +1,143 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.text.accuracy import describe_remedy
+from onnxscope.engine.text.wording import join_names
+from onnxscope.engine.verify.sensitivity import ranking
+from onnxscope.resources import SAMPLES
+from support.models import floats, make_model, noise, save_model
+
+X = {"x": noise(4, 32)}
+
+
+def layers(count, change=lambda at, weight: weight, prefix=""):
+    weights = {f"w{at}": change(at, noise(32, 32, seed=at) / np.float32(32**0.5)) for at in range(count)}
+    body = " ".join(f"@m{at} = MatMul(@t{at}, w{at}) @t{at + 1} = Tanh(@m{at})" for at in range(count))
+    return make_model(f"@t0 = Neg(x) {body} y = Neg(@t{count})".replace("@", prefix), X, weights)
+
+
+def documents(folder, reference, candidate):
+    return Document(save_model(folder, reference, "old.onnx")), Document(save_model(folder, candidate, "new.onnx"))
+
+
+def disturbed(at, weight):
+    return weight + noise(32, 32, seed=99 + at) * np.float32({3: 0.02, 1: 0.004}.get(at, 1e-4))
+
+
+@pytest.mark.parametrize("prefix", ["", "renamed_"])
+def test_a_disturbed_weight_ranks_first_though_it_is_not_the_first_to_differ(tmp_path, prefix):
+    old, new = documents(tmp_path, layers(6), layers(6, disturbed, prefix))
+    found = new.diagnose(old)
+    assert [(each.node, each.cause) for each in found.culprits[:2]] == [("m3", "weights"), ("m1", "weights")]
+    assert (found.verdict, found.culprits[0].candidate_node, found.culprits[0].gain > 0.7) == (
+        "failed",
+        f"{prefix}m3",
+        True,
+    )
+    assert found.restorations[0].measured_error < 0.05 * found.relative_l2
+    assert ({"m3", "m1"} <= set(found.keep), "generated" in found.notes[0]) == (True, True)
+    assert (found.drift[0], old.diagnose(old).culprits) == ((f"{prefix}t0", 0), ())
+
+
+def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
+    old, new = documents(tmp_path, layers(30), layers(30, disturbed))
+    budget = iter(range(40, -1000, -1))
+    monkeypatch.setattr(ranking.Ranking, "_has_time", lambda *_: next(budget) > 12)
+    found = new.diagnose(old, seconds=1e-9)
+    assert (
+        found.culprits[0].node,
+        None in [each.gain for each in found.culprits],
+        "Time ran out" in found.notes[-1],
+    ) == ("m3", True, True)
+
+
+def test_an_overflow_ranks_first_and_keeping_its_list_mends_the_conversion(tmp_path):
+    body = "m = MatMul(x, w) b = Mul(m, big) s = Mul(b, b) r = ReduceMean<axes=[1]>(s)"
+    body += " q = Sqrt(r) d = Div(b, q) y = Tanh(d)"
+    model = make_model(body, X, {"w": noise(32, 32), "big": floats(200)})
+    model.graph.node[3].name = "r,1"
+    document = Document(save_model(tmp_path, model))
+    document.apply("to-float16")
+    found = document.diagnose()
+    assert (found.verdict, found.culprits[0].node, found.culprits[0].cause, found.keep) == (
+        "failed",
+        "s",
+        "overflow",
+        ("s", "r,1", "q"),
+    )
+    document.back()
+    document.apply("to-float16", keep=join_names(found.keep))
+    assert document.verify().verdict == "passed"
+
+
+def test_quantized_weights_and_activations_are_told_apart(tmp_path):
+    whole = np.rint(noise(32, 8) * 30).astype(np.int8)
+    body = """q, s, z = DynamicQuantizeLinear(x) i = MatMulInteger(q, w, z) f = Cast<to=1>(i) y = Mul(f, s)"""
+    old, new = documents(
+        tmp_path, make_model("y = MatMul(x, w)", X, {"w": whole.astype(np.float32)}), make_model(body, X, {"w": whole})
+    )
+    (suspect,) = new.diagnose(old).culprits
+    assert (suspect.node, suspect.candidate_node, suspect.cause, suspect.gain) == ("y", "i", "computing", 1)
+    assert suspect.weight_error < 1e-6 < suspect.compute_error
+
+
+def test_tensors_are_paired_across_folding_and_conversion():
+    document = Document(SAMPLES[0].path)
+    for name in ("fold-bn", "recognize-activations", "to-float16"):
+        document.apply(name)
+    found = document.diagnose(tolerance=1e-6, seconds=2)
+    assert len(found.drift) > 15
+    assert max(error for _, error in found.drift) < 0.01
+    assert len(document.errors(RunOptions(backend="numpy"))) > 15
+
+
+def test_a_quantizer_that_drops_a_relu_and_passes_its_name_on(tmp_path):
+    weights = {"w": noise(32, 32), "v": noise(32, 8), "s": np.float32(0.1), "z": np.uint8(0)}
+    old = make_model("a = MatMul(x, w) r = Relu(a) y = MatMul(r, v)", X, weights)
+    body = "r = MatMul(x, w) q = QuantizeLinear(r, s, z) d = DequantizeLinear(q, s, z) y = MatMul(d, v)"
+    old, new = documents(tmp_path, old, make_model(body, X, weights | {"v": weights["v"] * np.float32(0.7)}))
+    assert [(each.node, each.cause) for each in new.diagnose(old).culprits] == [("y", "weights"), ("r", "computing")]
+
+
+def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
+    models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
+    old, new = documents(tmp_path, *models)
+    assert (new.diagnose(old).verdict, old.diagnose(old).verdict) == ("failed", "passed")
+
+
+def test_samples_and_saved_outputs(tmp_path):
+    old, new = documents(tmp_path, make_model("y = Abs(x)", X), make_model("y = Relu(x)", X))
+    for folder in ("samples", "expected"):
+        (tmp_path / folder).mkdir()
+    for name, sign in (("a", 1), ("b", -1), ("c", 1)):
+        np.savez(tmp_path / "samples" / name, x=sign * np.abs(X["x"]))
+        np.savez(tmp_path / "expected" / name, y=np.abs(X["x"]))
+    for reference in (old, tmp_path / "expected"):
+        found = new.diagnose(reference, samples=tmp_path / "samples")
+        assert (found.verdict, found.sample, found.samples, found.generated_inputs) == ("failed", "b.npz", 3, False)
+    onnx.save(make_model("y = Abs(x)", {"x": noise(3)}), tmp_path / "other.onnx")
+    with pytest.raises(UsageError, match="does not take"):
+        new.diagnose(Document(tmp_path / "other.onnx"))
+
+
+def test_the_list_to_keep_holds_on_every_sample(tmp_path):
+    """Each sample reaches one of the two wrong weights only."""
+    inputs, body = {"p": noise(1, 4), "q": noise(1, 4)}, "a = MatMul(p, v) b = MatMul(q, w) y = Add(a, b)"
+    v, w, zeros = noise(4, 4, seed=1), noise(4, 4, seed=2), np.zeros((1, 4), np.float32)
+    right, wrong = ({"v": v * np.float32(first), "w": w * np.float32(second)} for first, second in ((1, 1), (2, 1.1)))
+    old, new = documents(tmp_path, make_model(body, inputs, right), make_model(body, inputs, wrong))
+    (samples := tmp_path / "samples").mkdir()
+    np.savez(samples / "0.npz", p=inputs["p"], q=zeros)
+    assert new.diagnose(old, samples=samples).keep == ("a",)
+    np.savez(samples / "1.npz", p=zeros, q=inputs["q"])
+    found = new.diagnose(old, samples=samples)
+    assert (found.sample, found.keep, "tolerance: a, b." in describe_remedy(found)) == ("0.npz", ("a", "b"), True)
+
+
+def test_saved_outputs_of_another_shape_are_described_as_they_are(tmp_path):
+    np.savez(tmp_path / "saved.npz", y=noise(2, 32))
+    found = Document(save_model(tmp_path, layers(1))).diagnose(tmp_path / "saved.npz")
+    assert found.outputs[0].problem == "it is float32 4×32, not float32 2×32"
+    assert "the inputs that made them" in found.notes[0]

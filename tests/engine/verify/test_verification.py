@@ -1,0 +1,89 @@
+import math
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine.gpu.kernels import activations
+from onnxscope.engine.inputs.feeds import make_feeds
+from onnxscope.engine.verify.metrics import compare, default_tolerance
+from onnxscope.engine.verify.verifier import Verifier
+from support.models import floats, ints, make_model, noise, save_model, to_ir, to_program
+
+X = {"x": noise(1, 2, 6, 6)}
+
+
+def verify(original, candidate, inputs, **options):
+    model = to_ir(original)
+    feeds = make_feeds(model, InputOptions(), inputs)
+    return Verifier(model, to_program(original), feeds).check(to_program(candidate), **options)
+
+
+def test_the_error_is_relative_to_the_largest_reference_value():
+    error = compare("y", floats(3, -10.5), floats(3, -10), 0.1)
+    assert (error.error, error.relative_l2) == pytest.approx((0.05, 0.5 / math.hypot(3, 10)))
+    assert error.passed
+
+
+@pytest.mark.parametrize(
+    ("got", "want"),
+    [
+        (floats(1, np.nan), floats(1, 2)),
+        (floats(1, 2), floats(1, np.inf)),
+        (floats(1e-9), floats(0)),
+        (floats(1, 2), floats(1)),
+        (ints(10**6 + 1), ints(10**6)),
+        (ints(2**60 + 1), ints(2**60)),
+        (ints(1), floats(1)),
+    ],
+)
+def test_differences_that_no_tolerance_excuses(got, want):
+    assert not compare("y", got, want, 0.5).passed
+
+
+@pytest.mark.parametrize(
+    ("body", "tolerance"),
+    [("y = Relu(x)", 1e-3), ("y = Cast<to=10>(x)", 2e-2), ("y, s, z = DynamicQuantizeLinear(x)", 1e-1)],
+)
+def test_the_tolerance_follows_the_types(body, tolerance):
+    assert default_tolerance(to_program(make_model(body, X)), tuple(X.values())) == tolerance
+
+
+def test_a_wrong_kernel_is_named_with_its_original_nodes(adapter, tmp_path, monkeypatch):
+    body = "a = Tanh(x) c = Conv(a, w) e = Elu(c) y = Mul(e, e)"
+    document = Document(save_model(tmp_path, make_model(body, X, {"w": noise(4, 2, 3, 3)})))
+    document.apply("fuse-conv")
+    assert document.verify(RunOptions(backend="wgpu")).verdict == "passed"
+
+    monkeypatch.setitem(activations._BY_LOWER_NAME, "elu", "max({x}, 0.0)")
+    result = document.verify(RunOptions(backend="wgpu"))
+    assert (result.verdict, result.generated_inputs) == ("failed", True)
+    assert (result.first_divergence.node, result.first_divergence.nodes) == ("c/FusedConv", ("c", "e"))
+    assert [(each.node, each.source) for each in result.culprits] == [("c/FusedConv", True), ("y", False)]
+
+
+def test_the_first_node_that_turns_non_finite_is_named():
+    model = make_model("a = Neg(x) b = Sqrt(a) y = Exp(b)", X)
+    result = verify(model, model, X, by_node=True)
+    assert (result.verdict, result.generated_inputs, result.first_non_finite.node) == ("passed", False, "b")
+    assert "in the reference too" in result.first_non_finite.problem
+
+
+def test_a_frozen_dimension_fails_at_the_second_shape():
+    shapes = {"x": ["batch", 2, 6, 6]}
+    frozen = make_model("y = Reshape(x, s)", X, {"s": ints(1, -1)}, shapes=shapes)
+    result = verify(make_model("y = Flatten(x)", X, shapes=shapes), frozen, X)
+    assert (result.verdict, result.shapes_checked) == ("failed", 2)
+
+
+def test_a_model_that_cannot_run_is_unverified():
+    model = make_model("y = custom.Blur(x)", X)
+    assert verify(model, model, X).verdict == "unverified"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-7, "inconclusive"), (1.1, "failed")])
+def test_a_chaotic_model_excuses_rounding_only(factor, verdict):
+    def model(scale):
+        return make_model("a = Mul(x, k) b = Mul(a, huge) y = Sin(b)", X, {"k": floats(scale), "huge": floats(1e6)})
+
+    assert verify(model(1), model(factor), X).verdict == verdict

@@ -1,0 +1,153 @@
+"""Sets the sizes and values that the model runs with."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QDialogButtonBox,
+    QFileDialog,
+    QFormLayout,
+    QGroupBox,
+    QHBoxLayout,
+    QLineEdit,
+    QPushButton,
+    QScrollArea,
+    QSpinBox,
+    QVBoxLayout,
+    QWidget,
+)
+
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, IMAGE_SUFFIXES, InputInfo, InputOptions
+from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
+from onnxscope.engine.text.wording import format_shape, format_tensor
+from onnxscope.views.style.colours import RED
+from onnxscope.views.widgets.banner import Banner
+from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.names import button_text
+
+_FILES = f"Arrays and pictures (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;All files (*)"
+
+
+class InputsDialog(QDialog):
+    """It stays open after OK until it is told `accept` or `refuse`. An empty field keeps the default in grey."""
+
+    submitted = Signal(object)  # InputOptions
+
+    def __init__(
+        self, declared: Sequence[TensorInfo], used: Sequence[InputInfo], options: InputOptions, parent: QWidget
+    ) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Inputs")
+        self.dims: dict[str, QLineEdit] = {}
+        self.shapes: dict[str, QLineEdit] = {}
+        self.values: dict[str, QLineEdit] = {}
+        prefixes = tuple(f"{each.name}=" for each in declared)
+        self.bundle = QLineEdit(next((each for each in options.sources if not each.startswith(prefixes)), ""))
+        self.bundle.setPlaceholderText("A .npz file or a folder, with values for several inputs")
+        self.seed = QSpinBox(maximum=2**31 - 1, value=options.seed)
+        self.mean = QLineEdit(", ".join(map(str, options.mean)), placeholderText="0, or one for each channel")
+        self.scale = QLineEdit(", ".join(map(str, options.scale)), placeholderText="255, or one for each channel")
+        self.channel_order = QComboBox()
+        self.channel_order.addItems(["RGB", "BGR"])
+        self.channel_order.setCurrentText(options.channel_order.upper())
+        self.banner = Banner()
+
+        content = QWidget()
+        groups, current = QVBoxLayout(content), {each.name: each for each in used}
+        groups.addWidget(self._general_group(declared, current, options))
+        for tensor in declared:
+            groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
+        if any(len(tensor.shape or ()) > 2 for tensor in declared):
+            groups.addWidget(self._picture_group())
+        groups.addStretch()
+        scroll = QScrollArea(widgetResizable=True)
+        scroll.setFrameShape(QScrollArea.Shape.NoFrame)
+        scroll.setWidget(content)
+        self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
+        self.buttons.accepted.connect(self._submit)
+        self.buttons.rejected.connect(self.reject)
+        column = QVBoxLayout(self)
+        for widget in (scroll, self.banner, self.buttons):
+            column.addWidget(widget)
+        self.resize(600, min(content.sizeHint().height() + 70, 680))
+
+    def refuse(self, message: str) -> None:
+        self.banner.show_message(message, colour=RED)
+
+    def _general_group(
+        self, declared: Sequence[TensorInfo], used: dict[str, InputInfo], options: InputOptions
+    ) -> QWidget:
+        group = QGroupBox("All inputs")
+        form = QFormLayout(group)
+        for tensor in declared:
+            sizes = used[tensor.name].shape if tensor.name in used else ()
+            for axis, dim in enumerate(tensor.shape or ()):
+                if isinstance(dim, str) and dim not in self.dims:
+                    default = "".join(map(str, sizes[axis : axis + 1]))
+                    self.dims[dim] = QLineEdit(str(options.dims.get(dim, "")), placeholderText=default)
+                    form.addRow(plain_label(dim, wrap=False), self.dims[dim])
+        form.addRow("Values", self._with_browse(self.bundle))
+        form.addRow("Seed", self.seed)
+        return group
+
+    def _input_group(self, tensor: TensorInfo, used: InputInfo | None, options: InputOptions) -> QWidget:
+        name = tensor.name
+        group = QGroupBox(button_text(name))
+        form = QFormLayout(group)
+        form.addRow("Declared", plain_label(format_tensor(tensor.dtype, tensor.shape)))
+        if tensor.shape is None or not all(isinstance(dim, int) and dim for dim in tensor.shape):
+            given = format_shape(options.shapes[name]) if name in options.shapes else ""
+            self.shapes[name] = QLineEdit(given, placeholderText=format_shape(used.shape) if used else "1x3x224x224")
+            form.addRow("Shape", self.shapes[name])
+        own = next((each.removeprefix(f"{name}=") for each in options.sources if each.startswith(f"{name}=")), "")
+        now = f"Generated: {used.source}. " if used and used.generated else ""
+        self.values[name] = QLineEdit(own, placeholderText=f"{now}Or give a file, or a value such as [1, 2]")
+        form.addRow("Values", self._with_browse(self.values[name]))
+        return group
+
+    def _picture_group(self) -> QWidget:
+        group = QGroupBox("Pictures become (pixel − mean) / scale, with pixels from 0 to 255")
+        form = QFormLayout(group)
+        for title, field in (("Mean", self.mean), ("Scale", self.scale), ("Channel order", self.channel_order)):
+            form.addRow(title, field)
+        return group
+
+    def _with_browse(self, field: QLineEdit) -> QHBoxLayout:
+        row, button = QHBoxLayout(), QPushButton("Browse…", autoDefault=False)
+        button.clicked.connect(partial(self._browse, field))
+        row.addWidget(field, 1)
+        row.addWidget(button)
+        return row
+
+    def _browse(self, field: QLineEdit) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Input values", filter=_FILES)[0]:
+            field.setText(path)
+
+    def _submit(self) -> None:
+        def filled(fields: dict[str, QLineEdit]) -> dict[str, str]:
+            return {name: text for name, field in fields.items() if (text := field.text().strip())}
+
+        try:
+            shapes = {name: parse_shape(text) for name, text in filled(self.shapes).items()}
+            dims = {name: parse_size(name, text) for name, text in filled(self.dims).items()}
+            mean, scale = parse_numbers("mean", self.mean.text()), parse_numbers("scale", self.scale.text())
+        except UsageError as error:
+            self.refuse(str(error))
+            return
+        sources = (self.bundle.text().strip(), *(f"{name}={text}" for name, text in filled(self.values).items()))
+        self.submitted.emit(
+            InputOptions(
+                sources=tuple(filter(None, sources)),
+                shapes=shapes,
+                dims=dims,
+                seed=self.seed.value(),
+                mean=mean,
+                scale=scale,
+                channel_order="bgr" if self.channel_order.currentIndex() else "rgb",
+            )
+        )

@@ -1,0 +1,1 @@
+"""Painting a laid-out graph, and moving around in it."""

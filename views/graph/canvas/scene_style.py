@@ -1,0 +1,44 @@
+"""All that decides how a scene looks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import final
+
+import numpy as np
+
+from onnxscope.views.graph.canvas.scene import Scene
+from onnxscope.views.graph.colouring import Colouring, Tint
+from onnxscope.views.graph.layout.outline import Flags
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class SceneStyle:
+    scene: Scene
+    colouring: Colouring
+    emphasized: Flags | None = None  # by vertex; the rest are dimmed
+    largest_beside: float = 0.0  # in a graph that shares this one's scale of colours
+
+    @cached_property
+    def largest(self) -> float:
+        return self.colouring.largest(self.scene.layout.items, self.scene.layout.is_frame)
+
+    @cached_property
+    def tint(self) -> Tint:
+        return self.colouring.tint(self.scene.layout.items, self.scene.layout.is_frame, self.largest_beside)
+
+    @cached_property
+    def dimmed(self) -> Flags:
+        """By box."""
+        layout = self.scene.layout
+        if self.emphasized is None:
+            return np.zeros(len(layout.items), np.bool_)
+        dimmed, boxes = ~layout.is_frame, layout.box_of[np.flatnonzero(self.emphasized)]
+        dimmed[boxes[boxes >= 0]] = False
+        return dimmed
+
+    def badge(self, box: int) -> str:
+        return self.colouring.badge(int(self.scene.layout.items[box])) if self.colouring.badge else ""
+
+    def colour(self, box: int) -> str | None:
+        return self.tint.palette[self.tint.classes[box]] if self.tint.classes[box] >= 0 else None

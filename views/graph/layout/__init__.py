@@ -1,0 +1,1 @@
+"""Graph layout. It has no Qt, because it runs in a worker."""

@@ -1,0 +1,96 @@
+"""What the panes that show a profile have in common."""
+
+from PySide6.QtCore import QEvent, QTimer, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
+
+from onnxscope.engine.records.profile import KernelRecord, Profile
+from onnxscope.engine.text.wording import format_ms
+from onnxscope.views.selection import Selection
+from onnxscope.views.widgets.basic import Pane, stacked
+
+KERNEL_AXIS = "Kernel, in running order"
+
+
+class ProfilePane(Pane):
+    """It draws only while it is visible, and in a turn of the event loop of its own."""
+
+    picked = Signal(object)
+
+    def __init__(self, title: str, advice: str) -> None:
+        super().__init__(title, advice)
+        self.profile: Profile | None = None
+        self.drawn: Profile | None = None
+        self.selection: Selection | None = None
+        self._stale = False
+        self._timer = QTimer(self, singleShot=True, interval=1)
+        self._timer.timeout.connect(self._catch_up)
+        self._shares: list[int] = []
+        self._splitter = QSplitter(childrenCollapsible=False)
+        self.column.addWidget(self._splitter, 1)
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._timer.isActive()
+
+    @property
+    def kernels(self) -> tuple[KernelRecord, ...]:
+        return self.drawn.kernels if self.drawn else ()
+
+    def add(self, widget: QWidget, share: int, *above: QWidget) -> None:
+        """With a row of controls over it."""
+        if above:
+            row = stacked(QHBoxLayout(), *above, spacing=6)
+            row.addStretch()
+            stacked(QVBoxLayout(holder := QWidget()), row, widget, stretch=widget, spacing=2)
+            widget = holder
+        self._splitter.addWidget(widget)
+        self._shares.append(share)
+        self._splitter.setSizes([1000 * each for each in self._shares])
+
+    def show_profile(self, profile: Profile | None) -> None:
+        if profile is not self.profile:
+            self.profile = profile
+            self.redraw()
+
+    def select(self, selection: Selection | None) -> None:
+        self.selection = selection
+        if self.isVisible():
+            self._timer.start()
+
+    def redraw(self) -> None:
+        self._stale = True
+        self.select(self.selection)
+
+    def draw(self, profile: Profile) -> str | None:
+        """Fills the plots, and returns the summary, or None if the profile has nothing for this pane."""
+        raise NotImplementedError
+
+    def mark(self, members: frozenset[str]) -> None:
+        """Shows which of what is drawn belongs to the selected nodes."""
+
+    def kernels_of(self, members: frozenset[str]) -> list[int]:
+        return [kernel.number for kernel in self.kernels if kernel.name in members] if members else []
+
+    def pick_kernel(self, number: int, _: bool = False) -> None:
+        self.picked.emit(Selection.of_kernel(self.kernels[number]))
+
+    def describe_kernel(self, number: int) -> str:
+        kernel = self.kernels[number]
+        return f"{kernel.name}\n{kernel.op}, {kernel.variant}: {format_ms(kernel.time_ms)}\n{kernel.shapes}"
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._timer.start()
+        super().showEvent(event)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.PaletteChange:
+            self.redraw()
+        super().changeEvent(event)
+
+    def _catch_up(self) -> None:
+        if self._stale:
+            self._stale, self.drawn = False, self.profile
+            self.show_summary(self.draw(self.profile) if self.profile else None)
+        if not self.is_empty:
+            self.mark(self.selection.members if self.selection else frozenset())

@@ -1,0 +1,80 @@
+"""What the window shows while no model is open."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QCommandLinkButton, QHBoxLayout, QLabel, QVBoxLayout, QWidget
+
+from onnxscope.resources import SAMPLES
+from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.names import button_text
+
+_MAX_RECENT_SHOWN = 4
+
+
+class WelcomePage(QWidget):
+    browse = Signal()
+    chosen = Signal(object)  # a Path
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recent = QVBoxLayout()
+        self._recent_heading = _heading("Recent", 1.1)
+        self.open_button = _link("Open a model…", "Or drop an .onnx file on this window")
+        self.open_button.clicked.connect(self.browse)
+        self.sample_buttons = [self._file_link(each.title, each.summary, each.path) for each in SAMPLES]
+
+        column = QVBoxLayout()
+        column.addStretch(2)
+        column.addWidget(_heading("onnxscope", 2.4))
+        column.addWidget(
+            plain_label("See what is in an ONNX model, what each pass does to it, and where its time goes.", muted=True)
+        )
+        column.addSpacing(14)
+        column.addWidget(self.open_button)
+        column.addWidget(_heading("Samples", 1.1))
+        for button in self.sample_buttons:
+            column.addWidget(button)
+        column.addWidget(self._recent_heading)
+        column.addLayout(self._recent)
+        column.addStretch(3)
+        row = QHBoxLayout(self)
+        row.addStretch(1)
+        row.addLayout(column, 2)
+        row.addStretch(1)
+
+    def show_recent(self, paths: Sequence[Path]) -> None:
+        while (item := self._recent.takeAt(0)) is not None:
+            if widget := item.widget():
+                widget.deleteLater()
+        for path in paths[:_MAX_RECENT_SHOWN]:
+            self._recent.addWidget(self._file_link(path.name, str(path.parent), path))
+        self._recent_heading.setVisible(bool(paths))
+
+    def _file_link(self, title: str, summary: str, path: Path) -> QCommandLinkButton:
+        button = _link(title, summary)
+        button.clicked.connect(partial(self._choose, path))
+        return button
+
+    def _choose(self, path: Path) -> None:
+        self.chosen.emit(path)
+
+
+def _link(title: str, summary: str) -> QCommandLinkButton:
+    button = QCommandLinkButton(button_text(title), button_text(summary))
+    button.setIcon(QIcon())
+    button.setCursor(Qt.CursorShape.PointingHandCursor)
+    return button
+
+
+def _heading(text: str, scale: float) -> QLabel:
+    label = plain_label(text)
+    font = label.font()
+    font.setPointSizeF(font.pointSizeF() * scale)
+    font.setBold(True)
+    label.setFont(font)
+    label.setContentsMargins(0, 10, 0, 0)
+    return label

@@ -1,0 +1,41 @@
+"""The colours that carry meaning, the same in both themes."""
+
+from collections.abc import Sequence
+
+from onnxscope.engine.records.profile import KernelRecord, Phase
+from onnxscope.views.style.kinds import KINDS, kind_of
+
+# After Okabe and Ito's palette, whose colours stay apart under colour blindness.
+BLUE, SKY, GREEN, AMBER, RED, PINK, GREY = "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#8a9099"
+OCHRE = "#b07a00"  # amber, dark enough for text
+# From cold to hot. Lightness falls from the second on, so the order holds without telling red from green.
+HEAT = ("#9db4c8", "#f2cd5d", "#f0932b", "#d6492a", "#a81a6b")
+
+KIND_COLOURS = {
+    "Product": BLUE,
+    "Norm": GREEN,
+    "Activation": PINK,
+    "Element-wise": AMBER,
+    "Reduction": SKY,
+    "Movement": GREY,
+    "Other": "#8c6d46",
+}
+KERNEL_KINDS, KERNEL_PALETTE = (*KINDS, "CPU fallback"), (*(KIND_COLOURS[kind] for kind in KINDS), RED)
+PHASE_COLOURS: dict[Phase, str] = {
+    "load": "#8c6d46",
+    "plan": "#f2cd5d",
+    "compile": PINK,
+    "upload": GREEN,
+    "encode": AMBER,
+    "wait": "#b8bec6",
+    "readback": SKY,
+    "compute": RED,
+    "host": "#6b727c",
+    "dispatch": BLUE,
+}
+
+
+def kernel_classes(kernels: Sequence[KernelRecord]) -> list[int]:
+    """Places in KERNEL_PALETTE. A sum of kernels goes by the operator that it names first."""
+    by_op = {op: KINDS.index(kind_of(op.partition(";")[0])) for op in {kernel.op for kernel in kernels}}
+    return [len(KINDS) if kernel.fallback_reason else by_op[kernel.op] for kernel in kernels]
