@@ -96,7 +96,7 @@ class Bench:
         seconds, loading = self.open_unfolded(path)
         cells = [
             name,
-            f"{self.graph.figure.outline.nodes:,}",
+            f"{self.graph.figure.topology.nodes:,}",
             f"{seconds:.1f}",
             f"{self.frames():.0f}",
             f"{loading:.0f}",

@@ -6,7 +6,7 @@ from typing import Literal, final
 
 from onnxscope.engine.records.graph import GraphIndex
 from onnxscope.engine.records.profile import KernelRecord
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 
 
 @final
@@ -30,13 +30,13 @@ class Selection:
 
     @staticmethod
     def of_item(figure: Figure, item: int) -> "Selection":
-        outline = figure.outline
-        if item < outline.nodes:
+        topology = figure.topology
+        if item < topology.nodes:
             return Selection(figure.index.graph.nodes[item].name)
-        if item < outline.vertices:
-            role, name = outline.terminals[item - outline.nodes]
+        if item < topology.vertices:
+            role, name = topology.terminals[item - topology.nodes]
             return Selection(name, role=role)
-        return Selection(outline.groups[item - outline.vertices].key, role="group")
+        return Selection(topology.groups[item - topology.vertices].key, role="group")
 
     def within(self, figure: Figure) -> "Selection | None":
         """The counterpart in this graph, with its members filled in."""
@@ -53,24 +53,24 @@ class Selection:
             return Selection(first, origins, "nodes", _with_bodies(index, found))
         if (item := self.item_in(figure)) is None or self.role != "group":
             return None if item is None else self
-        numbers = figure.outline.members(item - figure.outline.vertices).tolist()
+        numbers = figure.topology.members(item - figure.topology.vertices).tolist()
         return Selection(self.name, (), "group", _with_bodies(index, [index.graph.nodes[n].name for n in numbers]))
 
-    def item_in(self, figure: Figure, holder: int = -1) -> int | None:
-        """A value can be a terminal of several bodies. Those of `holder` go first."""
-        outline = figure.outline
+    def item_in(self, figure: Figure, parent_node: int = -1) -> int | None:
+        """A value can be a terminal of several bodies. Those of `parent_node` go first."""
+        topology = figure.topology
         if self.role in ("node", "nodes"):
             return figure.index.numbers.get(self.name)
         if self.role == "group":
-            return next((outline.vertices + at for at, g in enumerate(outline.groups) if g.key == self.name), None)
-        items = [outline.nodes + at for at, each in enumerate(outline.terminals) if each == (self.role, self.name)]
-        return min(items, key=lambda item: bool(outline.holder_of[item] != holder), default=None)
+            return next((topology.vertices + at for at, g in enumerate(topology.groups) if g.key == self.name), None)
+        items = [topology.nodes + at for at, each in enumerate(topology.terminals) if each == (self.role, self.name)]
+        return min(items, key=lambda item: bool(topology.parent_node_of[item] != parent_node), default=None)
 
 
 def _with_bodies(index: GraphIndex, names: Iterable[str]) -> frozenset[str]:
     members, nodes = set(names), index.graph.nodes
-    for holder in index.graph.bodies.keys() & members:
-        number = index.numbers[holder] + 1
+    for parent_node in index.graph.bodies.keys() & members:
+        number = index.numbers[parent_node] + 1
         while number < len(nodes) and nodes[number].parent in members:
             members.add(nodes[number].name)
             number += 1

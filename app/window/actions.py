@@ -16,14 +16,14 @@ from onnxscope.app.window.workbench import Workbench
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.text.backends import DRIVER_ADVICE, describe_adapter
 from onnxscope.views.style.theme import plain_tooltip
-from onnxscope.views.widgets.basic import ElidedChoice
+from onnxscope.views.widgets.combo_box import ElidedComboBox
 
 
 class Actions:
     def __init__(self, window: QMainWindow, session: Session, bench: Workbench, settings: Settings) -> None:
         self._window, self._session, self._bench, self._settings = window, session, bench, settings
         self.make, self.dialogs = ActionMaker(window), Dialogs(window, session, bench, settings)
-        self.backends, self.colours = ElidedChoice("Adapter", 25), ElidedChoice("Colour by", 8)
+        self.backends, self.colours = ElidedComboBox("Adapter", 25), ElidedComboBox("Colour by", 8)
         self._live_options, self._runtime_options = RunOptions(), RunOptions(backend="onnxruntime")
         self._file_menu()
         self._passes_menu()
@@ -34,7 +34,7 @@ class Actions:
         self._build_toolbar()
         bench.changed.connect(self.update)
         bench.graph.changed.connect(self.update)
-        bench.passes.table.options_wanted.connect(self.dialogs.edit_pipeline)
+        bench.passes.table.options_requested.connect(self.dialogs.edit_pipeline)
         bench.tensor.save.clicked.connect(self.dialogs.save_tensor)
         bench.accuracy.against_model.clicked.connect(self.dialogs.diagnose)
         bench.compare.add_capture.clicked.connect(self.dialogs.add_capture)

@@ -6,7 +6,7 @@ from functools import partial
 from onnxscope.app.window.steps import Results
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.views.graph import colouring as c
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 
 COLOUR_MODES = ("Kind", "Changes", "Time", "FLOPs", "Memory", "Error", "Placement")
 _FROM_COSTS = {"FLOPs": c.by_flops, "Memory": c.by_memory, "Placement": c.by_placement}
@@ -24,7 +24,7 @@ class Colourer:
         self._colouring: c.Colouring | None = None
 
     def colouring(self, mode: str, figure: Figure, results: Results, diff: GraphDiff | None) -> c.Colouring:
-        grounds = mode, figure.outline, results.profile, results.forecast, results.errors, results.diagnosis, diff
+        grounds = mode, figure.topology, results.profile, results.forecast, results.errors, results.diagnosis, diff
         if self._colouring is None or any(a is not b for a, b in zip(grounds, self._grounds, strict=True)):
             self._grounds, self._colouring = grounds, self._choose(mode, results, diff)(figure)
         return self._colouring
@@ -46,7 +46,7 @@ class Colourer:
             return partial(c.by_error, errors=results.errors, title="Error against the original on NumPy")
         if mode in _FROM_COSTS and (results.forecast or not needs_forecast(mode, results)):
             return partial(
-                _FROM_COSTS[mode], forecast=results.forecast, profile=None if needs_forecast(mode, results) else profile
+                _FROM_COSTS[mode], estimate=results.forecast, profile=None if needs_forecast(mode, results) else profile
             )
         advice = {"Changes": "Press Step to apply a pass", "Time": "Press Profile to measure this step"}
         return partial(c.uncoloured, advice=advice.get(mode, "Not known for this graph"))

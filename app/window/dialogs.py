@@ -80,7 +80,7 @@ class Dialogs:
         session = self._session
         assert session.model is not None
         dialog = InputsDialog(session.model.inputs, session.inputs, session.recipe.inputs, self._window)
-        dialog.submitted.connect(lambda options: session.set_inputs(options, dialog.accept, dialog.refuse))
+        dialog.submitted.connect(lambda options: session.set_inputs(options, dialog.accept, dialog.show_error))
         # Not while a job may still report to it.
         dialog.accepted.connect(dialog.deleteLater)
         dialog.open()

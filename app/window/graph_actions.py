@@ -18,13 +18,13 @@ class GraphActions:
             return session.model is not None
 
         def grouped() -> bool:
-            return opened() and bool(session.step.figure.outline.groups)
+            return opened() and bool(session.step.figure.topology.groups)
 
         def selected() -> bool:
             return bench.selection is not None
 
         def fold_all(folded: bool) -> None:
-            graph.set_folding(replace(graph.folding.all(folded=folded), frames=True))
+            graph.set_folding(replace(graph.folding.with_all(folded=folded), frames=True))
 
         self.find = add("&Search", "Ctrl+F", self._start_search, opened)
         self.next_match = add("&Next Match", "F3", partial(graph.search.step, 1), opened)
@@ -32,13 +32,13 @@ class GraphActions:
         make.adopt(menu, graph.search.regex, "Alt+X", "regex")
         menu.addSeparator()
         self.back = add(
-            "Go &Back", "Alt+Left", partial(graph.travel, back=True), lambda: graph.history.earlier, "earlier"
+            "Go &Back", "Alt+Left", partial(graph.navigate, back=True), lambda: graph.history.earlier, "earlier"
         )
         self.forward = add(
-            "Go For&ward", "Alt+Right", partial(graph.travel, back=False), lambda: graph.history.later, "later"
+            "Go For&ward", "Alt+Right", partial(graph.navigate, back=False), lambda: graph.history.later, "later"
         )
         add("Fold, Unfold or &Enter", "Alt+Down", graph.toggle_selected, selected)
-        self.out = add("Go &Out", "Alt+Up", graph.go_out, lambda: selected() or graph.holder, "out")
+        self.out = add("Go &Out", "Alt+Up", graph.go_out, lambda: selected() or graph.parent_node, "out")
         menu.addSeparator()
         self.upstream = add(
             "Trace P&roducers", "Ctrl+Up", partial(graph.trace, downstream=False), selected, "producers"

@@ -13,7 +13,7 @@ from onnxscope.app.worker.inspection_jobs import TensorQuery
 from onnxscope.engine.records.graph import GraphIndex, NodeInfo
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.wording import describe_inputs
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.panes.inspector import Inspector
 from onnxscope.views.panes.tensor import TensorPane
 from onnxscope.views.selection import Selection
@@ -39,7 +39,7 @@ class Inspection(QObject):
         self._inputs_of_tensor: object = None
         self.inspector.currentChanged.connect(self._fill_page)
         self.inspector.details.tensor_picked.connect(self._show_tensor_of_subject)
-        self.tensor.slice_wanted.connect(self._ask_for_slice)
+        self.tensor.slice_requested.connect(self._ask_for_slice)
 
     def show(self, selection: Selection | None, figure: Figure, results: Results) -> None:
         session = self._session
@@ -88,7 +88,7 @@ class Inspection(QObject):
             )
 
     def _show_tensor_of_subject(self, name: str) -> None:
-        if self._subject and self._subject[1].outline is self._session.step.figure.outline:
+        if self._subject and self._subject[1].topology is self._session.step.figure.topology:
             self.show_tensor(name)
         else:
             self._session.noted.emit("That tensor belongs to the graph on the left. Go back to it, or open its file.")
@@ -120,8 +120,8 @@ class Inspection(QObject):
                     figure.index.by_name[selection.name], figure, selection.members, kernels, results.forecast
                 )
             else:
-                groups = (each.label for each in figure.outline.groups if each.key == selection.name)
-                details.show_several(next(groups, "Selection"), figure, selection.members, kernels, results.forecast)
+                groups = (each.label for each in figure.topology.groups if each.key == selection.name)
+                details.show_nodes(next(groups, "Selection"), figure, selection.members, kernels, results.forecast)
 
     def _fill_page(self) -> None:
         if self._subject is None:
@@ -184,4 +184,4 @@ def _lies_in_a_subgraph(index: GraphIndex, tensor: str) -> bool:
 
 def _is_cheap_to_cost(figure: Figure) -> bool:
     packed = (each.bytes for each in figure.index.graph.tensors.values() if each.dtype in _PACKED_TYPES)
-    return figure.outline.nodes <= _MAX_NODES_COSTED_UNASKED and sum(packed) <= _MAX_PACKED_BYTES
+    return figure.topology.nodes <= _MAX_NODES_COSTED_UNASKED and sum(packed) <= _MAX_PACKED_BYTES

@@ -18,7 +18,7 @@ from onnxscope.views.panes.welcome import WelcomePage
 from onnxscope.views.style.colours import GREEN, RED
 from onnxscope.views.style.theme import DARK, LIGHT, icon
 from onnxscope.views.widgets.banner import Banner
-from onnxscope.views.widgets.basic import stacked
+from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.names import button_text, short_name
 
 _PREFERRED_SIZE, _FRAME_SIZE = QSize(1500, 950), QSize(4, 32)

@@ -28,7 +28,7 @@ from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freezes
 from onnxscope.engine.text.steps import describe_verification
 from onnxscope.engine.text.wording import join_names
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.panes.passes import PipelineEntry
 
 _SMALL_GRAPH, _RECORDS_FREED_AT_ONCE = 1000, 10_000
@@ -227,7 +227,7 @@ class Session(QObject):
 
     def _open(self, recipe: Recipe, number: int) -> None:
         # A new worker starts sooner than the old one frees the steps of a large graph.
-        heavy = len(self.steps) > 1 and self.steps[0].figure.outline.nodes > 5 * _SMALL_GRAPH
+        heavy = len(self.steps) > 1 and self.steps[0].figure.topology.nodes > 5 * _SMALL_GRAPH
         if (heavy or not self.runner.idle) and self.adapters is not None:
             self.runner.cancel()
         if is_capture(recipe.path):
@@ -254,7 +254,7 @@ class Session(QObject):
                 records: list[object] = [*graph.nodes, *graph.tensors.values()]
                 self._discarded += (records[at : at + size] for at in range(0, len(records), size))
             QTimer.singleShot(10, self, self._free_a_piece)
-        elif all(step.figure.outline.nodes < _SMALL_GRAPH for step in self.steps):
+        elif all(step.figure.topology.nodes < _SMALL_GRAPH for step in self.steps):
             gc.unfreeze()
 
     def _ask_for_catalogs(self) -> None:

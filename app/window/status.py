@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 from onnxscope.app.window.session import Session
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.wording import format_bytes, format_ms, listed
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import short_name
 
 

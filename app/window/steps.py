@@ -10,7 +10,7 @@ from onnxscope.engine.records.backends import CostEstimate, RunOptions
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import Gain, StepInfo
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 
 
 @dataclass

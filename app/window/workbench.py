@@ -19,7 +19,7 @@ from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.steps import Declined, Rewrite
 from onnxscope.views.graph.layout.compound import Layout
 from onnxscope.views.graph.layout.folding import Folding
-from onnxscope.views.graph.layout.outline import Figure, Outline
+from onnxscope.views.graph.layout.topology import Figure, Topology
 from onnxscope.views.graph.panel import GraphPanel, Side
 from onnxscope.views.panes.accuracy import AccuracyPane
 from onnxscope.views.panes.buffers import BuffersPane
@@ -28,13 +28,13 @@ from onnxscope.views.panes.diff import DiffPane
 from onnxscope.views.panes.findings import FindingsPane
 from onnxscope.views.panes.kernels import KernelsPane
 from onnxscope.views.panes.outputs import OutputsPane
+from onnxscope.views.panes.pane import ControlledPane, Pane
 from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.panes.roofline import RooflinePane
 from onnxscope.views.panes.sweep import SweepPane
 from onnxscope.views.panes.timeline import TimelinePane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import DARK, current_theme
-from onnxscope.views.widgets.basic import ControlledPane, Pane
 
 
 class Workbench(QObject):
@@ -48,7 +48,7 @@ class Workbench(QObject):
         self.colour_mode, self.side_by_side = "Kind", False
         self._earlier_selection: Selection | None = None
         self._earlier: tuple[Figure, Results] | None = None
-        self._selected_in: tuple[Outline, Outline | None] | None = None
+        self._selected_in: tuple[Topology, Topology | None] | None = None
         self._colourers = Colourer(before=False), Colourer(before=True)
         self.inspection = Inspection(session, self.tasks)
         self.inspector, self.tensor = self.inspection.inspector, self.inspection.tensor
@@ -98,7 +98,7 @@ class Workbench(QObject):
         self.comparer.shown.connect(lambda: self.raise_pane(self.compare))
         self.buffers.tensor_picked.connect(self.inspection.show_tensor)
         self.findings.remedy_chosen.connect(session.apply_next)
-        self.sweep.wanted.connect(self.tasks.sweep)
+        self.sweep.requested.connect(self.tasks.sweep)
         self.passes.table.step_chosen.connect(session.go_to)
         self.passes.table.toggled.connect(session.toggle_pass)
         self.passes.table.moved.connect(session.move_pass)
@@ -153,11 +153,17 @@ class Workbench(QObject):
         self.tasks.diagnose(reference, self.accuracy.samples.text().strip(), self.accuracy.tolerance.text().strip())
 
     def export_picture(self, path: Path) -> None:
-        wish, dark = self.graph.after.wish, current_theme() is DARK
-        assert wish is not None
+        request, dark = self.graph.after.request, current_theme() is DARK
+        assert request is not None
         self._session.drawer.submit(
             lambda worker: worker.call(
-                drawing_jobs.draw, wish.figure, wish.colouring.portable(), wish.folding, wish.holder, dark, path
+                drawing_jobs.draw,
+                request.figure,
+                request.colouring.picklable(),
+                request.folding,
+                request.parent_node,
+                dark,
+                path,
             ),
             self._session.announcing(path),
         )
@@ -181,7 +187,7 @@ class Workbench(QObject):
             )
             dimensions = list(dict.fromkeys(dynamic_axes(session.inputs).values()))
             self.sweep.show_state(dimensions, session.can_run and not session.runner.busy, results.sweep)
-            outlines = step.figure.outline, self._earlier and self._earlier[0].outline
+            outlines = step.figure.topology, self._earlier and self._earlier[0].topology
             if outlines != self._selected_in:
                 self._selected_in = outlines
                 self.select(self.selection, reveal=False)
@@ -239,13 +245,15 @@ class Workbench(QObject):
             elif needs_forecast(self.colour_mode, session.steps[session.current - back].results[session.options]):
                 self.tasks.provide("forecast", back=back, again=again)
 
-    def _lay_out(self, outline: Outline, folding: Folding, holder: int, done: Callable[[Layout | None], None]) -> None:
+    def _lay_out(
+        self, topology: Topology, folding: Folding, parent_node: int, done: Callable[[Layout | None], None]
+    ) -> None:
         def refused(message: str) -> None:
             self._session.failed.emit(f"The graph could not be laid out. {message}")
             done(None)
 
         self._session.drawer.submit(
-            lambda worker: worker.call(drawing_jobs.lay_out, outline, folding, holder), done, refused
+            lambda worker: worker.call(drawing_jobs.lay_out, topology, folding, parent_node), done, refused
         )
 
     def _show_line(self, line: Rewrite | Declined) -> None:
@@ -266,7 +274,7 @@ class Workbench(QObject):
         self.side_by_side, self._selected_in = False, None
         if not again:
             self.selection, self.colour_mode = None, "Kind"
-            self.graph.start_over(self._session.step.figure)
+            self.graph.reset(self._session.step.figure)
             self.tabs.setCurrentWidget(self.diff)
         if self._session.captured_devices:
             self.colour_mode = "Time"

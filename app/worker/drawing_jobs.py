@@ -12,7 +12,7 @@ from onnxscope.engine.records.errors import DeviceError, UsageError
 from onnxscope.views.graph.colouring import Colouring, by_kind
 from onnxscope.views.graph.layout import compound as layout
 from onnxscope.views.graph.layout.folding import Folding
-from onnxscope.views.graph.layout.outline import Figure, Outline
+from onnxscope.views.graph.layout.topology import Figure, Topology
 
 _log = logging.getLogger("onnxscope")
 
@@ -21,9 +21,9 @@ def start(_: JobContext) -> None:
     """Calling this has the worker ready before it is needed."""
 
 
-def lay_out(_: JobContext, outline: Outline, folding: Folding, holder: int) -> layout.Layout:
+def lay_out(_: JobContext, topology: Topology, folding: Folding, parent_node: int) -> layout.Layout:
     with without_garbage_collection():
-        return layout.lay_out(outline, folding, holder)
+        return layout.lay_out(topology, folding, parent_node)
 
 
 def documentation(_: JobContext, op: str, domain: str, version: int) -> str | None:
@@ -33,7 +33,13 @@ def documentation(_: JobContext, op: str, domain: str, version: int) -> str | No
 
 
 def draw(
-    context: JobContext, figure: Figure, colouring: Colouring, folding: Folding, holder: int, dark: bool, path: Path
+    context: JobContext,
+    figure: Figure,
+    colouring: Colouring,
+    folding: Folding,
+    parent_node: int,
+    dark: bool,
+    path: Path,
 ) -> None:
     _check_picture(path)
     context.progress("Drawing")
@@ -41,7 +47,7 @@ def draw(
     try:
         from PySide6.QtWidgets import QApplication
 
-        from onnxscope.views.graph.canvas.image import write_picture
+        from onnxscope.views.graph.canvas.image import write_image
         from onnxscope.views.graph.canvas.scene import Scene
         from onnxscope.views.graph.canvas.scene_style import SceneStyle
         from onnxscope.views.style.theme import DARK, LIGHT
@@ -49,9 +55,9 @@ def draw(
         raise DeviceError(f"Drawing needs Qt's libraries, though no display: {error}.") from error
 
     _ = QApplication.instance() or QApplication(["onnxscope"])
-    look = SceneStyle(Scene(figure, layout.lay_out(figure.outline, folding, holder), holder), colouring)
+    style = SceneStyle(Scene(figure, layout.lay_out(figure.topology, folding, parent_node), parent_node), colouring)
     with StagedFile(path) as staged:
-        scale = write_picture(look, DARK if dark else LIGHT, staged.path)
+        scale = write_image(style, DARK if dark else LIGHT, staged.path)
         staged.commit()
     if scale < 0.7:
         _log.warning("To fit a PNG, the graph is drawn at %.3g%% of its size. An SVG keeps it readable.", 100 * scale)
@@ -62,7 +68,7 @@ def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, d
     _check_picture(path)
     figure = Figure.of(jobs.open_document(context, recipe).graph(step=len(recipe.passes)))
     draw(context, figure, by_kind(figure), Folding(hide_shapes=hide_shapes), layout.EVERYWHERE, dark, path)
-    return figure.outline.nodes - hide_shapes * int(figure.outline.is_shape.sum())
+    return figure.topology.nodes - hide_shapes * int(figure.topology.is_shape.sum())
 
 
 def _check_picture(path: Path) -> None:

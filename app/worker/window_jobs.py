@@ -16,7 +16,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import Gain, GraphDiff, Rewrite, StepInfo, Verification
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 
 
 @dataclass(frozen=True)

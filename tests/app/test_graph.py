@@ -141,14 +141,14 @@ def test_each_colouring(user, tmp_path, adapter):
     model = make_model(body, {"x": noise(64, 64), "i": noise(2).astype(int)}, weights, "y, g")
     user.open(save_model(tmp_path, model)).view.setFocus()
     user.keys("Alt+3")
-    assert "Press Profile" in user.view.look.tint.title
+    assert "Press Profile" in user.view.scene_style.tint.title
     user.keys("Alt+4")
     assert (user.badge("m"), user.colour("m"), user.colour("y")) == ("524.29 kFLOP", HEAT[-1], HEAT[0])
     user.keys("Alt+5")
     assert (user.badge("g"), user.colour("g"), user.badge("m")) == ("1.0 MiB", HEAT[-1], "32.0 KiB")
     user.keys("Alt+7")
     assert [user.colour(name) for name in "mdf"] == [BLUE, RED, GREY]
-    assert [label for label, _ in user.view.look.tint.legend] == ["No work", "GPU", "CPU"]
+    assert [label for label, _ in user.view.scene_style.tint.legend] == ["No work", "GPU", "CPU"]
 
     user.click_row(user.bench.passes.table, lambda row: row.name == "to-float16", column=0)
     user.use_numpy().view.setFocus()

@@ -37,7 +37,7 @@ def test_weights_and_intermediate_tensors(user, tmp_path):
     assert "1 NaN, 1 infinite, 1 zero. A weight" in pane.summary.text()
     assert pane.bars.yData.sum() == weight.size - 2
     np.testing.assert_array_equal(pane.image.image, weight[0])
-    user.qtbot.keyClick(pane.places[0], Qt.Key.Key_Up)
+    user.qtbot.keyClick(pane.index_boxes[0], Qt.Key.Key_Up)
     user.wait()
     assert pane.table.model().index(2, 0).data() == "nan"
     user.click_plot(pane.heat, 4, 3)

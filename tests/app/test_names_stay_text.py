@@ -33,7 +33,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import short_name
 from support.models import noise, save_model
 from support.window import CONTROL, LEFT
@@ -241,7 +241,16 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
 
     assert sweeper.faults() == {}
     assert sweeper.reached() >= {
-        *("Details", "Diff log", "Kernels", "Suspects", "Search results", "Baseline", "Dimension", "Latency by size"),
+        *(
+            "Details",
+            "Diff log",
+            "Kernels",
+            "Sensitivity",
+            "Search results",
+            "Baseline",
+            "Dimension",
+            "Latency by size",
+        ),
         *("Tip of Graph", "Tip of Details", "Tip of Timeline", "MainWindow", "QMenu", "QCommandLinkButton"),
     }
 

@@ -77,7 +77,7 @@ def check_roofline(user, profile):
     pane = user.show(user.bench.roofline)
     (xs, ys), slowest = pane.dots.getData(), pane.shown[0]
     assert (10 ** xs[0], 10 ** ys[0]) == pytest.approx((slowest.flops / slowest.bytes, slowest.gflops))
-    roof_x, roof_y = (10**each for each in pane.roof.getData())
+    roof_x, roof_y = (10**each for each in pane.roofline.getData())
     assert (roof_y[0] / roof_x[0], roof_y[-1]) == pytest.approx((profile.ceilings.gbps, profile.ceilings.gflops))
     user.click_plot(pane.plot, xs[0], ys[0])
     assert np.hypot(*(np.ravel(pane.rings.getData())[:2] - (xs[0], ys[0]))) < 0.1

@@ -21,7 +21,7 @@ def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path)
     user.keys("Ctrl+Shift+F")
     assert (pane.isVisible(), "generated" in pane.result.summary.text()) == (True, True)
     assert (user.colour("b"), user.colour("s"), list(pane.curve.yData > -2)) == (HEAT[2], HEAT[4], [False, *[True] * 4])
-    user.click_row(pane.table, lambda suspect: suspect is pane.table.records[0])
+    user.click_row(pane.table, lambda row: row is pane.table.records[0])
     assert (user.bench.selection.name, pane.table.records[0].cause) == ("s", "overflow")
 
     user.qtbot.mouseClick(pane.apply, LEFT)

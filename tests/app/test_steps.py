@@ -127,8 +127,8 @@ def test_a_body_that_only_the_earlier_graph_has_can_be_entered(user, tmp_path):
     user.open(save_model(tmp_path, with_bodies())).press(user.commands.step)
     user.press(user.commands.graph.side_by_side)
     left = user.graph.before.view
-    for holder in ("y", "Twice_2"):
-        user.click(holder, view=left)
+    for parent_node in ("y", "Twice_2"):
+        user.click(parent_node, view=left)
         user.keys("Return")
     assert user.shown(left) == {"Twice_2::h", "Twice_2::q"}
     user.keys("Alt+4")
@@ -149,7 +149,7 @@ def test_both_halves_share_a_scale_until_another_model_is_opened(user, tmp_path)
     user.keys("Ctrl+B", "Alt+5")
     left = user.graph.before.view
     assert (user.colour("w", left), user.colour("y", left), user.colour("y")) == (HEAT[-1], HEAT[0], HEAT[0])
-    assert left.look.tint.legend == user.view.look.tint.legend
+    assert left.scene_style.tint.legend == user.view.scene_style.tint.legend
     user.keys("Ctrl+B")
     assert user.colour("y") == HEAT[-1]
     user.keys("Ctrl+B")

@@ -19,7 +19,7 @@ from onnxscope.resources import SAMPLES
 from onnxscope.views.dialogs.inputs import InputsDialog
 from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.style.theme import DARK, current_theme
-from onnxscope.views.widgets.basic import ElidedChoice
+from onnxscope.views.widgets.combo_box import ElidedComboBox
 from support.models import make_model, noise, save_model, stack_of_blocks
 from support.window import CNN, LEFT, Driver
 
@@ -217,7 +217,7 @@ def test_the_graph_before_is_freed_in_pieces(user, qtbot, tmp_path, monkeypatch)
 
 
 def test_a_drop_down_marks_a_cut_label_and_offers_it_whole(qtbot):
-    box, long = ElidedChoice("Baseline", 12), "Step 3, fuse-conv: on an adapter whose name is long"
+    box, long = ElidedComboBox("Baseline", 12), "Step 3, fuse-conv: on an adapter whose name is long"
     qtbot.addWidget(box)
     box.addItems(["Short", long])
     box.show()

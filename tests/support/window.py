@@ -105,7 +105,7 @@ class Driver:
         return self
 
     def group(self, label):
-        return Selection(next(g.key for g in self.graph.figure.outline.groups if g.label == label), role="group")
+        return Selection(next(g.key for g in self.graph.figure.topology.groups if g.label == label), role="group")
 
     def sees(self, what, view=None):
         view = view or self.view
@@ -113,17 +113,17 @@ class Driver:
 
     def shown(self, view=None, dimmed=None):
         """The names of the nodes that have a box of their own."""
-        look = (view or self.view).look
-        boxes = (box for box in range(len(look.dimmed)) if dimmed in (None, look.dimmed[box]))
-        return {node.name for box in boxes if (node := look.scene.node(box))}
+        style = (view or self.view).scene_style
+        boxes = (box for box in range(len(style.dimmed)) if dimmed in (None, style.dimmed[box]))
+        return {node.name for box in boxes if (node := style.scene.node(box))}
 
     def badge(self, what, view=None):
-        look = (view or self.view).look
-        return look.badge(look.scene.boxes_of(as_selection(what))[0])
+        style = (view or self.view).scene_style
+        return style.badge(style.scene.boxes_of(as_selection(what))[0])
 
     def colour(self, what, view=None):
-        look = (view or self.view).look
-        return look.colour(look.scene.boxes_of(as_selection(what))[0])
+        style = (view or self.view).scene_style
+        return style.colour(style.scene.boxes_of(as_selection(what))[0])
 
     @property
     def details(self):

@@ -2,22 +2,22 @@ import numpy as np
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.views.graph.colouring import Colouring, by_flops, by_memory
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from support.models import make_model, named_like_modules, noise, save_model, with_bodies
 
 
 def test_a_shared_weight_counts_once_in_each_group_that_reads_it(tmp_path):
     body = "a__p = MatMul(x, w) a__q = MatMul(a__p, w) b__p = MatMul(a__q, w) b__q = Neg(b__p) y = Neg(b__q)"
     model = named_like_modules(make_model(body, {"x": noise(4, 4)}, {"w": noise(4, 4)}))
-    outline = Figure.of(Document(save_model(tmp_path, model)).graph()).outline
-    assert list(outline.weight_bytes[outline.vertices :]) == [64, 64]
+    topology = Figure.of(Document(save_model(tmp_path, model)).graph()).topology
+    assert list(topology.weight_bytes[topology.vertices :]) == [64, 64]
 
 
 def test_a_body_is_unknown_until_it_has_run_and_then_counts_once(tmp_path):
     document = Document(save_model(tmp_path, with_bodies()))
-    figure, forecast = Figure.of(document.graph()), document.forecast(by_node=True)
+    figure, estimate = Figure.of(document.graph()), document.forecast(by_node=True)
     profile, numbers = document.profile(RunOptions(backend="numpy"), runs=1), figure.index.numbers
-    assert [by_flops(figure, forecast, None).badge(numbers[name]) for name in "ry"] == ["3 FLOP", ""]
+    assert [by_flops(figure, estimate, None).badge(numbers[name]) for name in "ry"] == ["3 FLOP", ""]
     assert by_flops(figure, None, profile).badge(numbers["y"]) == "6 FLOP"
     assert by_memory(figure, None, profile).badge(numbers["Twice_2"]) == "24 B"
 

@@ -27,14 +27,14 @@ from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
 from onnxscope.engine.text.wording import format_shape, format_tensor
 from onnxscope.views.style.colours import RED
 from onnxscope.views.widgets.banner import Banner
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import button_text
 
-_FILES = f"Arrays and pictures (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;All files (*)"
+_FILES = f"Arrays and images (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;All files (*)"
 
 
 class InputsDialog(QDialog):
-    """It stays open after OK until it is told `accept` or `refuse`. An empty field keeps the default in grey."""
+    """It stays open after OK until it is told `accept` or `show_error`. An empty field keeps the default in grey."""
 
     submitted = Signal(object)  # InputOptions
 
@@ -63,7 +63,7 @@ class InputsDialog(QDialog):
         for tensor in declared:
             groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
         if any(len(tensor.shape or ()) > 2 for tensor in declared):
-            groups.addWidget(self._picture_group())
+            groups.addWidget(self._image_group())
         groups.addStretch()
         scroll = QScrollArea(widgetResizable=True)
         scroll.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -76,7 +76,7 @@ class InputsDialog(QDialog):
             column.addWidget(widget)
         self.resize(600, min(content.sizeHint().height() + 70, 680))
 
-    def refuse(self, message: str) -> None:
+    def show_error(self, message: str) -> None:
         self.banner.show_message(message, colour=RED)
 
     def _general_group(
@@ -110,8 +110,8 @@ class InputsDialog(QDialog):
         form.addRow("Values", self._with_browse(self.values[name]))
         return group
 
-    def _picture_group(self) -> QWidget:
-        group = QGroupBox("Pictures become (pixel − mean) / scale, with pixels from 0 to 255")
+    def _image_group(self) -> QWidget:
+        group = QGroupBox("Images become (pixel − mean) / scale, with pixels from 0 to 255")
         form = QFormLayout(group)
         for title, field in (("Mean", self.mean), ("Scale", self.scale), ("Channel order", self.channel_order)):
             form.addRow(title, field)
@@ -137,7 +137,7 @@ class InputsDialog(QDialog):
             dims = {name: parse_size(name, text) for name, text in filled(self.dims).items()}
             mean, scale = parse_numbers("mean", self.mean.text()), parse_numbers("scale", self.scale.text())
         except UsageError as error:
-            self.refuse(str(error))
+            self.show_error(str(error))
             return
         sources = (self.bundle.text().strip(), *(f"{name}={text}" for name, text in filled(self.values).items()))
         self.submitted.emit(

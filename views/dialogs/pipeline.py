@@ -18,7 +18,7 @@ from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo
 from onnxscope.views.panes.passes import PipelineEntry
 from onnxscope.views.style.colours import RED
 from onnxscope.views.widgets.banner import Banner
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 
 
 class PipelineDialog(QDialog):

@@ -1,1 +1,1 @@
-"""The graph view. `outline`, `layout` and what they import have no Qt, because they run in workers."""
+"""The graph view. `topology`, `layout` and what they import have no Qt, because they run in workers."""

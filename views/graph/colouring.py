@@ -12,7 +12,7 @@ from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.wording import format_bytes, format_flops, format_ms
 from onnxscope.views.graph.layout.layered.wiring import Ints
-from onnxscope.views.graph.layout.outline import Figure, Flags, Floats, Outline
+from onnxscope.views.graph.layout.topology import Figure, Flags, Floats, Topology
 from onnxscope.views.style.colours import BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
 from onnxscope.views.style.kinds import KINDS
 
@@ -42,7 +42,7 @@ class Colouring:
     levels: Sequence[float] | None = None  # by default, shares of the largest value in view
     shows_kinds: bool = False
 
-    def portable(self) -> "Colouring":
+    def picklable(self) -> "Colouring":
         """With its badges spelled out, so that it can be sent to a worker."""
         return replace(self, badge=self.badge and [*map(self.badge, range(len(self.values)))].__getitem__)
 
@@ -70,12 +70,12 @@ class Colouring:
 
 
 def uncoloured(figure: Figure, advice: str) -> Colouring:
-    return Colouring(advice, np.full(figure.outline.vertices + len(figure.outline.groups), np.nan))
+    return Colouring(advice, np.full(figure.topology.vertices + len(figure.topology.groups), np.nan))
 
 
 def by_kind(figure: Figure, profile: Profile | None = None) -> Colouring:
     plain = uncoloured(figure, "")
-    plain.values[: figure.outline.nodes] = figure.outline.kinds
+    plain.values[: figure.topology.nodes] = figure.topology.kinds
     badge = by_time(figure, profile).badge if profile else None
     return Colouring("", plain.values, badge, {kind: KIND_COLOURS[kind] for kind in KINDS}, shows_kinds=True)
 
@@ -85,13 +85,13 @@ def by_change(figure: Figure, diff: GraphDiff, *, before: bool) -> Colouring:
     word, names = ("removed", diff.removed) if before else ("added", diff.added)
     own = _by_node(figure, ((name, 1) for name in names))
     changed = _by_node(figure, ((name, 1) for name in diff.changed))
-    lone, altered = (np.nan_to_num(_totals(figure.outline, each, "sum")) for each in (own, changed))
+    lone, altered = (np.nan_to_num(_totals(figure.topology, each, "sum")) for each in (own, changed))
     values = np.where(lone + altered > 0, 0.0, np.nan)
     values[np.flatnonzero(own > 0)] = 1
-    values[figure.outline.vertices + np.flatnonzero(lone[figure.outline.vertices :])] = 1
+    values[figure.topology.vertices + np.flatnonzero(lone[figure.topology.vertices :])] = 1
 
     def badge(item: int) -> str:
-        if item < figure.outline.nodes:
+        if item < figure.topology.nodes:
             return "" if np.isnan(values[item]) else word if values[item] else "changed"
         marks = ((lone[item], "−" if before else "+"), (altered[item], "~"))
         return " ".join(f"{sign}{count:,.0f}" for count, sign in marks if count)
@@ -101,9 +101,9 @@ def by_change(figure: Figure, diff: GraphDiff, *, before: bool) -> Colouring:
 
 
 def by_time(figure: Figure, profile: Profile) -> Colouring:
-    times = _totals(figure.outline, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
+    times = _totals(figure.topology, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
     fallen = ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason)
-    on_cpu = _totals(figure.outline, _by_node(figure, fallen), "max") > 0
+    on_cpu = _totals(figure.topology, _by_node(figure, fallen), "max") > 0
     title = "Time on ONNX Runtime" if profile.runtime else "Time on the CPU"
     if profile.adapter:
         title = f"Time, {profile.adapter.type} adapter"
@@ -111,41 +111,41 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
 
 
-def by_flops(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
+def by_flops(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
     """A profile also knows the nodes whose shapes only a run can tell."""
     if profile is not None:
         flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
-        return _measure("Work", _totals(figure.outline, flops, "sum"), format_flops)
-    return _foreseen("Work", figure, forecast, lambda cost: cost.flops, 0, format_flops)
+        return _measure("Work", _totals(figure.topology, flops, "sum"), format_flops)
+    return _estimated("Work", figure, estimate, lambda cost: cost.flops, 0, format_flops)
 
 
-def by_memory(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
-    title, weights = "Weights and results", figure.outline.weight_bytes
+def by_memory(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
+    title, weights = "Weights and results", figure.topology.weight_bytes
     if profile is None:
-        return _foreseen(title, figure, forecast, lambda cost: cost.result_bytes, weights, format_bytes)
+        return _estimated(title, figure, estimate, lambda cost: cost.result_bytes, weights, format_bytes)
     # From the last node, so that a function's result counts for the node inside that makes it, and only once.
     sizes = {each.tensor: each.bytes for each in profile.allocations}
     results = [sum([sizes.pop(name, 0) for name in node.outputs]) for node in reversed(figure.index.graph.nodes)]
-    return _measure(title, _totals(figure.outline, np.array(results[::-1], np.float64), "sum") + weights, format_bytes)
+    return _measure(title, _totals(figure.topology, np.array(results[::-1], np.float64), "sum") + weights, format_bytes)
 
 
-def _foreseen(
+def _estimated(
     title: str,
     figure: Figure,
-    forecast: CostEstimate | None,
+    estimate: CostEstimate | None,
     amount: Callable[[NodeCost], int],
     extra: Ints | int,
     word: Callable[[float], str],
 ) -> Colouring:
     """A total that lacks some of its nodes says that it is only a lower bound."""
-    own = _by_node(figure, ((name, amount(cost)) for name, cost in (forecast.costs if forecast else {}).items()))
+    own = _by_node(figure, ((name, amount(cost)) for name, cost in (estimate.costs if estimate else {}).items()))
     unknown = np.isnan(own)
     unknown[[figure.index.numbers[name] for name in figure.index.graph.bodies]] = False
-    totals, lacking = _totals(figure.outline, own, "sum") + extra, _totals(figure.outline, unknown * 1.0, "max") > 0
+    totals, lacking = _totals(figure.topology, own, "sum") + extra, _totals(figure.topology, unknown * 1.0, "max") > 0
     totals[lacking & (totals == 0)] = np.nan
     plain = _badge(totals, word)
     return Colouring(
-        _partial(title, forecast),
+        _partial(title, estimate),
         totals,
         lambda item: plain(item) and "≥ " * bool(lacking[item]) + plain(item),
         word=word,
@@ -153,26 +153,26 @@ def _foreseen(
 
 
 def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouring:
-    totals = _totals(figure.outline, _by_node(figure, errors.items()), "max")
+    totals = _totals(figure.topology, _by_node(figure, errors.items()), "max")
     badge = _badge(totals, lambda error: f"{error:.1e}" if error else "exact")
     return Colouring(title, totals, badge, word="{:.0e}".format, levels=_ERROR_LEVELS)
 
 
-def by_placement(figure: Figure, forecast: CostEstimate | None, profile: Profile | None) -> Colouring:
+def by_placement(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
     places: dict[str, float] = {}
     if profile is not None:
         places = dict.fromkeys(figure.index.numbers, 0) | {each.name: 1 for each in profile.kernels}
         places |= {each.name: 2 for each in profile.kernels if each.device == "cpu"}
-    elif forecast is not None:
-        places = {name: bool(cost.dispatches) for name, cost in forecast.costs.items()}
-        places |= {each.node: 2 for each in forecast.fallbacks} | {each.node: 3 for each in forecast.unsupported}
-    values, labels = _totals(figure.outline, _by_node(figure, places.items()), "max"), list(_PLACES)
-    title = "As it ran" if profile else _partial("As it would run on wgpu", forecast)
+    elif estimate is not None:
+        places = {name: bool(cost.dispatches) for name, cost in estimate.costs.items()}
+        places |= {each.node: 2 for each in estimate.fallbacks} | {each.node: 3 for each in estimate.unsupported}
+    values, labels = _totals(figure.topology, _by_node(figure, places.items()), "max"), list(_PLACES)
+    title = "As it ran" if profile else _partial("As it would run on wgpu", estimate)
     return Colouring(title, values, lambda item: labels[int(values[item])] if values[item] > 0 else "", _PLACES)
 
 
-def _partial(title: str, forecast: CostEstimate | None) -> str:
-    return f"{title} (plain nodes need a profile)" if forecast and forecast.unsized_nodes else title
+def _partial(title: str, estimate: CostEstimate | None) -> str:
+    return f"{title} (plain nodes need a profile)" if estimate and estimate.unsized_nodes else title
 
 
 def _measure(title: str, values: Floats, word: Callable[[float], str]) -> Colouring:
@@ -185,7 +185,7 @@ def _badge(values: Floats, word: Callable[[float], str]) -> Callable[[int], str]
 
 def _by_node(figure: Figure, amounts: Iterable[tuple[str, float]]) -> Floats:
     """The sum for each node."""
-    numbers, count = figure.index.numbers, figure.outline.nodes
+    numbers, count = figure.index.numbers, figure.topology.nodes
     nodes, values = [], []
     for name, amount in amounts:
         nodes.append(numbers.get(name, count))
@@ -195,16 +195,16 @@ def _by_node(figure: Figure, amounts: Iterable[tuple[str, float]]) -> Floats:
     return sums[:count]
 
 
-def _totals(outline: Outline, by_node: Floats, how: Literal["sum", "max"]) -> Floats:
+def _totals(topology: Topology, by_node: Floats, how: Literal["sum", "max"]) -> Floats:
     """By item. A node counts its bodies, and a group its nodes."""
     combine = np.add if how == "sum" else np.maximum
-    size = outline.vertices + len(outline.groups)
+    size = topology.vertices + len(topology.groups)
     known, totals = np.zeros(size, np.bool_), np.zeros(size)
     carriers = np.flatnonzero(~np.isnan(by_node))
     amounts = by_node[carriers]
     while carriers.size:
         known[carriers] = True
         combine.at(totals, carriers, amounts)
-        carriers = outline.outer[carriers]
+        carriers = topology.outer[carriers]
         carriers, amounts = carriers[carriers >= 0], amounts[carriers >= 0]
     return np.where(known, totals, np.nan)

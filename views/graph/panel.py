@@ -15,10 +15,11 @@ from onnxscope.views.graph.canvas.viewport import LayoutService, Viewport, ViewR
 from onnxscope.views.graph.colouring import Colouring
 from onnxscope.views.graph.layout.compound import MAIN_GRAPH
 from onnxscope.views.graph.layout.folding import Folding
-from onnxscope.views.graph.layout.outline import Figure, Flags
+from onnxscope.views.graph.layout.topology import Figure, Flags
 from onnxscope.views.graph.search import SearchField
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets.basic import ElidedLabel, stacked
+from onnxscope.views.widgets.labels import ElidedLabel
+from onnxscope.views.widgets.layouts import stacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class GraphPanel(QWidget):
         self.before, self.after = Viewport("Graph before", service), Viewport("Graph", service)
         self.view = self.after.view
         self.folding, self.history = Folding(), History()
-        self.holder: str | None = None
+        self.parent_node: str | None = None
         self._sides: dict[Viewport, Side] = {}
         self._selections: dict[Viewport, Selection | None] = {}
         self._emphasized: Flags | None = None
@@ -49,14 +50,14 @@ class GraphPanel(QWidget):
         self.bar, self.location = QToolBar(iconSize=QSize(16, 16)), ElidedLabel()
         self.location.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.location.setContentsMargins(6, 0, 6, 0)
-        for stage in (self.before, self.after):
-            self._splitter.addWidget(stage)
-            stage.view.picked.connect(partial(self._pick, stage))
-            stage.view.activated.connect(partial(self._activate, stage))
-            stage.view.steered.connect(partial(self._steer, stage))
-            stage.view.moved.connect(partial(self._lead, stage))
-            stage.settled.connect(lambda: self._lead(self._leader))
-            stage.settled.connect(self._share_scale)
+        for viewport in (self.before, self.after):
+            self._splitter.addWidget(viewport)
+            viewport.view.picked.connect(partial(self._pick, viewport))
+            viewport.view.activated.connect(partial(self._activate, viewport))
+            viewport.view.arrow_pressed.connect(partial(self._move_selection, viewport))
+            viewport.view.moved.connect(partial(self._lead, viewport))
+            viewport.settled.connect(lambda: self._lead(self._leader))
+            viewport.settled.connect(self._share_scale)
         self.before.hide()
         self.before.minimap.hide()
         self.before.view.has_tensors = False
@@ -70,7 +71,7 @@ class GraphPanel(QWidget):
 
     @property
     def is_settled(self) -> bool:
-        return all(stage.is_settled for stage in self._sides) and not self.search.busy
+        return all(viewport.is_settled for viewport in self._sides) and not self.search.busy
 
     @property
     def figure(self) -> Figure:
@@ -84,20 +85,20 @@ class GraphPanel(QWidget):
     def has_emphasis(self) -> bool:
         return self._emphasized is not None
 
-    def start_over(self, figure: Figure) -> None:
-        self.folding, self.history, self.holder = self.folding.fitted_to(figure.outline), History(), None
+    def reset(self, figure: Figure) -> None:
+        self.folding, self.history, self.parent_node = self.folding.fitted_to(figure.topology), History(), None
         self._sides, self._selections, self._emphasized = {}, {}, None
-        for stage in (self.before, self.after):
-            stage.forget()
+        for viewport in (self.before, self.after):
+            viewport.forget()
         self.before.hide()
 
     def show_sides(self, after: Side, before: Side | None) -> None:
-        if self._sides and after.figure.outline is not self.figure.outline:
+        if self._sides and after.figure.topology is not self.figure.topology:
             self._emphasized = None
         if (
             before
             and self.before in self._sides
-            and before.figure.outline is not self._sides[self.before].figure.outline
+            and before.figure.topology is not self._sides[self.before].figure.topology
         ):
             self._leader = self.after
         if (before is not None) != (self.before in self._sides):
@@ -108,9 +109,9 @@ class GraphPanel(QWidget):
             )
             self._leader = self.after
         self._sides = {self.after: after} | ({self.before: before} if before else {})
-        for stage, side in self._sides.items():
-            stage.heading.setText(side.title)
-            stage.heading.setVisible(before is not None)
+        for viewport, side in self._sides.items():
+            viewport.heading.setText(side.title)
+            viewport.heading.setVisible(before is not None)
         self.search.search_in(after.figure.index.graph)
         self._refresh()
 
@@ -123,8 +124,8 @@ class GraphPanel(QWidget):
             self._leader = (
                 self.before if before and (not after or len(before.members) > len(after.members)) else self.after
             )
-            for stage in reversed(self._sides):
-                self._uncover(self._sides[stage].figure, self._selections[stage])
+            for viewport in reversed(self._sides):
+                self._uncover(self._sides[viewport].figure, self._selections[viewport])
         self._refresh(reveal=reveal)
         if reveal:
             self._lead(self._leader)
@@ -140,36 +141,39 @@ class GraphPanel(QWidget):
     def go_out(self) -> None:
         """Folds the group around the selection, or else leaves the subgraph."""
         item = self.selection and self.selection.item_in(self.figure)
-        around = [] if item is None or not self.folding.frames else self.figure.outline.around(item)
-        groups = [group for number in around if (group := self.figure.outline.groups[number]).holder is None]
+        around = [] if item is None or not self.folding.frames else self.figure.topology.around(item)
+        groups = [group for number in around if (group := self.figure.topology.groups[number]).parent_node is None]
         if groups:
-            self.folding = self.folding.setting(groups[:1], folded=True)
+            self.folding = self.folding.with_folded(groups[:1], folded=True)
             self._go_to(Selection(groups[0].key, role="group"))
-        elif self.holder is not None:
-            self._go_to(Selection(self.holder))
+        elif self.parent_node is not None:
+            self._go_to(Selection(self.parent_node))
             if self.selection is None:
-                self.holder = None
+                self.parent_node = None
                 self._refresh()
 
     def trace(self, *, downstream: bool) -> None:
         """Dims all but what the selection feeds, or what feeds it."""
         if self.selection is not None:
-            numbers, item = self.figure.index.numbers, self.selection.item_in(self.figure, self._holder_in(self.figure))
+            numbers, item = (
+                self.figure.index.numbers,
+                self.selection.item_in(self.figure, self._parent_node_in(self.figure)),
+            )
             starts = [numbers[name] for name in self.selection.members] or [item or 0]
-            self._emphasized = self.figure.outline.reached(starts, downstream=downstream)
+            self._emphasized = self.figure.topology.reached(starts, downstream=downstream)
             self._refresh()
 
     def select_emphasized(self) -> None:
         if self._emphasized is not None:
-            numbers = np.flatnonzero(self._emphasized[: self.figure.outline.nodes]).tolist()
+            numbers = np.flatnonzero(self._emphasized[: self.figure.topology.nodes]).tolist()
             self.picked.emit(Selection.of_nodes(self.figure.index.graph.nodes[n].name for n in numbers), False)
 
-    def travel(self, *, back: bool) -> None:
-        if self._sides and (visit := self.history.travel(self._visit(), back=back)):
-            self.holder = visit.holder
+    def navigate(self, *, back: bool) -> None:
+        if self._sides and (visit := self.history.navigate(self._visit(), back=back)):
+            self.parent_node = visit.parent_node
             self.folding = replace(self.folding, folded=visit.folding.folded, exceptions=visit.folding.exceptions)
             self.picked.emit(visit.selection, False)
-            still_there = visit.graph == id(self.figure.outline) and visit.folding == self.folding
+            still_there = visit.graph == id(self.figure.topology) and visit.folding == self.folding
             self._leader = self.after
             self._refresh(reveal=not still_there, place=visit.place if still_there else None)
             self._lead(self.after)
@@ -185,26 +189,30 @@ class GraphPanel(QWidget):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if event.button() in (Qt.MouseButton.BackButton, Qt.MouseButton.ForwardButton):
-            self.travel(back=event.button() == Qt.MouseButton.BackButton)
+            self.navigate(back=event.button() == Qt.MouseButton.BackButton)
 
     def _visit(self) -> Visit:
         place = QPointF(self.view.anchor), self.view.zoom
-        return Visit(self.selection, self.holder, self.folding, id(self.figure.outline), place)
+        return Visit(self.selection, self.parent_node, self.folding, id(self.figure.topology), place)
 
-    def _holder_in(self, figure: Figure) -> int:
-        known = self.holder is not None and self.holder in figure.index.graph.bodies
-        return figure.index.numbers[str(self.holder)] if known else MAIN_GRAPH
+    def _parent_node_in(self, figure: Figure) -> int:
+        known = self.parent_node is not None and self.parent_node in figure.index.graph.bodies
+        return figure.index.numbers[str(self.parent_node)] if known else MAIN_GRAPH
 
     def _refresh(self, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
-        knowing = [side.figure.index for side in self._sides.values() if self.holder in side.figure.index.graph.bodies]
-        self.holder = self.holder if knowing else None
-        for stage, side in self._sides.items():
-            emphasized = self._emphasized if stage is self.after else None
-            holder, selection = self._holder_in(side.figure), self._selections.get(stage)
-            wish = ViewRequest(side.figure, side.colouring, self.folding, holder, selection, emphasized)
-            stage.show_wish(wish, reveal=reveal and stage is self._leader, place=place if stage is self.after else None)
+        knowing = [
+            side.figure.index for side in self._sides.values() if self.parent_node in side.figure.index.graph.bodies
+        ]
+        self.parent_node = self.parent_node if knowing else None
+        for viewport, side in self._sides.items():
+            emphasized = self._emphasized if viewport is self.after else None
+            parent_node, selection = self._parent_node_in(side.figure), self._selections.get(viewport)
+            request = ViewRequest(side.figure, side.colouring, self.folding, parent_node, selection, emphasized)
+            viewport.show_request(
+                request, reveal=reveal and viewport is self._leader, place=place if viewport is self.after else None
+            )
         self._share_scale()
-        path, name = [], self.holder
+        path, name = [], self.parent_node
         while name is not None:
             path.append(name)
             name = knowing[0].by_name[name].parent
@@ -216,23 +224,23 @@ class GraphPanel(QWidget):
         self.before.share_scale(self.after)
 
     def _uncover(self, figure: Figure, selection: Selection | None) -> None:
-        item = selection and selection.item_in(figure, self._holder_in(figure))
+        item = selection and selection.item_in(figure, self._parent_node_in(figure))
         if selection is None or item is None:
             return
-        outline, nodes = figure.outline, figure.index.graph.nodes
+        topology, nodes = figure.topology, figure.index.graph.nodes
         items = [item, *(figure.index.numbers[name] for name in selection.members if selection.role == "nodes")][:50]
-        around = [outline.groups[number] for each in items for number in outline.around(each)]
-        own = [outline.groups[n] for n in outline.around(item)] + list(
-            outline.groups[item - outline.vertices :][: item >= outline.vertices]
+        around = [topology.groups[number] for each in items for number in topology.around(each)]
+        own = [topology.groups[n] for n in topology.around(item)] + list(
+            topology.groups[item - topology.vertices :][: item >= topology.vertices]
         )
-        self.holder = next((nodes[group.holder].name for group in own if group.holder is not None), None)
-        hidden = item < outline.vertices and outline.is_shape[item]
+        self.parent_node = next((nodes[group.parent_node].name for group in own if group.parent_node is not None), None)
+        hidden = item < topology.vertices and topology.is_shape[item]
         self.folding = replace(
-            self.folding.setting(around, folded=False), hide_shapes=self.folding.hide_shapes and not hidden
+            self.folding.with_folded(around, folded=False), hide_shapes=self.folding.hide_shapes and not hidden
         )
 
     def _go_to(self, selection: Selection) -> None:
-        if self.selection is None or self.selection.name != selection.name or self.holder == selection.name:
+        if self.selection is None or self.selection.name != selection.name or self.parent_node == selection.name:
             self.history.leave(self._visit())
         self.picked.emit(selection, False)
         self._leader = self.after
@@ -242,48 +250,48 @@ class GraphPanel(QWidget):
     def _emphasize(self, nodes: Iterable[int] | None) -> None:
         self._emphasized = None
         if nodes is not None and self._sides:
-            self._emphasized = np.zeros(self.figure.outline.vertices, np.bool_)
+            self._emphasized = np.zeros(self.figure.topology.vertices, np.bool_)
             self._emphasized[list(nodes)] = True
         self._refresh()
 
-    def _pick(self, stage: Viewport, boxes: list[int], joining: bool) -> None:
-        scene, held = stage.view.scene, self._selections.get(stage)
+    def _pick(self, viewport: Viewport, boxes: list[int], joining: bool) -> None:
+        scene, held = viewport.view.scene, self._selections.get(viewport)
         selection = scene.selection(boxes[0]) if boxes else None
         if joining or len(boxes) > 1:
-            chosen = np.flatnonzero(np.isin(scene.layout.box_of[: scene.figure.outline.nodes], boxes)).tolist()
+            chosen = np.flatnonzero(np.isin(scene.layout.box_of[: scene.figure.topology.nodes], boxes)).tolist()
             names = {scene.figure.index.graph.nodes[number].name for number in chosen}
             kept = held.members if held and joining else frozenset()
             selection = Selection.of_nodes(sorted(kept - names if names <= kept else kept | names))
         if selection is not None and held is not None and selection.name != held.name:
             self.history.leave(self._visit())
-        self._leader = stage
-        self.picked.emit(selection, stage is self.before)
+        self._leader = viewport
+        self.picked.emit(selection, viewport is self.before)
 
-    def _activate(self, stage: Viewport, box: int) -> None:
-        scene = stage.view.scene
+    def _activate(self, viewport: Viewport, box: int) -> None:
+        scene = viewport.view.scene
         node, group = scene.node(box), scene.group(box)
-        self._pick(stage, [box], joining=False)
-        if group is not None and group.holder is None:
-            self.folding = self.folding.setting([group], folded=not self.folding.is_folded(group))
+        self._pick(viewport, [box], joining=False)
+        if group is not None and group.parent_node is None:
+            self.folding = self.folding.with_folded([group], folded=not self.folding.is_folded(group))
             self._refresh(reveal=self.folding.is_folded(group))
         elif node is not None and node.name in scene.figure.index.graph.bodies:
             self.history.leave(self._visit())
-            self.holder = node.name
+            self.parent_node = node.name
             self._refresh()
 
-    def _steer(self, stage: Viewport, across: int, down: int) -> None:
-        view = stage.view
+    def _move_selection(self, viewport: Viewport, across: int, down: int) -> None:
+        view = viewport.view
         boxes = [box_towards(view.scene, box, across, down) for box in view.selected[:1]]
         for box in boxes or view.scene.nearest(view.area.center(), 1):
             if box is not None:
-                self._pick(stage, [box], joining=False)
+                self._pick(viewport, [box], joining=False)
                 view.reveal([box])
 
     def _lead(self, leader: Viewport) -> None:
         self._leader = leader if leader in self._sides else self.after
-        for stage in self._sides:
-            if stage is not self._leader:
-                stage.follow(self._leader, _renaming(self._sides[self._leader]))
+        for viewport in self._sides:
+            if viewport is not self._leader:
+                viewport.follow(self._leader, _renaming(self._sides[self._leader]))
 
 
 def _renaming(side: Side) -> Renaming | None:

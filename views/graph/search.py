@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo
 from onnxscope.engine.text.wording import counted
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _FIELDS: dict[str, Callable[[NodeInfo], tuple[str, ...]]] = {

@@ -1,4 +1,4 @@
-"""Where a model lost its accuracy: the error along the graph, and the suspects."""
+"""Where a model lost its accuracy: the error along the graph, and each node's sensitivity."""
 
 import numpy as np
 import pyqtgraph as pg
@@ -7,9 +7,10 @@ from PySide6.QtWidgets import QLineEdit, QPushButton
 
 from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
+from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, RED
-from onnxscope.views.widgets.basic import ControlledPane, side_by_side
+from onnxscope.views.widgets.layouts import side_by_side
 from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.widgets.tables import Column, RecordTable
 
@@ -18,8 +19,8 @@ _FLOOR, _CEILING = 1e-8, 10
 
 
 def _column(number: int) -> Column:
-    def colour(suspect: Sensitivity) -> str | None:
-        return RED if suspect.overflow else None
+    def colour(row: Sensitivity) -> str | None:
+        return RED if row.overflow else None
 
     width = None if number == 0 else 12
     return Column(
@@ -49,15 +50,15 @@ class AccuracyPane(ControlledPane):
         self.tolerance.setAccessibleName("Tolerance")
         self.tolerance.setMaximumWidth(80)
         self.samples.setAccessibleName("Folder of samples")
-        self.curve, self.suspects = (
+        self.curve, self.most_sensitive = (
             pg.PlotCurveItem(pen=pg.mkPen(BLUE, width=2)),
             pg.ScatterPlotItem(pen=None, brush=RED, size=8),
         )
-        self.plot = new_plot("Error along the graph", self.curve, self.suspects)
+        self.plot = new_plot("Error along the graph", self.curve, self.most_sensitive)
         on_pointer(self.plot, self._at, lambda at: "{}\n{:.1e}".format(*self._drift[at]), self._pick)
-        self.table = RecordTable("Suspects", [_column(number) for number in range(len(SENSITIVITY_COLUMNS))])
+        self.table = RecordTable("Sensitivity", [_column(number) for number in range(len(SENSITIVITY_COLUMNS))])
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
-        self.table.chosen.connect(lambda suspect: self.picked.emit(Selection(suspect.candidate_node)))
+        self.table.chosen.connect(lambda row: self.picked.emit(Selection(row.candidate_node)))
         self.result.column.addWidget(side_by_side((self.plot, 35), (self.table, 65)), 1)
         fields = "Tolerance", self.tolerance, "Folder of samples", self.samples
         self.set_controls(*fields, self.against_original, self.against_model, self.apply, stretch=self.samples)
@@ -75,7 +76,7 @@ class AccuracyPane(ControlledPane):
             self.draw()
 
     def select(self, selection: Selection | None) -> None:
-        self.table.mark(selection and (lambda suspect: suspect.candidate_node in selection.members))
+        self.table.mark(selection and (lambda row: row.candidate_node in selection.members))
 
     def draw(self) -> None:
         if (found := self.diagnosis) is None:
@@ -88,8 +89,8 @@ class AccuracyPane(ControlledPane):
         top = {each.candidate_node for each in found.culprits[:5]}
         marked = [at for at, (name, _) in enumerate(found.drift) if name in top]
         self.curve.setData(np.arange(len(levels)), levels)
-        self.suspects.setData(x=marked, y=levels[marked])
-        label_plot(self.plot, "Along the graph. Dots are the top suspects", "Error")
+        self.most_sensitive.setData(x=marked, y=levels[marked])
+        label_plot(self.plot, "Along the graph. Dots are the most sensitive nodes", "Error")
         self.plot.getAxis("left").setTicks([[(power, f"1e{power}") for power in range(-8, 2, 2)]])
         frame(self.plot, -1, len(levels), levels.max(initial=-7) + 0.5, levels.min(initial=0) - 0.5)
 

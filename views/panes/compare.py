@@ -9,11 +9,13 @@ from PySide6.QtWidgets import QPushButton, QWidget
 from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.wording import format_ms
+from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, GREY, RED
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.basic import ControlledPane, ElidedChoice, side_by_side
 from onnxscope.views.widgets.blocks import Blocks
+from onnxscope.views.widgets.combo_box import ElidedComboBox
+from onnxscope.views.widgets.layouts import side_by_side
 from onnxscope.views.widgets.names import one_line
 from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.widgets.tables import Column, RecordTable
@@ -46,7 +48,7 @@ class ComparePane(ControlledPane):
     def __init__(self) -> None:
         super().__init__("Compare", _ADVICE)
         self.comparison: Comparison | None = None
-        self.baseline, self.candidate = ElidedChoice("Baseline", 34), ElidedChoice("Candidate", 34)
+        self.baseline, self.candidate = ElidedComboBox("Baseline", 34), ElidedComboBox("Candidate", 34)
         self.add_capture, self.run_model = QPushButton("Add a Capture…"), QPushButton("Run Against a Model…")
         for box in (self.baseline, self.candidate):
             box.activated.connect(self.chosen)

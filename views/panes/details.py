@@ -13,7 +13,7 @@ from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, format_tensor
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.style.theme import current_theme, plain_tooltip
 from onnxscope.views.widgets.names import one_line
 
@@ -53,7 +53,7 @@ class Details(QTreeWidget):
         self._section("Default sizes", assumed)
         self._tensors("Outputs", graph, graph.outputs)
         self._section("Metadata", model.metadata.items())
-        self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.outline.operators])
+        self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.topology.operators])
 
     def show_terminal(self, role: str, tensor: TensorInfo, graph: GraphSnapshot, used: InputInfo | None) -> None:
         self.clear()
@@ -68,7 +68,7 @@ class Details(QTreeWidget):
         figure: Figure,
         members: Iterable[str],
         kernels: Sequence[KernelRecord],
-        forecast: CostEstimate | None,
+        estimate: CostEstimate | None,
     ) -> None:
         self.clear()
         graph, inside = figure.index.graph, [figure.index.by_name[name] for name in members]
@@ -78,24 +78,24 @@ class Details(QTreeWidget):
         self._section("Attributes", node.attributes)
         self._tensors("Inputs", graph, (*node.inputs, *node.captures))
         self._tensors("Outputs", graph, node.outputs)
-        self._section("Cost", _cost_rows(inside, graph, kernels, forecast))
+        self._section("Cost", _cost_rows(inside, graph, kernels, estimate))
         if node.origins != (node.name,):
             self._section("Original nodes", [(origin, "") for origin in node.origins])
         self._section("Metadata", node.metadata)
 
-    def show_several(
+    def show_nodes(
         self,
         title: str,
         figure: Figure,
         names: Iterable[str],
         kernels: Sequence[KernelRecord],
-        forecast: CostEstimate | None,
+        estimate: CostEstimate | None,
     ) -> None:
         self.clear()
         nodes = [figure.index.by_name[name] for name in names]
         self._section(title, [("Nodes", f"{len(nodes):,}")])
         self._section("Measured", _measured_rows(kernels))
-        self._section("Cost", _cost_rows(nodes, figure.index.graph, kernels, forecast))
+        self._section("Cost", _cost_rows(nodes, figure.index.graph, kernels, estimate))
         self._section("Operators", [(op, f"{n:,}") for op, n in Counter(node.op for node in nodes).most_common()])
 
     def text(self) -> str:
@@ -159,10 +159,10 @@ def _tensor_text(tensor: TensorInfo) -> str:
 
 
 def _cost_rows(
-    nodes: Sequence[NodeInfo], graph: GraphSnapshot, kernels: Sequence[KernelRecord], forecast: CostEstimate | None
+    nodes: Sequence[NodeInfo], graph: GraphSnapshot, kernels: Sequence[KernelRecord], estimate: CostEstimate | None
 ) -> _Rows:
     leaves = [node for node in nodes if node.name not in graph.bodies]
-    costs = [forecast.costs[node.name] for node in leaves if node.name in forecast.costs] if forecast else []
+    costs = [estimate.costs[node.name] for node in leaves if node.name in estimate.costs] if estimate else []
     if kernels:
         yield "Work", format_flops(sum(each.flops for each in kernels))
         yield "Traffic", format_bytes(sum(each.bytes for each in kernels))
@@ -170,12 +170,12 @@ def _cost_rows(
         unsized = f", without {counted(len(leaves) - len(costs), 'node')}" * (len(costs) < len(leaves))
         yield "Work", format_flops(sum(each.flops for each in costs)) + unsized
         yield "Results", format_bytes(sum(each.result_bytes for each in costs)) + unsized
-    elif forecast:
+    elif estimate:
         yield "Work", "only a profile can tell"
     if weights := sum(graph.tensors[name].bytes for name in {name for node in nodes for name in node.inputs} if name):
         yield "Weights", format_bytes(weights)
-    if forecast and not kernels and len(nodes) == 1:
-        for title, problems in (("On the CPU", forecast.fallbacks), ("Cannot run", forecast.unsupported)):
+    if estimate and not kernels and len(nodes) == 1:
+        for title, problems in (("On the CPU", estimate.fallbacks), ("Cannot run", estimate.unsupported)):
             yield from ((title, each.reason) for each in problems if each.node == nodes[0].name)
 
 

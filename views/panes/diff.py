@@ -9,10 +9,10 @@ from onnxscope.engine.records.graph import shared_scope
 from onnxscope.engine.records.steps import Declined, Rewrite, StepInfo
 from onnxscope.engine.text.steps import describe_verification
 from onnxscope.engine.text.wording import counted, listed
+from onnxscope.views.panes.pane import Pane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import OCHRE, RED
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.basic import Pane
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _Line = Rewrite | Declined

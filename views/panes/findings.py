@@ -1,4 +1,4 @@
-"""What to do next, by the time at stake."""
+"""What to do next, by the time affected."""
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
 
@@ -20,7 +20,7 @@ class FindingsPane(ProfilePane):
         self.can_apply = True
         self._latency = 1.0
         columns = (
-            Column("At stake", lambda f: "" if f.cost_ms is None else format_ms(f.cost_ms), 8, lambda _: 0),
+            Column("Time affected", lambda f: "" if f.cost_ms is None else format_ms(f.cost_ms), 12, lambda _: 0),
             Column("Share", lambda f: "" if f.cost_ms is None else f"{f.cost_ms / self._latency:.0%}", 5, lambda _: 0),
             Column("Finding", lambda f: f.title),
             Column("Next step", lambda f: f.advice, colour=lambda _: current_theme().muted),

@@ -22,8 +22,8 @@ from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import KERNEL_PALETTE, OCHRE, RED, kernel_classes
-from onnxscope.views.widgets.basic import plain_label
 from onnxscope.views.widgets.blocks import Blocks
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
 from onnxscope.views.widgets.tables import Column, RecordTable
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.text.wording import OUTPUT_COLUMNS, describe_inputs, output_cells
-from onnxscope.views.widgets.basic import Pane
+from onnxscope.views.panes.pane import Pane
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 

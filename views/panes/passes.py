@@ -13,7 +13,7 @@ from onnxscope.engine.text.steps import describe_gain, describe_verification
 from onnxscope.engine.text.wording import format_bytes, format_ms
 from onnxscope.views.style.colours import GREEN, OCHRE, RED
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.basic import stacked
+from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 from onnxscope.views.widgets.tables import Column, RecordTable
 
@@ -115,7 +115,7 @@ class PassTable(RecordTable):
     step_chosen = Signal(int)
     toggled = Signal(str)
     moved = Signal(str, str)  # a pass, to the place of another
-    options_wanted = Signal(str)
+    options_requested = Signal(str)
 
     def __init__(self) -> None:
         super().__init__("Passes", _COLUMNS)
@@ -191,7 +191,7 @@ class PassTable(RecordTable):
         if target is not None:
             self.moved.emit(row.name, self.records[target].name)
         elif row.number != 0 and event.button() == Qt.MouseButton.RightButton:
-            self.options_wanted.emit(row.name)
+            self.options_requested.emit(row.name)
         elif row.number != 0 and self.columnAt(point.x()) == 0:
             self.toggled.emit(row.name)
         else:

@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.text.wording import format_ms
+from onnxscope.views.panes.pane import Pane
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets.basic import Pane, stacked
+from onnxscope.views.widgets.layouts import stacked
 
 KERNEL_AXIS = "Kernel, in running order"
 
@@ -42,8 +43,8 @@ class ProfilePane(Pane):
         if above:
             row = stacked(QHBoxLayout(), *above, spacing=6)
             row.addStretch()
-            stacked(QVBoxLayout(holder := QWidget()), row, widget, stretch=widget, spacing=2)
-            widget = holder
+            stacked(QVBoxLayout(container := QWidget()), row, widget, stretch=widget, spacing=2)
+            widget = container
         self._splitter.addWidget(widget)
         self._shares.append(share)
         self._splitter.setSizes([1000 * each for each in self._shares])

@@ -21,19 +21,19 @@ class RooflinePane(ProfilePane):
     def __init__(self) -> None:
         super().__init__("Roofline", "Press Profile to see how near each kernel comes to the device's limits.")
         self.shown: list[KernelRecord] = []
-        self.dots, self.rings, self.roof = (
+        self.dots, self.rings, self.roofline = (
             pg.ScatterPlotItem(pen=None),
             pg.ScatterPlotItem(brush=None),
             pg.PlotCurveItem(),
         )
-        self.plot, self.legend = new_plot("Roofline", self.roof, self.dots, self.rings), Legend()
+        self.plot, self.legend = new_plot("Roofline", self.roofline, self.dots, self.rings), Legend()
         self.plot.setMouseEnabled(x=False, y=False)
         self._points, self._sizes = np.empty((0, 2)), np.empty(0)
         on_pointer(self.plot, self._at, self._describe, lambda at, _: self.pick_kernel(self.shown[at].number))
         self.add(self.plot, 1, self.legend)
 
     def draw(self, profile: Profile) -> str | None:
-        if (ceilings := profile.ceilings) is None:
+        if (peaks := profile.ceilings) is None:
             return None
         working = [k for k in profile.kernels if k.flops and k.bytes and k.time_ms and not k.fallback_reason]
         self.shown = shown = heapq.nlargest(_MAX_DOTS, working, key=lambda kernel: kernel.time_ms)
@@ -41,12 +41,12 @@ class RooflinePane(ProfilePane):
         self._sizes = np.rint(5 + 13 * np.sqrt([k.time_ms / shown[0].time_ms for k in shown]))
         brushes, classes = [pg.mkBrush(f"{colour}b4") for colour in KERNEL_PALETTE], kernel_classes(shown)
         self.dots.setData(pos=self._points, size=self._sizes, brush=[brushes[each] for each in classes])
-        ridge = np.log10([ceilings.gflops / ceilings.gbps, ceilings.gflops])
+        ridge = np.log10([peaks.gflops / peaks.gbps, peaks.gflops])
         low, high = (
             pick(np.vstack([self._points, ridge]), axis=0) + side for pick, side in ((np.min, -0.3), (np.max, 0.3))
         )
         xs = np.array([low[0], ridge[0], high[0]])
-        self.roof.setData(xs, np.minimum(xs - ridge[0], 0) + ridge[1], pen=dashed(AMBER))
+        self.roofline.setData(xs, np.minimum(xs - ridge[0], 0) + ridge[1], pen=dashed(AMBER))
         label_plot(self.plot, "FLOP per byte", "GFLOP/s")
         for side, start, end in zip(("bottom", "left"), low, high, strict=True):
             self.plot.getAxis(side).setTicks(
@@ -58,7 +58,7 @@ class RooflinePane(ProfilePane):
         )
         left_out = len(profile.kernels) - len(shown)
         return (
-            f"The roof is at {format_rate(ceilings.gflops)} GFLOP/s and {format_rate(ceilings.gbps)} GB/s. "
+            f"The roof is at {format_rate(peaks.gflops)} GFLOP/s and {format_rate(peaks.gbps)} GB/s. "
             "Data that fits in a cache can beat the slope. A larger dot is a slower kernel."
             + f" Not shown: {counted(left_out, 'kernel')} that only move data, fell back, or are the shortest."
             * bool(left_out)
@@ -75,6 +75,6 @@ class RooflinePane(ProfilePane):
         return int(np.argmin(distances)) if distances.min(initial=np.inf) <= _REACH else None
 
     def _describe(self, at: int) -> str:
-        kernel, ceilings = self.shown[at], self.drawn.ceilings if self.drawn else None
-        ideal = f"; at the roof it would take {format_ms(ceilings.least_ms(kernel))}" if ceilings else ""
+        kernel, peaks = self.shown[at], self.drawn.ceilings if self.drawn else None
+        ideal = f"; at the roof it would take {format_ms(peaks.least_ms(kernel))}" if peaks else ""
         return f"{self.describe_kernel(kernel.number)}\n{format_rate(kernel.gflops)} GFLOP/s{ideal}"

@@ -8,8 +8,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QLineEdit, QPushButton, QWidget
 
 from onnxscope.engine.records.profile import Sweep
+from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.style.colours import BLUE, GREY, SKY
-from onnxscope.views.widgets.basic import ControlledPane, stacked
+from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.names import short_name
 from onnxscope.views.widgets.plots import frame, label_plot, new_plot, size_unit
 
@@ -23,7 +24,7 @@ def _curve(colour: str) -> pg.PlotDataItem:
 
 
 class SweepPane(ControlledPane):
-    wanted = Signal(str, str)  # a dimension, and its sizes as typed
+    requested = Signal(str, str)  # a dimension, and its sizes as typed
 
     def __init__(self) -> None:
         super().__init__("Sweep", _ADVICE)
@@ -34,7 +35,7 @@ class SweepPane(ControlledPane):
         self.dimension.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.sizes.setAccessibleName("Sizes")
         self.sizes.returnPressed.connect(self.start.click)
-        self.start.clicked.connect(lambda: self.wanted.emit(self.dimension.currentData(), self.sizes.text()))
+        self.start.clicked.connect(lambda: self.requested.emit(self.dimension.currentData(), self.sizes.text()))
         self.latency, self.spread, self.peak, self.activations = (
             _curve(BLUE),
             pg.ErrorBarItem(pen=BLUE),

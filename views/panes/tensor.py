@@ -11,9 +11,11 @@ from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QTa
 
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.wording import format_tensor
+from onnxscope.views.panes.pane import Pane
 from onnxscope.views.style.colours import BLUE
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.basic import ElidedLabel, Pane, plain_label, side_by_side, stacked
+from onnxscope.views.widgets.labels import ElidedLabel, plain_label
+from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.names import one_line
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 
@@ -49,7 +51,7 @@ class _Values(QAbstractTableModel):
 
 
 class TensorPane(Pane):
-    slice_wanted = Signal(object)  # a SliceChoice
+    slice_requested = Signal(object)  # a SliceChoice
 
     def __init__(self) -> None:
         super().__init__("Tensor", "Click a tensor in the Inspector, or a shape on the graph, to see its values.")
@@ -59,24 +61,24 @@ class TensorPane(Pane):
         self.heading, self.save = ElidedLabel(), QPushButton("Save as .npy…")
         self.heading.setContentsMargins(4, 0, 4, 0)
         self.rows, self.columns = QComboBox(), QComboBox()
-        self.places = [QSpinBox(prefix=f"axis {axis} at ") for axis in range(_MAX_AXES)]
+        self.index_boxes = [QSpinBox(prefix=f"axis {axis} at ") for axis in range(_MAX_AXES)]
         self._labels = [plain_label(text, wrap=False) for text in ("Rows", "Columns")]
         for name, box in (("rows", self.rows), ("columns", self.columns)):
             box.setAccessibleName(f"Axis shown as {name}")
             box.activated.connect(partial(self._choose_axis, name))
-        for axis, spin in enumerate(self.places):
+        for axis, spin in enumerate(self.index_boxes):
             spin.hide()
             spin.setKeyboardTracking(False)
             spin.setAccessibleName(f"Index on axis {axis}")
             spin.valueChanged.connect(partial(self._move, axis))
-        controls = (self._labels[0], self.rows, self._labels[1], self.columns, *self.places)
+        controls = (self._labels[0], self.rows, self._labels[1], self.columns, *self.index_boxes)
         self.column.insertLayout(
             0, stacked(QHBoxLayout(), self.heading, *controls, self.save, stretch=self.heading, spacing=5)
         )
 
         self.histogram, self.heat = new_plot("Histogram"), new_plot("Heat map")
         self.bars, self.image = pg.PlotDataItem(), pg.ImageItem(axisOrder="row-major")
-        self.flaws = pg.ImageItem(axisOrder="row-major")
+        self.non_finite = pg.ImageItem(axisOrder="row-major")
         self._scale = pg.ColorBarItem(width=8, interactive=False, colorMapMenu=False)
         self._scale.setImageItem(self.image, insert_in=self.heat.getPlotItem())
         self.heat.setMouseEnabled(x=True, y=True)
@@ -119,14 +121,14 @@ class TensorPane(Pane):
         )
         reset_plot(self.heat, "NaN is black, infinity magenta" * (finite.size < piece.heat.size), "")
         self.heat.addItem(self.image)
-        self.heat.addItem(self.flaws)
+        self.heat.addItem(self.non_finite)
         self.image.setImage(np.clip(piece.heat, low, high), autoLevels=False)
-        self.flaws.setImage(_FLAW_COLOURS[np.isnan(piece.heat) + 2 * np.isinf(piece.heat)], levels=(0, 255))
+        self.non_finite.setImage(_FLAW_COLOURS[np.isnan(piece.heat) + 2 * np.isinf(piece.heat)], levels=(0, 255))
         self._scale.setColorMap(pg.colormap.get("CET-D1" if signed else "viridis"))
         self._scale.setLevels((low, high))
         self._scale.getAxis("right").setTextPen(current_theme().muted)
         height, width = np.multiply(piece.heat.shape, piece.cell).tolist()
-        for image in (self.image, self.flaws):
+        for image in (self.image, self.non_finite):
             image.setRect(QRectF(-0.5, -0.5, width, height))
         self.heat.setRange(xRange=(-0.5, width - 0.5), yRange=(-0.5, height - 0.5), padding=0)
 
@@ -152,7 +154,7 @@ class TensorPane(Pane):
         shape = self.statistics.shape
         self.rows.setCurrentIndex(self._choice.rows or 0)
         self.columns.setCurrentIndex(self._choice.columns or 0)
-        for axis, spin in enumerate(self.places):
+        for axis, spin in enumerate(self.index_boxes):
             spin.setVisible(axis < len(shape) and shape[axis] > 1)
             if axis < len(shape):
                 spin.blockSignals(True)
@@ -163,7 +165,7 @@ class TensorPane(Pane):
     def _ask(self, choice: SliceChoice) -> None:
         self._choice = choice
         self._show_choice()
-        self.slice_wanted.emit(choice)
+        self.slice_requested.emit(choice)
 
     def _choose_axis(self, role: str, axis: int) -> None:
         rows, columns = self._choice.rows, self._choice.columns

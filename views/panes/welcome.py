@@ -9,7 +9,7 @@ from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QCommandLinkButton, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
 from onnxscope.resources import SAMPLES
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import button_text
 
 _MAX_RECENT_SHOWN = 4

@@ -7,7 +7,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QToolButton
 
 from onnxscope.views.style.colours import AMBER
-from onnxscope.views.widgets.basic import plain_label
+from onnxscope.views.widgets.labels import plain_label
 
 _MAX_LINES = 8
 

@@ -23,7 +23,7 @@ from onnxscope.engine.records.steps import OutputError, Verification
 from onnxscope.engine.text.comparisons import comparison_facts
 from onnxscope.views.graph.layout.compound import lay_out
 from onnxscope.views.graph.layout.folding import Folding
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from support.models import floats, make_model, noise, save_model
 
 NAME = '=1+1"><script>alert(1)</script>\x1b\n'

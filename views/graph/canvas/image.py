@@ -18,10 +18,10 @@ _MARGIN = 24
 _LONGEST_SIDE, _MAX_PIXELS = 32_000, 80e6
 
 
-def write_picture(look: SceneStyle, theme: Theme, path: Path) -> float:
+def write_image(style: SceneStyle, theme: Theme, path: Path) -> float:
     """Returns the scale, which is below 1 where a PNG had to shrink."""
-    bounds = look.scene.bounds.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
-    strip = legend_height(look.tint, bounds.width())
+    bounds = style.scene.bounds.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
+    strip = legend_height(style.tint, bounds.width())
     bounds.setTop(bounds.top() - strip)
     width, height = bounds.width(), bounds.height()
     is_vector = path.suffix.lower() == ".svg"
@@ -33,9 +33,9 @@ def write_picture(look: SceneStyle, theme: Theme, path: Path) -> float:
             raise OSError("it could not be opened for painting")
         painter.fillRect(QRectF(page), theme.canvas)
         to_page = QTransform.fromScale(scale, scale).translate(-bounds.left(), -bounds.top())
-        ScenePainter(painter, look, theme, bounds, to_page).paint(in_full=scale > 0.2)
+        ScenePainter(painter, style, theme, bounds, to_page).paint(in_full=scale > 0.2)
         painter.scale(scale, scale)
-        paint_legend(painter, look.tint, QRectF(0, 0, width, strip), theme)
+        paint_legend(painter, style.tint, QRectF(0, 0, width, strip), theme)
     if not (device.save(str(path)) if isinstance(device, QImage) else _is_whole(path)):
         raise OSError("the disk may be full")
     return scale

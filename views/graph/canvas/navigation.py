@@ -35,7 +35,7 @@ def box_towards(scene: Scene, box: int, across: int, down: int) -> int | None:
 @dataclass(frozen=True)
 class Visit:
     selection: Selection | None
-    holder: str | None
+    parent_node: str | None
     folding: Folding
     graph: int  # tells whether the place still means anything
     place: tuple[QPointF, float]
@@ -51,7 +51,7 @@ class History:
             self.earlier = [*self.earlier[-_MAX_VISITS:], visit]
         self.later = []
 
-    def travel(self, current: Visit, *, back: bool) -> Visit | None:
+    def navigate(self, current: Visit, *, back: bool) -> Visit | None:
         source, other = (self.earlier, self.later) if back else (self.later, self.earlier)
         if not source:
             return None

@@ -51,37 +51,37 @@ class Minimap(QWidget):
         self.setAccessibleName("Minimap")
         self.setFixedWidth(_MINIMAP_WIDTH)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self._look: SceneStyle | None = None
+        self._scene_style: SceneStyle | None = None
         self._area = QRectF()
-        self._picture, self._painted_for = QPixmap(), tuple[object, ...]()
+        self._pixmap, self._painted_for = QPixmap(), tuple[object, ...]()
 
-    def show_view(self, look: SceneStyle | None, area: QRectF) -> None:
-        if look is not self._look:
+    def show_view(self, style: SceneStyle | None, area: QRectF) -> None:
+        if style is not self._scene_style:
             self._painted_for = ()
-        self._look, self._area = look, area
+        self._scene_style, self._area = style, area
         self.update()
 
-    def _to_screen(self, look: SceneStyle) -> QTransform:
-        bounds = look.scene.bounds
+    def _to_screen(self, style: SceneStyle) -> QTransform:
+        bounds = style.scene.bounds
         across = min((self.width() - 2 * _MINIMAP_MARGIN) / bounds.width(), _MAX_MINIMAP_SCALE)
         down = min((self.height() - 2 * _MINIMAP_MARGIN) / bounds.height(), 3 * _MAX_MINIMAP_SCALE)
         return QTransform(across, 0, 0, down, (self.width() - across * bounds.width()) / 2, _MINIMAP_MARGIN)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        look, theme, ratio = self._look, current_theme(), self.devicePixelRatioF()
+        style, theme, ratio = self._scene_style, current_theme(), self.devicePixelRatioF()
         if (theme, ratio, self.size()) != self._painted_for:
-            self._picture, self._painted_for = QPixmap(self.size() * ratio), (theme, ratio, self.size())
-            self._picture.setDevicePixelRatio(ratio)
-            self._picture.fill(theme.base)
-            with QPainter(self._picture) as painter:
-                if look is not None:
-                    paint_overview(painter, look, look.scene.bounds, self._to_screen(look), theme, boxes_only=True)
+            self._pixmap, self._painted_for = QPixmap(self.size() * ratio), (theme, ratio, self.size())
+            self._pixmap.setDevicePixelRatio(ratio)
+            self._pixmap.fill(theme.base)
+            with QPainter(self._pixmap) as painter:
+                if style is not None:
+                    paint_overview(painter, style, style.scene.bounds, self._to_screen(style), theme, boxes_only=True)
                 painter.setPen(theme.tinted(theme.line, 0.5))
                 painter.drawLine(0, 0, 0, self.height())
         with QPainter(self) as painter:
-            painter.drawPixmap(0, 0, self._picture)
-            if look is not None:
-                window = self._to_screen(look).mapRect(self._area).adjusted(0, -2, 0, 2)
+            painter.drawPixmap(0, 0, self._pixmap)
+            if style is not None:
+                window = self._to_screen(style).mapRect(self._area).adjusted(0, -2, 0, 2)
                 shade = QColor(theme.accent)
                 shade.setAlpha(36)
                 painter.setPen(QPen(QColor(theme.accent), 1))
@@ -92,5 +92,5 @@ class Minimap(QWidget):
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._look is not None:
-            self.pointed.emit(self._to_screen(self._look).inverted()[0].map(event.position()))
+        if self._scene_style is not None:
+            self.pointed.emit(self._to_screen(self._scene_style).inverted()[0].map(event.position()))

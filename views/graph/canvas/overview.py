@@ -7,7 +7,7 @@ from PySide6.QtGui import QColor, QPainter, QPen, QTransform
 
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
 from onnxscope.views.graph.layout.layered.wiring import Ints
-from onnxscope.views.graph.layout.outline import Floats
+from onnxscope.views.graph.layout.topology import Floats
 from onnxscope.views.style.theme import Theme
 from onnxscope.views.widgets.blocks import draw_rects
 
@@ -15,10 +15,10 @@ _MAX_WIRES, _LEAST_BOX = 12_000, (3, 1)
 
 
 def paint_overview(
-    painter: QPainter, look: SceneStyle, area: QRectF, to_screen: QTransform, theme: Theme, *, boxes_only: bool = False
+    painter: QPainter, style: SceneStyle, area: QRectF, to_screen: QTransform, theme: Theme, *, boxes_only: bool = False
 ) -> None:
     """The painter is left in screen coordinates, so that nothing shrinks below a pixel."""
-    scene, layout = look.scene, look.scene.layout
+    scene, layout = style.scene, style.scene.layout
     scale, shift = [to_screen.m11(), to_screen.m22()] * 2, [to_screen.dx(), to_screen.dy()] * 2
     limits = to_screen.mapRect(area).adjusted(-2, -2, 2, 2)
     low, high = [limits.left(), limits.top()] * 2, [limits.right(), limits.bottom()] * 2
@@ -37,14 +37,14 @@ def paint_overview(
         lines[:, 1::2] = np.clip(lines[:, 1::2], limits.top() - 200, limits.bottom() + 200)
         for dim in (True, False):
             painter.setPen(QPen(theme.tinted(theme.line, 0.3 if dim else 1), 0))
-            if len(chosen := lines[look.dimmed[layout.wires[wires, 4]] == dim]):
+            if len(chosen := lines[style.dimmed[layout.wires[wires, 4]] == dim]):
                 batch = PrimitiveArray(QLineF, 4)
                 batch.resize(len(chosen))
                 batch.ndarray()[:] = chosen
                 painter.drawLines(*batch.drawargs())
 
     boxes = boxes[~layout.is_frame[boxes]]
-    classes = np.where(look.dimmed[boxes], -2, look.tint.classes[boxes])
+    classes = np.where(style.dimmed[boxes], -2, style.tint.classes[boxes])
     columns, rows = (
         np.clip(
             layout.box_sides[axis, boxes] * scale[axis] + shift[axis] - low[axis], 0, high[axis] - low[axis]
@@ -56,11 +56,11 @@ def paint_overview(
         np.empty(int(limits.width() + 2) * int(limits.height() + 2), np.int64),
     )
     colours = {-2: theme.tinted(theme.line, 0.3), -1: QColor(theme.line)} | dict(
-        enumerate(map(QColor, look.tint.palette))
+        enumerate(map(QColor, style.tint.palette))
     )
     painter.setPen(Qt.PenStyle.NoPen)
     # Where boxes share a pixel, the one that matters most is drawn last.
-    for number in sorted(colours, key=lambda n: n if look.tint.graded or n < 0 else len(colours) - n):
+    for number in sorted(colours, key=lambda n: n if style.tint.graded or n < 0 else len(colours) - n):
         # Of the boxes of one colour that start in one pixel, only the last is drawn.
         chosen = np.flatnonzero(classes == number)
         scratch[pixels[chosen]] = chosen

@@ -31,9 +31,15 @@ def _among(wanted: Sequence[int], in_view: Ints) -> Ints:
 
 
 class ScenePainter:
-    def __init__(self, painter: QPainter, look: SceneStyle, theme: Theme, area: QRectF, to_screen: QTransform) -> None:
-        self._painter, self._look, self._theme, self._area, self._to_screen = painter, look, theme, area, to_screen
-        self._scene, self._layout, self._zoom = look.scene, look.scene.layout, to_screen.m11()
+    def __init__(self, painter: QPainter, style: SceneStyle, theme: Theme, area: QRectF, to_screen: QTransform) -> None:
+        self._painter, self._scene_style, self._theme, self._area, self._to_screen = (
+            painter,
+            style,
+            theme,
+            area,
+            to_screen,
+        )
+        self._scene, self._layout, self._zoom = style.scene, style.scene.layout, to_screen.m11()
 
     def paint(self, selected: Sequence[int] = (), marked_wires: Sequence[int] = (), *, in_full: bool = False) -> None:
         painter, boxes = self._painter, self._scene.boxes_in(self._area)
@@ -42,15 +48,15 @@ class ScenePainter:
         wires, detailed = self._scene.wires_in(self._area), in_full or self._zoom >= _DETAIL_ZOOM
         painter.save()
         if not near:
-            paint_overview(painter, self._look, self._area, self._to_screen, self._theme)
+            paint_overview(painter, self._scene_style, self._area, self._to_screen, self._theme)
             self._name_from_afar(frames)
-            self._name_folded_groups(leaves[self._layout.items[leaves] >= self._scene.figure.outline.vertices])
+            self._name_folded_groups(leaves[self._layout.items[leaves] >= self._scene.figure.topology.vertices])
         painter.setTransform(self._to_screen, combine=True)
         if near:
             for frame in frames.tolist():
                 self._paint_frame(frame)
             painter.setRenderHint(QPainter.RenderHint.Antialiasing, in_full or len(wires) <= _MAX_CURVES)
-            dimmed = self._look.dimmed[self._layout.wires[wires, 4]]
+            dimmed = self._scene_style.dimmed[self._layout.wires[wires, 4]]
             self._paint_wires(wires[dimmed], self._theme.tinted(self._theme.line, 0.3), 1.2 * in_full)
             self._paint_wires(wires[~dimmed], QColor(self._theme.wire), 1.2 * in_full)
         marked = _among(marked_wires, wires)[:_MAX_MARKED_WIRES]
@@ -59,7 +65,7 @@ class ScenePainter:
         for frame in frames.tolist() if near else ():
             self._label_frame(frame, detailed)
         for box in leaves.tolist() if near else ():
-            painter.setOpacity(_DIMMED if self._look.dimmed[box] else 1)
+            painter.setOpacity(_DIMMED if self._scene_style.dimmed[box] else 1)
             self._paint_box(box, detailed)
         painter.setOpacity(1)
         self._ring(_among(selected, boxes)[:_MAX_NAMED_BOXES])
@@ -87,13 +93,13 @@ class ScenePainter:
         line.setRight(min(line.right(), self._area.right()) - 6)
         caption, group = self._scene.caption(frame), self._scene.group(frame)
         assert group is not None
-        if group.holder is None:
+        if group.parent_node is None:
             self._triangle(QPointF(line.left() + 5, line.center().y()), folded=False)
             line.setLeft(line.left() + 15)
         title = _LABEL if detailed else Style(18, True, Qt.TextElideMode.ElideLeft)
         line.setLeft(line.left() + write(painter, line, caption.title, title, theme.text, "left", theme.window) + 9)
         if detailed:
-            facts = (_alike(group), self._look.badge(frame), caption.subtitle)
+            facts = (_alike(group), self._scene_style.badge(frame), caption.subtitle)
             write(painter, line, " · ".join(filter(None, facts)), _SMALL, theme.muted, "left", theme.window)
 
     def _name_from_afar(self, frames: Ints) -> None:
@@ -143,8 +149,8 @@ class ScenePainter:
             self._painter.fillPath(tips, colour)
 
     def _paint_box(self, box: int, detailed: bool) -> None:
-        painter, theme, scene, tint = self._painter, self._theme, self._scene, self._look.tint
-        rect, colour, node, group = scene.rect(box), self._look.colour(box), scene.node(box), scene.group(box)
+        painter, theme, scene, tint = self._painter, self._theme, self._scene, self._scene_style.tint
+        rect, colour, node, group = scene.rect(box), self._scene_style.colour(box), scene.node(box), scene.group(box)
         strength = 0.14 + 0.09 * int(tint.classes[box]) if tint.graded else 0.18
         painter.setPen(QPen(QColor(colour or theme.wire), 0))
         painter.setBrush(
@@ -173,9 +179,9 @@ class ScenePainter:
             self._paint_kinds(box, QRectF(inner.left(), rect.bottom() - 14, inner.width(), 5))
         elif node and node.name in scene.figure.index.graph.bodies:
             second.setRight(second.right() - write(painter, second, " enter ›", _SMALL, theme.accent, "right"))
-        crowded = first if not group else second if self._look.colouring.shows_kinds else third.translated(0, 3)
+        crowded = first if not group else second if self._scene_style.colouring.shows_kinds else third.translated(0, 3)
         crowded.setRight(
-            crowded.right() - write(painter, crowded, self._look.badge(box), _SMALL, theme.text, "right") - 4
+            crowded.right() - write(painter, crowded, self._scene_style.badge(box), _SMALL, theme.text, "right") - 4
         )
         write(painter, first, caption.title, _LABEL if group else _TITLE, theme.text)
         write(painter, second, caption.subtitle, _SMALL if group else _NAME, theme.text if tint.graded else theme.muted)
@@ -184,7 +190,7 @@ class ScenePainter:
     def _paint_kinds(self, box: int, bar: QRectF) -> None:
         counts = self._scene.kind_counts(box).tolist()
         left, unit = bar.left(), bar.width() / max(sum(counts), 1)
-        for kind, count in zip(KINDS, counts, strict=True) if self._look.colouring.shows_kinds else ():
+        for kind, count in zip(KINDS, counts, strict=True) if self._scene_style.colouring.shows_kinds else ():
             self._painter.fillRect(QRectF(left, bar.top(), count * unit, bar.height()), KIND_COLOURS[kind])
             left += count * unit
 

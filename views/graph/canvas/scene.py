@@ -13,7 +13,7 @@ from onnxscope.engine.text.wording import counted, format_bytes, format_shape
 from onnxscope.views.graph.layout.compound import FRAME_HEADER, Layout
 from onnxscope.views.graph.layout.grouping import Group
 from onnxscope.views.graph.layout.layered.wiring import LABEL_ROOM, Ints
-from onnxscope.views.graph.layout.outline import Figure
+from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.kinds import KINDS
 
@@ -30,8 +30,8 @@ class Caption(NamedTuple):
 
 
 class Scene:
-    def __init__(self, figure: Figure, layout: Layout, holder: int) -> None:
-        self.figure, self.layout, self.holder = figure, layout, holder
+    def __init__(self, figure: Figure, layout: Layout, parent_node: int) -> None:
+        self.figure, self.layout, self.parent_node = figure, layout, parent_node
         self._sides, self._wire_sides = layout.box_sides, layout.wire_sides
         right, bottom = (max(self._sides[n].max(initial=1), self._wire_sides[n].max(initial=1)) for n in (2, 3))
         self.bounds = QRectF(0, 0, right, bottom + LABEL_ROOM)
@@ -79,11 +79,11 @@ class Scene:
 
     def node(self, box: int) -> NodeInfo | None:
         item = self.layout.items[box]
-        return self.figure.index.graph.nodes[item] if item < self.figure.outline.nodes else None
+        return self.figure.index.graph.nodes[item] if item < self.figure.topology.nodes else None
 
     def group(self, box: int) -> Group | None:
-        number = self.layout.items[box] - self.figure.outline.vertices
-        return self.figure.outline.groups[number] if number >= 0 else None
+        number = self.layout.items[box] - self.figure.topology.vertices
+        return self.figure.topology.groups[number] if number >= 0 else None
 
     def selection(self, box: int) -> Selection:
         return Selection.of_item(self.figure, int(self.layout.items[box]))
@@ -92,18 +92,18 @@ class Scene:
         """The first is the one to go to."""
         if selection is None:
             return []
-        items = [selection.item_in(self.figure, self.holder)]
+        items = [selection.item_in(self.figure, self.parent_node)]
         if selection.role == "nodes":
             items += map(self.figure.index.numbers.get, selection.members)
         boxes = self.layout.box_of[[item for item in items if item is not None]]
         return list(dict.fromkeys(boxes[boxes >= 0].tolist()))
 
     def counterpart(self, box: int, other: "Scene", rename: Renaming | None = None) -> int | None:
-        item, outline = int(self.layout.items[box]), self.figure.outline
-        if item >= outline.nodes:
+        item, topology = int(self.layout.items[box]), self.figure.topology
+        if item >= topology.nodes:
             if same := other.boxes_of(self.selection(box)):
                 return same[0]
-            members = outline.members(item - outline.vertices) if item >= outline.vertices else ()
+            members = topology.members(item - topology.vertices) if item >= topology.vertices else ()
             if not len(members):
                 return None
             item = int(members[len(members) // 2])
@@ -141,18 +141,18 @@ class Scene:
 
     def kind_counts(self, box: int) -> Ints:
         """Of a group's nodes, by kind."""
-        return np.asarray(self._kind_counts[self.layout.items[box] - self.figure.outline.vertices])
+        return np.asarray(self._kind_counts[self.layout.items[box] - self.figure.topology.vertices])
 
     @cached_property
     def _kind_counts(self) -> Ints:
-        outline = self.figure.outline
-        own = np.zeros((len(outline.groups) + 1, len(KINDS)), np.int64)
-        np.add.at(own, (outline.group_of[: outline.nodes] + 1, outline.kinds), 1)
+        topology = self.figure.topology
+        own = np.zeros((len(topology.groups) + 1, len(KINDS)), np.int64)
+        np.add.at(own, (topology.group_of[: topology.nodes] + 1, topology.kinds), 1)
         running = own.cumsum(axis=0)
-        return np.asarray(running[[group.end for group in outline.groups]] - running[:-1])
+        return np.asarray(running[[group.end for group in topology.groups]] - running[:-1])
 
     def _words(self, box: int) -> Caption:
-        graph, outline, item = self.figure.index.graph, self.figure.outline, self.layout.items[box]
+        graph, topology, item = self.figure.index.graph, self.figure.topology, self.layout.items[box]
         if node := self.node(box):
             constants = (graph.tensors[name] for name in node.inputs if name and graph.tensors[name].constant)
             # Inside a group, the scope goes without saying.
@@ -163,16 +163,16 @@ class Scene:
             )
             return Caption(node.op, name, "  ".join(map(_constant_text, constants)))
         if group := self.group(box):
-            weights = outline.weight_bytes[item]
+            weights = topology.weight_bytes[item]
             return Caption(
                 group.label,
                 counted(group.nodes, "node") + f" · {format_bytes(weights)} weights" * bool(weights >= 1024),
             )
-        return Caption(outline.terminals[item - outline.nodes].name)
+        return Caption(topology.terminals[item - topology.nodes].name)
 
     def _results(self, box: int) -> Sequence[str]:
-        outline, item = self.figure.outline, int(self.layout.items[box])
-        if item < outline.vertices:
+        topology, item = self.figure.topology, int(self.layout.items[box])
+        if item < topology.vertices:
             return list(self._outputs(item))
         if self.layout.is_frame[box]:
             return ()
@@ -180,20 +180,20 @@ class Scene:
         return [name for vertex in leaving[leaving[:, 0] == box, 1][-3:].tolist() for name in self._outputs(vertex)]
 
     def _outputs(self, vertex: int) -> Iterator[str]:
-        outline = self.figure.outline
-        if vertex < outline.nodes:
+        topology = self.figure.topology
+        if vertex < topology.nodes:
             yield from filter(None, self.figure.index.graph.nodes[vertex].outputs)
-        elif outline.terminals[vertex - outline.nodes].role == "input":
-            yield outline.terminals[vertex - outline.nodes].name
+        elif topology.terminals[vertex - topology.nodes].role == "input":
+            yield topology.terminals[vertex - topology.nodes].name
 
     @cached_property
     def _leaving_groups(self) -> Ints:
         """Each folded group's box, with each vertex in it whose results go elsewhere."""
-        outline = self.figure.outline
-        sources, targets = self.layout.box_of[outline.links].T
-        leaves = (sources != targets) & (targets >= 0) & (self.layout.items[sources] >= outline.vertices)
-        leaves &= ~outline.is_shape[outline.links[:, 0]]
-        return np.stack([sources[leaves], outline.links[leaves, 0]], axis=1)
+        topology = self.figure.topology
+        sources, targets = self.layout.box_of[topology.links].T
+        leaves = (sources != targets) & (targets >= 0) & (self.layout.items[sources] >= topology.vertices)
+        leaves &= ~topology.is_shape[topology.links[:, 0]]
+        return np.stack([sources[leaves], topology.links[leaves, 0]], axis=1)
 
 
 def _meeting(sides: np.ndarray, area: QRectF) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.views.graph.canvas.scene import Scene
 from onnxscope.views.graph.colouring import Colouring, Tint
-from onnxscope.views.graph.layout.outline import Flags
+from onnxscope.views.graph.layout.topology import Flags
 
 
 @final

@@ -35,7 +35,7 @@ class GraphView(QWidget):
     picked = Signal(object, bool)  # a list of boxes, and whether they join the selection
     activated = Signal(int)
     tensor_picked = Signal(str)
-    steered = Signal(int, int)  # an arrow key's direction, from the selection
+    arrow_pressed = Signal(int, int)  # an arrow key's direction, from the selection
     moved = Signal()  # by the user
     changed = Signal()
 
@@ -45,7 +45,7 @@ class GraphView(QWidget):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
         self.setMinimumSize(160, 140)
-        self.look: SceneStyle | None = None
+        self.scene_style: SceneStyle | None = None
         self.selected: list[int] = []
         self.zoom = READABLE_ZOOM
         self.anchor = QPointF()  # the scene's point at the middle of the widget's top edge
@@ -57,18 +57,18 @@ class GraphView(QWidget):
 
     @property
     def scene(self) -> Scene:
-        assert self.look is not None
-        return self.look.scene
+        assert self.scene_style is not None
+        return self.scene_style.scene
 
     @property
     def area(self) -> QRectF:
         return QRectF(self.to_scene(QPointF()), self.to_scene(QPointF(self.width(), self.height())))
 
-    def show_look(self, look: SceneStyle, selected: list[int]) -> None:
-        if self.look is None or (self.scene, self.selected) != (look.scene, selected):
-            self._marked_wires = look.scene.wires_of(selected[0]) if len(selected) == 1 else []
-        self.look, self.selected = look, selected
-        self.setAccessibleDescription(" ".join(look.scene.caption(selected[0])) if selected else "")
+    def show_scene(self, style: SceneStyle, selected: list[int]) -> None:
+        if self.scene_style is None or (self.scene, self.selected) != (style.scene, selected):
+            self._marked_wires = style.scene.wires_of(selected[0]) if len(selected) == 1 else []
+        self.scene_style, self.selected = style, selected
+        self.setAccessibleDescription(" ".join(style.scene.caption(selected[0])) if selected else "")
         self.place(self.anchor, self.zoom)
 
     def place(self, anchor: QPointF, zoom: float) -> None:
@@ -114,7 +114,7 @@ class GraphView(QWidget):
         self._move(self.anchor + before - self.to_scene(point))
 
     def fit(self) -> None:
-        if self.look is not None:
+        if self.scene_style is not None:
             self.zoom = self._fitting_zoom()
             self.centre_on(self.scene.bounds.center())
 
@@ -129,14 +129,14 @@ class GraphView(QWidget):
 
     def _move(self, anchor: QPointF) -> None:
         """Some of the graph's bounds always stay in view."""
-        if self.look is not None:
+        if self.scene_style is not None:
             bounds, across, down = self.scene.bounds, self.width() / self.zoom, self.height() / self.zoom
             x = min(max(anchor.x(), -0.45 * across), bounds.right() + 0.45 * across)
             self.place(QPointF(x, min(max(anchor.y(), -0.9 * down), bounds.bottom() - 0.1 * down)), self.zoom)
             self.moved.emit()
 
     def _fitting_zoom(self) -> float:
-        size = self.scene.bounds.size() if self.look else QRectF(self.rect()).size()
+        size = self.scene.bounds.size() if self.scene_style else QRectF(self.rect()).size()
         return min((self.width() - 2 * _MARGIN) / size.width(), (self.height() - 2 * _MARGIN) / size.height(), 1.0)
 
     def _to_screen(self) -> QTransform:
@@ -144,7 +144,7 @@ class GraphView(QWidget):
         return transform.translate(-self.anchor.x(), -self.anchor.y())
 
     def _box_at(self, point: QPointF) -> int | None:
-        return self.look and self.scene.box_at(self.to_scene(point))
+        return self.scene_style and self.scene.box_at(self.to_scene(point))
 
     def _tensor_at(self, point: QPointF) -> str | None:
         return self.scene.tensor_at(self.to_scene(point)) if self.has_tensors else None
@@ -153,15 +153,15 @@ class GraphView(QWidget):
         theme = current_theme()
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), theme.canvas)
-            if self.look is None:
+            if self.scene_style is None:
                 painter.setPen(theme.muted)
                 painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Laying out the graph…")
                 return
-            ScenePainter(painter, self.look, theme, self.area, self._to_screen()).paint(
+            ScenePainter(painter, self.scene_style, theme, self.area, self._to_screen()).paint(
                 self.selected, self._marked_wires
             )
-            strip = legend_height(self.look.tint, self.width())
-            paint_legend(painter, self.look.tint, QRectF(0, self.height() - strip, self.width(), strip), theme)
+            strip = legend_height(self.scene_style.tint, self.width())
+            paint_legend(painter, self.scene_style.tint, QRectF(0, self.height() - strip, self.width(), strip), theme)
             if self._banding and self._pressed_at is not None and self._dragged_to is not None:
                 painter.setPen(QPen(QColor(theme.accent), 1, Qt.PenStyle.DashLine))
                 painter.setBrush(Qt.BrushStyle.NoBrush)
@@ -190,7 +190,7 @@ class GraphView(QWidget):
         start, end, self._pressed_at, self._dragged_to = self._pressed_at, self._dragged_to, None, None
         self.unsetCursor()
         self.update()
-        if self.look is None or start is None or event.button() != Qt.MouseButton.LeftButton:
+        if self.scene_style is None or start is None or event.button() != Qt.MouseButton.LeftButton:
             return
         joining = bool(event.modifiers() & _CONTROL)
         if end is None and (tensor := self._tensor_at(start)) is not None:
@@ -219,13 +219,13 @@ class GraphView(QWidget):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key = Qt.Key(event.key())
-        if key in _ARROWS and not event.modifiers() & _SHIFT and self.look is not None:
-            self.steered.emit(*_ARROWS[key])
+        if key in _ARROWS and not event.modifiers() & _SHIFT and self.scene_style is not None:
+            self.arrow_pressed.emit(*_ARROWS[key])
         elif key in _ARROWS:
             self.pan(QPointF(*_ARROWS[key]) * -_KEY_STEP)
         elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
             self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
-        elif key in (Qt.Key.Key_Home, Qt.Key.Key_End) and self.look is not None:
+        elif key in (Qt.Key.Key_Home, Qt.Key.Key_End) and self.scene_style is not None:
             bounds = self.scene.bounds
             ends = self.scene.nearest(
                 QPointF(bounds.center().x(), -1e7 if key == Qt.Key.Key_Home else bounds.bottom() + 1e7), 1
@@ -247,12 +247,18 @@ class GraphView(QWidget):
         return super().event(event)
 
     def _tip(self, point: QPointF) -> str:
-        if self.look is None:
+        if self.scene_style is None:
             return ""
         if (box := self._box_at(point)) is None:
             tensor = self._tensor_at(point)
             return "" if tensor is None else f"{tensor}\nClick to see its values"
         caption, node, group = self.scene.caption(box), self.scene.node(box), self.scene.group(box)
         alike = f"One of {group.repeats} blocks built alike" if group and group.repeats > 1 else ""
-        lines = (caption.title, node.name if node else caption.subtitle, caption.detail, self.look.badge(box), alike)
+        lines = (
+            caption.title,
+            node.name if node else caption.subtitle,
+            caption.detail,
+            self.scene_style.badge(box),
+            alike,
+        )
         return "\n".join(filter(None, lines))

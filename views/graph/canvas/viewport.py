@@ -16,13 +16,14 @@ from onnxscope.views.graph.canvas.view import GraphView
 from onnxscope.views.graph.colouring import Colouring
 from onnxscope.views.graph.layout.compound import MAIN_GRAPH, Layout
 from onnxscope.views.graph.layout.folding import Folding
-from onnxscope.views.graph.layout.outline import Figure, Flags, Outline
+from onnxscope.views.graph.layout.topology import Figure, Flags, Topology
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets.basic import ElidedLabel, stacked
+from onnxscope.views.widgets.labels import ElidedLabel
+from onnxscope.views.widgets.layouts import stacked
 
 # Calls back with the layout, or with None if it failed.
-LayoutService = Callable[[Outline, Folding, int, Callable[[Layout | None], None]], None]
-_Key = tuple[Outline, Folding, int]
+LayoutService = Callable[[Topology, Folding, int, Callable[[Layout | None], None]], None]
+_Key = tuple[Topology, Folding, int]
 
 _KEPT_LAYOUTS, _ANCHORS = 8, 6
 
@@ -32,14 +33,18 @@ class ViewRequest:
     figure: Figure
     colouring: Colouring
     folding: Folding
-    holder: int = MAIN_GRAPH
+    parent_node: int = MAIN_GRAPH
     selection: Selection | None = None
     emphasized: Flags | None = None
 
     @property
     def key(self) -> _Key:
-        outline = self.figure.outline
-        return outline, self.folding if outline.groups else Folding(hide_shapes=self.folding.hide_shapes), self.holder
+        topology = self.figure.topology
+        return (
+            topology,
+            self.folding if topology.groups else Folding(hide_shapes=self.folding.hide_shapes),
+            self.parent_node,
+        )
 
 
 class Viewport(QWidget):
@@ -49,7 +54,7 @@ class Viewport(QWidget):
         super().__init__()
         self._service = service
         self.view, self.minimap, self.heading = GraphView(name), Minimap(), ElidedLabel()
-        self.wish: ViewRequest | None = None
+        self.request: ViewRequest | None = None
         self._layouts: OrderedDict[_Key, Layout] = OrderedDict()
         self._asking = self._reveal = False
         self._largest_beside = 0.0
@@ -58,30 +63,36 @@ class Viewport(QWidget):
         self.heading.hide()
         row = stacked(QHBoxLayout(), self.view, self.minimap, stretch=self.view)
         stacked(QVBoxLayout(self), self.heading, row, stretch=row)
-        self.view.changed.connect(lambda: self.minimap.show_view(self.view.look, self.view.area))
+        self.view.changed.connect(lambda: self.minimap.show_view(self.view.scene_style, self.view.area))
         self.minimap.pointed.connect(self._go_near)
 
     @property
     def is_settled(self) -> bool:
-        look = self.view.look
-        return self.wish is not None and look is not None and look.scene.layout is self._layouts.get(self.wish.key)
+        style = self.view.scene_style
+        return (
+            self.request is not None and style is not None and style.scene.layout is self._layouts.get(self.request.key)
+        )
 
-    def show_wish(self, wish: ViewRequest, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
-        self.wish, self._reveal, self._place = wish, reveal or self._reveal, place or self._place
+    def show_request(
+        self, request: ViewRequest, *, reveal: bool = False, place: tuple[QPointF, float] | None = None
+    ) -> None:
+        self.request, self._reveal, self._place = request, reveal or self._reveal, place or self._place
         self._catch_up()
 
     def forget(self) -> None:
         """The next graph is another model's."""
-        self.wish, self.view.look, self._reveal, self._place = None, None, False, None
+        self.request, self.view.scene_style, self._reveal, self._place = None, None, False, None
         self._layouts.clear()
         self.view.selected = []
         self.view.place(self.view.anchor, self.view.zoom)
 
     def share_scale(self, other: "Viewport") -> None:
         """So that a value has one colour on both."""
-        self._largest_beside = other.view.look.largest if other.view.look else 0.0
-        if self.view.look and self.view.look.largest_beside != self._largest_beside:
-            self.view.show_look(replace(self.view.look, largest_beside=self._largest_beside), self.view.selected)
+        self._largest_beside = other.view.scene_style.largest if other.view.scene_style else 0.0
+        if self.view.scene_style and self.view.scene_style.largest_beside != self._largest_beside:
+            self.view.show_scene(
+                replace(self.view.scene_style, largest_beside=self._largest_beside), self.view.selected
+            )
 
     def follow(self, leader: "Viewport", rename: Renaming | None) -> None:
         """Moves so that the counterparts of the boxes in the middle of the other view lie where those do."""
@@ -110,20 +121,20 @@ class Viewport(QWidget):
 
     def _go_near(self, point: QPointF) -> None:
         self.view.centre_on(point)
-        if self.view.look and self.view.scene.layout.is_frame[self.view.scene.boxes_in(self.view.area)].all():
+        if self.view.scene_style and self.view.scene.layout.is_frame[self.view.scene.boxes_in(self.view.area)].all():
             for box in self.view.scene.nearest(point, 1):
                 self.view.centre_on(QPointF(self.view.scene.rect(box).center().x(), point.y()))
 
     def _catch_up(self) -> None:
-        if self.wish is None:
+        if self.request is None:
             return
-        if self.wish.key in self._layouts:
-            self._layouts.move_to_end(self.wish.key)
-            self._present(self.wish, self._layouts[self.wish.key])
+        if self.request.key in self._layouts:
+            self._layouts.move_to_end(self.request.key)
+            self._present(self.request, self._layouts[self.request.key])
         elif not self._asking:
             # One request at a time, so that those which are outdated meanwhile are never made.
             self._asking = True
-            self._service(*self.wish.key, partial(self._receive, self.wish.key))
+            self._service(*self.request.key, partial(self._receive, self.request.key))
 
     def _receive(self, key: _Key, layout: Layout | None) -> None:
         self._asking = False
@@ -131,18 +142,20 @@ class Viewport(QWidget):
             self._layouts[key] = layout
             while len(self._layouts) > _KEPT_LAYOUTS:
                 self._layouts.popitem(last=False)
-        if layout is not None or (self.wish is not None and self.wish.key != key):
+        if layout is not None or (self.request is not None and self.request.key != key):
             self._catch_up()
 
-    def _present(self, wish: ViewRequest, layout: Layout) -> None:
-        view, old = self.view, self.view.look
-        same = old is not None and old.scene.layout is layout and old.scene.figure is wish.figure
-        scene = old.scene if old and same else Scene(wish.figure, layout, wish.holder)
-        unchanged = old and same and old.colouring is wish.colouring and old.emphasized is wish.emphasized
+    def _present(self, request: ViewRequest, layout: Layout) -> None:
+        view, old = self.view, self.view.scene_style
+        same = old is not None and old.scene.layout is layout and old.scene.figure is request.figure
+        scene = old.scene if old and same else Scene(request.figure, layout, request.parent_node)
+        unchanged = old and same and old.colouring is request.colouring and old.emphasized is request.emphasized
         shift = QPointF() if old and old.scene.layout is layout else self._shift_to(scene)
-        view.show_look(
-            old if old and unchanged else SceneStyle(scene, wish.colouring, wish.emphasized, self._largest_beside),
-            scene.boxes_of(wish.selection),
+        view.show_scene(
+            old
+            if old and unchanged
+            else SceneStyle(scene, request.colouring, request.emphasized, self._largest_beside),
+            scene.boxes_of(request.selection),
         )
         if self._place is not None:
             view.place(*self._place)
@@ -160,7 +173,7 @@ class Viewport(QWidget):
 
     def _shift_to(self, scene: Scene) -> QPointF | None:
         view = self.view
-        if view.look is None or (view.scene.holder == MAIN_GRAPH) != (scene.holder == MAIN_GRAPH):
+        if view.scene_style is None or (view.scene.parent_node == MAIN_GRAPH) != (scene.parent_node == MAIN_GRAPH):
             return None
         old, area = view.scene, view.area
         # At the very top the inputs hold the place, and elsewhere the selection or what is in the middle.

@@ -9,7 +9,7 @@ import numpy as np
 from onnxscope.views.graph.layout.folding import Folding
 from onnxscope.views.graph.layout.layered.rows import End, Net, Problem
 from onnxscope.views.graph.layout.layered.wiring import Drawing, Ints, Tip, draw
-from onnxscope.views.graph.layout.outline import Flags, Floats, Outline
+from onnxscope.views.graph.layout.topology import Flags, Floats, Topology
 
 MAIN_GRAPH, EVERYWHERE = -1, -2
 BOX_WIDTH, FRAME_HEADER = 184, 26
@@ -56,16 +56,16 @@ class _Frame:
     inset: tuple[int, int] = (0, 0)
 
 
-def lay_out(outline: Outline, folding: Folding, holder: int = MAIN_GRAPH) -> Layout:
-    """The main graph, the bodies of the node `holder`, or all of them."""
-    shown_as, parents = _choose_items(outline, folding, holder)
-    pairs = shown_as[outline.links]
+def lay_out(topology: Topology, folding: Folding, parent_node: int = MAIN_GRAPH) -> Layout:
+    """The main graph, the bodies of the node `parent_node`, or all of them."""
+    shown_as, parents = _choose_items(topology, folding, parent_node)
+    pairs = shown_as[topology.links]
     links = list(dict.fromkeys(map(tuple, pairs[(pairs >= 0).all(axis=1) & (pairs[:, 0] != pairs[:, 1])].tolist())))
     frames = _gather_nets(parents, links)
     drawn = cache(draw)  # Repeated blocks are drawn once.
     for item in sorted(frames, reverse=True):
         if frames[item].children:
-            problem = _problem(frames[item], frames, outline)
+            problem = _problem(frames[item], frames, topology)
             _fit_around(frames[item], problem, drawn(problem), padded=item >= 0)
 
     items: list[int] = []
@@ -88,43 +88,45 @@ def lay_out(outline: Outline, folding: Folding, holder: int = MAIN_GRAPH) -> Lay
         items=np.array(items, np.int64),
         rects=np.concatenate(rects),
         is_frame=np.array([item in frames for item in items], np.bool_),
-        box_of=box_of[_with_holders(shown_as, outline)],
+        box_of=box_of[_with_parent_nodes(shown_as, topology)],
         links=box_of[np.array(links, np.int64).reshape(-1, 2)],
         wires=pieces,
-        has_groups=folding.frames and bool(outline.groups),
+        has_groups=folding.frames and bool(topology.groups),
     )
 
 
-def _choose_items(outline: Outline, folding: Folding, holder: int) -> tuple[Ints, dict[int, int]]:
+def _choose_items(topology: Topology, folding: Folding, parent_node: int) -> tuple[Ints, dict[int, int]]:
     """By item, the item that shows it, or -1; and for each that is shown, the frame that it lies in."""
-    count = outline.vertices
+    count = topology.vertices
     # By group, with a last entry for none: the folded group that hides it, and the innermost frame within it.
-    hidden_in, frame_of = [-1] * (len(outline.groups) + 1), [-1] * (len(outline.groups) + 1)
-    for number, group in enumerate(outline.groups):
+    hidden_in, frame_of = [-1] * (len(topology.groups) + 1), [-1] * (len(topology.groups) + 1)
+    for number, group in enumerate(topology.groups):
         hidden_in[number], frame_of[number] = hidden_in[group.parent], frame_of[group.parent]
         if hidden_in[number] < 0 and folding.is_folded(group):
             hidden_in[number] = count + number
-        elif hidden_in[number] < 0 and (folding.frames or group.holder is not None):
+        elif hidden_in[number] < 0 and (folding.frames or group.parent_node is not None):
             frame_of[number] = count + number
-    present = (outline.holder_of == holder) | (holder == EVERYWHERE)
-    present &= ~(outline.is_shape & folding.hide_shapes)
-    covers = np.array(hidden_in)[outline.group_of]
+    present = (topology.parent_node_of == parent_node) | (parent_node == EVERYWHERE)
+    present &= ~(topology.is_shape & folding.hide_shapes)
+    covers = np.array(hidden_in)[topology.group_of]
     shown_as = np.where(present, np.where(covers < 0, np.arange(count), covers), -1)
 
-    parents = dict(zip(shown_as[present].tolist(), np.array(frame_of)[outline.group_of[present]].tolist(), strict=True))
+    parents = dict(
+        zip(shown_as[present].tolist(), np.array(frame_of)[topology.group_of[present]].tolist(), strict=True)
+    )
     for frame in set(parents.values()):
         while frame >= 0 and frame not in parents:
-            parents[frame] = frame_of[outline.groups[frame - count].parent]
+            parents[frame] = frame_of[topology.groups[frame - count].parent]
             frame = parents[frame]
     groups = (cover if cover >= 0 else count + number for number, cover in enumerate(hidden_in[:-1]))
     return np.array([*shown_as.tolist(), *(item if item in parents else -1 for item in groups)], np.int64), parents
 
 
-def _with_holders(shown_as: Ints, outline: Outline) -> Ints:
+def _with_parent_nodes(shown_as: Ints, topology: Topology) -> Ints:
     """A node inside a body that is not shown is stood for by the node that holds it."""
     shown_as = shown_as.copy()
-    for vertex in np.flatnonzero((shown_as[: outline.vertices] < 0) & (outline.holder_of >= 0)).tolist():
-        shown_as[vertex] = shown_as[outline.holder_of[vertex]]
+    for vertex in np.flatnonzero((shown_as[: topology.vertices] < 0) & (topology.parent_node_of >= 0)).tolist():
+        shown_as[vertex] = shown_as[topology.parent_node_of[vertex]]
     return shown_as
 
 
@@ -148,8 +150,8 @@ def _gather_nets(parents: dict[int, int], links: list[tuple[int, ...]]) -> dict[
     return frames
 
 
-def _problem(frame: _Frame, frames: dict[int, _Frame], outline: Outline) -> Problem:
-    nodes, vertices, has_constants = outline.nodes, outline.vertices, outline.has_constants
+def _problem(frame: _Frame, frames: dict[int, _Frame], topology: Topology) -> Problem:
+    nodes, vertices, has_constants = topology.nodes, topology.vertices, topology.has_constants
 
     def size(item: int) -> tuple[int, int]:
         if item >= vertices:

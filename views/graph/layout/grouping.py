@@ -17,7 +17,7 @@ class Group:
     label: str
     parent: int  # -1 for none
     nodes: int
-    holder: int | None = None  # for a subgraph or a function's body, the node that holds it
+    parent_node: int | None = None  # for a subgraph or a function's body, the node that holds it
     repeats: int = 1  # how many of its siblings are built alike, itself included
     end: int = 0  # the groups inside it are those numbered after it, up to here
 
@@ -29,8 +29,8 @@ class Grouper:
         self.groups: list[Group] = []
         self.group_of = [-1] * len(sources)
 
-    def add_body(self, key: str, label: str, holder: int, nodes: list[int], terminals: list[int]) -> None:
-        number = self._add(Group(key, label, -1, len(nodes), holder), [*nodes, *terminals])
+    def add_body(self, key: str, label: str, parent_node: int, nodes: list[int], terminals: list[int]) -> None:
+        number = self._add(Group(key, label, -1, len(nodes), parent_node), [*nodes, *terminals])
         self.nest(nodes, number, key)
         self.groups[number].end = len(self.groups)
 

@@ -27,7 +27,7 @@ class Terminal(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Outline:
+class Topology:
     """The vertices are the snapshot's nodes, then the terminals. An item is a vertex, or after those a group."""
 
     nodes: int
@@ -35,7 +35,7 @@ class Outline:
     groups: tuple[Group, ...]
     links: Ints  # source and target; all links into a vertex come before those out of it
     group_of: Ints  # by vertex, the innermost, or -1
-    holder_of: Ints  # by vertex, the node whose body holds it, or -1
+    parent_node_of: Ints  # by vertex, the node whose body holds it, or -1
     is_shape: Flags  # by vertex: whether it is shape arithmetic
     outer: Ints  # by item: the group around it, or for a body the node that holds it, or -1
     kinds: Ints  # by node, a place in KINDS
@@ -72,25 +72,25 @@ class Outline:
 @dataclass(frozen=True, eq=False)
 class Figure:
     index: GraphIndex
-    outline: Outline
+    topology: Topology
 
     @staticmethod
     def of(graph: GraphSnapshot) -> "Figure":
         index = GraphIndex(graph)
-        return Figure(index, _outline(index))
+        return Figure(index, _topology(index))
 
 
-def _outline(index: GraphIndex) -> Outline:
+def _topology(index: GraphIndex) -> Topology:
     graph, nodes = index.graph, index.graph.nodes
     members = defaultdict(list)
     for number, node in enumerate(nodes):
         members[node.parent, node.body].append(number)
     places: list[tuple[str | None, Body]] = [(None, Body("", graph.inputs, graph.outputs))]
-    places += [(holder, body) for holder, bodies in graph.bodies.items() for body in bodies]
+    places += [(parent_node, body) for parent_node, bodies in graph.bodies.items() for body in bodies]
 
     terminals: list[Terminal] = []
     sources: list[list[int]] = [[] for _ in nodes]
-    ends = [_connect(graph, body, members[holder, body.name], terminals, sources) for holder, body in places]
+    ends = [_connect(graph, body, members[parent_node, body.name], terminals, sources) for parent_node, body in places]
     links = np.array([(source, target) for target, reads in enumerate(sources) for source in reads], np.int64).reshape(
         -1, 2
     )
@@ -100,22 +100,24 @@ def _outline(index: GraphIndex) -> Outline:
 
     is_shape = _shape_arithmetic(graph, sources, consumers)
     traits = ["" if shape else node.op for node, shape in zip(nodes, is_shape, strict=False)]
-    grouper, holder_of = Grouper(_adopted_scopes(graph, consumers), sources, traits), np.full(len(sources), -1)
+    grouper, parent_node_of = Grouper(_adopted_scopes(graph, consumers), sources, traits), np.full(len(sources), -1)
     grouper.nest(members[None, ""])
-    for (holder, body), own in zip(places, ends, strict=True):
-        if holder is not None:
-            inside = members[holder, body.name]
-            grouper.add_body(f"{holder}\n{body.name}", f"{body.name} of {holder}", index.numbers[holder], inside, own)
-            holder_of[[*inside, *own]] = index.numbers[holder]
+    for (parent_node, body), own in zip(places, ends, strict=True):
+        if parent_node is not None:
+            inside = members[parent_node, body.name]
+            grouper.add_body(
+                f"{parent_node}\n{body.name}", f"{body.name} of {parent_node}", index.numbers[parent_node], inside, own
+            )
+            parent_node_of[[*inside, *own]] = index.numbers[parent_node]
 
     weights = {name for name, tensor in graph.tensors.items() if tensor.constant}
-    return Outline(
+    return Topology(
         nodes=len(nodes),
         terminals=tuple(terminals),
         groups=tuple(grouper.groups),
         links=links,
         group_of=np.array(grouper.group_of, np.int64),
-        holder_of=holder_of,
+        parent_node_of=parent_node_of,
         is_shape=np.array(is_shape, np.bool_),
         outer=np.array(
             [_next_outer(i, grouper.group_of, grouper.groups) for i in range(len(sources) + len(grouper.groups))],
@@ -171,8 +173,8 @@ def _weight_bytes(graph: GraphSnapshot, weights: set[str], grouper: Grouper) -> 
 
 def _next_outer(item: int, group_of: Sequence[int], groups: Sequence[Group]) -> int:
     vertices = len(group_of)
-    if item >= vertices and (holder := groups[item - vertices].holder) is not None:
-        return holder
+    if item >= vertices and (parent_node := groups[item - vertices].parent_node) is not None:
+        return parent_node
     group = group_of[item] if item < vertices else groups[item - vertices].parent
     return vertices + group if group >= 0 else -1
 
