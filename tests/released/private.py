@@ -4,7 +4,7 @@ import threading
 from contextlib import contextmanager
 
 from onnxscope.app.commands.application import application
-from onnxscope.engine.profile.capture import read_capture
+from onnxscope.engine.profile.reports.capture import read_capture
 
 __all__ = ["application", "opened_window", "read_capture"]
 
