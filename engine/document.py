@@ -33,6 +33,7 @@ from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Value
+from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.profile.measure import ReportProgress
@@ -56,8 +57,8 @@ from onnxscope.engine.records.steps import (
     StepInfo,
     Target,
     Verification,
-    freezes,
 )
+from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.verify.cut import write_cut
 from onnxscope.engine.verify.divergence import RunProgram, errors_by_node
 from onnxscope.engine.verify.metrics import named_arrays
@@ -116,7 +117,7 @@ class Document:
     @_blames_an_invalid_model
     def apply(self, /, name: str, **options: OptionValue) -> StepInfo:
         """Adds the step that this pass makes of the latest one."""
-        shapes = {info.name: info.shape for info in self.inputs} if freezes([PassChoice(name)]) else None
+        shapes = {info.name: info.shape for info in self.inputs} if find_pass(name).freezes_shapes else None
         self._steps.append(self._steps[-1].then(PassChoice(name, options), shapes))
         return self._steps[-1].info
 
@@ -212,7 +213,9 @@ class Document:
                 tuple(p for p in profiles if len(p.passes) == number),
                 (sweep,) if sweep and each is self._steps[-1] else (),
             )
-            steps.append(CapturedStep(each.info, graph, each.choice.options if each.choice else {}, own, sweeps))
+            steps.append(
+                CapturedStep(each.info, graph, flat_options(each.choice.options) if each.choice else {}, own, sweeps)
+            )
         write_capture(Capture(self.info, self.inputs, tuple(steps)), Path(path))
 
     def tune(

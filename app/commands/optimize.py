@@ -44,6 +44,7 @@ def optimize(
         choices = worker.call(jobs.parse_passes, "freeze-shapes," * freeze + passes, settings or [], target)
         recipe = Recipe(model, inputs, choices)
         report = worker.call(jobs.export, recipe, output, target, not no_verify, tolerance, measuring)
+        lossy = {info.name for info in worker.call(jobs.list_passes) if info.lossy}
     if as_json:
         steps = [_step_as_json(step) for step in report.steps]
         files = {"path": report.path, "written": report.written, "target": target, "left_out": report.left_out}
@@ -57,8 +58,8 @@ def optimize(
         )
     if report.verification and not report.written:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
-        if any(step.name == "to-float16" for step in report.steps):
-            warn(f"To find the nodes to keep in float32: verify {model} --against {model} --passes to-float16", "note")
+        if names := ",".join(step.name for step in report.steps if step.name in lossy):
+            warn(f"To find the nodes to keep in float32: verify {model} --against {model} --passes {names}", "note")
         raise Exit(1)
     if report.verification and report.verification.verdict != "passed":
         warn(f"The result is {describe_verification(report.verification)}")

@@ -8,6 +8,7 @@ from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.text.profile import describe_profile_device
 
 
@@ -23,7 +24,7 @@ def capture_of(
             CapturedStep(
                 step.info,
                 step.figure.index.graph if has_own else None,
-                choice.options if choice else {},
+                flat_options(choice.options) if choice else {},
                 tuple(each.profile for each in results if each.profile),
                 tuple(each.sweep for each in results if each.sweep),
                 tuple(each.gain for each in results if each.gain),

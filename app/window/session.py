@@ -25,9 +25,8 @@ from onnxscope.engine.records.backends import AdapterInfo, RunOptions
 from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
-from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo, freezes
+from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo
 from onnxscope.engine.text.steps import describe_verification
-from onnxscope.engine.text.wording import join_names
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.panes.passes import PipelineEntry
 
@@ -166,7 +165,7 @@ class Session(QObject):
         diagnosis, reference = self.results.diagnosis, self.results.reference
         if diagnosis is None or not diagnosis.keep or self.runner.busy:
             return
-        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": join_names(diagnosis.keep)}), True)
+        entry = PipelineEntry(choice := PassChoice("to-float16", {"keep": diagnosis.keep}), True)
         self.set_entries(tuple(entry if each.choice.name == choice.name else each for each in self.entries))
         if reference is None:
             self.go_to(self.pipeline.index(choice) + 1)
@@ -206,7 +205,8 @@ class Session(QObject):
     def set_inputs(self, options: InputOptions, accepted: Callable[[], None], refused: Callable[[str], None]) -> None:
         def done(inputs: tuple[InputInfo, ...]) -> None:
             self.recipe, self.inputs = replace(self.recipe, inputs=options), inputs
-            self._keep_steps(lambda count: not freezes(self.pipeline[:count]))
+            freezing = {info.name for info in self.catalog if info.freezes_shapes}
+            self._keep_steps(lambda count: freezing.isdisjoint(each.name for each in self.pipeline[:count]))
             # Figures from other inputs would mislead beside the new ones.
             old, self.steps = self.steps, []
             for step in old:

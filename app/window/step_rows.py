@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from onnxscope.app.window.session import Session
+from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.views.panes.passes import StepRow
 
 
@@ -11,7 +12,7 @@ def step_rows(session: Session) -> list[StepRow]:
     rows, number = [StepRow("original", "The model as it is in the file", 0)], 0
     for entry in session.entries:
         number += entry.enabled
-        options = "".join(f"\n{key} = {value}" for key, value in entry.choice.options.items())
+        options = "".join(f"\n{key} = {value}" for key, value in flat_options(entry.choice.options).items())
         rows.append(
             StepRow(
                 entry.choice.name, summaries.get(entry.choice.name, "") + options, number if entry.enabled else None

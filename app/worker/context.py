@@ -8,7 +8,7 @@ from typing import Any
 from onnxscope import engine
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.inputs import InputOptions
-from onnxscope.engine.records.steps import PassChoice, freezes
+from onnxscope.engine.records.steps import PassChoice
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class JobContext:
         return document
 
     def set_inputs(self, document: "engine.Document", inputs: InputOptions) -> None:
+        from onnxscope.engine.passes.catalog import freezes
+
         document.set_inputs(inputs)
         self.inputs, self.tensor = inputs, None
         while freezes(self._passes):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, numpy_dtype
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import input_of, operand_orders
 
@@ -11,6 +12,7 @@ from onnxscope.engine.passes.matching import input_of, operand_orders
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 
+@graph_pass("clean-up", "standard", "Eliminate identities, no-ops and dead code", removes_kernels=True)
 def clean_up(editor: Editor) -> None:
     for node in editor.nodes():
         with editor.attempt(node):

@@ -1,13 +1,21 @@
 """Computes ConvTranspose as one product of pixels and taps, followed by a gathering sum."""
 
+from typing import Annotated
+
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
+from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.fuse_conv import match_convolution
 from onnxscope.engine.passes.matching import Decline
 
 
-def convtranspose_to_matmul(editor: Editor, *, min_channels: int = 2) -> None:
+@graph_pass("convtranspose-to-matmul", "engine", "Compute ConvTranspose as a matmul and col2im")
+def convtranspose_to_matmul(
+    editor: Editor,
+    *,
+    min_channels: Annotated[int, Option("With fewer input channels per group, the direct kernel stays.")] = 2,
+) -> None:
     matcher = TailMatcher(editor)
     for node in editor.nodes("ConvTranspose"):
         with editor.attempt(node):

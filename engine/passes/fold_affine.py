@@ -5,12 +5,16 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, constant_of
 from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import LAYERS, Layer, per_channel_values
 from onnxscope.engine.passes.matching import Decline, made_by, operand, operand_orders, require_private, sole_consumer
 from onnxscope.engine.text.wording import format_shape
 
 
+@graph_pass(
+    "fold-affine", "standard", "Fold constant scales and biases into Conv, ConvTranspose or Gemm", removes_kernels=True
+)
 def fold_affine(editor: Editor) -> None:
     for node in editor.nodes("Add", "Sub", "Mul", "Div"):
         with editor.attempt(node), np.errstate(all="ignore"):

@@ -4,11 +4,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import is_op
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import LAYERS, Layer
 from onnxscope.engine.passes.matching import Decline, operand, require_private, required_constant
 
 
+@graph_pass("fold-bn", "standard", "Fold BatchNormalization into Conv, ConvTranspose or Gemm", removes_kernels=True)
 def fold_batch_norm(editor: Editor) -> None:
     for norm in editor.nodes("BatchNormalization"):
         with editor.attempt(norm):

@@ -1,6 +1,7 @@
 """Replaces nodes whose results are known in advance with those results."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 import onnx_ir as ir
@@ -9,13 +10,19 @@ from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, na
 from onnxscope.engine.ops.casts import convert
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
+from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.text.wording import format_bytes, format_shape
 
 
-def fold_constants(editor: Editor, *, max_growth_bytes: int = 2**20) -> None:
+@graph_pass("fold-constants", "standard", "Fold constant nodes, and take constant branches", reveals_shapes=True)
+def fold_constants(
+    editor: Editor,
+    *,
+    max_growth_bytes: Annotated[int, Option("How much folding one node may grow the file, in bytes.")] = 2**20,
+) -> None:
     for node in editor.nodes():
         with editor.attempt(node):
             if is_op(node, "Shape", "Size") and constant_of(node.inputs[0]) is None:

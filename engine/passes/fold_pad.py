@@ -4,10 +4,12 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import attribute_values
 from onnxscope.engine.ops.layout import pad_widths
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand, parameter, required_constant
 
 
+@graph_pass("fold-pad", "standard", "Fold zero padding into Conv and ConvTranspose", removes_kernels=True)
 def fold_pad(editor: Editor) -> None:
     for node in editor.nodes("Conv", "ConvTranspose", "MaxPool"):
         if (pad := made_by(node.inputs[0], "Pad")) is not None:

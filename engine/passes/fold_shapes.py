@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import Array, constant_of, is_op, numpy_dtype
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fold_constants import fold_constants
 from onnxscope.engine.passes.matching import Decline, operand
@@ -27,6 +28,7 @@ class _Size:
     is_dimension: bool = True  # and so fits an int32
 
 
+@graph_pass("fold-shapes", "standard", "Fold shape arithmetic, keeping dimensions dynamic", reveals_shapes=True)
 def fold_shapes(editor: Editor) -> None:
     known: dict[ir.Value, Array] = {}
     first_with: dict[object, ir.Node] = {}
@@ -45,7 +47,7 @@ def fold_shapes(editor: Editor) -> None:
                     result = elements.astype(dtype or np.int64)
                     editor.substitute(node, [result], "the dimensions that it picks never change")
     if editor.rewrites:
-        fold_constants(editor)
+        fold_constants.run(editor)
 
 
 def _dimensions(editor: Editor, value: ir.Value) -> list[int | _Size] | None:

@@ -3,10 +3,19 @@
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import declared_shape, name_of
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.text.wording import format_shape
 
 
+@graph_pass(
+    "freeze-shapes",
+    "standard",
+    "Fix dynamic dimensions at their current sizes",
+    default=False,
+    reveals_shapes=True,
+    freezes_shapes=True,
+)
 def freeze_shapes(editor: Editor) -> None:
     for value in editor.model.graph.inputs:
         shape = editor.input_shapes.get(name_of(value))

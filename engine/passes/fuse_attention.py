@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, is_op
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import (
     Decline,
@@ -19,6 +20,7 @@ from onnxscope.engine.passes.matching import (
 from onnxscope.engine.passes.merge_layout import permutation
 
 
+@graph_pass("fuse-attention", "engine", "Fuse decomposed attention with the transposes around it", removes_kernels=True)
 def fuse_attention(editor: Editor) -> None:
     for softmax in editor.nodes("Softmax"):
         with editor.attempt(softmax):

@@ -5,12 +5,14 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of, is_op
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.epilogue import Epilogue, TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of
 
 
+@graph_pass("fuse-conv", "engine", "Fuse Conv with its bias, residual Add and activation", removes_kernels=True)
 def fuse_conv(editor: Editor) -> None:
     matcher = TailMatcher(editor)
     for conv in editor.nodes():

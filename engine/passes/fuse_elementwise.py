@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, attribute_values, constant_of, is_op
 from onnxscope.engine.ops.fused import ChainStep
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 
 ELEMENTWISE = (
@@ -17,6 +18,9 @@ _RESULT_TYPES = ("float32", "float16", "bool")
 _MAX_INPUTS, _MAX_STEPS = 7, 24
 
 
+@graph_pass(
+    "fuse-elementwise", "engine", "Fuse chains of element-wise nodes into one kernel each", removes_kernels=True
+)
 def fuse_elementwise(editor: Editor) -> None:
     candidates = {node: index for index, node in enumerate(editor.nodes(*ELEMENTWISE)) if _is_fusable(editor, node)}
     for last in reversed(candidates):

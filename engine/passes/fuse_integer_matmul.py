@@ -3,12 +3,16 @@
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, constant_of
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, other_input, required_constant, sole_consumer
 
 
+@graph_pass(
+    "fuse-integer-matmul", "engine", "Fuse MatMulInteger with its scaling, bias and activation", removes_kernels=True
+)
 def fuse_integer_matmul(editor: Editor) -> None:
     matcher = TailMatcher(editor)
     for node in editor.nodes("MatMulInteger"):

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of
 from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.epilogue import TailMatcher
 from onnxscope.engine.passes.layers import per_channel_values
@@ -12,6 +13,9 @@ from onnxscope.engine.passes.matching import Decline, input_of, required_constan
 from onnxscope.engine.text.wording import format_shape
 
 
+@graph_pass(
+    "gemm-to-fc", "engine", "Turn Gemm, and MatMul with a bias, into a fully connected node", removes_kernels=True
+)
 def gemm_to_fc(editor: Editor) -> None:
     matcher = TailMatcher(editor)
     for node in editor.nodes("Gemm", "MatMul"):

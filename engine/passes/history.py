@@ -13,7 +13,7 @@ from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.passes.catalog import checked_options, find_pass
+from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.editor import Editor, LimitReached
 from onnxscope.engine.records.steps import PassChoice, StepInfo
 from onnxscope.engine.text.steps import describe_rewrite
@@ -66,7 +66,9 @@ class Step:
 
     def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
         """`input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites, unlogged."""
-        chosen, options, state = find_pass(choice.name), checked_options(choice), self._state
+        chosen = find_pass(choice.name)
+        options = chosen.parse_options(choice.options)
+        state = self._state
         with without_garbage_collection():
             model, state.spare = state.spare or state.model.clone(), None
             editor = Editor(model, self.facts, input_shapes or {}, limit)

@@ -4,12 +4,14 @@ from onnx_ir.passes.common import InlinePass
 
 from onnxscope.engine.graph.identity import origins_of, set_origins
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 
 # Metadata survives inlining, where `meta` does not.
 _CALLER = "onnxscope.caller"
 
 
+@graph_pass("inline-functions", "standard", "Replace calls of local functions with their bodies", reveals_shapes=True)
 def inline_functions(editor: Editor) -> None:
     model = editor.model
     functions = {key: function for key, function in model.functions.items() if function.domain != ENGINE_DOMAIN}

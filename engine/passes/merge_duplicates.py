@@ -9,12 +9,16 @@ from onnxscope.engine.graph.identity import origins_of, set_origins
 from onnxscope.engine.graph.values import Array, constant_of, content_key, is_op, is_used, subgraphs_of, to_array
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import implementation_of, is_random
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.text.wording import counted, format_bytes
 
 _Heirs = dict[ir.Node, list[str]]  # for each node that stays, the origins of those merged into it
 
 
+@graph_pass(
+    "merge-duplicates", "standard", "Eliminate duplicate weights and common subexpressions", removes_kernels=True
+)
 def merge_duplicates(editor: Editor) -> None:
     for graph in editor.model.graphs():
         _merge_weights(editor, graph)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import attribute_values, constant_of
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, require_private
 
@@ -12,6 +13,7 @@ _NO_END = 2**63 - 1
 _ONE_SLICE = "two slices make one"
 
 
+@graph_pass("merge-layout", "standard", "Merge runs of Transpose, Reshape and Slice", removes_kernels=True)
 def merge_layout(editor: Editor) -> None:
     done = None
     while done != len(editor.rewrites):

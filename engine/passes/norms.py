@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, constant_of
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import (
     Decline,
@@ -29,6 +30,7 @@ class _Norm:
     bias: Array | None
 
 
+@graph_pass("recognize-norms", "standard", "Write decomposed layer and RMS normalization as one node")
 def recognize_norms(editor: Editor) -> None:
     for root in editor.nodes("Sqrt", "Pow"):
         with editor.attempt(root):
@@ -43,6 +45,7 @@ def recognize_norms(editor: Editor) -> None:
             editor.replace(norm.nodes, op, inputs, attributes, f"these nodes spell out {op}")
 
 
+@graph_pass("fuse-norms", "engine", "Fuse decomposed layer and RMS normalization at any opset", removes_kernels=True)
 def fuse_norms(editor: Editor) -> None:
     for root in editor.nodes("Sqrt", "Pow"):
         with editor.attempt(root):

@@ -1,20 +1,25 @@
 """Removes casts between float16 and float32, and moves them across nodes that may as well run in float16."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Literal
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, name_of
+from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.passes.to_float16 import typed_alike
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.steps import OptionValue
 from onnxscope.engine.text.wording import counted, listed
 
-_STRATEGIES = ("none", "insert-and-reduce", "flood-fill")
+Strategy = Literal["none", "insert-and-reduce", "flood-fill"]
+Level = Literal[0, 1, 2]
+
 # These only pick and move values, so it makes no difference whether rounding comes before or after them.
 _EXACT = frozenset({
     "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Neg",
@@ -26,12 +31,37 @@ _TYPES = {"float16": ir.DataType.FLOAT16, "float32": ir.DataType.FLOAT}
 _Region = dict[ir.Node, None]
 
 
-def propagate_casts(editor: Editor, *, strategy: str = "flood-fill", level: int = 1, allow: str = "") -> None:
-    if strategy not in _STRATEGIES or level not in (0, 1, 2):
-        raise UsageError(f"propagate-casts takes the levels 0, 1 and 2, and the strategies {', '.join(_STRATEGIES)}.")
-    named = set(allow.replace(",", " ").split())
-    if unknown := sorted(name for name in named if not onnx.defs.has(name)):
-        raise UsageError(f"propagate-casts.allow names '{unknown[0]}', which is no standard operator.")
+def _operator_names(allow: tuple[str, ...]) -> set[str]:
+    """Spaces separate operators too, since no operator's name has one."""
+    return {word for name in allow for word in name.split()}
+
+
+def _check_operators(allow: tuple[str, ...]) -> None:
+    for name in sorted(_operator_names(allow)):
+        if not onnx.defs.has(name):
+            raise UsageError(f"propagate-casts.allow names '{name}', which is no standard operator.")
+
+
+def _is_lossy(options: Mapping[str, OptionValue]) -> bool:
+    """Level 1 is bit-exact. Level 0 takes the user's list on trust."""
+    return options["level"] == 2 or (options["level"] == 0 and bool(options["allow"]))
+
+
+@graph_pass(
+    "propagate-casts",
+    "standard",
+    "Remove and move casts between float16 and float32",
+    removes_kernels=True,
+    lossy=_is_lossy,
+)
+def propagate_casts(
+    editor: Editor,
+    *,
+    strategy: Annotated[Strategy, Option("How casts move across the allowed nodes.")] = "flood-fill",
+    level: Annotated[Level, Option("Allows only the listed operators (0), exact ones (1) or lossy ones (2).")] = 1,
+    allow: Annotated[tuple[str, ...], Option("More operators to move casts across.", check=_check_operators)] = (),
+) -> None:
+    named = _operator_names(allow)
     allowed = named.union(*(_EXACT, _LOSSY)[:level])
     propagation = _Propagation(editor, allowed, level)
     before, rounds, done = propagation.cast_names(), 0, None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from onnxscope.engine.passes.activation_patterns import Gated, find_gated
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline
 
@@ -14,6 +15,7 @@ _OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {
 }
 
 
+@graph_pass("recognize-activations", "standard", "Write decomposed GELU, SiLU and HardSwish as one node")
 def recognize_activations(editor: Editor) -> None:
     for match in find_gated(editor):
         if all(node.graph is not None for node in match.nodes):

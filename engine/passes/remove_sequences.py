@@ -5,10 +5,12 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of
 from onnxscope.engine.ops import sequences
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand, required_constant
 
 
+@graph_pass("remove-sequences", "standard", "Replace sequences with their items", reveals_shapes=True)
 def remove_sequences(editor: Editor) -> None:
     for node in editor.nodes(
         "SplitToSequence", "SequenceInsert", "SequenceErase", "SequenceAt", "SequenceLength", "ConcatFromSequence"

@@ -1,5 +1,7 @@
 """Changes the model's opset with ONNX's version converter."""
 
+from typing import Annotated
+
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
@@ -9,18 +11,20 @@ from onnxscope.engine.graph.load import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import without_large_weights
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
 from onnxscope.engine.graph.weights import WeightReader
+from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.inline_functions import inline_functions
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
 
+_VERSION = Option("The opset to convert to.", minimum=OLDEST_OPSET, maximum=onnx.defs.onnx_opset_version())
 
-def set_opset(editor: Editor, *, version: int = 21) -> None:
-    if not OLDEST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
-        raise UsageError(f"The opset must be from {OLDEST_OPSET} to {newest}, not {version}.")
+
+@graph_pass("set-opset", "standard", "Convert to another opset", default=False, reveals_shapes=True)
+def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None:
     if version == editor.opset:
         return
     # The converter silently drops local functions.
-    inline_functions(editor)
+    inline_functions.run(editor)
     model = editor.model
     if any(node.domain == ENGINE_DOMAIN or node.op_identifier() in model.functions for node in editor.nodes()):
         raise UsageError("The opset cannot change around fused nodes, or functions that do not inline. Set it first.")

@@ -1,5 +1,7 @@
 """Converts nodes and their weights to float16. Inputs, outputs and the kept nodes stay float32."""
 
+from typing import Annotated
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -7,10 +9,10 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
 from onnxscope.engine.passes.converted_values import ConvertedValues
+from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.matching import Decline, input_of
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.text.wording import split_names
 
 # These would count or index in float16, or give nothing that a type could speed up.
 _NEVER = (
@@ -25,10 +27,15 @@ _MASK_ENDS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
 _LOWEST = float(np.finfo(np.float16).min)
 
 
-def to_float16(editor: Editor, *, keep: str = "") -> None:
+@graph_pass(
+    "to-float16", "standard", "Convert to float16 or mixed precision, which loses precision", default=False, lossy=True
+)
+def to_float16(
+    editor: Editor, *, keep: Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.")] = ()
+) -> None:
     labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
     known = set[str]().union(*labels.values())
-    kept = {name if name in known else name.strip() for name in split_names(keep)} - {""}
+    kept = {name if name in known else name.strip() for name in keep} - {""}
     if unknown := sorted(name for name in kept - known if not onnx.defs.has(name)):
         raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, attribute_values, constant_of, is_op, is_used
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
 from onnxscope.engine.passes.converted_values import ConvertedValues
+from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.fuse_elementwise import ELEMENTWISE
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, required_constant
@@ -16,6 +17,7 @@ from onnxscope.engine.passes.matching import Decline, made_by, operand, paramete
 _Operand = ir.Value | Array | None
 
 
+@graph_pass("to-nhwc", "engine", "Move convolutions and the regions between them to channels-last", default=False)
 def to_nhwc(editor: Editor) -> None:
     mover = _Mover(editor)
     for node in editor.nodes():

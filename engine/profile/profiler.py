@@ -10,6 +10,7 @@ from pathlib import Path
 from onnxscope.engine.backends.selection import choose_device, describe_session, open_session
 from onnxscope.engine.graph.scopes import common_scope
 from onnxscope.engine.inputs.feeds import Feeds, at_size, check_feeds
+from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.comparison import compare_profiles
 from onnxscope.engine.profile.findings import findings_of
@@ -28,11 +29,7 @@ from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite, RunCost
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays
 
-# The passes that remove kernels. On a larger graph, trying them would take longer than the profile.
-_TRIED = (
-    "clean-up", "merge-duplicates", "merge-layout", "fold-pad", "fold-bn", "fold-affine", "propagate-casts",
-    "fuse-norms", "fuse-attention", "fuse-conv", "gemm-to-fc", "fuse-integer-matmul", "fuse-elementwise",
-)  # fmt: skip
+# On a larger graph, trying the passes that remove kernels would take longer than the profile.
 _MAX_NODES_TRIED = 6000
 
 
@@ -160,9 +157,11 @@ def _explained(profile: Profile, subject: ProfileTarget) -> Profile:
 
 
 def _trials(subject: ProfileTarget) -> dict[str, tuple[Rewrite, ...]]:
+    if subject.step.info.nodes_after > _MAX_NODES_TRIED:
+        return {}
     trials = {}
-    for name in _TRIED if subject.step.info.nodes_after <= _MAX_NODES_TRIED else ():
+    for name, candidate in PASSES.items():
         with suppress(OnnxscopeError):
-            if name not in subject.passes:
+            if candidate.removes_kernels and name not in subject.passes:
                 trials[name] = subject.step.then(PassChoice(name), limit=sys.maxsize).info.rewrites
     return trials

@@ -8,7 +8,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import Profile, Sweep
-from onnxscope.engine.records.steps import Gain, OptionValue, StepInfo
+from onnxscope.engine.records.steps import FlatValue, Gain, StepInfo
 
 
 def is_capture(path: Path) -> bool:
@@ -24,7 +24,7 @@ def check_capture_name(path: Path) -> None:
 class CapturedStep:
     info: StepInfo
     graph: GraphSnapshot | None  # None where the pass changed nothing
-    options: Mapping[str, OptionValue] = field(default_factory=dict)
+    options: Mapping[str, FlatValue] = field(default_factory=dict)
     profiles: tuple[Profile, ...] = ()
     sweeps: tuple[Sweep, ...] = ()
     gains: tuple[Gain, ...] = ()

@@ -1,26 +1,48 @@
 """What a pass did, and whether the result is still right."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-OptionValue = int | str
+OptionValue = bool | int | float | str | tuple[str, ...]
+FlatValue = int | float | str  # an option's value in JSON and in captures: a switch is 0 or 1, and names are one text
+OptionType = Literal["boolean", "integer", "float", "choice", "names"]
 PassKind = Literal["standard", "engine"]
 Target = Literal["standard", "engine"]
 Verdict = Literal["passed", "failed", "unverified", "inconclusive"]
 
 
 @dataclass(frozen=True)
+class PassOption:
+    """An option of a pass, with all that a front needs to present and check it."""
+
+    name: str
+    type: OptionType
+    default: OptionValue
+    help: str = ""
+    choices: tuple[int | str, ...] = ()  # of a choice
+    minimum: float | None = None  # of a number
+    maximum: float | None = None
+
+
+@dataclass(frozen=True)
 class PassInfo:
+    """A pass, as the fronts list it."""
+
     name: str
     kind: PassKind
     summary: str
-    options: Mapping[str, OptionValue]  # with their defaults
+    options: Mapping[str, FlatValue]  # with their defaults
     default: bool  # whether the default pipeline has it
+    typed_options: tuple[PassOption, ...] = ()
+    lossy: bool = False  # whether it loses precision with its default options
+    freezes_shapes: bool = False  # whether its step holds only for the inputs' current shapes
 
 
 @dataclass(frozen=True)
 class PassChoice:
+    """A pass to run, with the options that were set."""
+
     name: str
     options: Mapping[str, OptionValue] = field(default_factory=dict)
 
@@ -141,8 +163,3 @@ class ExportReport:
     steps: tuple[StepInfo, ...]
     left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
     verification: Verification | None  # of the file itself
-
-
-def freezes(choices: Iterable[PassChoice]) -> bool:
-    """Whether the steps of these passes hold only for the inputs' current shapes."""
-    return any(choice.name == "freeze-shapes" for choice in choices)

@@ -97,10 +97,7 @@ def test_passes_and_their_options_are_chosen_in_a_dialog(user):
     dialog = user.window.findChild(PipelineDialog)
     accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
     dialog.switches["to-nhwc"].click()
-    user.qtbot.keyClicks(field := dialog.fields["convtranspose-to-matmul", "min_channels"], "many")
-    user.qtbot.mouseClick(accept, LEFT)
-    assert "whole number" in dialog.banner.label.text()
-    field.setText("99")
+    dialog.fields["convtranspose-to-matmul", "min_channels"].setValue(99)
     user.qtbot.mouseClick(accept, LEFT)
     assert user.session.step.info.name == "fuse-conv"
     user.press(user.commands.run_all)

@@ -1,24 +1,20 @@
 """Chooses the passes to step through, and sets their options."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QDialog,
-    QDialogButtonBox,
-    QGridLayout,
-    QLineEdit,
-    QScrollArea,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QGridLayout, QScrollArea, QVBoxLayout, QWidget
 
+from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo
+from onnxscope.engine.text.pass_options import parse_option
+from onnxscope.views.dialogs.option_fields import OptionField, field_for
 from onnxscope.views.panes.passes import PipelineEntry
 from onnxscope.views.style.colours import RED
 from onnxscope.views.widgets.banner import Banner
 from onnxscope.views.widgets.labels import plain_label
+
+_Button = QDialogButtonBox.StandardButton
 
 
 class PipelineDialog(QDialog):
@@ -27,56 +23,93 @@ class PipelineDialog(QDialog):
     def __init__(self, catalog: Sequence[PassInfo], entries: Sequence[PipelineEntry], parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Passes")
-        known = {info.name: info for info in catalog}
-        self._passes = [known[entry.choice.name] for entry in entries]
+        self._catalog = {info.name: info for info in catalog}
+        self._choices = [entry.choice for entry in entries]
         self.switches: dict[str, QCheckBox] = {}
-        self.fields: dict[tuple[str, str], QLineEdit] = {}
+        self.fields: dict[tuple[str, str], OptionField] = {}  # by pass and option
         self.banner = Banner()
+
         content = QWidget()
         grid = QGridLayout(content)
-        grid.setColumnStretch(2, 1)
-        for info, entry in zip(self._passes, entries, strict=True):
-            row, self.switches[info.name] = grid.rowCount(), QCheckBox(info.name)
-            self.switches[info.name].setChecked(entry.enabled)
-            grid.addWidget(self.switches[info.name], row, 0)
-            grid.addWidget(plain_label(f"{info.summary} ({info.kind})", muted=True, wrap=False), row, 1, 1, 2)
-            for key, default in info.options.items():
-                field = QLineEdit(str(entry.choice.options.get(key, "")), placeholderText=str(default))
-                field.setAccessibleName(f"{info.name} {key}")
-                row, self.fields[info.name, key] = grid.rowCount(), field
-                grid.addWidget(plain_label(key, wrap=False), row, 1)
-                grid.addWidget(field, row, 2)
-        self._scroll = scroll = QScrollArea(widgetResizable=True)
-        scroll.setWidget(content)
-        self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
+        grid.setColumnStretch(3, 1)
+        for entry in entries:
+            self._add_rows(grid, entry)
+        self._scroll = QScrollArea(widgetResizable=True)
+        self._scroll.setWidget(content)
+
+        self.buttons = QDialogButtonBox(_Button.Ok | _Button.Cancel)
         self.buttons.accepted.connect(self._submit)
         self.buttons.rejected.connect(self.reject)
+        self.defaults = self.buttons.addButton("Defaults", QDialogButtonBox.ButtonRole.ResetRole)
+        self.defaults.setToolTip("Choose the default pipeline's passes, and reset every option.")
+        self.defaults.clicked.connect(self._restore_defaults)
+
         column = QVBoxLayout(self)
-        for widget in (
-            plain_label("The steps from the first change on are discarded."),
-            scroll,
-            self.banner,
-            self.buttons,
-        ):
-            column.addWidget(widget)
+        column.addWidget(plain_label("The steps from the first change on are discarded."))
+        column.addWidget(self._scroll)
+        column.addWidget(self.banner)
+        column.addWidget(self.buttons)
         self.resize(content.sizeHint().width() + 50, 640)
 
     def go_to(self, name: str) -> None:
-        field = next((field for (owner, _), field in self.fields.items() if owner == name), self.switches[name])
-        field.setFocus()
-        self._scroll.ensureWidgetVisible(field)
+        """Focuses the first option of this pass, or its switch if it has none."""
+        options = self._catalog[name].typed_options
+        widget = self.fields[name, options[0].name] if options else self.switches[name]
+        widget.setFocus()
+        self._scroll.ensureWidgetVisible(widget)
+
+    def _add_rows(self, grid: QGridLayout, entry: PipelineEntry) -> None:
+        """Adds a row for the pass, and one for each of its options."""
+        info = self._catalog[entry.choice.name]
+        switch = QCheckBox(info.name)
+        switch.setChecked(entry.enabled)
+        self.switches[info.name] = switch
+        row = grid.rowCount()
+        grid.addWidget(switch, row, 0)
+        grid.addWidget(plain_label(f"{info.summary} ({info.kind})", muted=True, wrap=False), row, 1, 1, 3)
+
+        values = _typed_values(info, entry.choice.options)
+        for option in info.typed_options:
+            field = field_for(option)
+            field.show_value(values[option.name])
+            field.setAccessibleName(f"{info.name} {option.name}")
+            field.setMinimumWidth(200)
+            self.fields[info.name, option.name] = field
+            row = grid.rowCount()
+            grid.addWidget(plain_label(option.name, wrap=False), row, 1)
+            grid.addWidget(field, row, 2)
+            grid.addWidget(plain_label(option.help, muted=True, wrap=False), row, 3)
+
+    def _restore_defaults(self) -> None:
+        for name, switch in self.switches.items():
+            info = self._catalog[name]
+            switch.setChecked(info.default)
+            for option in info.typed_options:
+                self.fields[name, option.name].show_value(option.default)
 
     def _submit(self) -> None:
-        entries = []
-        for info in self._passes:
-            options: dict[str, OptionValue] = {}
-            for key, default in info.options.items():
-                try:
-                    if text := self.fields[info.name, key].text().strip():
-                        options[key] = type(default)(text)
-                except ValueError:
-                    self.banner.show_message(f"{info.name}: {key} takes a whole number, not '{text}'.", colour=RED)
-                    return
-            entries.append(PipelineEntry(PassChoice(info.name, options), self.switches[info.name].isChecked()))
-        self.submitted.emit(tuple(entries))
+        try:
+            choices = [self._edited(choice) for choice in self._choices]
+        except UsageError as error:
+            self.banner.show_message(str(error), colour=RED)
+            return
+        self.submitted.emit(tuple(PipelineEntry(each, self.switches[each.name].isChecked()) for each in choices))
         self.accept()
+
+    def _edited(self, choice: PassChoice) -> PassChoice:
+        """Returns the choice with the options in its fields. An untouched one stays equal, which keeps its step."""
+        info = self._catalog[choice.name]
+        entered = {option.name: self.fields[info.name, option.name].entered() for option in info.typed_options}
+        values = _typed_values(info, entered)
+        if values == _typed_values(info, choice.options):
+            return choice
+        defaults = _typed_values(info, {})
+        return PassChoice(info.name, {name: value for name, value in values.items() if value != defaults[name]})
+
+
+def _typed_values(info: PassInfo, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
+    """Returns every option of the pass, with its default where none is given."""
+    return {
+        option.name: parse_option(info.name, option, given.get(option.name, option.default))
+        for option in info.typed_options
+    }

@@ -1,0 +1,114 @@
+"""The options of passes, from text and as text."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.steps import FlatValue, OptionType, OptionValue, PassOption
+from onnxscope.engine.text.wording import join_names, split_names
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def parse_option(pass_name: str, option: PassOption, given: object) -> OptionValue:
+    """Returns the option's typed value, given as that or as text. A wrong one raises UsageError."""
+    try:
+        return _READERS[option.type](option, given)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{pass_name}.{option.name} takes {describe_values(option)}, not {given!r}.") from None
+
+
+def describe_values(option: PassOption) -> str:
+    """Says which values the option takes, such as "a whole number from 7 to 23"."""
+    match option.type:
+        case "boolean":
+            return "true or false"
+        case "integer":
+            return f"a whole number{_describe_range(option)}"
+        case "float":
+            return f"a number{_describe_range(option)}"
+        case "choice":
+            return f"one of {', '.join(map(str, option.choices))}"
+        case "names":
+            return "names, separated by commas"
+
+
+def flat_value(value: OptionValue) -> FlatValue:
+    """Returns the value as JSON and captures hold it, and as `--set` takes it."""
+    if isinstance(value, tuple):
+        return join_names(value)
+    return int(value) if isinstance(value, bool) else value
+
+
+def flat_options(options: Mapping[str, OptionValue]) -> dict[str, FlatValue]:
+    return {name: flat_value(value) for name, value in options.items()}
+
+
+def _describe_range(option: PassOption) -> str:
+    if option.minimum is not None and option.maximum is not None:
+        return f" from {option.minimum} to {option.maximum}"
+    if option.minimum is not None:
+        return f" of at least {option.minimum}"
+    if option.maximum is not None:
+        return f" of at most {option.maximum}"
+    return ""
+
+
+def _read_boolean(_: PassOption, given: object) -> bool:
+    word = str(given).strip().lower()
+    if word not in _BOOLEANS:
+        raise ValueError
+    return _BOOLEANS[word]
+
+
+def _read_integer(option: PassOption, given: object) -> int:
+    if not isinstance(given, str | Integral):
+        raise ValueError
+    number = int(given)
+    _check_range(option, number)
+    return number
+
+
+def _read_float(option: PassOption, given: object) -> float:
+    if not isinstance(given, str | Real):
+        raise ValueError
+    number = float(given)
+    if not math.isfinite(number):
+        raise ValueError
+    _check_range(option, number)
+    return number
+
+
+def _check_range(option: PassOption, number: float) -> None:
+    if option.minimum is not None and number < option.minimum:
+        raise ValueError
+    if option.maximum is not None and number > option.maximum:
+        raise ValueError
+
+
+def _read_choice(option: PassOption, given: object) -> int | str:
+    value = _read_integer(option, given) if isinstance(option.default, int) else given
+    if not isinstance(value, int | str) or value not in option.choices:
+        raise ValueError
+    return value
+
+
+def _read_names(_: PassOption, given: object) -> tuple[str, ...]:
+    if isinstance(given, str | int):
+        return tuple(split_names(str(given)))
+    if not isinstance(given, Iterable):
+        raise ValueError
+    names = tuple(given)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError
+    return tuple(name for name in names if name)
+
+
+_READERS: dict[OptionType, Callable[[PassOption, object], OptionValue]] = {
+    "boolean": _read_boolean,
+    "integer": _read_integer,
+    "float": _read_float,
+    "choice": _read_choice,
+    "names": _read_names,
+}
