@@ -32,6 +32,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.ops.interpreter import require_supported
+from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.history import Step
@@ -132,7 +133,7 @@ class Document:
         chosen = self._step(step)
         if shapes and chosen is self._steps[0]:
             self._stale.warn(chosen.facts)
-        return snapshot(chosen.model, chosen.facts if shapes else {}, self._scopes)
+        return snapshot(chosen.model, chosen.facts if shapes else {}, self._scopes, kind_of)
 
     @_blames_an_invalid_model
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:

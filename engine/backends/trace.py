@@ -44,6 +44,7 @@ def cpu_kernel(
     return KernelRecord(
         name=call.name,
         op=call.op,
+        kind=call.operator.kind,
         nodes=call.origins,
         device="cpu",
         clock="host",

@@ -11,8 +11,8 @@ from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Di
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.cost import moves_data
 from onnxscope.engine.ops.interpreter import Interpreter, is_random, node_error_context
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
@@ -42,7 +42,7 @@ def lower(
 def _is_heavy_host_work(call: Call, operands: Sequence[Symbol]) -> bool:
     """Real arithmetic on values that come from shapes, such as building a mask, belongs in the profile."""
     tensors = list(tensors_in(list(operands)))
-    if moves_data(call) or any(tensor.constant is None for tensor in tensors):
+    if call.operator.has(Trait.DATA_MOVEMENT) or any(tensor.constant is None for tensor in tensors):
         return False
     return math.prod(tensor.size for tensor in tensors) > _LARGEST_SHAPE_ARITHMETIC
 

@@ -1,6 +1,6 @@
 """Freezes a graph into records, and compares two such snapshots."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,10 +22,13 @@ from onnxscope.engine.graph.values import (
     values_of,
 )
 from onnxscope.engine.records.graph import Body, GraphSnapshot, NodeInfo, Scope, TensorInfo
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.wording import counted, format_tensor
 
 Contents = dict[str, object]
+# Operators are declared in a layer above this one, so the caller tells their kinds.
+KindOf = Callable[[ir.Node], Kind]
 
 _PREVIEWED_VALUES = 8
 # Functions that call one another can multiply without bound. Beyond this, calls cannot be entered.
@@ -33,9 +36,9 @@ _MAX_UNFOLDED_NODES = 300_000
 _NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
-def snapshot(model: ir.Model, facts: Facts, scopes: Mapping[str, Scope]) -> GraphSnapshot:
-    """`scopes` are those of the original nodes."""
-    freezer = _Freezer(model, facts, scopes)
+def snapshot(model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> GraphSnapshot:
+    """The model's graph as records. `scopes` are those of the original nodes."""
+    freezer = _Freezer(model, facts, scopes, kind_of)
     main = freezer.add_graph(model.graph, _Place())
     return GraphSnapshot(
         tuple(freezer.nodes), main.inputs, main.outputs, freezer.tensors, freezer.bodies, dict(model.opset_imports)
@@ -79,8 +82,9 @@ class _Place:
 
 
 class _Freezer:
-    def __init__(self, model: ir.Model, facts: Facts, scopes: Mapping[str, Scope]) -> None:
+    def __init__(self, model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> None:
         self._functions, self._facts, self._scopes = model.functions, facts, scopes
+        self._kind_of = kind_of
         self.nodes: list[NodeInfo] = []
         self.tensors: dict[str, TensorInfo] = {}
         self.bodies: dict[str, tuple[Body, ...]] = {}
@@ -110,6 +114,7 @@ class _Freezer:
             body=place.body,
             scope=scope_of(node) if place.prefix else common_scope(origins, self._scopes),
             metadata=tuple(metadata_of(node).items()),
+            kind=self._kind_of(node),
         )
         self.nodes.append(info)
         bodies = [

@@ -9,11 +9,9 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, DType, declared_shape, is_op, name_of, stored_tensor
 from onnxscope.engine.ops.common import Sizes, is_float
+from onnxscope.engine.ops.operators import Trait, operator_of
 from onnxscope.engine.records.graph import TensorInfo
 
-_KEEPS_VALUES = (
-    "Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
-)  # fmt: skip
 _IMAGE_SIDE, _VOLUME_SIDE, _SEQUENCE_LENGTH, _SAMPLE_RATE = 224, 32, 128, 16_000
 
 
@@ -91,9 +89,11 @@ def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     while pending:
         for node, position in pending.pop().uses():
             yield node, position
-            if is_op(node, *_KEEPS_VALUES) and (position == 0 or is_op(node, "Concat")) and node not in seen:
+            keeps_values = operator_of(node).has(Trait.COPIES_VALUES) or is_op(node, "Cast")
+            is_data = position > 0 if is_op(node, "Where") else position == 0 or is_op(node, "Concat")
+            if keeps_values and is_data and node not in seen:
                 seen.add(node)
-                pending.append(node.outputs[0])
+                pending.extend(node.outputs)
 
 
 def _known_shape(value: ir.Value | None, shapes: Mapping[str, Sizes]) -> Sizes:

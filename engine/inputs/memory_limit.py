@@ -6,10 +6,9 @@ import numpy as np
 
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.limits import MEMORY
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.text.wording import format_tensor
-
-_VIEWS = frozenset({"Dropout", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})
 
 
 def require_memory(program: Program, tensors: Facts, *, constants_only: bool = False) -> None:
@@ -19,7 +18,7 @@ def require_memory(program: Program, tensors: Facts, *, constants_only: bool = F
     for call, expiring in zip(program.calls, program.expiring, strict=True):
         if fixed.issuperset(call.reads):
             fixed.update(call.outputs)
-        if call.op not in _VIEWS and (fixed.issuperset(call.outputs) or not constants_only):
+        if not call.operator.has(Trait.MAY_ALIAS) and (fixed.issuperset(call.outputs) or not constants_only):
             for name in filter(None, call.outputs):
                 alive[name] = _bytes_of(tensors.get(name)), call
                 total += alive[name][0]

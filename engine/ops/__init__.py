@@ -8,6 +8,7 @@ from onnxscope.engine.ops import (  # noqa: F401
     control_flow,
     convolution,
     creation,
+    delegated,
     fourier,
     fused,
     indexing,

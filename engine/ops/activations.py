@@ -1,99 +1,109 @@
 """Activation functions."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import erf
 from onnxscope.engine.ops.common import axis_in, in_blocks
-from onnxscope.engine.ops.registry import op
+from onnxscope.engine.ops.operators import per_element
+from onnxscope.engine.ops.registry import elementwise_op, op
+from onnxscope.engine.records.operators import Kind
+
+_activation = partial(elementwise_op, kind=Kind.ACTIVATION, widen=True)
 
 
-@op("Relu", widen=True)
+@_activation("Relu")
 def relu(x: Array) -> Array:
     return np.asarray(np.maximum(x, 0))
 
 
-@op("LeakyRelu", widen=True)
+@_activation("LeakyRelu")
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     # Selecting is several times slower than taking a maximum.
     return np.asarray(np.maximum(x, x * alpha) if 0 < alpha <= 1 else np.where(x < 0, x * alpha, x))
 
 
-@op("PRelu", widen=True)
+@_activation("PRelu")
 def prelu(x: Array, slope: Array) -> Array:
     return np.where(x < 0, x * slope, x)
 
 
-@op("ThresholdedRelu", widen=True)
+@_activation("ThresholdedRelu")
 def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > alpha, x, 0)
 
 
-@op("Elu", widen=True)
+@_activation("Elu")
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@op("Selu", widen=True)
+@_activation("Selu")
 def selu(x: Array, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Array:
     return gamma * elu(x, alpha=alpha)
 
 
-@op("Celu", widen=True)
+@_activation("Celu")
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(x / alpha), x)
 
 
-@op("Sigmoid", widen=True)
+@_activation("Sigmoid")
 def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-@op("HardSigmoid", widen=True)
+@_activation("HardSigmoid")
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return np.asarray(np.clip(alpha * x + beta, 0, 1))
 
 
-@op("HardSwish", widen=True)
+@_activation("HardSwish")
 def hard_swish(x: Array) -> Array:
     return np.asarray(x * hard_sigmoid(x, alpha=1 / 6))
 
 
-@op("Swish", widen=True)
+@_activation("Swish")
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return np.asarray(x * sigmoid(alpha * x))
 
 
-@op("Softplus", widen=True)
+@_activation("Tanh")
+def tanh(x: Array) -> Array:
+    return np.asarray(np.tanh(x))
+
+
+@_activation("Softplus")
 def softplus(x: Array) -> Array:
     return np.asarray(np.logaddexp(x, 0))
 
 
-@op("Softsign", widen=True)
+@_activation("Softsign")
 def softsign(x: Array) -> Array:
     return np.asarray(x / (1 + np.abs(x)))
 
 
-@op("Mish", widen=True)
+@_activation("Mish")
 def mish(x: Array) -> Array:
     return np.asarray(x * np.tanh(softplus(x)))
 
 
-@op("Shrink", widen=True)
+@_activation("Shrink")
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
 
 
-@op("Gelu", widen=True)
+@_activation("Gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":
         return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
     return in_blocks(lambda part: 0.5 * part * (1 + erf(part * math.sqrt(0.5))), x)
 
 
-@op("Softmax", since=13, widen=True)
+@op("Softmax", kind=Kind.NORMALIZATION, cost=per_element(5), since=13, widen=True)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     powers = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
     np.exp(powers, out=powers)
@@ -101,7 +111,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return powers
 
 
-@op("LogSoftmax", since=13, widen=True)
+@op("LogSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), since=13, widen=True)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     # Leaving the largest term's 1 out of the sum keeps results near zero precise.
@@ -109,7 +119,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(axis, keepdims=True) - 1).astype(x.dtype)))
 
 
-@op("Hardmax", since=13)
+@op("Hardmax", kind=Kind.NORMALIZATION, cost=per_element(1), since=13)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
     result = np.zeros_like(x)
     if x.size:
@@ -123,16 +133,16 @@ def _as_rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@op("Softmax", widen=True)
+@op("Softmax", kind=Kind.NORMALIZATION, cost=per_element(5), widen=True)
 def softmax_1(x: Array, *, axis: int = 1) -> Array:
     return softmax(_as_rows(x, axis)).reshape(x.shape)
 
 
-@op("LogSoftmax", widen=True)
+@op("LogSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), widen=True)
 def log_softmax_1(x: Array, *, axis: int = 1) -> Array:
     return log_softmax(_as_rows(x, axis)).reshape(x.shape)
 
 
-@op("Hardmax")
+@op("Hardmax", kind=Kind.NORMALIZATION, cost=per_element(1))
 def hardmax_1(x: Array, *, axis: int = 1) -> Array:
     return hardmax(_as_rows(x, axis)).reshape(x.shape)

@@ -9,13 +9,15 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import in_blocks, is_float
-from onnxscope.engine.ops.registry import op
+from onnxscope.engine.ops.operators import Trait
+from onnxscope.engine.ops.registry import elementwise_op
+from onnxscope.engine.records.operators import Kind
 
 _UNARY: dict[str, np.ufunc] = {
     "Abs": np.abs, "Neg": np.negative, "Sign": np.sign, "Ceil": np.ceil, "Floor": np.floor, "Round": np.rint,
     "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp, "Expm1": np.expm1, "Log": np.log, "Log1p": np.log1p,
     "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan,
-    "Sinh": np.sinh, "Cosh": np.cosh, "Tanh": np.tanh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh,
+    "Sinh": np.sinh, "Cosh": np.cosh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh,
     "Not": np.logical_not, "BitwiseNot": np.invert, "IsNaN": np.isnan,
 }  # fmt: skip
 _BINARY: dict[str, np.ufunc] = {
@@ -46,29 +48,29 @@ def _folding(function: np.ufunc) -> Callable[..., Array]:
 
 
 for _name, _function in _UNARY.items():
-    op(_name, widen=True)(_unary(_function))
+    elementwise_op(_name, widen=True)(_unary(_function))
 for _name, _function in (_BINARY | _VARIADIC).items():
-    op(_name, widen=True)(_folding(_function))
+    elementwise_op(_name, widen=True)(_folding(_function))
 
 
-@op("Mean", widen=True)
+@elementwise_op("Mean", widen=True)
 def mean(*operands: Array) -> Array:
     return np.asarray(reduce(np.add, operands) / len(operands))
 
 
-@op("Div", widen=True)
+@elementwise_op("Div", widen=True)
 def div(a: Array, b: Array) -> Array:
     require_one_type(a, b)
     # Integer division rounds towards zero, where NumPy's rounds down.
     return np.asarray(a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b)
 
 
-@op("Mod", widen=True)
+@elementwise_op("Mod", widen=True)
 def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     return np.asarray(np.fmod(a, b) if fmod else np.mod(a, b))
 
 
-@op("Pow", widen=True)
+@elementwise_op("Pow", widen=True)
 def power(x: Array, y: Array) -> Array:
     if is_float(x.dtype):
         if y.size == 1 and y.ndim <= x.ndim and y.item() in (2, 3):
@@ -78,23 +80,23 @@ def power(x: Array, y: Array) -> Array:
     return np.asarray(np.power(x, y.astype(x.dtype if exact else np.float64))).astype(x.dtype)
 
 
-@op("BitShift")
+@elementwise_op("BitShift")
 def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
     return np.asarray(np.left_shift(x, y) if direction == "LEFT" else np.right_shift(x, y))
 
 
-@op("IsInf")
+@elementwise_op("IsInf")
 def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
     return np.asarray(np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative)))
 
 
-@op("Where")
+@elementwise_op("Where", traits=Trait.ELEMENTWISE | Trait.COPIES_VALUES)
 def where(condition: Array, x: Array, y: Array) -> Array:
     require_one_type(x, y)
     return np.where(condition, x, y)
 
 
-@op("Clip", widen=True)
+@elementwise_op("Clip", kind=Kind.ACTIVATION, widen=True)
 def clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
     # In this order, so that max wins where the bounds cross.
     for bound, limit in ((min, np.maximum), (max, np.minimum)):
@@ -118,7 +120,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
     return result
 
 
-@op("Erf", widen=True)
+@elementwise_op("Erf", kind=Kind.ACTIVATION, widen=True)
 def erf(x: Array) -> Array:
     if x.dtype != np.float32:
         return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x)).astype(x.dtype)

@@ -1,12 +1,27 @@
 """Attention and rotary embeddings, composed of simpler operators."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from onnxscope.engine.ops.composing import as_type, as_wide, join_heads, part, plus, reshape, scaled, split_heads
 from onnxscope.engine.ops.context import Composer, Operand
+from onnxscope.engine.ops.operators import NodeShapes, per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+
+def past_length(node: NodeShapes, index: int) -> int:
+    """The number of positions in the KV cache that is input `index`, or 0 without one."""
+    has_cache = len(node.inputs) > index and node.inputs[index]
+    return node.inputs[index][-2] if has_cache else 0
+
+
+def attention_flops(node: NodeShapes, past_key_index: int) -> int:
+    """The FLOPs of Q·K and of weights·V, for a node whose first two inputs are Q and K."""
+    keys = node.inputs[1][-2] + past_length(node, past_key_index)
+    return 2 * (math.prod(node.inputs[0]) + node.output_size) * keys
 
 
 def attention_scores(g: Composer, q: Operand, k: Operand, scale: float | None) -> Operand:
@@ -24,7 +39,7 @@ def weighted_values(g: Composer, weights: Operand, v: Operand) -> Operand:
     return reshape(g, g.apply("MatMul", grouped, as_type(g, v, weights.dtype)), batch, heads, length, v.shape[3])
 
 
-@op("Attention", since=23, composite=True)
+@op("Attention", kind=Kind.ATTENTION, cost=partial(attention_flops, past_key_index=4), since=23, composite=True)
 def attention(
     q: Operand,
     k: Operand,
@@ -95,7 +110,7 @@ def _masked(g: Composer, scores: Operand, mask: Operand) -> Operand:
     return g.apply("Where", mask, scores, np.array(-np.inf, scores.dtype)) if boolean else plus(g, scores, mask)
 
 
-@op("RotaryEmbedding", since=23, composite=True)
+@op("RotaryEmbedding", kind=Kind.ELEMENTWISE, cost=per_element(3), since=23, composite=True)
 def rotary_embedding(
     x: Operand,
     cos: Operand,

@@ -6,20 +6,22 @@ import onnx
 
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 
-@op("Cast")
+@op("Cast", kind=Kind.CAST, cost=no_flops, traits=Trait.DATA_MOVEMENT | Trait.ELEMENTWISE)
 def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     return convert(x, numpy_dtype(to), saturate, round_mode)
 
 
-@op("CastLike")
+@op("CastLike", kind=Kind.CAST, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     return convert(x, like.dtype, saturate, round_mode)
 
 
-@op("BitCast")
+@op("BitCast", kind=Kind.CAST, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 def bit_cast(x: Array, *, to: int) -> Array:
     if numpy_dtype(to).itemsize != x.itemsize:
         raise ValueError(f"{numpy_dtype(to)} has another width")

@@ -1,17 +1,22 @@
 """Operators with subgraphs. Their bodies run through the context, so on whichever backend is in use."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.limits import LOOP_ITERATIONS
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+_control_flow = partial(op, kind=Kind.CONTROL_FLOW, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 
 
-@op("If")
+@_control_flow("If")
 def branch(condition: Array, *, then_branch: Program, else_branch: Program, context: Context) -> tuple[Value, ...]:
     return tuple(context.run(then_branch if condition.item() else else_branch))
 
@@ -24,7 +29,7 @@ def _stacked(body: Program, index: int, items: Sequence[Array], axis: int = 0) -
     return np.moveaxis(np.zeros((0, *shape), declared.dtype or np.float32), 0, axis)
 
 
-@op("Loop")
+@_control_flow("Loop")
 def loop(
     trips: Array | None = None, condition: Array | None = None, *carried: Value, body: Program, context: Context
 ) -> tuple[Value, ...]:
@@ -59,7 +64,7 @@ def _check_trips(context: Context, more: int) -> None:
     LOOP_ITERATIONS.check(context.trips[context.call] + more, f"The trips of {context.call.describe()} would reach")
 
 
-@op("Scan", since=9)
+@_control_flow("Scan", since=9)
 def scan(
     *operands: Array,
     body: Program,
@@ -93,7 +98,7 @@ def scan(
     )
 
 
-@op("Scan", since=8)
+@_control_flow("Scan", since=8)
 def scan_8(
     lengths: Array | None,
     *operands: Array,
@@ -114,7 +119,7 @@ def scan_8(
     return tuple(map(np.stack, zip(*rows, strict=True)))
 
 
-@op("SequenceMap")
+@_control_flow("SequenceMap")
 def sequence_map(items: list[Array], *others: Value, body: Program, context: Context) -> tuple[list[Array], ...]:
     rows = [
         context.run(body, [item, *(other[index] if isinstance(other, list) else other for other in others)])

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
 from onnxscope.engine.ops.common import Sizes, per_channel
+from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import (
     TRANSPOSED_ATTRIBUTES,
@@ -17,10 +18,21 @@ from onnxscope.engine.ops.windows import (
     sliding_window,
     transposed_window,
 )
+from onnxscope.engine.records.operators import Kind
 
 # Above this, the unfolded input is multiplied one kernel position at a time.
 _MAX_UNFOLDED_BYTES = 256 * 2**20
 _CACHED_BYTES = 2**18
+
+
+def conv_flops(node: NodeShapes, weight_index: int = 1) -> int:
+    """One multiply-add for each output element and each weight of its filter."""
+    return 2 * node.output_size * math.prod(node.inputs[weight_index][1:])
+
+
+def conv_transpose_flops(node: NodeShapes) -> int:
+    """One multiply-add for each input element and each weight that it meets."""
+    return 2 * math.prod(node.inputs[0]) * math.prod(node.inputs[1][1:])
 
 
 def check_channels(x: Sizes, w: Sizes, bias: Sizes | None, group: int, transposed: bool = False) -> int:
@@ -33,7 +45,7 @@ def check_channels(x: Sizes, w: Sizes, bias: Sizes | None, group: int, transpose
     return gives
 
 
-@op("Conv", widen=True, also=WINDOW_ATTRIBUTES)
+@op("Conv", kind=Kind.CONVOLUTION, cost=conv_flops, widen=True, also=WINDOW_ATTRIBUTES)
 def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
     require_one_type(x, w)
     window = sliding_window(x.shape, w.shape[2:], **geometry)
@@ -92,7 +104,7 @@ def _unfolded(x: Array, w: Array, window: Window) -> Array:
     return np.asarray(w.reshape(*w.shape[:2], depth * taps) @ columns.reshape(batch, group, depth * taps, pixels))
 
 
-@op("ConvTranspose", widen=True, also=TRANSPOSED_ATTRIBUTES)
+@op("ConvTranspose", kind=Kind.CONVOLUTION, cost=conv_transpose_flops, widen=True, also=TRANSPOSED_ATTRIBUTES)
 def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
     require_one_type(x, w)
     window = transposed_window(x.shape, w.shape[2:], **geometry)

@@ -1,40 +1,46 @@
 """Operators that make tensors from shapes and constants."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, constant_attribute
 from onnxscope.engine.ops.common import axis_in, ints, is_float, type_or
+from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+_creation = partial(op, kind=Kind.CREATION, cost=no_flops, traits=Trait.DATA_MOVEMENT)
+
 
 _CONSTANT_FORMS = frozenset({"value", *(f"value_{k}{s}" for k in ("int", "float", "string") for s in ("", "s"))})
 
 
-@op("Constant", also=_CONSTANT_FORMS)
+@_creation("Constant", also=_CONSTANT_FORMS)
 def constant(**forms: Any) -> Array:
     ((name, content),) = forms.items()
     return constant_attribute(name, content)
 
 
-@op("Shape")
+@_creation("Shape", kind=Kind.SHAPE)
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
 
-@op("Size")
+@_creation("Size", kind=Kind.SHAPE)
 def size_of(x: Array) -> Array:
     return np.array(x.size, np.int64)
 
 
-@op("ConstantOfShape")
+@_creation("ConstantOfShape")
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     fill = np.zeros((), np.float32) if value is None else value.reshape(())
     return np.full(ints(shape), fill, fill.dtype)
 
 
-@op("Range", widen=True)
+@_creation("Range", traits=Trait.DATA_MOVEMENT | Trait.UNSAFE_IN_FLOAT16, widen=True)
 def range_of(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     first, last, step = start.item(), limit.item(), delta.item()
     # The quotient is taken in the operands' own precision, as the standard's formula has it.
@@ -42,13 +48,13 @@ def range_of(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -
     return np.asarray(first + np.arange(max(count, 0)) * step, start.dtype)
 
 
-@op("EyeLike")
+@_creation("EyeLike")
 def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     rows, columns = x.shape
     return np.eye(rows, columns, k, type_or(dtype, x))
 
 
-@op("OneHot")
+@_creation("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
     classes, wanted = int(depth.item()), indices.astype(np.int64)
     hot = np.where(wanted < 0, wanted + classes, wanted)[..., None] == np.arange(classes)

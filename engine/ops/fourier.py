@@ -5,7 +5,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 
 def _as_numbers(x: Array) -> Array:
@@ -24,7 +26,7 @@ def _spectrum(signal: Array, length: int | None, axis: int, onesided: int) -> Ar
     return np.asarray((np.fft.rfft if onesided else np.fft.fft)(signal, length, axis))
 
 
-@op("DFT", since=20, widen=True)
+@op("DFT", kind=Kind.OTHER, cost=per_element(1), since=20, widen=True)
 def dft(
     x: Array, length: Array | None = None, axis: Array | None = None, *, inverse: int = 0, onesided: int = 0
 ) -> Array:
@@ -34,12 +36,12 @@ def dft(
     return _as_parts(_spectrum(_as_numbers(x), size, along, onesided), x.dtype)
 
 
-@op("DFT", since=17, widen=True)
+@op("DFT", kind=Kind.OTHER, cost=per_element(1), since=17, widen=True)
 def dft_17(x: Array, length: Array | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0) -> Array:
     return dft(x, length, np.array(axis), inverse=inverse, onesided=onesided)
 
 
-@op("STFT", since=17, widen=True)
+@op("STFT", kind=Kind.OTHER, cost=per_element(1), since=17, widen=True)
 def stft(
     x: Array, step: Array, window: Array | None = None, length: Array | None = None, *, onesided: int = 1
 ) -> Array:

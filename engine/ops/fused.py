@@ -12,12 +12,15 @@ from onnxscope.engine.ops import activations
 from onnxscope.engine.ops.arithmetic import clip
 from onnxscope.engine.ops.common import in_blocks
 from onnxscope.engine.ops.context import Context
-from onnxscope.engine.ops.convolution import conv, conv_transpose
-from onnxscope.engine.ops.linear import matmul
+from onnxscope.engine.ops.convolution import conv, conv_flops, conv_transpose, conv_transpose_flops
+from onnxscope.engine.ops.linear import matmul, matmul_flops
 from onnxscope.engine.ops.normalization import standardize
+from onnxscope.engine.ops.operators import NodeShapes, Trait, per_element
+from onnxscope.engine.ops.pooling import pool_flops
 from onnxscope.engine.ops.quantization import matmul_integer
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, TRANSPOSED_ATTRIBUTES, WINDOW_ATTRIBUTES
+from onnxscope.engine.records.operators import Kind
 
 # What `activation_params` holds for each activation, by the standard operator's attribute names, with defaults.
 # Gelu has a scale because its factor of 0.5 may have been folded into the next layer.
@@ -79,6 +82,16 @@ def activation_attributes(activation: str, values: Sequence[float]) -> dict[str,
     return dict(zip(ACTIVATION_PARAMETERS[activation], values, strict=True))
 
 
+def _attention_flops(node: NodeShapes) -> int:
+    depth, keys = (node.inputs[1][axis] for axis in node.attributes["k_perm"][-2:])
+    width = node.inputs[2][node.attributes["v_perm"][-1]]
+    return int(2 * node.output_size // max(width, 1) * keys * (depth + width))
+
+
+def _chain_flops(node: NodeShapes) -> int:
+    return len(node.attributes["steps"]) * node.output_size
+
+
 def _finish(x: Array, residual: Array | None, slope: Array | None, activation: str, values: Sequence[float]) -> Array:
     """x is the product's own result, and is overwritten."""
     if residual is not None:
@@ -91,7 +104,14 @@ def _finish(x: Array, residual: Array | None, slope: Array | None, activation: s
     return in_blocks(function, x := np.asarray(x, order="C"), out=x)
 
 
-@op("FusedConv", domain=ENGINE_DOMAIN, widen=True, also=WINDOW_ATTRIBUTES | {"group"})
+@op(
+    "FusedConv",
+    kind=Kind.CONVOLUTION,
+    cost=conv_flops,
+    domain=ENGINE_DOMAIN,
+    widen=True,
+    also=WINDOW_ATTRIBUTES | {"group"},
+)
 def fused_conv(
     x: Array,
     w: Array,
@@ -111,7 +131,14 @@ def fused_conv(
     return _finish(result, residual, slope, activation, activation_params)
 
 
-@op("ConvTransposeMatMul", domain=ENGINE_DOMAIN, widen=True, also=TRANSPOSED_ATTRIBUTES | {"group"})
+@op(
+    "ConvTransposeMatMul",
+    kind=Kind.CONVOLUTION,
+    cost=conv_transpose_flops,
+    domain=ENGINE_DOMAIN,
+    widen=True,
+    also=TRANSPOSED_ATTRIBUTES | {"group"},
+)
 def conv_transpose_matmul(
     x: Array,
     w: Array,
@@ -126,7 +153,7 @@ def conv_transpose_matmul(
     return _finish(conv_transpose(x, w, bias, **geometry), residual, slope, activation, activation_params)
 
 
-@op("FullyConnected", domain=ENGINE_DOMAIN, widen=True)
+@op("FullyConnected", kind=Kind.MATMUL, cost=matmul_flops, domain=ENGINE_DOMAIN, widen=True)
 def fully_connected(
     a: Array,
     w: Array,
@@ -144,7 +171,7 @@ def fully_connected(
     return _finish(result, residual, slope, activation, activation_params)
 
 
-@op("IntegerFullyConnected", domain=ENGINE_DOMAIN)
+@op("IntegerFullyConnected", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED, domain=ENGINE_DOMAIN)
 def integer_fully_connected(
     a: Array,
     w: Array,
@@ -165,19 +192,19 @@ def integer_fully_connected(
     return _finish(result if bias is None else result + bias, residual, slope, activation, activation_params)
 
 
-@op("ChannelsLastPool", domain=ENGINE_DOMAIN, also=CHANNELS_LAST_POOL_ATTRIBUTES)
+@op("ChannelsLastPool", kind=Kind.POOLING, cost=pool_flops, domain=ENGINE_DOMAIN, also=CHANNELS_LAST_POOL_ATTRIBUTES)
 def channels_last_pool(x: Array, *, pool: str, context: Context, **geometry: Any) -> Array:
     return np.ascontiguousarray(np.moveaxis(context.apply(pool, np.moveaxis(x, -1, 1), **geometry), 1, -1))
 
 
-@op("Norm", domain=ENGINE_DOMAIN, widen=True)
+@op("Norm", kind=Kind.NORMALIZATION, cost=per_element(7), domain=ENGINE_DOMAIN, widen=True)
 def norm(x: Array, scale: Array, bias: Array | None = None, *, axis: int, epsilon: float, center: int) -> Array:
     """Layer normalization, or without `center` RMS normalization, at any opset. `axis` is negative."""
     result = standardize(x, axis, epsilon, bool(center))[0] * scale
     return np.asarray(result if bias is None else result + bias)
 
 
-@op("FusedAttention", domain=ENGINE_DOMAIN, widen=True)
+@op("FusedAttention", kind=Kind.ATTENTION, cost=_attention_flops, domain=ENGINE_DOMAIN, widen=True)
 def fused_attention(
     q: Array,
     k: Array,
@@ -203,6 +230,6 @@ def fused_attention(
     return np.ascontiguousarray((weights @ v.transpose(v_perm)).transpose(perm))
 
 
-@op("Elementwise", domain=ENGINE_DOMAIN)
+@op("Elementwise", kind=Kind.ELEMENTWISE, cost=_chain_flops, traits=Trait.ELEMENTWISE, domain=ENGINE_DOMAIN)
 def elementwise(*operands: Array, steps: list[str], context: Context) -> Array:
     return np.asarray(run_chain(context.apply, operands, steps))

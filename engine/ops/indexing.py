@@ -1,15 +1,23 @@
 """Operators that pick or place elements by index."""
 
+from functools import partial
+
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import axis_in, check_indices, is_float
+from onnxscope.engine.ops.operators import Trait, no_flops, per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+_indexing = partial(op, kind=Kind.INDEXING, cost=no_flops, traits=Trait.DATA_MOVEMENT)
+_gather = partial(_indexing, traits=Trait.DATA_MOVEMENT | Trait.COPIES_VALUES | Trait.GATHERS)
+
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-@op("Gather")
+@_gather("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     check_indices(indices, x.shape[axis_in(axis, x.ndim)])
     return np.asarray(x.take(indices, axis), x.dtype)
@@ -24,7 +32,7 @@ def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]
     return tuple(positions)
 
 
-@op("GatherElements")
+@_gather("GatherElements")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return x[_element_positions(x, indices, axis)]
 
@@ -36,7 +44,7 @@ def _tuple_positions(x: Array, indices: Array, batch_dims: int) -> tuple[Array, 
     return (*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *coordinates)
 
 
-@op("GatherND")
+@_gather("GatherND")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return np.asarray(x[_tuple_positions(x, indices, batch_dims)], x.dtype)
 
@@ -56,28 +64,28 @@ def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: 
     return result
 
 
-@op("Scatter", "ScatterElements")
+@_indexing("Scatter", "ScatterElements")
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
     return _scatter(x, _element_positions(x, indices, axis), updates, reduction)
 
 
-@op("ScatterND")
+@_indexing("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     shape = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
     return _scatter(x, _tuple_positions(x, indices, 0), updates.reshape(shape), reduction)
 
 
-@op("NonZero")
+@_indexing("NonZero")
 def non_zero(x: Array) -> Array:
     return np.array(np.nonzero(np.atleast_1d(x)), np.int64)
 
 
-@op("Compress")
+@_indexing("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return x.compress(condition, axis)
 
 
-@op("TopK")
+@op("TopK", kind=Kind.REDUCTION, cost=per_element(1))
 def top_k(x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
     count, size = int(np.asarray(k).item()), x.shape[axis]
     if not 0 <= count <= size:

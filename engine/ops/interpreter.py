@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxscope.engine.ops.common import HALF_TYPES, widened
 from onnxscope.engine.ops.context import BodyRunner, Context, RandomStreams
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.ops.registry import OPERATORS, Entry
 from onnxscope.engine.ops.standard_bodies import (
@@ -52,9 +53,8 @@ def _implementation(call: Call, entry: Entry | None) -> Implementation | None:
 
 
 def is_random(call: Call) -> bool:
-    entry = OPERATORS.find(call)
     # Dropout draws only when given its training flag.
-    own = entry is not None and entry.random and (call.op != "Dropout" or len(call.inputs) > 2)
+    own = call.operator.has(Trait.RANDOM) and (call.op != "Dropout" or len(call.inputs) > 2)
     return own or any(is_random(inner) for body in call.bodies for inner in body.calls)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,17 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
 from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+_COPIES = Trait.DATA_MOVEMENT | Trait.COPIES_VALUES
+_layout = partial(op, kind=Kind.LAYOUT, cost=no_flops, traits=_COPIES)
+_view = partial(_layout, traits=_COPIES | Trait.MAY_ALIAS | Trait.VIEW)
 
 
-@op("Identity")
+@_layout("Identity", traits=_COPIES | Trait.MAY_ALIAS)
 def identity(x: Value) -> Value:
     return x
 
@@ -28,7 +35,7 @@ def reshaped(shape: Sizes, wanted: Ints, allowzero: int = 0) -> Sizes:
     return tuple(sizes)
 
 
-@op("Reshape", since=5)
+@_view("Reshape", since=5)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     return x.reshape(reshaped(x.shape, shape, allowzero))
 
@@ -39,7 +46,7 @@ def flattened(shape: Sizes, axis: int) -> Sizes:
     return math.prod(shape[:axis]), math.prod(shape[axis:])
 
 
-@op("Flatten")
+@_view("Flatten")
 def flatten(x: Array, *, axis: int = 1) -> Array:
     return x.reshape(flattened(x.shape, axis))
 
@@ -53,7 +60,7 @@ def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
     return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
 
 
-@op("Squeeze")
+@_view("Squeeze")
 def squeeze(x: Array, axes: Ints | None = None) -> Array:
     return x.reshape(squeezed(x.shape, axes))
 
@@ -65,30 +72,30 @@ def unsqueezed(shape: Sizes, axes: Ints) -> Sizes:
     return tuple(sizes)
 
 
-@op("Unsqueeze")
+@_view("Unsqueeze")
 def unsqueeze(x: Array, axes: Ints) -> Array:
     return x.reshape(unsqueezed(x.shape, axes))
 
 
-@op("Transpose")
+@_layout("Transpose", traits=_COPIES | Trait.MAY_ALIAS)
 def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
     # A copy, so that its cost is not charged to whichever node reads the result.
     return np.asarray(x.transpose(perm), order="C")
 
 
-@op("Expand")
+@_layout("Expand")
 def expand(x: Array, shape: Array) -> Array:
     return np.asarray(np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(ints(shape)))), order="C")
 
 
-@op("Tile", since=6)
+@_layout("Tile", since=6)
 def tile(x: Array, repeats: Array) -> Array:
     if repeats.size != x.ndim:
         raise ValueError("it needs one repeat count per axis")
     return np.tile(x, ints(repeats))
 
 
-@op("Concat")
+@_layout("Concat")
 def concat(*parts: Array, axis: int) -> Array:
     require_one_type(*parts)
     return np.concatenate([part for part in parts if part.size] or parts, axis)
@@ -109,7 +116,7 @@ def split_at(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis) if sizes else []
 
 
-@op("Split")
+@_layout("Split", traits=_COPIES | Trait.MAY_ALIAS)
 def split(
     x: Array, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, context: Context
 ) -> tuple[Array, ...]:
@@ -128,7 +135,7 @@ def slice_ranges(shape: Sizes, starts: Ints, ends: Ints, axes: Ints | None, step
     return ranges
 
 
-@op("Slice")
+@_layout("Slice", traits=_COPIES | Trait.MAY_ALIAS)
 def slice_of(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
     ranges = slice_ranges(x.shape, starts, ends, axes, steps)
     return x[(*(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges), ...)]
@@ -144,7 +151,7 @@ def pad_widths(rank: int, pads: Ints, axes: Ints | None) -> list[tuple[int, int]
     return widths
 
 
-@op("Pad", since=2)
+@_layout("Pad", traits=Trait.DATA_MOVEMENT, since=2)
 def pad(
     x: Array, pads: Ints, value: Array | float | None = None, axes: Ints | None = None, *, mode: str = "constant"
 ) -> Array:
@@ -178,19 +185,19 @@ def space_to_depth_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Siz
     return (n, c, h // block, block, w // block, block), order, (n, c * block * block, h // block, w // block)
 
 
-@op("DepthToSpace")
+@_layout("DepthToSpace")
 def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     view, order, result = depth_to_space_plan(x.shape, blocksize, mode)
     return x.reshape(view).transpose(order).reshape(result)
 
 
-@op("SpaceToDepth")
+@_layout("SpaceToDepth")
 def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     view, order, result = space_to_depth_plan(x.shape, blocksize, mode)
     return x.reshape(view).transpose(order).reshape(result)
 
 
-@op("Trilu")
+@_layout("Trilu")
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     rows, columns = np.ogrid[: x.shape[-2], : x.shape[-1]]
     diagonal = 0 if k is None else k.item()

@@ -7,10 +7,12 @@ import numpy as np
 from onnxscope.engine.graph.values import Array, numpy_dtype
 from onnxscope.engine.ops.common import axis_in, per_channel, widened
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 
-@op("BatchNormalization", since=7, widen=True)
+@op("BatchNormalization", kind=Kind.NORMALIZATION, cost=per_element(2), since=7, widen=True)
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -48,7 +50,7 @@ def standardize(x: Array, axis: int, epsilon: float, center: bool = True) -> tup
     return centered * inverse, mean, inverse
 
 
-@op("LayerNormalization")
+@op("LayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(7))
 def layer_normalization(
     x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array, Array]:
@@ -58,7 +60,7 @@ def layer_normalization(
 
 
 # ONNX Runtime files SimplifiedLayerNormalization under the standard domain.
-@op("RMSNormalization", "SimplifiedLayerNormalization")
+@op("RMSNormalization", "SimplifiedLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(4))
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array]:
@@ -66,12 +68,12 @@ def rms_normalization(
     return (normal * widened(scale)).astype(scale.dtype), inverse.astype(numpy_dtype(stash_type))
 
 
-@op("InstanceNormalization", widen=True)
+@op("InstanceNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), widen=True)
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
     return np.asarray(standardize(x, 2, epsilon)[0] * per_channel(scale, x.ndim) + per_channel(bias, x.ndim))
 
 
-@op("GroupNormalization", widen=True)
+@op("GroupNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), widen=True)
 def group_normalization(
     x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
@@ -81,13 +83,13 @@ def group_normalization(
     return np.asarray(standardize(groups, 2, epsilon)[0].reshape(x.shape) * scale + bias)
 
 
-@op("LpNormalization", widen=True)
+@op("LpNormalization", kind=Kind.NORMALIZATION, cost=per_element(1), widen=True)
 def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     norm = (np.abs(x) ** p).sum(axis, keepdims=True) ** (1 / p)
     return np.where(norm == 0, 0, x / norm)
 
 
-@op("LRN", widen=True)
+@op("LRN", kind=Kind.NORMALIZATION, cost=per_element(1), widen=True)
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:

@@ -7,9 +7,16 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.operators import NodeShapes, per_element
 from onnxscope.engine.ops.reduction import value_range
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, Window, sliding_window
+from onnxscope.engine.records.operators import Kind
+
+
+def pool_flops(node: NodeShapes) -> int:
+    """One operation for each element of each window."""
+    return node.output_size * math.prod(node.attributes["kernel_shape"])
 
 
 def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
@@ -21,7 +28,7 @@ def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> A
     return result
 
 
-@op("MaxPool", widen=True, also=POOL_ATTRIBUTES)
+@op("MaxPool", kind=Kind.POOLING, cost=pool_flops, widen=True, also=POOL_ATTRIBUTES)
 def max_pool(x: Array, *, storage_order: int = 0, context: Context, **geometry: Any) -> tuple[Array, ...]:
     window, lowest = sliding_window(x.shape, **geometry), value_range(x.dtype)[0]
     largest = _combined(np.maximum, x, window, lowest)
@@ -37,7 +44,7 @@ def max_pool(x: Array, *, storage_order: int = 0, context: Context, **geometry: 
     return largest, found + planes * pixels
 
 
-@op("AveragePool", widen=True, also=POOL_ATTRIBUTES)
+@op("AveragePool", kind=Kind.POOLING, cost=pool_flops, widen=True, also=POOL_ATTRIBUTES)
 def average_pool(x: Array, *, count_include_pad: int = 0, **geometry: Any) -> Array:
     window = sliding_window(x.shape, **geometry)
     counts = np.ones((), x.dtype)
@@ -51,21 +58,21 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **geometry: Any) -> Ar
     return np.asarray(_combined(np.add, x, window) / counts)
 
 
-@op("LpPool", widen=True, also=POOL_ATTRIBUTES)
+@op("LpPool", kind=Kind.POOLING, cost=pool_flops, widen=True, also=POOL_ATTRIBUTES)
 def lp_pool(x: Array, *, p: int = 2, **geometry: Any) -> Array:
     return np.asarray(_combined(np.add, np.abs(x) ** p, sliding_window(x.shape, **geometry)) ** (1 / p))
 
 
-@op("GlobalAveragePool", widen=True)
+@op("GlobalAveragePool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_average_pool(x: Array) -> Array:
     return np.asarray(x.mean(tuple(range(2, x.ndim)), keepdims=True))
 
 
-@op("GlobalMaxPool", widen=True)
+@op("GlobalMaxPool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_max_pool(x: Array) -> Array:
     return np.asarray(x.max(tuple(range(2, x.ndim)), keepdims=True))
 
 
-@op("GlobalLpPool", widen=True)
+@op("GlobalLpPool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
     return np.asarray((np.abs(x) ** p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p))

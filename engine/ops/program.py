@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.operators import Operator, find_operator
 from onnxscope.engine.records.graph import TensorInfo
 
 # A tensor, a sequence of tensors, or None for an empty optional.
@@ -28,6 +29,10 @@ class Call:
     @property
     def version(self) -> int:
         return self.opsets.get(self.domain, 1)
+
+    @cached_property
+    def operator(self) -> Operator:
+        return find_operator(self.op, self.domain)
 
     @cached_property
     def bodies(self) -> tuple["Program", ...]:

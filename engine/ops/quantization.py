@@ -1,5 +1,6 @@
 """Linear quantization, and products of quantized tensors."""
 
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -8,15 +9,12 @@ import numpy as np
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 from onnxscope.engine.ops.casts import convert
 from onnxscope.engine.ops.common import axis_in, is_float, per_channel, widened
-from onnxscope.engine.ops.convolution import conv
-from onnxscope.engine.ops.linear import matmul
+from onnxscope.engine.ops.convolution import conv, conv_flops
+from onnxscope.engine.ops.linear import matmul, matmul_flops
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
-
-QUANTIZED_OPERATORS = frozenset({
-    "QuantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv",
-    "DynamicQuantizeMatMul", "DynamicQuantizeLSTM",
-})  # fmt: skip
+from onnxscope.engine.records.operators import Kind
 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
@@ -34,7 +32,7 @@ def _saturated(values: Array, dtype: DType) -> Array:
     return np.asarray(np.clip(values, limits.min, limits.max)).astype(np.int64).astype(dtype)
 
 
-@op("QuantizeLinear")
+@op("QuantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.QUANTIZED | Trait.UNSAFE_IN_FLOAT16)
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -55,7 +53,7 @@ def quantize_linear(
     return _saturated(np.rint(steps) + offset, dtype)
 
 
-@op("DequantizeLinear")
+@op("DequantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.UNSAFE_IN_FLOAT16)
 def dequantize_linear(
     x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
@@ -66,7 +64,7 @@ def dequantize_linear(
     return np.asarray(result).astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
 
 
-@op("DynamicQuantizeLinear")
+@op("DynamicQuantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.QUANTIZED | Trait.UNSAFE_IN_FLOAT16)
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     low, high = x.min(initial=0), x.max(initial=0)
     scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
@@ -83,13 +81,13 @@ def _per_row(parameter: Array) -> Array:
     return parameter[:, None] if parameter.ndim == 1 and parameter.size > 1 else parameter
 
 
-@op("MatMulInteger")
+@op("MatMulInteger", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
 def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
     product = matmul(_centered(a, None if a_zero is None else _per_row(a_zero)), _centered(b, b_zero))
     return product.astype(np.int64).astype(np.int32)
 
 
-@op("ConvInteger", also=WINDOW_ATTRIBUTES | {"group"})
+@op("ConvInteger", kind=Kind.CONVOLUTION, cost=conv_flops, traits=Trait.QUANTIZED, also=WINDOW_ATTRIBUTES | {"group"})
 def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **options: Any) -> Array:
     w_zero = None if w_zero is None else per_channel(w_zero, w.ndim + 1)
     return conv(_centered(x, x_zero), _centered(w, w_zero), **options).astype(np.int64).astype(np.int32)
@@ -102,7 +100,7 @@ def _requantized(total: Array, factor: Array, zero: Array) -> Array:
     return _saturated(np.rint(steps) + zero, zero.dtype)
 
 
-@op("QLinearMatMul")
+@op("QLinearMatMul", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
 def qlinear_matmul(
     a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
 ) -> Array:
@@ -110,7 +108,13 @@ def qlinear_matmul(
     return _requantized(total, widened(_per_row(a_scale)) * widened(b_scale) / widened(y_scale), y_zero)
 
 
-@op("QLinearConv", also=WINDOW_ATTRIBUTES | {"group"})
+@op(
+    "QLinearConv",
+    kind=Kind.CONVOLUTION,
+    cost=partial(conv_flops, weight_index=3),
+    traits=Trait.QUANTIZED,
+    also=WINDOW_ATTRIBUTES | {"group"},
+)
 def qlinear_conv(
     x: Array,
     x_scale: Array,

@@ -1,22 +1,28 @@
 """Operators that draw random numbers."""
 
+from functools import partial
+
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, numpy_dtype
 from onnxscope.engine.ops.activations import softmax
 from onnxscope.engine.ops.common import scalar, type_or, widened
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.operators import Trait, no_flops, per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
+
+_random = partial(op, kind=Kind.RANDOM, cost=per_element(1), traits=Trait.RANDOM)
 
 
-@op("RandomNormal", random=True)
+@_random("RandomNormal")
 def random_normal(
     *, shape: list[int], dtype: int = 1, mean: float = 0, scale: float = 1, seed: float | None = None, context: Context
 ) -> Array:
     return context.generator(seed).normal(mean, scale, shape).astype(numpy_dtype(dtype))
 
 
-@op("RandomNormalLike", random=True)
+@_random("RandomNormalLike")
 def random_normal_like(
     x: Array,
     *,
@@ -29,26 +35,26 @@ def random_normal_like(
     return context.generator(seed).normal(mean, scale, x.shape).astype(type_or(dtype, x))
 
 
-@op("RandomUniform", random=True)
+@_random("RandomUniform")
 def random_uniform(
     *, shape: list[int], dtype: int = 1, low: float = 0, high: float = 1, seed: float | None = None, context: Context
 ) -> Array:
     return context.generator(seed).uniform(low, high, shape).astype(numpy_dtype(dtype))
 
 
-@op("RandomUniformLike", random=True)
+@_random("RandomUniformLike")
 def random_uniform_like(
     x: Array, *, dtype: int | None = None, low: float = 0, high: float = 1, seed: float | None = None, context: Context
 ) -> Array:
     return context.generator(seed).uniform(low, high, x.shape).astype(type_or(dtype, x))
 
 
-@op("Bernoulli", random=True)
+@_random("Bernoulli")
 def bernoulli(x: Array, *, dtype: int | None = None, seed: float | None = None, context: Context) -> Array:
     return np.asarray(context.generator(seed).random(x.shape) < x).astype(type_or(dtype, x))
 
 
-@op("Multinomial", random=True)
+@_random("Multinomial")
 def multinomial(
     logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, context: Context
 ) -> Array:
@@ -57,7 +63,8 @@ def multinomial(
     return np.array(draws, numpy_dtype(dtype)).reshape(len(logits), sample_size)
 
 
-@op("Dropout", random=True)
+# In inference, it is an Identity.
+@op("Dropout", kind=Kind.LAYOUT, cost=no_flops, traits=Trait.RANDOM | Trait.DATA_MOVEMENT | Trait.MAY_ALIAS)
 def dropout(
     x: Array,
     ratio: Array | float | None = None,

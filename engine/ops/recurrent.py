@@ -1,5 +1,6 @@
 """RNN, GRU and LSTM."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,9 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import activations as functions
+from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 RECURRENT_ATTRIBUTES = frozenset(
     {"activation_alpha", "activation_beta", "activations", "clip", "direction", "hidden_size", "layout"}
@@ -41,6 +44,12 @@ class Direction:
     index: int
     backward: bool
     activations: tuple[tuple[str, dict[str, float]], ...]  # lower-case names, with their parameters
+
+
+def recurrent_flops(node: NodeShapes) -> int:
+    """One multiply-add for each weight of W and R, at each time step of each sequence."""
+    x, w, r = node.inputs[:3]
+    return 2 * math.prod(x[:2]) * (math.prod(w) + math.prod(r))
 
 
 def directions_of(kind: str, options: Mapping[str, Any]) -> list[Direction]:
@@ -90,7 +99,7 @@ def _clipped(x: Array, options: Mapping[str, Any]) -> Array:
     return x.clip(-options["clip"], options["clip"]) if "clip" in options else x
 
 
-@op("RNN", since=7, widen=True, also=RECURRENT_ATTRIBUTES)
+@op("RNN", kind=Kind.RECURRENT, cost=recurrent_flops, since=7, widen=True, also=RECURRENT_ATTRIBUTES)
 def rnn(
     x: Array,
     w: Array,
@@ -106,7 +115,7 @@ def rnn(
     return _recur("RNN", cell, (x, w, r, bias, lengths), [initial_h], options)
 
 
-@op("GRU", since=7, widen=True, also=RECURRENT_ATTRIBUTES)
+@op("GRU", kind=Kind.RECURRENT, cost=recurrent_flops, since=7, widen=True, also=RECURRENT_ATTRIBUTES)
 def gru(
     x: Array,
     w: Array,
@@ -131,7 +140,9 @@ def gru(
     return _recur("GRU", cell, (x, w, r, bias, lengths), [initial_h], options)
 
 
-@op("LSTM", since=7, widen=True, also=RECURRENT_ATTRIBUTES | {"input_forget"})
+@op(
+    "LSTM", kind=Kind.RECURRENT, cost=recurrent_flops, since=7, widen=True, also=RECURRENT_ATTRIBUTES | {"input_forget"}
+)
 def lstm(
     x: Array,
     w: Array,

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 
 def reduced_axes(rank: int, axes: Ints | None, noop_with_empty_axes: int) -> Sizes:
@@ -81,9 +84,11 @@ def _running(combine: np.ufunc) -> Callable[..., Array]:
     return running
 
 
+_reduction_op = partial(op, kind=Kind.REDUCTION, cost=per_element(1), widen=True)
+
 for _name, _reducer in _REDUCERS.items():
-    op(_name, widen=True)(_reduction(_reducer))
-op("ArgMax", widen=True)(_position(np.argmax))
-op("ArgMin", widen=True)(_position(np.argmin))
-op("CumSum", widen=True)(_running(np.add))
-op("CumProd", widen=True)(_running(np.multiply))
+    _reduction_op(_name)(_reduction(_reducer))
+_reduction_op("ArgMax")(_position(np.argmax))
+_reduction_op("ArgMin")(_position(np.argmin))
+_reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_running(np.add))
+_reduction_op("CumProd")(_running(np.multiply))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from onnxscope.engine.ops.operators import Cost, Trait, declare, per_element
 from onnxscope.engine.ops.program import Call
+from onnxscope.engine.records.operators import Kind
 
 MICROSOFT_DOMAIN = "com.microsoft"
 
@@ -21,7 +23,6 @@ class Entry:
     since: int
     function: Callable[..., Any]
     widen: bool  # compute 16-bit floats in float32
-    random: bool
     composite: bool  # written with `Composer.apply` alone, so that either backend can run it
     also: frozenset[str]  # attributes that the function takes through **keywords
 
@@ -44,14 +45,13 @@ class Registry:
         since: int = 1,
         domain: str = "",
         widen: bool = False,
-        random: bool = False,
         composite: bool = False,
         also: frozenset[str] = frozenset(),
     ) -> Callable[[_Function], _Function]:
         def decorate(function: _Function) -> _Function:
             for name in ops:
                 variants = self._entries[domain, name]
-                variants.append(Entry(name, domain, since, function, widen, random, composite, also))
+                variants.append(Entry(name, domain, since, function, widen, composite, also))
                 variants.sort(key=lambda entry: -entry.since)
             return function
 
@@ -66,5 +66,23 @@ class Registry:
 
 
 OPERATORS = Registry()
-op = OPERATORS.register
+
+
+def op(
+    *names: str,
+    kind: Kind,
+    cost: Cost,
+    traits: Trait = Trait.NONE,
+    since: int = 1,
+    domain: str = "",
+    widen: bool = False,
+    composite: bool = False,
+    also: frozenset[str] = frozenset(),
+) -> Callable[[_Function], _Function]:
+    """Declares operators, and registers the decorated function as their meaning from the opset `since` on."""
+    declare(*names, kind=kind, cost=cost, traits=traits, domain=domain)
+    return OPERATORS.register(*names, since=since, domain=domain, widen=widen, composite=composite, also=also)
+
+
 microsoft_composite = partial(op, domain=MICROSOFT_DOMAIN, composite=True)
+elementwise_op = partial(op, kind=Kind.ELEMENTWISE, traits=Trait.ELEMENTWISE, cost=per_element(1))

@@ -9,8 +9,10 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.reduction import value_range
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 RESIZE_ATTRIBUTES = frozenset({
     "antialias", "axes", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside",
@@ -134,7 +136,7 @@ def legacy_options(mode: str) -> dict[str, Any]:
     return {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
 
 
-@op("Resize", since=11, widen=True, also=RESIZE_ATTRIBUTES)
+@op("Resize", kind=Kind.RESIZE, cost=per_element(1), since=11, widen=True, also=RESIZE_ATTRIBUTES)
 def resize(
     x: Array,
     roi: Array | None = None,
@@ -161,6 +163,7 @@ def resize(
     return result
 
 
-@op("Resize", "Upsample", since=7, widen=True)
+@op("Resize", kind=Kind.RESIZE, cost=per_element(1), since=7, widen=True)
+@op("Upsample", kind=Kind.RESIZE, cost=per_element(1), traits=Trait.UNSAFE_IN_FLOAT16, since=7, widen=True)
 def upsample(x: Array, scales: Array | list[float], *, mode: str = "nearest") -> Array:
     return resize(x, None, np.asarray(scales, np.float32), **legacy_options(mode))

@@ -1,15 +1,19 @@
 """Sequences (Python lists) and optionals (a value or None). None of these looks inside a tensor but the last two."""
 
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.layout import split_at, split_sizes
+from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.ops.registry import op
+from onnxscope.engine.records.operators import Kind
 
 _Item = TypeVar("_Item")
+_sequence_op = partial(op, kind=Kind.SEQUENCE, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 
 
 def _position(position: Array, lowest: int, highest: int) -> int:
@@ -18,57 +22,57 @@ def _position(position: Array, lowest: int, highest: int) -> int:
     return index
 
 
-@op("SequenceEmpty")
+@_sequence_op("SequenceEmpty")
 def sequence_empty(*, dtype: int = 1) -> list[Array]:
     return []
 
 
-@op("SequenceConstruct")
+@_sequence_op("SequenceConstruct")
 def sequence_construct(*items: _Item) -> list[_Item]:
     return list(items)
 
 
-@op("SequenceLength")
+@_sequence_op("SequenceLength")
 def sequence_length(items: list[_Item]) -> Array:
     return np.array(len(items), np.int64)
 
 
-@op("SequenceAt")
+@_sequence_op("SequenceAt")
 def sequence_at(items: list[_Item], position: Array) -> _Item:
     return items[_position(position, -len(items), len(items) - 1)]
 
 
-@op("SequenceInsert")
+@_sequence_op("SequenceInsert")
 def sequence_insert(items: list[_Item], item: _Item, position: Array | None = None) -> list[_Item]:
     index = len(items) if position is None else _position(position, -len(items), len(items))
     return [*items[:index], item, *items[index:]]
 
 
-@op("SequenceErase")
+@_sequence_op("SequenceErase")
 def sequence_erase(items: list[_Item], position: Array | None = None) -> list[_Item]:
     rest = list(items)
     del rest[-1 if position is None else _position(position, -len(items), len(items) - 1)]
     return rest
 
 
-@op("Optional")
+@_sequence_op("Optional")
 def optional(value: Value = None, *, type: Any = None) -> Value:
     return value
 
 
-@op("OptionalHasElement")
+@_sequence_op("OptionalHasElement")
 def optional_has_element(value: Value = None) -> Array:
     return np.array(value is not None)
 
 
-@op("OptionalGetElement")
+@_sequence_op("OptionalGetElement")
 def optional_get_element(value: Value) -> Value:
     if value is None:
         raise ValueError("the optional is empty")
     return value
 
 
-@op("ConcatFromSequence")
+@_sequence_op("ConcatFromSequence")
 def concat_from_sequence(items: list[Array], *, axis: int, new_axis: int = 0) -> Array:
     return np.stack(items, axis) if new_axis else np.concatenate(items, axis)
 
@@ -80,7 +84,7 @@ def sequence_sizes(total: int, split: Array | None) -> list[int]:
     return [min(each, total - start) for start in range(0, total, each)]
 
 
-@op("SplitToSequence")
+@_sequence_op("SplitToSequence")
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Array]:
     parts = split_at(x, sequence_sizes(x.shape[axis], split), axis)
     return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]

@@ -8,8 +8,10 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import scalar
+from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.resize import filter_taps
+from onnxscope.engine.records.operators import Kind
 
 
 def _reflected(x: Array, size: int, align_corners: int) -> Array:
@@ -35,7 +37,7 @@ def _grid_taps(x: Array, size: int, mode: str, padding: str, align_corners: int)
     return list(zip(np.nan_to_num(sources).clip(0, size - 1).astype(np.intp).T, weights.T, strict=True))
 
 
-@op("GridSample", widen=True)
+@op("GridSample", kind=Kind.RESIZE, cost=per_element(1), widen=True)
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
@@ -60,7 +62,7 @@ def _bin_taps(start: float, length: float, bins: int, ratio: int, size: int) -> 
     return np.stack([low, np.minimum(low + 1, size - 1)], -1), weights
 
 
-@op("RoiAlign", since=16, widen=True)
+@op("RoiAlign", kind=Kind.RESIZE, cost=per_element(1), since=16, widen=True)
 def roi_align(
     x: Array,
     rois: Array,
@@ -89,6 +91,8 @@ def roi_align(
 
 @op(
     "RoiAlign",
+    kind=Kind.RESIZE,
+    cost=per_element(1),
     since=10,
     widen=True,
     also=frozenset({"mode", "output_height", "output_width", "sampling_ratio", "spatial_scale"}),
@@ -97,7 +101,7 @@ def roi_align_10(*operands: Array, **options: Any) -> Array:
     return roi_align(*operands, coordinate_transformation_mode="output_half_pixel", **options)
 
 
-@op("NonMaxSuppression")
+@op("NonMaxSuppression", kind=Kind.OTHER, cost=per_element(1))
 def non_max_suppression(
     boxes: Array,
     scores: Array,

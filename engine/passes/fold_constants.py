@@ -10,10 +10,12 @@ from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, na
 from onnxscope.engine.ops.casts import convert
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
+from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.text.wording import format_bytes, format_shape
 
 
@@ -25,7 +27,7 @@ def fold_constants(
 ) -> None:
     for node in editor.nodes():
         with editor.attempt(node):
-            if is_op(node, "Shape", "Size") and constant_of(node.inputs[0]) is None:
+            if kind_of(node) is Kind.SHAPE and constant_of(node.inputs[0]) is None:
                 _fold_shape(editor, node)
             elif is_op(node, "If"):
                 _take_branch(editor, node)

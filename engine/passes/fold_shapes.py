@@ -15,6 +15,7 @@ from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.records.errors import OnnxscopeError
 
 # Their first input is moved about by the others; Concat moves all.
+# Those that exporters use on lists of sizes, of all that have Trait.COPIES_VALUES.
 _MOVES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _LONGEST = 64
 

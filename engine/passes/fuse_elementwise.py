@@ -4,15 +4,12 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, attribute_values, constant_of, is_op
 from onnxscope.engine.ops.fused import ChainStep
+from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 
-ELEMENTWISE = (
-    "Abs", "Add", "And", "Cast", "Ceil", "Celu", "Clip", "Cos", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu",
-    "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max",
-    "Min", "Mish", "Mul", "Neg", "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sign",
-    "Sin", "Softplus", "Softsign", "Sqrt", "Sub", "Sum", "Swish", "Tanh", "Where", "Xor",
-)  # fmt: skip
+# Mod has no GPU kernel for floats, so it would take its whole chain to the CPU.
+_FUSABLE = names_with(Trait.ELEMENTWISE) - {"Mod"}
 _RESULT_TYPES = ("float32", "float16", "bool")
 # With its output, a kernel then stays within WebGPU's default of 8 storage bindings.
 _MAX_INPUTS, _MAX_STEPS = 7, 24
@@ -22,7 +19,7 @@ _MAX_INPUTS, _MAX_STEPS = 7, 24
     "fuse-elementwise", "engine", "Fuse chains of element-wise nodes into one kernel each", removes_kernels=True
 )
 def fuse_elementwise(editor: Editor) -> None:
-    candidates = {node: index for index, node in enumerate(editor.nodes(*ELEMENTWISE)) if _is_fusable(editor, node)}
+    candidates = {node: index for index, node in enumerate(editor.nodes(*_FUSABLE)) if _is_fusable(editor, node)}
     for last in reversed(candidates):
         if last.graph is None:
             continue

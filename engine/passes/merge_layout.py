@@ -4,11 +4,12 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import attribute_values, constant_of
+from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, require_private
 
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_VIEWS = names_with(Trait.VIEW)
 _NO_END = 2**63 - 1
 _ONE_SLICE = "two slices make one"
 

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op, is_used, name_of
+from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, operand
@@ -21,10 +22,7 @@ Strategy = Literal["none", "insert-and-reduce", "flood-fill"]
 Level = Literal[0, 1, 2]
 
 # These only pick and move values, so it makes no difference whether rounding comes before or after them.
-_EXACT = frozenset({
-    "Abs", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Neg",
-    "Relu", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
-})  # fmt: skip
+_EXACT = names_with(Trait.COPIES_VALUES) | {"Abs", "Neg", "Relu"}
 _LOSSY = frozenset({"Add", "Dropout", "Gelu", "LayerNormalization", "Tanh"})
 _TYPES = {"float16": ir.DataType.FLOAT16, "float32": ir.DataType.FLOAT}
 

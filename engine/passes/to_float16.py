@@ -8,21 +8,18 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
+from onnxscope.engine.ops.operators import Trait, kind_of, names_with, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.matching import Decline, input_of
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.operators import Kind
 
-# These would count or index in float16, or give nothing that a type could speed up.
-_NEVER = (
-    "Cast", "CastLike", "Constant", "Range", "CumSum", "Shape", "Size", "Upsample", "QuantizeLinear", "DequantizeLinear"
-)  # fmt: skip
 # The operators that a mask passes through, and those where it ends, with the input that takes it.
-_MASK_CARRIERS = (
-    "Add", "Cast", "Concat", "ConstantOfShape", "Elementwise", "Expand", "Gather", "Identity", "Max", "Min", "Mul",
-    "Pad", "Reshape", "ScatterND", "Slice", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
-)  # fmt: skip
+_MASK_CARRIERS = names_with(Trait.COPIES_VALUES) | {
+    "Add", "Cast", "ConstantOfShape", "Elementwise", "Max", "Min", "Mul", "Pad", "ScatterND", "Sub",
+}  # fmt: skip
 _MASK_ENDS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
 _LOWEST = float(np.finfo(np.float16).min)
 
@@ -51,9 +48,9 @@ def to_float16(
     sizes: set[str] = set()
     for node in editor.nodes():
         variables = {name_of(value) for value in node.inputs if value and constant_of(value) is None}
-        counts = is_op(node, "Shape", "Size") or bool(variables and variables <= sizes)
+        counts = kind_of(node) is Kind.SHAPE or bool(variables and variables <= sizes)
         sizes.update(map(name_of, node.outputs if counts else ()))
-        if not is_op(node, *_NEVER) and any(editor.dtype(value) == "float32" for value in node.inputs):
+        if _may_convert(node) and any(editor.dtype(value) == "float32" for value in node.inputs):
             with editor.attempt(node):
                 if kept & labels[node]:
                     raise Decline("it is on the list to keep in float32")
@@ -62,6 +59,12 @@ def to_float16(
                 _convert(editor, node, twins)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")
+
+
+def _may_convert(node: ir.Node) -> bool:
+    """Whether float16 is safe for the node, and could speed it up."""
+    operator = operator_of(node)
+    return not operator.has(Trait.UNSAFE_IN_FLOAT16) and operator.kind not in (Kind.CAST, Kind.SHAPE)
 
 
 def _mask_values(editor: Editor) -> set[str]:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, attribute_values, constant_of, is_op, is_used
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
+from onnxscope.engine.ops.operators import Trait, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
-from onnxscope.engine.passes.fuse_elementwise import ELEMENTWISE
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, required_constant
 
 _Operand = ir.Value | Array | None
@@ -45,7 +45,7 @@ class _Mover:
             raise Decline("its output is not known to be one tensor with channels and pixels")
         if starts:
             self._convolution(node, attributes)
-        elif is_op(node, *ELEMENTWISE) or kind == (ENGINE_DOMAIN, "Elementwise"):
+        elif operator_of(node).has(Trait.ELEMENTWISE):
             self._move(node, kind, range(len(node.inputs)), attributes)
         elif is_op(node, "Concat"):
             self._move(node, kind, range(len(node.inputs)), {"axis": self._axis(attributes["axis"])})

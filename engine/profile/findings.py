@@ -4,17 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, DevicePeaks, Finding, KernelRecord, Profile
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
 Kernels = Sequence[KernelRecord]
 
-_LAYOUT = (
-    "Transpose", "Concat", "Slice", "Split", "Pad", "Expand", "Tile", "DepthToSpace", "SpaceToDepth",
-    "ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost",
-)  # fmt: skip
-_CASTS = ("Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _NOTABLE_SHARE, _DOMINANT_SHARE, _HOST_SHARE = 0.01, 0.3, 0.2
 _TINY, _SHORTEST_RUN, _FAR_UNDER, _MAX_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
 
@@ -104,10 +100,10 @@ def _fallbacks(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Fi
 
 
 def _overheads(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Finding]:
-    if moving := [kernel for kernel in profile.kernels if kernel.op in _LAYOUT]:
+    if moving := [kernel for kernel in profile.kernels if kernel.kind is Kind.LAYOUT and kernel.bytes]:
         advice = "Keep one layout through the model, and join or split tensors less often."
         yield finding("layout", f"Moving data, in {_nodes(moving)}", moving, advice)
-    if casts := [kernel for kernel in profile.kernels if kernel.op in _CASTS]:
+    if casts := [kernel for kernel in profile.kernels if kernel.kind is Kind.CAST]:
         advice = "Convert whole regions to one type, so that values change type only at their borders."
         yield finding("casts", f"Changing types, in {_nodes(casts)}", casts, advice)
     by_node, total = _grouped(profile.kernels, lambda kernel: [kernel.name]), _time(profile.kernels)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import final
 
+from onnxscope.engine.records.operators import Kind
+
 # A size, the name of a dynamic size, or None where nothing is known.
 Dim = int | str | None
 Shape = tuple[Dim, ...]
@@ -36,6 +38,7 @@ class NodeInfo:
     body: str = ""  # which of the parent's bodies that is
     scope: Scope = ()
     metadata: tuple[tuple[str, str], ...] = ()
+    kind: Kind = Kind.OTHER
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from onnxscope.engine.records.backends import AdapterInfo, RunOptions
 from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.operators import Kind
 
 Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
@@ -39,6 +40,7 @@ class KernelRecord:
     number: int = 0  # its place in the run
     scope: str = ""
     needs: tuple[str, ...] = ()  # what it asks beyond WebGPU's default limits and features
+    kind: Kind = Kind.OTHER
 
     @property
     def gflops(self) -> float:

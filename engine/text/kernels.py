@@ -58,6 +58,7 @@ def _total(name: str, kernels: Sequence[KernelRecord]) -> KernelGroup:
         name=name,
         op=distinct(k.op for k in sorted(kernels, key=lambda kernel: -kernel.time_ms)),
         nodes=tuple(dict.fromkeys(node for k in kernels for node in k.nodes)),
+        kind=slowest.kind,
         device=slowest.device,
         clock=slowest.clock,
         time_ms=sum(k.time_ms for k in kernels),

@@ -7,8 +7,8 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import HALF_TYPES, is_float
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Program, Value
-from onnxscope.engine.ops.quantization import QUANTIZED_OPERATORS
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.text.wording import format_tensor
 
@@ -18,7 +18,7 @@ _HALF_ONNX_TYPES = (10, 16)
 
 def default_tolerance(program: Program, arguments: tuple[Value, ...]) -> float:
     calls = list(program.all_calls())
-    if any(call.op in QUANTIZED_OPERATORS for call in calls):
+    if any(call.operator.has(Trait.QUANTIZED) for call in calls):
         return QUANTIZED_TOLERANCE
     weights = (w for each in (program, *(b for call in calls for b in call.bodies)) for w in each.constants.values())
     stores_half = any(isinstance(x, np.ndarray) and x.dtype in HALF_TYPES for x in (*arguments, *weights))

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds, at_other_shapes
 from onnxscope.engine.ops.common import is_float
-from onnxscope.engine.ops.cost import moves_data
 from onnxscope.engine.ops.interpreter import Interpreter, require_supported
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.records.errors import ModelError, OnnxscopeError, UnsupportedError, UsageError
 from onnxscope.engine.records.steps import OutputError, Verification
@@ -127,7 +127,9 @@ def _rounding_noise() -> Callable[[Call, list[Value]], list[Value]]:
     random = np.random.default_rng(0)
 
     def disturb(call: Call, value: Value) -> Value:
-        if not isinstance(value, np.ndarray) or not is_float(value.dtype) or value.itemsize < 2 or moves_data(call):
+        if not isinstance(value, np.ndarray) or not is_float(value.dtype) or value.itemsize < 2:
+            return value
+        if call.operator.has(Trait.DATA_MOVEMENT):
             return value
         size = float(ml_dtypes.finfo(value.dtype).eps) * (1 if value.itemsize == 2 else 4)
         return np.asarray(value * (1 + random.uniform(-size, size, value.shape))).astype(value.dtype)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnxscope.engine import Document
+from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.records.graph import GraphSnapshot, NodeInfo, TensorInfo
 from onnxscope.resources import SAMPLES
 from onnxscope.views.graph.layout.compound import EVERYWHERE, lay_out
@@ -20,6 +22,7 @@ def topology_of(reads, ops=None):
         NodeInfo(n, (ops or {}).get(n, "Add"), "", tuple(inputs), (n,), (), (n,), scope=tuple(n.split("/")[:-1]))
         for n, inputs in reads.items()
     )
+    nodes = tuple(replace(node, kind=find_operator(node.op).kind) for node in nodes)
     tensors = {name: TensorInfo(name) for name in (*reads, "x", "mask")}
     return Figure.of(GraphSnapshot(nodes, ("x", "mask"), (nodes[-1].name,), tensors)).topology
 

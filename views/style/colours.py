@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnxscope.engine.records.profile import KernelRecord, Phase
-from onnxscope.views.style.kinds import KINDS, kind_of
+from onnxscope.views.style.kinds import KIND_PLACES, KINDS
 
 # After Okabe and Ito's palette, whose colours stay apart under colour blindness.
 BLUE, SKY, GREEN, AMBER, RED, PINK, GREY = "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#8a9099"
@@ -12,7 +12,7 @@ OCHRE = "#b07a00"  # amber, dark enough for text
 HEAT = ("#9db4c8", "#f2cd5d", "#f0932b", "#d6492a", "#a81a6b")
 
 KIND_COLOURS = {
-    "Product": BLUE,
+    "GEMM, conv": BLUE,
     "Norm": GREEN,
     "Activation": PINK,
     "Element-wise": AMBER,
@@ -36,6 +36,5 @@ PHASE_COLOURS: dict[Phase, str] = {
 
 
 def kernel_classes(kernels: Sequence[KernelRecord]) -> list[int]:
-    """Places in KERNEL_PALETTE. A sum of kernels goes by the operator that it names first."""
-    by_op = {op: KINDS.index(kind_of(op.partition(";")[0])) for op in {kernel.op for kernel in kernels}}
-    return [len(KINDS) if kernel.fallback_reason else by_op[kernel.op] for kernel in kernels]
+    """Places in KERNEL_PALETTE."""
+    return [len(KINDS) if kernel.fallback_reason else KIND_PLACES[kernel.kind] for kernel in kernels]

@@ -6,13 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from onnxscope.engine.backends.onnxruntime.kernel_names import INSERTED_OPS, kind_of_kernel
 from onnxscope.engine.backends.onnxruntime.profile_reader import OrtKernel
+from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain, names_with
 from onnxscope.engine.ops.program import Call, Program
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, KernelRecord
 
-_INSERTED_OPS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
-_GLUE_OPS = ("Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
-_ANCHORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "Upsample", "FullyConnected")
+# It wraps its fused kernels in these.
+_GLUE_OPS = names_with(Trait.VIEW) | {"Cast", "Transpose"}
+# Its fusions grow around a node of one of these kinds.
+_ANCHOR_KINDS = (Kind.CONVOLUTION, Kind.MATMUL, Kind.POOLING, Kind.RESIZE)
 _TAILS = ("Add", "Sum", "Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Identity")
 _NCHWC = re.compile(r"(_(bn|mul))?_nchwc(_token_\d+)?$")
 _TOKEN = re.compile(r"_token_\d+$")
@@ -38,9 +42,9 @@ class Attribution:
                 self._consumers[name].append(call)
         self._optimized, self._owner = optimized, dict[Call, str]()
         self._reordered = {
-            n.inputs[0]: n.outputs[0] for n in optimized.values() if n.op in _INSERTED_OPS and n.inputs and n.outputs
+            n.inputs[0]: n.outputs[0] for n in optimized.values() if n.op in INSERTED_OPS and n.inputs and n.outputs
         }
-        ops = {kernel.name: kernel.op for kernel in kernels if kernel.op not in _INSERTED_OPS}
+        ops = {kernel.name: kernel.op for kernel in kernels if kernel.op not in INSERTED_OPS}
         self._calls: dict[str, list[Call]] = {name: [] for name in ops}
         # Surer signs go first: each kernel's own node, then what it writes, and only then what lies between kernels.
         for name in (name for name, op in ops.items() if name in self._by_name and self._by_name[name].op in op):
@@ -67,17 +71,18 @@ class Attribution:
     def record(self, kernel: OrtKernel) -> KernelRecord:
         calls = sorted(self._calls.get(kernel.name, ()), key=self._order.__getitem__)
         main = next((call for call in calls if _is_product(call.op)), calls[0] if calls else None)
-        inserted = kernel.op in _INSERTED_OPS or (not calls and kernel.op in _GLUE_OPS and bool(self._optimized))
+        inserted = kernel.op in INSERTED_OPS or (not calls and kernel.op in _GLUE_OPS and bool(self._optimized))
         provider = kernel.provider.removesuffix("ExecutionProvider")
         return KernelRecord(
             name=main.name if main else kernel.name,
             op=kernel.op,
+            kind=kind_of_kernel(kernel.op),
             nodes=tuple(dict.fromkeys(origin for call in calls for origin in call.origins)),
             device="cpu" if provider in ("CPU", "") else "gpu",
             clock="host",
             time_ms=kernel.time_ms,
             flops=0,
-            bytes=0 if kernel.op in ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Shape") else _traffic(kernel),
+            bytes=_traffic(kernel),
             variant=f"{provider}: {kernel.name}" if calls else INSERTED if inserted else UNMATCHED,
             shapes=kernel.shapes,
         )
@@ -137,8 +142,14 @@ class Attribution:
 
 
 def _is_product(op: str) -> bool:
-    return any(word in op for word in _ANCHORS)
+    return kind_of_kernel(op) in _ANCHOR_KINDS
 
 
 def _traffic(kernel: OrtKernel) -> int:
-    return 2 * kernel.written_bytes if kernel.op.startswith("Gather") else kernel.read_bytes + kernel.written_bytes
+    """The bytes that the kernel reads and writes. A view moves nothing, and a gather only what it picks."""
+    operator = find_operator_in_any_domain(kernel.op)
+    if operator.has(Trait.VIEW) or operator.kind is Kind.SHAPE:
+        return 0
+    if operator.has(Trait.GATHERS):
+        return 2 * kernel.written_bytes
+    return kernel.read_bytes + kernel.written_bytes

@@ -8,9 +8,11 @@ from typing import Any
 
 import msgspec
 
+from onnxscope.engine.backends.onnxruntime.kernel_names import kind_of_kernel
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.limits import CAPTURE_SIZE
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.text.wording import format_tensor
 
 _KERNEL = "_kernel_time"
@@ -71,7 +73,7 @@ def _runs_of(events: list[_Event]) -> list[OrtRun]:
         if (
             number >= 0
             and each.ts <= times[number] + starts[number].dur
-            and facts.get("op_name") not in ("If", "Loop", "Scan")
+            and kind_of_kernel(str(facts.get("op_name"))) is not Kind.CONTROL_FLOW
         ):
             sizes = [max(int(facts.get(key, 0)), 0) for key in ("activation_size", "parameter_size", "output_size")]
             if max(sizes) >= _HUGE:

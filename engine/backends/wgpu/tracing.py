@@ -48,6 +48,7 @@ def record_batch(
                 KernelRecord(
                     name=each.call.name,
                     op=each.call.op,
+                    kind=each.call.operator.kind,
                     nodes=each.call.origins,
                     device="gpu",
                     clock="host" if outcome.host_times_ms else "gpu",

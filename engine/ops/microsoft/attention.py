@@ -1,15 +1,18 @@
 """Attention in ONNX Runtime's forms, and its rotary embedding."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnxscope.engine.ops.attention import attention_scores, weighted_values
+from onnxscope.engine.ops.attention import attention_flops, attention_scores, past_length, weighted_values
 from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.microsoft.quantized import matmul_integer_to_float
+from onnxscope.engine.ops.operators import NodeShapes, Trait, per_element
 from onnxscope.engine.ops.registry import microsoft_composite
+from onnxscope.engine.records.operators import Kind
 
 _SELF_ATTENTION_ATTRIBUTES = frozenset({
     "num_heads", "scale", "mask_filter_value", "qkv_hidden_sizes", "unidirectional", "do_rotary",
@@ -17,7 +20,25 @@ _SELF_ATTENTION_ATTRIBUTES = frozenset({
 })  # fmt: skip
 
 
-@microsoft_composite("Attention", also=_SELF_ATTENTION_ATTRIBUTES)
+def _self_attention_flops(node: NodeShapes, past_index: int) -> int:
+    """The FLOPs of the projection to Q, K and V, and of the attention itself."""
+    batch, length, depth = node.inputs[0]
+    projected_width = node.inputs[1][1]
+    value_width = node.outputs[0][-1]
+    query_width = (projected_width - value_width) // 2
+    keys = length + past_length(node, past_index)
+    return 2 * batch * length * (depth * projected_width + (query_width + value_width) * keys)
+
+
+def _group_query_attention_flops(node: NodeShapes) -> int:
+    # Only the present keys, its second result, tell how many keys there are.
+    keys = node.outputs[1][2] if len(node.outputs) > 1 else node.outputs[0][1]
+    return 4 * node.output_size * keys
+
+
+@microsoft_composite(
+    "Attention", kind=Kind.ATTENTION, cost=partial(_self_attention_flops, past_index=4), also=_SELF_ATTENTION_ATTRIBUTES
+)
 def attention(
     x: Operand,
     weights: Operand,
@@ -33,7 +54,13 @@ def attention(
     return _self_attention(context, projected, mask, past, attention_bias, **options)
 
 
-@microsoft_composite("QAttention", also=_SELF_ATTENTION_ATTRIBUTES)
+@microsoft_composite(
+    "QAttention",
+    kind=Kind.ATTENTION,
+    cost=partial(_self_attention_flops, past_index=8),
+    traits=Trait.QUANTIZED,
+    also=_SELF_ATTENTION_ATTRIBUTES,
+)
 def quantized_attention(
     x: Operand,
     weights: Operand,
@@ -81,7 +108,7 @@ def _self_attention(
     return result, g.apply("Concat", *(reshape(g, each, 1, *each.shape) for each in (k, v)), axis=0)
 
 
-@microsoft_composite("MultiHeadAttention")
+@microsoft_composite("MultiHeadAttention", kind=Kind.ATTENTION, cost=partial(attention_flops, past_key_index=6))
 def multi_head_attention(
     q: Operand,
     k: Operand = None,
@@ -150,7 +177,7 @@ def _kept_keys(g: Composer, mask: Operand, batch: int, queries: int, keys: int) 
     return g.apply("And", kept, g.apply("GreaterOrEqual", columns, part(g, bounds, 0, batch, 2 * batch)))
 
 
-@microsoft_composite("GroupQueryAttention")
+@microsoft_composite("GroupQueryAttention", kind=Kind.ATTENTION, cost=_group_query_attention_flops)
 def group_query_attention(
     q: Operand,
     k: Operand,
@@ -221,7 +248,7 @@ def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns
     return g.apply("Gather", reshape(g, rows, batch * heads * count, size), indices)
 
 
-@microsoft_composite("RotaryEmbedding")
+@microsoft_composite("RotaryEmbedding", kind=Kind.ELEMENTWISE, cost=per_element(3))
 def rotary_embedding(
     x: Operand,
     positions: Operand,

@@ -5,8 +5,11 @@ import numpy as np
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import axis_in
 from onnxscope.engine.ops.indexing import gather
+from onnxscope.engine.ops.linear import matmul_flops
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.quantization import dequantize_linear
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, op
+from onnxscope.engine.records.operators import Kind
 
 
 def _unpack_bits(packed: Array, bits: int) -> Array:
@@ -24,7 +27,7 @@ def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits
     return (_unpack_bits(stored, bits) if stored.dtype == np.uint8 else stored)[:, :blocks].astype(np.float32)
 
 
-@op("MatMulNBits", domain=MICROSOFT_DOMAIN, widen=True)
+@op("MatMulNBits", kind=Kind.MATMUL, cost=matmul_flops, domain=MICROSOFT_DOMAIN, widen=True)
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -46,7 +49,7 @@ def matmul_n_bits(
     return np.asarray(result if bias is None else result + bias)
 
 
-@op("GatherBlockQuantized", domain=MICROSOFT_DOMAIN)
+@op("GatherBlockQuantized", kind=Kind.INDEXING, cost=per_element(1), traits=Trait.GATHERS, domain=MICROSOFT_DOMAIN)
 def gather_block_quantized(
     table: Array,
     indices: Array,

@@ -7,8 +7,12 @@ import numpy as np
 
 from onnxscope.engine.ops.composing import as_wide, plus, scaled
 from onnxscope.engine.ops.context import Composer, Operand
+from onnxscope.engine.ops.convolution import conv_flops
+from onnxscope.engine.ops.linear import matmul_flops
+from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import microsoft_composite
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
+from onnxscope.engine.records.operators import Kind
 
 
 def _activated(g: Composer, x: Operand, activation: str, parameters: Sequence[float | None]) -> Operand:
@@ -19,7 +23,7 @@ def _activated(g: Composer, x: Operand, activation: str, parameters: Sequence[fl
     return g.apply(activation, x, **attributes) if activation else x
 
 
-@microsoft_composite("FusedConv", also=WINDOW_ATTRIBUTES | {"group"})
+@microsoft_composite("FusedConv", kind=Kind.CONVOLUTION, cost=conv_flops, also=WINDOW_ATTRIBUTES | {"group"})
 def fused_conv(
     x: Operand,
     w: Operand,
@@ -35,7 +39,9 @@ def fused_conv(
     return _activated(context, result, activation, activation_params)
 
 
-@microsoft_composite("FusedGemm", also=frozenset({"alpha", "beta", "transA", "transB"}))
+@microsoft_composite(
+    "FusedGemm", kind=Kind.MATMUL, cost=matmul_flops, also=frozenset({"alpha", "beta", "transA", "transB"})
+)
 def fused_gemm(
     *operands: Operand,
     activation: str = "",
@@ -49,7 +55,7 @@ def fused_gemm(
     return _activated(context, context.apply("Gemm", *operands, **options), activation, parameters)
 
 
-@microsoft_composite("FusedMatMul")
+@microsoft_composite("FusedMatMul", kind=Kind.MATMUL, cost=matmul_flops)
 def fused_matmul(
     a: Operand,
     b: Operand,
@@ -73,17 +79,17 @@ def fused_matmul(
     return scaled(context, product, alpha)
 
 
-@microsoft_composite("Gelu", "BiasGelu")
+@microsoft_composite("Gelu", "BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1))
 def bias_gelu(x: Operand, bias: Operand = None, *, context: Composer) -> Operand:
     return context.apply("Gelu", plus(context, x, bias))
 
 
-@microsoft_composite("FastGelu")
+@microsoft_composite("FastGelu", kind=Kind.ACTIVATION, cost=per_element(1))
 def fast_gelu(x: Operand, bias: Operand = None, *, context: Composer) -> Operand:
     return context.apply("Gelu", plus(context, x, bias), approximate="tanh")
 
 
-@microsoft_composite("QuickGelu")
+@microsoft_composite("QuickGelu", kind=Kind.ACTIVATION, cost=per_element(1))
 def quick_gelu(x: Operand, *, alpha: float = 1.702, context: Composer) -> Operand:
     return context.apply("Swish", x, alpha=alpha)
 
@@ -99,7 +105,7 @@ def _skip_outputs(g: Composer, result: Operand, total: Operand, epsilon: float, 
     return result, mean, g.apply("Reciprocal", g.apply("Sqrt", plus(g, variance, np.array(epsilon)))), total
 
 
-@microsoft_composite("SkipLayerNormalization")
+@microsoft_composite("SkipLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(8))
 def skip_layer_normalization(
     x: Operand,
     skip: Operand,
@@ -115,7 +121,7 @@ def skip_layer_normalization(
     return _skip_outputs(context, result, total, epsilon, center=True)
 
 
-@microsoft_composite("SkipSimplifiedLayerNormalization")
+@microsoft_composite("SkipSimplifiedLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(5))
 def skip_simplified_layer_normalization(
     x: Operand, skip: Operand, gamma: Operand, bias: Operand = None, *, epsilon: float = 1e-12, context: Composer
 ) -> tuple[Operand, ...]:
@@ -124,7 +130,7 @@ def skip_simplified_layer_normalization(
     return _skip_outputs(context, result, total, epsilon, center=False)
 
 
-@microsoft_composite("EmbedLayerNormalization")
+@microsoft_composite("EmbedLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(9))
 def embed_layer_normalization(
     tokens: Operand,
     segments: Operand,

@@ -1,27 +1,34 @@
 """What the static and the dynamic quantizer emit beyond the standard's operators."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops import activations, arithmetic, pooling  # noqa: F401  (they declare the float forms)
 from onnxscope.engine.ops.common import channels_first_order, channels_last_order
 from onnxscope.engine.ops.composing import as_type, plus, reshape, scaled
 from onnxscope.engine.ops.context import Composer, Context, Operand
+from onnxscope.engine.ops.linear import matmul_flops
 from onnxscope.engine.ops.microsoft.fused import mask_lengths
+from onnxscope.engine.ops.operators import Trait, find_operator, per_element
 from onnxscope.engine.ops.quantization import dequantize_linear, dynamic_quantize_linear
-from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, run_lstm
+from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, recurrent_flops, run_lstm
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, microsoft_composite, op
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES
+from onnxscope.engine.records.operators import Kind
 
 
-@microsoft_composite("QuantizeLinear")
+@microsoft_composite(
+    "QuantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.QUANTIZED | Trait.UNSAFE_IN_FLOAT16
+)
 def quantize(x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 1, context: Composer) -> Operand:
     return context.apply("QuantizeLinear", x, scale, zero, axis=axis)
 
 
-@microsoft_composite("DequantizeLinear")
+@microsoft_composite("DequantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.UNSAFE_IN_FLOAT16)
 def dequantize(x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 1, context: Composer) -> Operand:
     return context.apply("DequantizeLinear", x, scale, zero, axis=axis)
 
@@ -35,15 +42,23 @@ def _quantized(g: Composer, result: Operand, like: Operand, scale: Operand, zero
     return g.apply("QuantizeLinear", result, scale, np.zeros((), like.dtype) if zero is None else zero)
 
 
+def _qlinear_form_of(name: str, attributes: frozenset[str]) -> Callable[[Callable[..., Operand]], object]:
+    """The decorator for a standard operator's quantized form, which has its kind and its cost."""
+    standard = find_operator(name)
+    return microsoft_composite(
+        f"QLinear{name}", kind=standard.kind, cost=standard.cost, traits=Trait.QUANTIZED, also=attributes
+    )
+
+
 def _register_through_floats(name: str, inputs: int, attributes: frozenset[str] = frozenset()) -> None:
-    @microsoft_composite(f"QLinear{name}", also=attributes)
+    @_qlinear_form_of(name, attributes)
     def through_floats(*operands: Operand, context: Composer, **options: Any) -> Operand:
         result = context.apply(name, *_dequantized(context, *operands[: 3 * inputs]), **options)
         return _quantized(context, result, operands[0], *operands[3 * inputs :])
 
 
 def _register_pool(name: str, attributes: frozenset[str] = frozenset()) -> None:
-    @microsoft_composite(f"QLinear{name}", also=attributes)
+    @_qlinear_form_of(name, attributes)
     def pool(*operands: Operand, channels_last: int = 0, context: Composer, **geometry: Any) -> Operand:
         g, rank = context, len(operands[0].shape)
         (x,) = _dequantized(g, *operands[:3])
@@ -62,7 +77,7 @@ _register_pool("GlobalAveragePool")
 _register_pool("AveragePool", POOL_ATTRIBUTES | {"count_include_pad"})
 
 
-@microsoft_composite("QLinearSoftmax")
+@microsoft_composite("QLinearSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), traits=Trait.QUANTIZED)
 def qlinear_softmax(*operands: Operand, opset: int, axis: int = -1, context: Composer) -> Operand:
     g, shape = context, operands[0].shape
     (x,) = _dequantized(g, *operands[:3])
@@ -73,20 +88,20 @@ def qlinear_softmax(*operands: Operand, opset: int, axis: int = -1, context: Com
     return _quantized(g, reshape(g, g.apply("Softmax", x, axis=axis), *shape), operands[0], scale, *operands[4:])
 
 
-@microsoft_composite("QLinearConcat")
+@microsoft_composite("QLinearConcat", kind=Kind.LAYOUT, cost=per_element(1), traits=Trait.QUANTIZED)
 def qlinear_concat(scale: Operand, zero: Operand, *parts: Operand, axis: int, context: Composer) -> Operand:
     return _quantized(
         context, context.apply("Concat", *_dequantized(context, *parts), axis=axis), parts[0], scale, zero
     )
 
 
-@microsoft_composite("QLinearWhere")
+@microsoft_composite("QLinearWhere", kind=Kind.ELEMENTWISE, cost=per_element(1), traits=Trait.QUANTIZED)
 def qlinear_where(condition: Operand, *operands: Operand, context: Composer) -> Operand:
     result = context.apply("Where", condition, *_dequantized(context, *operands[:6]))
     return _quantized(context, result, operands[0], *operands[6:])
 
 
-@microsoft_composite("QGemm")
+@microsoft_composite("QGemm", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
 def quantized_gemm(
     a: Operand,
     a_scale: Operand,
@@ -110,7 +125,7 @@ def quantized_gemm(
     return result if y_scale is None else _quantized(g, result, a, y_scale, y_zero)
 
 
-@microsoft_composite("MatMulIntegerToFloat")
+@microsoft_composite("MatMulIntegerToFloat", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
 def matmul_integer_to_float(
     a: Operand,
     b: Operand,
@@ -128,7 +143,7 @@ def matmul_integer_to_float(
     return as_type(g, plus(g, result, bias), a_scale.dtype)
 
 
-@microsoft_composite("QEmbedLayerNormalization")
+@microsoft_composite("QEmbedLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(9))
 def quantized_embed_layer_normalization(
     tokens: Operand, segments: Operand, *operands: Operand, epsilon: float = 1e-12, context: Composer
 ) -> tuple[Operand, ...]:
@@ -146,7 +161,7 @@ def quantized_embed_layer_normalization(
     )
 
 
-@op("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)
+@op("DynamicQuantizeMatMul", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED, domain=MICROSOFT_DOMAIN)
 def dynamic_quantize_matmul(
     a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None, *, context: Context
 ) -> Array:
@@ -154,7 +169,14 @@ def dynamic_quantize_matmul(
     return np.asarray(matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias, context=context))
 
 
-@op("DynamicQuantizeLSTM", domain=MICROSOFT_DOMAIN, also=RECURRENT_ATTRIBUTES | {"input_forget"})
+@op(
+    "DynamicQuantizeLSTM",
+    kind=Kind.RECURRENT,
+    cost=recurrent_flops,
+    traits=Trait.QUANTIZED,
+    domain=MICROSOFT_DOMAIN,
+    also=RECURRENT_ATTRIBUTES | {"input_forget"},
+)
 def dynamic_quantize_lstm(x: Array, w: Array, r: Array, *others: Any, **options: Any) -> tuple[Array, ...]:
     """The input is quantized once and the state at every step. The weights are LSTM's, transposed."""
     bias, lengths, initial_h, initial_c, peepholes, w_scale, w_zero, r_scale, r_zero = others

@@ -10,9 +10,11 @@ from typing import Any
 
 import msgspec
 
+from onnxscope.engine.backends.onnxruntime.kernel_names import kind_of_kernel
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.limits import CAPTURE_SIZE
+from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.profile.reports.consistency import check_capture
 from onnxscope.engine.records.captures import Capture, CapturedStep, check_capture_name
 from onnxscope.engine.records.errors import UsageError
@@ -48,7 +50,20 @@ def read_capture(path: Path) -> Capture:
         check_capture(capture := msgspec.convert(content, Capture, strict=False, str_keys=True))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path}: this is not a capture, or it is damaged ({str(error)[:200]}).") from error
-    return capture
+    return replace(capture, steps=tuple(map(_with_kinds, capture.steps)))
+
+
+def _with_kinds(step: CapturedStep) -> CapturedStep:
+    """Gives nodes and kernels their operators' kinds, which a capture need not hold."""
+    graph = step.graph
+    if graph is not None:
+        nodes = (replace(node, kind=find_operator(node.op, node.domain).kind) for node in graph.nodes)
+        graph = replace(graph, nodes=tuple(nodes))
+    profiles = []
+    for profile in step.profiles:
+        kernels = (replace(kernel, kind=kind_of_kernel(kernel.op)) for kernel in profile.kernels)
+        profiles.append(replace(profile, kernels=tuple(kernels)))
+    return replace(step, graph=graph, profiles=tuple(profiles))
 
 
 def _unpacked(path: Path) -> bytes:

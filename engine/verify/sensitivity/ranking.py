@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.records.accuracy import Ablation, Diagnosis, Sensitivity
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.verify.metrics import distance
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
 from onnxscope.engine.verify.sensitivity.pairing import Unit
@@ -116,8 +117,8 @@ class Ranking:
 
 
 def _main(calls: Sequence[Call]) -> Call | None:
-    products = (call for call in calls if any(word in call.op for word in ("Conv", "MatMul", "Gemm")))
-    return next(products, next((call for call in reversed(calls) if call.op != "Cast"), calls[-1] if calls else None))
+    layers = (call for call in calls if call.operator.kind in (Kind.CONVOLUTION, Kind.MATMUL))
+    return next(layers, next((call for call in reversed(calls) if call.op != "Cast"), calls[-1] if calls else None))
 
 
 def _origins(parts: Sequence[_Part]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import HALF_TYPES, widened
 from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Value
 from onnxscope.engine.records.errors import UnsupportedError
 
@@ -31,7 +32,7 @@ class Unrounded(Interpreter):
             zero = _float(fourth).reshape(-1, *[1] * (second.ndim - 1)) if call.op == "ConvInteger" else _float(fourth)
             operands = {"a": _float(x) - _float(third), "b": _float(second) - zero}
             return super().evaluate(replace(call, op=call.op.removesuffix("Integer"), inputs=("a", "b")), operands)
-        if "Quant" in call.op.replace("Dequantize", "") or call.op.startswith(("QLinear", "QGemm", "Integer")):
+        if call.operator.has(Trait.QUANTIZED):
             raise UnsupportedError(f"{call.describe()} has no form without rounding.")
         results = super().evaluate(call, scope)
         return [x.astype(np.float32)] if call.op == "Cast" and results[0].dtype in HALF_TYPES else results

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from onnxscope.engine.graph.snapshot import snapshot
 from onnxscope.engine.ops.expansion import with_definitions
 from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice
@@ -80,12 +81,12 @@ def test_outputs_stay_equal_and_earlier_steps_untouched(model, order, batch):
     inputs = {"x": noise(batch, 4, 4, 4)}
     expected, steps, frozen = on_onnxruntime(model, inputs), [Step.original(to_ir(model))], []
     for name in order:
-        frozen.append((snapshot(steps[-1].model, {}, {}), ir.to_proto(steps[-1].model)))
+        frozen.append((snapshot(steps[-1].model, {}, {}, kind_of), ir.to_proto(steps[-1].model)))
         steps.append(step := steps[-1].then(PassChoice(name)))
         assert step.program.outputs == steps[0].program.outputs
         assert {name for each in step.info.rewrites for name in each.removed} >= set(step.info.diff.removed)
         assert_close(Interpreter().run(step.program, [inputs["x"]]), expected)
-    assert [(snapshot(step.model, {}, {}), ir.to_proto(step.model)) for step in steps[:-1]] == frozen
+    assert [(snapshot(step.model, {}, {}, kind_of), ir.to_proto(step.model)) for step in steps[:-1]] == frozen
     exported = ir.to_proto(with_definitions(steps[-1].model))
     onnx.checker.check_model(exported)
     assert_close(on_onnxruntime(exported, inputs), expected)

@@ -9,15 +9,17 @@ import numpy as np
 import numpy.typing as npt
 
 from onnxscope.engine.records.graph import Body, GraphIndex, GraphSnapshot, Scope, shared_scope
+from onnxscope.engine.records.operators import Kind
 from onnxscope.views.graph.layout.grouping import Group, Grouper
 from onnxscope.views.graph.layout.layered.wiring import Ints
-from onnxscope.views.style.kinds import KINDS, kind_of
+from onnxscope.views.style.kinds import KIND_PLACES
 
 Flags = npt.NDArray[np.bool_]
 Floats = npt.NDArray[np.float64]
 
 # These turn sizes into real tensors, so shape arithmetic ends at them.
-_MAKES_TENSORS = ("ConstantOfShape", "Range", "Expand", "Tile", "Random", "OneHot", "EyeLike", "If", "Loop")
+_KINDS_THAT_MAKE_TENSORS = (Kind.CREATION, Kind.RANDOM, Kind.CONTROL_FLOW)
+_OPS_THAT_MAKE_TENSORS = ("Expand", "Tile")
 _LARGEST_SHAPE_CONSTANT, _MANY_CONSTANT_NODES = 512, 12
 
 
@@ -123,7 +125,7 @@ def _topology(index: GraphIndex) -> Topology:
             [_next_outer(i, grouper.group_of, grouper.groups) for i in range(len(sources) + len(grouper.groups))],
             np.int64,
         ),
-        kinds=np.array([KINDS.index(kind_of(node.op)) for node in nodes], np.int64),
+        kinds=np.array([KIND_PLACES[node.kind] for node in nodes], np.int64),
         operators=tuple(Counter(node.op for node in nodes).most_common()),
         has_constants=np.array([not weights.isdisjoint(node.inputs) for node in nodes], np.bool_),
         weight_bytes=_weight_bytes(graph, weights, grouper),
@@ -184,11 +186,12 @@ def _shape_arithmetic(graph: GraphSnapshot, sources: list[list[int]], consumers:
     sizes, fixed = [False] * len(sources), [False] * len(sources)
     for number, node in enumerate(graph.nodes):
         reads = sources[number]
-        if all(sizes[each] or fixed[each] for each in reads) and not node.op.startswith(_MAKES_TENSORS):
+        makes_tensors = node.kind in _KINDS_THAT_MAKE_TENSORS or node.op in _OPS_THAT_MAKE_TENSORS
+        if all(sizes[each] or fixed[each] for each in reads) and not makes_tensors:
             small = all(graph.tensors[name].bytes <= _LARGEST_SHAPE_CONSTANT for name in node.inputs if name)
             sizes[number] = small and any(sizes[each] for each in reads)
             fixed[number] = small and not sizes[number]
-        sizes[number] |= node.op in ("Shape", "Size")
+        sizes[number] |= node.kind is Kind.SHAPE
     for number in reversed(range(len(graph.nodes))):
         if fixed[number] and consumers[number]:
             sizes[number] = all(sizes[each] for each in consumers[number])
@@ -206,7 +209,7 @@ def _adopted_scopes(graph: GraphSnapshot, consumers: list[list[int]]) -> list[Sc
 
 def _with_constants_apart(graph: GraphSnapshot, scopes: list[Scope], consumers: list[list[int]]) -> list[Scope]:
     """Many nodes that depend on no input, such as those that build a fixed mask, would bury the module's real work."""
-    varies = [node.op.startswith("Random") for node in graph.nodes] + [True] * (len(consumers) - len(scopes))
+    varies = [node.kind is Kind.RANDOM for node in graph.nodes] + [True] * (len(consumers) - len(scopes))
     for vertex in (*range(len(scopes), len(consumers)), *range(len(scopes))):
         for consumer in consumers[vertex] if varies[vertex] else ():
             varies[consumer] = True

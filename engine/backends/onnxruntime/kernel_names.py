@@ -1,0 +1,35 @@
+"""The kernels that are ONNX Runtime's own, and so have no operator declared in `engine/ops`."""
+
+from onnxscope.engine.ops.operators import find_operator_in_any_domain
+from onnxscope.engine.records.operators import Kind
+
+# It adds these between kernels, to change a tensor's layout or its device.
+INSERTED_OPS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+
+_OWN_KERNELS = {
+    Kind.LAYOUT: INSERTED_OPS,
+    Kind.CONVOLUTION: ("NhwcConv", "NhwcFusedConv", "ConvTransposeWithDynamicPads", "QLinearConvTranspose"),
+    Kind.MATMUL: (
+        "FusedMatMulActivation",
+        "GemmFastGelu",
+        "GemmFloat8",
+        "MatMulBnb4",
+        "MatMulFpQ4",
+        "MatMulInteger16",
+        "TransposeMatMul",
+    ),
+    Kind.ATTENTION: (
+        "DecoderAttention",
+        "DecoderMaskedMultiHeadAttention",
+        "PackedAttention",
+        "PackedMultiHeadAttention",
+    ),
+    Kind.NORMALIZATION: ("BiasSoftmax", "GroupNorm", "SkipGroupNorm"),
+    Kind.POOLING: ("NhwcMaxPool", "MaxpoolWithMask"),
+}
+_OWN_KINDS = {name: kind for kind, names in _OWN_KERNELS.items() for name in names}
+
+
+def kind_of_kernel(op: str) -> Kind:
+    """The kind of a kernel in a profile, which names its operator without the domain."""
+    return _OWN_KINDS.get(op) or find_operator_in_any_domain(op).kind
