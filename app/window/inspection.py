@@ -177,7 +177,7 @@ def _lies_in_a_subgraph(index: GraphIndex, tensor: str) -> bool:
         (node.parent for node in index.graph.nodes if tensor in node.outputs),
         None if tensor in index.graph.inputs else next(holders, None),
     )
-    while name is not None and not any(text.startswith("graph of ") for _, text in index.by_name[name].attributes):
+    while name is not None and not index.by_name[name].has_subgraphs:
         name = index.by_name[name].parent
     return name is not None
 

@@ -11,7 +11,7 @@ from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import describe_values, implementation_of
 from onnxscope.engine.ops.program import Call, Value, tensors_in
-from onnxscope.engine.records.profile import AllocationRecord, KernelRecord, TransferRecord
+from onnxscope.engine.records.profile import AllocationRecord, FallbackCause, KernelRecord, TransferRecord
 
 
 @dataclass
@@ -39,7 +39,12 @@ def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:
 
 
 def cpu_kernel(
-    call: Call, operands: Sequence[Value], results: Sequence[Value], time_ms: float, reason: str | None = None
+    call: Call,
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    time_ms: float,
+    reason: str | None = None,
+    cause: FallbackCause | None = None,
 ) -> KernelRecord:
     return KernelRecord(
         name=call.name,
@@ -54,4 +59,5 @@ def cpu_kernel(
         variant=implementation_of(call) or "",
         shapes=describe_signature(operands, results),
         fallback_reason=reason,
+        fallback_cause=cause,
     )

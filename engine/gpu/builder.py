@@ -14,7 +14,7 @@ from onnxscope.engine.ops.common import Ints, Sizes, ints
 from onnxscope.engine.ops.context import composed_call
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import Registry
-from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT
+from onnxscope.engine.records.profile import FallbackCause
 from onnxscope.engine.text.wording import format_bytes
 
 KERNELS = Registry()
@@ -31,7 +31,11 @@ Symbol = Any
 
 
 class NotOnGpu(Exception):
-    """The node must run on the CPU. The message tells the user why."""
+    """The node must run on the CPU. The message tells the user why, and `cause` tells the code."""
+
+    def __init__(self, cause: FallbackCause, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 Offers = dict[str, tuple[str, ...]]  # by problem, the variants that can solve it
@@ -112,7 +116,9 @@ class Builder:
         if not tensor.size:
             return np.empty(tensor.shape, tensor.dtype)
         if tensor.storage in self._made:
-            raise NotOnGpu("one of its shapes depends on a value that it computes itself")
+            raise NotOnGpu(
+                FallbackCause.DATA_DEPENDENT_SHAPE, "one of its shapes depends on a value that it computes itself"
+            )
         return self._read(tensor)
 
     @overload
@@ -140,23 +146,32 @@ class Builder:
         """The WGSL type of values that are only moved."""
         found = value_type(dtype, self.capabilities.int64)
         if found is None:
-            raise NotOnGpu(f"{'string' if dtype.kind == 'O' else dtype} is not a GPU type")
+            raise NotOnGpu(
+                FallbackCause.UNSUPPORTED_TYPE, f"{'string' if dtype.kind == 'O' else dtype} is not a GPU type"
+            )
         if dtype == np.float16 and not self.capabilities.float16:
-            raise NotOnGpu("float16 needs the feature shader-f16, which the adapter lacks")
+            raise NotOnGpu(
+                FallbackCause.MISSING_FEATURE, "float16 needs the feature shader-f16, which the adapter lacks"
+            )
         if found == "u64" and not self.capabilities.int64:
-            raise NotOnGpu("uint64 needs the feature shader-int64, which the adapter lacks")
+            raise NotOnGpu(
+                FallbackCause.MISSING_FEATURE, "uint64 needs the feature shader-int64, which the adapter lacks"
+            )
         return found
 
     def computed_type(self, dtype: DType) -> str:
         """The WGSL type of values that are computed with."""
         if (found := self.stored_type(dtype)) == WORD_PAIR:
-            raise NotOnGpu("int64 arithmetic needs the feature shader-int64, which the adapter lacks")
+            raise NotOnGpu(
+                FallbackCause.MISSING_FEATURE,
+                "int64 arithmetic needs the feature shader-int64, which the adapter lacks",
+            )
         return found
 
     def require_float(self, *tensors: Tensor | None) -> None:
         for tensor in tensors:
             if tensor is not None and self.stored_type(tensor.dtype) != "f32":
-                raise NotOnGpu(f"its kernel does not take {tensor.dtype}")
+                raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {tensor.dtype}")
 
     def dispatch(
         self,
@@ -212,15 +227,26 @@ class Builder:
         limits = self.capabilities
         if (largest := max(tensor.storage.nbytes for tensor in tensors)) > limits.binding_bytes:
             limit = format_bytes(limits.binding_bytes)
-            raise NotOnGpu(f"a tensor of {format_bytes(largest)} {OVER_THE_BINDING_LIMIT} of {limit}")
+            raise NotOnGpu(
+                FallbackCause.BINDING_SIZE,
+                f"a tensor of {format_bytes(largest)} is above the device's binding limit of {limit}",
+            )
         if len(tensors) + checks_indices > limits.storage_bindings:
-            raise NotOnGpu(f"it needs more than the device's {limits.storage_bindings} storage bindings")
+            raise NotOnGpu(
+                FallbackCause.DEVICE_LIMIT,
+                f"it needs more than the device's {limits.storage_bindings} storage bindings",
+            )
         if workgroup_bytes > limits.workgroup_bytes:
-            raise NotOnGpu(f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit")
+            raise NotOnGpu(
+                FallbackCause.DEVICE_LIMIT,
+                f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit",
+            )
         if trips > MAX_LOOP_TRIPS:
-            raise NotOnGpu(f"each thread would loop {trips:,} times, and some drivers stop at 65,535")
+            raise NotOnGpu(
+                FallbackCause.DEVICE_LIMIT, f"each thread would loop {trips:,} times, and some drivers stop at 65,535"
+            )
         if parameter_bytes + 4 > PARAMETER_BYTES:
-            raise NotOnGpu("its tensors have too many dimensions")
+            raise NotOnGpu(FallbackCause.DEVICE_LIMIT, "its tensors have too many dimensions")
 
 
 def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], ...], bytes]:
@@ -229,7 +255,7 @@ def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], .
         flat |= {f"{name}{at}": item for at, item in enumerate(value)} if isinstance(value, Sequence) else {name: value}
     types = {name: "f32" if isinstance(value, float) else "i32" for name, value in flat.items()}
     if any(types[name] == "i32" and not -(2**31) <= value < 2**31 for name, value in flat.items()):
-        raise NotOnGpu("its sizes do not fit 32-bit indices")
+        raise NotOnGpu(FallbackCause.DEVICE_LIMIT, "its sizes do not fit 32-bit indices")
     words = (np.float32(value) if types[name] == "f32" else np.int32(value) for name, value in flat.items())
     return tuple(types.items()), b"".join(word.tobytes() for word in words)
 

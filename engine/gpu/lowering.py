@@ -16,6 +16,7 @@ from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
+from onnxscope.engine.records.profile import FallbackCause
 
 _LARGEST_SHAPE_ARITHMETIC = 2**16
 
@@ -47,19 +48,24 @@ def _is_heavy_host_work(call: Call, operands: Sequence[Symbol]) -> bool:
     return math.prod(tensor.size for tensor in tensors) > _LARGEST_SHAPE_ARITHMETIC
 
 
-def why_never_on_gpu(call: Call) -> str | None:
-    """What keeps the call off the GPU whatever its inputs are."""
+def why_never_on_gpu(call: Call) -> NotOnGpu | None:
+    """What keeps the call off the GPU whatever its inputs are, if anything does."""
     if call.bodies:
-        return "the host steers control flow; the nodes inside are placed one by one"
+        return NotOnGpu(
+            FallbackCause.CONTROL_FLOW, "the host steers control flow; the nodes inside are placed one by one"
+        )
     if (entry := KERNELS.find(call)) is not None:
         unknown = entry.unknown_attribute(call)
-        return None if unknown is None else f"its kernel lacks the attribute '{unknown}'"
+        if unknown is None:
+            return None
+        return NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, f"its kernel lacks the attribute '{unknown}'")
     if is_random(call):
-        return WHY_RANDOM_ON_CPU
+        return NotOnGpu(FallbackCause.RANDOM, WHY_RANDOM_ON_CPU)
     entry = OPERATORS.find(call)
-    if (entry is not None and entry.composite and entry.unknown_attribute(call) is None) or has_function_body(call):
+    is_composite = entry is not None and entry.composite and entry.unknown_attribute(call) is None
+    if is_composite or has_function_body(call):
         return None
-    return f"there is no GPU kernel for {call.op}"
+    return NotOnGpu(FallbackCause.NO_KERNEL, f"there is no GPU kernel for {call.op}")
 
 
 def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
@@ -70,8 +76,8 @@ def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
 
 
 def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
-    if reason := why_never_on_gpu(call):
-        raise NotOnGpu(reason)
+    if (obstacle := why_never_on_gpu(call)) is not None:
+        raise obstacle
     if (entry := KERNELS.find(call)) is not None:
         returned = entry.function(k, *operands, **call.attributes)
     elif (entry := OPERATORS.find(call)) is not None and entry.composite:
@@ -80,7 +86,7 @@ def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> 
         returned = _lower_function_body(k, call, operands)
     results = list(returned) if isinstance(returned, tuple) else [returned]
     if len(results) < len(call.outputs):
-        raise NotOnGpu(f"its kernel lacks output {len(results)}")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, f"its kernel lacks output {len(results)}")
     return results[: len(call.outputs)]
 
 
@@ -93,7 +99,7 @@ def _fold(call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
 def _lower_function_body(k: Builder, call: Call, operands: Sequence[Symbol]) -> tuple[Symbol, ...]:
     body = function_body(call, operands)
     if body is None:
-        raise NotOnGpu(f"there is no GPU kernel for {call.op}")
+        raise NotOnGpu(FallbackCause.NO_KERNEL, f"there is no GPU kernel for {call.op}")
     scope: dict[str, Symbol] = {name: Tensor.of(array) for name, array in body.constants.items()}
     scope |= zip(call.inputs, operands, strict=True)
     for inner in body.calls:

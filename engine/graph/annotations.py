@@ -1,4 +1,7 @@
-"""The types and shapes that a file declares for its nodes' results, which nothing here relies on."""
+"""Finds and replaces stale annotations: the types and shapes that a file declares for its nodes' results.
+
+The engine never relies on them, but other runtimes do.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -7,44 +10,58 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.values import declared_shape, name_of, tensor_type
+from onnxscope.engine.graph.value_types import TensorType, ValueType, element_type, type_text
+from onnxscope.engine.graph.values import declared_shape, name_of
+from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.text.wording import counted, format_tensor
 
 _log = logging.getLogger("onnxscope")
 
 
 class StaleAnnotations:
-    """Warns of them once, whenever inference first shows any."""
+    """Warns about a model's stale annotations once, when shape inference first shows any."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._model, self._warned = model, False
+        self._model = model
+        self._warned = False
 
     def warn(self, facts: Facts) -> None:
-        if self._warned or not (stale := list(_stale(self._model, facts))):
+        if self._warned:
             return
-        self._warned, written, fact = True, declared(stale[0]), facts[name_of(stale[0])]
+        stale = list(_stale(self._model, facts))
+        if not stale:
+            return
+        self._warned = True
+        written = declared(stale[0])
+        fact = facts[written.name]
         _log.warning(
             "Ignored %s: '%s' is declared %s, but is %s.",
             counted(len(stale), "stale annotation"),
             written.name,
-            format_tensor(written.dtype, written.shape),
-            format_tensor(fact.dtype, fact.shape),
+            format_tensor(type_text(written.type), written.shape),
+            format_tensor(type_text(fact.type), fact.shape),
         )
 
 
 def without_stale(model: ir.Model, facts: Facts, original: ir.Model, original_facts: Facts) -> ir.Model:
-    """For export, since runtimes reject or act on wrong annotations. Where one is wrong, none can be trusted."""
+    """The model for export, with inferred annotations if the original had a stale one.
+
+    Runtimes reject or act on wrong annotations, and where one is wrong, none can be trusted.
+    """
     if next(_stale(original, original_facts), None) is None:
         return model
     model = model.clone()
     for value in _results(model):
         fact = facts.get(name_of(value), Fact())
-        if fact.dtype and "<" not in fact.dtype:
-            value.type = tensor_type(fact.dtype)
-        # The checker wants a rank for each output.
-        rank_only = (None,) * len(value.shape) if value.shape is not None and value.is_graph_output() else None
-        shape = rank_only if fact.shape is None else fact.shape
-        value.shape = None if shape is None else ir.Shape(shape)
+        if isinstance(fact.type, TensorType):
+            value.type = fact.type.to_ir()
+        if fact.shape is not None:
+            value.shape = ir.Shape(fact.shape)
+        elif value.shape is not None and value.is_graph_output():
+            # The checker wants a rank for each output.
+            value.shape = ir.Shape([None] * len(value.shape))
+        else:
+            value.shape = None
     return model
 
 
@@ -64,15 +81,23 @@ def _results(model: ir.Model) -> Iterator[ir.Value]:
 
 
 def _stale(model: ir.Model, facts: Facts) -> Iterator[ir.Value]:
+    """The results whose annotations contradict what inference found."""
     for value in _results(model):
-        if value.type is None or (fact := facts.get(name_of(value))) is None:
+        fact = facts.get(name_of(value))
+        if value.type is None or fact is None:
             continue
         written = declared(value)
-        if written.dtype and fact.dtype and written.dtype != fact.dtype and "None" not in written.dtype + fact.dtype:
+        if _types_conflict(written.type, fact.type) or _shapes_conflict(written.shape, fact.shape):
             yield value
-        elif written.shape is not None and fact.shape is not None:
-            sizes = zip(written.shape, fact.shape, strict=False)
-            if len(written.shape) != len(fact.shape) or any(
-                isinstance(a, int) and b not in (None, a) for a, b in sizes
-            ):
-                yield value
+
+
+def _types_conflict(written: ValueType | None, inferred: ValueType | None) -> bool:
+    return written != inferred and element_type(written) is not None and element_type(inferred) is not None
+
+
+def _shapes_conflict(written: Shape | None, inferred: Shape | None) -> bool:
+    if written is None or inferred is None:
+        return False
+    if len(written) != len(inferred):
+        return True
+    return any(isinstance(size, int) and dim not in (None, size) for size, dim in zip(written, inferred, strict=True))

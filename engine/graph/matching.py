@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.snapshot import attribute_text
 from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, to_array
 from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDiff
 from onnxscope.engine.text.wording import format_tensor
@@ -101,23 +102,31 @@ class _Pairing:
             for neighbours in (ir.Node.predecessors, ir.Node.successors):
                 self._by(neighbours(before), neighbours(self.pairs[before]), _operator, unique=False)
 
+    def have_same_source(self, before: ir.Value | None, after: ir.Value | None) -> bool:
+        """Whether a value of the old model and one of the new come from equal weights, or paired nodes or inputs."""
+        return self.old.source(before, self.pairs.get) == self.new.source(after, lambda node: node)
+
     def changes(self, before: ir.Node, after: ir.Node) -> Iterator[str]:
+        """Describes each difference between two paired nodes."""
         for name in self.old.attributes[before] | self.new.attributes[after]:
             if self.old.attributes[before].get(name) != self.new.attributes[after].get(name):
-                was, now = (
-                    attribute_text(n.attributes[name]) if name in n.attributes else "default" for n in (before, after)
-                )
-                yield f"{name}: {was} → {now}"
+                yield f"{name}: {_attribute_or_default(before, name)} → {_attribute_or_default(after, name)}"
         for index, (was_read, now_read) in enumerate(zip_longest(before.inputs, after.inputs)):
-            if self.old.source(was_read, self.pairs.get) == self.new.source(now_read, lambda node: node):
-                continue
-            if was_read in self.old.weights and now_read in self.new.weights:
-                was, now = (format_tensor(*key[:2]) for key in (self.old.weights[was_read], self.new.weights[now_read]))
-                yield f"input {index}: " + (
-                    "its weight has other values" if was == now else f"its weight {was} → {now}"
-                )
-            else:
-                yield f"input {index}: '{name_of(was_read)}' → '{name_of(now_read)}', from another source"
+            if not self.have_same_source(was_read, now_read):
+                yield f"input {index}: {self._input_change(was_read, now_read)}"
+
+    def _input_change(self, was_read: ir.Value | None, now_read: ir.Value | None) -> str:
+        if was_read not in self.old.weights or now_read not in self.new.weights:
+            return f"'{name_of(was_read)}' → '{name_of(now_read)}', from another source"
+        was = self.old.weights[was_read][:2]
+        now = self.new.weights[now_read][:2]
+        if was == now:
+            return "its weight has other values"
+        return f"its weight {format_tensor(*was)} → {format_tensor(*now)}"
+
+
+def _attribute_or_default(node: ir.Node, name: str) -> str:
+    return attribute_text(node.attributes[name]) if name in node.attributes else "default"
 
 
 def _first_nodes(graph: ir.Graph) -> list[ir.Node]:
@@ -157,24 +166,31 @@ def match_models(old: ir.Model, new: ir.Model) -> tuple[ModelDiff, dict[str, str
     return differences, {name_of(a): name_of(b) for a, b in matched}
 
 
-def _interface_changes(pairing: _Pairing) -> Iterator[str]:
-    def describe(value: ir.Value | None) -> str:
-        return (
-            "none" if value is None else f"'{value.name}' {format_tensor(declared(value).dtype, declared(value).shape)}"
-        )
+def _declaration(value: ir.Value | None) -> DeclaredValue | None:
+    return None if value is None else declared(value)
 
-    old, new = pairing.old.model, pairing.new.model
-    for role, sides in (
-        ("input", (old.graph.inputs, new.graph.inputs)),
-        ("output", (old.graph.outputs, new.graph.outputs)),
-    ):
-        for index, (before, after) in enumerate(zip_longest(*sides)):
-            if describe(before) != describe(after):
-                yield f"{role} {index}: {describe(before)} → {describe(after)}"
-            elif role == "output" and pairing.old.source(before, pairing.pairs.get) != pairing.new.source(
-                after, lambda n: n
-            ):
-                yield f"output {index}: '{before.name}' comes from another node"
+
+def _describe(value: ir.Value | None) -> str:
+    if value is None:
+        return "none"
+    record = declared(value).to_record()
+    return f"'{value.name}' {format_tensor(record.dtype, record.shape)}"
+
+
+def _interface_changes(pairing: _Pairing) -> Iterator[str]:
+    """Describes each difference in the models' inputs, outputs and opsets."""
+    old = pairing.old.model
+    new = pairing.new.model
+    for index, (before, after) in enumerate(zip_longest(old.graph.inputs, new.graph.inputs)):
+        if _declaration(before) != _declaration(after):
+            yield f"input {index}: {_describe(before)} → {_describe(after)}"
+    for index, (before, after) in enumerate(zip_longest(old.graph.outputs, new.graph.outputs)):
+        if _declaration(before) != _declaration(after):
+            yield f"output {index}: {_describe(before)} → {_describe(after)}"
+        elif not pairing.have_same_source(before, after):
+            yield f"output {index}: '{before.name}' comes from another node"
     for domain in {**old.opset_imports, **new.opset_imports}:
-        if (was := old.opset_imports.get(domain)) != (now := new.opset_imports.get(domain)):
+        was = old.opset_imports.get(domain)
+        now = new.opset_imports.get(domain)
+        if was != now:
             yield f"opset {domain or 'ai.onnx'}: {was or 'none'} → {now or 'none'}"

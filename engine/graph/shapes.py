@@ -16,24 +16,32 @@ import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
 from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.value_types import DeclaredValue, TensorType, ValueType, tensor_dtype
 from onnxscope.engine.graph.values import (
     Array,
+    DType,
     constant_of,
     declared_shape,
     is_op,
     name_of,
     stored_tensor,
-    tensor_type,
     values_of,
 )
-from onnxscope.engine.records.graph import Dim, Shape, TensorInfo
+from onnxscope.engine.records.graph import Dim, Shape
 
 
 @dataclass(frozen=True)
 class Fact:
-    dtype: str | None = None
+    """What inference knows of a value."""
+
+    type: ValueType | None = None
     shape: Shape | None = None  # holds for every input
-    likely_shape: Shape | None = None
+    likely_shape: Shape | None = None  # holds for the usual inputs, so it is only displayed
+
+    @property
+    def dtype(self) -> DType | None:
+        """The NumPy dtype, if the value is known to be a tensor."""
+        return tensor_dtype(self.type)
 
 
 Facts = Mapping[str, Fact]
@@ -50,29 +58,37 @@ logging.getLogger("onnx_shape_inference").setLevel(logging.CRITICAL)
 def infer_shapes(
     model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> Facts:
-    """`earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's."""
+    """Infers the type and the shape of every value.
+
+    `earlier` holds an earlier step's facts, which still hold, and stand in where an operator is not ONNX's.
+    """
     skeleton = skeleton_of(model, earlier, input_shapes)
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
-    proto, doubtful = ir.serde.serialize_model(skeleton), _doubtful(model)
+    proto = ir.serde.serialize_model(skeleton)
+    doubtful = _doubtful(model)
     try:
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # A young library: what it found before failing still holds.
         _log.debug("symbolic shape inference stopped early", exc_info=True)
     # It also guesses which dynamic sizes a Squeeze without axes removes.
-    knows_ranks = not any(
-        is_op(n, "Squeeze") and len(n.inputs) + len(n.attributes) < 2 for n in model.graph.all_nodes()
-    )
-    facts, by_library = dict(earlier or {}), _annotations(skeleton)
+    knows_ranks = not any(map(_is_squeeze_without_axes, model.graph.all_nodes()))
+    facts = dict(earlier or {})
+    by_library = _annotations(skeleton)
     _hide_from_onnx(proto.graph, {name: by_library[name] for name in doubtful if name in by_library})
     by_onnx = _infer_with_onnx(proto)
     for name, symbolic in by_library.items():
-        plain, known = by_onnx.get(name, TensorInfo(name)), facts.get(name, Fact())
+        plain = by_onnx.get(name, DeclaredValue(name))
+        known = facts.get(name, Fact())
         shape = _merge(_in_terms_of(plain.shape, symbols), known.shape)
         likely = _merge(_merge(shape, _in_terms_of(symbolic.shape, symbols)), known.likely_shape)
         if shape is None and likely is not None and knows_ranks:
             shape = (None,) * len(likely)
-        facts[name] = Fact(plain.dtype or symbolic.dtype or known.dtype, shape, likely)
+        facts[name] = Fact(plain.type or symbolic.type or known.type, shape, likely)
     return facts
+
+
+def _is_squeeze_without_axes(node: ir.Node) -> bool:
+    return is_op(node, "Squeeze") and len(node.inputs) + len(node.attributes) < 2
 
 
 def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
@@ -82,18 +98,21 @@ def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     for name, array in inputs.items():
         if array.size <= _LONGEST_SHAPE_PARAMETER and array.dtype.kind in "if":
             proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    _hide_from_onnx(proto.graph, {name: TensorInfo(name) for name in _doubtful(model)})
-    return {name: Fact(each.dtype, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
+    _hide_from_onnx(proto.graph, {name: DeclaredValue(name) for name in _doubtful(model)})
+    return {name: Fact(each.type, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
 
 
 def skeleton_of(
     model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> ir.Model:
     """A copy without annotations, in which large weights are inputs and so cost nothing to serialize."""
-    skeleton, earlier, input_shapes = model.clone(), earlier or {}, input_shapes or {}
+    skeleton = model.clone()
+    earlier = earlier or {}
+    input_shapes = input_shapes or {}
     for value in skeleton.graph.inputs:
         # Some exporters write 0 for a dynamic size, so no rewrite may count on one.
-        sizes = (written := declared_shape(value)) and tuple(dim or None for dim in written)
+        written = declared_shape(value)
+        sizes = None if written is None else tuple(dim or None for dim in written)
         _set_shape(value, input_shapes.get(name_of(value), sizes))
     for graph in list(skeleton.graphs()):
         if graph is not skeleton.graph:
@@ -105,20 +124,21 @@ def skeleton_of(
                 _set_shape(value, known.shape if known else None)
                 if not node.domain:
                     value.type = None
-                elif known and known.dtype and value.type is None and "<" not in known.dtype:
-                    value.type = tensor_type(known.dtype)
+                elif known and isinstance(known.type, TensorType) and value.type is None:
+                    value.type = known.type.to_ir()
     without_large_weights(skeleton)
     return skeleton
 
 
 def without_large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
-    """Turns them into inputs, so that ONNX's tools can take a model of any size. Returns them by name."""
+    """Turns large weights into inputs, so that ONNX's tools can take a model of any size. Returns them by name."""
     weights = {}
     for graph in list(model.graphs()):
         for value in list(values_of(graph)):
             if (tensor := stored_tensor(value)) is None:
                 continue
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            value.type = ir.TensorType(tensor.dtype)
+            value.shape = ir.Shape(tensor.shape.numpy())
             if tensor.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
                 weights[name_of(value)] = tensor
                 _turn_into_input(value, graph, model.graph)
@@ -141,6 +161,7 @@ def _set_shape(value: ir.Value, shape: Shape | None) -> None:
 
 
 def _doubtful(model: ir.Model) -> set[str]:
+    """The names of the results whose sizes onnx may get wrong."""
     return {name_of(node.outputs[0]) for node in model.graph.all_nodes() if node.outputs and _is_misjudged(node, model)}
 
 
@@ -159,19 +180,21 @@ def _is_misjudged(node: ir.Node, model: ir.Model) -> bool:
     return bool(given.get("ceil_mode"))
 
 
-def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, TensorInfo]) -> None:
+def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, DeclaredValue]) -> None:
     """Makes the nodes with these results unknown operators, of which only the type and the rank are given."""
-    for node in graph.node if results else ():
+    if not results:
+        return
+    for node in graph.node:
         if node.output and (known := results.get(node.output[0])):
             node.domain = _HIDDEN_DOMAIN
-            if known.dtype and "<" not in known.dtype and known.shape is not None:
-                kind = tensor_type(known.dtype).dtype
-                graph.value_info.append(onnx.helper.make_tensor_value_info(known.name, kind, [None] * len(known.shape)))
+            if isinstance(known.type, TensorType) and known.shape is not None:
+                rank_only = [None] * len(known.shape)
+                graph.value_info.append(onnx.helper.make_tensor_value_info(known.name, known.type.element, rank_only))
         for attribute in node.attribute:
             _hide_from_onnx(attribute.g, results)
 
 
-def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, TensorInfo]:
+def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, DeclaredValue]:
     proto.opset_import.add(domain=_HIDDEN_DOMAIN, version=1)
     try:
         inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
@@ -181,7 +204,7 @@ def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, TensorInfo]:
     return _annotations(ir.serde.deserialize_model(inferred))
 
 
-def _annotations(model: ir.Model) -> dict[str, TensorInfo]:
+def _annotations(model: ir.Model) -> dict[str, DeclaredValue]:
     return {value.name: declared(value) for graph in model.graphs() for value in values_of(graph) if value.name}
 
 
@@ -196,12 +219,14 @@ def _in_terms_of(shape: Shape | None, symbols: set[str]) -> Shape | None:
 
 
 def _merge(plain: Shape | None, symbolic: Shape | None) -> Shape | None:
+    """Combines two accounts of one shape. Where their ranks differ, `plain` wins."""
     if plain is None or symbolic is None or len(plain) != len(symbolic):
         return symbolic if plain is None else plain
     return tuple(map(_merge_dim, plain, symbolic))
 
 
 def _merge_dim(plain: Dim, symbolic: Dim) -> Dim:
+    """Prefers a size to a name, and a name to nothing. Sizes that disagree are unknown."""
     if isinstance(plain, int) and isinstance(symbolic, int) and plain != symbolic:
         return None
     return symbolic if plain is None or isinstance(symbolic, int) else plain

@@ -10,6 +10,7 @@ from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.scopes import common_scope, scope_of
 from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.graph.summary import declared, metadata_of
+from onnxscope.engine.graph.value_types import type_text
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
     captures_of,
@@ -37,11 +38,11 @@ _NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
 def snapshot(model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> GraphSnapshot:
-    """The model's graph as records. `scopes` are those of the original nodes."""
-    freezer = _Freezer(model, facts, scopes, kind_of)
-    main = freezer.add_graph(model.graph, _Place())
+    """Freezes a model's graph into records. `scopes` are those of the original nodes."""
+    builder = _SnapshotBuilder(model, facts, scopes, kind_of)
+    main = builder.add_graph(model.graph, _Location())
     return GraphSnapshot(
-        tuple(freezer.nodes), main.inputs, main.outputs, freezer.tensors, freezer.bodies, dict(model.opset_imports)
+        tuple(builder.nodes), main.inputs, main.outputs, builder.tensors, builder.bodies, dict(model.opset_imports)
     )
 
 
@@ -59,7 +60,7 @@ def node_contents(model: ir.Model) -> Contents:
 
 
 def diff(old: Contents, new: Contents) -> GraphDiff:
-    """Nodes are matched by name, which passes keep stable."""
+    """The nodes that a step removed, added and changed. Nodes are matched by name, which passes keep stable."""
     return GraphDiff(
         removed=tuple(name for name in old if name not in new),
         added=tuple(name for name in new if name not in old),
@@ -68,8 +69,11 @@ def diff(old: Contents, new: Contents) -> GraphDiff:
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Inside a function, things are named for each call as a program names them, so that kernels find their nodes."""
+class _Location:
+    """Where a graph lies: in which node, as which of its bodies.
+
+    Inside a function, things are named for each call as a program names them, so that kernels find their nodes.
+    """
 
     parent: str | None = None
     body: str = ""
@@ -78,55 +82,65 @@ class _Place:
     arguments: Mapping[ir.Value, str] = field(default_factory=dict)
 
     def names(self, values: Iterable[ir.Value | None]) -> tuple[str, ...]:
-        return tuple(self.arguments.get(v, self.prefix + v.name) if v is not None and v.name else "" for v in values)
+        return tuple(map(self._name, values))
+
+    def _name(self, value: ir.Value | None) -> str:
+        if value is None or not value.name:
+            return ""
+        return self.arguments.get(value, self.prefix + value.name)
 
 
-class _Freezer:
+class _SnapshotBuilder:
+    """Gathers the records of a graph, of its subgraphs and of each call of a function."""
+
     def __init__(self, model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> None:
-        self._functions, self._facts, self._scopes = model.functions, facts, scopes
+        self._functions = model.functions
+        self._facts = facts
+        self._scopes = scopes
         self._kind_of = kind_of
         self.nodes: list[NodeInfo] = []
         self.tensors: dict[str, TensorInfo] = {}
         self.bodies: dict[str, tuple[Body, ...]] = {}
 
-    def add_graph(self, graph: ir.Graph, place: _Place) -> Body:
+    def add_graph(self, graph: ir.Graph, location: _Location) -> Body:
         values = list(values_of(graph))
-        for value, name in zip(values, place.names(values), strict=True):
+        for value, name in zip(values, location.names(values), strict=True):
             if name and name not in self.tensors:
                 self.tensors[name] = _tensor(name, value, self._facts)
         for node in graph:
             if not is_op(node, "Constant") or stored_tensor(node.outputs[0]) is None:
-                self._add_node(node, place)
-        return Body(place.body, place.names(graph.inputs), place.names(graph.outputs))
+                self._add_node(node, location)
+        return Body(location.body, location.names(graph.inputs), location.names(graph.outputs))
 
-    def _add_node(self, node: ir.Node, place: _Place) -> None:
-        origins = place.origins or origins_of(node)
+    def _add_node(self, node: ir.Node, location: _Location) -> None:
+        origins = location.origins or origins_of(node)
+        subgraphs = list(_named_subgraphs(node))
         info = NodeInfo(
-            name=place.prefix + name_of(node.outputs[0] if place.prefix and node.outputs else node),
+            name=location.prefix + name_of(node.outputs[0] if location.prefix and node.outputs else node),
             op=node.op_type,
             domain=node.domain,
-            inputs=place.names(node.inputs),
-            outputs=place.names(node.outputs),
+            inputs=location.names(node.inputs),
+            outputs=location.names(node.outputs),
             attributes=tuple((name, attribute_text(attribute)) for name, attribute in node.attributes.items()),
             origins=origins,
-            captures=place.names(captures_of(node)),
-            parent=place.parent,
-            body=place.body,
-            scope=scope_of(node) if place.prefix else common_scope(origins, self._scopes),
+            captures=location.names(captures_of(node)),
+            parent=location.parent,
+            body=location.body,
+            scope=scope_of(node) if location.prefix else common_scope(origins, self._scopes),
             metadata=tuple(metadata_of(node).items()),
             kind=self._kind_of(node),
+            has_subgraphs=bool(subgraphs),
         )
         self.nodes.append(info)
-        bodies = [
-            self.add_graph(graph, replace(place, parent=info.name, body=name)) for name, graph in _named_subgraphs(node)
-        ]
+        bodies = [self.add_graph(graph, replace(location, parent=info.name, body=name)) for name, graph in subgraphs]
         function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
         if function is not None and len(self.nodes) < _MAX_UNFOLDED_NODES:
-            arguments = dict(zip(function.inputs, (*info.inputs, *[""] * len(function.inputs)), strict=False))
+            omitted = [""] * len(function.inputs)
+            arguments = dict(zip(function.inputs, (*info.inputs, *omitted), strict=False))
             for result, name in zip(function.outputs, info.outputs, strict=False):
                 if name:
                     arguments.setdefault(result, name)
-            inside = _Place(info.name, function.name, f"{info.name}::", origins, arguments)
+            inside = _Location(info.name, function.name, f"{info.name}::", origins, arguments)
             bodies.append(self.add_graph(function.graph, inside))
         if bodies:
             self.bodies[info.name] = tuple(bodies)
@@ -146,8 +160,10 @@ def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
             name, dtype_name(stored.dtype), tuple(stored.shape.numpy()), True, _preview(stored), stored_bytes(stored)
         )
     if fact := facts.get(name):
-        return TensorInfo(name, fact.dtype, fact.likely_shape)
-    return replace(declared(value), name=name) if value.is_graph_input() else TensorInfo(name)
+        return TensorInfo(name, type_text(fact.type), fact.likely_shape)
+    if value.is_graph_input():
+        return replace(declared(value).to_record(), name=name)
+    return TensorInfo(name)
 
 
 def _preview(tensor: ir.TensorProtocol) -> str:
@@ -158,6 +174,7 @@ def _preview(tensor: ir.TensorProtocol) -> str:
 
 
 def attribute_text(attribute: ir.Attr) -> str:
+    """An attribute's value in a few words, for display."""
     if attribute.is_ref():
         return f"the call's {attribute.ref_attr_name}"
     match attribute.type:
@@ -175,6 +192,6 @@ def attribute_text(attribute: ir.Attr) -> str:
     return str(attribute.value)
 
 
-def _list_text(items: list[object], most: int = 32) -> str:
-    rest = f", … {len(items):,} in all" if len(items) > most else ""
-    return f"[{', '.join(map(str, items[:most]))}{rest}]"
+def _list_text(items: list[object], limit: int = 32) -> str:
+    rest = f", … {len(items):,} in all" if len(items) > limit else ""
+    return f"[{', '.join(map(str, items[:limit]))}{rest}]"

@@ -1,4 +1,4 @@
-"""What a model file holds, in numbers."""
+"""Summarizes a model file, and a run's outputs, as records."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,39 +8,44 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.load import LoadedModel
+from onnxscope.engine.graph.value_types import DeclaredValue, type_from_ir
 from onnxscope.engine.graph.values import (
     Array,
-    declared_dtype,
     declared_shape,
     name_of,
     stored_bytes,
     stored_tensor,
     values_of,
 )
-from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
+from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 
 
 def weights_of(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """The tensors of all initializers and Constant nodes, in subgraphs too."""
     for graph in model.graphs():
         for value in values_of(graph):
             if (tensor := stored_tensor(value)) is not None:
                 yield tensor
 
 
-def declared(value: ir.Value) -> TensorInfo:
-    return TensorInfo(name_of(value), declared_dtype(value), declared_shape(value))
+def declared(value: ir.Value) -> DeclaredValue:
+    """What the model's annotations say of a value."""
+    return DeclaredValue(name_of(value), type_from_ir(value.type), declared_shape(value))
 
 
 def metadata_of(item: ir.Model | ir.Graph | ir.Node) -> dict[str, str]:
-    return {**({"description": item.doc_string} if item.doc_string else {}), **item.metadata_props}
+    """The item's metadata properties, with its doc string as "description"."""
+    description = {"description": item.doc_string} if item.doc_string else {}
+    return description | item.metadata_props
 
 
 def summarize(loaded: LoadedModel) -> ModelInfo:
+    """Counts a model's nodes and weights, and lists its interface and metadata."""
     model = loaded.model
     operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.all_nodes())
     weights = list(weights_of(model))
-    facts = {"graph": model.graph.name, "domain": model.domain, "version": model.model_version}
-    given = {name: str(fact) for name, fact in facts.items() if fact}
+    header = {"graph": model.graph.name, "domain": model.domain, "version": model.model_version}
+    given = {name: str(entry) for name, entry in header.items() if entry}
     return ModelInfo(
         path=str(loaded.path),
         sha256=loaded.sha256,
@@ -48,8 +53,8 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         producer=f"{model.producer_name or ''} {model.producer_version or ''}".strip(),
         ir_version=model.ir_version,
         opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
-        inputs=tuple(map(declared, model.graph.inputs)),
-        outputs=tuple(map(declared, model.graph.outputs)),
+        inputs=tuple(declared(value).to_record() for value in model.graph.inputs),
+        outputs=tuple(declared(value).to_record() for value in model.graph.outputs),
         operators=dict(operators.most_common()),
         nodes=count_nodes(model),
         parameters=sum(weight.size for weight in weights),
@@ -60,8 +65,20 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
 
 
 def summarize_output(name: str, array: Array) -> OutputSummary:
-    if array.dtype.kind in "OUc":
-        return OutputSummary(name, "string" if array.dtype.kind != "c" else array.dtype.name, array.shape)
+    """An output's type and shape, with the range and the mean of its finite values if they are real numbers."""
+    if array.dtype.kind in "OU":
+        return OutputSummary(name, "string", array.shape)
+    if array.dtype.kind == "c":
+        return OutputSummary(name, array.dtype.name, array.shape)
     finite = array[np.isfinite(array)].astype(np.float64)
-    low, high, mean = (float(each(finite)) if finite.size else None for each in (np.min, np.max, np.mean))
-    return OutputSummary(name, array.dtype.name, array.shape, low, high, mean, array.size - finite.size)
+    if not finite.size:
+        return OutputSummary(name, array.dtype.name, array.shape, non_finite=array.size)
+    return OutputSummary(
+        name,
+        array.dtype.name,
+        array.shape,
+        minimum=float(finite.min()),
+        maximum=float(finite.max()),
+        mean=float(finite.mean()),
+        non_finite=array.size - finite.size,
+    )

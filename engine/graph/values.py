@@ -21,22 +21,22 @@ _CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": obj
 
 
 def name_of(item: ir.Node | ir.Value | None) -> str:
+    """A node's or a value's name, or "" if it has none."""
     return "" if item is None else item.name or ""
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether the node is one of these operators of the standard domain."""
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
 def numpy_dtype(onnx_type: int) -> DType:
+    """The NumPy dtype for one of ONNX's element type numbers."""
     return np.dtype(ir.DataType(onnx_type).numpy())
 
 
-def tensor_type(dtype: str) -> ir.TensorType:
-    return ir.TensorType(ir.DataType.STRING if dtype == "string" else ir.DataType.from_numpy(np.dtype(dtype)))
-
-
 def to_array(tensor: ir.TensorProtocol) -> Array:
+    """A stored tensor as an array. Strings become an array of `str` objects."""
     array = tensor.numpy()
     if tensor.dtype != ir.DataType.STRING:
         return array
@@ -45,6 +45,7 @@ def to_array(tensor: ir.TensorProtocol) -> Array:
 
 
 def to_tensor(array: Array) -> ir.TensorProtocol:
+    """An array as a tensor that a model can store."""
     if array.dtype.kind in "OU":
         return ir.StringTensor([str(item).encode() for item in array.flat], shape=ir.Shape(array.shape))
     return ir.Tensor(np.asarray(array, order="C"))
@@ -63,7 +64,10 @@ def constant_of(value: ir.Value | None) -> Array | None:
 
 
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
-    """A constant whose type and shape can be had without reading it, which unpacks one of under 8 bits."""
+    """The tensor of a weight or a Constant node.
+
+    Its type and shape can be had without reading it, which would unpack one of under 8 bits.
+    """
     if value.const_value is not None:
         return value.const_value
     node = value.producer()
@@ -81,6 +85,7 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
 
 
 def stored_bytes(tensor: ir.TensorProtocol) -> int:
+    """A tensor's size in memory. A string counts as one pointer."""
     return tensor.size * 8 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
 
 
@@ -90,7 +95,9 @@ def declared_shape(value: ir.Value) -> Shape | None:
 
 
 def has_placeholder_size(value: ir.Value) -> bool:
-    return any(_dim(dim) is None and (isinstance(dim, int) or dim.value) for dim in value.shape or ())
+    """Whether the annotated shape writes an unknown size as -1, "?" or the like, instead of leaving it out."""
+    written = (dim for dim in value.shape or () if isinstance(dim, int) or dim.value)
+    return any(_dim(dim) is None for dim in written)
 
 
 def _dim(dim: int | ir.SymbolicDim) -> Dim:
@@ -99,25 +106,14 @@ def _dim(dim: int | ir.SymbolicDim) -> Dim:
     return None if dim.value in ("", "?", "-1", "None") else dim.value
 
 
-def declared_dtype(value: ir.Value) -> str | None:
-    return _type_name(value.type)
-
-
-def _type_name(kind: object) -> str | None:
-    if isinstance(kind, ir.SequenceType | ir.OptionalType):
-        container = "sequence" if isinstance(kind, ir.SequenceType) else "optional"
-        return f"{container}<{_type_name(kind.elem_type)}>"
-    if isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.UNDEFINED:
-        return dtype_name(kind.dtype)
-    return None
-
-
 @cache
 def dtype_name(dtype: ir.DataType) -> str:
-    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name  # NumPy works it out anew each time, slowly.
+    """An element type's name, as NumPy has it. It is cached because NumPy is slow to work it out."""
+    return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
+    """The graphs in a node's own attributes, without those nested in them."""
     for attribute in node.attributes.values():
         if attribute.is_ref():
             continue
@@ -133,7 +129,9 @@ def captures_of(node: ir.Node) -> list[ir.Value]:
     for graph in subgraphs_of(node):
         defined = set(values_of(graph))
         used = [value for inner in graph for value in (*inner.inputs, *captures_of(inner))]
-        captured.update({value: None for value in (*used, *graph.outputs) if value and value not in defined})
+        for value in (*used, *graph.outputs):
+            if value is not None and value not in defined:
+                captured[value] = None
     return list(captured)
 
 
@@ -150,20 +148,23 @@ def is_used(value: ir.Value) -> bool:
 
 
 def attribute_values(node: ir.Node) -> dict[str, Any]:
+    """A node's attributes as plain Python values, by name."""
     values = {name: attribute.value for name, attribute in node.attributes.items()}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
 def without_trailing_gaps(items: Sequence[_Item]) -> tuple[_Item, ...]:
-    """Optional inputs and outputs that are left out at the end need no placeholder."""
-    return tuple(items[: max((at + 1 for at, item in enumerate(items) if item), default=0)])
+    """Drops the empty entries at the end: optional inputs and outputs that are left out there need no placeholder."""
+    length = len(items)
+    while length and not items[length - 1]:
+        length -= 1
+    return tuple(items[:length])
 
 
 def content_key(array: Array) -> tuple[str, tuple[int, ...], bytes]:
-    """Equal for arrays of the same type, shape and bits."""
-    data = (
-        repr(array.tolist()).encode()
-        if array.dtype.kind == "O"
-        else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    )
-    return array.dtype.name, array.shape, hashlib.sha256(data).digest()
+    """A key that is equal for arrays of the same type, shape and bits."""
+    if array.dtype.kind == "O":
+        digest = hashlib.sha256(repr(array.tolist()).encode())
+    else:
+        digest = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return array.dtype.name, array.shape, digest.digest()

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType, TensorType, is_container, type_text
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
@@ -17,7 +18,6 @@ from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import ChannelOrder, InputInfo, InputOptions, dynamic_axes, find_dimension
 from onnxscope.engine.text.wording import format_shape
 
@@ -71,7 +71,7 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
         array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
         values.append(array)
         shape, taken = shapes.get(name, ()), assumed.get(name, ())
-        infos.append(InputInfo(name, each.dtype or "", shape, each.shape, name not in given, origin, taken))
+        infos.append(InputInfo(name, type_text(each.type) or "", shape, each.shape, name not in given, origin, taken))
     return Feeds(tuple(values), tuple(infos), options.seed)
 
 
@@ -141,13 +141,13 @@ def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ..
     return make_feeds(model, InputOptions(shapes=shapes, seed=feeds.seed), kept) if changed else None
 
 
-def conform(wanted: TensorInfo, value: Value) -> Value:
+def conform(wanted: DeclaredValue, value: Value) -> Value:
     """The value in the input's type, where that loses nothing that matters."""
-    if (wanted.dtype or "").startswith("sequence<") and "<" not in (element := str(wanted.dtype)[9:-1]):
+    if isinstance(wanted.type, SequenceType) and not is_container(wanted.type.item):
         if not isinstance(value, list | tuple):
             raise UsageError(f"The input '{wanted.name}' takes a sequence of tensors, not one.")
-        return [conform(TensorInfo(wanted.name, None if element == "None" else element), item) for item in value]
-    if wanted.dtype is None or "<" in wanted.dtype:
+        return [conform(DeclaredValue(wanted.name, wanted.type.item), item) for item in value]
+    if not isinstance(wanted.type, TensorType):
         return value
     array, dtype = np.asarray(value), _dtype(wanted)
     _check_shape(wanted, array.shape)
@@ -163,25 +163,25 @@ def conform(wanted: TensorInfo, value: Value) -> Value:
             kept = np.isfinite(converted) == np.isfinite(array) if rounds else converted.astype(array.dtype) == array
             if np.all(kept) and (rounds or np.all((converted < 0) == (array < 0))):
                 return converted
-    raise UsageError(f"The input '{wanted.name}' takes {wanted.dtype}, and these {array.dtype} values do not fit that.")
+    raise UsageError(f"The input '{wanted.name}' takes {wanted.type}, and these {array.dtype} values do not fit that.")
 
 
-def _fitted(wanted: TensorInfo, value: Value, origin: str) -> tuple[Value, str]:
+def _fitted(wanted: DeclaredValue, value: Value, origin: str) -> tuple[Value, str]:
     fitted = conform(wanted, _shaped(wanted, value))
     converted = is_array_file(origin) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
     return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
 
 
-def _dtype(wanted: TensorInfo) -> DType:
-    if wanted.dtype is None or "<" in wanted.dtype:
+def _dtype(wanted: DeclaredValue) -> DType:
+    if wanted.dtype is None:
         raise UsageError(
             f"The input '{wanted.name}' is not a tensor, so it cannot be generated. "
             "Give a sequence as a .pb file, and anything else from Python."
         )
-    return np.dtype(object if wanted.dtype == "string" else wanted.dtype)
+    return wanted.dtype
 
 
-def _shaped(wanted: TensorInfo, value: Value) -> Value:
+def _shaped(wanted: DeclaredValue, value: Value) -> Value:
     """A lone number serves for any input of one element."""
     lone = isinstance(value, np.ndarray) and value.ndim == 0
     if lone and wanted.shape and all(dim == 1 or not isinstance(dim, int) for dim in wanted.shape):
@@ -189,7 +189,7 @@ def _shaped(wanted: TensorInfo, value: Value) -> Value:
     return value
 
 
-def _check_names(inputs: Mapping[str, TensorInfo], options: InputOptions, given: Mapping[str, object]) -> None:
+def _check_names(inputs: Mapping[str, DeclaredValue], options: InputOptions, given: Mapping[str, object]) -> None:
     for name in (*given, *options.shapes):
         if name not in inputs:
             raise unknown_input(name, list(inputs))
@@ -210,7 +210,7 @@ def _check_names(inputs: Mapping[str, TensorInfo], options: InputOptions, given:
         raise UsageError("The seed cannot be negative.")
 
 
-def _check_shape(wanted: TensorInfo, shape: Sizes) -> None:
+def _check_shape(wanted: DeclaredValue, shape: Sizes) -> None:
     if wanted.shape is None:
         return
     pairs = zip(wanted.shape, shape, strict=False)
@@ -220,7 +220,7 @@ def _check_shape(wanted: TensorInfo, shape: Sizes) -> None:
 
 
 def _named_sizes(
-    inputs: Mapping[str, TensorInfo], shapes: Mapping[str, Sizes], dims: Mapping[str, int]
+    inputs: Mapping[str, DeclaredValue], shapes: Mapping[str, Sizes], dims: Mapping[str, int]
 ) -> dict[str, int]:
     sizes = dict(dims)
     for name, shape in shapes.items():
@@ -231,7 +231,7 @@ def _named_sizes(
 
 
 def _complete(
-    wanted: TensorInfo, dims: Mapping[str, int], defaults: dict[str, int], total: int | None
+    wanted: DeclaredValue, dims: Mapping[str, int], defaults: dict[str, int], total: int | None
 ) -> tuple[Sizes, tuple[str, ...]]:
     """The input's shape, and the defaults that it took. A named dimension gets one default for all inputs."""
     if wanted.shape is None:

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
+from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array, DType, declared_shape, is_op, name_of, stored_tensor
 from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.operators import Trait, operator_of
-from onnxscope.engine.records.graph import TensorInfo
 
 _IMAGE_SIDE, _VOLUME_SIDE, _SEQUENCE_LENGTH, _SAMPLE_RATE = 224, 32, 128, 16_000
 
 
-def default_size(wanted: TensorInfo, axis: int) -> int:
+def default_size(wanted: DeclaredValue, axis: int) -> int:
     """For a dynamic dimension, from its name or else from its place."""
     shape = wanted.shape or ()
     label = str(shape[axis] or "").lower()
@@ -44,7 +44,7 @@ def _is_past(name: str) -> bool:
     return bool(re.match(r"past(?!.*(encoder|cross)).*(key|val)", name.lower()))
 
 
-def spans_the_past(wanted: TensorInfo) -> bool:
+def spans_the_past(wanted: DeclaredValue) -> bool:
     return wanted.name.lower() in ("attention_mask", "decoder_attention_mask") and len(wanted.shape or ()) == 2
 
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.value_types import DeclaredValue, TensorType
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import Dim, TensorInfo
+from onnxscope.engine.records.graph import Dim
 from onnxscope.engine.records.inputs import IMAGE_SUFFIXES, InputOptions
 from onnxscope.engine.text.wording import format_shape
 
@@ -37,11 +39,11 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def takes_images(wanted: TensorInfo) -> bool:
-    return _axes_of(wanted.shape) is not None and (wanted.dtype == "uint8" or "float" in (wanted.dtype or ""))
+def takes_images(wanted: DeclaredValue) -> bool:
+    return _axes_of(wanted.shape) is not None and (wanted.type == TensorType(ir.DataType.UINT8) or wanted.holds_floats)
 
 
-def read_image(path: Path, wanted: TensorInfo, options: InputOptions) -> tuple[Array, str]:
+def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:
     """The tensor, and how it was made. Dynamic sides keep the picture's size, unless the options set them."""
     declared = options.shapes.get(wanted.name, wanted.shape) or ()
     dims = [options.dims.get(dim, dim) if isinstance(dim, str) else dim or None for dim in declared]
@@ -60,9 +62,10 @@ def read_image(path: Path, wanted: TensorInfo, options: InputOptions) -> tuple[A
     if options.channel_order == "bgr" and pixels.shape[-1] > 1:
         pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[-1]]]
     values, formula = _normalized(pixels, wanted, options)
-    if "int" in (wanted.dtype or "") and not np.array_equal(values.astype(np.int64).astype(wanted.dtype), values):
+    takes_integers = isinstance(wanted.type, TensorType) and wanted.type.element.is_integer()
+    if takes_integers and not np.array_equal(values.astype(np.int64).astype(wanted.dtype), values):
         raise UsageError(
-            f"{path} becomes {formula}, which does not fit {wanted.dtype}. Choose a mean and a scale that do."
+            f"{path} becomes {formula}, which does not fit {wanted.type}. Choose a mean and a scale that do."
         )
     values = np.moveaxis(values, -1, axes.channels)
     order = "grey" if pixels.shape[-1] == 1 else options.channel_order.upper()
@@ -96,8 +99,8 @@ def _open(path: Path, mode: str) -> Image.Image:
             raise UsageError(f"{path} cannot be read as a picture: {str(error).rstrip('.')}.") from error
 
 
-def _normalized(pixels: Array, wanted: TensorInfo, options: InputOptions) -> tuple[Array, str]:
-    mean, scale = options.mean or (0,), options.scale or (255 if "float" in (wanted.dtype or "") else 1,)
+def _normalized(pixels: Array, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:
+    mean, scale = options.mean or (0,), options.scale or (255 if wanted.holds_floats else 1,)
     for name, numbers in (("mean", mean), ("scale", scale)):
         if len(numbers) not in (1, pixels.shape[-1]) or not np.isfinite(numbers).all():
             raise UsageError(f"The {name} takes one number, or one for each of the {pixels.shape[-1]} channels.")

@@ -2,9 +2,8 @@
 
 import math
 
-import numpy as np
-
 from onnxscope.engine.graph.shapes import Fact, Facts
+from onnxscope.engine.graph.value_types import type_text
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program
@@ -24,12 +23,12 @@ def require_memory(program: Program, tensors: Facts, *, constants_only: bool = F
                 total += alive[name][0]
         if total > limit:
             largest = max(alive, key=lambda name: alive[name][0])
-            made = format_tensor(tensors[largest].dtype, tensors[largest].shape)
+            made = format_tensor(type_text(tensors[largest].type), tensors[largest].shape)
             MEMORY.check(total, f"With the {made} that {alive[largest][1].describe()} makes, the run needs at least")
         total -= sum(alive.pop(name)[0] for name in expiring if name in alive)
 
 
 def _bytes_of(tensor: Fact | None) -> int:
-    if tensor is None or tensor.shape is None or tensor.dtype in (None, "string") or "<" in str(tensor.dtype):
+    if tensor is None or tensor.shape is None or tensor.dtype is None or tensor.dtype.kind == "O":
         return 0
-    return math.prod(dim if isinstance(dim, int) else 0 for dim in tensor.shape) * np.dtype(tensor.dtype).itemsize
+    return math.prod(dim if isinstance(dim, int) else 0 for dim in tensor.shape) * tensor.dtype.itemsize

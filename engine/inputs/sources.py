@@ -9,18 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.array_files import read_arrays, read_sequence
 from onnxscope.engine.inputs.images import is_image, read_image, takes_images
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, InputOptions
 from onnxscope.engine.text.wording import listed
 
 _log = logging.getLogger("onnxscope")
 
-_Inputs = Mapping[str, TensorInfo]
+_Inputs = Mapping[str, DeclaredValue]
 _Found = tuple[str, tuple[Value, str]]
 
 
@@ -101,17 +101,17 @@ def _input_for(own_name: str, path: Path, names: Sequence[str]) -> str | None:
     return names[0] if len(names) == 1 and len(labels) == 2 else None
 
 
-def _is_sequence_file(wanted: TensorInfo, path: Path) -> bool:
-    return (wanted.dtype or "").startswith("sequence") and path.suffix.lower() == ".pb"
+def _is_sequence_file(wanted: DeclaredValue, path: Path) -> bool:
+    return isinstance(wanted.type, SequenceType) and path.suffix.lower() == ".pb"
 
 
-def _one_value(wanted: TensorInfo, text: str, options: InputOptions) -> tuple[Value, str]:
+def _one_value(wanted: DeclaredValue, text: str, options: InputOptions) -> tuple[Value, str]:
     path = Path(os.path.expanduser(text))
-    if is_image(path) and wanted.dtype != "string":
+    if is_image(path) and not wanted.is_string:
         return read_image(path, wanted, options)
     if _is_sequence_file(wanted, path):
         return read_sequence(path), text
-    if path.suffix.lower() not in ARRAY_SUFFIXES and (wanted.dtype == "string" or not os.path.isfile(path)):
+    if path.suffix.lower() not in ARRAY_SUFFIXES and (wanted.is_string or not os.path.isfile(path)):
         return _literal(wanted, text), text
     arrays = read_arrays(path)
     if wanted.name not in arrays and len(arrays) != 1:
@@ -119,12 +119,12 @@ def _one_value(wanted: TensorInfo, text: str, options: InputOptions) -> tuple[Va
     return arrays[wanted.name] if wanted.name in arrays else next(iter(arrays.values())), text
 
 
-def _literal(wanted: TensorInfo, text: str) -> Array:
-    if wanted.dtype == "string" and not text.startswith("["):
+def _literal(wanted: DeclaredValue, text: str) -> Array:
+    if wanted.is_string and not text.startswith("["):
         return np.array(text, object)
-    spelled = text if wanted.dtype == "string" else _as_json(text)
+    spelled = text if wanted.is_string else _as_json(text)
     try:
-        array = np.array(json.loads(spelled, parse_int=float if "float" in (wanted.dtype or "") else int))
+        array = np.array(json.loads(spelled, parse_int=float if wanted.holds_floats else int))
         if array.dtype.kind == "O":
             raise ValueError("it holds null, a mapping or a huge integer")
     except (ValueError, RecursionError) as error:

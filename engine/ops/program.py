@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
+from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.operators import Operator, find_operator
-from onnxscope.engine.records.graph import TensorInfo
 
 # A tensor, a sequence of tensors, or None for an empty optional.
 Value: TypeAlias = Any
@@ -54,7 +54,7 @@ class Program:
     outputs: tuple[str, ...]
     calls: tuple[Call, ...]
     constants: Mapping[str, Array]
-    output_types: tuple[TensorInfo, ...] = ()  # as declared; a loop of no trips has nothing else to go by
+    output_types: tuple[DeclaredValue, ...] = ()  # as declared; a loop of no trips has nothing else to go by
     model: ir.Model | None = None  # that it was flattened from, for another runtime
 
     @cached_property

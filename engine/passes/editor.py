@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import NameScope, origins_of, set_origins
 from onnxscope.engine.graph.shapes import Fact, Facts
+from onnxscope.engine.graph.value_types import TensorType, ValueType, type_from_ir
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
     Array,
     constant_of,
-    declared_dtype,
     is_op,
     is_used,
     name_of,
@@ -73,10 +73,18 @@ class Editor:
         return None if (shape := self.shape(value)) is None else len(shape)
 
     def dtype(self, value: ir.Value | None) -> str | None:
+        """The name of a tensor's element type. None if it is unknown, or the value is no tensor."""
         if (array := constant_of(value)) is not None:
             return array.dtype.name
+        found = self.value_type(value)
+        return str(found) if isinstance(found, TensorType) else None
+
+    def value_type(self, value: ir.Value | None) -> ValueType | None:
+        """The inferred type, or else the declared one."""
         fact = self.facts.get(name_of(value))
-        return (fact.dtype if fact else None) or (declared_dtype(value) if value else None)
+        if fact is not None and fact.type is not None:
+            return fact.type
+        return None if value is None else type_from_ir(value.type)
 
     def scalar(self, value: ir.Value | None, beside: ir.Value) -> float | None:
         """A constant's one element, if combining it with `beside` leaves that one's shape."""
@@ -210,7 +218,8 @@ class Patch:
 
     def describe(self, value: ir.Value, dtype: str | None, shape: Shape | None) -> ir.Value:
         """Tells later rewrites about a new value."""
-        self._editor.facts[name_of(value)] = Fact(dtype, shape, shape)
+        value_type = None if dtype is None else TensorType.of(object if dtype == "string" else dtype)
+        self._editor.facts[name_of(value)] = Fact(value_type, shape, shape)
         return value
 
     def commit(self, replacements: Mapping[ir.Value, ir.Value | Array], reason: str) -> None:

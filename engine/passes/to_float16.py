@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.value_types import element_type
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
 from onnxscope.engine.ops.operators import Trait, kind_of, names_with, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
@@ -112,7 +113,8 @@ def typed_alike(editor: Editor, node: ir.Node) -> tuple[list[int], list[int]]:
     inputs = [at for at, formal in enumerate(takes) if first and formal.type_str == first.type_str and node.inputs[at]]
     outputs = [at for at, formal in enumerate(gives) if first and formal.type_str == first.type_str]
     untied = (value for at, value in enumerate(node.outputs) if at not in outputs)
-    follows = any("float32" in (editor.dtype(value) or "float32") for value in untied if is_used(value))
+    elements = [element_type(editor.value_type(value)) for value in untied if is_used(value)]
+    follows = any(element in (None, ir.DataType.FLOAT) for element in elements)
     if first is None or "tensor(float16)" not in first.types or follows:
         raise Decline(f"{node.op_type} does not take float16 here")
     return inputs, outputs

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, DevicePeaks, Finding, KernelRecord, Profile
+from onnxscope.engine.records.profile import DevicePeaks, FallbackCause, Finding, KernelRecord, Profile
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
@@ -89,7 +89,7 @@ def _fallbacks(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Fi
         moved = f"{counted(len(trips), 'transfer')} of {format_bytes(sum(each.bytes for each in trips))}"
         title = f"{_nodes(kernels)} on the CPU, with {moved}: {reason}"
         cost = _time(kernels) + sum(each.time_ms for each in trips)
-        if OVER_THE_BINDING_LIMIT in reason:  # No pass shrinks a tensor.
+        if kernels[0].fallback_cause is FallbackCause.BINDING_SIZE:  # No pass shrinks a tensor.
             advice = "Run with smaller input shapes, or split that tensor in the source model."
             yield Finding("fallback", title, cost, advice, _names(kernels))
         else:

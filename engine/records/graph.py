@@ -39,6 +39,7 @@ class NodeInfo:
     scope: Scope = ()
     metadata: tuple[tuple[str, str], ...] = ()
     kind: Kind = Kind.OTHER
+    has_subgraphs: bool = False  # its bodies are subgraphs, as an If's or a Loop's are, and not a function's
 
 
 @dataclass(frozen=True)

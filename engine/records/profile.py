@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from itertools import accumulate
 from typing import Literal
 
@@ -16,7 +17,21 @@ Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback
 RunKind = Literal["cold", "steady", "instrumented"]
 # The variants of ONNX Runtime's kernels that belong to no node.
 INSERTED, UNMATCHED = "inserted by ONNX Runtime", "unmatched"
-OVER_THE_BINDING_LIMIT = "is above the device's binding limit"
+
+
+class FallbackCause(StrEnum):
+    """The kind of reason for which a node runs on the CPU instead of the GPU."""
+
+    NO_KERNEL = "no_kernel"
+    UNSUPPORTED_ARGUMENT = "unsupported_argument"  # an attribute, an input or an output that its kernel lacks
+    UNSUPPORTED_TYPE = "unsupported_type"
+    MISSING_FEATURE = "missing_feature"  # of the adapter
+    BINDING_SIZE = "binding_size"  # a tensor is larger than the device can bind
+    DEVICE_LIMIT = "device_limit"  # any other limit
+    DATA_DEPENDENT_SHAPE = "data_dependent_shape"
+    PRECISION = "precision"  # the GPU's result would be inexact
+    CONTROL_FLOW = "control_flow"
+    RANDOM = "random"
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,7 @@ class KernelRecord:
     scope: str = ""
     needs: tuple[str, ...] = ()  # what it asks beyond WebGPU's default limits and features
     kind: Kind = Kind.OTHER
+    fallback_cause: FallbackCause | None = None  # for logic; `fallback_reason` is for people
 
     @property
     def gflops(self) -> float:

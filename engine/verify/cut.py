@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.save import save, save_arrays
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.graph.value_types import SequenceType, TensorType, is_container
 from onnxscope.engine.graph.values import Array, captures_of, constant_of, is_op, name_of, subgraphs_of, to_tensor
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.expansion import with_definitions
@@ -64,7 +65,7 @@ def _chosen(graph: ir.Graph, wanted: set[str], facts: Facts) -> list[ir.Node]:
     for node in reversed(graph):
         if name_of(node) in wanted and not is_op(node, "Constant"):
             kept.append(node)
-            containers = (value for value in _reads(node) if "<" in (facts.get(name_of(value), Fact()).dtype or ""))
+            containers = (value for value in _reads(node) if is_container(facts.get(name_of(value), Fact()).type))
             wanted.update(name_of(value.producer()) for value in containers)
     if not kept:
         raise UsageError("Choose at least one node to cut out.")
@@ -81,10 +82,12 @@ def _leaves(value: ir.Value, inside: set[ir.Node]) -> bool:
 
 def _annotate(value: ir.Value, fact: Fact) -> None:
     """The checker wants a type and a rank for each output. The file's own sizes may be stale."""
-    container, _, element = (fact.dtype or "").rstrip(">").rpartition("<")
-    if value.type is None and element and container in ("", "sequence"):
-        tensor = _type_of(np.empty(0, object if element == "string" else element))
-        value.type = ir.SequenceType(tensor) if container else tensor
+    if value.type is None:
+        match fact.type:
+            case TensorType():
+                value.type = fact.type.to_ir()
+            case SequenceType(item=TensorType() as item):
+                value.type = ir.SequenceType(item.to_ir())
     value.shape = None if fact.shape is None else ir.Shape([d if isinstance(d, int) else None for d in fact.shape])
 
 

@@ -49,7 +49,9 @@ def forecast(
     reasons: dict[Call, str | None] = {}
     for call in program.calls:
         inner = [each for body in call.bodies for each in body.all_calls()]
-        reasons |= {each: why_never_on_gpu(each) for each in (call, *inner)}
+        for each in (call, *inner):
+            obstacle = why_never_on_gpu(each)
+            reasons[each] = None if obstacle is None else str(obstacle)
         unsized += len(inner)
         sized, computes = all(name in scope for name in call.reads), True
         dispatches: list[Dispatch] = []
@@ -98,8 +100,7 @@ def _stand_ins(facts: Facts, call: Call) -> list[Array] | None:
 
 def _inferred(facts: Facts, name: str) -> Tensor | None:
     fact = facts.get(name)
-    if fact is None or fact.likely_shape is None or fact.dtype is None or "<" in fact.dtype:
+    if fact is None or fact.likely_shape is None or fact.dtype is None:
         return None
     sizes = tuple(dim for dim in fact.likely_shape if isinstance(dim, int))
-    dtype = np.dtype(object if fact.dtype == "string" else fact.dtype)
-    return Tensor.new(sizes, dtype) if len(sizes) == len(fact.likely_shape) else None
+    return Tensor.new(sizes, fact.dtype) if len(sizes) == len(fact.likely_shape) else None

@@ -17,6 +17,7 @@ from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Call, Program, Value, map_tensors, tensors_in
 from onnxscope.engine.records.backends import MemoryStrategy
+from onnxscope.engine.records.profile import FallbackCause
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Segment:
     readbacks: list[Storage] = field(default_factory=list)
     batch: Batch | None = None
     cpu_reason: str | None = None  # why the next call runs on the host, if it does
+    cpu_cause: FallbackCause | None = None
     finished: bool = False
     memory: MemoryPlan = field(default_factory=MemoryPlan)
     buffers: tuple[Buffer, ...] = ()
@@ -112,7 +114,9 @@ class Planner:
             except _OnDevice as missing:
                 return [missing.storage]
             except NotOnGpu as reason:
-                segment.cpu_reason, segment.awaited = str(reason), call.outputs
+                segment.cpu_reason = str(reason)
+                segment.cpu_cause = reason.cause
+                segment.awaited = call.outputs
                 return _variable_storages([self.symbol(name, segment.scope) for name in call.reads])
             for name, result in zip(call.outputs, results, strict=True):
                 segment.scope[name] = result

@@ -157,7 +157,9 @@ class GpuSession:
         # The time of control flow is that of the nodes inside, which have rows of their own.
         if run.trace is not None and run.trace.detailed and not call.bodies:
             operands = [scope.get(name) for name in call.inputs]
-            run.trace.kernels.append(cpu_kernel(call, operands, results, elapsed, segment.cpu_reason))
+            run.trace.kernels.append(
+                cpu_kernel(call, operands, results, elapsed, segment.cpu_reason, segment.cpu_cause)
+            )
         return results
 
 

@@ -15,6 +15,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.records.backends import Tuned
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.profile import FallbackCause
 
 # A variant must win clearly, so that noise does not replace a default. One far behind gets no more tries.
 _CLEAR_WIN, _HOPELESS, _TRIES = 0.93, 2.0, 5
@@ -49,7 +50,7 @@ def _race(device: Device, lowered: LoweredCall, problem: str, winners: Mapping[s
 
 def _plan(device: Device, lowered: LoweredCall, choices: Mapping[str, str]) -> tuple[list[Dispatch], Offers]:
     def read(_: Tensor) -> Array:
-        raise NotOnGpu("its plan depends on values")
+        raise NotOnGpu(FallbackCause.DATA_DEPENDENT_SHAPE, "its plan depends on values")
 
     offers: Offers = {}
     try:

@@ -5,6 +5,7 @@ from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.shaders import WORD_PAIR
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
+from onnxscope.engine.records.profile import FallbackCause
 
 
 @kernel("Cast")
@@ -32,7 +33,9 @@ def _conversion(source: str, target: str, dtype: DType) -> str:
         return {"bool": "(a.x | a.y) != 0u", "i32": low, "u32": "a.x", "f32": as_float}[target]
     if target == WORD_PAIR:
         if source == "f32":
-            raise NotOnGpu("float to int64 needs the feature shader-int64, which the adapter lacks")
+            raise NotOnGpu(
+                FallbackCause.MISSING_FEATURE, "float to int64 needs the feature shader-int64, which the adapter lacks"
+            )
         return f"vec2(u32(a), {'u32(a >> 31u)' if source == 'i32' else '0u'})"
     if target == "bool":
         return f"!(a == {source}(0))"

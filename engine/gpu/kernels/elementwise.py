@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.activations import ACTIVATIONS, activation_exp
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.tensors import BOOL, FLOAT32, Tensor
 from onnxscope.engine.graph.values import DType
+from onnxscope.engine.records.profile import FallbackCause
 
 # By the kind of element: float, signed, unsigned, bool. {T} is the WGSL type.
 _Forms = dict[str, str]
@@ -65,7 +66,7 @@ def _apply(k: Builder, forms: _Forms, *operands: Tensor, result: DType | None = 
     value = k.computed_type(dtype)
     form = next((form for kinds, form in forms.items() if dtype.kind in kinds), None)
     if form is None:
-        raise NotOnGpu(f"its kernel does not take {dtype}")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {dtype}")
     return map_elements(k, form.format(T=value), result or dtype, dict(zip("abc", operands, strict=False)))
 
 
@@ -123,7 +124,7 @@ def total(k: Builder, *operands: Tensor) -> Tensor:
 @kernel("Mod")
 def mod(k: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     if a.dtype.kind == "f":
-        raise NotOnGpu("WGSL's remainder of floats is inexact")
+        raise NotOnGpu(FallbackCause.PRECISION, "WGSL's remainder of floats is inexact")
     # Drivers disagree on % for negative operands.
     rest = "(a - a / b * b)"
     floored = f"{rest} + select({{T}}(0), b, {rest} != 0 && ({rest} < 0) != (b < 0))"
@@ -143,7 +144,7 @@ def power(k: Builder, x: Tensor, y: Tensor) -> Tensor:
     k.computed_type(y.dtype)
     if k.computed_type(x.dtype) != "f32":
         if y.dtype.kind == "f":
-            raise NotOnGpu("an integer to a fractional power needs float64 to round rightly")
+            raise NotOnGpu(FallbackCause.PRECISION, "an integer to a fractional power needs float64 to round rightly")
         return map_elements(k, "whole_power(a, i32(b))", x.dtype, {"a": x, "b": y})
     if y.constant is not None and y.size == 1 and y.ndim <= x.ndim and y.constant.item() in (2, 3):
         return map_elements(k, "a * a" if y.constant.item() == 2 else "a * a * a", x.dtype, {"a": x})

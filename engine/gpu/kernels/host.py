@@ -7,6 +7,7 @@ import numpy as np
 from onnxscope.engine.gpu.builder import WHY_RANDOM_ON_CPU, Builder, NotOnGpu, Symbol, kernel
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.ops import layout, sequences
+from onnxscope.engine.records.profile import FallbackCause
 
 
 @kernel("Identity")
@@ -19,7 +20,7 @@ def dropout(
     k: Builder, x: Tensor, ratio: Tensor | float | None = None, training: Tensor | None = None, *, seed: int = 0
 ) -> tuple[Tensor, ...]:
     if training is not None and k.value(training).item():
-        raise NotOnGpu(WHY_RANDOM_ON_CPU)
+        raise NotOnGpu(FallbackCause.RANDOM, WHY_RANDOM_ON_CPU)
     return x, Tensor.of(np.broadcast_to(np.ones((), bool if k.call.version >= 10 else x.dtype), x.shape))
 
 

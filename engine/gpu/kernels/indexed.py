@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.copy import copy_box
 from onnxscope.engine.gpu.tensors import Tensor, around, strides_of
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.records.profile import FallbackCause
 
 
 def _gather(
@@ -103,7 +104,7 @@ def _scatter(
     if x.dtype.kind == "b":
         forms |= {"add": "a || b", "max": "a || b", "mul": "a && b", "min": "a && b"}
     if reduction not in forms:
-        raise NotOnGpu(f"its kernel lacks the reduction '{reduction}'")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, f"its kernel lacks the reduction '{reduction}'")
     result = k.new(x.shape, same_type(x, updates))
     copy_box(k, (x.size,), x, 0, [1], result, 0, [1])
     k.dispatch(

@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
+from onnxscope.engine.records.profile import FallbackCause
 
 
 def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False) -> Gemm:
@@ -52,7 +53,7 @@ def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = Fals
 @kernel("MatMul")
 def matmul(k: Builder, a: Tensor, b: Tensor) -> Tensor:
     if k.computed_type(a.dtype) not in ("f32", "i32", "u32"):
-        raise NotOnGpu(f"its kernel does not take {a.dtype}")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {a.dtype}")
     return multiply(k, matrix_product(a, b, same_type(a, b)), Epilogue())
 
 

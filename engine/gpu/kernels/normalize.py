@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.records.profile import FallbackCause
 
 
 @kernel("BatchNormalization", since=7)
@@ -23,7 +24,7 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> Tensor:
     if training_mode or k.output_count > 1:
-        raise NotOnGpu("its kernel does not train")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel does not train")
     k.require_float(x, *statistics)
     shaped = [each.view(each.size, *[1] * (x.ndim - 2)) if spatial else each for each in statistics]
     operands = {"x": x, **dict(zip(("scale", "bias", "mean", "variance"), shaped, strict=True))}

@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.records.profile import FallbackCause
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -31,7 +32,7 @@ def _spread(k: Builder, x: Tensor, axis: int, block_size: int, **given: Tensor |
 def rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
     value = k.computed_type(dtype)
     if dtype.kind not in "iu":
-        raise NotOnGpu(f"its kernel does not quantize to {dtype}")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not quantize to {dtype}")
     limits, offset = np.iinfo(dtype), " + f32(zero)" if "zero" in operands else ""
     return map_elements(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
 

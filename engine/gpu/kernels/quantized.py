@@ -18,12 +18,13 @@ from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.ops.microsoft.blocks import block_zero_points
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
+from onnxscope.engine.records.profile import FallbackCause
 
 
 def _centered(k: Builder, x: Tensor, zero: Tensor | None) -> Tensor:
     """x − zero as a signed type; a weight in the narrowest that holds it."""
     if x.dtype.kind not in "iu":
-        raise NotOnGpu(f"its kernel does not take {x.dtype}")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {x.dtype}")
     if zero is None or (zero.constant is not None and not zero.constant.any()):
         if x.dtype.kind == "i":
             return x
@@ -134,7 +135,9 @@ def matmul_n_bits(
 ) -> Tensor:
     k.require_float(a, scales)
     if groups is not None or bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
-        raise NotOnGpu("its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx")
+        raise NotOnGpu(
+            FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx"
+        )
     blocks = -(-K // block_size)
     zeros = zero_points and Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
     plain = matrix_product(a, Tensor.new((N, K), a.dtype), a.dtype, b_transposed=True)

@@ -14,6 +14,7 @@ from onnxscope.engine.gpu.kernels.matmul import matrix_product
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.ops.composing import part, reshape
 from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, directions_of
+from onnxscope.engine.records.profile import FallbackCause
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -47,7 +48,7 @@ def recurrent(
     (steps, batch), count, hidden = x.shape[:2], len(directions), r.shape[2]
     gates = _GATES[kind] * hidden
     if not steps:
-        raise NotOnGpu("its sequence is empty")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its sequence is empty")
     biases = or_zeros(bias, count, 2 * gates)
     product = matrix_product(x, w.view(count * gates, w.shape[2]), FLOAT32, b_transposed=True)
     input_bias = reshape(k, part(k, biases, 1, 0, gates), count * gates)

@@ -14,6 +14,7 @@ from onnxscope.engine.gpu.tensors import FLOAT32, INT64, Tensor, around
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.common import Sizes, axis_in
 from onnxscope.engine.ops.reduction import reduced_axes, reduced_shape
+from onnxscope.engine.records.profile import FallbackCause
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: 
     if reduction.floats_only:
         k.require_float(x)
     if name == "ReduceMean" and x.dtype.kind != "f":
-        raise NotOnGpu("the sum behind an integer mean could overflow")
+        raise NotOnGpu(FallbackCause.PRECISION, "the sum behind an integer mean could overflow")
     forms, count = fold_forms(k, reduction.fold, x.dtype), math.prod(x.shape[axis] for axis in axes)
     merged = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
     runs = [list(run) for reduced, run in groupby(merged, axes.__contains__) if reduced] or [[x.ndim]]
@@ -132,7 +133,7 @@ def position_of_extreme(
 ) -> Tensor:
     axis = axis_in(axis, x.ndim)
     if not x.shape[axis]:
-        raise NotOnGpu("its axis is empty")
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its axis is empty")
     result = k.new(reduced_shape(x.shape, (axis,), keepdims), INT64)
     forms = fold_forms(k, "max" if k.call.op == "ArgMax" else "min", x.dtype)
     layout, position = around(x.shape, axis, axis), "last" if select_last_index else "first"

@@ -10,6 +10,7 @@ import pytest
 from onnxscope.engine import FallbackError, ModelError
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.records.profile import FallbackCause
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, to_program
 
 TYPES = [np.float32, np.float16, np.int32, np.int64, np.uint32, np.uint64, np.int8, np.uint8, np.int16, np.bool_]
@@ -172,6 +173,7 @@ def test_an_activation_above_the_binding_limit_falls_back_and_says_why(limited):
     assert_same(outputs, on_numpy(model, inputs))
     assert [kernel.device for kernel in trace.kernels] == ["cpu", "cpu", "gpu"]
     assert "14.1 KiB is above the device's binding limit of 4.0 KiB" in trace.kernels[0].fallback_reason
+    assert trace.kernels[0].fallback_cause is FallbackCause.BINDING_SIZE
 
 
 def test_workgroup_memory_is_checked(devices, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.profile.findings import findings_of
-from onnxscope.engine.records.profile import OVER_THE_BINDING_LIMIT, DevicePeaks
+from onnxscope.engine.records.profile import DevicePeaks, FallbackCause
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.kernels import grouped, matching
 from support.models import make_model, named_like_modules, noise, save_model
@@ -47,8 +47,8 @@ def test_findings_are_ranked_by_their_measured_cost(profile):
 
 
 def test_no_pass_is_offered_for_a_tensor_that_is_too_large(profile):
-    reason = f"a tensor of 150 MiB {OVER_THE_BINDING_LIMIT}"
-    large = replace(profile, kernels=tuple(replace(k, fallback_reason=reason) for k in profile.kernels))
+    fallback = {"fallback_reason": "too large", "fallback_cause": FallbackCause.BINDING_SIZE}
+    large = replace(profile, kernels=tuple(replace(k, **fallback) for k in profile.kernels))
     found = findings_of(large, {"clean-up": [Rewrite(("a/m", "a/b/h"), (), (), "")]})[0]
     assert (found.kind, found.remedy, "smaller input shapes" in found.advice) == ("fallback", None, True)
 
