@@ -6,6 +6,7 @@ from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import (
     DeviceError,
     FallbackError,
+    InternalError,
     ModelError,
     OnnxscopeError,
     UnsupportedError,
@@ -18,6 +19,7 @@ __all__ = [
     "Document",
     "FallbackError",
     "InputOptions",
+    "InternalError",
     "ModelError",
     "OnnxscopeError",
     "RunOptions",

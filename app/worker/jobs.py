@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnxscope.app.worker.context import JobContext, Recipe
 from onnxscope.engine.records.backends import AdapterInfo, CostEstimate, RunOptions
 from onnxscope.engine.records.differences import ModelDiff
-from onnxscope.engine.records.errors import DeviceError, ModelError, UsageError
+from onnxscope.engine.records.errors import DeviceError, InternalError, ModelError, UsageError
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.steps import ExportReport, PassChoice, PassInfo, Target, Verification
@@ -78,6 +78,8 @@ def describe(context: JobContext, recipe: Recipe, adapter: str | None) -> Descri
         return replace(description, note=str(error))
     try:
         return replace(description, forecast=document.forecast(adapter=adapter))
+    except InternalError:
+        raise
     except (ModelError, DeviceError) as error:
         return replace(description, note=str(error))
 

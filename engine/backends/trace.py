@@ -9,7 +9,8 @@ from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.ops.cost import bytes_of, flops_of
-from onnxscope.engine.ops.interpreter import describe_values, implementation_of
+from onnxscope.engine.ops.interpreter import implementation_of
+from onnxscope.engine.ops.node_errors import describe_values
 from onnxscope.engine.ops.program import Call, Value, tensors_in
 from onnxscope.engine.records.profile import AllocationRecord, FallbackCause, KernelRecord, TransferRecord
 

@@ -10,7 +10,7 @@ from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.shaders import WORD_PAIR, Shader, Slot, value_type
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array, DType
-from onnxscope.engine.ops.common import Ints, Sizes, ints
+from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, ints
 from onnxscope.engine.ops.context import composed_call
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import Registry
@@ -263,7 +263,7 @@ def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], .
 def same_type(*tensors: Tensor | None) -> DType:
     dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
     if len(dtypes) != 1:
-        raise TypeError("its inputs must have one type")
+        raise InvalidNodeError("its inputs must have one type")
     return dtypes.pop()
 
 

@@ -11,7 +11,8 @@ from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Di
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.interpreter import Interpreter, is_random, node_error_context
+from onnxscope.engine.ops.interpreter import Interpreter, is_random
+from onnxscope.engine.ops.node_errors import node_error_context
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, map_tensors, tensors_in
 from onnxscope.engine.ops.registry import OPERATORS

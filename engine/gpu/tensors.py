@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, DType
-from onnxscope.engine.ops.common import Sizes
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 
 FLOAT32, INT32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
 
@@ -91,7 +91,7 @@ class Tensor:
 
     def view(self, *shape: int) -> "Tensor":
         if math.prod(shape) != self.size:
-            raise ValueError(f"{self.size:,} elements cannot take the shape {list(shape)}")
+            raise InvalidNodeError(f"{self.size:,} elements cannot take the shape {list(shape)}")
         return Tensor(shape, self.storage)
 
     def packed(self, shape: Sizes, key: Hashable, pack: Callable[[Array], Array]) -> "Tensor":
@@ -115,7 +115,7 @@ def around(shape: Sizes, first: int, last: int) -> tuple[int, int, int]:
 
 def broadcast_strides(shape: Sizes, target: Sizes) -> list[int]:
     if np.broadcast_shapes(shape, target) != target:
-        raise ValueError(f"{list(shape)} does not broadcast to {list(target)}")
+        raise InvalidNodeError(f"{list(shape)} does not broadcast to {list(target)}")
     strides = [0 if size == 1 else stride for size, stride in zip(shape, strides_of(shape), strict=True)]
     return [0] * (len(target) - len(shape)) + strides
 

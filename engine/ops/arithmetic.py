@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import in_blocks, is_float
+from onnxscope.engine.ops.common import InvalidNodeError, in_blocks, is_float
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.registry import elementwise_op
 from onnxscope.engine.records.operators import Kind
@@ -32,7 +32,7 @@ _VARIADIC: dict[str, np.ufunc] = {"Sum": np.add, "Max": np.maximum, "Min": np.mi
 
 def require_one_type(*operands: Array) -> None:
     if len({x.dtype for x in operands}) > 1:
-        raise TypeError("its inputs must have one type")
+        raise InvalidNodeError("its inputs must have one type")
 
 
 def _unary(function: np.ufunc) -> Callable[[Array], Any]:
@@ -101,6 +101,8 @@ def clip(x: Array, min: Array | float | None = None, max: Array | float | None =
     # In this order, so that max wins where the bounds cross.
     for bound, limit in ((min, np.maximum), (max, np.minimum)):
         if bound is not None:
+            if np.size(bound) != 1:
+                raise InvalidNodeError("its bounds must be scalars")
             x = limit(x, np.asarray(bound, x.dtype).reshape(()))
     return x
 

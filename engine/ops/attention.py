@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.composing import as_type, as_wide, join_heads, part, plus, reshape, scaled, split_heads
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.operators import NodeShapes, per_element
@@ -83,6 +84,8 @@ def attention(
     outputs = (join_heads(g, result) if packed else result, k, v)
     if g.output_count < 4:
         return outputs
+    if qk_matmul_output_mode not in range(4):
+        raise InvalidNodeError("qk_matmul_output_mode must be 0, 1, 2 or 3")
     return *outputs, as_type(g, (raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
 
 

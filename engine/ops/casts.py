@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
-from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.ops.common import InvalidNodeError, is_float
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -24,7 +24,7 @@ def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up
 @op("BitCast", kind=Kind.CAST, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 def bit_cast(x: Array, *, to: int) -> Array:
     if numpy_dtype(to).itemsize != x.itemsize:
-        raise ValueError(f"{numpy_dtype(to)} has another width")
+        raise InvalidNodeError(f"{numpy_dtype(to)} has another width")
     return x.view(numpy_dtype(to))
 
 

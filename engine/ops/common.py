@@ -16,6 +16,13 @@ HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 _BLOCK = 2**15
 
 
+class InvalidNodeError(ValueError):
+    """What an operator or a kernel raises for inputs or attributes that it must refuse.
+
+    The message is a clause, such as "B must be a matrix". `node_error_context` adds the node and its inputs.
+    """
+
+
 def ints(values: Ints) -> list[int]:
     return [int(value) for value in np.ravel(values)]
 
@@ -26,7 +33,7 @@ def scalar(value: Array | float) -> float:
 
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+        raise InvalidNodeError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
@@ -50,7 +57,7 @@ def per_channel(values: Array, rank: int) -> Array:
 def check_indices(indices: Array, size: int) -> None:
     if indices.size and not (-size <= indices.min() and indices.max() < size):
         worst = indices.max() if indices.max() >= size else indices.min()
-        raise IndexError(f"index {worst} is out of range for an axis of size {size}")
+        raise InvalidNodeError(f"index {worst} is out of range for an axis of size {size}")
 
 
 def channels_last_order(rank: int) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.program import Call, Program, Value
 
 BodyRunner = Callable[[Program, Sequence[Value], Mapping[str, Value]], list[Value]]
@@ -72,5 +73,5 @@ class Context:
 
     def run(self, body: Program, arguments: Sequence[Value] = ()) -> list[Value]:
         if len(arguments) != len(body.inputs):
-            raise ValueError(f"its body takes {len(body.inputs)} inputs, not {len(arguments)}")
+            raise InvalidNodeError(f"its body takes {len(body.inputs)} inputs, not {len(arguments)}")
         return self.body_runner(body, arguments, {name: self.scope[name] for name in body.captures})

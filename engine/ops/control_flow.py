@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.limits import LOOP_ITERATIONS
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Program, Value
@@ -33,12 +34,14 @@ def _stacked(body: Program, index: int, items: Sequence[Array], axis: int = 0) -
 def loop(
     trips: Array | None = None, condition: Array | None = None, *carried: Value, body: Program, context: Context
 ) -> tuple[Value, ...]:
+    if trips is not None and trips.dtype.kind not in "iuf":
+        raise InvalidNodeError("its trip count must be a number")
     state, first_scan = list(carried), 1 + len(carried)
     scans: list[list[Array]] = [[] for _ in body.outputs[first_scan:]]
     going, trip = np.array(True) if condition is None else condition, 0
     if going.item() and not _can_stop(body):
         if trips is None:
-            raise ValueError("it has no trip count and its condition never changes, so it would never end")
+            raise InvalidNodeError("it has no trip count and its condition never changes, so it would never end")
         _check_trips(context, trips.item())
     most_trips = LOOP_ITERATIONS.value
     while going.item() and (trips is None or trip < trips.item()):

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
-from onnxscope.engine.ops.common import Sizes, per_channel
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes, per_channel
 from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.windows import (
@@ -39,9 +39,9 @@ def check_channels(x: Sizes, w: Sizes, bias: Sizes | None, group: int, transpose
     """The number of output channels."""
     takes, gives = (w[0], w[1] * group) if transposed else (w[1] * group, w[0])
     if group < 1 or x[1] != takes or w[0] % group:
-        raise ValueError(f"the weight takes {takes} channels in {group} group(s), and the input has {x[1]}")
+        raise InvalidNodeError(f"the weight takes {takes} channels in {group} group(s), and the input has {x[1]}")
     if bias is not None and bias != (gives,):
-        raise ValueError(f"the bias must have {gives} elements")
+        raise InvalidNodeError(f"the bias must have {gives} elements")
     return gives
 
 

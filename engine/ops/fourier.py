@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxscope.engine.graph.values import Array, DType
-from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in
 from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -12,7 +12,7 @@ from onnxscope.engine.records.operators import Kind
 
 def _as_numbers(x: Array) -> Array:
     if x.shape[-1] not in (1, 2):
-        raise ValueError("its last axis must hold one real part, or a real and an imaginary one")
+        raise InvalidNodeError("its last axis must hold one real part, or a real and an imaginary one")
     return x[..., 0] if x.shape[-1] == 1 else np.asarray(x[..., 0] + 1j * x[..., 1])
 
 
@@ -22,7 +22,7 @@ def _as_parts(z: Array, dtype: DType) -> Array:
 
 def _spectrum(signal: Array, length: int | None, axis: int, onesided: int) -> Array:
     if onesided and np.iscomplexobj(signal):
-        raise ValueError("only a real signal has a one-sided spectrum")
+        raise InvalidNodeError("only a real signal has a one-sided spectrum")
     return np.asarray((np.fft.rfft if onesided else np.fft.fft)(signal, length, axis))
 
 
@@ -49,7 +49,7 @@ def stft(
     signal = x if x.ndim == 2 else _as_numbers(x)
     size = length.item() if length is not None else signal.shape[1] if window is None else len(window)
     if step.item() < 1:
-        raise ValueError("its frame step must be positive")
+        raise InvalidNodeError("its frame step must be positive")
     frames = sliding_window_view(signal, size, 1)[:, :: step.item()]
     # Rounded products can cancel to exactly zero, where models that take the phase would divide 0 by 0.
     weighted = frames if window is None else frames * window.astype(np.float64)

@@ -1,11 +1,12 @@
 """Operators that pick or place elements by index."""
 
+import math
 from functools import partial
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import axis_in, check_indices, is_float
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in, check_indices, is_float
 from onnxscope.engine.ops.operators import Trait, no_flops, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -25,7 +26,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
-        raise ValueError("the indices must have the data's rank")
+        raise InvalidNodeError("the indices must have the data's rank")
     check_indices(indices, x.shape[axis_in(axis, x.ndim)])
     positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = indices
@@ -66,12 +67,16 @@ def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: 
 
 @_indexing("Scatter", "ScatterElements")
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
+    if updates.shape != indices.shape:
+        raise InvalidNodeError("the updates must have the shape of the indices")
     return _scatter(x, _element_positions(x, indices, axis), updates, reduction)
 
 
 @_indexing("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     shape = (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+    if updates.size != math.prod(shape):
+        raise InvalidNodeError(f"the updates must have the shape {list(shape)}")
     return _scatter(x, _tuple_positions(x, indices, 0), updates.reshape(shape), reduction)
 
 
@@ -89,7 +94,7 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 def top_k(x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
     count, size = int(np.asarray(k).item()), x.shape[axis]
     if not 0 <= count <= size:
-        raise ValueError(f"cannot take {count} of {size} elements")
+        raise InvalidNodeError(f"cannot take {count} of {size} elements")
     # Of equal elements the first wins, in both directions.
     if largest:
         order = size - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)

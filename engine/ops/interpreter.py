@@ -1,8 +1,7 @@
 """The plain interpreter: one NumPy call per node, in order. Everything else is checked against it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from onnxscope.engine.ops.common import HALF_TYPES, widened
 from onnxscope.engine.ops.context import BodyRunner, Context, RandomStreams
+from onnxscope.engine.ops.node_errors import node_error_context
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.ops.registry import OPERATORS, Entry
@@ -21,8 +21,8 @@ from onnxscope.engine.ops.standard_bodies import (
     run_reference,
 )
 from onnxscope.engine.records.backends import NodeProblem
-from onnxscope.engine.records.errors import MEMORY_ADVICE, DeviceError, ModelError, UnsupportedError
-from onnxscope.engine.text.wording import counted, format_tensor
+from onnxscope.engine.records.errors import UnsupportedError
+from onnxscope.engine.text.wording import counted
 
 Implementation = Literal["numpy", "onnx.reference", "function body"]
 # Sees each call with its results, and returns the results to go on with.
@@ -136,28 +136,3 @@ def _apply(entry: Entry, arguments: list[Value], keywords: Mapping[str, Any]) ->
     if narrow is None:
         return results
     return [r.astype(narrow) if r is not None and r.dtype == np.float32 else r for r in results]
-
-
-@contextmanager
-def node_error_context(call: Call, arguments: Sequence[Any]) -> Iterator[None]:
-    """Turns a failure inside an operator into an error that names the node and its inputs."""
-    try:
-        yield
-    except (ImportError, NotImplementedError) as error:
-        raise UnsupportedError(f"{call.describe()} cannot run on {describe_values(arguments)}: {error}.") from error
-    except MemoryError as error:
-        raise DeviceError(
-            f"{call.describe()} ran out of memory on {describe_values(arguments)}. {MEMORY_ADVICE}"
-        ) from error
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{call.describe()} cannot run on {describe_values(arguments)}: {str(error).strip().rstrip('.')}. "
-            "Check the shapes and values of the model's inputs."
-        ) from error
-
-
-def describe_values(values: Sequence[Any]) -> str:
-    def describe(value: Any) -> str:
-        return f"sequence of {len(value)}" if isinstance(value, list) else format_tensor(value.dtype, value.shape)
-
-    return ", ".join(describe(value) for value in values if value is not None) or "no inputs"

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
-from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints
+from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, axis_in, ints
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
@@ -31,7 +31,7 @@ def reshaped(shape: Sizes, wanted: Ints, allowzero: int = 0) -> Sizes:
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = math.prod(shape) // rest
     if math.prod(sizes) != math.prod(shape) or any(size < 0 for size in sizes):
-        raise ValueError(f"{math.prod(shape):,} elements cannot take the shape {ints(wanted)}")
+        raise InvalidNodeError(f"{math.prod(shape):,} elements cannot take the shape {ints(wanted)}")
     return tuple(sizes)
 
 
@@ -42,7 +42,7 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
 
 def flattened(shape: Sizes, axis: int) -> Sizes:
     if not -len(shape) <= axis <= len(shape):
-        raise ValueError(f"axis {axis} is out of range for rank {len(shape)}")
+        raise InvalidNodeError(f"axis {axis} is out of range for rank {len(shape)}")
     return math.prod(shape[:axis]), math.prod(shape[axis:])
 
 
@@ -56,7 +56,7 @@ def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
         return tuple(size for size in shape if size != 1)
     dropped = {axis_in(axis, len(shape)) for axis in ints(axes)}
     if any(shape[axis] != 1 for axis in dropped):
-        raise ValueError(f"the axes {ints(axes)} do not all have size 1")
+        raise InvalidNodeError(f"the axes {ints(axes)} do not all have size 1")
     return tuple(size for axis, size in enumerate(shape) if axis not in dropped)
 
 
@@ -91,7 +91,7 @@ def expand(x: Array, shape: Array) -> Array:
 @_layout("Tile", since=6)
 def tile(x: Array, repeats: Array) -> Array:
     if repeats.size != x.ndim:
-        raise ValueError("it needs one repeat count per axis")
+        raise InvalidNodeError("it needs one repeat count per axis")
     return np.tile(x, ints(repeats))
 
 
@@ -108,7 +108,7 @@ def split_sizes(total: int, split: Ints | None, parts: int) -> list[int]:
         each = -(-total // parts)
         sizes = [min(each, max(total - each * index, 0)) for index in range(parts)]
     if sum(sizes) != total or any(size < 0 for size in sizes):
-        raise ValueError(f"the parts {sizes} do not add up to {total}")
+        raise InvalidNodeError(f"the parts {sizes} do not add up to {total}")
     return sizes
 
 
@@ -144,7 +144,7 @@ def slice_of(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps
 def pad_widths(rank: int, pads: Ints, axes: Ints | None) -> list[tuple[int, int]]:
     chosen, amounts = list(range(rank)) if axes is None else ints(axes), ints(pads)
     if len(amounts) != 2 * len(chosen):
-        raise ValueError(f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
+        raise InvalidNodeError(f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
     widths = [(0, 0)] * rank
     for index, axis in enumerate(chosen):
         widths[axis_in(axis, rank)] = amounts[index], amounts[index + len(chosen)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -58,7 +59,7 @@ def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
     if b.ndim != 2:
-        raise ValueError("B must be a matrix")
+        raise InvalidNodeError("B must be a matrix")
     result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         result = result * alpha

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, numpy_dtype
-from onnxscope.engine.ops.common import axis_in, per_channel, widened
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in, per_channel, widened
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
@@ -93,6 +93,8 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
+    if size < 1:
+        raise InvalidNodeError("its size must be positive")
     squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
     return np.asarray(x / (bias + alpha / size * total) ** beta)

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 from onnxscope.engine.ops.casts import convert
-from onnxscope.engine.ops.common import axis_in, is_float, per_channel, widened
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in, is_float, per_channel, widened
 from onnxscope.engine.ops.convolution import conv, conv_flops
 from onnxscope.engine.ops.linear import matmul, matmul_flops
 from onnxscope.engine.ops.operators import Trait, per_element
@@ -23,7 +23,11 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
         return parameter.reshape(())
     axis = axis_in(axis, x.ndim)
     if block_size:
+        if parameter.ndim != x.ndim:
+            raise InvalidNodeError("a blocked scale or zero point must have the input's rank")
         return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
+    if parameter.size != x.shape[axis]:
+        raise InvalidNodeError(f"a scale or zero point along axis {axis} must have {x.shape[axis]} elements")
     return parameter.reshape(x.shape[axis], *[1] * (x.ndim - 1 - axis))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import activations as functions
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -77,6 +78,10 @@ def _recur(
     (steps, batch), (count, gates, hidden) = x.shape[:2], r.shape
     biases = np.zeros((count, 2, gates), x.dtype) if bias is None else bias.reshape(count, 2, gates)
     lengths = np.full(batch, steps) if lengths is None else lengths
+    if lengths.shape != (batch,) or any(each is not None and each.shape != (count, batch, hidden) for each in initial):
+        raise InvalidNodeError(
+            f"its lengths or initial states do not suit a batch of {batch} and {hidden} hidden units"
+        )
     finals = [np.zeros((count, batch, hidden), x.dtype) if each is None else each.copy() for each in initial]
     outputs = np.zeros((steps, count, batch, hidden), x.dtype)
     for direction in directions_of(kind, options):
@@ -165,6 +170,9 @@ def run_lstm(
     recall: Activation,
 ) -> tuple[Array, ...]:
     """The hidden state goes through `recall` on its way into the next step."""
+    directions, _, hidden_size = operands[2].shape
+    if peepholes is not None and peepholes.shape != (directions, 3 * hidden_size):
+        raise InvalidNodeError(f"its peepholes must have the shape {[directions, 3 * hidden_size]}")
 
     def cell(at: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
         h, c = state

@@ -75,7 +75,7 @@ def _position(find: Callable[..., Any]) -> Callable[..., Array]:
 
 def _running(combine: np.ufunc) -> Callable[..., Array]:
     def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        along = np.moveaxis(x, int(axis.item()), 0)[:: -1 if reverse else 1]
+        along = np.moveaxis(x, axis_in(int(axis.item()), x.ndim), 0)[:: -1 if reverse else 1]
         totals = combine.accumulate(along, dtype=x.dtype)
         if exclusive:
             totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in, ints, is_float
 from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.reduction import value_range
 from onnxscope.engine.ops.registry import op
@@ -71,8 +71,8 @@ def _sizes_and_scales(
     inputs: list[int], scales: Array | None, sizes: Array | None, policy: str
 ) -> tuple[list[int], list[float]]:
     if sizes is None or not sizes.size:
-        if scales is None or scales.size != len(inputs) or not np.all(scales > 0):
-            raise ValueError(f"it needs {len(inputs)} positive scales, or sizes")
+        if scales is None or scales.shape != (len(inputs),) or not np.all(scales > 0):
+            raise InvalidNodeError(f"it needs {len(inputs)} positive scales, or sizes")
         # In float32, 10 × 0.7 is 7; in float64 the same stored scale gives 6.99999988.
         products = np.array(inputs, np.float32) * scales.astype(np.float32)
         return ints(np.floor(products)), scales.tolist()
@@ -103,7 +103,7 @@ def _source_positions(mode: str, size: int, output: int, scale: float, region: S
             start, end = region
             share = x / (output - 1) if output > 1 else x + 0.5
             return (start + share * (end - start)) * (size - 1)
-    raise ValueError(f"the coordinate transformation '{mode}' is unknown")
+    raise InvalidNodeError(f"the coordinate transformation '{mode}' is unknown")
 
 
 def _nearest(positions: Array, mode: str, scale: float) -> Array:
@@ -151,6 +151,8 @@ def resize(
         if each.sources.shape[1] == 1:
             result = result.take(each.sources[:, 0], each.axis)
             continue
+        if x.dtype.kind == "O":
+            raise InvalidNodeError("strings cannot be interpolated")
         weights = each.weights.astype(x.dtype if is_float(x.dtype) else np.float32)
         trailing = (1,) * (x.ndim - 1 - each.axis)
         taps = zip(each.sources.T, weights.T, strict=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.layout import split_at, split_sizes
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
@@ -18,7 +19,7 @@ _sequence_op = partial(op, kind=Kind.SEQUENCE, cost=no_flops, traits=Trait.DATA_
 
 def _position(position: Array, lowest: int, highest: int) -> int:
     if not lowest <= (index := int(position.item())) <= highest:
-        raise IndexError(f"position {index} is outside the sequence")
+        raise InvalidNodeError(f"position {index} is outside the sequence")
     return index
 
 
@@ -68,7 +69,7 @@ def optional_has_element(value: Value = None) -> Array:
 @_sequence_op("OptionalGetElement")
 def optional_get_element(value: Value) -> Value:
     if value is None:
-        raise ValueError("the optional is empty")
+        raise InvalidNodeError("the optional is empty")
     return value
 
 

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.load import OLDEST_OPSET
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.flatten import flatten_function
 from onnxscope.engine.ops.program import Call, Program, Value
 
@@ -21,10 +22,15 @@ def _schema(op: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
         return None
 
 
+def schema_of(call: Call) -> onnx.defs.OpSchema | None:
+    """ONNX's schema for the call's operator and opset, if it has one."""
+    return _schema(call.op, call.version, call.domain)
+
+
 def _usable_schema(call: Call) -> onnx.defs.OpSchema | None:
     if not call.domain and call.version < OLDEST_OPSET:
         return None  # onnx.reference would ignore their attributes, such as the axis of a broadcast.
-    schema = _schema(call.op, call.version, call.domain)
+    schema = schema_of(call)
     return schema if schema and not call.bodies and call.attributes.keys() <= schema.attributes.keys() else None
 
 
@@ -44,7 +50,10 @@ def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
         get_body = schema.get_function_with_opset_version
     else:
         versions = schema.context_dependent_function_opset_versions
-        extra = (_node_proto(call).SerializeToString(), [_type_proto(each).SerializeToString() for each in operands])
+        extra = (
+            node_proto(call, schema).SerializeToString(),
+            [type_proto(each).SerializeToString() for each in operands],
+        )
         get_body = schema.get_context_dependent_function_with_opset_version
     version = max((each for each in versions if each <= call.version), default=min(versions))
     proto = onnx.FunctionProto.FromString(get_body(version, *extra))
@@ -59,7 +68,7 @@ def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
 
 
 def is_newest_version(call: Call) -> bool:
-    schema = _schema(call.op, call.version, call.domain)
+    schema = schema_of(call)
     return schema is not None and schema.since_version == onnx.defs.get_schema(call.op, call.domain).since_version
 
 
@@ -87,27 +96,46 @@ def _reference_exists(op: str, version: int, domain: str) -> bool:
 
 
 def run_reference(call: Call, arguments: Sequence[Value]) -> list[Value]:
+    """The call's results from onnx.reference, which has no typed error for a node that it refuses."""
     from onnx.reference import ReferenceEvaluator
 
-    evaluator = ReferenceEvaluator(_node_proto(call), opsets=dict(call.opsets))
-    feeds = {name: value for name, value in zip(call.inputs, arguments, strict=True) if name}
-    results = evaluator.run(list(call.outputs), feeds)
-    return [r.astype(object) if isinstance(r, np.ndarray) and r.dtype.kind == "U" else r for r in results]
-
-
-def _node_proto(call: Call) -> onnx.NodeProto:
     schema: Any = _usable_schema(call)
+    feeds = {name: value for name, value in zip(call.inputs, arguments, strict=False) if name}
+    try:
+        evaluator = ReferenceEvaluator(node_proto(call, schema), opsets=dict(call.opsets))
+        results = evaluator.run(list(call.outputs), feeds)
+    except (ImportError, MemoryError, NotImplementedError):
+        raise
+    except Exception as error:
+        raise InvalidNodeError(str(error)) from error
+    return [_with_object_strings(result) for result in results]
+
+
+def _with_object_strings(value: Value) -> Value:
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
+    return value.astype(object) if is_text else value
+
+
+def node_proto(call: Call, schema: Any) -> onnx.NodeProto:
+    """The call as a node, with the defaults of its own opset. onnx.reference would take the newest one's."""
     node = onnx.helper.make_node(call.op, call.inputs, call.outputs, domain=call.domain)
-    # onnx.reference would take the newest opset's defaults.
-    defaults = (each.default_value for name, each in schema.attributes.items() if name not in call.attributes)
-    node.attribute.extend(each for each in defaults if each.type)
+    for name, declared in schema.attributes.items():
+        if name not in call.attributes and declared.default_value.type:
+            node.attribute.append(declared.default_value)
     for name, value in call.attributes.items():
         content = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        node.attribute.append(onnx.helper.make_attribute(name, content, attr_type=schema.attributes[name].type.value))
+        attribute_type = schema.attributes[name].type.value if name in schema.attributes else None
+        node.attribute.append(onnx.helper.make_attribute(name, content, attr_type=attribute_type))
     return node
 
 
-def _type_proto(tensor: Any) -> onnx.TypeProto:
-    if tensor is None:
+def type_proto(value: Any) -> onnx.TypeProto:
+    """The type of a tensor, of a sequence, or of an input that is left out."""
+    if value is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape)
+    if isinstance(value, list):
+        # A sequence's tensors may differ in shape, and an empty one does not tell their type.
+        dtype = value[0].dtype if value else np.dtype(np.float32)
+        item = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), None)
+        return onnx.helper.make_sequence_type_proto(item)
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)

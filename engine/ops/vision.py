@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import scalar
+from onnxscope.engine.ops.common import InvalidNodeError, scalar
 from onnxscope.engine.ops.operators import per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.ops.resize import filter_taps
@@ -41,6 +41,8 @@ def _grid_taps(x: Array, size: int, mode: str, padding: str, align_corners: int)
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
+    if x.dtype.kind == "O":
+        raise NotImplementedError("sampling strings is not supported")
     result = np.zeros((*x.shape[:2], math.prod(grid.shape[1:-1])))
     for image, points, total in zip(x, grid.reshape(len(grid), result.shape[2], x.ndim - 2), result, strict=True):
         # The grid lists the last axis first. Before opset 20 the modes were bilinear and bicubic.
@@ -111,6 +113,10 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Array:
+    if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise InvalidNodeError("it needs boxes of [batch, boxes, 4] and scores of [batch, classes, boxes]")
+    if any(limit is not None and limit.size != 1 for limit in (most, most_overlap, least_score)):
+        raise InvalidNodeError("its limit and its thresholds must be scalars")
     first, second = boxes[..., :2], boxes[..., 2:]
     lows, highs = (
         (first - second / 2, first + second / 2)

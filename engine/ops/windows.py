@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import Sizes
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 
 WINDOW_ATTRIBUTES = frozenset({"auto_pad", "dilations", "kernel_shape", "pads", "strides"})
 POOL_ATTRIBUTES = WINDOW_ATTRIBUTES | {"ceil_mode"}
@@ -59,7 +59,7 @@ def _per_axis(name: str, values: Sequence[int] | None, count: int, default: int)
     if not values:
         return (default,) * count
     if len(values) != count or min(values) < default:
-        raise ValueError(f"{name} must be {count} numbers of at least {default}, not {list(values)}")
+        raise InvalidNodeError(f"{name} must be {count} numbers of at least {default}, not {list(values)}")
     return tuple(values)
 
 
@@ -71,7 +71,7 @@ def _share(total: int, auto_pad: str) -> tuple[int, int]:
 
 def _kernel(shape: Sizes, kernel: Sequence[int], kernel_shape: Sequence[int] | None) -> Sizes:
     if not kernel or len(kernel) != len(shape) - 2 or (kernel_shape and list(kernel_shape) != list(kernel)):
-        raise ValueError(f"a kernel of {list(kernel_shape or kernel)} does not suit these inputs")
+        raise InvalidNodeError(f"a kernel of {list(kernel_shape or kernel)} does not suit these inputs")
     return tuple(kernel)
 
 
@@ -103,7 +103,7 @@ def sliding_window(
         if ceil_mode and (count - 1) * stride >= size + before:
             count -= 1
         if count < 1 and size:
-            raise ValueError(f"a window of {span} does not fit into a padded size of {size + before + after}")
+            raise InvalidNodeError(f"a window of {span} does not fit into a padded size of {size + before + after}")
         output.append(max(count, 0))
         begins.append(before)
         ends.append(after)
@@ -138,7 +138,7 @@ def transposed_window(
         elif auto_pad.startswith("SAME"):
             before, after = _share(max(full - size * strides[axis], 0), auto_pad)
         if full - before - after < 1:
-            raise ValueError("the padding leaves no output")
+            raise InvalidNodeError("the padding leaves no output")
         result.append(full - before - after)
         begins.append(before)
         ends.append(after)

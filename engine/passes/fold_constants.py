@@ -14,7 +14,7 @@ from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, graph_of
-from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.text.wording import format_bytes, format_shape
 
@@ -90,6 +90,8 @@ def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
     _check_growth(sum(_expected_bytes(editor, value) for value in node.outputs) - freed, max_growth_bytes)
     try:
         results = Interpreter().evaluate(call, {name_of(value): array for value, array in inputs.items()})
+    except InternalError:
+        raise
     except OnnxscopeError as error:
         raise Decline(f"computing it failed: {error}") from error
     kept = [result for value, result in zip(node.outputs, results, strict=False) if is_used(value)]

@@ -12,7 +12,7 @@ from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fold_constants import fold_constants
 from onnxscope.engine.passes.matching import Decline, operand
-from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 
 # Their first input is moved about by the others; Concat moves all.
 # Those that exporters use on lists of sizes, of all that have Trait.COPIES_VALUES.
@@ -84,6 +84,8 @@ def _evaluate(editor: Editor, node: ir.Node, known: dict[ir.Value, Array]) -> Ar
         return None
     try:
         return np.asarray(Interpreter().evaluate(call_of(node, editor.model), scope)[0], object)
+    except InternalError:
+        raise
     except OnnxscopeError:
         return None
 

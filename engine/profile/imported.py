@@ -1,7 +1,6 @@
 """Profiles whose kernels are ONNX Runtime's."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from onnxscope.engine.profile.memory import memory_of, stacked
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.profile.timeline import events_of
 from onnxscope.engine.records.backends import NodeCost, RunOptions
-from onnxscope.engine.records.errors import OnnxscopeError, UsageError
+from onnxscope.engine.records.errors import UsageError, suppress_expected_errors
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, Profile
 from onnxscope.engine.text.wording import listed
@@ -26,7 +25,7 @@ def import_profile(
 ) -> Profile:
     """Where ONNX Runtime is installed, the graph that it makes here helps to place the kernels."""
     (first, *later), optimized = read_ort_profile(path), dict[str, OrtNode]()
-    with suppress(OnnxscopeError):
+    with suppress_expected_errors():
         optimized = OrtSession(program, options).optimized_graph()
     last = (later or [first])[-1]
     runs = [

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +20,13 @@ from onnxscope.engine.profile.roofline import device_peaks
 from onnxscope.engine.profile.statistics import check_counts
 from onnxscope.engine.records.backends import NodeCost, RunOptions
 from onnxscope.engine.records.comparisons import Change, Comparison
-from onnxscope.engine.records.errors import DeviceError, ModelError, OnnxscopeError, UsageError
+from onnxscope.engine.records.errors import (
+    DeviceError,
+    InternalError,
+    ModelError,
+    UsageError,
+    suppress_expected_errors,
+)
 from onnxscope.engine.records.graph import Scope
 from onnxscope.engine.records.inputs import find_dimension
 from onnxscope.engine.records.profile import Profile, Sweep, SweepPoint
@@ -91,6 +96,8 @@ class Profiler:
                 measured = measure(
                     session, feeds, warmup=self.warmup, runs=self.runs, seconds=self.seconds, progress=progress
                 )
+            except InternalError:
+                raise
             except (ModelError, UsageError, DeviceError) as error:
                 return SweepPoint(size, None, None, str(error))
             return SweepPoint(size, measured.latency, measured.memory)
@@ -161,7 +168,7 @@ def _trials(subject: ProfileTarget) -> dict[str, tuple[Rewrite, ...]]:
         return {}
     trials = {}
     for name, candidate in PASSES.items():
-        with suppress(OnnxscopeError):
+        with suppress_expected_errors():
             if candidate.removes_kernels and name not in subject.passes:
                 trials[name] = subject.step.then(PassChoice(name), limit=sys.maxsize).info.rewrites
     return trials

@@ -1,5 +1,8 @@
 """The errors that users are meant to read, each with the command line's exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class OnnxscopeError(Exception):
     """Base of every error that onnxscope raises on purpose."""
@@ -31,6 +34,11 @@ class DeviceError(OnnxscopeError):
     exit_status = 3
 
 
+class InternalError(DeviceError):
+    """A bug in onnxscope. It says nothing about the model, so no code may turn it into a verdict or a note."""
+
+
+BUG_ADVICE = "--debug shows where; please report it."
 MEMORY_ADVICE = "Try smaller inputs, or raise ONNXSCOPE_MAX_MEMORY_MIB if the machine has more."
 
 
@@ -40,4 +48,15 @@ def reportable(error: Exception) -> OnnxscopeError:
         return error
     if isinstance(error, MemoryError):
         return DeviceError(f"Memory ran out. {MEMORY_ADVICE}")
-    return DeviceError(f"Internal error, {type(error).__name__}: {error}. --debug shows where; please report it.")
+    return InternalError(f"Internal error, {type(error).__name__}: {error}. {BUG_ADVICE}")
+
+
+@contextmanager
+def suppress_expected_errors() -> Iterator[None]:
+    """Suppresses every OnnxscopeError except an InternalError."""
+    try:
+        yield
+    except InternalError:
+        raise
+    except OnnxscopeError:
+        pass

@@ -7,7 +7,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step
-from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.bisection import find_faulty_rewrite
 from onnxscope.engine.verify.divergence import RunProgram
@@ -48,6 +48,8 @@ class StepChecker:
         try:
             self._feeds_for(steps[0])
             feeds = self._feeds_for(steps[-1])
+        except InternalError:
+            raise
         except (UsageError, DeviceError) as error:
             raise _NoInputs(str(error)) from error
         key = tolerance, any(each.choice and is_lossy(each.choice) for each in steps)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +15,14 @@ from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.interpreter import Interpreter, require_supported
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program, Value
-from onnxscope.engine.records.errors import ModelError, OnnxscopeError, UnsupportedError, UsageError
+from onnxscope.engine.records.errors import (
+    InternalError,
+    ModelError,
+    OnnxscopeError,
+    UnsupportedError,
+    UsageError,
+    suppress_expected_errors,
+)
 from onnxscope.engine.records.steps import OutputError, Verification
 from onnxscope.engine.text.wording import format_shape, listed
 from onnxscope.engine.verify.divergence import RunProgram, find_divergence, first_wrong_in_isolation
@@ -81,10 +87,12 @@ class Verifier:
         """Or why there are none."""
         try:
             cases = [self._case(self._feeds)]
+        except InternalError:
+            raise
         except OnnxscopeError as error:
             return f"the original cannot run: {error}"
         # Many models declare a dimension dynamic and run with one size only.
-        with suppress(OnnxscopeError):
+        with suppress_expected_errors():
             if (other := at_other_shapes(self._model, self._feeds)) is not None:
                 cases.append(self._case(other))
         return cases

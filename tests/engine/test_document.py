@@ -28,7 +28,15 @@ def optimized(path):
 
 
 def test_the_public_names():
-    errors = {"OnnxscopeError", "ModelError", "UsageError", "UnsupportedError", "FallbackError", "DeviceError"}
+    errors = {
+        "OnnxscopeError",
+        "ModelError",
+        "UsageError",
+        "UnsupportedError",
+        "FallbackError",
+        "DeviceError",
+        "InternalError",
+    }
     assert set(engine.__all__) == {"Document", "InputOptions", "RunOptions", *errors}
     assert all(isinstance(getattr(engine, name), type) for name in engine.__all__)
 

@@ -15,9 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from onnxscope.engine import Document, InputOptions, ModelError, OnnxscopeError, RunOptions, UsageError
+from onnxscope.engine import Document, InputOptions, ModelError, RunOptions, UsageError
 from onnxscope.engine.inputs.feeds import make_feeds
 from onnxscope.engine.profile.reports.capture import read_capture
+from onnxscope.engine.records.errors import suppress_expected_errors
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size, parse_sweep
 from support.models import make_model, noise, profile_with_onnxruntime, save_model, to_ir, with_bodies
 
@@ -135,7 +136,7 @@ def test_models(folder, form, edits):
     with suppress(ModelError):
         document = Document(folder / "m.onnx")
         assert len(document.graph().outputs) == len(document.info.outputs)
-        with suppress(OnnxscopeError):
+        with suppress_expected_errors():
             document.run(RunOptions(backend="numpy"))
 
 

@@ -16,7 +16,8 @@ from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.interpreter import Interpreter, describe_values
+from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.node_errors import describe_values
 from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program, Value, map_tensors
 from onnxscope.engine.records.backends import MemoryStrategy

@@ -12,7 +12,7 @@ from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
-from onnxscope.engine.ops.common import Sizes
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class _Matrices:
     @staticmethod
     def of(tensor: Tensor, order: list[int]) -> "_Matrices":
         if sorted(order) != list(range(tensor.ndim)):
-            raise ValueError(f"{order} is not a permutation of its axes")
+            raise InvalidNodeError(f"{order} is not a permutation of its axes")
         strides = broadcast_strides(tensor.shape, tensor.shape)
         return _Matrices(tensor, tuple(tensor.shape[axis] for axis in order), [strides[axis] for axis in order])
 
@@ -38,7 +38,7 @@ def _product(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Gemm
     """a·b, stored transposed by `order`."""
     (m, depth), (b_depth, n) = a.shape[-2:], b.shape[-2:]
     if depth != b_depth:
-        raise ValueError(f"the inner sizes {depth} and {b_depth} differ")
+        raise InvalidNodeError(f"the inner sizes {depth} and {b_depth} differ")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = tuple((*batch, m, n)[axis] for axis in order)
     y_strides = [strides_of(shape)[order.index(axis)] for axis in range(len(order))]

@@ -8,7 +8,7 @@ import numpy as np
 from onnxscope.engine.gpu.builder import Builder, kernel, same_type
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.ops import layout
-from onnxscope.engine.ops.common import Sizes, axis_in
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in
 from onnxscope.engine.ops.sequences import sequence_sizes
 
 _Ints = Tensor | list[int]
@@ -44,7 +44,7 @@ def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], s
 def transpose(k: Builder, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     order = [axis_in(axis, x.ndim) for axis in (range(x.ndim)[::-1] if perm is None else perm)]
     if sorted(order) != list(range(x.ndim)):
-        raise ValueError(f"{order} is not a permutation of its axes")
+        raise InvalidNodeError(f"{order} is not a permutation of its axes")
     return restrided(k, x, [x.shape[axis] for axis in order], [strides_of(x.shape)[axis] for axis in order])
 
 
@@ -79,7 +79,7 @@ def concat(k: Builder, *parts: Tensor, axis: int) -> Tensor:
     axis = axis_in(axis, parts[0].ndim)
     others = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
     if len(others) > 1:
-        raise ValueError(f"the parts differ on axes other than {axis}")
+        raise InvalidNodeError(f"the parts differ on axes other than {axis}")
     ((_, before, after),) = others
     result, done = k.new((*before, sum(part.shape[axis] for part in parts), *after), dtype), 0
     for part in parts:

@@ -9,6 +9,7 @@ from onnxscope.engine.gpu.kernels.copy import restrided
 from onnxscope.engine.gpu.kernels.matmul import matmul
 from onnxscope.engine.gpu.kernels.reduce import reduce
 from onnxscope.engine.gpu.tensors import Tensor, strides_of
+from onnxscope.engine.ops.common import InvalidNodeError
 
 _Labels = list[str]
 
@@ -62,7 +63,7 @@ def einsum(k: Builder, *operands: Tensor, equation: str) -> Tensor:
             if sizes.get(label, 1) == 1:
                 sizes[label] = size
             elif size not in (1, sizes[label]):
-                raise ValueError(f"the label '{label}' has the sizes {size} and {sizes[label]}")
+                raise InvalidNodeError(f"the label '{label}' has the sizes {size} and {sizes[label]}")
     if not arrow:
         wanted = "..." + "".join(sorted(label for label in sizes if given.count(label) == 1 and label.isalpha()))
     output = _labels(wanted, sum(label.startswith(".") for label in sizes))

@@ -9,7 +9,7 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, Parameter, kernel, s
 from onnxscope.engine.gpu.kernels.copy import copy_box
 from onnxscope.engine.gpu.tensors import Tensor, around, strides_of
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in
 from onnxscope.engine.records.profile import FallbackCause
 
 
@@ -34,7 +34,7 @@ def _gather(
 
 def _require_integers(indices: Tensor) -> None:
     if indices.dtype.kind != "i":
-        raise TypeError("its indices must be signed integers")
+        raise InvalidNodeError("its indices must be signed integers")
 
 
 @kernel("Gather")
@@ -62,7 +62,7 @@ def _rows(first: int, stop: int, table: Array) -> Array:
 def _element_parameters(x: Tensor, indices: Tensor, axis: int) -> dict[str, Parameter]:
     sizes = zip(indices.shape, x.shape, strict=True)
     if any(used > size for at, (used, size) in enumerate(sizes) if at != axis):
-        raise ValueError("the indices are larger than the data")
+        raise InvalidNodeError("the indices are larger than the data")
     strides = strides_of(x.shape)
     others = [0 if at == axis else stride for at, stride in enumerate(strides)]
     return {"size": indices.shape, "stride": others, "axis_size": x.shape[axis], "axis_stride": strides[axis]}
@@ -77,7 +77,7 @@ def gather_elements(k: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 def _tuple_parameters(x: Tensor, indices: Tensor, batch_dims: int) -> dict[str, Parameter]:
     end = batch_dims + indices.shape[-1]
     if end > x.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
-        raise ValueError("the indices do not suit the data")
+        raise InvalidNodeError("the indices do not suit the data")
     sizes = math.prod(x.shape[:batch_dims]), math.prod(indices.shape[batch_dims:-1]), math.prod(x.shape[end:])
     return {"size": sizes, "x_size": x.shape[batch_dims:end]}
 

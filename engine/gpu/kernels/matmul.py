@@ -10,18 +10,19 @@ from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.records.profile import FallbackCause
 
 
 def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False) -> Gemm:
     if not a.ndim or not b.ndim:
-        raise ValueError("it cannot multiply scalars")
+        raise InvalidNodeError("it cannot multiply scalars")
     a_shape = a.shape if a.ndim > 1 else (1, *a.shape)
     b_shape = b.shape if b.ndim > 1 else (*b.shape, 1)
     m, depth = a_shape[-2:][:: -1 if a_transposed else 1]
     b_depth, n = b_shape[-2:][:: -1 if b_transposed else 1]
     if depth != b_depth:
-        raise ValueError(f"the inner sizes {depth} and {b_depth} differ")
+        raise InvalidNodeError(f"the inner sizes {depth} and {b_depth} differ")
     batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
     shape = (*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1))
     sizes, strides = merge_axes(batch, [broadcast_strides(each[:-2], batch) for each in (a_shape, b_shape)])
@@ -71,7 +72,7 @@ def gemm(
 ) -> Tensor:
     k.require_float(a)
     if b.ndim != 2:
-        raise ValueError("B must be a matrix")
+        raise InvalidNodeError("B must be a matrix")
     product = matrix_product(a, b, same_type(a, b, c), bool(transA) and a.ndim > 1, bool(transB))
     factors = {"alpha": float(alpha), "beta": float(beta)}
     if c is None or beta == 0:

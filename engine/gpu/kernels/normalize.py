@@ -9,7 +9,7 @@ from onnxscope.engine.gpu.kernels.reduce import reduce
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
-from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.common import InvalidNodeError, axis_in
 from onnxscope.engine.records.profile import FallbackCause
 
 
@@ -97,7 +97,7 @@ def group_normalization(
     groups, sample = num_groups or x.shape[1], math.prod(x.shape[1:])
     # Opset 18 has a scale and a bias per group, opset 21 per channel.
     if x.shape[1] % groups or scale.size not in (groups, x.shape[1]) or bias.size != scale.size:
-        raise ValueError(f"the scale, the bias and {groups} groups do not suit {x.shape[1]} channels")
+        raise InvalidNodeError(f"the scale, the bias and {groups} groups do not suit {x.shape[1]} channels")
     result = k.new(x.shape, x.dtype)
     dispatch_rows(
         k,

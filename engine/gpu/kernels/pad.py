@@ -5,6 +5,7 @@ import numpy as np
 from onnxscope.engine.gpu.builder import Builder, kernel
 from onnxscope.engine.gpu.kernels.copy import slice_of
 from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.layout import pad_widths
 
 
@@ -20,7 +21,7 @@ def pad(
 ) -> Tensor:
     widths = pad_widths(x.ndim, k.ints(pads), k.ints(axes))
     if mode not in ("constant", "edge", "reflect", "wrap") or (mode != "constant" and not x.size and np.any(widths)):
-        raise ValueError(f"it cannot pad this in the mode '{mode}'")
+        raise InvalidNodeError(f"it cannot pad this in the mode '{mode}'")
     if mode != "constant":
         # Negative pads crop first, so that what is mirrored or repeated is the cropped edge.
         ends = [size + min(after, 0) for size, (_, after) in zip(x.shape, widths, strict=True)]
