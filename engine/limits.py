@@ -19,31 +19,38 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 @dataclass(frozen=True)
 class Limit:
+    """An upper bound that an environment variable can override."""
+
     variable: str
     default: Callable[[], int]  # in the variable's unit
-    error: type[OnnxscopeError]
+    error: type[OnnxscopeError]  # raised past the limit, unless the caller names another
     unit: int = 1
 
     @property
     def value(self) -> int:
-        if not (given := os.environ.get(self.variable, "").strip().replace(",", "")):
+        given = os.environ.get(self.variable, "").strip().replace(",", "")
+        if not given:
             return self.default() * self.unit
         if not (given.isascii() and given.isdecimal() and len(given) < 13):
             raise UsageError(f"{self.variable} must be a whole number, not '{given}'.")
         return int(given) * self.unit
 
     def check(self, amount: int, what: str, error: type[OnnxscopeError] | None = None) -> None:
-        """`what` is the start of a sentence that the amount completes."""
-        if amount > (limit := self.value):
-            shown = format_bytes if self.unit == _MIB else "{:,}".format
-            raise (error or self.error)(
-                f"{what} {shown(min(amount, 2**100))}, over the limit of {shown(limit)}. "
-                f"If that is meant, raise {self.variable}."
-            )
+        """Raises if the amount is over the limit. `what` is the start of a sentence that the amount completes."""
+        limit = self.value
+        if amount <= limit:
+            return
+        shown = format_bytes if self.unit == _MIB else "{:,}".format
+        error = error or self.error
+        raise error(
+            f"{what} {shown(min(amount, 2**100))}, over the limit of {shown(limit)}. "
+            f"If that is meant, raise {self.variable}."
+        )
 
 
 @cache
 def _machine_memory() -> int:
+    """The least of the physical memory, this process's resource limits and its container's limit, in bytes."""
     sizes = [_UNKNOWN_MEMORY]
     with suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

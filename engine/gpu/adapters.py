@@ -32,11 +32,14 @@ _APIS = ("Vulkan", "Metal", "DX12")
 
 @dataclass(frozen=True)
 class Adapter:
+    """A GPU, or a software implementation of one, with wgpu's handle for it."""
+
     info: AdapterInfo
     handle: Any
 
     @property
     def tuning_file(self) -> Path:
+        """Where its autotuning results are cached."""
         return cache_file("tuning", self.info)
 
     @property
@@ -58,7 +61,7 @@ class Adapter:
 
 @cache
 def list_adapters() -> tuple[Adapter, ...]:
-    """The best comes first."""
+    """The usable adapters, the best first."""
     if sys.platform == "linux":
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa complains without it.
     logging.getLogger("wgpu").setLevel(logging.CRITICAL)
@@ -70,7 +73,8 @@ def list_adapters() -> tuple[Adapter, ...]:
         logging.getLogger(__name__).debug("the host program has set up wgpu already")
     adapters = [Adapter(_describe(handle), handle) for handle in wgpu.gpu.enumerate_adapters_sync()]
     usable = [adapter for adapter in adapters if adapter.info.api != "OpenGL"]
-    return tuple(sorted(usable, key=lambda adapter: list(_TYPES.values()).index(adapter.info.type)))
+    preference = list(_TYPES.values())
+    return tuple(sorted(usable, key=lambda adapter: preference.index(adapter.info.type)))
 
 
 def _describe(handle: Any) -> AdapterInfo:

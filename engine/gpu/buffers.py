@@ -20,6 +20,8 @@ _MAX_UNSUBMITTED_BYTES = 64 * 2**20
 
 @dataclass(eq=False)
 class Buffer:
+    """One buffer on the device, which is freed with this object."""
+
     handle: Any
     size: int
     kind: MemoryKind
@@ -27,6 +29,8 @@ class Buffer:
 
 
 class Buffers:
+    """Creates, writes and reads a device's buffers, and counts the bytes that are alive."""
+
     def __init__(self, device: Any, created: Counter[str], shares_host_memory: bool) -> None:
         self._device = device
         self._created = created
@@ -54,9 +58,11 @@ class Buffers:
         self._device.queue.write_buffer(buffer.handle, offset, data)
 
     def fill(self, buffer: Buffer, data: Array) -> None:
-        """Writes bytes of any length, in the buffer's own time."""
-        if data.size:
-            self.write(buffer, np.pad(data, (0, -data.size % 4)) if data.size % 4 else data)
+        """Writes bytes of any length, and submits now and then so that wgpu frees its copies of them."""
+        if data.size % 4:
+            self.write(buffer, np.pad(data, (0, -data.size % 4)))
+        elif data.size:
+            self.write(buffer, data)
         self._unsubmitted += data.size
         if self._unsubmitted > _MAX_UNSUBMITTED_BYTES:
             self._device.queue.submit([])

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.shaders import WORD_PAIR, Shader, Slot, value_type
-from onnxscope.engine.gpu.tensors import Storage, Tensor
+from onnxscope.engine.gpu.tensors import Storage, Tensor, ceil_div
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, ints
 from onnxscope.engine.ops.context import composed_call
@@ -22,7 +22,7 @@ kernel = KERNELS.register
 
 PARAMETER_BYTES = 512
 # Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
-MAX_LOOP_TRIPS = 60_000
+MAX_LOOP_ITERATIONS = 60_000
 WHY_RANDOM_ON_CPU = "random numbers are drawn on the CPU, so that every backend gets the same ones"
 
 Parameter = int | float | Sequence[int]
@@ -43,6 +43,8 @@ Offers = dict[str, tuple[str, ...]]  # by problem, the variants that can solve i
 
 @dataclass(frozen=True)
 class Dispatch:
+    """One launch of a shader, with its operands and its cost."""
+
     shader: Shader
     storages: tuple[Storage, ...]  # one per slot
     parameters: bytes
@@ -54,20 +56,23 @@ class Dispatch:
     @property
     def needs(self) -> tuple[str, ...]:
         """What it asks beyond WebGPU's default limits and features."""
-        default, slots = Capabilities(), self.shader.slots
-        beyond = {
-            "the feature shader-f16": any(slot.dtype == "float16" for slot in slots),
-            "64-bit integers, which WebGPU lacks": any(slot.value in ("i64", "u64") for slot in slots),
-            f"over {default.storage_bindings} storage bindings": len(self.shader.binding_kinds) - 1
-            > default.storage_bindings,
-            f"a binding of over {format_bytes(default.binding_bytes)}": any(
-                each.nbytes > default.binding_bytes for each in self.storages
-            ),
-        }
-        return tuple(need for need, applies in beyond.items() if applies)
+        default = Capabilities()
+        needs = []
+        if any(slot.dtype == "float16" for slot in self.shader.slots):
+            needs.append("the feature shader-f16")
+        if any(slot.value in ("i64", "u64") for slot in self.shader.slots):
+            needs.append("64-bit integers, which WebGPU lacks")
+        storage_bindings = len(self.shader.binding_kinds) - 1
+        if storage_bindings > default.storage_bindings:
+            needs.append(f"over {default.storage_bindings} storage bindings")
+        if any(each.nbytes > default.binding_bytes for each in self.storages):
+            needs.append(f"a binding of over {format_bytes(default.binding_bytes)}")
+        return tuple(needs)
 
 
 class Builder:
+    """Gathers the dispatches of one node. Kernel functions get it as their first argument, `k`."""
+
     def __init__(
         self,
         call: Call,
@@ -78,7 +83,7 @@ class Builder:
         self.call = call
         self.capabilities = capabilities
         self.dispatches: list[Dispatch] = []
-        self.chain: list[Any] | None = None  # while a list, element-wise steps gather here to share a dispatch
+        self.chain: list[Any] | None = None  # while a list, element-wise operators gather here to share a dispatch
         self.offers: Offers = {}
         self._made: set[Storage] = set()
         self._read = read
@@ -89,6 +94,7 @@ class Builder:
         return len(self.call.outputs)
 
     def wants_output(self, index: int) -> bool:
+        """Whether the node has this optional output."""
         return any(self.call.outputs[index : index + 1])
 
     def apply(self, op: str, *operands: Symbol, **attributes: Any) -> Any:
@@ -97,7 +103,9 @@ class Builder:
         return self.lower(composed_call(op, len(symbols), attributes, self.call), symbols)[0]
 
     def lower(self, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
-        outer, self.call = self.call, call
+        """Lowers another call as part of this node, and returns its results."""
+        outer = self.call
+        self.call = call
         try:
             return self._lower(self, call, operands)
         finally:
@@ -127,17 +135,22 @@ class Builder:
     def ints(self, given: Tensor | Ints | None) -> list[int] | None: ...
     def ints(self, given: Tensor | Ints | None) -> list[int] | None:
         """A shape parameter that is an attribute in some opsets and an input in others."""
-        return None if given is None else ints(self.value(given) if isinstance(given, Tensor) else given)
+        if given is None:
+            return None
+        return ints(self.value(given) if isinstance(given, Tensor) else given)
 
     def choose(self, family: str, sizes: Sequence[object], variants: Sequence[str]) -> str:
-        """The variant that was tuned for these sizes, or else the first."""
-        problem, choices = f"{family} {tuple(sizes)}", self.capabilities.choices
-        if len(distinct := tuple(dict.fromkeys(variants))) > 1:
+        """The variant that was autotuned for these sizes, or else the first."""
+        problem = f"{family} {tuple(sizes)}"
+        distinct = tuple(dict.fromkeys(variants))
+        if len(distinct) > 1:
             self.offers[problem] = distinct
+        choices = self.capabilities.choices
         chosen = choices.get(problem) or choices.get(family)
         return chosen if chosen in distinct else distinct[0]
 
     def new(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        """A tensor for one of this node's dispatches to write."""
         tensor = Tensor.new(tuple(shape), dtype, self.call.name)
         self._made.add(tensor.storage)
         return tensor
@@ -169,6 +182,7 @@ class Builder:
         return found
 
     def require_float(self, *tensors: Tensor | None) -> None:
+        """Sends the node to the CPU unless these tensors hold floats that the device can compute with."""
         for tensor in tensors:
             if tensor is not None and self.stored_type(tensor.dtype) != "f32":
                 raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {tensor.dtype}")
@@ -183,7 +197,7 @@ class Builder:
         threads: int,
         workgroup: int = 256,
         workgroup_bytes: int = 0,
-        loop_trips: int = 0,
+        loop_iterations: int = 0,
         vectors: Collection[str] = (),
         checks_indices: bool = False,
         touches_all: bool = True,
@@ -201,7 +215,7 @@ class Builder:
         if not threads:
             return
         fields, packed = _pack({**parameters, "threads": threads})
-        self._check_limits(bound.values(), checks_indices, loop_trips, workgroup_bytes, len(packed))
+        self._check_limits(bound.values(), checks_indices, loop_iterations, workgroup_bytes, len(packed))
         shader = Shader(
             f"{template}.wgsl",
             slots,
@@ -212,8 +226,11 @@ class Builder:
             tuple(settings.items()),
         )
         storages = tuple(tensor.storage for tensor in bound.values())
-        moved = sum((x.size if touches_all else min(x.size, threads)) * x.stored_dtype.itemsize for x in set(storages))
-        groups = -(-threads // workgroup)
+        moved = 0
+        for storage in set(storages):
+            elements = storage.size if touches_all else min(storage.size, threads)
+            moved += elements * storage.stored_dtype.itemsize
+        groups = ceil_div(threads, workgroup)
         self.dispatches.append(Dispatch(shader, storages, packed, groups, variant or template, flops, moved))
 
     def _slot(self, name: str, tensor: Tensor, writable: bool, vector: bool) -> Slot:
@@ -222,7 +239,12 @@ class Builder:
         return Slot(name, dtype.name, self.stored_type(dtype), dtype.itemsize * 8, writable, packed, vector)
 
     def _check_limits(
-        self, tensors: Collection[Tensor], checks_indices: bool, trips: int, workgroup_bytes: int, parameter_bytes: int
+        self,
+        tensors: Collection[Tensor],
+        checks_indices: bool,
+        iterations: int,
+        workgroup_bytes: int,
+        parameter_bytes: int,
     ) -> None:
         limits = self.capabilities
         if (largest := max(tensor.storage.nbytes for tensor in tensors)) > limits.binding_bytes:
@@ -231,7 +253,8 @@ class Builder:
                 FallbackCause.BINDING_SIZE,
                 f"a tensor of {format_bytes(largest)} is above the device's binding limit of {limit}",
             )
-        if len(tensors) + checks_indices > limits.storage_bindings:
+        bindings = len(tensors) + 1 if checks_indices else len(tensors)
+        if bindings > limits.storage_bindings:
             raise NotOnGpu(
                 FallbackCause.DEVICE_LIMIT,
                 f"it needs more than the device's {limits.storage_bindings} storage bindings",
@@ -241,18 +264,24 @@ class Builder:
                 FallbackCause.DEVICE_LIMIT,
                 f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit",
             )
-        if trips > MAX_LOOP_TRIPS:
+        if iterations > MAX_LOOP_ITERATIONS:
             raise NotOnGpu(
-                FallbackCause.DEVICE_LIMIT, f"each thread would loop {trips:,} times, and some drivers stop at 65,535"
+                FallbackCause.DEVICE_LIMIT,
+                f"each thread would loop {iterations:,} times, and some drivers stop at 65,535",
             )
+        # The dispatch's index takes one more word.
         if parameter_bytes + 4 > PARAMETER_BYTES:
             raise NotOnGpu(FallbackCause.DEVICE_LIMIT, "its tensors have too many dimensions")
 
 
 def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], ...], bytes]:
+    """The fields of the shader's parameter struct, as names with WGSL types, and the struct's bytes."""
     flat: dict[str, float] = {}
     for name, value in parameters.items():
-        flat |= {f"{name}{at}": item for at, item in enumerate(value)} if isinstance(value, Sequence) else {name: value}
+        if isinstance(value, Sequence):
+            flat |= {f"{name}{at}": item for at, item in enumerate(value)}
+        else:
+            flat[name] = value
     types = {name: "f32" if isinstance(value, float) else "i32" for name, value in flat.items()}
     if any(types[name] == "i32" and not -(2**31) <= value < 2**31 for name, value in flat.items()):
         raise NotOnGpu(FallbackCause.DEVICE_LIMIT, "its sizes do not fit 32-bit indices")
@@ -261,6 +290,7 @@ def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], .
 
 
 def same_type(*tensors: Tensor | None) -> DType:
+    """The element type that the tensors must share."""
     dtypes = {tensor.dtype for tensor in tensors if tensor is not None}
     if len(dtypes) != 1:
         raise InvalidNodeError("its inputs must have one type")

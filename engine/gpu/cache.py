@@ -1,4 +1,4 @@
-"""Facts about a device that take time to find, kept on disk."""
+"""A cache on disk for what takes time to measure on a device: its peaks and its autotuning results."""
 
 import hashlib
 import os
@@ -17,12 +17,14 @@ _Content = TypeVar("_Content")
 
 
 def cache_file(topic: str, *identity: object) -> Path:
-    """Another device, driver or release has another file."""
+    """The path of one topic's file. Another device, driver or release has another file."""
     folder = Path(os.environ.get("ONNXSCOPE_CACHE_DIR") or user_cache_path("onnxscope"))
-    return folder / f"{topic}-{hashlib.sha256(repr((version('onnxscope'), identity)).encode()).hexdigest()[:16]}.json"
+    digest = hashlib.sha256(repr((version("onnxscope"), identity)).encode()).hexdigest()
+    return folder / f"{topic}-{digest[:16]}.json"
 
 
 def read_cache(path: Path, kind: type[_Content]) -> _Content | None:
+    """The file's content, or None if it is missing or damaged."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (OSError, msgspec.MsgspecError):
@@ -30,7 +32,7 @@ def read_cache(path: Path, kind: type[_Content]) -> _Content | None:
 
 
 def write_cache(path: Path, content: object) -> bool:
-    """A cache that cannot be written only costs time."""
+    """Returns whether the file was written. A cache that cannot be written only costs time."""
     with suppress(OSError, UsageError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with StagedFile(path) as staged:

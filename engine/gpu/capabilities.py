@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The defaults are WebGPU's guaranteed limits, with no optional features."""
+    """A device's limits and features. The defaults are WebGPU's guaranteed limits, with no optional features."""
 
     software: bool = False
     float16: bool = False
@@ -16,5 +16,5 @@ class Capabilities:
     storage_bindings: int = 8
     workgroup_bytes: int = 16 * 2**10
     groups_per_dimension: int = 65535
-    # The variant that won, by problem. A family's name stands for all of its problems.
+    # The variant that won autotuning, by problem. A family's name stands for all of its problems.
     choices: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -40,12 +40,16 @@ _DEFAULT_LIMITS = {
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A compiled shader, with its bind group layout."""
+
     number: int
     handle: Any
     layout: Any
 
 
 class Device:
+    """An open wgpu device, which caches pipelines and weights for all plans."""
+
     def __init__(self, adapter: Adapter, *, minimal: bool = False) -> None:
         """A `minimal` device has WebGPU's default limits and no optional features, and runs hardware's kernels."""
         features = () if minimal else adapter.info.features
@@ -70,6 +74,7 @@ class Device:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
+        """Turns wgpu's errors into DeviceError, and marks the device as failed."""
         try:
             yield
         except wgpu.GPUError as error:
@@ -85,7 +90,7 @@ class Device:
         return buffer
 
     def pipelines(self, shaders: Iterable[Shader]) -> dict[Shader, Pipeline]:
-        """Those that are new compile in parallel."""
+        """The pipeline of each shader. Those that are new compile in parallel."""
         wanted = list(dict.fromkeys(shaders))
         if missing := [shader for shader in wanted if shader not in self._pipelines]:
             self.watch.enter("compile")
@@ -97,6 +102,7 @@ class Device:
         return {shader: self._pipelines[shader] for shader in wanted}
 
     def bind_group(self, pipeline: Pipeline, ranges: Iterable[tuple[Buffer, int, int]]) -> Any:
+        """Binds ranges, each a buffer with an offset and a size, in the order of the pipeline's bindings."""
         entries = [
             {"binding": index, "resource": {"buffer": buffer.handle, "offset": offset, "size": size}}
             for index, (buffer, offset, size) in enumerate(ranges)
@@ -105,7 +111,7 @@ class Device:
         return self.handle.create_bind_group(layout=pipeline.layout, entries=entries)
 
     def _layout(self, shader: Shader) -> tuple[Any, Any]:
-        """Of the bind group and of the pipeline."""
+        """The layouts of the shader's bind group and of its pipeline."""
         if (kinds := shader.binding_kinds) not in self._layouts:
             layout = self.handle.create_bind_group_layout(
                 entries=[
@@ -119,4 +125,5 @@ class Device:
 
     def _compile(self, shader: Shader, layouts: tuple[Any, Any]) -> tuple[Any, Any]:
         stage = {"module": self.handle.create_shader_module(code=shader.source()), "entry_point": "main"}
-        return self.handle.create_compute_pipeline(layout=layouts[1], compute=stage), layouts[0]
+        group_layout, pipeline_layout = layouts
+        return self.handle.create_compute_pipeline(layout=pipeline_layout, compute=stage), group_layout

@@ -19,7 +19,7 @@ from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import function_body, has_function_body
 from onnxscope.engine.records.profile import FallbackCause
 
-_LARGEST_SHAPE_ARITHMETIC = 2**16
+_MAX_SHAPE_ARITHMETIC = 2**16
 
 
 def lower(
@@ -42,11 +42,14 @@ def lower(
 
 
 def _is_heavy_host_work(call: Call, operands: Sequence[Symbol]) -> bool:
-    """Real arithmetic on values that come from shapes, such as building a mask, belongs in the profile."""
+    """Whether the call's operands are all known, but so large that it should run on the GPU anyway.
+
+    Real arithmetic on values that come from shapes, such as building a mask, belongs in the profile.
+    """
     tensors = list(tensors_in(list(operands)))
     if call.operator.has(Trait.DATA_MOVEMENT) or any(tensor.constant is None for tensor in tensors):
         return False
-    return math.prod(tensor.size for tensor in tensors) > _LARGEST_SHAPE_ARITHMETIC
+    return math.prod(tensor.size for tensor in tensors) > _MAX_SHAPE_ARITHMETIC
 
 
 def why_never_on_gpu(call: Call) -> NotOnGpu | None:
@@ -77,6 +80,7 @@ def _lower(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
 
 
 def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
+    """Lowers a call by its kernel, or else by its composite definition, or else by its function body."""
     if (obstacle := why_never_on_gpu(call)) is not None:
         raise obstacle
     if (entry := KERNELS.find(call)) is not None:
@@ -92,12 +96,14 @@ def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> 
 
 
 def _fold(call: Call, operands: Sequence[Symbol]) -> list[Symbol]:
+    """Computes a call whose operands are all known on the host, while planning."""
     pairs = zip(call.inputs, operands, strict=True)
     scope = {name: map_tensors(operand, lambda tensor: tensor.constant) for name, operand in pairs}
     return [map_tensors(result, Tensor.of) for result in Interpreter().evaluate(call, scope)]
 
 
 def _lower_function_body(k: Builder, call: Call, operands: Sequence[Symbol]) -> tuple[Symbol, ...]:
+    """Lowers an operator through the function body that the ONNX standard defines for it."""
     body = function_body(call, operands)
     if body is None:
         raise NotOnGpu(FallbackCause.NO_KERNEL, f"there is no GPU kernel for {call.op}")

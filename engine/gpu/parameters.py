@@ -12,6 +12,8 @@ _FIRST_CAPACITY = 64
 
 
 class ParameterStore:
+    """Hands out one slot of a uniform buffer for each dispatch, and takes released ones back."""
+
     def __init__(self, buffers: Buffers, growths: list[Growth]) -> None:
         self._buffers = buffers
         self._growths = growths
@@ -29,6 +31,7 @@ class ParameterStore:
         self._free.extend(slots)
 
     def _grow(self) -> None:
+        """Doubles the capacity."""
         added = max(self.capacity, _FIRST_CAPACITY)
         block = self._buffers.uniform(added * PARAMETER_BYTES)
         self._free.extend((block, index * PARAMETER_BYTES) for index in reversed(range(added)))

@@ -1,4 +1,4 @@
-"""Micro-benchmarks of what a device can do at best."""
+"""Micro-benchmarks of a device's peak compute and bandwidth, for the roofline."""
 
 from statistics import median
 from typing import NoReturn
@@ -11,24 +11,40 @@ from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.records.profile import DevicePeaks
 
-_CHAINS, _UNROLLED, _ROUNDS = 3, 16, 32
-_LONG_ENOUGH_MS, _TRIES, _MAX_THREADS = 15, 5, 2**22
+_CHAINS = 3
+_UNROLLED = 16
+_ROUNDS = 32
+# Each link of a chain is a multiply-add on a vector of four.
+_FLOPS_PER_THREAD = _ROUNDS * _UNROLLED * _CHAINS * 8
+_VECTOR_BYTES = 16
+_LONG_ENOUGH_MS = 15
+_TRIES = 5
+_MAX_THREADS = 2**22
 
 
 def measure_peaks(device: Device) -> DevicePeaks:
+    """Measures peak compute, peak bandwidth, and the time of a dispatch that does next to nothing."""
     with device.reporting():
-        threads = 2**12
-        while (elapsed := min(time_alone(device, [_peak(device, threads, True)], _TRIES))) < _LONG_ENOUGH_MS:
-            if threads == _MAX_THREADS:
-                break
-            threads *= 4
-        # Beyond any cache of a card, and within what a processor gets through quickly.
-        vectors = (32 if device.capabilities.software else 128) * 2**20 // 16
-        copying = min(time_alone(device, [_peak(device, vectors, False)], _TRIES))
-        empty = median(time_alone(device, [_peak(device, 1, False)], 4 * _TRIES))
-    return DevicePeaks(
-        threads * _ROUNDS * _UNROLLED * _CHAINS * 8 / elapsed / 1e6, 2 * 16 * vectors / copying / 1e6, empty
-    )
+        gflops = _peak_gflops(device)
+        gbps = _peak_gbps(device)
+        dispatch_ms = median(time_alone(device, [_benchmark(device, 1, computes=False)], 4 * _TRIES))
+    return DevicePeaks(gflops, gbps, dispatch_ms)
+
+
+def _peak_gflops(device: Device) -> float:
+    threads = 2**12
+    while True:
+        elapsed_ms = min(time_alone(device, [_benchmark(device, threads, computes=True)], _TRIES))
+        if elapsed_ms >= _LONG_ENOUGH_MS or threads == _MAX_THREADS:
+            return threads * _FLOPS_PER_THREAD / elapsed_ms / 1e6
+        threads *= 4
+
+
+def _peak_gbps(device: Device) -> float:
+    # Beyond any cache of a card, and within what a processor gets through quickly.
+    size = 32 * 2**20 if device.capabilities.software else 128 * 2**20
+    elapsed_ms = min(time_alone(device, [_benchmark(device, size // _VECTOR_BYTES, computes=False)], _TRIES))
+    return 2 * size / elapsed_ms / 1e6
 
 
 def time_alone(device: Device, dispatches: list[Dispatch], tries: int) -> list[float]:
@@ -37,23 +53,27 @@ def time_alone(device: Device, dispatches: list[Dispatch], tries: int) -> list[f
     fence = Tensor.new((1,), FLOAT32).storage
     regions = {each: Region(device.buffers.storage(each.nbytes, "activation"), 0) for each in (*storages, fence)}
     device.watch = Stopwatch()
-    batch, times = Batch(device, dispatches, regions, [], [fence]), []
-    for _ in range(tries + 1):
-        if device.timestamps:
-            device.timestamps.restart()
-        on_host = batch.run({}, "kernels").host_times_ms
-        times.append(
-            sum(on_host or (end - begin for begin, end in (device.timestamps.collect() if device.timestamps else ())))
-        )
-    # The first try compiles. A coarse or reset counter can give no time at all.
-    return [each for each in times[1:] if each > 0] or [1e-3]
+    batch = Batch(device, dispatches, regions, [], [fence])
+    _time_once(device, batch)  # The first try compiles.
+    times = [_time_once(device, batch) for _ in range(tries)]
+    # A coarse or reset counter can give no time at all.
+    return [each for each in times if each > 0] or [1e-3]
 
 
-def _peak(device: Device, threads: int, computes: bool) -> Dispatch:
+def _time_once(device: Device, batch: Batch) -> float:
+    if device.timestamps is None:
+        return sum(batch.run({}, "kernels").host_times_ms)
+    device.timestamps.restart()
+    batch.run({}, "kernels")
+    return sum(end - begin for begin, end in device.timestamps.collect())
+
+
+def _benchmark(device: Device, threads: int, *, computes: bool) -> Dispatch:
+    """A dispatch that only computes, or else only copies."""
     k = Builder(Call("peak", "", "", {}, (), (), {}, ()), device.capabilities, _unused, _unused)
     k.dispatch(
         "peak",
-        {"x": k.new((4 * (1 if computes else threads),), FLOAT32)},
+        {"x": k.new((4 if computes else 4 * threads,), FLOAT32)},
         {"y": k.new((4 * threads,), FLOAT32)},
         {"rounds": _ROUNDS, "nearly_one": 0.999},
         threads=threads,

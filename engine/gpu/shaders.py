@@ -29,16 +29,17 @@ class Slot:
     """One storage binding. A template reaches it through `read_NAME`, `index_NAME` and `write_NAME`."""
 
     name: str
-    dtype: str
-    value: str
+    dtype: str  # NumPy's name for it
+    value: str  # the WGSL type that an element is read as
     bits: int
     writable: bool
-    packed: bool
+    packed: bool  # several integers share a word
     vector: bool  # read four elements at a time
 
     @property
     def element(self) -> str:
-        if self.packed and not self.dtype.startswith("float"):
+        """The WGSL type of the bound array's elements."""
+        if self.packed:
             return "i32" if self.value == "i32" else "u32"
         stored = {"float16": "f16", "bool": "u32"}.get(self.dtype, self.value)
         return f"vec4<{stored}>" if self.vector else stored
@@ -58,10 +59,15 @@ class Shader:
 
     @property
     def binding_kinds(self) -> tuple[str, ...]:
-        slots = ("storage" if slot.writable else "read-only-storage" for slot in self.slots)
-        return ("uniform", *slots, *["storage"] * self.checks_indices)
+        """The buffer type of each binding: the parameters, the slots, and the flag for a bad index."""
+        kinds = ["uniform"]
+        kinds += ["storage" if slot.writable else "read-only-storage" for slot in self.slots]
+        if self.checks_indices:
+            kinds.append("storage")
+        return tuple(kinds)
 
     def source(self) -> str:
+        """Renders the WGSL."""
         slots = {slot.name: slot for slot in self.slots}
         return _templates().get_template("frame.wgsl").render(shader=self, slots=slots, **dict(self.settings))
 

@@ -13,7 +13,10 @@ import numpy as np
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 
-FLOAT32, INT32, INT64, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.bool_)
+FLOAT32 = np.dtype(np.float32)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+BOOL = np.dtype(np.bool_)
 
 
 @dataclass(frozen=True)
@@ -36,40 +39,44 @@ class Storage:
 
     @property
     def stored_dtype(self) -> DType:
+        """The elements' type on the device."""
         if self.constant is not None or self.dtype.kind == "f" or self.dtype.itemsize >= 4:
             return self.dtype
         return np.dtype(np.int32 if self.dtype.kind == "i" else np.uint32)
 
     @property
     def nbytes(self) -> int:
-        """On the device: whole 16-byte vectors, and never empty."""
+        """The size on the device: whole 16-byte vectors, and never empty."""
         return max(round_up(self.size * self.stored_dtype.itemsize, 16), 16)
 
     @property
     def weight_key(self) -> Hashable:
-        """Equal for storages that show the same memory in the same way, while that memory lives."""
+        """A key that is equal for storages that show the same memory in the same way, while that memory lives."""
         assert self.constant is not None
         layout = self.constant.ctypes.data, self.constant.shape, self.constant.strides, self.constant.dtype
-        return layout, self.packing and self.packing.key
+        return layout, self.packing.key if self.packing else None
 
     def weight_content(self) -> Array:
+        """The constant as it is uploaded."""
         assert self.constant is not None
         return np.ascontiguousarray(self.packing.apply(self.constant) if self.packing else self.constant)
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Always dense and in row-major order."""
+    """A shape over a storage, which is always dense and in row-major order."""
 
     shape: Sizes
     storage: Storage
 
     @staticmethod
     def new(shape: Sizes, dtype: DType, label: str = "") -> "Tensor":
+        """A tensor whose content only a run can supply."""
         return Tensor(tuple(shape), Storage(dtype, math.prod(shape), label))
 
     @staticmethod
     def of(array: Array, label: str = "") -> "Tensor":
+        """A constant tensor."""
         return Tensor(array.shape, Storage(array.dtype, array.size, label, constant=array))
 
     @property
@@ -86,6 +93,7 @@ class Tensor:
 
     @property
     def constant(self) -> Array | None:
+        """The content, if it is known while planning and has not been packed."""
         stored = self.storage.constant
         return None if stored is None or self.storage.packing else stored.reshape(self.shape)
 
@@ -100,11 +108,16 @@ class Tensor:
         return Tensor(shape, Storage(self.dtype, math.prod(shape), self.storage.label, self.constant, packing))
 
 
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
 def round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
+    return ceil_div(size, step) * step
 
 
 def strides_of(shape: Sizes) -> list[int]:
+    """The strides of a dense row-major tensor, in elements."""
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
@@ -114,6 +127,7 @@ def around(shape: Sizes, first: int, last: int) -> tuple[int, int, int]:
 
 
 def broadcast_strides(shape: Sizes, target: Sizes) -> list[int]:
+    """The strides that read a dense tensor as if it had the shape `target`."""
     if np.broadcast_shapes(shape, target) != target:
         raise InvalidNodeError(f"{list(shape)} does not broadcast to {list(target)}")
     strides = [0 if size == 1 else stride for size, stride in zip(shape, strides_of(shape), strict=True)]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.gpu.buffers import Buffer, Buffers
+from onnxscope.engine.gpu.tensors import ceil_div
 from onnxscope.engine.records.profile import Growth
 
 # A query set holds 4,096 entries, and a pass takes two.
@@ -15,12 +16,16 @@ _BYTES_PER_PASS = 16
 
 @dataclass(frozen=True)
 class _QuerySet:
+    """A set of timestamp queries, with the buffers through which they are read."""
+
     handle: Any
     resolved: Buffer
     readable: Buffer
 
 
 class Timestamps:
+    """Hands out a pair of queries for each timed compute pass, and reads their times."""
+
     def __init__(self, device: Any, buffers: Buffers, growths: list[Growth]) -> None:
         self._device = device
         self._buffers = buffers
@@ -34,7 +39,8 @@ class Timestamps:
 
     def next_pass(self) -> tuple[int, dict[str, Any]]:
         """The number of the next timed pass, and its `timestamp_writes`."""
-        number, (index, position) = self._used, divmod(self._used, _PASSES_PER_SET)
+        number = self._used
+        index, position = divmod(number, _PASSES_PER_SET)
         if index == len(self._sets):
             self._grow()
         self._used += 1
@@ -47,9 +53,11 @@ class Timestamps:
     def collect(self) -> list[tuple[float, float]]:
         """When each pass since `restart` began and ended, in milliseconds from the first one's beginning."""
         ticks: list[int] = []
-        for index in range(-(-self._used // _PASSES_PER_SET)):
-            queries, passes = self._sets[index], min(self._used - index * _PASSES_PER_SET, _PASSES_PER_SET)
-            size, encoder = passes * _BYTES_PER_PASS, self._device.create_command_encoder()
+        for index in range(ceil_div(self._used, _PASSES_PER_SET)):
+            queries = self._sets[index]
+            passes = min(self._used - index * _PASSES_PER_SET, _PASSES_PER_SET)
+            size = passes * _BYTES_PER_PASS
+            encoder = self._device.create_command_encoder()
             encoder.resolve_query_set(queries.handle, 0, 2 * passes, queries.resolved.handle, 0)
             encoder.copy_buffer_to_buffer(queries.resolved.handle, 0, queries.readable.handle, 0, size)
             self._device.queue.submit([encoder.finish()])
@@ -58,14 +66,15 @@ class Timestamps:
         return list(zip(times[::2], times[1::2], strict=True))
 
     def _grow(self) -> None:
-        size, capacity = _PASSES_PER_SET * _BYTES_PER_PASS, 2 * _PASSES_PER_SET * len(self._sets)
+        size = _PASSES_PER_SET * _BYTES_PER_PASS
+        capacity = 2 * _PASSES_PER_SET * len(self._sets)
         handle = self._device.create_query_set(type="timestamp", count=2 * _PASSES_PER_SET)
         self._sets.append(_QuerySet(handle, self._buffers.query_results(size), self._buffers.readback(size)))
         self._growths.append(Growth("queries", capacity, capacity + 2 * _PASSES_PER_SET))
 
 
 def _period(device: Any) -> float:
-    """Timestamps count ticks, whose length differs between GPUs. wgpu-py has no wrapper for this call."""
+    """The nanoseconds in one tick, which differ between GPUs. wgpu-py has no wrapper for this call."""
     from wgpu.backends.wgpu_native._ffi import lib
 
     return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))

@@ -69,10 +69,13 @@ def with_frozen_sizes(model: ir.Model, facts: Facts) -> ir.Model:
     """A copy for export, whose outputs declare the sizes that later passes have shown to be fixed."""
     model = model.clone()
     for value in _results(model):
-        if (old := declared_shape(value)) is not None:
-            fact = facts.get(name_of(value))
-            new = fact.shape if fact and fact.shape and len(fact.shape) == len(old) else old
-            value.shape = ir.Shape([now if isinstance(now, int) else was for was, now in zip(old, new, strict=True)])
+        old = declared_shape(value)
+        if old is None:
+            continue
+        new = facts.get(name_of(value), Fact()).shape
+        if new is None or len(new) != len(old):
+            new = old
+        value.shape = ir.Shape([now if isinstance(now, int) else was for was, now in zip(old, new, strict=True)])
     return model
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """It would rescan every graph in memory again and again, which makes large ones slow."""
+    """Pauses the collector, which would rescan every graph in memory again and again while a large one is built."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -12,10 +12,15 @@ from onnxscope.engine.records.errors import OnnxscopeError, UsageError
 
 @contextmanager
 def reading(path: Path, error: type[OnnxscopeError] = UsageError) -> Iterator[BinaryIO]:
-    """Only a regular file, because a pipe or a device can block or never end, and cannot be read a second time."""
+    """Opens a regular file for reading, and reports any failure as `error`.
+
+    A pipe or a device is refused, because it can block or never end, and cannot be read a second time.
+    """
     try:
-        if not stat.S_ISREG(mode := path.stat().st_mode):
-            raise error(f"{path}: this is {'a folder' if stat.S_ISDIR(mode) else 'a pipe or a device'}, not a file.")
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            what = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
+            raise error(f"{path}: this is {what}, not a file.")
         with path.open("rb") as file:
             yield file
     except OSError as failure:
@@ -23,5 +28,5 @@ def reading(path: Path, error: type[OnnxscopeError] = UsageError) -> Iterator[Bi
 
 
 def decoded(data: bytes, errors: str = "strict") -> str:
-    """As Windows tools write text too: with a byte order mark, or in UTF-16."""
+    """Decodes text in UTF-8, or as Windows tools write it: with a byte order mark, or in UTF-16."""
     return data.decode(json.detect_encoding(data), errors)

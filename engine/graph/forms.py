@@ -15,6 +15,8 @@ HEAD_BYTES = 1024
 _PROTOBUF_BYTES = 2**31
 _TOO_DEEP = "its subgraphs are nested deeper than the 30 or so levels that protobuf reads."
 _EXPORT_IT = "Export the model to ONNX first."
+# What ONNX's parser raises for a number out of range, and the others for a value of the wrong kind.
+_OTHER_PARSER_ERRORS = (ValueError, TypeError, IndexError, OverflowError, RuntimeError)
 
 _OTHER_FILES = {
     rb"(\xef\xbb\xbf)?version https://git-lfs": "a Git LFS pointer, not the model. Run `git lfs pull`.",
@@ -45,6 +47,7 @@ def check_head(head: bytes, size: int) -> None:
 
 
 def parse(data: bytes) -> onnx.ModelProto:
+    """Parses a model's bytes: binary if they start with control characters, and else one of the text forms."""
     is_binary = re.search("[\x00-\x08\x0e-\x1f]", decoded(data[:HEAD_BYTES], "ignore"))
     proto = _parse_binary(data) if is_binary else _parse_text(data)
     if not proto.graph.output:
@@ -66,7 +69,8 @@ def _parse_binary(data: bytes) -> onnx.ModelProto:
 
 
 def _parse_text(data: bytes) -> onnx.ModelProto:
-    form, proto = "text", onnx.ModelProto()
+    form = "text"
+    proto = onnx.ModelProto()
     try:
         text = decoded(data).replace("\r\n", "\n")
         start = re.sub(r"(?m)^\s*#.*$", "", text[: 2**16]).lstrip()
@@ -81,18 +85,16 @@ def _parse_text(data: bytes) -> onnx.ModelProto:
             proto = onnx.parser.parse_model(text)
     except RecursionError as error:
         raise ModelError(_TOO_DEEP) from error
-    except (json_format.Error, text_format.Error, onnx.parser.ParseError, DecodeError, *_PARSER_SLIPS) as error:
+    except (json_format.Error, text_format.Error, onnx.parser.ParseError, DecodeError, *_OTHER_PARSER_ERRORS) as error:
         raise ModelError(f"this is not an ONNX model, or it is cut short. Read as {form}: {_brief(error)}") from error
     # Only the binary parser limits nesting, and what is read here must be able to pass through it later.
     return _parse_binary(proto.SerializeToString())
 
 
-# What ONNX's parser raises for a number out of range, and the others for a value of the wrong kind.
-_PARSER_SLIPS = (ValueError, TypeError, IndexError, OverflowError, RuntimeError)
-
-
 def _brief(error: Exception) -> str:
+    """A parser's message on one line of bounded length."""
     cause = error.args[0] if len(error.args) == 1 else error
-    text = " ".join((cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)).split())
+    message = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+    text = " ".join(message.split())
     text = text.partition(" Available Fields")[0]
     return text if len(text) <= 240 else f"{text[:120]} … {text[-120:]}"

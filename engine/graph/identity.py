@@ -36,7 +36,9 @@ def value_names(model: ir.Model) -> NameScope:
 
 def assign_identities(model: ir.Model) -> list[str]:
     """Makes node names, and value names, unique over all subgraphs. Returns the node names that were shared."""
-    scope, seen, shared = node_names(model), {""}, dict[str, None]()
+    scope = node_names(model)
+    seen = {""}
+    shared: dict[str, None] = {}
     for index, node in enumerate(model.graph.all_nodes()):
         if name_of(node) in seen:
             shared[name_of(node)] = None
@@ -44,16 +46,22 @@ def assign_identities(model: ir.Model) -> list[str]:
         seen.add(name_of(node))
         set_origins(node, [name_of(node)])
 
-    scope, seen = value_names(model), set()
+    _make_value_names_unique(model)
+    return [name for name in shared if name]
+
+
+def _make_value_names_unique(model: ir.Model) -> None:
+    scope = value_names(model)
+    seen: set[str] = set()
     for graph in model.graphs():
         for value in dict.fromkeys(values_of(graph)):
             if value.name in seen and (value.name or is_used(value)):
                 value.name = scope.fresh(value.name or "value")
             seen.add(name_of(value))
-    return list(filter(None, shared))
 
 
 def origins_of(node: ir.Node) -> tuple[str, ...]:
+    """The names of the original model's nodes whose work this node does."""
     return tuple(node.meta.get(_ORIGINS, (name_of(node),)))
 
 
@@ -62,5 +70,5 @@ def set_origins(node: ir.Node, origins: Iterable[str]) -> None:
 
 
 def count_nodes(model: ir.Model) -> int:
-    """Nodes of all subgraphs, leaving out Constant nodes, which are weights by another name."""
-    return sum(not is_op(node, "Constant") for node in model.graph.all_nodes())
+    """Counts the nodes of all subgraphs, leaving out Constant nodes, which are weights by another name."""
+    return sum(1 for node in model.graph.all_nodes() if not is_op(node, "Constant"))

@@ -17,6 +17,7 @@ _UNFORESEEN = (ArithmeticError, AssertionError, AttributeError, LookupError, Run
 
 @contextmanager
 def invalid_model_context(model: ir.Model) -> Iterator[None]:
+    """Turns an unforeseen error into a ModelError if ONNX's checker rejects the model, and else lets it through."""
     try:
         yield
     except _UNFORESEEN as error:
@@ -30,7 +31,8 @@ def _first_fault(model: ir.Model) -> str | None:
         proto = ir.serde.serialize_model(skeleton_of(model))
         # What is left are faults of nodes, and none of the bookkeeping that the checker also insists on.
         del proto.graph.output[:]
-        proto.graph.name, proto.ir_version = "model", onnx.IR_VERSION
+        proto.graph.name = "model"
+        proto.ir_version = onnx.IR_VERSION
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, *_UNFORESEEN) as error:
         return " ".join(str(error).split())[:400]

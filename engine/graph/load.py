@@ -1,4 +1,4 @@
-"""From a file or a ModelProto to a sorted, named, checked graph."""
+"""Loads a file or a ModelProto as a sorted, named and checked graph."""
 
 import hashlib
 import logging
@@ -16,8 +16,8 @@ from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.forms import HEAD_BYTES, check_head, parse
 from onnxscope.engine.graph.identity import assign_identities
 from onnxscope.engine.graph.ordering import put_in_order
-from onnxscope.engine.graph.validate import screen
-from onnxscope.engine.graph.values import has_placeholder_size, name_of
+from onnxscope.engine.graph.validate import validate
+from onnxscope.engine.graph.values import has_placeholder_size, name_of, root_graphs
 from onnxscope.engine.graph.weights import WeightReader, densify
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.text.wording import counted, listed
@@ -30,6 +30,8 @@ logging.getLogger("onnx_ir").setLevel(logging.ERROR)
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model in memory, with what is known of its file."""
+
     model: ir.Model
     path: Path
     sha256: str
@@ -38,6 +40,7 @@ class LoadedModel:
 
 
 def load(path: Path) -> LoadedModel:
+    """Reads a model from its file. Any fault in it is a ModelError that names the file."""
     reader = WeightReader(path.absolute())
     with reading(path, ModelError) as file:
         try:
@@ -58,7 +61,7 @@ def _read(file: BinaryIO) -> tuple[onnx.ModelProto, str, int]:
 def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, tuple[str, ...]]:
     """The model in memory, and what had to be assumed about it. Changes `proto`."""
     warnings: list[str] = []
-    screen(proto)
+    validate(proto)
     try:
         densify(proto.graph)
         proto = _with_known_opset(proto, warnings)
@@ -75,13 +78,14 @@ def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, 
         warnings.append(f"Nodes share a name, so all but the first get a suffix: {listed(shared, 3)}.")
     if odd := [name_of(value) for value in model.graph.inputs if has_placeholder_size(value)]:
         warnings.append(f"Sizes such as -1 or ? are taken as dynamic, in: {listed(odd, 3)}.")
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
+    for root in root_graphs(model):
         if put_in_order(root):
             warnings.append("The nodes were not in running order, and have been sorted.")
     return model, tuple(dict.fromkeys(warnings))
 
 
 def _with_known_opset(proto: onnx.ModelProto, warnings: list[str]) -> onnx.ModelProto:
+    """The model at an opset that the engine runs, converted if it is too old."""
     if not proto.opset_import:
         if proto.ir_version >= 3:
             raise ModelError("the model names no opset; the file may be cut short.")
@@ -90,7 +94,8 @@ def _with_known_opset(proto: onnx.ModelProto, warnings: list[str]) -> onnx.Model
         if entry.domain == "ai.onnx":
             entry.domain = ""
     opset = next((entry.version for entry in proto.opset_import if entry.domain == ""), OLDEST_OPSET)
-    if opset > (newest := onnx.defs.onnx_opset_version()):
+    newest = onnx.defs.onnx_opset_version()
+    if opset > newest:
         warnings.append(f"Opset {opset} is newer than this release knows; operators are read as in opset {newest}.")
     if opset >= OLDEST_OPSET:
         return proto
@@ -105,7 +110,10 @@ def _with_known_opset(proto: onnx.ModelProto, warnings: list[str]) -> onnx.Model
 
 
 def _restore_missing_names(proto: onnx.GraphProto, graph: ir.Graph) -> None:
-    """onnx-ir invents names that may clash with the model's own; `assign_identities` does not."""
+    """Gives the nodes their stored names again, even empty ones.
+
+    onnx-ir invents names that may clash with the model's own; `assign_identities` does not.
+    """
     for stored, node in zip(proto.node, graph, strict=True):
         node.name = stored.name
         for attribute in stored.attribute:
@@ -115,7 +123,8 @@ def _restore_missing_names(proto: onnx.GraphProto, graph: ir.Graph) -> None:
 
 def _drop_weights_from_inputs(model: ir.Model, warnings: list[str]) -> None:
     inputs = [value for value in model.graph.inputs if value.const_value is None]
-    if (weights := len(model.graph.inputs) - len(inputs)) and model.ir_version >= 4:
+    weights = len(model.graph.inputs) - len(inputs)
+    if weights and model.ir_version >= 4:
         warnings.append(f"{counted(weights, 'weight')} also listed as input: treated as constant.")
     model.graph.inputs.clear()
     model.graph.inputs.extend(inputs)

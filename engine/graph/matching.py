@@ -10,16 +10,17 @@ import onnx_ir as ir
 from onnxscope.engine.graph.snapshot import attribute_text
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue
-from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, to_array
+from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, root_graphs, to_array
 from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDiff
 from onnxscope.engine.text.wording import format_tensor
 
 
 class _Side:
+    """One of the two models, with the keys by which its nodes are compared."""
+
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        graphs = (model.graph, *(function.graph for function in model.functions.values()))
-        self.nodes = [node for graph in graphs for node in graph.all_nodes() if not is_op(node, "Constant")]
+        self.nodes = [node for graph in root_graphs(model) for node in graph.all_nodes() if not is_op(node, "Constant")]
         values = {value for node in self.nodes for value in node.inputs if value}
         self.weights = {value: content_key(array) for value in values if (array := constant_of(value)) is not None}
         self.attributes = {node: self._attributes_of(node) for node in self.nodes}
@@ -30,19 +31,26 @@ class _Side:
             self.fingerprints[node] = hash((node.op_type, frozenset(self.attributes[node].items()), sources))
 
     def source(self, value: ir.Value | None, identify: Callable[[ir.Node], Hashable]) -> Hashable:
-        if value is None or value in self.weights:
-            return self.weights.get(value) if value else None
+        """A key for where a value comes from: a weight's content, a node as `identify` has it, or an input's place."""
+        if value is None:
+            return None
+        if value in self.weights:
+            return self.weights[value]
         if (producer := value.producer()) is not None:
             return identify(producer), value.index()
-        return list(value.graph.inputs).index(value) if value.graph is not None and value.is_graph_input() else None
+        if value.graph is not None and value.is_graph_input():
+            return list(value.graph.inputs).index(value)
+        return None
 
     def weights_key(self, node: ir.Node) -> Hashable:
+        """A key of the node's operator and weights, or None if it has no weights."""
         keys = tuple(self.weights[value] for value in node.inputs if value in self.weights and value)
         return (node.op_type, keys) if keys else None
 
     def _attributes_of(self, node: ir.Node) -> dict[str, Hashable]:
-        """Without those that only spell out their default."""
-        opset, defaults = self.model.opset_imports.get(node.domain, 1), {}
+        """A key for each of the node's attributes that differs from its default."""
+        opset = self.model.opset_imports.get(node.domain, 1)
+        defaults = {}
         if onnx.defs.has(node.op_type, opset, node.domain):
             schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
             given = (each.default_value for each in schema.attributes.values() if each.default_value.type)
@@ -54,53 +62,56 @@ class _Side:
 def _attribute_key(attribute: ir.Attr) -> Hashable:
     if attribute.type == ir.AttributeType.GRAPH or attribute.is_ref():
         return attribute.ref_attr_name  # The nodes of subgraphs are compared one by one.
-    return (
-        content_key(to_array(attribute.as_tensor()))
-        if attribute.type == ir.AttributeType.TENSOR
-        else repr(attribute.value)
-    )
+    if attribute.type == ir.AttributeType.TENSOR:
+        return content_key(to_array(attribute.as_tensor()))
+    return repr(attribute.value)
 
 
 class _Pairing:
+    """Pairs the old model's nodes with the new one's, by the surest evidence first."""
+
     def __init__(self, old: _Side, new: _Side) -> None:
-        self.old, self.new = old, new
+        self.old = old
+        self.new = new
         self.pairs: dict[ir.Node, ir.Node] = {}
         self.taken: set[ir.Node] = set()
         self._fresh: deque[ir.Node] = deque()
-        self._by(old.nodes, new.nodes, lambda side, node: (side.fingerprints[node], node.name))
-        self._by(old.nodes, new.nodes, lambda side, node: side.fingerprints[node], unique=False)
-        self._by(old.nodes, new.nodes, _Side.weights_key)
+        self._pair_by(old.nodes, new.nodes, lambda side, node: (side.fingerprints[node], node.name))
+        self._pair_by(old.nodes, new.nodes, lambda side, node: side.fingerprints[node], unique=False)
+        self._pair_by(old.nodes, new.nodes, _Side.weights_key)
         # Names that only number the nodes say nothing once a node is added or removed.
-        self._by(old.nodes, new.nodes, lambda _, node: None if _is_numbered(node) else (node.op_type, node.name))
+        self._pair_by(old.nodes, new.nodes, lambda _, node: None if _is_numbered(node) else (node.op_type, node.name))
         for ends in (_last_nodes, _first_nodes):
-            self._by(ends(old.model.graph), ends(new.model.graph), _operator, unique=False)
+            self._pair_by(ends(old.model.graph), ends(new.model.graph), _operator, unique=False)
         self._spread()
-        self._by(old.nodes, new.nodes, lambda _, node: (node.op_type, node.name))
+        self._pair_by(old.nodes, new.nodes, lambda _, node: (node.op_type, node.name))
         self._spread()
 
-    def _by(
+    def _pair_by(
         self,
         old: Iterable[ir.Node],
         new: Iterable[ir.Node],
         key: Callable[[_Side, ir.Node], Hashable],
         unique: bool = True,
     ) -> None:
-        groups: dict[Hashable, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
-        for at, (side, nodes, done) in enumerate(((self.old, old, self.pairs), (self.new, new, self.taken))):
-            for node in dict.fromkeys(nodes):
-                if node not in done and node in side.fingerprints and (found := key(side, node)) is not None:
-                    groups[found][at].append(node)
-        for left, right in groups.values():
-            for before, after in zip(left, right, strict=False) if not unique or len(left) == len(right) == 1 else ():
+        """Pairs the nodes that are still free and have equal keys, in order. With `unique`, no key may repeat."""
+        old_groups = _grouped(self.old, (node for node in old if node not in self.pairs), key)
+        new_groups = _grouped(self.new, (node for node in new if node not in self.taken), key)
+        for found, left in old_groups.items():
+            right = new_groups.get(found, [])
+            if unique and (len(left) != 1 or len(right) != 1):
+                continue
+            for before, after in zip(left, right, strict=False):
                 self.pairs[before] = after
                 self.taken.add(after)
                 self._fresh.append(before)
 
     def _spread(self) -> None:
+        """Pairs the neighbours of newly paired nodes by their operators, and theirs in turn."""
         while self._fresh:
             before = self._fresh.popleft()
             for neighbours in (ir.Node.predecessors, ir.Node.successors):
-                self._by(neighbours(before), neighbours(self.pairs[before]), _operator, unique=False)
+                self._pair_by(neighbours(before), neighbours(self.pairs[before]), _operator, unique=False)
 
     def have_same_source(self, before: ir.Value | None, after: ir.Value | None) -> bool:
         """Whether a value of the old model and one of the new come from equal weights, or paired nodes or inputs."""
@@ -125,6 +136,16 @@ class _Pairing:
         return f"its weight {format_tensor(*was)} → {format_tensor(*now)}"
 
 
+def _grouped(
+    side: _Side, nodes: Iterable[ir.Node], key: Callable[[_Side, ir.Node], Hashable]
+) -> dict[Hashable, list[ir.Node]]:
+    groups: dict[Hashable, list[ir.Node]] = defaultdict(list)
+    for node in dict.fromkeys(nodes):
+        if node in side.fingerprints and (found := key(side, node)) is not None:
+            groups[found].append(node)
+    return groups
+
+
 def _attribute_or_default(node: ir.Node, name: str) -> str:
     return attribute_text(node.attributes[name]) if name in node.attributes else "default"
 
@@ -142,10 +163,12 @@ def _operator(_: _Side, node: ir.Node) -> Hashable:
 
 
 def _is_numbered(node: ir.Node) -> bool:
+    """Whether the node's name is only a number, with or without its operator, as in Relu_12."""
     return name_of(node).rstrip("0123456789").strip("_.@/").removeprefix("node_") in ("", node.op_type, "node")
 
 
 def compare_models(old: ir.Model, new: ir.Model) -> ModelDiff:
+    """The differences between two models."""
     return match_models(old, new)[0]
 
 
@@ -161,7 +184,7 @@ def match_models(old: ir.Model, new: ir.Model) -> tuple[ModelDiff, dict[str, str
         added=tuple(LoneNode(name_of(n), n.op_type) for n in pairing.new.nodes if n not in pairing.taken),
         changed=changed,
         unchanged=len(matched) - len(changed),
-        renamed=sum(a.name != b.name for a, b in matched),
+        renamed=sum(1 for a, b in matched if a.name != b.name),
     )
     return differences, {name_of(a): name_of(b) for a, b in matched}
 

@@ -10,7 +10,7 @@ from onnxscope.engine.text.wording import listed
 
 
 def put_in_order(graph: ir.Graph) -> bool:
-    """Returns whether that moved any node."""
+    """Sorts the nodes topologically if they need it, and returns whether they did."""
     if _is_in_order(graph, set()):
         return False
     _check_defined(graph, set())
@@ -19,6 +19,7 @@ def put_in_order(graph: ir.Graph) -> bool:
 
 
 def _check_defined(graph: ir.Graph, outer: set[ir.Value]) -> None:
+    """Raises if the graph reads a value that neither it nor a graph around it defines."""
     defined = outer | set(values_of(graph))
     for node in graph:
         for value in node.inputs:
@@ -53,8 +54,11 @@ def _sort(graph: ir.Graph) -> None:
 
 
 def _cycle_in(graph: ir.Graph) -> str:
-    reads = {node: (*node.inputs, *captures_of(node)) for node in graph.all_nodes()}
-    sources = {node: [p for v in values if v is not None and (p := v.producer())] for node, values in reads.items()}
+    """Names the nodes of one cycle, as a phrase for the error message."""
+    sources = {}
+    for node in graph.all_nodes():
+        producers = (value.producer() for value in (*node.inputs, *captures_of(node)) if value is not None)
+        sources[node] = [producer for producer in producers if producer is not None]
     try:
         TopologicalSorter(sources).prepare()
     except CycleError as error:

@@ -16,16 +16,17 @@ from onnxscope.engine.graph.values import Array, stored_bytes
 
 # Protobuf stops at 2 GiB; the rest is room for the graph.
 EMBEDDED_WEIGHT_LIMIT = 1800 * 2**20
+# How many times larger a weight is in the text forms.
 _TEXT_GROWTH = 6
 
 _log = logging.getLogger("onnxscope")
 
 
 def save(model: ir.Model, staged: StagedFile) -> None:
+    """Writes the model in the form that the target's name implies, with large weights as external data."""
     form = form_for(staged.target)
-    if sum(map(stored_bytes, weights_of(model))) <= EMBEDDED_WEIGHT_LIMIT // (
-        1 if form == "protobuf" else _TEXT_GROWTH
-    ):
+    limit = EMBEDDED_WEIGHT_LIMIT if form == "protobuf" else EMBEDDED_WEIGHT_LIMIT // _TEXT_GROWTH
+    if sum(map(stored_bytes, weights_of(model))) <= limit:
         ir.save(model, staged.path, format=form)
         return
     # An existing data file may belong to the model that is being read, or to the one being replaced.
@@ -35,7 +36,10 @@ def save(model: ir.Model, staged: StagedFile) -> None:
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """As .npz. NumPy's own writer would take names such as "file" for its arguments, and would pickle strings."""
+    """Writes arrays as an .npz file.
+
+    NumPy's own writer would take names such as "file" for its arguments, and would pickle strings.
+    """
     with StagedFile(path) as staged:
         with zipfile.ZipFile(staged.path, "w") as archive:
             for name, array in arrays.items():
@@ -45,16 +49,18 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 
 def _storable(name: str, array: Array) -> Array:
+    """The array in a type that NumPy's files can hold without pickling."""
     if array.dtype.kind == "O":
         return array.astype(str)
     if array.dtype.type.__module__ == "numpy":
         return array
-    wider = np.dtype(np.float32 if "float" in array.dtype.name else np.int8)
+    wider = np.dtype(np.float32 if ir.DataType.from_numpy(array.dtype).is_floating_point() else np.int8)
     _log.warning("NumPy's files have no %s, so '%s' is saved as %s, which holds it exactly.", array.dtype, name, wider)
     return array.astype(wider)
 
 
 def save_array(path: Path, name: str, array: Array) -> None:
+    """Writes one array as an .npy file."""
     with StagedFile(path) as staged:
         with staged.path.open("wb") as file:
             np.lib.format.write_array(file, _storable(name, array), allow_pickle=False)

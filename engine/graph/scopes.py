@@ -8,26 +8,37 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.records.graph import Scope, shared_scope
 
-_DEEPEST = 24
+_MAX_DEPTH = 24
 _QUOTED = re.compile(r"'([^']*)'")
 
 
 def scope_of(node: ir.Node) -> Scope:
+    """The modules that a node lies in, outermost first."""
     metadata = node.metadata_props
     if "namespace" in metadata:
         modules = [part.partition(": ")[0] for part in metadata["namespace"].split("/")]
     elif "pkg.torch.onnx.name_scopes" in metadata:
         modules = _QUOTED.findall(metadata["pkg.torch.onnx.name_scopes"])
     else:
-        # TensorFlow's converter joins the names of nodes that it merged with semicolons.
-        names = (name.partition(";")[0] for name in (name_of(node), *map(name_of, node.outputs[:1])))
-        return tuple(filter(None, next((name for name in names if "/" in name), "").split("/")[:-1]))[:_DEEPEST]
+        return _scope_in_names(node)
     # Each module is named in full, and the last entry is the operator.
-    modules = [module for module in modules[:-1] if module][:_DEEPEST]
+    modules = [module for module in modules[:-1] if module][:_MAX_DEPTH]
     return tuple(module.removeprefix(f"{outer}.") for outer, module in zip(["", *modules], modules, strict=False))
 
 
+def _scope_in_names(node: ir.Node) -> Scope:
+    """The path in a name such as /encoder/layer.0/MatMul: the node's, or else its first output's."""
+    for full_name in (name_of(node), *map(name_of, node.outputs[:1])):
+        # TensorFlow's converter joins the names of nodes that it merged with semicolons.
+        name = full_name.partition(";")[0]
+        if "/" in name:
+            modules = [module for module in name.split("/")[:-1] if module]
+            return tuple(modules[:_MAX_DEPTH])
+    return ()
+
+
 def scopes_of(model: ir.Model) -> dict[str, Scope]:
+    """Each node's scope, by its name. Equal scopes share one tuple, to save memory."""
     shared: dict[Scope, Scope] = {}
     found = ((name_of(node), scope_of(node)) for node in model.graph.all_nodes())
     return {name: shared.setdefault(scope, scope) for name, scope in found}

@@ -47,7 +47,7 @@ class Fact:
 Facts = Mapping[str, Fact]
 
 # Inference reads the values of shape parameters only, and those are short.
-_LONGEST_SHAPE_PARAMETER = 256
+_MAX_SHAPE_PARAMETER_SIZE = 256
 _HIDDEN_DOMAIN = "onnxscope.hidden"
 _INVENTED_SYMBOL = re.compile(r"\b(unk__|_d)\d+\b")
 
@@ -96,7 +96,7 @@ def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     skeleton = skeleton_of(model, None, {name: array.shape for name, array in inputs.items()})
     proto = ir.serde.serialize_model(skeleton)
     for name, array in inputs.items():
-        if array.size <= _LONGEST_SHAPE_PARAMETER and array.dtype.kind in "if":
+        if array.size <= _MAX_SHAPE_PARAMETER_SIZE and array.dtype.kind in "if":
             proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     _hide_from_onnx(proto.graph, {name: DeclaredValue(name) for name in _doubtful(model)})
     return {name: Fact(each.type, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
@@ -139,7 +139,7 @@ def without_large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
                 continue
             value.type = ir.TensorType(tensor.dtype)
             value.shape = ir.Shape(tensor.shape.numpy())
-            if tensor.size > _LONGEST_SHAPE_PARAMETER and not value.is_graph_output():
+            if tensor.size > _MAX_SHAPE_PARAMETER_SIZE and not value.is_graph_output():
                 weights[name_of(value)] = tensor
                 _turn_into_input(value, graph, model.graph)
     return weights
@@ -174,6 +174,7 @@ def _is_misjudged(node: ir.Node, model: ir.Model) -> bool:
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     if is_op(node, "Resize", "Upsample"):
         scales = [given.get("scales", ()), *(constant_of(value) for value in node.inputs[1:])]
+        # Scales that are exact in a few bits give the same sizes however they are rounded.
         return any(np.any(np.asarray(each, np.float64) * 1024 % 1) for each in scales if each is not None)
     if is_op(node, "ConvTranspose"):
         return str(given.get("auto_pad")).startswith("SAME")
@@ -209,7 +210,7 @@ def _annotations(model: ir.Model) -> dict[str, DeclaredValue]:
 
 
 def _in_terms_of(shape: Shape | None, symbols: set[str]) -> Shape | None:
-    """Forget the names that inference made up, which mean nothing to a user and differ between runs."""
+    """Forgets the names that inference made up, which mean nothing to a user and differ between runs."""
 
     def kept(dim: Dim) -> Dim:
         invented = isinstance(dim, str) and dim not in symbols and _INVENTED_SYMBOL.search(dim)

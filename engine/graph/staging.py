@@ -18,17 +18,19 @@ _scratch_folders: WeakSet[tempfile.TemporaryDirectory[str]] = WeakSet()
 
 
 def protect(path: Path, mapped: mmap.mmap) -> None:
-    """Nothing replaces this file for as long as it is mapped."""
+    """Keeps StagedFile from replacing this file for as long as it is mapped."""
     _mapped_files[mapped] = path
 
 
 def scratch_folder(prefix: str, inside: Path | None = None) -> tempfile.TemporaryDirectory[str]:
-    _scratch_folders.add(folder := tempfile.TemporaryDirectory(prefix=prefix, dir=inside, ignore_cleanup_errors=True))
+    """A temporary folder that `remove_scratch_folders` knows of."""
+    folder = tempfile.TemporaryDirectory(prefix=prefix, dir=inside, ignore_cleanup_errors=True)
+    _scratch_folders.add(folder)
     return folder
 
 
 def remove_scratch_folders() -> None:
-    """For a process that is about to end without unwinding."""
+    """Deletes all temporary folders, for a process that is about to end without unwinding."""
     for folder in list(_scratch_folders):
         folder.cleanup()
 
@@ -66,7 +68,8 @@ def _check_replaceable(target: Path) -> None:
     if not target.exists():
         return
     if not target.is_file():
-        raise UsageError(f"cannot write {target}: it is {'a folder' if target.is_dir() else 'a pipe or a device'}.")
+        what = "a folder" if target.is_dir() else "a pipe or a device"
+        raise UsageError(f"cannot write {target}: it is {what}.")
     if any(path.exists() and path.samefile(target) for path in list(_mapped_files.values())):
         raise UsageError(f"cannot write {target}: it holds the weights of a model that is open.")
 

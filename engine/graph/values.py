@@ -112,6 +112,11 @@ def dtype_name(dtype: ir.DataType) -> str:
     return "string" if dtype == ir.DataType.STRING else dtype.numpy().name
 
 
+def root_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The graphs that no node holds: the main one, and each function's body."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
     """The graphs in a node's own attributes, without those nested in them."""
     for attribute in node.attributes.values():

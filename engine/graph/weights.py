@@ -11,12 +11,14 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.staging import protect
-from onnxscope.engine.graph.values import Array, to_array
+from onnxscope.engine.graph.values import Array, root_graphs, to_array
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import ModelError
 
 
 class WeightReader:
+    """Reads one model's weights. Without the model's path, external data cannot be found."""
+
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
         self._files: dict[Path, mmap.mmap | bytes] = {}
@@ -26,7 +28,8 @@ class WeightReader:
         return sum(map(len, self._files.values()))
 
     def read_all(self, model: ir.Model) -> None:
-        for root in (model.graph, *(function.graph for function in model.functions.values())):
+        """Replaces each stored tensor in the model with a checked and read-only one."""
+        for root in root_graphs(model):
             for graph in (root, *root.subgraphs()):
                 for weight in graph.initializers.values():
                     if weight.const_value is not None:
@@ -55,19 +58,12 @@ class WeightReader:
         return ir.Tensor(array, tensor.dtype, name=tensor.name, doc_string=tensor.doc_string)
 
     def _map(self, tensor: ir.ExternalTensor) -> Array:
+        """The bytes of an external tensor, as a view of its mapped file."""
         path = self._locate(tensor)
         if path not in self._files:
-            try:
-                with path.open("rb") as file:
-                    empty = path.stat().st_size == 0
-                    self._files[path] = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            except OSError as error:
-                raise ModelError(f"cannot read the external data '{tensor.location}': {error.strerror}.") from error
-            if isinstance(mapped := self._files[path], mmap.mmap):
-                if mapped[:23] == b"version https://git-lfs":
-                    raise ModelError(f"the external data '{tensor.location}' is a Git LFS pointer. Run `git lfs pull`.")
-                protect(path, mapped)
-        data, offset = self._files[path], tensor.offset or 0
+            self._files[path] = _map_file(path, str(tensor.location))
+        data = self._files[path]
+        offset = tensor.offset or 0
         stored = len(data) - offset if tensor.length is None else min(tensor.length, len(data) - offset)
         if offset < 0 or stored < tensor.nbytes:
             raise ModelError(
@@ -77,6 +73,7 @@ class WeightReader:
         return np.frombuffer(data, np.uint8, tensor.nbytes, offset)
 
     def _locate(self, tensor: ir.ExternalTensor) -> Path:
+        """The path of an external tensor's file, which must lie in the model's folder."""
         if self._model_path is None:
             raise ModelError(f"the weight '{tensor.name}' is external. Open the model from its file.")
         # The Hugging Face cache links both the model and its data into one folder of blobs.
@@ -91,14 +88,30 @@ class WeightReader:
         raise ModelError(f"the external data '{tensor.location}' is missing. Put it beside the model.")
 
 
+def _map_file(path: Path, location: str) -> mmap.mmap | bytes:
+    """Maps a data file, and protects it from being overwritten. `location` is the model's name for it."""
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size == 0:
+                return b""
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ModelError(f"cannot read the external data '{location}': {error.strerror}.") from error
+    if mapped[:23] == b"version https://git-lfs":
+        raise ModelError(f"the external data '{location}' is a Git LFS pointer. Run `git lfs pull`.")
+    protect(path, mapped)
+    return mapped
+
+
 def _unpacked(raw: Array, dtype: ir.DataType, shape: tuple[int, ...]) -> ir.TensorProtocol:
+    """A tensor of under 8 bits, with a byte for each element."""
     array = onnx.numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
     array.setflags(write=False)
     return ir.Tensor(array, dtype)
 
 
 def densify(graph: onnx.GraphProto) -> None:
-    """Replace sparse weights, which onnx-ir does not read, with dense ones."""
+    """Replaces sparse weights, which onnx-ir does not read, with dense ones."""
     graph.initializer.extend(map(_dense, graph.sparse_initializer))
     del graph.sparse_initializer[:]
     for node in graph.node:
@@ -110,7 +123,8 @@ def densify(graph: onnx.GraphProto) -> None:
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
+    values = onnx.numpy_helper.to_array(sparse.values)
+    indices = onnx.numpy_helper.to_array(sparse.indices)
     # The array, its bytes, and those in the protobuf message.
     MEMORY.check(3 * math.prod(sparse.dims) * values.itemsize, f"The sparse weight '{sparse.values.name}' needs")
     dense = np.zeros(tuple(sparse.dims), values.dtype)

@@ -19,6 +19,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import UsageError
 
+# What NumPy, zipfile and protobuf raise on damaged files.
 _DAMAGE = (
     *(ArithmeticError, AssertionError, EOFError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
     *(DecodeError, lzma.LZMAError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
@@ -28,7 +29,8 @@ _DAMAGE = (
 def read_arrays(path: Path) -> dict[str, Array]:
     """A file's arrays by name. One that has no name is listed under ""."""
     with reading(path) as file:
-        start, size = file.read(6), file.seek(0, os.SEEK_END)
+        start = file.read(6)
+        size = file.seek(0, os.SEEK_END)
         file.seek(0)
         try:
             if start == b"\x93NUMPY":
@@ -38,12 +40,15 @@ def read_arrays(path: Path) -> dict[str, Array]:
             if size and path.suffix.lower() == ".pb":
                 tensor = onnx.TensorProto.FromString(_whole(file, size, path))
                 return {str(tensor.name): _from_proto(tensor)}
-            raise ValueError("it is a pickle" if start.startswith(b"\x80") else "it is none" if size else "it is empty")
+            if start.startswith(b"\x80"):
+                raise ValueError("it is a pickle")
+            raise ValueError("it is none" if size else "it is empty")
         except _DAMAGE as error:
             raise _unreadable(path, "a .npy, .npz or ONNX .pb file", error) from error
 
 
 def read_sequence(path: Path) -> list[Array]:
+    """The tensors in an ONNX .pb file that holds a sequence."""
     with reading(path) as file:
         try:
             sequence = onnx.SequenceProto.FromString(_whole(file, path.stat().st_size, path))
@@ -77,7 +82,8 @@ def _read_npz(file: IO[bytes], path: Path) -> dict[str, Array]:
     with zipfile.ZipFile(file) as archive:
         if any(name.endswith(".pkl") for name in archive.namelist()):
             raise ValueError("it holds a pickle, as PyTorch's files do. Save the tensors with numpy.savez")
-        if not (members := [each for each in archive.infolist() if each.filename.endswith(".npy")]):
+        members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
+        if not members:
             raise ValueError("it holds no array")
         MEMORY.check(sum(each.file_size for each in members), f"{path} unpacks to", UsageError)
         arrays = {}
@@ -89,6 +95,7 @@ def _read_npz(file: IO[bytes], path: Path) -> dict[str, Array]:
 
 
 def _read_npy(file: IO[bytes], size: int, path: Path) -> Array:
+    """Reads one array, once its header is known to promise no more than the file's `size`."""
     with warnings.catch_warnings(action="ignore"):
         first_version = np.lib.format.read_magic(file) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0

@@ -14,7 +14,7 @@ from onnxscope.engine.records.inputs import InputOptions
 
 
 class Feeder:
-    """The inputs are made when they are first needed. `sized` is told what they show of the model's tensors."""
+    """Makes a model's inputs when they are first needed. `sized` is told what they show of its tensors."""
 
     def __init__(
         self,
@@ -24,21 +24,29 @@ class Feeder:
         sized: Callable[[Facts], None],
     ) -> None:
         self.options = options
-        self._original, self._arrays, self._sized = original, arrays, sized
+        self._original = original
+        self._arrays = arrays
+        self._sized = sized
 
     @cached_property
     def feeds(self) -> Feeds:
         return make_feeds(self._original.model, self.options, self._arrays)
 
     def feeds_for(self, step: Step, *, constants_only: bool = False) -> Feeds:
-        """With `constants_only`, only the nodes that depend on no input will run."""
+        """The feeds, once the step is known to take them and to fit in memory.
+
+        With `constants_only`, only the nodes that depend on no input will run.
+        """
         check_feeds(step.model, self.feeds)
         require_memory(step.program, self._sizes, constants_only=constants_only)
         return self.feeds
 
     @cached_property
     def _sizes(self) -> Facts:
-        """Those of the original serve for every step, because a value that keeps its name keeps its meaning."""
+        """The sizes of the original's tensors on these inputs.
+
+        They serve for every step, because a value that keeps its name keeps its meaning.
+        """
         pairs = zip(self.feeds.infos, self.feeds.values, strict=True)
         sizes = sizes_for(self._original.model, {info.name: x for info, x in pairs if isinstance(x, np.ndarray)})
         self._sized(sizes)

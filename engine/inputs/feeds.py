@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType, TensorType, is_container, type_text
-from onnxscope.engine.graph.values import DType
+from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
 from onnxscope.engine.limits import MEMORY
@@ -26,6 +26,8 @@ _log = logging.getLogger("onnxscope")
 
 @dataclass(frozen=True)
 class Feeds:
+    """The values of a model's inputs for one run, with where each came from."""
+
     values: tuple[Value, ...]  # in the graph's order
     infos: tuple[InputInfo, ...]
     seed: int
@@ -36,13 +38,36 @@ class Feeds:
 
 
 def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> Feeds:
-    """`arrays` are values in memory, which go before the options' sources."""
+    """Reads the inputs that are given, and generates the others.
+
+    `arrays` are values in memory, which go before the options' sources.
+    """
     inputs = {each.name: each for each in map(declared, model.graph.inputs)}
     given: dict[str, tuple[Value, str]] = read_sources(options, inputs)
     given |= {name: (array, "given") for name, array in (arrays or {}).items()}
     _check_names(inputs, options, given)
     given = {name: _fitted(inputs[name], *found) for name, found in given.items()}
 
+    shapes = _given_shapes(inputs, given, options)
+    dims = _named_sizes(inputs, shapes, options.dims)
+    missing = [each for each in inputs.values() if each.name not in given]
+    assumed = _complete_shapes(missing, shapes, dims)
+
+    values = []
+    infos = []
+    for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
+        array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
+        values.append(array)
+        dtype = type_text(each.type) or ""
+        generated = name not in given
+        infos.append(InputInfo(name, dtype, shapes.get(name, ()), each.shape, generated, origin, assumed.get(name, ())))
+    return Feeds(tuple(values), tuple(infos), options.seed)
+
+
+def _given_shapes(
+    inputs: Mapping[str, DeclaredValue], given: Mapping[str, tuple[Value, str]], options: InputOptions
+) -> dict[str, Sizes]:
+    """The shapes that the user fixed, by a value or by an option."""
     shapes = {name: x.shape for name, (x, _) in given.items() if isinstance(x, np.ndarray)}
     for name, shape in options.shapes.items():
         _check_shape(inputs[name], shape)
@@ -52,31 +77,34 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
             )
     for name, shape in shapes.items():
         if any(dim == 0 and size for dim, size in zip(inputs[name].shape or (), shape, strict=False)):
-            declared_as, taken_as = format_shape(inputs[name].shape), format_shape(shape)
             _log.warning(
-                "The input '%s' is declared %s and given %s, so 0 is taken as dynamic.", name, declared_as, taken_as
+                "The input '%s' is declared %s and given %s, so 0 is taken as dynamic.",
+                name,
+                format_shape(inputs[name].shape),
+                format_shape(shape),
             )
-    dims = _named_sizes(inputs, shapes, options.dims)
+    return shapes
+
+
+def _complete_shapes(
+    missing: Sequence[DeclaredValue], shapes: dict[str, Sizes], dims: Mapping[str, int]
+) -> dict[str, tuple[str, ...]]:
+    """Enters the shapes of the inputs to generate into `shapes`, and returns the defaults that each took."""
     assumed: dict[str, tuple[str, ...]] = {}
     defaults: dict[str, int] = {}
     size = 0
-    for name in sorted((name for name in inputs if name not in given), key=lambda name: spans_the_past(inputs[name])):
+    # A decoder's mask comes last, because its length follows from the other inputs'.
+    for each in sorted(missing, key=spans_the_past):
+        name = each.name
         if name not in shapes:
-            shapes[name], assumed[name] = _complete(inputs[name], dims, defaults, total_length(shapes))
-        size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(inputs[name]).itemsize
+            shapes[name], assumed[name] = _complete(each, dims, defaults, total_length(shapes))
+        size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(each).itemsize
         MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
-
-    values, infos = [], []
-    for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
-        array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
-        values.append(array)
-        shape, taken = shapes.get(name, ()), assumed.get(name, ())
-        infos.append(InputInfo(name, type_text(each.type) or "", shape, each.shape, name not in given, origin, taken))
-    return Feeds(tuple(values), tuple(infos), options.seed)
+    return assumed
 
 
 def check_feeds(model: ir.Model, feeds: Feeds) -> None:
-    """A step may take fewer shapes than the original, for which the feeds were made."""
+    """Checks the feeds' shapes. A step may take fewer shapes than the original, for which they were made."""
     for value, given in zip(model.graph.inputs, feeds.values, strict=True):
         if isinstance(given, np.ndarray):
             _check_shape(declared(value), given.shape)
@@ -84,14 +112,14 @@ def check_feeds(model: ir.Model, feeds: Feeds) -> None:
 
 def shared_feeds(model: ir.Model, feeds: Feeds) -> Feeds | None:
     """Another model's feeds, paired by name or else in order. None if this model cannot take them."""
-    names, theirs = [declared(value).name for value in model.graph.inputs], [info.name for info in feeds.infos]
+    names = [declared(value).name for value in model.graph.inputs]
+    theirs = [info.name for info in feeds.infos]
     if len(names) != len(theirs) and not set(names) < set(theirs):
         return None
     places = [theirs.index(name) for name in names] if set(names) <= set(theirs) else range(len(names))
+    arrays = {name: feeds.values[at] for name, at in zip(names, places, strict=True)}
     try:
-        made = make_feeds(
-            model, InputOptions(seed=feeds.seed), {n: feeds.values[at] for n, at in zip(names, places, strict=True)}
-        )
+        made = make_feeds(model, InputOptions(seed=feeds.seed), arrays)
     except UsageError:
         return None
     sources = (feeds.infos[at] for at in places)
@@ -107,7 +135,12 @@ def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
 
     def other(size: int) -> int:
         # Sizes that are multiples of 32 stay so, as models with strides need.
-        return size - 32 if size >= 96 else size + 32 if size >= 32 else size + 1 if size not in (0, 3) else size
+        if size >= 96:
+            return size - 32
+        if size >= 32:
+            return size + 32
+        # An empty cache stays empty, and three channels stay three.
+        return size if size in (0, 3) else size + 1
 
     shapes = {
         info.name: tuple(
@@ -122,20 +155,25 @@ def at_other_shapes(model: ir.Model, feeds: Feeds) -> Feeds | None:
 
 def at_size(model: ir.Model, feeds: Feeds, dimension: str, size: int) -> Feeds:
     """The feeds with one dimension, given by its name or as INPUT:AXIS, at another size."""
-    names, wanted = dynamic_axes(feeds.infos), find_dimension(feeds.infos, dimension)
+    names = dynamic_axes(feeds.infos)
+    wanted = find_dimension(feeds.infos, dimension)
     shapes = {
         info.name: tuple(size if names.get((info.name, axis)) == wanted else old for axis, old in enumerate(info.shape))
         for info in feeds.infos
         if info.declared_shape is not None
     }
-    before, after = total_length({info.name: info.shape for info in feeds.infos}), total_length(shapes)
+    # A decoder's mask goes on covering its past and its new tokens.
+    before = total_length({info.name: info.shape for info in feeds.infos})
+    after = total_length(shapes)
     for mask in filter(spans_the_past, map(declared, model.graph.inputs)):
-        if after and (mask.name, 1) in names and names[mask.name, 1] != wanted and shapes[mask.name][1] == before:
+        length_name = names.get((mask.name, 1))
+        if after and length_name not in (None, wanted) and shapes[mask.name][1] == before:
             shapes[mask.name] = shapes[mask.name][0], after
     return _at_shapes(model, feeds, shapes) or feeds
 
 
 def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ...]]) -> Feeds | None:
+    """The feeds, with those whose shape changes generated anew. None if no shape changes."""
     changed = {info.name for info in feeds.infos if shapes.get(info.name, info.shape) != info.shape}
     kept = {info.name: value for info, value in zip(feeds.infos, feeds.values, strict=True) if info.name not in changed}
     return make_feeds(model, InputOptions(shapes=shapes, seed=feeds.seed), kept) if changed else None
@@ -149,7 +187,8 @@ def conform(wanted: DeclaredValue, value: Value) -> Value:
         return [conform(DeclaredValue(wanted.name, wanted.type.item), item) for item in value]
     if not isinstance(wanted.type, TensorType):
         return value
-    array, dtype = np.asarray(value), _dtype(wanted)
+    array = np.asarray(value)
+    dtype = _dtype(wanted)
     _check_shape(wanted, array.shape)
     if array.dtype == dtype:
         return array
@@ -158,15 +197,22 @@ def conform(wanted: DeclaredValue, value: Value) -> Value:
     if (array.dtype.kind in "biuf" or is_float(array.dtype)) and dtype.kind != "O":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-            # Floats may be rounded, but integers must come back as they were.
-            rounds = is_float(dtype) and is_float(array.dtype)
-            kept = np.isfinite(converted) == np.isfinite(array) if rounds else converted.astype(array.dtype) == array
-            if np.all(kept) and (rounds or np.all((converted < 0) == (array < 0))):
+            if _is_faithful(converted, array):
                 return converted
     raise UsageError(f"The input '{wanted.name}' takes {wanted.type}, and these {array.dtype} values do not fit that.")
 
 
+def _is_faithful(converted: Array, array: Array) -> bool:
+    """Whether a conversion kept the values. Floats may be rounded, but integers must come back as they were."""
+    if is_float(converted.dtype) and is_float(array.dtype):
+        return bool(np.all(np.isfinite(converted) == np.isfinite(array)))
+    comes_back = np.all(converted.astype(array.dtype) == array)
+    keeps_signs = np.all((converted < 0) == (array < 0))
+    return bool(comes_back and keeps_signs)
+
+
 def _fitted(wanted: DeclaredValue, value: Value, origin: str) -> tuple[Value, str]:
+    """A given value in its input's type and shape, and its origin with any conversion noted."""
     fitted = conform(wanted, _shaped(wanted, value))
     converted = is_array_file(origin) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
     return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
@@ -182,7 +228,7 @@ def _dtype(wanted: DeclaredValue) -> DType:
 
 
 def _shaped(wanted: DeclaredValue, value: Value) -> Value:
-    """A lone number serves for any input of one element."""
+    """Gives a lone number the rank of any input that can have just one element."""
     lone = isinstance(value, np.ndarray) and value.ndim == 0
     if lone and wanted.shape and all(dim == 1 or not isinstance(dim, int) for dim in wanted.shape):
         return value.reshape([1] * len(wanted.shape))
@@ -190,6 +236,7 @@ def _shaped(wanted: DeclaredValue, value: Value) -> Value:
 
 
 def _check_names(inputs: Mapping[str, DeclaredValue], options: InputOptions, given: Mapping[str, object]) -> None:
+    """Checks that the options name real inputs and dimensions, and that their numbers make sense."""
     for name in (*given, *options.shapes):
         if name not in inputs:
             raise unknown_input(name, list(inputs))
@@ -222,6 +269,7 @@ def _check_shape(wanted: DeclaredValue, shape: Sizes) -> None:
 def _named_sizes(
     inputs: Mapping[str, DeclaredValue], shapes: Mapping[str, Sizes], dims: Mapping[str, int]
 ) -> dict[str, int]:
+    """The sizes of named dimensions: those in `dims`, and those that the known shapes imply."""
     sizes = dict(dims)
     for name, shape in shapes.items():
         for dim, size in zip(inputs[name].shape or (), shape, strict=False):
@@ -238,12 +286,15 @@ def _complete(
         raise UsageError(
             f"The input '{wanted.name}' has no declared shape. Give one with --shape {wanted.name}=1x3x224x224."
         )
-    sizes, assumed = [], []
+    sizes = []
+    assumed = []
     for axis, dim in enumerate(wanted.shape):
-        known = dim if isinstance(dim, int) else dims.get(dim or "")
-        if known is None:
-            known = total if total and axis and spans_the_past(wanted) else default_size(wanted, axis)
-            known = defaults.setdefault(dim, known) if isinstance(dim, str) else known
-            assumed.append(f"{dim or f'axis {axis}'}={known}")
-        sizes.append(known)
+        size = dim if isinstance(dim, int) else dims.get(dim or "")
+        if size is None:
+            size = total if total and axis and spans_the_past(wanted) else default_size(wanted, axis)
+            if isinstance(dim, str):
+                size = defaults.setdefault(dim, size)
+            label = dim or f"axis {axis}"
+            assumed.append(f"{label}={size}")
+        sizes.append(size)
     return tuple(sizes), tuple(assumed)

@@ -12,11 +12,14 @@ from onnxscope.engine.graph.values import Array, DType, declared_shape, is_op, n
 from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.operators import Trait, operator_of
 
-_IMAGE_SIDE, _VOLUME_SIDE, _SEQUENCE_LENGTH, _SAMPLE_RATE = 224, 32, 128, 16_000
+_IMAGE_SIDE = 224
+_VOLUME_SIDE = 32
+_SEQUENCE_LENGTH = 128
+_SAMPLE_RATE = 16_000
 
 
 def default_size(wanted: DeclaredValue, axis: int) -> int:
-    """For a dynamic dimension, from its name or else from its place."""
+    """The default for a dynamic dimension, from its name or else from its place."""
     shape = wanted.shape or ()
     label = str(shape[axis] or "").lower()
     if "batch" in label:
@@ -36,28 +39,32 @@ def default_size(wanted: DeclaredValue, axis: int) -> int:
     if len(shape) < 4:
         return _SEQUENCE_LENGTH
     channels_last = isinstance(shape[-1], int) and shape[-1] <= 4
-    return 3 if axis == 1 and not channels_last else _IMAGE_SIDE if len(shape) == 4 else _VOLUME_SIDE
+    if axis == 1 and not channels_last:
+        return 3
+    return _IMAGE_SIDE if len(shape) == 4 else _VOLUME_SIDE
 
 
 def _is_past(name: str) -> bool:
-    """Whether the input holds a decoder's own earlier keys or values."""
+    """Whether the input is part of a decoder's KV cache: its own earlier keys or values."""
     return bool(re.match(r"past(?!.*(encoder|cross)).*(key|val)", name.lower()))
 
 
 def spans_the_past(wanted: DeclaredValue) -> bool:
+    """Whether the input is an attention mask, which in a decoder covers the KV cache and the new tokens."""
     return wanted.name.lower() in ("attention_mask", "decoder_attention_mask") and len(wanted.shape or ()) == 2
 
 
 def total_length(shapes: Mapping[str, Sizes]) -> int | None:
-    """That of a decoder's past and its new tokens together. None for a model that takes no past."""
+    """The length of a decoder's past and its new tokens together. None for a model that takes no past."""
     pasts = [shape[-2] for name, shape in shapes.items() if _is_past(name) and len(shape) > 2]
     tokens = [shape[1] for name, shape in shapes.items() if re.search("input_ids|embeds", name) and len(shape) > 1]
     return pasts[0] + tokens[-1] if pasts and tokens else None
 
 
 def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: int) -> tuple[Array, str]:
-    """The values, and a few words on them."""
-    name, shape = name_of(value).lower(), shapes[name_of(value)]
+    """Makes up an input's values, and says in a few words what they are."""
+    name = name_of(value).lower()
+    shape = shapes[name_of(value)]
     random = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if dtype.kind == "O":
         return np.full(shape, "text", object), "the word 'text'"
@@ -74,30 +81,39 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
         return np.zeros(shape, dtype), "zeros"
     rows = min(_rows_picked(value, shapes), default=0)
     if "position" in name and shape:
-        return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1] or 1), shape).astype(dtype), "counting up"
+        period = rows or shape[-1] or 1
+        return np.broadcast_to(np.arange(shape[-1]) % period, shape).astype(dtype), "counting up"
     if len(shape) <= 1 and not rows and (length := _length_for(value, shapes)) is not None:
         return np.full(shape, length, dtype), f"the length {length}"
     if re.fullmatch(r"sr|sampl(e|ing)_?rate", name):
         return np.full(shape, _SAMPLE_RATE, dtype), f"{_SAMPLE_RATE:,} Hz"
-    limit = min(rows, 2 ** (8 * dtype.itemsize - 1)) or (128 if dtype.itemsize == 1 else 2)
+    default_limit = 128 if dtype.itemsize == 1 else 2
+    limit = min(rows, 2 ** (8 * dtype.itemsize - 1)) or default_limit
     return np.asarray(random.integers(0, limit, shape)).astype(dtype), f"integers below {limit}"
 
 
 def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     """The nodes that get these very values, each with the place of that input."""
-    pending, seen = [value], set()
+    pending = [value]
+    seen = set()
     while pending:
         for node, position in pending.pop().uses():
             yield node, position
             keeps_values = operator_of(node).has(Trait.COPIES_VALUES) or is_op(node, "Cast")
-            is_data = position > 0 if is_op(node, "Where") else position == 0 or is_op(node, "Concat")
-            if keeps_values and is_data and node not in seen:
+            if keeps_values and _is_data_input(node, position) and node not in seen:
                 seen.add(node)
                 pending.extend(node.outputs)
 
 
+def _is_data_input(node: ir.Node, position: int) -> bool:
+    """Whether a node that copies values takes them from this input."""
+    if is_op(node, "Where"):
+        return position > 0
+    return position == 0 or is_op(node, "Concat")
+
+
 def _known_shape(value: ir.Value | None, shapes: Mapping[str, Sizes]) -> Sizes:
-    """That of an input or a weight, also a quantized one."""
+    """The shape of an input or a weight, also a quantized one. Empty for any other value."""
     while value is not None and (node := value.producer()) and is_op(node, "Cast", "DequantizeLinear", "Identity"):
         value = node.inputs[0]
     tensor = None if value is None else stored_tensor(value)
@@ -108,22 +124,27 @@ def _rows_picked(indices: ir.Value, shapes: Mapping[str, Sizes]) -> Iterator[int
     """The size of each axis that these values pick from, where it is known."""
     for node, position in _readers(indices):
         if position == 1 and is_op(node, "Gather", "GatherElements", "ScatterElements"):
-            table, axis = _known_shape(node.inputs[0], shapes), node.attributes.get_int("axis", 0)
+            table = _known_shape(node.inputs[0], shapes)
+            axis = node.attributes.get_int("axis", 0)
             yield from table[axis:][:1]
         elif position == 1 and is_op(node, "GatherND", "ScatterND"):
             yield from _known_shape(node.inputs[0], shapes)
 
 
 def _length_for(value: ir.Value, shapes: Mapping[str, Sizes]) -> int | None:
-    """If these values are lengths, by their use or their name, that of the sequence which they describe."""
+    """The length of the sequence that these values describe, if their use or their name says they are lengths."""
     is_length = bool(re.search(r"length|(^|_)lens?$", name_of(value).lower()))
     for node, position in _readers(value):
         if (position, node.op_type) in ((4, "LSTM"), (4, "GRU"), (4, "RNN"), (1, "ReverseSequence")):
-            axis, is_length = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0)), True
+            is_length = True
+            axis = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0))
             if steps := _known_shape(node.inputs[0], shapes)[axis:]:
                 return steps[0]
-    for other in value.graph.inputs if is_length and value.graph is not None else ():
-        if len(sizes := shapes.get(name_of(other), ())) > 1:
+    if not is_length or value.graph is None:
+        return None
+    for other in value.graph.inputs:
+        sizes = shapes.get(name_of(other), ())
+        if len(sizes) > 1:
             dynamic = [at for at, dim in enumerate(declared_shape(other) or ()) if at and not isinstance(dim, int)]
             return min(sizes[at] for at in dynamic or [1])
     return None

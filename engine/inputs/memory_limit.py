@@ -11,9 +11,14 @@ from onnxscope.engine.text.wording import format_tensor
 
 
 def require_memory(program: Program, tensors: Facts, *, constants_only: bool = False) -> None:
-    """Counts too little sooner than too much: views, subgraphs and tensors of unknown size count for nothing."""
+    """Raises if the tensors that are alive at one time would pass the memory limit.
+
+    It counts too little sooner than too much: views, subgraphs and tensors of unknown size count for nothing.
+    """
     alive: dict[str, tuple[int, Call]] = {}
-    fixed, total, limit = set(program.constants), 0, MEMORY.value
+    fixed = set(program.constants)  # the values that depend on no input
+    total = 0
+    limit = MEMORY.value
     for call, expiring in zip(program.calls, program.expiring, strict=True):
         if fixed.issuperset(call.reads):
             fixed.update(call.outputs)

@@ -20,10 +20,16 @@ from onnxscope.engine.verify.verifier import run_reference
 
 
 def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Path:
-    """The nodes themselves are not run, because a bug report is often about those that cannot be."""
+    """Writes the named nodes as a model, and their inputs beside it. Returns the inputs' path.
+
+    The nodes themselves are not run, because a bug report is often about those that cannot be.
+    """
     model = step.model.clone()
     kept = _chosen(model.graph, set(names), step.facts)
-    inside = {*kept, *(inner for node in kept for graph in subgraphs_of(node) for inner in graph.all_nodes())}
+    inside = set(kept)
+    for node in kept:
+        for subgraph in subgraphs_of(node):
+            inside.update(subgraph.all_nodes())
     reads = dict.fromkeys(value for node in kept for value in _reads(node) if value.producer() not in inside)
     weights = {value: array for value in reads if (array := constant_of(value)) is not None}
     inputs = [value for value in reads if value not in weights]
@@ -38,8 +44,9 @@ def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Pat
                 node.replace_input_with(at, stand_ins[read])
     model.graph.outputs.clear()
     model.graph.remove(kept)
-    for value in (value for node in kept for value in node.outputs):
-        _annotate(value, step.facts.get(name_of(value), Fact()))
+    for node in kept:
+        for value in node.outputs:
+            _annotate(value, step.facts.get(name_of(value), Fact()))
     graph = ir.Graph(
         [stand_ins[value] for value in inputs],
         outputs,
@@ -58,15 +65,19 @@ def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Pat
 
 
 def _chosen(graph: ir.Graph, wanted: set[str], facts: Facts) -> list[ir.Node]:
-    """A sequence cannot be saved as an input, so the node that makes one comes along."""
-    if strangers := wanted - {name_of(node) for node in graph}:
-        raise UsageError(f"The main graph has no node '{min(strangers)}'. To cut a body, take the node that holds it.")
+    """The wanted nodes in running order.
+
+    A sequence cannot be saved as an input, so the node that makes one comes along.
+    """
+    if unknown := wanted - {name_of(node) for node in graph}:
+        raise UsageError(f"The main graph has no node '{min(unknown)}'. To cut a body, take the node that holds it.")
     kept = []
     for node in reversed(graph):
         if name_of(node) in wanted and not is_op(node, "Constant"):
             kept.append(node)
-            containers = (value for value in _reads(node) if is_container(facts.get(name_of(value), Fact()).type))
-            wanted.update(name_of(value.producer()) for value in containers)
+            for value in _reads(node):
+                if is_container(facts.get(name_of(value), Fact()).type):
+                    wanted.add(name_of(value.producer()))
     if not kept:
         raise UsageError("Choose at least one node to cut out.")
     return kept[::-1]
@@ -77,18 +88,25 @@ def _reads(node: ir.Node) -> Iterator[ir.Value]:
 
 
 def _leaves(value: ir.Value, inside: set[ir.Node]) -> bool:
+    """Whether the value is an output of the cut: something outside reads it, or nothing does."""
     return value.is_graph_output() or not value.uses() or not inside.issuperset(value.consumers())
 
 
 def _annotate(value: ir.Value, fact: Fact) -> None:
-    """The checker wants a type and a rank for each output. The file's own sizes may be stale."""
+    """Declares a result's inferred type and fixed sizes.
+
+    The checker wants a type and a rank for each output. The file's own sizes may be stale.
+    """
     if value.type is None:
         match fact.type:
             case TensorType():
                 value.type = fact.type.to_ir()
             case SequenceType(item=TensorType() as item):
                 value.type = ir.SequenceType(item.to_ir())
-    value.shape = None if fact.shape is None else ir.Shape([d if isinstance(d, int) else None for d in fact.shape])
+    if fact.shape is None:
+        value.shape = None
+    else:
+        value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in fact.shape])
 
 
 def _type_of(array: Array) -> ir.TensorType:
@@ -96,16 +114,19 @@ def _type_of(array: Array) -> ir.TensorType:
 
 
 def _stand_in(value: ir.Value, array: object) -> ir.Value:
+    """A new value of the array's type and shape, to take the place of one from outside the cut."""
     if not isinstance(array, np.ndarray):
         raise UsageError(f"The cut would take '{value.name}', which is no tensor. Add the node that makes it.")
     return ir.Value(name=value.name, type=_type_of(array), shape=ir.Shape(array.shape))
 
 
 def _called(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
+    """The functions that these nodes call, directly or through one another."""
     found: dict[ir.Function, None] = {}
     pending = list(nodes)
     while pending:
-        if (function := model.functions.get(pending.pop().op_identifier())) is not None and function not in found:
+        function = model.functions.get(pending.pop().op_identifier())
+        if function is not None and function not in found:
             found[function] = None
             pending.extend(function.all_nodes())
     return list(found)

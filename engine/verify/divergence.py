@@ -30,12 +30,13 @@ def _all_values(program: Program, run: RunProgram, feeds: Feeds) -> dict[str, Va
 
 
 def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
+    """Every value of the program by name, as the NumPy interpreter computes it."""
     return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
 
 
 def _worst(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> OutputError | None:
     """The call's most wrong result, if any is wrong."""
-    paired = (name for name in call.outputs if all(isinstance(each.get(name), np.ndarray) for each in (got, want)))
+    paired = (name for name in call.outputs if _is_array(got.get(name)) and _is_array(want.get(name)))
     errors = (_compare_inner(name, got[name], want[name], tolerance) for name in paired)
     return max((error for error in errors if not error.passed), key=lambda error: error.error, default=None)
 
@@ -46,6 +47,10 @@ def _compare_inner(name: str, got: Array, want: Array, tolerance: float) -> Outp
     return replace(error, tolerance=tolerance) if want.dtype.kind in "iu" and want.itemsize == 1 else error
 
 
+def _is_array(value: Value) -> bool:
+    return isinstance(value, np.ndarray)
+
+
 def _is_finite(value: Value) -> bool:
     return not isinstance(value, np.ndarray) or not is_float(value.dtype) or bool(np.isfinite(value).all())
 
@@ -54,37 +59,50 @@ def find_divergence(
     result: Verification, reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
 ) -> Verification:
     """`result` with the nodes that differ, and the first that turns finite inputs into NaN or infinity."""
-    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
-    tainted: set[str] = set()
+    want = reference_values(reference, feeds)
+    got = _all_values(candidate, run, feeds)
+    tainted: set[str] = set()  # the values that are wrong, or follow from a wrong one and cannot be compared
     culprits: list[Culprit] = []
     non_finite = None
     for call in candidate.calls:
         clean = tainted.isdisjoint(call.reads)
-        if error := _worst(call, got, want, tolerance):
+        error = _worst(call, got, want, tolerance)
+        if error:
             culprits.append(Culprit(call.name, call.op, call.origins, error.name, error.error, error.problem, clean))
-        if error or not (clean or any(isinstance(want.get(name), np.ndarray) for name in call.outputs)):
+        comparable = any(_is_array(want.get(name)) for name in call.outputs)
+        if error or (not clean and not comparable):
             tainted.update(filter(None, call.outputs))
-        broken = None if non_finite else next((name for name in call.outputs if not _is_finite(got.get(name))), None)
-        if broken and all(_is_finite(got[name]) for name in call.reads):
-            also = ", in the reference too" if not _is_finite(want.get(broken)) else ""
-            problem = f"it turns finite values into NaN or infinity{also}"
-            non_finite = Culprit(call.name, call.op, call.origins, broken, error.error if error else 0.0, problem, True)
+        if non_finite is None:
+            non_finite = _turns_non_finite(call, got, want, error)
     ranked = sorted(culprits, key=lambda each: (not each.source, -each.error))
-    first = next(iter(culprits), None)
+    first = culprits[0] if culprits else None
     return replace(result, culprits=tuple(ranked), first_divergence=first, first_non_finite=non_finite)
+
+
+def _turns_non_finite(
+    call: Call, got: dict[str, Value], want: dict[str, Value], error: OutputError | None
+) -> Culprit | None:
+    """The call as a culprit, if it makes NaN or infinity out of finite inputs."""
+    broken = next((name for name in call.outputs if not _is_finite(got.get(name))), None)
+    if not broken or not all(_is_finite(got[name]) for name in call.reads):
+        return None
+    problem = "it turns finite values into NaN or infinity"
+    if not _is_finite(want.get(broken)):
+        problem += ", in the reference too"
+    return Culprit(call.name, call.op, call.origins, broken, error.error if error else 0.0, problem, True)
 
 
 def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feeds: Feeds) -> dict[str, float]:
     """How far each node's results lie from the reference's, for the nodes whose results it has too."""
-    want, got = reference_values(reference, feeds), _all_values(candidate, run, feeds)
+    want = reference_values(reference, feeds)
+    got = _all_values(candidate, run, feeds)
     # Conversions between types rename tensors.
-    pairs = pair_tensors(
-        reference, candidate, want, got, {name: name for name in (*candidate.inputs, *candidate.outputs)}
-    )
+    ends = {name: name for name in (*candidate.inputs, *candidate.outputs)}
+    pairs = pair_tensors(reference, candidate, want, got, ends)
     errors: dict[str, float] = {}
     for call in candidate.calls:
-        twins = {n: want.get(pairs.get(n, n)) for n in call.outputs if isinstance(got.get(n), np.ndarray)}
-        right = {name: twin for name, twin in twins.items() if isinstance(twin, np.ndarray)}
+        counterparts = {name: want.get(pairs.get(name, name)) for name in call.outputs if _is_array(got.get(name))}
+        right = {name: value for name, value in counterparts.items() if isinstance(value, np.ndarray)}
         if found := compare_between_models({name: got[name] for name in right}, right, 0):
             errors[call.name] = max(each.error for each in found)
     return errors
@@ -93,7 +111,10 @@ def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feed
 def first_wrong_in_isolation(
     reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
 ) -> str | None:
-    """Runs each of the candidate's nodes on the reference's values, so that no error carries over from another."""
+    """Describes the first of the candidate's nodes that is wrong by itself, if any is.
+
+    Each runs on the reference's values, so that no error carries over from another.
+    """
     want = reference_values(reference, feeds)
     scope = {**want, **candidate.constants}
     for call in candidate.calls:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import HALF_TYPES, is_float
@@ -12,22 +13,26 @@ from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.text.wording import format_tensor
 
-FLOAT32_TOLERANCE, FLOAT16_TOLERANCE, QUANTIZED_TOLERANCE = 1e-3, 2e-2, 1e-1
-_HALF_ONNX_TYPES = (10, 16)
+FLOAT32_TOLERANCE = 1e-3
+FLOAT16_TOLERANCE = 2e-2
+QUANTIZED_TOLERANCE = 1e-1
+_HALF_ONNX_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def default_tolerance(program: Program, arguments: tuple[Value, ...]) -> float:
+    """The tolerance for the coarsest kind of number that the program or its arguments use."""
     calls = list(program.all_calls())
     if any(call.operator.has(Trait.QUANTIZED) for call in calls):
         return QUANTIZED_TOLERANCE
-    weights = (w for each in (program, *(b for call in calls for b in call.bodies)) for w in each.constants.values())
+    bodies = [body for call in calls for body in call.bodies]
+    weights = [weight for each in (program, *bodies) for weight in each.constants.values()]
     stores_half = any(isinstance(x, np.ndarray) and x.dtype in HALF_TYPES for x in (*arguments, *weights))
     casts_to_half = any(call.op == "Cast" and call.attributes.get("to") in _HALF_ONNX_TYPES for call in calls)
     return FLOAT16_TOLERANCE if stores_half or casts_to_half else FLOAT32_TOLERANCE
 
 
 def named_arrays(names: tuple[str, ...], values: list[Value]) -> dict[str, Array]:
-    """In order, with a sequence's items as NAME.0, NAME.1, …, and without empty optionals."""
+    """The values' arrays by name, with a sequence's items as NAME.0, NAME.1, …, and without empty optionals."""
     arrays: dict[str, Array] = {}
     for name, value in zip(names, values, strict=True):
         if isinstance(value, list):
@@ -38,32 +43,52 @@ def named_arrays(names: tuple[str, ...], values: list[Value]) -> dict[str, Array
 
 
 def compare_all(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
+    """Compares the arrays of equal names. One that only one side has is a mismatch."""
     return tuple(compare(name, got.get(name), want.get(name), tolerance) for name in want | got)
 
 
 def paired_names(own: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-    """By name, and the rest in order if there are equally many."""
-    rest = [name for name in own if name not in others], [name for name in others if name not in own]
-    return {n: n for n in own if n in others} | (dict(zip(*rest, strict=True)) if len(rest[0]) == len(rest[1]) else {})
+    """Pairs the names that both sides have, and the rest in order if there are equally many."""
+    pairs = {name: name for name in own if name in others}
+    own_rest = [name for name in own if name not in others]
+    other_rest = [name for name in others if name not in own]
+    if len(own_rest) == len(other_rest):
+        pairs.update(zip(own_rest, other_rest, strict=True))
+    return pairs
 
 
 def distance(got: Array, want: Array) -> float:
     """The relative L2 error, whatever the two types are."""
-    got, want = (x.astype(np.float64) if x.dtype.kind not in "OUc" else x for x in (got, want))
-    return compare("", got, want, 0).relative_l2
+    return compare("", _as_float64(got), _as_float64(want), 0).relative_l2
+
+
+def _as_float64(array: Array) -> Array:
+    """Real numbers as float64. Strings and complex numbers stay as they are."""
+    return array if array.dtype.kind in "OUc" else array.astype(np.float64)
 
 
 def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
-    """Renamed outputs are paired in order, and floats of different widths are compared as they are."""
+    """Compares two models' outputs.
+
+    Renamed outputs are paired in order, and floats of different widths are compared as they are.
+    """
     names = paired_names(list(got), list(want))
     got = {names.get(name, name): array for name, array in got.items()}
+    want = dict(want)
     for name in got.keys() & want.keys():
         if is_float(got[name].dtype) and is_float(want[name].dtype) and got[name].shape == want[name].shape:
-            got[name], want = got[name].astype(np.float64), want | {name: want[name].astype(np.float64)}
+            got[name] = got[name].astype(np.float64)
+            want[name] = want[name].astype(np.float64)
     return tuple(compare(name, got.get(name), array, tolerance) for name, array in want.items())
 
 
 def compare(name: str, got: Array | None, want: Array | None, tolerance: float) -> OutputError:
+    """Measures one result against its reference.
+
+    The error is the largest difference over the reference's largest magnitude. Integers, booleans and strings must be
+    equal, and so must NaNs and infinities.
+    """
+
     def mismatch(problem: str) -> OutputError:
         return OutputError(name, math.inf, math.inf, 0.0, tolerance, problem)
 
@@ -76,20 +101,31 @@ def compare(name: str, got: Array | None, want: Array | None, tolerance: float) 
         return mismatch(f"it is {format_tensor(got.dtype, got.shape)}, not {format_tensor(want.dtype, want.shape)}")
     exact = not is_float(want.dtype) and want.dtype.kind != "c"
     wide = np.complex128 if want.dtype.kind == "c" else np.float64
-    a, b = got.astype(wide).ravel(), want.astype(wide).ravel()
-    if not (finite := np.isfinite(a) & np.isfinite(b)).all():
+    a = got.astype(wide).ravel()
+    b = want.astype(wide).ravel()
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not finite.all():
         if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
             return mismatch("its NaN or infinite values differ")
-        a, b = a[finite], b[finite]
+        a = a[finite]
+        b = b[finite]
     error = _ratio(np.abs(a - b).max(initial=0), np.abs(b).max(initial=0))
     if exact and not error and not np.array_equal(got, want):
         return mismatch("its integers differ beyond float64's precision")
-    norm_a, norm_b = np.linalg.norm(a), np.linalg.norm(b)
-    cosine = float(np.vdot(a, b).real / (norm_a * norm_b)) if norm_a and norm_b else float(norm_a == norm_b)
-    return OutputError(
-        name, error, _ratio(float(np.linalg.norm(a - b)), float(norm_b)), cosine, 0.0 if exact else tolerance
-    )
+    relative_l2 = _ratio(float(np.linalg.norm(a - b)), float(np.linalg.norm(b)))
+    return OutputError(name, error, relative_l2, _cosine(a, b), 0.0 if exact else tolerance)
+
+
+def _cosine(a: Array, b: Array) -> float:
+    """The cosine similarity. A vector of zeros is like another such, and unlike all others."""
+    norm_a = np.linalg.norm(a)
+    norm_b = np.linalg.norm(b)
+    if norm_a and norm_b:
+        return float(np.vdot(a, b).real / (norm_a * norm_b))
+    return 1.0 if norm_a == norm_b else 0.0
 
 
 def _ratio(difference: float, scale: float) -> float:
-    return float(difference / scale) if scale else math.inf if difference else 0.0
+    if scale:
+        return float(difference / scale)
+    return math.inf if difference else 0.0

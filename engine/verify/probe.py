@@ -13,15 +13,18 @@ from onnxscope.engine.verify.divergence import RunProgram
 
 
 def weight_named(model: ir.Model, program: Program, name: str) -> Array | None:
-    for value in (value for graph in model.graphs() for value in values_of(graph) if value.name == name):
-        return constant_of(value)
+    """The constant of this name, in any subgraph or function call. None if there is none."""
+    for graph in model.graphs():
+        for value in values_of(graph):
+            if value.name == name:
+                return constant_of(value)
     # Only the program names the constants of a function's body for each call.
     programs = (program, *(body for call in program.all_calls() for body in call.bodies))
     return next((each.constants[name] for each in programs if name in each.constants), None)
 
 
 def probe(program: Program, names: Sequence[str], run: RunProgram, feeds: Feeds) -> list[Value]:
-    """Only the nodes that the values depend on run, so a model need not run to its end."""
+    """Computes the named values. Only the nodes that the values depend on run, so a model need not run to its end."""
     outermost = {*program.inputs, *program.constants, *(name for call in program.calls for name in call.outputs)}
     if outermost.issuperset(names):
         return run(program.computing(names), feeds)
@@ -29,23 +32,31 @@ def probe(program: Program, names: Sequence[str], run: RunProgram, feeds: Feeds)
 
 
 def _from_a_body(program: Program, name: str, feeds: Feeds) -> Value:
-    holder = next((call for call in program.calls if _defines(call, name)), None)
-    if holder is None:
+    """Computes a value that may lie in a subgraph, on NumPy. In a loop, it is that of the last iteration."""
+    parent_node = next((call for call in program.calls if _defines(call, name)), None)
+    if parent_node is None:
         raise UsageError(f"This step has no tensor '{name}'.")
-    require_supported(needed := program.computing(holder.outputs))
-    watcher = _Watcher(name, feeds.seed)
+    needed = program.computing(parent_node.outputs)
+    require_supported(needed)
+    watcher = _WatchingInterpreter(name, feeds.seed)
     watcher.run(needed, feeds.values)
     if name not in watcher.seen:
-        raise UsageError(f"'{name}' is not computed for these inputs: {holder.describe()} does not run its subgraph.")
+        raise UsageError(
+            f"'{name}' is not computed for these inputs: {parent_node.describe()} does not run its subgraph."
+        )
     return watcher.seen[name]
 
 
 def _defines(call: Call, name: str) -> bool:
-    inside = (name in body.inputs or any(_defines(inner, name) for inner in body.calls) for body in call.bodies)
-    return name in call.outputs or any(inside)
+    """Whether the value is an output of the call, or belongs to one of its bodies."""
+    if name in call.outputs:
+        return True
+    return any(name in body.inputs or any(_defines(inner, name) for inner in body.calls) for body in call.bodies)
 
 
-class _Watcher(Interpreter):
+class _WatchingInterpreter(Interpreter):
+    """An interpreter that keeps the latest value of one name, from whichever subgraph."""
+
     def __init__(self, name: str, seed: int) -> None:
         super().__init__(seed)
         self._name = name
@@ -62,5 +73,7 @@ class _Watcher(Interpreter):
         return super().run(program, arguments, captured, lambda call, results: self._see(call.outputs, results))
 
     def _see(self, names: Sequence[str], values: list[Value]) -> list[Value]:
-        self.seen.update(pair for pair in zip(names, values, strict=True) if pair[0] == self._name)
+        for name, value in zip(names, values, strict=True):
+            if name == self._name:
+                self.seen[name] = value
         return values

@@ -22,6 +22,8 @@ from onnxscope.engine.records.profile import FallbackCause
 
 @dataclass(frozen=True)
 class LoweredCall:
+    """One node, with the tensors and the dispatches that it was lowered to."""
+
     call: Call
     operands: list[Symbol]
     results: list[Symbol]
@@ -30,7 +32,10 @@ class LoweredCall:
 
 @dataclass(eq=False)
 class Segment:
-    """The defaults describe the root, which stands before the first call and does nothing."""
+    """The GPU work between two points where the host steps in.
+
+    The defaults describe the root, which stands before the first call and does nothing.
+    """
 
     scope: dict[str, Symbol] = field(default_factory=dict)  # the values alive at its end, without the weights
     position: int = 0  # of the next call
@@ -50,6 +55,7 @@ class Segment:
 
     @property
     def alive(self) -> list[Storage]:
+        """The activations that later segments may still read."""
         return _variable_storages(list(self.scope.values()))
 
     def accepts(self, values: Sequence[Value], host: dict[Storage, Array]) -> bool:
@@ -57,18 +63,24 @@ class Segment:
         if _signature(self.arrivals) != _signature(list(values)):
             return False
         arrived = _pair_up(self.arrivals, values)
-        if any((arrived if key in arrived else host)[key].tobytes() != seen for key, seen in self.guards.items()):
-            return False
+        for storage, seen in self.guards.items():
+            content = arrived[storage] if storage in arrived else host[storage]
+            if content.tobytes() != seen:
+                return False
         host.update(arrived)
         return True
 
 
 class _OnDevice(Exception):
+    """Planning needs a value that has not been read back yet."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
 
 class Planner:
+    """Plans one program's segments on one device, as runs come to need them."""
+
     def __init__(self, program: Program, device: Device, strategy: MemoryStrategy) -> None:
         self._program = program
         self._device = device
@@ -76,7 +88,10 @@ class Planner:
         self._weights = {name: Tensor.of(array, name) for name, array in program.constants.items()}
 
     def symbol(self, name: str, scope: Mapping[str, Symbol]) -> Symbol:
-        return self._weights[name] if name in self._weights else scope[name] if name else None
+        """The weight or the value of this name, or None for an input that is left out."""
+        if name in self._weights:
+            return self._weights[name]
+        return scope[name] if name else None
 
     def plan(self, parent: Segment, values: Sequence[Value], host: dict[Storage, Array]) -> Segment:
         """The segment after `parent`, given the values that it awaits. They are entered into `host`."""
@@ -92,6 +107,7 @@ class Planner:
         return segment
 
     def _advance(self, segment: Segment) -> None:
+        """Moves past one call, and forgets the values that nothing reads after it."""
         for name in self._program.expiring[segment.position]:
             del segment.scope[name]
         segment.position += 1
@@ -130,6 +146,7 @@ class Planner:
         return _variable_storages([self.symbol(name, segment.scope) for name in self._program.outputs])
 
     def _bind(self, segment: Segment, parent: Segment, host: Mapping[Storage, Array]) -> None:
+        """Gives the segment's activations their memory, and makes its batch."""
         dispatches = [dispatch for each in segment.calls for dispatch in each.dispatches]
         used = dict.fromkeys(storage for dispatch in dispatches for storage in dispatch.storages)
         on_device = dict(parent.memory.places)
@@ -140,17 +157,20 @@ class Planner:
         segment.buffers = (*parent.buffers, *added)
         regions = {storage: Region(segment.buffers[place.buffer], place.offset) for storage, place in plan.places}
         kept = set(alive)
-        segment.memory = replace(plan, places=tuple(each for each in plan.places if each[0] in kept))
+        segment.memory = replace(
+            plan, places=tuple((storage, place) for storage, place in plan.places if storage in kept)
+        )
         if dispatches or segment.readbacks:
             segment.batch = Batch(self._device, dispatches, regions, segment.uploads, segment.readbacks)
 
 
 def symbol_like(value: Value, name: str) -> Symbol:
+    """A symbol with the value's shapes and types, but without its content."""
     return map_tensors(value, lambda array: Tensor.new(array.shape, array.dtype, name))
 
 
 def _variable_storages(symbols: list[Symbol]) -> list[Storage]:
-    """Those with content that only a run can supply."""
+    """The symbols' storages whose content only a run can supply."""
     storages = (tensor.storage for tensor in tensors_in(symbols))
     return list(dict.fromkeys(storage for storage in storages if storage.constant is None and storage.size))
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxscope.engine.backends.trace import Trace, describe_signature
-from onnxscope.engine.backends.wgpu.planner import Segment
-from onnxscope.engine.gpu.batch import Batch, Outcome
+from onnxscope.engine.backends.wgpu.planner import LoweredCall, Segment
+from onnxscope.engine.gpu.batch import Batch, Outcome, Region
 from onnxscope.engine.gpu.tensors import Storage
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.records.profile import AllocationRecord, Direction, KernelRecord, TransferRecord
@@ -16,44 +16,36 @@ from onnxscope.engine.records.profile import AllocationRecord, Direction, Kernel
 def record_batch(
     trace: Trace, segment: Segment, batch: Batch, outcome: Outcome, lifetimes: dict[Storage, AllocationRecord]
 ) -> None:
+    """Adds one batch's kernels, transfers and buffers to the trace, and extends its activations' `lifetimes`."""
     last_uses: dict[Storage, int] = {}
 
     def touch(storages: Iterable[Storage], kernel: int) -> None:
-        for storage in (each for each in storages if each.constant is None):
+        for storage in storages:
+            if storage.constant is not None:
+                continue
             last_uses[storage] = kernel
             if storage not in lifetimes and (region := batch.region(storage)) is not None:
-                known = trace.activation_buffers
-                number, _ = known.setdefault(id(region.buffer), (len(known), region.buffer.size))
-                lifetimes[storage] = AllocationRecord(
-                    storage.label, storage.nbytes, kernel, kernel, number, region.offset
-                )
+                lifetimes[storage] = _allocation(trace, storage, region, kernel)
 
-    def transfer(direction: Direction, storages: Sequence[Storage], time_ms: float) -> None:
-        if storages:
-            names, size = tuple(storage.label for storage in storages), sum(storage.nbytes for storage in storages)
-            trace.transfers.append(TransferRecord(direction, names, size, len(trace.kernels), time_ms))
-
+    upload_ms, readback_ms = outcome.transfer_ms
     start = len(trace.kernels)
-    transfer("upload", segment.uploads, outcome.transfer_ms[0])
+    _record_transfer(trace, "upload", segment.uploads, upload_ms)
     touch(segment.uploads, start)
-    for each in segment.calls:
-        # What the products do not account for goes to the node's last dispatch.
-        rest = max(flops_of(each.call, each.operands, each.results) - sum(d.flops for d in each.dispatches), 0)
-        shapes = describe_signature(each.operands, each.results)
-        for dispatch in each.dispatches:
+    for lowered in segment.calls:
+        shapes = describe_signature(lowered.operands, lowered.results)
+        for dispatch, flops in zip(lowered.dispatches, _flops_by_dispatch(lowered), strict=True):
             index = len(trace.kernels) - start
             touch(dispatch.storages, len(trace.kernels))
             trace.shaders[batch.pipelines[index].number] = dispatch.shader
             trace.kernels.append(
                 KernelRecord(
-                    name=each.call.name,
-                    op=each.call.op,
-                    kind=each.call.operator.kind,
-                    nodes=each.call.origins,
+                    name=lowered.call.name,
+                    op=lowered.call.op,
+                    nodes=lowered.call.origins,
                     device="gpu",
                     clock="host" if outcome.host_times_ms else "gpu",
                     time_ms=outcome.host_times_ms[index] if outcome.host_times_ms else np.nan,
-                    flops=dispatch.flops + rest * (dispatch is each.dispatches[-1]),
+                    flops=flops,
                     bytes=dispatch.bytes,
                     variant=dispatch.variant,
                     shapes=shapes,
@@ -61,28 +53,60 @@ def record_batch(
                     bind_group=trace.bind_groups.setdefault((batch.number, index), len(trace.bind_groups)),
                     pipeline=batch.pipelines[index].number,
                     needs=dispatch.needs,
+                    kind=lowered.call.operator.kind,
                 )
             )
-    transfer("readback", segment.readbacks, outcome.transfer_ms[1])
+    _record_transfer(trace, "readback", segment.readbacks, readback_ms)
     touch([storage for storage in segment.alive if storage in lifetimes], len(trace.kernels) - 1)
-    lifetimes.update((storage, replace(lifetimes[storage], last_kernel=last)) for storage, last in last_uses.items())
+    for storage, last in last_uses.items():
+        lifetimes[storage] = replace(lifetimes[storage], last_kernel=last)
     trace.buffers |= batch.buffers | set(segment.buffers)
+
+
+def _flops_by_dispatch(lowered: LoweredCall) -> list[int]:
+    """Each dispatch's own FLOPs. What those leave of the node's goes to the last one."""
+    flops = [dispatch.flops for dispatch in lowered.dispatches]
+    total = flops_of(lowered.call, lowered.operands, lowered.results)
+    flops[-1] += max(total - sum(flops), 0)
+    return flops
+
+
+def _allocation(trace: Trace, storage: Storage, region: Region, kernel: int) -> AllocationRecord:
+    known = trace.activation_buffers
+    number, _ = known.setdefault(id(region.buffer), (len(known), region.buffer.size))
+    return AllocationRecord(storage.label, storage.nbytes, kernel, kernel, number, region.offset)
+
+
+def _record_transfer(trace: Trace, direction: Direction, storages: Sequence[Storage], time_ms: float) -> None:
+    if storages:
+        names = tuple(storage.label for storage in storages)
+        size = sum(storage.nbytes for storage in storages)
+        trace.transfers.append(TransferRecord(direction, names, size, len(trace.kernels), time_ms))
 
 
 def enter_gpu_times(
     trace: Trace, submitted: Sequence[tuple[Outcome, int | None]], passes: Sequence[tuple[float, float]]
 ) -> None:
-    """A timestamp counter can reset, which gives a negative interval. Such a time stays unknown.
+    """Enters the timestamps of a run's compute passes, each a begin and an end, into the trace.
 
-    The two clocks share no zero, so each submit's passes are placed to end when the host saw them finished.
+    A timestamp counter can reset, which gives a negative interval. Such a time stays unknown. The two clocks share no
+    zero, so each submit's passes are placed to end when the host saw them finished.
     """
     for outcome, first_row in submitted:
+        if not outcome.timed_passes:
+            continue
+        _, last_end = passes[outcome.timed_passes[-1]]
+        shift = outcome.finished_ms - last_end
         for at, number in enumerate(outcome.timed_passes):
-            (begin, end), row = passes[number], None if first_row is None else first_row + at
-            if end >= begin:
-                shift = outcome.finished_ms - passes[outcome.timed_passes[-1]][1]
-                trace.gpu_passes.append((begin + shift, end + shift, row))
-                if row is not None:
-                    trace.kernels[row] = replace(trace.kernels[row], time_ms=end - begin)
-    if passes and passes[-1][1] >= passes[0][0]:
-        trace.gpu_span_ms = passes[-1][1] - passes[0][0]
+            begin, end = passes[number]
+            if end < begin:
+                continue
+            row = None if first_row is None else first_row + at
+            trace.gpu_passes.append((begin + shift, end + shift, row))
+            if row is not None:
+                trace.kernels[row] = replace(trace.kernels[row], time_ms=end - begin)
+    if passes:
+        first_begin, _ = passes[0]
+        _, last_end = passes[-1]
+        if last_end >= first_begin:
+            trace.gpu_span_ms = last_end - first_begin

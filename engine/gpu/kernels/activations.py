@@ -1,4 +1,4 @@
-"""Activation functions as WGSL expressions, for element-wise kernels and for the ends of fused ones."""
+"""Activation functions as WGSL expressions, for element-wise kernels and for the epilogues of fused ones."""
 
 # In terms of the value {x} and of the attributes, with their defaults.
 ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
@@ -28,9 +28,8 @@ _OTHER_FORMS = {
     "Affine": "{alpha} * {x} + {beta}",
     "ScaledTanh": "{alpha} * hyperbolic_tangent({beta} * {x})",
 }
-_BY_LOWER_NAME = {name.lower(): form for name, form in _OTHER_FORMS.items()} | {
-    name.lower(): form for name, (form, _) in ACTIVATIONS.items()
-}
+_ALL_FORMS = _OTHER_FORMS | {name: form for name, (form, _) in ACTIVATIONS.items()}
+_BY_LOWER_NAME = {name.lower(): form for name, form in _ALL_FORMS.items()}
 
 
 def activation_expression(name: str, x: str, prefix: str = "") -> str:

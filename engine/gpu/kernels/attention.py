@@ -1,4 +1,4 @@
-"""Fused attention: two products that read and write through strides, around a softmax that masks."""
+"""Fused attention: two GEMMs that read and write through strides, around a softmax that masks."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 
 @dataclass(frozen=True)
 class _Matrices:
-    """A tensor as a transposition of it would look."""
+    """A batch of matrices: a tensor seen through a transposition, without moving its elements."""
 
     tensor: Tensor
     shape: Sizes
@@ -31,12 +31,14 @@ class _Matrices:
         return _Matrices(tensor, tuple(tensor.shape[axis] for axis in order), [strides[axis] for axis in order])
 
     def batch_strides(self, rank: int) -> list[int]:
+        """The strides of the batch axes, broadcast to a batch of this rank."""
         return [0] * (rank + 2 - len(self.shape)) + self.strides[:-2]
 
 
-def _product(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Gemm:
-    """a·b, stored transposed by `order`."""
-    (m, depth), (b_depth, n) = a.shape[-2:], b.shape[-2:]
+def _strided_gemm(a: _Matrices, b: _Matrices, order: list[int], dtype: DType) -> Gemm:
+    """Describes the GEMM a·b, whose result is stored transposed by `order`."""
+    m, depth = a.shape[-2:]
+    b_depth, n = b.shape[-2:]
     if depth != b_depth:
         raise InvalidNodeError(f"the inner sizes {depth} and {b_depth} differ")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -84,11 +86,14 @@ def fused_attention(
     fill: float = 0.0,
     nan_to_zero: int = 0,
 ) -> Tensor:
+    """softmax(scale · Q·K + mask) · V, where each operand and the result is transposed by its `perm`."""
     k.require_float(queries)
-    dtype, in_order = same_type(queries, keys, values), sorted(perm)
-    first = _product(_Matrices.of(queries, q_perm), _Matrices.of(keys, k_perm), in_order, FLOAT32)
-    scores = multiply(k, first, Epilogue("sum * p.factor", parameters={"factor": float(scale)}))
-    scores = scores if mask is None else expand(k, scores, list(mask.shape))
+    dtype = same_type(queries, keys, values)
+    in_order = sorted(perm)
+    scoring = _strided_gemm(_Matrices.of(queries, q_perm), _Matrices.of(keys, k_perm), in_order, FLOAT32)
+    scores = multiply(k, scoring, Epilogue("sum * p.factor", parameters={"factor": float(scale)}))
+    if mask is not None:
+        scores = expand(k, scores, list(mask.shape))
     strides = broadcast_strides(mask.shape if mask else (), scores.shape)
     sizes, (row_strides,) = merge_axes(scores.shape[:-1], [strides[:-1]])
     weights = k.new(scores.shape, FLOAT32)
@@ -105,4 +110,5 @@ def fused_attention(
         masking=masking,
         nan_to_zero=nan_to_zero,
     )
-    return multiply(k, _product(_Matrices.of(weights, in_order), _Matrices.of(values, v_perm), perm, dtype), Epilogue())
+    mixing = _strided_gemm(_Matrices.of(weights, in_order), _Matrices.of(values, v_perm), perm, dtype)
+    return multiply(k, mixing, Epilogue())

@@ -19,6 +19,7 @@ def cast_like(k: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_m
 
 
 def converted(k: Builder, x: Tensor, dtype: DType) -> Tensor:
+    """x in another element type. A constant is converted on the host."""
     if x.dtype == dtype:
         return x
     if x.constant is not None:
@@ -27,8 +28,10 @@ def converted(k: Builder, x: Tensor, dtype: DType) -> Tensor:
 
 
 def _conversion(source: str, target: str, dtype: DType) -> str:
+    """The WGSL expression that converts `a` between two WGSL types. `dtype` is the result's."""
     if source == WORD_PAIR:
-        low, high = "bitcast<i32>(a.x)", "bitcast<i32>(a.y)"
+        low = "bitcast<i32>(a.x)"
+        high = "bitcast<i32>(a.y)"
         as_float = f"select(f32({high}) * 4294967296.0 + f32(a.x), f32({low}), {high} == {low} >> 31u)"
         return {"bool": "(a.x | a.y) != 0u", "i32": low, "u32": "a.x", "f32": as_float}[target]
     if target == WORD_PAIR:
@@ -36,11 +39,14 @@ def _conversion(source: str, target: str, dtype: DType) -> str:
             raise NotOnGpu(
                 FallbackCause.MISSING_FEATURE, "float to int64 needs the feature shader-int64, which the adapter lacks"
             )
-        return f"vec2(u32(a), {'u32(a >> 31u)' if source == 'i32' else '0u'})"
+        high = "u32(a >> 31u)" if source == "i32" else "0u"
+        return f"vec2(u32(a), {high})"
     if target == "bool":
         return f"!(a == {source}(0))"
     if source in ("i32", "u32") and target in ("i64", "u64"):
         # Converting in one step extends the sign by the target's type, not the source's.
         return f"{target}({source[0]}64(a))"
-    # Negative floats wrap around in narrow unsigned types, as they do on the CPU.
-    return "u32(i32(a))" if source == "f32" and target == "u32" and dtype.itemsize < 4 else f"{target}(a)"
+    if source == "f32" and target == "u32" and dtype.itemsize < 4:
+        # Negative floats wrap around in narrow unsigned types, as they do on the CPU.
+        return "u32(i32(a))"
+    return f"{target}(a)"

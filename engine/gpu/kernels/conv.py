@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from onnxscope.engine.gpu.builder import MAX_LOOP_TRIPS, Builder, kernel, same_type
+from onnxscope.engine.gpu.builder import MAX_LOOP_ITERATIONS, Builder, kernel, same_type
 from onnxscope.engine.gpu.kernels.depthwise import in_strips, suits_strips
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.layer import Layer
-from onnxscope.engine.gpu.kernels.window import channels_first_shape, window_trips
+from onnxscope.engine.gpu.kernels.window import channels_first_shape, window_iterations
 from onnxscope.engine.gpu.kernels.winograd import suits_winograd, winograd, winograd_wins
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
@@ -45,11 +45,15 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **geometry: Any,
 ) -> Tensor:
+    """A convolution with an epilogue of bias, residual and activation, in either layout."""
     k.require_float(x)
-    last = layout == "NHWC"
-    check_channels(channels_first_shape(x, last), w.shape, bias.shape if bias else None, group)
-    epilogue = Epilogue.fused(bias if last else _per_channel(bias, x), residual, slope, activation, activation_params)
-    return convolve(k, x, w, same_type(x, w, bias, residual, slope), epilogue, last, group=group, **geometry)
+    channels_last = layout == "NHWC"
+    check_channels(channels_first_shape(x, channels_last), w.shape, bias.shape if bias else None, group)
+    if not channels_last:
+        bias = _per_channel(bias, x)
+    epilogue = Epilogue.fused(bias, residual, slope, activation, activation_params)
+    dtype = same_type(x, w, bias, residual, slope)
+    return convolve(k, x, w, dtype, epilogue, channels_last, group=group, **geometry)
 
 
 def convolve(
@@ -63,26 +67,37 @@ def convolve(
     group: int = 1,
     **geometry: Any,
 ) -> Tensor:
+    """Runs a convolution with the variant that was autotuned for it, or else the one that suits it best."""
     shape = channels_first_shape(x, channels_last)
-    window, channels = sliding_window(shape, w.shape[2:], **geometry), check_channels(shape, w.shape, None, group)
+    window = sliding_window(shape, w.shape[2:], **geometry)
+    channels = check_channels(shape, w.shape, None, group)
     layer = Layer(x, window, group, w.shape[1], channels // group, channels_last)
-    narrow, software = layer.width < _NARROWEST_TILED_GROUP, k.capabilities.software
-    # Whether each variant can run it, and whether it should by default.
-    variants = {
-        "strips": (suits_strips(layer), narrow and software and layer.taps > 1),
-        "direct": (layer.direct_trips <= MAX_LOOP_TRIPS and (narrow or layer.depth == 1), narrow),
-        "winograd": (suits_winograd(k, layer, w), software and window.rank == 2 and winograd_wins(layer)),
-        "product": (True, True),
-    }
-    usable = sorted((name for name, (can, _) in variants.items() if can), key=lambda name: not variants[name][1])
-    match k.choose("conv", (dtype.name, x.shape, w.shape, window.strides, window.dilations, channels_last), usable):
+    sizes = (dtype.name, x.shape, w.shape, window.strides, window.dilations, channels_last)
+    match k.choose("conv", sizes, _variants(k, layer, w)):
         case "strips":
             return in_strips(k, layer, w, dtype, epilogue)
         case "direct":
             return _direct(k, layer, x, w, dtype, epilogue)
         case "winograd":
             return winograd(k, layer, w, epilogue)
-    return multiply(k, _as_product(layer, w.view(group, layer.width, layer.depth * layer.taps), True, dtype), epilogue)
+    filters = w.view(group, layer.width, layer.depth * layer.taps)
+    return multiply(k, _implicit_gemm(layer, filters, dtype, w_transposed=True), epilogue)
+
+
+def _variants(k: Builder, layer: Layer, w: Tensor) -> list[str]:
+    """The variants that can run the layer, with the default first."""
+    narrow = layer.width < _NARROWEST_TILED_GROUP
+    software = k.capabilities.software
+    preferred: dict[str, bool] = {}
+    if suits_strips(layer):
+        preferred["strips"] = narrow and software and layer.taps > 1
+    if layer.direct_iterations <= MAX_LOOP_ITERATIONS and (narrow or layer.depth == 1):
+        preferred["direct"] = narrow
+    if suits_winograd(k, layer, w):
+        preferred["winograd"] = software and winograd_wins(layer)
+    # Stored autotuning results know the implicit GEMM by this name.
+    preferred["product"] = True
+    return sorted(preferred, key=lambda name: not preferred[name])
 
 
 @kernel("ConvTranspose", also=TRANSPOSED_ATTRIBUTES)
@@ -107,13 +122,18 @@ def conv_transpose_matmul(
     activation_params: Sequence[float] = (),
     **geometry: Any,
 ) -> Tensor:
-    """Each input pixel's products with all taps, as a pointwise convolution; then each output gathers its own."""
-    layer, dtype = _transposed_layer(k, x, w, bias, group, geometry), same_type(x, w, bias, residual, slope)
+    """ConvTranspose as a GEMM and col2im.
+
+    A pointwise convolution multiplies each input pixel with all taps, and then each output gathers its own terms.
+    """
+    layer = _transposed_layer(k, x, w, bias, group, geometry)
+    dtype = same_type(x, w, bias, residual, slope)
     epilogue = Epilogue.fused(_per_channel(bias, x), residual, slope, activation, activation_params)
     spread = Layer(x, sliding_window(x.shape, [1] * (x.ndim - 2)), group, layer.depth, layer.width * layer.taps)
     if math.prod(spread.shape) * FLOAT32.itemsize > k.capabilities.binding_bytes:
         return _direct(k, layer, x, w, dtype, epilogue)
-    columns = multiply(k, _as_product(spread, w.view(group, layer.depth, spread.width), False, FLOAT32), Epilogue())
+    filters = w.view(group, layer.depth, spread.width)
+    columns = multiply(k, _implicit_gemm(spread, filters, FLOAT32, w_transposed=False), Epilogue())
     return _direct(k, layer, columns, None, dtype, epilogue)
 
 
@@ -127,11 +147,14 @@ def _transposed_layer(
 
 
 def _per_channel(bias: Tensor | None, x: Tensor) -> Tensor | None:
-    return bias and bias.view(bias.size, *[1] * (x.ndim - 2))
+    """The bias, shaped to broadcast along the channels of an x that has them first."""
+    return None if bias is None else bias.view(bias.size, *[1] * (x.ndim - 2))
 
 
-def _as_product(layer: Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Gemm:
-    window, parameters = layer.window, layer.parameters
+def _implicit_gemm(layer: Layer, w: Tensor, dtype: DType, *, w_transposed: bool) -> Gemm:
+    """Describes the convolution as a GEMM whose rows are windows, read in place without im2col."""
+    window = layer.window
+    parameters = layer.parameters
     pointwise = layer.taps == 1 and set(window.strides) == {1} and window.input == window.output
     return Gemm(
         template="conv",
@@ -151,22 +174,33 @@ def _as_product(layer: Layer, w: Tensor, w_transposed: bool, dtype: DType) -> Ge
 
 
 def _direct(k: Builder, layer: Layer, x: Tensor, w: Tensor | None, dtype: DType, epilogue: Epilogue) -> Tensor:
-    def dispatch(ending: Epilogue) -> Tensor:
+    """Runs a thread for each output element. Without `w`, x holds each tap's terms, which are only summed."""
+    if w is None:
+        variant = "col2im"
+        iterations = window_iterations(layer.window)
+        flops = 0
+    else:
+        variant = "conv, depthwise" if layer.depth == 1 else "conv, direct"
+        iterations = layer.direct_iterations
+        elements = x.size if layer.transposed else math.prod(layer.shape)
+        flops = 2 * elements * math.prod(w.shape[1:])
+
+    def dispatch(built_in: Epilogue) -> Tensor:
         result = k.new(layer.shape, dtype)
         k.dispatch(
             "conv_direct",
-            {"x": x, "w": w, **ending.operands},
+            {"x": x, "w": w, **built_in.operands},
             {"y": result},
-            {**layer.parameters, **ending.parameters},
+            {**layer.parameters, **built_in.parameters},
             threads=result.size,
-            loop_trips=layer.direct_trips if w else window_trips(layer.window),
-            variant="col2im" if w is None else "conv, depthwise" if layer.depth == 1 else "conv, direct",
-            flops=2 * (x.size if layer.transposed else result.size) * math.prod(w.shape[1:]) if w else 0,
+            loop_iterations=iterations,
+            variant=variant,
+            flops=flops,
             rank=layer.window.rank,
             transposed=layer.transposed,
             depthwise=layer.depth == 1,
             sum_type=k.computed_type(dtype),
-            **ending.settings(layer.shape, layer.channel_axis),
+            **built_in.settings(layer.shape, layer.channel_axis),
         )
         return result
 

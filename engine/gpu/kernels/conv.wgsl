@@ -1,4 +1,4 @@
-{# Convolution as an implicit product: m counts output pixels, k input channels and taps, and a batch is a group. #}
+{# Convolution as an implicit GEMM: m counts output pixels, k input channels and taps, and a batch is a group. #}
 {% extends "gemm.wgsl" %}
 {% block layout %}
 {% from "coordinates.wgsl" import split %}

@@ -17,6 +17,7 @@ _Ints = Tensor | list[int]
 def copy_box(
     k: Builder, box: Sizes, x: Tensor, x_start: int, x_strides: list[int], y: Tensor, y_start: int, y_strides: list[int]
 ) -> None:
+    """Copies a box of elements from x to y. Each side has its own start and strides, in elements."""
     sizes, (x_steps, y_steps) = merge_axes(box, [x_strides, y_strides])
     parameters = {"size": sizes, "x_stride": x_steps, "y_stride": y_steps}
     k.dispatch(
@@ -33,7 +34,8 @@ def copy_box(
 def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], start: int = 0) -> Tensor:
     """The dense tensor that walking x with these strides gives: a view, if the walk is x's own order."""
     shape = tuple(shape)
-    if math.prod(shape) == x.size and merge_axes(shape, [strides])[1] in ([[]], [[1]]):
+    _, (steps,) = merge_axes(shape, [strides])
+    if math.prod(shape) == x.size and steps in ([], [1]):
         return x.view(*shape)
     result = k.new(shape, x.dtype)
     copy_box(k, shape, x, start, strides, result, 0, strides_of(shape))
@@ -42,10 +44,13 @@ def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], s
 
 @kernel("Transpose")
 def transpose(k: Builder, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
-    order = [axis_in(axis, x.ndim) for axis in (range(x.ndim)[::-1] if perm is None else perm)]
+    if perm is None:
+        perm = range(x.ndim)[::-1]
+    order = [axis_in(axis, x.ndim) for axis in perm]
     if sorted(order) != list(range(x.ndim)):
         raise InvalidNodeError(f"{order} is not a permutation of its axes")
-    return restrided(k, x, [x.shape[axis] for axis in order], [strides_of(x.shape)[axis] for axis in order])
+    strides = strides_of(x.shape)
+    return restrided(k, x, [x.shape[axis] for axis in order], [strides[axis] for axis in order])
 
 
 @kernel("Expand")
@@ -56,9 +61,11 @@ def expand(k: Builder, x: Tensor, shape: _Ints) -> Tensor:
 
 @kernel("Tile", since=6)
 def tile(k: Builder, x: Tensor, repeats: Tensor) -> Tensor:
+    """Puts an axis of stride 0 before each of x's own, and then merges each such pair."""
     pairs = list(zip(k.ints(repeats), x.shape, strict=True))
+    sizes = [size for pair in pairs for size in pair]
     strides = [step for stride in strides_of(x.shape) for step in (0, stride)]
-    return restrided(k, x, [size for pair in pairs for size in pair], strides).view(*map(math.prod, pairs))
+    return restrided(k, x, sizes, strides).view(*map(math.prod, pairs))
 
 
 @kernel("Slice")
@@ -73,7 +80,8 @@ def slice_of(
 
 @kernel("Concat")
 def concat(k: Builder, *parts: Tensor, axis: int) -> Tensor:
-    dtype, parts = same_type(*parts), tuple(part for part in parts if part.size) or parts
+    dtype = same_type(*parts)
+    parts = tuple(part for part in parts if part.size) or parts
     if len(parts) == 1:
         return parts[0]
     axis = axis_in(axis, parts[0].ndim)
@@ -81,7 +89,8 @@ def concat(k: Builder, *parts: Tensor, axis: int) -> Tensor:
     if len(others) > 1:
         raise InvalidNodeError(f"the parts differ on axes other than {axis}")
     ((_, before, after),) = others
-    result, done = k.new((*before, sum(part.shape[axis] for part in parts), *after), dtype), 0
+    result = k.new((*before, sum(part.shape[axis] for part in parts), *after), dtype)
+    done = 0
     for part in parts:
         copy_box(k, part.shape, part, 0, strides_of(part.shape), result, done, strides_of(result.shape))
         done += part.shape[axis] * math.prod(after)
@@ -89,7 +98,10 @@ def concat(k: Builder, *parts: Tensor, axis: int) -> Tensor:
 
 
 def _split(k: Builder, x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    axis, strides, parts, done = axis_in(axis, x.ndim), strides_of(x.shape), [], 0
+    axis = axis_in(axis, x.ndim)
+    strides = strides_of(x.shape)
+    parts = []
+    done = 0
     for size in sizes:
         parts.append(restrided(k, x, (*x.shape[:axis], size, *x.shape[axis + 1 :]), strides, done * strides[axis]))
         done += size
@@ -100,7 +112,8 @@ def _split(k: Builder, x: Tensor, sizes: Sequence[int], axis: int) -> list[Tenso
 def split(
     k: Builder, x: Tensor, split: _Ints | None = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Tensor, ...]:
-    return tuple(_split(k, x, layout.split_sizes(x.shape[axis], k.ints(split), num_outputs or k.output_count), axis))
+    sizes = layout.split_sizes(x.shape[axis], k.ints(split), num_outputs or k.output_count)
+    return tuple(_split(k, x, sizes, axis))
 
 
 @kernel("SplitToSequence")
@@ -108,7 +121,9 @@ def split_to_sequence(
     k: Builder, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
     parts = _split(k, x, sequence_sizes(x.shape[axis], k.value(split)), axis)
-    return parts if keepdims or split is not None else [p.view(*layout.squeezed(p.shape, [axis])) for p in parts]
+    if keepdims or split is not None:
+        return parts
+    return [part.view(*layout.squeezed(part.shape, [axis])) for part in parts]
 
 
 @kernel("ConcatFromSequence")

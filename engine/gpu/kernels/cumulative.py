@@ -9,7 +9,8 @@ from onnxscope.engine.ops.common import axis_in
 @kernel("CumSum", "CumProd")
 def cumulative(k: Builder, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     along = axis_in(k.ints(axis)[0], x.ndim)
-    (outer, length, inner), result = around(x.shape, along, along), k.new(x.shape, x.dtype)
+    outer, length, inner = around(x.shape, along, along)
+    result = k.new(x.shape, x.dtype)
     forms = fold_forms(k, "sum" if k.call.op == "CumSum" else "product", x.dtype)
     k.dispatch(
         "cumulative",
@@ -18,7 +19,7 @@ def cumulative(k: Builder, x: Tensor, axis: Tensor, *, exclusive: int = 0, rever
         {"length": length, "inner": inner, "exclusive": exclusive, "reverse": reverse},
         threads=outer * inner,
         workgroup=64,
-        loop_trips=length,
+        loop_iterations=length,
         start=forms["start"],
         combine=forms["combine"],
     )

@@ -5,35 +5,41 @@ from dataclasses import asdict, replace
 from onnxscope.engine.gpu.builder import Builder
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
 from onnxscope.engine.gpu.kernels.layer import Layer
-from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.gpu.tensors import Tensor, ceil_div
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.windows import Window
 
+_STRIP = 8  # outputs for each thread
 # A shader is unrolled for its kernel's width and stride, so those are bounded.
-_STRIP, _WIDEST_KERNEL, _LONGEST_STRIDE = 8, 11, 2
+_MAX_KERNEL_WIDTH = 11
+_MAX_STRIDE = 2
 
 
 def suits_strips(layer: Layer) -> bool:
+    """Whether `in_strips` can run the layer."""
     window = layer.window
-    bounded = window.kernel[-1] <= _WIDEST_KERNEL and window.strides[-1] <= _LONGEST_STRIDE
+    bounded = window.kernel[-1] <= _MAX_KERNEL_WIDTH and window.strides[-1] <= _MAX_STRIDE
     return layer.depth == 1 and window.rank <= 2 and window.dilations[-1] == 1 and bounded and layer.x.size > 0
 
 
 def in_strips(k: Builder, layer: Layer, w: Tensor, dtype: DType, epilogue: Epilogue) -> Tensor:
-    window, lanes = _as_plane(layer.window), 8 if k.capabilities.software else 32
-    per_row = -(-window.output[1] // _STRIP)
-    per_plane = -(-per_row * window.output[0] // lanes)
+    """Runs a thread for each strip of neighbouring outputs, which share most of their loads."""
+    window = _as_plane(layer.window)
+    lanes = 8 if k.capabilities.software else 32
+    per_row = ceil_div(window.output[1], _STRIP)
+    per_plane = ceil_div(per_row * window.output[0], lanes)
+    strips = {"strips_per_row": per_row, "groups_per_plane": per_plane}
 
-    def dispatch(ending: Epilogue) -> Tensor:
-        result, strips = k.new(layer.shape, dtype), {"strips_per_row": per_row, "groups_per_plane": per_plane}
+    def dispatch(built_in: Epilogue) -> Tensor:
+        result = k.new(layer.shape, dtype)
         k.dispatch(
             "depthwise",
-            {"x": layer.x, "w": w, **ending.operands},
+            {"x": layer.x, "w": w, **built_in.operands},
             {"y": result},
-            {**replace(layer, window=window).parameters, **strips, **ending.parameters},
+            {**replace(layer, window=window).parameters, **strips, **built_in.parameters},
             threads=layer.x.shape[0] * layer.group * layer.width * per_plane * lanes,
             workgroup=lanes,
-            loop_trips=window.kernel[0] + _STRIP,
+            loop_iterations=window.kernel[0] + _STRIP,
             variant="conv, depthwise strips",
             flops=2 * result.size * layer.taps,
             by_group=True,
@@ -41,7 +47,7 @@ def in_strips(k: Builder, layer: Layer, w: Tensor, dtype: DType, epilogue: Epilo
             taps=window.kernel[1],
             step=window.strides[1],
             sum_type=k.computed_type(dtype),
-            **ending.settings(layer.shape, layer.channel_axis),
+            **built_in.settings(layer.shape, layer.channel_axis),
         )
         return result
 
@@ -49,6 +55,11 @@ def in_strips(k: Builder, layer: Layer, w: Tensor, dtype: DType, epilogue: Epilo
 
 
 def _as_plane(window: Window) -> Window:
+    """The window in two dimensions. A window of one gets a height of 1, without padding."""
     if window.rank == 2:
         return window
-    return Window(**{name: (int(not name.startswith("pads")), *sizes) for name, sizes in asdict(window).items()})
+    geometry = {}
+    for name, sizes in asdict(window).items():
+        height = 0 if name in ("pads_begin", "pads_end") else 1
+        geometry[name] = (height, *sizes)
+    return Window(**geometry)

@@ -1,4 +1,4 @@
-"""Einsum, as copies, sums and matrix products."""
+"""Einsum, as copies, sums and matmuls."""
 
 import math
 from collections import Counter
@@ -15,9 +15,11 @@ _Labels = list[str]
 
 
 def _labels(term: str, ellipsis_rank: int) -> _Labels:
-    """The axes under an ellipsis are numbered from the right, so that they broadcast."""
+    """A label for each axis of a term. Those under an ellipsis are numbered from the right, so that they broadcast."""
     before, dots, after = term.partition("...")
-    return [*before, *(f".{axis}" for axis in reversed(range(ellipsis_rank if dots else 0))), *after]
+    if not dots:
+        return list(term)
+    return [*before, *(f".{axis}" for axis in reversed(range(ellipsis_rank))), *after]
 
 
 def _arranged(k: Builder, x: Tensor, labels: _Labels, wanted: Sequence[str], sizes: Mapping[str, int]) -> Tensor:
@@ -28,7 +30,9 @@ def _arranged(k: Builder, x: Tensor, labels: _Labels, wanted: Sequence[str], siz
         steps[label] += stride if size > 1 else 0
     order = [*wanted, *summed]
     moved = restrided(k, x, [sizes[label] for label in order], [steps[label] for label in order])
-    return reduce(k, "ReduceSum", moved, tuple(range(len(wanted), len(order))), 0) if summed else moved
+    if not summed:
+        return moved
+    return reduce(k, "ReduceSum", moved, tuple(range(len(wanted), len(order))), 0)
 
 
 def _contract(
@@ -38,7 +42,9 @@ def _contract(
     kept: Collection[str],
     sizes: Mapping[str, int],
 ) -> tuple[Tensor, _Labels]:
-    a_labels, b_labels = list(dict.fromkeys(left[1])), list(dict.fromkeys(right[1]))
+    """Multiplies two labelled operands in one batched matmul, summing over the labels that are not `kept`."""
+    a_labels = list(dict.fromkeys(left[1]))
+    b_labels = list(dict.fromkeys(right[1]))
     batch = [label for label in a_labels if label in b_labels and label in kept]
     depth = [label for label in a_labels if label in b_labels and label not in kept]
     rows = [label for label in a_labels if label not in b_labels and label in kept]
@@ -49,14 +55,17 @@ def _contract(
         return moved.view(*(math.prod(sizes[label] for label in group) for group in groups))
 
     labels = [*batch, *rows, *columns]
-    product = matmul(k, as_matrices(left, batch, rows, depth), as_matrices(right, batch, depth, columns))
-    return product.view(*(sizes[label] for label in labels)), labels
+    result = matmul(k, as_matrices(left, batch, rows, depth), as_matrices(right, batch, depth, columns))
+    return result.view(*(sizes[label] for label in labels)), labels
 
 
 @kernel("Einsum")
 def einsum(k: Builder, *operands: Tensor, equation: str) -> Tensor:
     given, arrow, wanted = equation.replace(" ", "").partition("->")
-    terms = [_labels(t, x.ndim - len(t.replace("...", ""))) for t, x in zip(given.split(","), operands, strict=True)]
+    terms = []
+    for term, x in zip(given.split(","), operands, strict=True):
+        named_axes = len(term.replace("...", ""))
+        terms.append(_labels(term, x.ndim - named_axes))
     sizes: dict[str, int] = {}
     for labels, x in zip(terms, operands, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
@@ -66,7 +75,8 @@ def einsum(k: Builder, *operands: Tensor, equation: str) -> Tensor:
                 raise InvalidNodeError(f"the label '{label}' has the sizes {size} and {sizes[label]}")
     if not arrow:
         wanted = "..." + "".join(sorted(label for label in sizes if given.count(label) == 1 and label.isalpha()))
-    output = _labels(wanted, sum(label.startswith(".") for label in sizes))
+    ellipsis_axes = [label for label in sizes if label.startswith(".")]
+    output = _labels(wanted, len(ellipsis_axes))
     current = operands[0], terms[0]
     for index in range(1, len(operands)):
         kept = {*output, *(label for labels in terms[index + 1 :] for label in labels)}

@@ -62,6 +62,7 @@ _COMPARISONS = {"Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">",
 
 
 def _apply(k: Builder, forms: _Forms, *operands: Tensor, result: DType | None = None) -> Tensor:
+    """Maps operands of one type through the expression in `forms` that suits their kind of element."""
     dtype = same_type(*operands)
     value = k.computed_type(dtype)
     form = next((form for kinds, form in forms.items() if dtype.kind in kinds), None)
@@ -87,7 +88,9 @@ def _activation(name: str) -> Callable[..., Tensor]:
         if name == "Relu" and x.dtype.kind == "i":
             return _apply(k, {"i": "max(a, 0)"}, x)
         k.require_float(x)
-        return map_elements(k, activation_expression(name, "a"), x.dtype, {"a": x}, **ACTIVATIONS[name][1] | attributes)
+        _, defaults = ACTIVATIONS[name]
+        parameters = defaults | attributes
+        return map_elements(k, activation_expression(name, "a"), x.dtype, {"a": x}, **parameters)
 
     return activate
 
@@ -109,8 +112,9 @@ def gelu(k: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @kernel("Sum", "Mean")
 def total(k: Builder, *operands: Tensor) -> Tensor:
-    """Partial sums stay in float32, where they cannot overflow as float16 would."""
-    dtype, result = same_type(*operands), operands[0]
+    """Adds the operands one by one. Partial sums stay in float32, where they cannot overflow as float16 would."""
+    dtype = same_type(*operands)
+    result = operands[0]
     k.require_float(result)
     for count, term in enumerate(operands[1:], 2):
         last = count == len(operands)
@@ -133,7 +137,8 @@ def mod(k: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @kernel("BitShift")
 def bit_shift(k: Builder, a: Tensor, b: Tensor, *, direction: str) -> Tensor:
-    bits, sign = a.dtype.itemsize * 8, "<<" if direction == "LEFT" else ">>"
+    bits = a.dtype.itemsize * 8
+    sign = "<<" if direction == "LEFT" else ">>"
     # WGSL wraps the count around, where ONNX shifts everything out.
     emptied = "-{T}(a < 0)" if a.dtype.kind == "i" and direction != "LEFT" else "{T}(0)"
     return _apply(k, {"iu": f"select({emptied}, a {sign} u32(b), b >= 0 && b < {bits})"}, a, b)
@@ -153,9 +158,10 @@ def power(k: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 @kernel("Clip")
 def clip(k: Builder, x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    expression, operands = "a", {"a": x}
-    functions = ("maximum", "minimum") if k.computed_type(x.dtype) == "f32" else ("max", "min")
-    for name, bound, function in zip(("low", "high"), (min, max), functions, strict=True):
+    expression = "a"
+    operands = {"a": x}
+    larger, smaller = ("maximum", "minimum") if k.computed_type(x.dtype) == "f32" else ("max", "min")
+    for name, bound, function in (("low", min, larger), ("high", max, smaller)):
         if bound is not None:
             operands[name] = bound.view() if isinstance(bound, Tensor) else Tensor.of(np.array(bound, x.dtype))
             expression = f"{function}({expression}, {name})"
@@ -174,7 +180,8 @@ def is_nan(k: Builder, x: Tensor) -> Tensor:
 
 @kernel("IsInf")
 def is_inf(k: Builder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    negative, positive = (str(bool(flag)).lower() for flag in (detect_negative, detect_positive))
+    negative = "true" if detect_negative else "false"
+    positive = "true" if detect_positive else "false"
     return _apply(k, {"f": f"is_inf(a) && select({negative}, {positive}, a > 0.0)"}, x, result=BOOL)
 
 
@@ -182,6 +189,7 @@ def is_inf(k: Builder, x: Tensor, *, detect_negative: int = 1, detect_positive: 
 def trilu(k: Builder, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
     offset = 0 if diagonal is None else int(np.clip(k.value(diagonal).item(), -rows, columns))
-    kept = f"i % p.columns - i / p.columns % p.rows {'>=' if upper else '<='} p.offset"
+    comparison = ">=" if upper else "<="
+    kept = f"i % p.columns - i / p.columns % p.rows {comparison} p.offset"
     expression = f"select({k.stored_type(x.dtype)}(), a, {kept})"
     return map_elements(k, expression, x.dtype, {"a": x}, rows=rows, columns=columns, offset=offset)

@@ -1,4 +1,5 @@
-{# `finish` turns a product's sum into the output at `index`, whose column or channel is `column`. #}
+{# The epilogue: `finish` turns a GEMM's or a convolution's sum into the output at `index`,
+   whose column or channel is `column`. #}
 {% include "math.wgsl" %}
 
 fn finish(index: i32, column: i32, sum: {{ sum_type }}) {

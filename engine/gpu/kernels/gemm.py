@@ -1,4 +1,4 @@
-"""Dispatches the kernels that extend `gemm.wgsl`: matrix products, and convolutions seen as such."""
+"""Dispatches the kernels that extend `gemm.wgsl`: matmuls, and convolutions as implicit GEMMs."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,24 +12,29 @@ from onnxscope.engine.gpu.builder import Builder, Parameter
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
 from onnxscope.engine.gpu.kernels.reduce import reduce
-from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, round_up
+from onnxscope.engine.gpu.tensors import FLOAT32, Tensor, ceil_div, round_up
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import Sizes
 
 # Longer sums are cut into parts, which keeps them precise and within the drivers' limit on loops.
-_LONGEST_SUM = 16384
+_MAX_SUM_LENGTH = 16384
+# The workgroup memory that a shared tiling takes.
+_SHARED_TILE_BYTES = 8192
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """A workgroup has row_lanes × quad_lanes threads, and each sums rows × quads vectors of four columns."""
+    """How a GEMM's result is divided among threads.
+
+    A workgroup has row_lanes × quad_lanes threads, and each sums rows × quads vectors of four columns.
+    """
 
     name: str
     row_lanes: int
     quad_lanes: int
     rows: int
     quads: int
-    shared: bool = False
+    shared: bool = False  # the tiles of A and B pass through workgroup memory
 
     @property
     def tile_rows(self) -> int:
@@ -57,7 +62,9 @@ def _default_tiling(capabilities: Capabilities, rows: int) -> Tiling:
 
 @dataclass(frozen=True)
 class Gemm:
-    template: str
+    """A batch of matrix multiplications C[m, n] = Σ A[m, k] · B[k, n], and where their operands lie."""
+
+    template: str  # extends gemm.wgsl
     a: Tensor
     b: Tensor  # [matrices, k, n], or [matrices, n, k] if `b_transposed`
     b_transposed: bool
@@ -66,7 +73,7 @@ class Gemm:
     k: int
     n: int
     shape: Sizes  # of the result
-    column_axis: int
+    column_axis: int  # the result's axis along which n runs
     dtype: DType
     parameters: Mapping[str, Parameter]
     settings: Mapping[str, Any]
@@ -76,79 +83,88 @@ class Gemm:
     b_operands: Mapping[str, Tensor | None] = field(default_factory=dict)
 
 
-def multiply(k: Builder, product: Gemm, epilogue: Epilogue, dtype: DType | None = None) -> Tensor:
-    """`dtype` is the result's, where the epilogue turns the sums into another type."""
-    dtype = dtype or product.dtype
-    if product.k <= _LONGEST_SUM:
+def multiply(k: Builder, gemm: Gemm, epilogue: Epilogue, dtype: DType | None = None) -> Tensor:
+    """Runs the GEMM and its epilogue. `dtype` is the result's, where the epilogue turns the sums into another type."""
+    dtype = dtype or gemm.dtype
+    if gemm.k > _MAX_SUM_LENGTH:
+        # Split-K: each part of the sum gets a result of its own, and a reduction adds them.
+        wide = FLOAT32 if gemm.dtype.kind == "f" else gemm.dtype
+        parts = _dispatch(k, gemm, ceil_div(gemm.k, _MAX_SUM_LENGTH), wide, Epilogue())
+        return epilogue.apply(k, reduce(k, "ReduceSum", parts, (0,), 0), dtype)
 
-        def whole(ending: Epilogue) -> Tensor:
-            return _dispatch(k, product, 1, product.dtype if ending == Epilogue() else dtype, ending)
+    def run_whole(built_in: Epilogue) -> Tensor:
+        result_type = gemm.dtype if built_in == Epilogue() else dtype
+        return _dispatch(k, gemm, 1, result_type, built_in)
 
-        return with_epilogue(k, epilogue, product.shape, product.column_axis, dtype, whole)
-    wide = FLOAT32 if product.dtype.kind == "f" else product.dtype
-    parts = _dispatch(k, product, -(-product.k // _LONGEST_SUM), wide, Epilogue())
-    return epilogue.apply(k, reduce(k, "ReduceSum", parts, (0,), 0), dtype)
+    return with_epilogue(k, epilogue, gemm.shape, gemm.column_axis, dtype, run_whole)
 
 
-def _dispatch(k: Builder, product: Gemm, parts: int, dtype: DType, epilogue: Epilogue) -> Tensor:
-    result = k.new((parts, *product.shape) if parts > 1 else product.shape, dtype)
-    sizes = (
-        product.template,
-        product.dtype.name,
-        product.batches,
-        product.m,
-        product.k,
-        product.n,
-        *product.settings.values(),
-    )
+def _choose_tiling(k: Builder, gemm: Gemm) -> Tiling:
+    sizes = (gemm.template, gemm.dtype.name, gemm.batches, gemm.m, gemm.k, gemm.n, *gemm.settings.values())
+    default = _default_tiling(k.capabilities, gemm.m)
     # Stored autotuning results know a GEMM by the key "product".
-    tiling = TILINGS[k.choose("product", sizes, [_default_tiling(k.capabilities, product.m).name, *TILINGS])]
-    part_depth = -(-product.k // parts)
-    for first_n, n, b, transposed in _column_blocks(k, product):
-        m_tiles, n_tiles = -(-product.m // tiling.tile_rows), -(-n // (4 * tiling.tile_quads))
-        lanes = tiling.row_lanes * tiling.quad_lanes
+    return TILINGS[k.choose("product", sizes, [default.name, *TILINGS])]
+
+
+def _dispatch(k: Builder, gemm: Gemm, parts: int, dtype: DType, epilogue: Epilogue) -> Tensor:
+    """Dispatches once for each block of B's columns. With several `parts`, the result has a first axis for them."""
+    result = k.new((parts, *gemm.shape) if parts > 1 else gemm.shape, dtype)
+    tiling = _choose_tiling(k, gemm)
+    lanes = tiling.row_lanes * tiling.quad_lanes
+    part_depth = ceil_div(gemm.k, parts)
+    m_tiles = ceil_div(gemm.m, tiling.tile_rows)
+    for first_n, n, b, transposed in _column_blocks(k, gemm):
+        n_tiles = ceil_div(n, 4 * tiling.tile_quads)
+        loads_vectors = not transposed and not gemm.strided and b.shape[2] % 4 == 0
         layout = {
-            "m": product.m, "n": n, "k": product.k, "first_n": first_n, "m_tiles": m_tiles, "n_tiles": n_tiles,
-            "parts": parts, "part_depth": part_depth, "part_stride": math.prod(product.shape),
+            "m": gemm.m, "n": n, "k": gemm.k, "first_n": first_n, "m_tiles": m_tiles, "n_tiles": n_tiles,
+            "parts": parts, "part_depth": part_depth, "part_stride": math.prod(gemm.shape),
             "b_matrix_stride": math.prod(b.shape[1:]),
             "b_k_stride": 1 if transposed else b.shape[2],
             "b_n_stride": b.shape[2] if transposed else 1,
         }  # fmt: skip
         k.dispatch(
-            product.template,
-            {"a": product.a, "a_zero": product.a_zero, "b": b, **product.b_operands, **epilogue.operands},
+            gemm.template,
+            {"a": gemm.a, "a_zero": gemm.a_zero, "b": b, **gemm.b_operands, **epilogue.operands},
             {"y": result},
-            {**layout, **product.parameters, **epilogue.parameters},
-            threads=product.batches * parts * m_tiles * n_tiles * lanes,
+            {**layout, **gemm.parameters, **epilogue.parameters},
+            threads=gemm.batches * parts * m_tiles * n_tiles * lanes,
             workgroup=lanes,
-            workgroup_bytes=8192 * tiling.shared,
-            loop_trips=2 * part_depth,
-            vectors=("b",) if not (transposed or product.strided) and b.shape[2] % 4 == 0 else (),
-            variant=f"{product.template}, {tiling.name}",
-            flops=2 * product.batches * product.m * n * product.k,
+            workgroup_bytes=_SHARED_TILE_BYTES if tiling.shared else 0,
+            loop_iterations=2 * part_depth,
+            vectors=("b",) if loads_vectors else (),
+            variant=f"{gemm.template}, {tiling.name}",
+            flops=2 * gemm.batches * gemm.m * n * gemm.k,
             by_group=True,
             tiling=tiling,
-            sum_type=k.computed_type(product.dtype),
-            **product.settings,
-            **epilogue.settings(product.shape, product.column_axis),
+            sum_type=k.computed_type(gemm.dtype),
+            **gemm.settings,
+            **epilogue.settings(gemm.shape, gemm.column_axis),
         )
     return result
 
 
-def _column_blocks(k: Builder, product: Gemm) -> Iterator[tuple[int, int, Tensor, bool]]:
+def _column_blocks(k: Builder, gemm: Gemm) -> Iterator[tuple[int, int, Tensor, bool]]:
     """B as (first column, columns, tensor, transposed). A weight is packed for vector loads, and cut to fit."""
-    b = product.b
-    if b.constant is None or product.b_operands or product.strided or not b.size:
-        yield 0, product.n, b, product.b_transposed
+    b = gemm.b
+    if b.constant is None or gemm.b_operands or gemm.strided or not b.size:
+        yield 0, gemm.n, b, gemm.b_transposed
         return
-    column_bytes = b.shape[0] * product.k * b.dtype.itemsize
-    most = max(k.capabilities.binding_bytes // column_bytes // 4 * 4, 4)
-    for first in range(0, product.n, most):
-        count = min(most, product.n - first)
-        shape, key = (b.shape[0], product.k, round_up(count, 4)), (first, product.b_transposed)
-        yield first, count, b.packed(shape, key, partial(_pack_columns, first, count, product.b_transposed)), False
+    column_bytes = b.shape[0] * gemm.k * b.dtype.itemsize
+    max_columns = max(k.capabilities.binding_bytes // column_bytes // 4 * 4, 4)
+    for first in range(0, gemm.n, max_columns):
+        count = min(max_columns, gemm.n - first)
+        shape = (b.shape[0], gemm.k, round_up(count, 4))
+        key = (first, gemm.b_transposed)
+        packed = b.packed(shape, key, partial(_pack_columns, first, count, gemm.b_transposed))
+        yield first, count, packed, False
 
 
 def _pack_columns(first: int, count: int, transposed: bool, b: Array) -> Array:
-    columns = (b.swapaxes(1, 2) if transposed else b)[:, :, first : first + count]
-    return np.pad(columns, [(0, 0), (0, 0), (0, -count % 4)]) if count % 4 else columns
+    """`count` of B's columns as [matrices, k, n], padded to whole vectors of four."""
+    if transposed:
+        b = b.swapaxes(1, 2)
+    columns = b[:, :, first : first + count]
+    if count % 4 == 0:
+        return columns
+    return np.pad(columns, [(0, 0), (0, 0), (0, -count % 4)])

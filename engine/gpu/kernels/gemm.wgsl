@@ -1,4 +1,4 @@
-{# A tiled matrix product C[m, n] = Σ A[m, k] B[k, n] per batch. A template that extends this says where A, B and C lie:
+{# A tiled GEMM, C[m, n] = Σ A[m, k] B[k, n] per batch. A template that extends this says where A, B and C lie:
    `row_at` and `cursor_at` prepare an m and a k for `load_a`, and `advanced` steps a cursor without dividing.
    A long sum is cut into p.parts, whose results lie p.part_stride apart. #}
 {% set T = sum_type %}

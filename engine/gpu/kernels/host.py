@@ -21,7 +21,8 @@ def dropout(
 ) -> tuple[Tensor, ...]:
     if training is not None and k.value(training).item():
         raise NotOnGpu(FallbackCause.RANDOM, WHY_RANDOM_ON_CPU)
-    return x, Tensor.of(np.broadcast_to(np.ones((), bool if k.call.version >= 10 else x.dtype), x.shape))
+    mask_type = np.dtype(bool) if k.call.version >= 10 else x.dtype
+    return x, Tensor.of(np.broadcast_to(np.ones((), mask_type), x.shape))
 
 
 @kernel("Reshape", since=5)
@@ -61,6 +62,7 @@ def eye_like(builder: Builder, x: Tensor, **attributes: int) -> Any:
 
 @kernel("Range", "ConstantOfShape", also=frozenset({"value", "stash_type"}))
 def from_shape_parameters(k: Builder, *operands: Tensor, **attributes: Any) -> Any:
+    """Reads the operands' values, which makes the result a constant of the plan."""
     return k.apply(k.call.op, *map(k.value, operands), **attributes)
 
 

@@ -44,15 +44,22 @@ def gather(k: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     result = k.new((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     parts = {0: x.view(outer, rows, inner)}
     if x.constant is not None and x.storage.nbytes > k.capabilities.binding_bytes:
-        most = max(k.capabilities.binding_bytes // (outer * inner * x.dtype.itemsize), 1)
-        parts = {
-            first: parts[0].packed((outer, min(most, rows - first), inner), first, partial(_rows, first, first + most))
-            for first in range(0, rows, most)
-        }
+        parts = _split_table(k, parts[0])
     for first, part in parts.items():
         layout = {"all_rows": rows, "first_row": first, "rows": part.shape[1]}
         _gather(k, part, indices, result, {"size": (outer, indices.size, inner), **layout}, form="axis")
     return result
+
+
+def _split_table(k: Builder, table: Tensor) -> dict[int, Tensor]:
+    """Cuts a constant of [outer, rows, inner] into parts that each fit one binding, by their first row."""
+    outer, rows, inner = table.shape
+    max_rows = max(k.capabilities.binding_bytes // (outer * inner * table.dtype.itemsize), 1)
+    parts = {}
+    for first in range(0, rows, max_rows):
+        shape = (outer, min(max_rows, rows - first), inner)
+        parts[first] = table.packed(shape, first, partial(_rows, first, first + max_rows))
+    return parts
 
 
 def _rows(first: int, stop: int, table: Array) -> Array:
@@ -60,6 +67,7 @@ def _rows(first: int, stop: int, table: Array) -> Array:
 
 
 def _element_parameters(x: Tensor, indices: Tensor, axis: int) -> dict[str, Parameter]:
+    """The parameters for indices that each replace one coordinate, as GatherElements' do."""
     sizes = zip(indices.shape, x.shape, strict=True)
     if any(used > size for at, (used, size) in enumerate(sizes) if at != axis):
         raise InvalidNodeError("the indices are larger than the data")
@@ -75,6 +83,7 @@ def gather_elements(k: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 
 
 def _tuple_parameters(x: Tensor, indices: Tensor, batch_dims: int) -> dict[str, Parameter]:
+    """The parameters for indices whose last axis holds coordinates, as GatherND's does."""
     end = batch_dims + indices.shape[-1]
     if end > x.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise InvalidNodeError("the indices do not suit the data")
@@ -84,7 +93,8 @@ def _tuple_parameters(x: Tensor, indices: Tensor, batch_dims: int) -> dict[str, 
 
 @kernel("GatherND")
 def gather_nd(k: Builder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    parameters, depth = _tuple_parameters(x, indices, batch_dims), indices.shape[-1]
+    parameters = _tuple_parameters(x, indices, batch_dims)
+    depth = indices.shape[-1]
     result = k.new((*indices.shape[:-1], *x.shape[batch_dims + depth :]), x.dtype)
     return _gather(k, x, indices, result, parameters, form="tuples", rank=depth)
 
@@ -97,10 +107,12 @@ def _scatter(
     serial: int,
     **settings: Any,
 ) -> Tensor:
+    """Copies x, and scatters the updates into the copy. Each thread applies `serial` of them in order."""
     x, indices, updates = operands
     _require_integers(indices)
-    suffix = "imum" if reduction != "none" and k.computed_type(x.dtype) == "f32" else ""
-    forms = {"none": "b", "add": "a + b", "mul": "a * b", "max": f"max{suffix}(a, b)", "min": f"min{suffix}(a, b)"}
+    forms = {"none": "b", "add": "a + b", "mul": "a * b", "max": "max(a, b)", "min": "min(a, b)"}
+    if reduction != "none" and k.computed_type(x.dtype) == "f32":
+        forms |= {"max": "maximum(a, b)", "min": "minimum(a, b)"}
     if x.dtype.kind == "b":
         forms |= {"add": "a || b", "max": "a || b", "mul": "a && b", "min": "a && b"}
     if reduction not in forms:
@@ -113,7 +125,7 @@ def _scatter(
         {"y": result},
         {**parameters, "serial": serial},
         threads=updates.size // max(serial, 1),
-        loop_trips=serial,
+        loop_iterations=serial,
         checks_indices=True,
         variant="scatter",
         combine=forms[reduction],
@@ -135,7 +147,8 @@ def scatter_elements(
 
 @kernel("ScatterND")
 def scatter_nd(k: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    depth, count = indices.shape[-1], math.prod(indices.shape[:-1])
+    depth = indices.shape[-1]
+    count = math.prod(indices.shape[:-1])
     inner = math.prod(x.shape[depth:])
     parameters = {**_tuple_parameters(x, indices, 0), "inner": inner}
     # Without a reduction the standard forbids repeated indices, so all updates can go at once.

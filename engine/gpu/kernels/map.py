@@ -4,14 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
 from onnxscope.engine.gpu.tensors import FLOAT32, Storage, Tensor, broadcast_strides, merge_axes
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
+from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.fused import run_chain
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Link:
+    """One expression in a chain that shares a dispatch."""
+
     expression: str
     operands: Mapping[str, Tensor]
     parameters: Mapping[str, Parameter]
@@ -21,18 +26,22 @@ class _Step:
 def map_elements(
     k: Builder, expression: str, dtype: DType, operands: Mapping[str, Tensor], **parameters: Parameter
 ) -> Tensor:
-    """`expression` is WGSL over the operands' names, the flat position `i` and the parameters as `p.NAME`."""
-    step = _Step(expression, operands, parameters, k.new(broadcast_shape(*operands.values()), dtype))
+    """Computes an expression for each element of the operands, which broadcast.
+
+    `expression` is WGSL over the operands' names, the flat position `i` and the parameters as `p.NAME`.
+    """
+    link = _Link(expression, operands, parameters, k.new(broadcast_shape(*operands.values()), dtype))
     if k.chain is None:
-        _dispatch(k, [step])
+        _dispatch(k, [link])
     else:
-        k.chain.append(step)
-    return step.result
+        k.chain.append(link)
+    return link.result
 
 
 @kernel("Elementwise", domain=ENGINE_DOMAIN)
 def elementwise(k: Builder, *operands: Tensor, steps: list[str]) -> Tensor:
-    chain: list[_Step] = []
+    """Runs a fused chain of element-wise operators in one dispatch."""
+    chain: list[_Link] = []
     k.chain = chain
     result: Tensor = run_chain(k.apply, operands, steps)
     k.chain = None
@@ -41,47 +50,77 @@ def elementwise(k: Builder, *operands: Tensor, steps: list[str]) -> Tensor:
     return result
 
 
-def _dispatch(k: Builder, steps: Sequence[_Step]) -> None:
-    result = steps[-1].result
-    inputs: dict[str, Tensor] = {}
-    names: dict[tuple[Storage, tuple[int, ...]] | Storage, str] = {}
-    parameters: dict[str, Parameter] = {}
-    lines = []
-    for number, step in enumerate(steps):
-        for x in step.operands.values():
-            if x.storage not in names and (x.storage, x.shape) not in names:
-                names[x.storage, x.shape] = f"x{len(inputs)}"
-                inputs[f"x{len(inputs)}"] = x
-        bindings = tuple((name, names.get(x.storage) or names[x.storage, x.shape]) for name, x in step.operands.items())
-        parameters |= {f"s{number}_{name}": value for name, value in step.parameters.items()}
-        expression = re.sub(r"\bp\.", f"p.s{number}_", step.expression)
-        lines.append((bindings, expression, k.stored_type(step.result.dtype), step.result.dtype.name))
-        names[step.result.storage] = f"v{number}"
+class _Chain:
+    """Links joined into one shader, whose inputs are x0, x1, … and whose intermediate values are v0, v1, …"""
 
-    access = {
-        name: "dense" if x.size == result.size else "scalar" if x.size == 1 else "strided" for name, x in inputs.items()
-    }
-    strided = [name for name in inputs if access[name] == "strided"]
-    sizes, strides = merge_axes(result.shape, [broadcast_strides(inputs[n].shape, result.shape) for n in strided])
-    if strided:
-        parameters |= {"size": sizes} | {f"{name}_stride": each for name, each in zip(strided, strides, strict=True)}
-    plain = all(x.dtype == FLOAT32 for x in (result, *(x for name, x in inputs.items() if access[name] == "dense")))
-    usable = (
-        ["vectors", "scalars"][:: -1 if k.capabilities.software else 1]
-        if plain and result.size % 4 == 0
-        else ["scalars"]
+    def __init__(self, k: Builder, links: Sequence[_Link]) -> None:
+        self.inputs: dict[str, Tensor] = {}
+        self.parameters: dict[str, Parameter] = {}
+        # For each link: its operands' names in the shader, its expression, and its result's WGSL type and dtype.
+        self.lines: list[tuple[tuple[tuple[str, str], ...], str, str, str]] = []
+        self._computed: dict[Storage, str] = {}
+        self._bound: dict[tuple[Storage, Sizes], str] = {}
+        for number, link in enumerate(links):
+            bindings = tuple((name, self._name_of(x)) for name, x in link.operands.items())
+            self.parameters |= {f"s{number}_{name}": value for name, value in link.parameters.items()}
+            expression = re.sub(r"\bp\.", f"p.s{number}_", link.expression)
+            self.lines.append((bindings, expression, k.stored_type(link.result.dtype), link.result.dtype.name))
+            self._computed[link.result.storage] = f"v{number}"
+
+    def _name_of(self, x: Tensor) -> str:
+        if x.storage in self._computed:
+            return self._computed[x.storage]
+        name = self._bound.setdefault((x.storage, x.shape), f"x{len(self._bound)}")
+        self.inputs.setdefault(name, x)
+        return name
+
+
+def _dispatch(k: Builder, links: Sequence[_Link]) -> None:
+    result = links[-1].result
+    chain = _Chain(k, links)
+    access = {name: _access(x, result) for name, x in chain.inputs.items()}
+    dense = [name for name in access if access[name] == "dense"]
+    strided = [name for name in access if access[name] == "strided"]
+
+    parameters = dict(chain.parameters)
+    sizes, strides = merge_axes(
+        result.shape, [broadcast_strides(chain.inputs[name].shape, result.shape) for name in strided]
     )
-    vectors = k.choose("map", (result.size, len(steps), *access.values()), usable) == "vectors"
+    if strided:
+        parameters["size"] = sizes
+        parameters |= {f"{name}_stride": each for name, each in zip(strided, strides, strict=True)}
+
+    usable = _variants(k, result, [chain.inputs[name] for name in dense])
+    in_vectors = k.choose("map", (result.size, len(links), *access.values()), usable) == "vectors"
+    variant = "element-wise"
+    if len(links) > 1:
+        variant += f", {len(links)} steps"
+    if in_vectors:
+        variant += ", vectors"
     k.dispatch(
         "map",
-        inputs,
+        chain.inputs,
         {"y": result},
         parameters,
-        threads=result.size // 4 if vectors else result.size,
-        vectors=("y", *(name for name in inputs if access[name] == "dense")) if vectors else (),
-        variant="element-wise" + f", {len(steps)} steps" * (len(steps) > 1) + ", vectors" * vectors,
-        steps=tuple(lines),
-        rounds_to_f16=any(step.result.dtype == "float16" for step in steps),
+        threads=result.size // 4 if in_vectors else result.size,
+        vectors=("y", *dense) if in_vectors else (),
+        variant=variant,
+        steps=tuple(chain.lines),
+        rounds_to_f16=any(link.result.dtype == np.float16 for link in links),
         operands=tuple(access.items()),
         rank=len(sizes) if strided else 0,
     )
+
+
+def _access(x: Tensor, result: Tensor) -> str:
+    """How `map.wgsl` finds the element of x that belongs to one of the result."""
+    if x.size == result.size:
+        return "dense"
+    return "scalar" if x.size == 1 else "strided"
+
+
+def _variants(k: Builder, result: Tensor, dense_inputs: Sequence[Tensor]) -> list[str]:
+    """Whether a thread can take four elements or only one, with the default first."""
+    if result.size % 4 or any(x.dtype != FLOAT32 for x in (result, *dense_inputs)):
+        return ["scalars"]
+    return ["scalars", "vectors"] if k.capabilities.software else ["vectors", "scalars"]

@@ -10,25 +10,35 @@ from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
-from onnxscope.engine.ops.common import InvalidNodeError
+from onnxscope.engine.ops.common import InvalidNodeError, Sizes
 from onnxscope.engine.records.profile import FallbackCause
 
 
-def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False) -> Gemm:
+def matmul_gemm(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, b_transposed: bool = False) -> Gemm:
+    """Describes a·b as a GEMM, with NumPy's rules for vectors and for broadcasting batches."""
     if not a.ndim or not b.ndim:
         raise InvalidNodeError("it cannot multiply scalars")
     a_shape = a.shape if a.ndim > 1 else (1, *a.shape)
     b_shape = b.shape if b.ndim > 1 else (*b.shape, 1)
-    m, depth = a_shape[-2:][:: -1 if a_transposed else 1]
-    b_depth, n = b_shape[-2:][:: -1 if b_transposed else 1]
+    m, depth = _matrix_sizes(a_shape, a_transposed)
+    b_depth, n = _matrix_sizes(b_shape, b_transposed)
     if depth != b_depth:
         raise InvalidNodeError(f"the inner sizes {depth} and {b_depth} differ")
     batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
-    shape = (*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1))
+    shape = batch
+    if a.ndim > 1:
+        shape += (m,)
+    if b.ndim > 1:
+        shape += (n,)
     sizes, strides = merge_axes(batch, [broadcast_strides(each[:-2], batch) for each in (a_shape, b_shape)])
-    matrices, batches = math.prod(b_shape[:-2]), math.prod(batch)
+    matrices = math.prod(b_shape[:-2])
+    batches = math.prod(batch)
     if matrices == 1 and not a_transposed:
-        m, batches, sizes, strides = m * batches, 1, [], [[], []]
+        # With one B for all, the batch is just more rows of A.
+        m *= batches
+        batches = 1
+        sizes = []
+        strides = [[], []]
     return Gemm(
         template="matmul",
         a=a,
@@ -51,11 +61,16 @@ def matrix_product(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = Fals
     )  # fmt: skip
 
 
+def _matrix_sizes(shape: Sizes, transposed: bool) -> tuple[int, int]:
+    rows, columns = shape[-2:]
+    return (columns, rows) if transposed else (rows, columns)
+
+
 @kernel("MatMul")
 def matmul(k: Builder, a: Tensor, b: Tensor) -> Tensor:
     if k.computed_type(a.dtype) not in ("f32", "i32", "u32"):
         raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not take {a.dtype}")
-    return multiply(k, matrix_product(a, b, same_type(a, b)), Epilogue())
+    return multiply(k, matmul_gemm(a, b, same_type(a, b)), Epilogue())
 
 
 @kernel("Gemm")
@@ -73,12 +88,12 @@ def gemm(
     k.require_float(a)
     if b.ndim != 2:
         raise InvalidNodeError("B must be a matrix")
-    product = matrix_product(a, b, same_type(a, b, c), bool(transA) and a.ndim > 1, bool(transB))
+    described = matmul_gemm(a, b, same_type(a, b, c), bool(transA) and a.ndim > 1, bool(transB))
     factors = {"alpha": float(alpha), "beta": float(beta)}
     if c is None or beta == 0:
-        return multiply(k, product, Epilogue("sum * p.alpha", parameters=factors))
-    broadcast_strides(c.shape, product.shape)
-    return multiply(k, product, Epilogue("sum * p.alpha + bias * p.beta", operands={"bias": c}, parameters=factors))
+        return multiply(k, described, Epilogue("sum * p.alpha", parameters=factors))
+    broadcast_strides(c.shape, described.shape)  # Raises unless C broadcasts to the result.
+    return multiply(k, described, Epilogue("sum * p.alpha + bias * p.beta", operands={"bias": c}, parameters=factors))
 
 
 @kernel("FullyConnected", domain=ENGINE_DOMAIN)
@@ -95,5 +110,5 @@ def fully_connected(
     activation_params: Sequence[float] = (),
 ) -> Tensor:
     k.require_float(a)
-    product = matrix_product(a, w, same_type(a, w, bias, residual, slope), b_transposed=bool(transB))
-    return multiply(k, product, Epilogue.fused(bias, residual, slope, activation, activation_params))
+    described = matmul_gemm(a, w, same_type(a, w, bias, residual, slope), b_transposed=bool(transB))
+    return multiply(k, described, Epilogue.fused(bias, residual, slope, activation, activation_params))

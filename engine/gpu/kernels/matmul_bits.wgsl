@@ -1,4 +1,4 @@
-{# A product whose B stays packed in blocks of few-bit integers, one row of bytes per column. #}
+{# A matmul whose B stays packed in blocks of few-bit integers, one row of bytes per column. #}
 {% extends "matmul.wgsl" %}
 {% block load_b %}
 fn weight(k: i32, n: i32) -> f32 {

@@ -35,13 +35,21 @@ def batch_normalization(
 def _over_trailing_axes(
     k: Builder, operands: tuple[Tensor, Tensor, Tensor | None], axis: int, epsilon: float, stash: DType, center: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Normalizes over the axes from `axis` on: layer normalization with `center`, and else RMS normalization.
+
+    Returns the result, the mean and the inverse deviation. The last two have the type `stash`, and are None unless the
+    node has outputs for them.
+    """
     x, scale, bias = operands
     k.require_float(*operands)
     axis = axis_in(axis, x.ndim)
-    rows, length = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    rows = math.prod(x.shape[:axis])
+    length = math.prod(x.shape[axis:])
     per_row = any(each is not None and math.prod(each.shape[: axis - x.ndim]) > 1 for each in (scale, bias))
     target = x.shape if per_row else x.shape[axis:]
-    scale, bias = expand(k, scale, list(target)), bias and expand(k, bias, list(target))
+    scale = expand(k, scale, list(target))
+    if bias is not None:
+        bias = expand(k, bias, list(target))
     result = k.new(x.shape, x.dtype if center else scale.dtype)
     names = ("mean", "inverse") if center else ("inverse",)
     kept = (*x.shape[:axis], *[1] * (x.ndim - axis))
@@ -94,7 +102,8 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Tensor:
     k.require_float(x, scale, bias)
-    groups, sample = num_groups or x.shape[1], math.prod(x.shape[1:])
+    groups = num_groups or x.shape[1]
+    sample = math.prod(x.shape[1:])
     # Opset 18 has a scale and a bias per group, opset 21 per channel.
     if x.shape[1] % groups or scale.size not in (groups, x.shape[1]) or bias.size != scale.size:
         raise InvalidNodeError(f"the scale, the bias and {groups} groups do not suit {x.shape[1]} channels")

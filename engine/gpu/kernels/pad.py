@@ -20,7 +20,8 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     widths = pad_widths(x.ndim, k.ints(pads), k.ints(axes))
-    if mode not in ("constant", "edge", "reflect", "wrap") or (mode != "constant" and not x.size and np.any(widths)):
+    lacks_source = mode != "constant" and not x.size and np.any(widths)
+    if mode not in ("constant", "edge", "reflect", "wrap") or lacks_source:
         raise InvalidNodeError(f"it cannot pad this in the mode '{mode}'")
     if mode != "constant":
         # Negative pads crop first, so that what is mirrored or repeated is the cropped edge.

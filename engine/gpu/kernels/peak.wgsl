@@ -1,4 +1,4 @@
-{# For the ceilings: with `rounds`, independent chains of multiply-adds; without, a copy. #}
+{# Measures peak compute with independent chains of multiply-adds, or without `computes`, peak bandwidth with a copy. #}
 fn run(i: i32) {
 {% if computes %}
     let factor = read_x(0) + p.nearly_one;

@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxscope.engine.gpu.builder import Builder, kernel
 from onnxscope.engine.gpu.kernels.reduce import fold_forms
-from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_parameters, window_trips
+from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_iterations, window_parameters
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.ops.fused import CHANNELS_LAST_POOL_ATTRIBUTES
@@ -21,9 +21,12 @@ def _pool(
     counts_padding: bool = False,
     exponent: float = 1.0,
 ) -> Tensor:
+    """Folds each window's `term` of x into `a`, and writes `finish` of that. Both are WGSL expressions."""
     channels_last = k.call.domain == ENGINE_DOMAIN
-    batch, channels, *_ = shape = channels_first_shape(x, channels_last)
-    window, forms = sliding_window(shape, **geometry), fold_forms(k, fold, x.dtype)
+    shape = channels_first_shape(x, channels_last)
+    batch, channels = shape[:2]
+    window = sliding_window(shape, **geometry)
+    forms = fold_forms(k, fold, x.dtype)
     result = k.new(result_shape(batch, channels, window.output, channels_last), x.dtype)
     padded = [sum(sizes) for sizes in zip(window.pads_begin, window.input, window.pads_end, strict=True)]
     k.dispatch(
@@ -32,7 +35,7 @@ def _pool(
         {"y": result},
         {**window_parameters(window, channels, channels, channels_last), "padded_size": padded, "exponent": exponent},
         threads=result.size,
-        loop_trips=window_trips(window),
+        loop_iterations=window_iterations(window),
         rank=window.rank,
         start=forms["start"],
         combine=forms["combine"],

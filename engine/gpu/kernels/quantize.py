@@ -30,10 +30,12 @@ def _spread(k: Builder, x: Tensor, axis: int, block_size: int, **given: Tensor |
 
 
 def rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
+    """Rounds the WGSL expression `steps`, adds the operand "zero" if there is one, and saturates to `dtype`."""
     value = k.computed_type(dtype)
     if dtype.kind not in "iu":
         raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not quantize to {dtype}")
-    limits, offset = np.iinfo(dtype), " + f32(zero)" if "zero" in operands else ""
+    limits = np.iinfo(dtype)
+    offset = " + f32(zero)" if "zero" in operands else ""
     return map_elements(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
 
 
@@ -50,7 +52,9 @@ def quantize_linear(
     saturate: int = 1,
 ) -> Tensor:
     k.require_float(scale)
-    dtype = numpy_dtype(output_dtype or 2) if zero is None else zero.dtype
+    dtype = numpy_dtype(output_dtype) if output_dtype else _UINT8
+    if zero is not None:
+        dtype = zero.dtype
     # The quotient has the scale's precision.
     steps = "f32(f16(f32(x) / scale))" if scale.dtype == np.float16 else "f32(x) / scale"
     return rounded(k, steps, dtype, {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)})
@@ -75,7 +79,8 @@ def dequantize_linear(
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize_linear(k: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     k.require_float(x)
-    scale, zero = k.new((), FLOAT32), k.new((), _UINT8)
+    scale = k.new((), FLOAT32)
+    zero = k.new((), _UINT8)
     dispatch_rows(
         k, "quantization_range", {"x": x}, {"scale": scale, "zero": zero}, (1, x.size, 1), {"steps": 255.0}, sweeps=2
     )

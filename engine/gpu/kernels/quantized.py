@@ -1,4 +1,4 @@
-"""Products of quantized tensors."""
+"""Matmuls and convolutions of quantized tensors."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,9 +11,9 @@ from onnxscope.engine.gpu.kernels.conv import convolve
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.map import map_elements
-from onnxscope.engine.gpu.kernels.matmul import matrix_product
+from onnxscope.engine.gpu.kernels.matmul import matmul_gemm
 from onnxscope.engine.gpu.kernels.quantize import dynamic_quantize_linear, rounded
-from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
+from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor, ceil_div
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.ops.microsoft.blocks import block_zero_points
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
@@ -37,24 +37,29 @@ def _centered(k: Builder, x: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def _per_row(parameter: Tensor | None) -> Tensor | None:
-    return parameter.view(parameter.size, 1) if parameter and parameter.ndim == 1 and parameter.size > 1 else parameter
+    """A scale or a zero point of A, shaped to broadcast along its rows if it has one for each."""
+    if parameter is not None and parameter.ndim == 1 and parameter.size > 1:
+        return parameter.view(parameter.size, 1)
+    return parameter
 
 
 def _per_channel(parameter: Tensor | None, trailing: int) -> Tensor | None:
-    return parameter and parameter.view(parameter.size, *[1] * trailing)
+    """A parameter, shaped to broadcast along the axis that has `trailing` others after it."""
+    return None if parameter is None else parameter.view(parameter.size, *[1] * trailing)
 
 
 @kernel("MatMulInteger")
 def matmul_integer(
     k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return multiply(k, _integer_product(k, a, b, a_zero, b_zero), Epilogue())
+    return multiply(k, _integer_gemm(k, a, b, a_zero, b_zero), Epilogue())
 
 
-def _integer_product(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Gemm:
+def _integer_gemm(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Gemm:
+    """Describes (a − a_zero) · (b − b_zero). A single zero point of A is subtracted as A is loaded."""
     if a_zero is not None and a_zero.size == 1 and a.dtype.kind in "iu":
-        return replace(matrix_product(a, _centered(k, b, b_zero), INT32), a_zero=a_zero)
-    return matrix_product(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32)
+        return replace(matmul_gemm(a, _centered(k, b, b_zero), INT32), a_zero=a_zero)
+    return matmul_gemm(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32)
 
 
 @kernel("IntegerFullyConnected", domain=ENGINE_DOMAIN)
@@ -73,11 +78,14 @@ def integer_fully_connected(
     activation: str = "",
     activation_params: Sequence[float] = (),
 ) -> Tensor:
-    tail = Epilogue.fused(bias, residual, slope, activation, activation_params)
-    scales = {"a_scale": a_scale} | ({"w_scale": w_scale} if w_scale else {})
-    total = tail.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
-    epilogue = replace(tail, total=total, operands={**tail.operands, **scales})
-    return multiply(k, _integer_product(k, a, w, a_zero, w_zero), epilogue, FLOAT32)
+    """An integer GEMM whose epilogue dequantizes the sums before the bias, residual and activation."""
+    unscaled = Epilogue.fused(bias, residual, slope, activation, activation_params)
+    scales = {"a_scale": a_scale}
+    if w_scale is not None:
+        scales["w_scale"] = w_scale
+    total = unscaled.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
+    epilogue = replace(unscaled, total=total, operands={**unscaled.operands, **scales})
+    return multiply(k, _integer_gemm(k, a, w, a_zero, w_zero), epilogue, FLOAT32)
 
 
 @kernel("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)
@@ -97,8 +105,10 @@ def conv_integer(
 
 
 def _requantized(k: Builder, zero: Tensor, **operands: Tensor | None) -> Tensor:
+    """Quantizes integer sums, with any bias, from their operands' scales to the output's."""
     given = {name: tensor for name, tensor in operands.items() if tensor is not None}
-    steps = f"f32(total{' + bias' if 'bias' in given else ''}) * (a_scale * b_scale / y_scale)"
+    total = "total + bias" if "bias" in given else "total"
+    steps = f"f32({total}) * (a_scale * b_scale / y_scale)"
     return rounded(k, steps, zero.dtype, {**given, "zero": zero})
 
 
@@ -113,7 +123,8 @@ def qlinear_matmul(k: Builder, *operands: Tensor) -> Tensor:
 def qlinear_conv(k: Builder, *operands: Tensor, **options: Any) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *rest = operands
     total = conv_integer(k, x, w, x_zero, w_zero, **options)
-    b_scale, bias = (_per_channel(each, x.ndim - 2) for each in (w_scale, rest[0] if rest else None))
+    b_scale = _per_channel(w_scale, x.ndim - 2)
+    bias = _per_channel(rest[0], x.ndim - 2) if rest else None
     return _requantized(k, y_zero, total=total, bias=bias, a_scale=x_scale, b_scale=b_scale, y_scale=y_scale)
 
 
@@ -133,15 +144,16 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
+    """A matmul with block-quantized weights, which stay packed and are dequantized as they are loaded."""
     k.require_float(a, scales)
     if groups is not None or bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
         raise NotOnGpu(
             FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx"
         )
-    blocks = -(-K // block_size)
-    zeros = zero_points and Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
-    plain = matrix_product(a, Tensor.new((N, K), a.dtype), a.dtype, b_transposed=True)
-    product = replace(
+    blocks = ceil_div(K, block_size)
+    zeros = None if zero_points is None else Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
+    plain = matmul_gemm(a, Tensor.new((N, K), a.dtype), a.dtype, b_transposed=True)
+    packed = replace(
         plain,
         template="matmul_bits",
         b=b.view(1, N, blocks * block_size * bits // 8),
@@ -149,4 +161,4 @@ def matmul_n_bits(
         parameters={**plain.parameters, "blocks": blocks, "block_size": block_size},
         settings={**plain.settings, "bits": bits},
     )
-    return multiply(k, product, Epilogue.fused(bias, None, None, "", ()))
+    return multiply(k, packed, Epilogue.fused(bias, None, None, "", ()))

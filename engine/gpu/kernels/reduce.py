@@ -19,6 +19,8 @@ from onnxscope.engine.records.profile import FallbackCause
 
 @dataclass(frozen=True)
 class _Reduction:
+    """Folds `term`, a WGSL expression of each element x, into `a`, and gives `finish` of that."""
+
     fold: str  # sum, product, max or min
     term: str = "x"
     finish: str = "a"
@@ -41,18 +43,14 @@ _REDUCTIONS = {
 def fold_forms(k: Builder, fold: str, dtype: DType) -> dict[str, str]:
     """The WGSL `type` to fold in, the value to `start` from, and how to `combine` a and b."""
     value = "u32" if dtype.kind == "b" else k.computed_type(dtype)
-    if fold in ("sum", "product"):
-        return {
-            "type": value,
-            "start": f"{value}({int(fold == 'product')})",
-            "combine": "a + b" if fold == "sum" else "a * b",
-        }
+    if fold == "sum":
+        return {"type": value, "start": f"{value}(0)", "combine": "a + b"}
+    if fold == "product":
+        return {"type": value, "start": f"{value}(1)", "combine": "a * b"}
+    if value == "f32" and fold == "max":
+        return {"type": value, "start": "-infinity()", "combine": "maximum(a, b)"}
     if value == "f32":
-        return {
-            "type": value,
-            "start": "-infinity()" if fold == "max" else "infinity()",
-            "combine": f"{fold}imum(a, b)",
-        }
+        return {"type": value, "start": "infinity()", "combine": "minimum(a, b)"}
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     # The lowest signed value has no literal.
     lowest = f"{value}({low + 1}) - 1" if low else f"{value}(0)"
@@ -61,15 +59,20 @@ def fold_forms(k: Builder, fold: str, dtype: DType) -> dict[str, str]:
 
 
 def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: DType | None = None) -> Tensor:
-    """One dispatch for each run of neighbouring axes."""
-    reduction, shape = _REDUCTIONS[name], reduced_shape(x.shape, axes, keepdims)
+    """Runs the reduction of this operator's name, with one dispatch for each run of neighbouring axes."""
+    reduction = _REDUCTIONS[name]
+    shape = reduced_shape(x.shape, axes, keepdims)
     if reduction.floats_only:
         k.require_float(x)
     if name == "ReduceMean" and x.dtype.kind != "f":
         raise NotOnGpu(FallbackCause.PRECISION, "the sum behind an integer mean could overflow")
-    forms, count = fold_forms(k, reduction.fold, x.dtype), math.prod(x.shape[axis] for axis in axes)
+    forms = fold_forms(k, reduction.fold, x.dtype)
+    count = math.prod(x.shape[axis] for axis in axes)
     merged = [axis for axis in range(x.ndim) if x.shape[axis] != 1]
-    runs = [list(run) for reduced, run in groupby(merged, axes.__contains__) if reduced] or [[x.ndim]]
+    runs = [list(run) for reduced, run in groupby(merged, lambda axis: axis in axes) if reduced]
+    if not runs:
+        # The term and the finish still apply, so this reduces an axis of size 1 after the last.
+        runs = [[x.ndim]]
     current = x
     for run in reversed(runs):
         last = run is runs[0]
@@ -102,9 +105,9 @@ def _reduction(name: str) -> Callable[..., Tensor]:
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
         chosen = reduced_axes(x.ndim, k.ints(axes), noop_with_empty_axes)
-        return (
-            _log_sum_exp(k, x, chosen, keepdims) if name == "ReduceLogSumExp" else reduce(k, name, x, chosen, keepdims)
-        )
+        if name == "ReduceLogSumExp":
+            return _log_sum_exp(k, x, chosen, keepdims)
+        return reduce(k, name, x, chosen, keepdims)
 
     return lower
 
@@ -114,8 +117,10 @@ for _name in (*_REDUCTIONS, "ReduceLogSumExp"):
 
 
 def _log_sum_exp(k: Builder, x: Tensor, axes: Sizes, keepdims: int) -> Tensor:
+    """log Σ exp(x − m) + m, where m is the largest x, so that no power overflows."""
     k.require_float(x)
-    largest, shift = reduce(k, "ReduceMax", x, axes, 1), "select(m, 0.0, is_inf(m))"
+    largest = reduce(k, "ReduceMax", x, axes, 1)
+    shift = "select(m, 0.0, is_inf(m))"
     powers = map_elements(k, f"exponential(a - {shift})", FLOAT32, {"a": x, "m": largest})
     total = reduce(k, "ReduceSum", powers, axes, 1)
     result = map_elements(k, f"log(a) + {shift}", x.dtype, {"a": total, "m": largest})
@@ -136,6 +141,7 @@ def position_of_extreme(
         raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its axis is empty")
     result = k.new(reduced_shape(x.shape, (axis,), keepdims), INT64)
     forms = fold_forms(k, "max" if k.call.op == "ArgMax" else "min", x.dtype)
-    layout, position = around(x.shape, axis, axis), "last" if select_last_index else "first"
+    layout = around(x.shape, axis, axis)
+    position = "last" if select_last_index else "first"
     dispatch_rows(k, "reduce", {"x": x}, {"y": result}, layout, {}, sweeps=2, term="x", position=position, **forms)
     return result

@@ -28,7 +28,8 @@ def resize(
     lengths = {each.axis: len(each.sources) for each in samplings}
     result = k.new([lengths.get(axis, size) for axis, size in enumerate(x.shape)], x.dtype)
     sources = np.concatenate([np.where(each.outside[:, None], -1, each.sources).ravel() for each in samplings])
-    taps, weights = [each.sources.shape[1] for each in samplings], None
+    taps = [each.sources.shape[1] for each in samplings]
+    weights = None
     if max(taps) > 1:
         k.require_float(x)
         weights = Tensor.of(np.concatenate([each.weights.ravel() for each in samplings]).astype(np.float32))
@@ -45,7 +46,7 @@ def resize(
             "table": [0, *accumulate(each.sources.size for each in samplings[:-1])],
         },
         threads=result.size,
-        loop_trips=math.prod(count + 2 for count in taps),
+        loop_iterations=math.prod(count + 2 for count in taps),
         rank=x.ndim,
         axes=tuple(lengths),
     )

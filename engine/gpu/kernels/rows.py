@@ -7,7 +7,7 @@ from onnxscope.engine.gpu.builder import Builder, Parameter
 from onnxscope.engine.gpu.tensors import Tensor
 
 # Past this, one thread would sum too imprecisely, and come near the drivers' limit on loops.
-_LONGEST_ROW_FOR_ONE_THREAD = 4096
+_MAX_ROW_FOR_ONE_THREAD = 4096
 
 
 def dispatch_rows(
@@ -21,12 +21,20 @@ def dispatch_rows(
     sweeps: int,
     **settings: Any,
 ) -> None:
-    """`layout` is (outer, length, inner); the kernel goes along each row `sweeps` times."""
+    """Runs a kernel that folds rows, with a thread or a workgroup for each.
+
+    `layout` is (outer, length, inner); the kernel goes along each row `sweeps` times.
+    """
     outer, length, inner = layout
-    # In a workgroup, neighbouring lanes read neighbouring elements.
-    usable = ["256"] if length > _LONGEST_ROW_FOR_ONE_THREAD else ["1", "64"] if length >= 64 else ["1"]
-    if not k.capabilities.software and inner == 1:
-        usable.reverse()
+    if length > _MAX_ROW_FOR_ONE_THREAD:
+        usable = ["256"]
+    elif length < 64:
+        usable = ["1"]
+    elif inner == 1 and not k.capabilities.software:
+        # In a workgroup, neighbouring lanes then read neighbouring elements.
+        usable = ["64", "1"]
+    else:
+        usable = ["1", "64"]
     lanes = int(k.choose("rows", (template, *layout), usable))
     k.dispatch(
         template,
@@ -36,7 +44,7 @@ def dispatch_rows(
         threads=outer * inner * lanes,
         workgroup=lanes if lanes > 1 else 64,
         workgroup_bytes=lanes * 16,
-        loop_trips=sweeps * (length // lanes + 10),
+        loop_iterations=sweeps * (length // lanes + 10),
         variant=f"{template}, {'workgroup' if lanes > 1 else 'thread'} per row",
         by_group=lanes > 1,
         lanes=lanes,

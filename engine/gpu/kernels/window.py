@@ -9,6 +9,7 @@ from onnxscope.engine.ops.windows import Window
 
 
 def channels_first_shape(x: Tensor, channels_last: bool) -> Sizes:
+    """x's shape as [batch, channels, *pixels], whatever its layout."""
     return (x.shape[0], x.shape[-1], *x.shape[1:-1]) if channels_last else x.shape
 
 
@@ -19,6 +20,7 @@ def result_shape(batch: int, channels: int, pixels: Sizes, channels_last: bool) 
 def window_parameters(
     window: Window, x_channels: int, y_channels: int, channels_last: bool, transposed: bool = False
 ) -> dict[str, Parameter]:
+    """The shader parameters for a window's geometry, and for the strides of x and y in their layout."""
     source, result = (window.output, window.input) if transposed else (window.input, window.output)
     parameters: dict[str, Parameter] = {
         "x_size": source,
@@ -37,6 +39,6 @@ def window_parameters(
     return parameters
 
 
-def window_trips(window: Window) -> int:
+def window_iterations(window: Window) -> int:
     """The iterations of the nested loops over the taps, each loop's last test included."""
     return sum(math.prod(window.kernel[:axis]) * (size + 1) for axis, size in enumerate(window.kernel))

@@ -1,4 +1,4 @@
-"""Holds a model against a reference model or saved outputs, over samples."""
+"""Checks a model against a reference model or saved outputs, over samples, and finds its sensitive nodes."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -25,23 +25,36 @@ from onnxscope.engine.verify.verifier import run_reference
 _GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
 _NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."
 _UNCHECKED = "Time ran out while the list to keep was checked, so some samples may still miss the tolerance."
+_NEEDS_INPUTS = "Saved outputs hold only for the inputs that made them. Give those too."
+_NEEDS_MODEL = "Saved outputs cannot tell which nodes are at fault. A model can."
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _SampleResult:
+    """How the outputs on one sample compare with the reference's."""
+
     sample: str
     feeds: Feeds
     errors: tuple[OutputError, ...]
 
+    @property
+    def failed(self) -> bool:
+        return not all(each.passed for each in self.errors)
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        """Orders samples from the best to the worst."""
+        return self.failed, max((each.error for each in self.errors), default=0.0)
+
 
 def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator[tuple[str, Feeds]]:
-    """Each .npz file, picture and folder in it is one sample."""
+    """The name and the feeds of each sample in a folder: each .npz file, image and folder in it."""
     try:
         paths = sorted(each for each in folder.iterdir() if is_sample(each))
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}.") from error
     if not paths:
-        raise UsageError(f"{folder} holds no samples, which are .npz files, pictures or folders.")
+        raise UsageError(f"{folder} holds no samples, which are .npz files, images or folders.")
     return ((path.name, make_feeds(model, replace(options, sources=(*options.sources, str(path))))) for path in paths)
 
 
@@ -54,28 +67,37 @@ def diagnose(
     seconds: float,
     progress: Callable[[str], None],
 ) -> Diagnosis:
-    """The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models."""
-    worst, count, generated = None, 0, False
-    for count, (name, feeds) in enumerate(samples(), 1):
+    """Gives a verdict on the worst sample, and ranks the nodes by their share in its error.
+
+    The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models.
+    """
+    worst = None
+    count = 0
+    generated = False
+    for name, feeds in samples():
+        count += 1
         progress(f"Running sample {count}")
-        tolerance = default_tolerance(candidate, feeds.values) if tolerance is None else tolerance
+        if tolerance is None:
+            tolerance = default_tolerance(candidate, feeds.values)
         got = named_arrays(candidate.outputs, run(candidate, feeds))
-        outcome = _Outcome(name, feeds, compare_between_models(got, _expected(reference, name, feeds), tolerance))
-        worst, generated = max(filter(None, (worst, outcome)), key=_badness), generated or feeds.generated
+        want = _expected(reference, name, feeds)
+        outcome = _SampleResult(name, feeds, compare_between_models(got, want, tolerance))
+        if worst is None or outcome.severity > worst.severity:
+            worst = outcome
+        generated = generated or feeds.generated
     assert worst is not None
     assert tolerance is not None
     result = Diagnosis(
-        "failed" if _badness(worst)[0] else "passed",
-        generated,
-        worst.errors,
-        worst.sample,
-        count,
-        max((each.relative_l2 for each in worst.errors), default=0.0),
-        notes=(_GENERATED,) * generated,
+        verdict="failed" if worst.failed else "passed",
+        generated_inputs=generated,
+        outputs=worst.errors,
+        sample=worst.sample,
+        samples=count,
+        relative_l2=max((each.relative_l2 for each in worst.errors), default=0.0),
+        notes=(_GENERATED,) if generated else (),
     )
     if isinstance(reference, Path):
-        needs = ("Saved outputs hold only for the inputs that made them. Give those too.",) * generated
-        return replace(result, notes=(*needs, "Saved outputs cannot tell which nodes are at fault. A model can."))
+        return replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if generated else (_NEEDS_MODEL,))
     if not result.error:
         return result
     progress("Pairing the tensors")
@@ -91,7 +113,7 @@ def diagnose(
         hybrid = hybrid_on(worst.feeds)
     except UnsupportedError as error:
         return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
-    if not hybrid.errors((), tolerance)[0]:
+    if not hybrid.score((), tolerance).error:
         return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
     result = Ranking(hybrid, tolerance, seconds, progress).fill(result)
     if count == 1 or not result.keep:
@@ -104,15 +126,19 @@ def _kept_on_all(
     found: Diagnosis, hybrids: Callable[[], Iterator[Hybrid]], tolerance: float, seconds: float
 ) -> Diagnosis:
     """Adds what each failing sample needs to the worst one's list, until a whole round of the samples adds nothing."""
-    deadline, keep, settled = time.perf_counter() + seconds, dict.fromkeys(found.keep or ()), False
+    deadline = time.perf_counter() + seconds
+    keep = dict.fromkeys(found.keep or ())
+    settled = False
     while not settled:
         settled = True
         for hybrid in hybrids():
-            if (left := deadline - time.perf_counter()) <= 0:
+            left = deadline - time.perf_counter()
+            if left <= 0:
                 return replace(found, keep=tuple(keep), notes=(*found.notes, _UNCHECKED))
             if hybrid.passes_with(keep, tolerance):
                 continue
-            own, settled = Ranking(hybrid, tolerance, left / 2, lambda _: None).fill(found), False
+            settled = False
+            own = Ranking(hybrid, tolerance, left / 2, lambda _: None).fill(found)
             # Errors that cancelled can stop doing so, and then its own list is not enough.
             for nodes in (own.keep or (), *(each.nodes for each in own.culprits)):
                 keep |= dict.fromkeys(nodes)
@@ -123,11 +149,8 @@ def _kept_on_all(
     return replace(found, keep=tuple(keep))
 
 
-def _badness(outcome: _Outcome) -> tuple[bool, float]:
-    return not all(each.passed for each in outcome.errors), max((each.error for each in outcome.errors), default=0.0)
-
-
 def _expected(reference: Program | Path, sample: str, feeds: Feeds) -> dict[str, Array]:
+    """The right outputs for a sample: the reference model's, or those saved in a file or a folder."""
     if isinstance(reference, Program):
         return named_arrays(reference.outputs, run_reference(reference, _feeds_for(reference, feeds)))
     path = reference / Path(sample).with_suffix(".npz") if reference.is_dir() and sample else reference

@@ -1,7 +1,8 @@
-"""Runs the candidate with some of its pieces replaced by the reference's."""
+"""Runs ablations: the candidate, with some of its units replaced by the reference's."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,21 +17,47 @@ from onnxscope.engine.verify.metrics import compare_between_models, distance
 from onnxscope.engine.verify.sensitivity.pairing import Unit, Values, pair_tensors, units_of
 from onnxscope.engine.verify.sensitivity.unrounded import Unrounded
 
+# Values from this one up round to infinity in float16.
+_FLOAT16_OVERFLOW = 65520
+
+
+class Score(NamedTuple):
+    """How far an ablation's outputs lie from the reference's."""
+
+    error: float  # the worst output's relative L2 error
+    passed: bool  # whether all outputs meet the tolerance
+
+
+class OwnErrors(NamedTuple):
+    """The error that one unit makes on the reference's inputs, and its parts where they can be told apart."""
+
+    total: float
+    weights: float | None
+    computing: float | None
+
 
 class Hybrid:
+    """Two models on one sample, cut into units that can each run as in either."""
+
     def __init__(self, reference: Program, candidate: Program, feeds: Sequence[Feeds], ends: Mapping[str, str]) -> None:
-        """Both programs have their constants precomputed."""
-        self._seed = feeds[0].seed
-        self.want, self._got = reference_values(reference, feeds[0]), reference_values(candidate, feeds[1])
+        """Both programs have their constants precomputed. `feeds` are the reference's and the candidate's."""
+        reference_feeds, candidate_feeds = feeds
+        self._seed = reference_feeds.seed
+        self.want = reference_values(reference, reference_feeds)
+        self._got = reference_values(candidate, candidate_feeds)
         self._pairs = pair_tensors(reference, candidate, self.want, self._got, ends)
         self.units = units_of(reference, candidate, self._pairs)
         # An input's value is the reference's, so that rounding it counts for the piece that reads it.
-        self.baseline = {r: self.want[r] if c in candidate.inputs else self._got[c] for c, r in self._pairs.items()}
+        self.baseline = {
+            theirs: self.want[theirs] if ours in candidate.inputs else self._got[ours]
+            for ours, theirs in self._pairs.items()
+        }
         self._outputs = [name for name in reference.outputs if name in self.baseline]
 
-    def errors(self, restored: Collection[Unit], tolerance: float) -> tuple[float, bool]:
-        """The worst output's relative L2 error, and whether all outputs meet the tolerance."""
-        values, changed = dict(self.baseline), set[str]()
+    def score(self, restored: Collection[Unit], tolerance: float) -> Score:
+        """Runs the `restored` units as in the reference, and those that follow from them as in the candidate."""
+        values = dict(self.baseline)
+        changed: set[str] = set()
         try:
             for unit in self.units:
                 if unit in restored:
@@ -41,42 +68,55 @@ class Hybrid:
                     continue
                 changed.add(unit.tensor)
         except ModelError:
-            return math.inf, False
-        got, want = ({name: side[name] for name in self._outputs} for side in (values, self.want))
+            return Score(math.inf, passed=False)
+        got = {name: values[name] for name in self._outputs}
+        want = {name: self.want[name] for name in self._outputs}
         found = compare_between_models(got, want, tolerance)
-        return max((each.relative_l2 for each in found), default=0.0), all(each.passed for each in found)
+        return Score(max((each.relative_l2 for each in found), default=0.0), all(each.passed for each in found))
 
     def passes_with(self, nodes: Collection[str], tolerance: float) -> bool:
-        """Whether the outputs meet the tolerance once the pieces made of these original nodes are restored."""
-        made_of = ((unit, [name for call in unit.reference.calls for name in call.origins]) for unit in self.units)
-        return self.errors({unit for unit, names in made_of if names and all(n in nodes for n in names)}, tolerance)[1]
+        """Whether the outputs meet the tolerance once the units made of these original nodes are restored."""
+        restored = set()
+        for unit in self.units:
+            origins = [name for call in unit.reference.calls for name in call.origins]
+            if origins and all(name in nodes for name in origins):
+                restored.add(unit)
+        return self.score(restored, tolerance).passed
 
-    def own_errors(self, unit: Unit) -> tuple[float, float | None, float | None]:
-        """Given the reference's inputs: the whole error, that of the weights, and that of computing."""
+    def own_errors(self, unit: Unit) -> OwnErrors:
+        """Runs the candidate's unit on the reference's inputs, with and without rounding."""
         right = self.want[unit.tensor]
         try:
             result = self._run(unit.candidate, self.want, self._got, self._pairs)
         except ModelError:
-            return math.inf, None, None
-        if not (error := distance(result, right)):
-            return 0.0, 0.0, 0.0
+            return OwnErrors(math.inf, None, None)
+        error = distance(result, right)
+        if not error:
+            return OwnErrors(0.0, 0.0, 0.0)
+        arguments = [self.want[self._pairs[name]] for name in unit.candidate.inputs]
         try:
-            (exact,) = Unrounded(self._seed).run(
-                unit.candidate, [self.want[self._pairs[n]] for n in unit.candidate.inputs]
-            )
+            (exact,) = Unrounded(self._seed).run(unit.candidate, arguments)
         except (ModelError, UnsupportedError, ValueError, TypeError):
-            return error, None, None
-        return error, distance(exact, right), distance(result, exact)
+            return OwnErrors(error, None, None)
+        return OwnErrors(error, weights=distance(exact, right), computing=distance(result, exact))
 
     def overflows(self, unit: Unit) -> bool:
-        right, narrow = self.want[unit.tensor], self.baseline[unit.tensor].dtype == np.float16
-        return narrow and bool((np.isfinite(right) & (np.abs(right) >= 65520)).any())
+        """Whether the candidate holds the unit's result in float16, and the right value is too large for that."""
+        if self.baseline[unit.tensor].dtype != np.float16:
+            return False
+        right = self.want[unit.tensor]
+        return bool((np.isfinite(right) & (np.abs(right) >= _FLOAT16_OVERFLOW)).any())
 
     def _run(self, piece: Program, values: Values, like: Values, names: Mapping[str, str] | None) -> Array:
-        given = (values.get(names[name] if names else name, like[name]) for name in piece.inputs)
-        with np.errstate(all="ignore"):
-            typed = [
-                x.astype(like[name].dtype, copy=False) if isinstance(x, np.ndarray) and is_float(x.dtype) else x
-                for name, x in zip(piece.inputs, given, strict=True)
-            ]
-        return np.asarray(Interpreter(self._seed).run(piece, typed)[0])
+        """Runs a piece on `values`, in the float types of its own side's values, `like`.
+
+        `names` maps the piece's names to those in `values`, where the two differ.
+        """
+        arguments = []
+        for name in piece.inputs:
+            value = values.get(names[name] if names else name, like[name])
+            if isinstance(value, np.ndarray) and is_float(value.dtype):
+                with np.errstate(all="ignore"):
+                    value = value.astype(like[name].dtype, copy=False)
+            arguments.append(value)
+        return np.asarray(Interpreter(self._seed).run(piece, arguments)[0])

@@ -1,8 +1,9 @@
-"""Pairs the tensors of two programs, and cuts both into the pieces that lie between pairs."""
+"""Pairs the tensors of two programs, and cuts both into the units that lie between pairs."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,12 @@ from onnxscope.engine.verify.metrics import distance
 
 Values = Mapping[str, Value]
 
-_MAX_STEMS, _MAX_NEARBY, _SAMPLED = 8, 40, 1024
-_SAME, _FARTHEST = 1e-3, 0.4  # relative errors
+_MAX_SOURCES = 8
+_MAX_NEARBY = 40
+_SAMPLED = 1024  # the elements by which two tensors are compared
+# Relative errors: one that counts as none, and the largest at which values alone can pair two tensors.
+_SAME = 1e-3
+_MAX_DISTANCE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,88 +30,118 @@ class Unit:
     candidate: Program
 
 
+class _Reached(NamedTuple):
+    """How a search from some tensors came to another."""
+
+    op: str  # the operator that makes it
+    directly: bool  # whether that reads one of those tensors, at most through a Cast or an Identity
+
+
 def pair_tensors(
     reference: Program, candidate: Program, want: Values, got: Values, ends: Mapping[str, str]
 ) -> dict[str, str]:
-    """From the candidate's names to the reference's. `ends` pairs the inputs and the outputs.
+    """Maps the candidate's tensor names to the reference's. `ends` pairs the inputs and the outputs.
 
-    A twin has the same name, or the same operator on paired inputs. Folding and quantizing give both to tensors that
-    hold something else, so a nearby tensor whose values are much closer goes before it.
+    A tensor's counterpart has the same name, or the same operator on paired inputs. Folding and quantizing give both to
+    tensors that hold something else, so a nearby tensor whose values are much closer goes before it.
     """
-    pairs, readers = {name: ends[name] for name in candidate.inputs}, defaultdict(list)
-    # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
-    stems: dict[str, tuple[str, ...]] = {name: (twin,) for name, twin in pairs.items()}
-    taken = set(pairs.values())
+    readers = defaultdict(list)
     for call in reference.calls:
         for name in call.reads:
             readers[name].append(call)
+    pairs = {name: ends[name] for name in candidate.inputs}
+    taken = set(pairs.values())
+    # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
+    lineage: dict[str, tuple[str, ...]] = {name: (counterpart,) for name, counterpart in pairs.items()}
     for call in candidate.calls:
-        sources = tuple(dict.fromkeys(stem for name in call.reads for stem in stems.get(name, ())))[:_MAX_STEMS]
+        inherited = (source for name in call.reads for source in lineage.get(name, ()))
+        sources = tuple(dict.fromkeys(inherited))[:_MAX_SOURCES]
         nearby = _downstream(sources, readers)
+        same_operator = _Reached(call.op, directly=True)
         for name in filter(None, call.outputs):
-            fitting = [n for n in dict.fromkeys((name, *nearby)) if _alike(got.get(name), want.get(n))]
-            twins = [n for n in fitting if n not in taken and (n == name or nearby.get(n) == (call.op, True))]
-            twin = _closest(got.get(name), {n: want[n] for n in fitting}, twins)
-            if name in ends and ends[name] not in taken and isinstance(got.get(name), np.ndarray):
-                twin = ends[name]
-            stems[name] = sources if twin is None else (twin,)
-            if twin is not None and twin not in taken and (name in ends or is_float(got[name].dtype)):
-                pairs[name] = twin
-                taken.add(twin)
+            value = got.get(name)
+            fitting = {other: want[other] for other in (name, *nearby) if _alike(value, want.get(other))}
+            free = (other for other in fitting if other not in taken)
+            expected = [other for other in free if other == name or nearby.get(other) == same_operator]
+            counterpart = _closest(value, fitting, expected)
+            if name in ends and ends[name] not in taken and isinstance(value, np.ndarray):
+                counterpart = ends[name]
+            lineage[name] = sources if counterpart is None else (counterpart,)
+            if counterpart is not None and counterpart not in taken and (name in ends or is_float(got[name].dtype)):
+                pairs[name] = counterpart
+                taken.add(counterpart)
     return pairs
 
 
-def _downstream(sources: Sequence[str], readers: Mapping[str, list[Call]]) -> dict[str, tuple[str, bool]]:
-    """The sources and the tensors soon after them, each with its operator, and whether that reads a source itself."""
-    found = dict.fromkeys(sources, ("", True))
-    for name in (pending := list(sources)):
-        direct = name in sources or found[name] in (("Cast", True), ("Identity", True))
-        for call in readers.get(name, ()) if len(found) < _MAX_NEARBY or direct else ():
+def _downstream(sources: Sequence[str], readers: Mapping[str, list[Call]]) -> dict[str, _Reached]:
+    """The sources and the tensors soon after them, breadth first."""
+    found = dict.fromkeys(sources, _Reached("", directly=True))
+    pending = deque(sources)
+    while pending:
+        name = pending.popleft()
+        directly = name in sources or (found[name].directly and found[name].op in ("Cast", "Identity"))
+        if len(found) >= _MAX_NEARBY and not directly:
+            continue
+        for call in readers.get(name, ()):
             fresh = [output for output in call.outputs if output and output not in found]
-            found.update(dict.fromkeys(fresh, (call.op, direct)))
-            pending += fresh
+            found.update(dict.fromkeys(fresh, _Reached(call.op, directly)))
+            pending.extend(fresh)
     return found
 
 
-def _closest(value: Value, others: Values, twins: Sequence[str]) -> str | None:
+def _closest(value: Value, others: Values, expected: Sequence[str]) -> str | None:
+    """The name of the closest of the `expected` tensors, unless one of the `others` is much closer."""
     if not others:
         return None
     picks = np.random.default_rng(0).integers(0, value.size, _SAMPLED) if value.size > _SAMPLED else slice(None)
     own = value.flat[picks]
     distances = {name: distance(own, other.flat[picks]) for name, other in others.items()}
-    best, twin = min(distances, key=distances.__getitem__), min(twins, key=distances.__getitem__, default=None)
-    if twin is not None and not distances[best] < min(distances[twin] / 2 - _SAME, _FARTHEST):
-        return twin
-    return best if distances[best] < _FARTHEST else None
+    best = min(distances, key=distances.__getitem__)
+    if expected:
+        best_expected = min(expected, key=distances.__getitem__)
+        is_outdone = distances[best] < min(distances[best_expected] / 2 - _SAME, _MAX_DISTANCE)
+        if not is_outdone:
+            return best_expected
+    return best if distances[best] < _MAX_DISTANCE else None
 
 
 def _alike(a: Value, b: Value) -> bool:
+    """Whether both are arrays of one shape, and of floats or of one integer type."""
     if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)) or a.shape != b.shape:
         return False
     return (is_float(a.dtype) and is_float(b.dtype)) or (a.dtype == b.dtype and a.dtype.kind in "biu")
 
 
 def units_of(reference: Program, candidate: Program, pairs: Mapping[str, str]) -> list[Unit]:
-    """In the candidate's running order."""
-    theirs, ours = _Cutter(reference, set(pairs.values())), _Cutter(candidate, pairs)
+    """A unit for each paired tensor that is no input, in the candidate's running order."""
+    theirs = _Cutter(reference, set(pairs.values()))
+    ours = _Cutter(candidate, pairs)
     made = [name for name in pairs if name not in candidate.inputs]
     return [Unit(pairs[name], theirs.piece(pairs[name]), ours.piece(name)) for name in made]
 
 
 class _Cutter:
+    """Cuts pieces out of a program, which end at its inputs and at the `borders`."""
+
     def __init__(self, program: Program, borders: Collection[str]) -> None:
-        self._constants, self._borders = program.constants, {*borders, *program.inputs}
-        self._producers = {name: (at, call) for at, call in enumerate(program.calls) for name in call.outputs if name}
+        self._program = program
+        self._borders = {*borders, *program.inputs}
+        self._producers = {name: at for at, call in enumerate(program.calls) for name in call.outputs if name}
 
     def piece(self, output: str) -> Program:
-        calls: dict[int, Call] = {}
-        inputs, constants = dict[str, None](), {}
-        for name in (pending := [output]):
-            if name in self._constants:
-                constants[name] = self._constants[name]
+        """The calls that compute one tensor from the nearest borders."""
+        positions: set[int] = set()
+        inputs: dict[str, None] = {}
+        constants = {}
+        pending = deque([output])
+        while pending:
+            name = pending.popleft()
+            if name in self._program.constants:
+                constants[name] = self._program.constants[name]
             elif name in self._borders and (name != output or name not in self._producers):
                 inputs[name] = None
-            elif (found := self._producers[name])[0] not in calls:
-                calls[found[0]] = found[1]
-                pending += found[1].reads
-        return Program(tuple(inputs), (output,), tuple(calls[at] for at in sorted(calls)), constants)
+            elif (position := self._producers[name]) not in positions:
+                positions.add(position)
+                pending.extend(self._program.calls[position].reads)
+        calls = tuple(self._program.calls[position] for position in sorted(positions))
+        return Program(tuple(inputs), (output,), calls, constants)

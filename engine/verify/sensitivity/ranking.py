@@ -1,4 +1,4 @@
-"""Ranks pieces by how much output error goes when each runs as in the reference."""
+"""Ranks a model's units by sensitivity: the reduction in output error when each runs as in the reference."""
 
 import math
 import time
@@ -9,119 +9,181 @@ from onnxscope.engine.ops.program import Call
 from onnxscope.engine.records.accuracy import Ablation, Diagnosis, Sensitivity
 from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.verify.metrics import distance
-from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
+from onnxscope.engine.verify.sensitivity.hybrid import Hybrid, Score
 from onnxscope.engine.verify.sensitivity.pairing import Unit
 
+# Units that are restored together. The first is the one that the others follow from.
 _Part = tuple[Unit, ...]
-_NEGLIGIBLE, _GROUPS, _SHARE_FOR_RANKING, _TOP_COUNTS = 1e-6, 12, 0.7, (3, 10)
+
+_NEGLIGIBLE_ERROR = 1e-6
+_GROUPS = 12
+_TIME_SHARE_FOR_RANKING = 0.7
+_ABLATION_SIZES = (3, 10)
 
 
 class Ranking:
+    """One sensitivity analysis, within a time limit."""
+
     def __init__(self, hybrid: Hybrid, tolerance: float, seconds: float, progress: Callable[[str], None]) -> None:
-        self._hybrid, self._tolerance, self._progress = hybrid, tolerance, progress
-        self._start, self._seconds = time.perf_counter(), seconds
+        self._hybrid = hybrid
+        self._tolerance = tolerance
+        self._progress = progress
+        self._seconds = seconds
+        self._start = time.perf_counter()
         self._own = {unit: hybrid.own_errors(unit) for unit in hybrid.units}
+        # That ran each unit twice.
         self._run_seconds = (time.perf_counter() - self._start) / 2
-        self._base, self._passes = hybrid.errors((), tolerance)
+        self._base_error, self._passes = hybrid.score((), tolerance)
 
     def fill(self, diagnosis: Diagnosis) -> Diagnosis:
-        hybrid, parts = self._hybrid, self._parts()
-        left = self._measure(parts)
-        # Where the outputs are NaN whatever one part does, the overflows come first, in running order.
-        ranked = sorted(
-            parts, key=lambda part: (left.get(part, self._base), part not in left, not hybrid.overflows(part[0]))
-        )
-        counts = [count for count in _TOP_COUNTS if count < len(left) and 0 < self._base < math.inf]
-        drift = (
-            (_main(u.candidate.calls), distance(hybrid.baseline[u.tensor], hybrid.want[u.tensor])) for u in hybrid.units
-        )
-        unmeasured = (
-            f"Time ran out before {len(parts) - len(left):,} of {len(parts):,} suspects were tried. Allow more."
-        )
+        """The diagnosis with the sensitivities, the drift, the ablations and the nodes to keep."""
+        parts = self._parts()
+        remaining = self._measure(parts)
+
+        def rank(part: _Part) -> tuple[float, bool, bool]:
+            # Where the outputs are NaN whatever one part does, the overflows come first, in running order.
+            return remaining.get(part, self._base_error), part not in remaining, not self._hybrid.overflows(part[0])
+
+        ranked = sorted(parts, key=rank)
+        sizes = [size for size in _ABLATION_SIZES if size < len(remaining) and 0 < self._base_error < math.inf]
+        notes = diagnosis.notes
+        if unmeasured := len(parts) - len(remaining):
+            notes += (f"Time ran out before {unmeasured:,} of {len(parts):,} ablations were run. Allow more.",)
         return replace(
             diagnosis,
-            culprits=tuple(self._suspect(part, left.get(part)) for part in ranked),
-            drift=tuple((call.name, error) for call, error in drift if call),
-            restorations=tuple(self._restoration(ranked[:count], left) for count in counts),
+            culprits=tuple(self._sensitivity(part, remaining.get(part)) for part in ranked),
+            drift=self._drift(),
+            restorations=tuple(self._ablation(ranked[:size], remaining) for size in sizes),
             keep=None if self._passes else self._keep(ranked),
-            notes=(*diagnosis.notes, *[unmeasured] * (len(left) < len(parts))),
+            notes=notes,
         )
 
+    def _drift(self) -> tuple[tuple[str, float], ...]:
+        """The candidate's nodes in running order, each with the error that has built up there."""
+        hybrid = self._hybrid
+        drift = []
+        for unit in hybrid.units:
+            if call := _main(unit.candidate.calls):
+                drift.append((call.name, distance(hybrid.baseline[unit.tensor], hybrid.want[unit.tensor])))
+        return tuple(drift)
+
     def _parts(self) -> list[_Part]:
-        """A value too large for float16 can be restored only with all that read it."""
-        parts, carrying, overflows = list[list[Unit]](), dict[str, list[Unit]](), self._hybrid.overflows
-        for unit in (unit for unit in self._hybrid.units if unit.reference.calls):
-            joined = [carrying[name] for name in unit.reference.inputs if name in carrying]
+        """A part for each unit that makes an error.
+
+        A value too large for float16 can be restored only with all that read it, so those join its part.
+        """
+        parts: list[list[Unit]] = []
+        overflowing: dict[str, list[Unit]] = {}  # each such value's part
+        for unit in self._hybrid.units:
+            if not unit.reference.calls:
+                continue
+            overflows = self._hybrid.overflows(unit)
+            joined = [overflowing[name] for name in unit.reference.inputs if name in overflowing]
             for part in joined:
                 part.append(unit)
-            if not joined and (self._own[unit][0] > _NEGLIGIBLE or overflows(unit)):
+            if not joined and (self._own[unit].total > _NEGLIGIBLE_ERROR or overflows):
                 parts.append([unit])
-            if overflows(unit):
-                carrying[unit.tensor] = joined[0] if joined else parts[-1]
+            if overflows:
+                overflowing[unit.tensor] = joined[0] if joined else parts[-1]
         return [tuple(dict.fromkeys(part)) for part in parts]
 
     def _has_time(self, share: float = 1.0) -> bool:
         return time.perf_counter() - self._start < share * self._seconds
 
-    def _errors(self, parts: Sequence[_Part]) -> tuple[float, bool]:
-        return self._hybrid.errors({unit for part in parts for unit in part}, self._tolerance)
+    def _score(self, parts: Sequence[_Part]) -> Score:
+        return self._hybrid.score({unit for part in parts for unit in part}, self._tolerance)
 
     def _measure(self, parts: list[_Part]) -> dict[_Part, float]:
-        """Where there is no time for all, groups are tried first, and then the members of the best."""
-        order = sorted(parts, key=lambda part: -self._own[part[0]][0])
-        if len(parts) > 2 * _GROUPS and len(parts) * self._run_seconds / 2 > _SHARE_FOR_RANKING * self._seconds:
-            self._progress("Restoring groups of nodes")
-            size = -(-len(parts) // _GROUPS)
-            groups = [parts[at : at + size] for at in range(0, len(parts), size)]
-            groups.sort(
-                key=lambda group: self._errors(group)[0] if self._has_time(_SHARE_FOR_RANKING / 2) else math.inf
-            )
-            order = list(dict.fromkeys([*order[:_GROUPS], *(part for group in groups for part in group)]))
-        left: dict[_Part, float] = {}
+        """The output error that remains with each part restored, for as many as there is time for."""
+        order = sorted(parts, key=lambda part: -self._own[part[0]].total)
+        # An ablation runs only what follows its part, which is half the model on average.
+        needed_seconds = len(parts) * self._run_seconds / 2
+        if len(parts) > 2 * _GROUPS and needed_seconds > _TIME_SHARE_FOR_RANKING * self._seconds:
+            order = list(dict.fromkeys([*order[:_GROUPS], *self._by_best_group(parts)]))
+        remaining: dict[_Part, float] = {}
         for part in order:
-            if left and not self._has_time(_SHARE_FOR_RANKING):
+            if remaining and not self._has_time(_TIME_SHARE_FOR_RANKING):
                 break
-            self._progress(f"Restoring node {len(left) + 1} of {len(parts)}")
-            left[part] = self._errors([part])[0]
-        return left
+            self._progress(f"Restoring node {len(remaining) + 1} of {len(parts)}")
+            remaining[part] = self._score([part]).error
+        return remaining
 
-    def _suspect(self, part: _Part, left: float | None) -> Sensitivity:
-        main, made = _main(part[0].reference.calls), _main(part[0].candidate.calls)
+    def _by_best_group(self, parts: list[_Part]) -> list[_Part]:
+        """Restores runs of neighbouring parts together, and puts the members of those that help most first."""
+
+        def error_with(group: list[_Part]) -> float:
+            return self._score(group).error if self._has_time(_TIME_SHARE_FOR_RANKING / 2) else math.inf
+
+        self._progress("Restoring groups of nodes")
+        size = math.ceil(len(parts) / _GROUPS)
+        groups = [parts[at : at + size] for at in range(0, len(parts), size)]
+        return [part for group in sorted(groups, key=error_with) for part in group]
+
+    def _sensitivity(self, part: _Part, remaining: float | None) -> Sensitivity:
+        unit = part[0]
+        main = _main(unit.reference.calls)
         assert main is not None
-        gain = None if left is None else self._gain(left)
-        own, overflow = self._own[part[0]], self._hybrid.overflows(part[0])
-        return Sensitivity(main.origins[0], main.op, _origins([part]), (made or main).name, gain, left, *own, overflow)
+        own = self._own[unit]
+        return Sensitivity(
+            node=main.origins[0],
+            op=main.op,
+            nodes=_origins([part]),
+            candidate_node=(_main(unit.candidate.calls) or main).name,
+            gain=None if remaining is None else self._error_reduction(remaining),
+            restored_error=remaining,
+            own_error=own.total,
+            weight_error=own.weights,
+            compute_error=own.computing,
+            overflow=self._hybrid.overflows(unit),
+        )
 
-    def _gain(self, left: float) -> float:
-        return 1 - min(left / self._base, 2) if 0 < self._base < math.inf else float(left < self._base)
+    def _error_reduction(self, remaining: float) -> float:
+        """The share of the output error that an ablation removes, from -1 to 1."""
+        if 0 < self._base_error < math.inf:
+            return 1 - min(remaining / self._base_error, 2)
+        return 1.0 if remaining < self._base_error else 0.0
 
-    def _restoration(self, top: Sequence[_Part], left: dict[_Part, float]) -> Ablation:
+    def _ablation(self, top: Sequence[_Part], remaining: dict[_Part, float]) -> Ablation:
+        """The predicted and the measured error with all of these parts restored."""
+        base = self._base_error
         # Adding variances would count twice what errors share, and soon predicts none at all.
-        remaining = math.prod(min(left.get(part, self._base) / self._base, 1) for part in top)
-        return Ablation(len(top), remaining * self._base, self._errors(top)[0])
+        share = math.prod(min(remaining.get(part, base) / base, 1) for part in top)
+        return Ablation(len(top), share * base, self._score(top).error)
 
     def _keep(self, ranked: list[_Part]) -> tuple[str, ...] | None:
-        """The shortest start of the ranking that passes, less each part that it can then do without."""
+        """The nodes of the shortest start of the ranking that passes, less each part that it can then do without."""
         self._progress("Looking for the nodes to keep")
-        if not ranked or not self._errors(ranked)[1]:
+        if not ranked or not self._score(ranked).passed:
             return None
-        failing, passing = 0, len(ranked)
+        # An exponential search, and then a binary one, between lengths that fail and that pass.
+        failing = 0
+        passing = len(ranked)
         while passing - failing > 1 and (self._has_time() or passing > 2 * failing + 2):
             middle = min((failing + passing) // 2, 2 * failing + 1)
-            failing, passing = (failing, middle) if self._errors(ranked[:middle])[1] else (middle, passing)
+            if self._score(ranked[:middle]).passed:
+                passing = middle
+            else:
+                failing = middle
         kept = ranked[:passing]
-        for part in kept[-2::-1]:
-            if self._has_time() and self._errors(rest := [each for each in kept if each is not part])[1]:
+        for part in reversed(kept[:-1]):
+            rest = [each for each in kept if each is not part]
+            if self._has_time() and self._score(rest).passed:
                 kept = rest
         return _origins(kept)
 
 
 def _main(calls: Sequence[Call]) -> Call | None:
-    layers = (call for call in calls if call.operator.kind in (Kind.CONVOLUTION, Kind.MATMUL))
-    return next(layers, next((call for call in reversed(calls) if call.op != "Cast"), calls[-1] if calls else None))
+    """The call that a piece is named after: its first convolution or matmul, or else its last that is no Cast."""
+    for call in calls:
+        if call.operator.kind in (Kind.CONVOLUTION, Kind.MATMUL):
+            return call
+    for call in reversed(calls):
+        if call.op != "Cast":
+            return call
+    return calls[-1] if calls else None
 
 
 def _origins(parts: Sequence[_Part]) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(n for part in parts for unit in part for call in unit.reference.calls for n in call.origins)
-    )
+    """The original nodes that the parts are made of."""
+    calls = (call for part in parts for unit in part for call in unit.reference.calls)
+    return tuple(dict.fromkeys(name for call in calls for name in call.origins))

@@ -14,10 +14,13 @@ from onnxscope.engine.records.errors import UnsupportedError
 
 
 class Unrounded(Interpreter):
-    """Quantized activations stay floats here, so only operators that are defined on floats too can follow them."""
+    """An interpreter that computes in float32, and does not round where a node quantizes.
+
+    Quantized activations stay floats here, so only operators that are defined on floats too can follow them.
+    """
 
     def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
-        scope = {n: widened(x) if isinstance(x := scope[n], np.ndarray) else x for n in call.reads}
+        scope = {name: _widened(scope[name]) for name in call.reads}
         given: list[Value] = [*(scope.get(name) for name in call.inputs), None, None, None, None]
         x, second, third, fourth = given[:4]
         if call.op == "DynamicQuantizeLinear":
@@ -29,14 +32,23 @@ class Unrounded(Interpreter):
         if call.op == "DequantizeLinear" and x.dtype == np.float32 and second.size == 1:
             return [np.asarray((x - _float(third)) * second)]
         if call.op in ("MatMulInteger", "ConvInteger"):
-            zero = _float(fourth).reshape(-1, *[1] * (second.ndim - 1)) if call.op == "ConvInteger" else _float(fourth)
+            zero = _float(fourth)
+            if call.op == "ConvInteger":
+                zero = zero.reshape(-1, *[1] * (second.ndim - 1))
             operands = {"a": _float(x) - _float(third), "b": _float(second) - zero}
             return super().evaluate(replace(call, op=call.op.removesuffix("Integer"), inputs=("a", "b")), operands)
         if call.operator.has(Trait.QUANTIZED):
             raise UnsupportedError(f"{call.describe()} has no form without rounding.")
         results = super().evaluate(call, scope)
-        return [x.astype(np.float32)] if call.op == "Cast" and results[0].dtype in HALF_TYPES else results
+        if call.op == "Cast" and results[0].dtype in HALF_TYPES:
+            return [x.astype(np.float32)]
+        return results
+
+
+def _widened(value: Value) -> Value:
+    return widened(value) if isinstance(value, np.ndarray) else value
 
 
 def _float(x: Array | None) -> Array:
+    """An operand as float32. A zero point that is left out is 0."""
     return np.asarray(0 if x is None else x, np.float32)

@@ -20,6 +20,7 @@ EXTREMES = floats(
 
 
 def agree(device, body, inputs, weights=None, outputs="y", tolerance=None, fallback=False):
+    """Asserts that the GPU and NumPy give the same outputs for a model's text."""
     model = make_model(body, inputs, weights, outputs, opset=21)
     assert_same(on_gpu(model, inputs, device, fallback), on_numpy(model, inputs), tolerance)
 
@@ -90,9 +91,8 @@ def test_casts_between_all_types(device, source):
         x = np.array([np.iinfo(source).min, np.iinfo(source).max, 0, 1, 100], source)
     else:
         x = np.array([0, 0.2, 1.7, 100], source)
-    body = " ".join(
-        f"y{at} = Cast<to={onnx.helper.np_dtype_to_tensor_dtype(np.dtype(t))}>(x)" for at, t in enumerate(TYPES)
-    )
+    numbers = [onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]
+    body = " ".join(f"y{at} = Cast<to={number}>(x)" for at, number in enumerate(numbers))
     outputs = ", ".join(f"y{at}" for at in range(len(TYPES)))
     agree(device, body, {"x": x}, outputs=outputs, fallback=not device.capabilities.int64)
 
@@ -132,7 +132,8 @@ def test_an_index_out_of_range_names_the_node(device, index):
 
 
 def test_sums_longer_than_a_driver_loops(device):
-    x, weights = 1 + noise(1, 300_000) / 10, {"w": 1 + noise(300_000, 5) / 10, "b": noise(5), "s": noise(300_000)}
+    x = 1 + noise(1, 300_000) / 10
+    weights = {"w": 1 + noise(300_000, 5) / 10, "b": noise(5), "s": noise(300_000)}
     body = "y = ReduceSum(x) g = Gemm(x, w, b) n = LayerNormalization(x, s) l = LogSoftmax(x) a = ArgMax<axis=1>(x)"
     agree(device, body, {"x": x}, weights, "y, g, n, l, a", tolerance=1e-3)
     agree(
@@ -145,7 +146,8 @@ def test_sums_longer_than_a_driver_loops(device):
 
 
 def test_a_loop_that_cannot_be_split_falls_back(device):
-    inputs, weights = {"x": np.ones(70_000, np.float32)}, {"axis": np.array(0)}
+    inputs = {"x": np.ones(70_000, np.float32)}
+    weights = {"axis": np.array(0)}
     with pytest.raises(FallbackError, match="loop 70,000 times"):
         agree(device, "y = CumSum(x, axis)", inputs, weights)
     agree(device, "y = CumSum(x, axis)", inputs, weights, fallback=True)
@@ -158,7 +160,8 @@ def test_a_grid_folded_into_two_dimensions(limited):
 
 @pytest.mark.parametrize("transposed", [0, 1])
 def test_weights_above_the_binding_limit_are_split(limited, transposed):
-    device, table = limited(binding_bytes=4096), noise(101, 30)
+    device = limited(binding_bytes=4096)
+    table = noise(101, 30)
     inputs = {"x": noise(6, 30), "i": ints(0, 33, 34, 100, -1, 67)}
     weights = {"w": table if transposed else table.T.copy(), "b": noise(101), "table": table}
     agree(device, f"y = Gemm<transB={transposed}>(x, w, b) z = Gather(table, i)", inputs, weights, "y, z")
@@ -167,9 +170,8 @@ def test_weights_above_the_binding_limit_are_split(limited, transposed):
 def test_an_activation_above_the_binding_limit_falls_back_and_says_why(limited):
     inputs = {"a": noise(60, 1), "b": noise(1, 60)}
     model = make_model("big = Add(a, b) r = ReduceMax<axes=[1]>(big) y = Relu(r)", inputs)
-    outputs = GpuSession(to_program(model), limited(binding_bytes=4096)).run(
-        list(inputs.values()), trace=(trace := Trace(True))
-    )
+    trace = Trace(True)
+    outputs = GpuSession(to_program(model), limited(binding_bytes=4096)).run(list(inputs.values()), trace=trace)
     assert_same(outputs, on_numpy(model, inputs))
     assert [kernel.device for kernel in trace.kernels] == ["cpu", "cpu", "gpu"]
     assert "14.1 KiB is above the device's binding limit of 4.0 KiB" in trace.kernels[0].fallback_reason

@@ -14,6 +14,7 @@ full_shapes = arrays.array_shapes(min_dims=1, max_dims=4, max_side=6)
 
 
 def check(device, op, inputs, weights=None, *, order=None, outputs="y", opset=21, oracle=True, **attributes):
+    """Asserts that one node gives the same on the GPU and on NumPy, and with `oracle` on ONNX Runtime too."""
     weights = weights or {}
     text = node_text(op, order or ", ".join([*inputs, *weights]), outputs, **attributes)
     model = make_model(text, inputs, weights, outputs, opset)
@@ -24,7 +25,7 @@ def check(device, op, inputs, weights=None, *, order=None, outputs="y", opset=21
 
 
 def split_constants(data, first, **others):
-    """Some of `others` become weights, which take other paths than inputs do."""
+    """The inputs and the weights. Some of `others` become weights, which take other paths than inputs do."""
     constant = {name: value for name, value in others.items() if data.draw(st.booleans())}
     return first | {name: value for name, value in others.items() if name not in constant}, constant
 
@@ -39,13 +40,13 @@ def draw_window(data, rank):
 
 @given(st.data())
 def test_conv(device, data):
-    rank, group = data.draw(st.integers(1, 3)), data.draw(st.sampled_from([1, 1, 2, 3]))
-    depth, width, batch = (
-        data.draw(st.integers(1, 5)),
-        data.draw(st.sampled_from([1, 3, 5, 18])),
-        data.draw(st.integers(0, 2)),
-    )
-    kernel, window = each_axis(data, rank, 1, 3), draw_window(data, rank)
+    rank = data.draw(st.integers(1, 3))
+    group = data.draw(st.sampled_from([1, 1, 2, 3]))
+    depth = data.draw(st.integers(1, 5))
+    width = data.draw(st.sampled_from([1, 3, 5, 18]))
+    batch = data.draw(st.integers(0, 2))
+    kernel = each_axis(data, rank, 1, 3)
+    window = draw_window(data, rank)
     if auto_pad := data.draw(st.sampled_from([None, None, "SAME_UPPER", "SAME_LOWER", "VALID"])):
         window |= {"auto_pad": auto_pad, "dilations": None}
     else:
@@ -57,17 +58,18 @@ def test_conv(device, data):
 
 @given(st.data())
 def test_conv_transpose(device, data):
-    rank, group = data.draw(st.integers(1, 3)), data.draw(st.integers(1, 2))
-    depth, width, window = data.draw(st.integers(1, 5)), data.draw(st.integers(1, 5)), draw_window(data, rank)
+    rank = data.draw(st.integers(1, 3))
+    group = data.draw(st.integers(1, 2))
+    depth = data.draw(st.integers(1, 5))
+    width = data.draw(st.integers(1, 5))
+    window = draw_window(data, rank)
     window["output_padding"] = [data.draw(st.integers(0, stride - 1)) for stride in window["strides"]]
     if auto_pad := data.draw(st.sampled_from([None, None, "SAME_UPPER", "SAME_LOWER"])):
         window["auto_pad"] = auto_pad
     else:
         window["pads"] = each_axis(data, 2 * rank, 0, 1)
-    x, w = (
-        noise(2, group * depth, *each_axis(data, rank, 3, 5)),
-        noise(group * depth, width, *each_axis(data, rank, 1, 4)),
-    )
+    x = noise(2, group * depth, *each_axis(data, rank, 3, 5))
+    w = noise(group * depth, width, *each_axis(data, rank, 1, 4))
     check(device, "ConvTranspose", {"x": x}, {"w": w, "b": noise(group * width)}, group=group, **window)
 
 
@@ -88,7 +90,8 @@ def test_matmul_broadcasts(device, data, drawn):
 
 @given(st.data(), *[st.sampled_from([1, 3, 4, 17, 33, 64, 70])] * 3, st.integers(0, 1), st.integers(0, 1))
 def test_gemm_at_tile_edges(device, data, m, k, n, flip_a, flip_b):
-    a, b = noise(*(m, k)[:: -1 if flip_a else 1]), noise(*(k, n)[:: -1 if flip_b else 1], seed=1)
+    a = noise(k, m) if flip_a else noise(m, k)
+    b = noise(n, k, seed=1) if flip_b else noise(k, n, seed=1)
     c = noise(*data.draw(st.sampled_from([(), (n,), (m, 1), (m, n)])))
     inputs, weights = split_constants(data, {"a": a}, b=b, c=c)
     check(device, "Gemm", inputs, weights, order="a, b, c", transA=flip_a, transB=flip_b, alpha=0.5, beta=2.0)
@@ -145,7 +148,8 @@ def test_slice(device, data, shape):
 
 @given(st.data(), shapes, st.sampled_from([np.float32, np.int64, np.bool_, np.int8]))
 def test_transpose_tile_and_concat(device, data, shape, dtype):
-    x, rank = (noise(*shape) * 50).astype(dtype), len(shape)
+    x = (noise(*shape) * 50).astype(dtype)
+    rank = len(shape)
     check(device, "Transpose", {"x": x}, perm=data.draw(st.permutations(range(rank))))
     check(device, "Tile", {"x": x}, {"repeats": ints(*each_axis(data, rank, 0, 2))})
     axis = data.draw(st.integers(-rank, rank - 1))
@@ -162,7 +166,8 @@ def test_pad(device, data, shape, mode):
 @given(st.data(), full_shapes, st.sampled_from([np.int32, np.int64]))
 def test_gather_and_scatter(device, data, shape, index_type):
     axis = data.draw(st.integers(0, len(shape) - 1))
-    x, positions = noise(*shape), st.integers(-shape[axis], shape[axis] - 1)
+    x = noise(*shape)
+    positions = st.integers(-shape[axis], shape[axis] - 1)
     picks = data.draw(
         arrays.arrays(index_type, arrays.array_shapes(min_dims=0, max_dims=2, min_side=0), elements=positions)
     )
@@ -194,11 +199,9 @@ def test_resize(device, mode, coordinates, rounding, scales, sides):
 
 @given(st.data(), st.sampled_from(["RNN", "GRU", "LSTM"]), st.sampled_from(["forward", "reverse", "bidirectional"]))
 def test_recurrent_layers(device, data, op, direction):
-    count, hidden, steps = (
-        1 + (direction == "bidirectional"),
-        data.draw(st.integers(1, 5)),
-        data.draw(st.integers(1, 4)),
-    )
+    count = 2 if direction == "bidirectional" else 1
+    hidden = data.draw(st.integers(1, 5))
+    steps = data.draw(st.integers(1, 4))
     gates = {"RNN": 1, "GRU": 3, "LSTM": 4}[op] * hidden
     inputs = {
         "x": noise(steps, 2, 3),
@@ -206,12 +209,16 @@ def test_recurrent_layers(device, data, op, direction):
         "h": noise(count, 2, hidden),
     }
     weights = {"w": noise(count, gates, 3), "r": noise(count, gates, hidden, seed=1), "b": noise(count, 2 * gates)}
-    order, outputs, options = "x, w, r, b, lengths, h", "y, last", {}
+    order = "x, w, r, b, lengths, h"
+    outputs = "y, last"
+    options = {}
     if op == "GRU":
         options = {"linear_before_reset": data.draw(st.integers(0, 1))}
     if op == "LSTM":
-        inputs["c"], weights["p"] = noise(count, 2, hidden, seed=2), noise(count, 3 * hidden)
-        order, outputs = f"{order}, c, p", f"{outputs}, cell"
+        inputs["c"] = noise(count, 2, hidden, seed=2)
+        weights["p"] = noise(count, 3 * hidden)
+        order += ", c, p"
+        outputs += ", cell"
         if data.draw(st.booleans()):
             options = {"activations": ["HardSigmoid", "Softsign", "Relu"] * count}
             options |= {"activation_alpha": [0.3] * count, "activation_beta": [0.4] * count}
@@ -219,12 +226,12 @@ def test_recurrent_layers(device, data, op, direction):
 
 
 @given(st.data(), st.sampled_from([np.int8, np.uint8]), st.integers(1, 40), st.integers(1, 9))
-def test_integer_products(device, data, dtype, rows, columns):
+def test_integer_matmul_and_conv(device, data, dtype, rows, columns):
     def drawn(kind, *shape):
         return data.draw(arrays.arrays(kind, shape))
 
     weights = {"b": drawn(dtype, 7, columns), "az": drawn(np.uint8), "bz": drawn(dtype, columns)}
-    # ONNX Runtime's products of uint8 and int8 can saturate on x86.
+    # ONNX Runtime's matmuls of uint8 and int8 can saturate on x86.
     check(device, "MatMulInteger", {"a": drawn(np.uint8, rows, 7)}, weights, oracle=dtype == np.uint8)
     weights = {"w": drawn(np.uint8, columns, 2, 2, 3), "xz": drawn(np.uint8), "wz": drawn(np.uint8)}
     check(device, "ConvInteger", {"x": drawn(np.uint8, 1, 2, 4, 5)}, weights, pads=[1, 0, 0, 2])

@@ -1,4 +1,4 @@
-"""Every variant of each kernel family, whichever an adapter would choose, and the tuning that chooses."""
+"""Every variant of each kernel family, whichever an adapter would choose, and the autotuning that chooses."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +20,9 @@ from support.models import assert_same, make_model, node_text, noise, on_numpy, 
 
 @contextmanager
 def forcing(device, **choices):
-    usual, device.capabilities = device.capabilities, replace(device.capabilities, choices=choices)
+    """Makes the device take these variants, by kernel family."""
+    usual = device.capabilities
+    device.capabilities = replace(usual, choices=choices)
     try:
         yield
     finally:
@@ -28,8 +30,10 @@ def forcing(device, **choices):
 
 
 def run_as(device, program, inputs, expected_variant, **choices):
+    """Runs with these variants forced, checks that the expected one ran, and returns the outputs and kernels."""
     with forcing(device, **choices):
-        outputs = GpuSession(program, device, fallback=False).run(list(inputs.values()), trace=(trace := Trace(True)))
+        trace = Trace(True)
+        outputs = GpuSession(program, device, fallback=False).run(list(inputs.values()), trace=trace)
     assert any(expected_variant in kernel.variant for kernel in trace.kernels)
     return outputs, trace.kernels
 
@@ -61,7 +65,8 @@ def test_each_tiling(devices, tiling):
     ],
 )
 def test_conv_variants_in_both_layouts(device, variant, shape, kernel, options):
-    inputs, weights = {"x": noise(*shape)}, {"w": noise(*kernel), "b": noise(kernel[0])}
+    inputs = {"x": noise(*shape)}
+    weights = {"w": noise(*kernel), "b": noise(kernel[0])}
     model = make_model(node_text("Conv", "x, w, b", **options), inputs, weights)
     (expected,) = on_onnxruntime(model, inputs)
     assert_same(on_numpy(model, inputs), [expected])
@@ -72,10 +77,8 @@ def test_conv_variants_in_both_layouts(device, variant, shape, kernel, options):
     last = {"x": np.moveaxis(inputs["x"], 1, -1).copy(), "r": np.moveaxis(noise(*expected.shape), 1, -1).copy()}
     attributes = {**options, "layout": "NHWC", "activation": "Relu"}
     call = Call("c", "FusedConv", "onnxscope", {}, ("x", "w", "b", "r"), ("y",), attributes, ("c",))
-    program, fused = (
-        Program(("x", "r"), ("y",), (call,), weights),
-        np.maximum(np.moveaxis(expected, 1, -1) + last["r"], 0),
-    )
+    program = Program(("x", "r"), ("y",), (call,), weights)
+    fused = np.maximum(np.moveaxis(expected, 1, -1) + last["r"], 0)
     assert_same(run_as(device, program, last, variant, conv=variant)[0], [fused])
     assert_same(NumpySession(program).run(list(last.values())), [fused])
 
@@ -93,15 +96,12 @@ def test_element_wise_and_row_variants(devices, choices, variant):
 def test_clear_winners_are_kept_for_the_adapter(adapter, tmp_path, monkeypatch):
     def time_alone(device, dispatches, tries):
         names = " ".join(each.variant for each in dispatches)
-        return [
-            1.0
-            if "winograd, single rows" in names
-            else 2.0
-            if "winograd" in names
-            else 3.9
-            if "vectors" in names
-            else 4.0
-        ]
+        if "winograd, single rows" in names:
+            return [1.0]
+        if "winograd" in names:
+            return [2.0]
+        # Too close to the default to replace it.
+        return [3.9] if "vectors" in names else [4.0]
 
     monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(tuning, "time_alone", time_alone)
@@ -109,7 +109,8 @@ def test_clear_winners_are_kept_for_the_adapter(adapter, tmp_path, monkeypatch):
     program = to_program(make_model("c = Conv(x, w) y = Neg(c)", inputs, {"w": noise(4, 4, 3, 3)}))
     results = tuning.tune(GpuSession(program, Device(adapter)), Feeds((inputs["x"],), (), 0), print)
     assert [each.winner for each in results] == ["winograd", "single rows", results[-1].default]
-    GpuSession(program, Device(adapter)).run([inputs["x"]], trace=(trace := Trace(True)))
+    trace = Trace(True)
+    GpuSession(program, Device(adapter)).run([inputs["x"]], trace=trace)
     assert trace.kernels[1].variant == "conv, winograd, single rows"
     assert Device(replace(adapter, info=replace(adapter.info, driver="newer"))).capabilities.choices == {}
 

@@ -1,3 +1,5 @@
+"""Loading and saving models: their forms, damaged files, external data and annotations."""
+
 import os
 import pickle
 import stat
@@ -15,17 +17,18 @@ from onnxscope.resources import SAMPLES
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, with_bodies
 
 NUMPY = RunOptions(backend="numpy")
-X, WEIGHTS = {"x": noise(2, 40)}, {"w": noise(40, 40), "b": noise(40, 40, seed=1)}
+X = {"x": noise(2, 40)}
+WEIGHTS = {"w": noise(40, 40), "b": noise(40, 40, seed=1)}
 
 
-def product():
+def two_matmuls():
     return make_model("t = MatMul(x, w) y = MatMul(t, b)", X, WEIGHTS)
 
 
 def save_external(folder, model=None):
     folder.mkdir(exist_ok=True)
     onnx.save(
-        model or product(), folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0
+        model or two_matmuls(), folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0
     )
     return folder / "model.onnx"
 
@@ -49,9 +52,9 @@ def assert_runs_right(path):
         (b"graph { node { op_type: ", "Read as protobuf text"),
         (b"<ir_version: 99999999999999999999999> g () => () {}", "textual syntax"),
         (b"\x08\x0a", "no graph with outputs"),
-        (product().SerializeToString().replace(b"MatMul", b"Mat\xff\xfel"), "not UTF-8"),
+        (two_matmuls().SerializeToString().replace(b"MatMul", b"Mat\xff\xfel"), "not UTF-8"),
         (b"just some text", "not an ONNX model"),
-        (product().SerializeToString()[:500], "cut short"),
+        (two_matmuls().SerializeToString()[:500], "cut short"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -75,7 +78,7 @@ def test_broken_graphs(tmp_path, body, message):
 
 
 @pytest.mark.parametrize("body", ["y = Shape()", 'y = Cast<to="half">(x)', "y = BatchNormalization(x, w)"])
-def test_an_invalid_node_can_be_viewed_and_is_blamed_when_it_trips_a_pass(tmp_path, body):
+def test_an_invalid_node_can_be_viewed_and_is_blamed_when_it_breaks_a_pass(tmp_path, body):
     document = Document(save_model(tmp_path, make_model(f"t = MatMul(x, w) {body.replace('(x', '(t')}", X, WEIGHTS)))
     assert [node.name for node in document.graph().nodes] == ["t", "y"]
     with pytest.raises(ModelError, match=r"(invalid|cannot run).*\by\b|'y'"):
@@ -96,48 +99,53 @@ def test_our_own_errors_are_not_blamed_on_a_valid_model(tmp_path, monkeypatch):
 
 
 def test_unsorted_nodes_and_weights_listed_as_inputs(tmp_path):
-    model = product()
+    model = two_matmuls()
     model.graph.node.reverse()
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, (40, 40)))
-    assert_runs_right(path := save_model(tmp_path, model))
+    path = save_model(tmp_path, model)
+    assert_runs_right(path)
     assert [each.name for each in Document(path).info.inputs] == ["x"]
     constant, order = Document(path).info.warnings
-    assert ("treated as constant" in constant, "have been sorted" in order) == (True, True)
-    assert Document(save_model(tmp_path, product())).info.warnings == ()
+    assert "treated as constant" in constant
+    assert "have been sorted" in order
+    assert Document(save_model(tmp_path, two_matmuls())).info.warnings == ()
 
 
 def test_missing_and_shared_names_become_unique_and_stable(tmp_path):
     model = make_model("a = Relu(x) b = Relu(a) c = Relu(b) d = Relu(c) y = Relu(d)", X)
-    for node, name in zip(model.graph.node, ["", "twin", "twin", "Relu_0", "twin_1"], strict=True):
+    for node, name in zip(model.graph.node, ["", "same", "same", "Relu_0", "same_1"], strict=True):
         node.name = name
     names = [node.name for node in Document(save_model(tmp_path, model)).graph().nodes]
-    assert names == ["Relu_0_1", "twin", "twin_2", "Relu_0", "twin_1"]
-    assert Document(tmp_path / "model.onnx").info.warnings[0].endswith("get a suffix: twin.")
+    assert names == ["Relu_0_1", "same", "same_2", "Relu_0", "same_1"]
+    assert Document(tmp_path / "model.onnx").info.warnings[0].endswith("get a suffix: same.")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("form", ["json", "textproto", "onnxtxt"])
 def test_the_text_forms_are_told_by_content(tmp_path, form, encoding):
-    text = onnx.serialization.registry.get(form).serialize_proto(product()).decode()
-    (path := tmp_path / "模型 one.ONNX").write_text("\n" + text, encoding, newline="\r\n")
+    text = onnx.serialization.registry.get(form).serialize_proto(two_matmuls()).decode()
+    path = tmp_path / "模型 one.ONNX"
+    path.write_text("\n" + text, encoding, newline="\r\n")
     assert_runs_right(path)
 
 
 @pytest.mark.parametrize("suffix", [".json", ".textproto", ".onnxtxt"])
 @pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
 def test_an_export_has_the_form_that_its_name_promises(tmp_path, suffix):
-    Document(save_model(tmp_path, product())).export(path := tmp_path / f"out{suffix}")
-    assert_same(on_onnxruntime(onnx.load(path), X), on_onnxruntime(product(), X))
+    path = tmp_path / f"out{suffix}"
+    Document(save_model(tmp_path, two_matmuls())).export(path)
+    assert_same(on_onnxruntime(onnx.load(path), X), on_onnxruntime(two_matmuls(), X))
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_what_is_no_regular_file_is_neither_read_nor_replaced(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe.onnx")
+    pipe = tmp_path / "pipe.onnx"
+    os.mkfifo(pipe)
     for path, what in ((pipe, "a pipe"), (tmp_path, "a folder")):
         with pytest.raises(ModelError, match=what):
             Document(path)
         with pytest.raises(UsageError, match=what):
-            Document(save_model(tmp_path, product())).export(path)
+            Document(save_model(tmp_path, two_matmuls())).export(path)
     assert pipe.is_fifo()
 
 
@@ -153,7 +161,8 @@ def test_what_is_no_regular_file_is_neither_read_nor_replaced(tmp_path):
     ],
 )
 def test_damaged_weights_and_repeated_names_are_refused(tmp_path, damage, message):
-    damage((model := product()).graph)
+    model = two_matmuls()
+    damage(model.graph)
     with pytest.raises(ModelError, match=message):
         Document(save_model(tmp_path, model))
 
@@ -171,8 +180,11 @@ def test_sizes_that_stand_for_any(tmp_path, size, caplog):
 
 
 def test_a_newer_opset_opens_with_a_warning(tmp_path):
-    (model := product()).opset_import[0].version, model.ir_version = 99, 50
-    assert_runs_right(path := save_model(tmp_path, model))
+    model = two_matmuls()
+    model.opset_import[0].version = 99
+    model.ir_version = 50
+    path = save_model(tmp_path, model)
+    assert_runs_right(path)
     assert "Opset 99 is newer" in Document(path).info.warnings[0]
 
 
@@ -183,7 +195,8 @@ def test_stale_annotations_mislead_no_pass_and_are_not_exported(tmp_path, caplog
     document = Document(save_model(tmp_path, model))
     for name in ("fold-constants", "clean-up", "propagate-casts"):
         document.apply(name)
-    document.export(path := tmp_path / "out.onnx")
+    path = tmp_path / "out.onnx"
+    document.export(path)
     onnx.checker.check_model(path, full_check=True)
     assert_same(on_onnxruntime(path, X), [np.maximum(X["x"], 0).astype(np.float16)])
     assert caplog.messages == ["Ignored 1 stale annotation: 't' is declared float16 1×99, but is float32 1×40."]
@@ -191,7 +204,8 @@ def test_stale_annotations_mislead_no_pass_and_are_not_exported(tmp_path, caplog
 
 def test_sparse_weights(tmp_path):
     model = make_model("y = Add(x, w)", X)
-    values, at = onnx.numpy_helper.from_array(np.float32([5]), "w"), onnx.numpy_helper.from_array(np.int64([3]))
+    values = onnx.numpy_helper.from_array(np.float32([5]), "w")
+    at = onnx.numpy_helper.from_array(np.int64([3]))
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, at, [40]))
     document = Document(save_model(tmp_path, model))
     document.set_inputs(arrays=X)
@@ -199,8 +213,10 @@ def test_sparse_weights(tmp_path):
 
 
 def test_external_data_in_a_hub_cache_of_links(tmp_path):
-    save_external(blobs := tmp_path / "blobs")
-    (snapshot := tmp_path / "snapshot").mkdir()
+    blobs = tmp_path / "blobs"
+    save_external(blobs)
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
     (blobs / "weights").rename(blobs / "0a1b")
     os.link(blobs / "0a1b", tmp_path / "a second hard link")
     (snapshot / "weights").symlink_to(blobs / "0a1b")
@@ -243,7 +259,8 @@ def test_a_data_file_is_mapped_once(tmp_path):
 
 
 def test_a_model_above_2_gib_opens_and_runs(tmp_path):
-    rows, width = 600_000, 1024
+    rows = 600_000
+    width = 1024
     with (tmp_path / "weights").open("wb") as file:
         file.seek((rows - 1) * width * 4)  # All before it is a hole, which takes no disk.
         file.write(np.full(width, 7, np.float32).tobytes())
@@ -261,24 +278,28 @@ def test_a_model_above_2_gib_opens_and_runs(tmp_path):
 
 def test_a_large_export_gets_external_data_and_spares_the_weights_that_it_reads(tmp_path, monkeypatch):
     monkeypatch.setattr(save, "EMBEDDED_WEIGHT_LIMIT", 1000)
-    Document(save_model(tmp_path, product())).export(first := tmp_path / "out.onnx")
+    first = tmp_path / "out.onnx"
+    Document(save_model(tmp_path, two_matmuls())).export(first)
     stored = (tmp_path / "out.onnx.data").read_bytes()
     Document(first).export(first)
     assert (tmp_path / "out.onnx.data").read_bytes() == stored
     assert_runs_right(first)
-    assert_same(on_onnxruntime(first, X), on_onnxruntime(product(), X))
+    assert_same(on_onnxruntime(first, X), on_onnxruntime(two_matmuls(), X))
 
 
 def test_a_lossy_export_does_not_replace_its_source(tmp_path):
-    stored = (path := save_model(tmp_path, product())).read_bytes()
-    (document := Document(path)).apply("to-float16")
+    path = save_model(tmp_path, two_matmuls())
+    stored = path.read_bytes()
+    document = Document(path)
+    document.apply("to-float16")
     with pytest.raises(UsageError, match="to-float16 cannot be undone"):
         document.export(path)
     assert path.read_bytes() == stored
 
 
 def test_nothing_is_written_over_the_weights_of_an_open_model(tmp_path):
-    document, stored = Document(save_external(tmp_path)), (tmp_path / "weights").read_bytes()
+    document = Document(save_external(tmp_path))
+    stored = (tmp_path / "weights").read_bytes()
     for write in (document.export, lambda path: save.save_arrays(path, X)):
         with pytest.raises(UsageError, match="holds the weights"):
             write(tmp_path / "weights")
@@ -295,16 +316,20 @@ def test_packed_external_weights_are_unpacked_only_to_run(tmp_path):
     )
     Document(path).graph()  # What this imports must not count.
     tracemalloc.start()
-    tensors = (document := Document(path)).graph().tensors
+    document = Document(path)
+    tensors = document.graph().tensors
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (tensors["y"].shape, document.info.parameter_bytes >> 19, peak < 2**18) == (weight.shape, 1, True)
+    assert tensors["y"].shape == weight.shape
+    assert document.info.parameter_bytes >> 19 == 1
+    assert peak < 2**18
     document.set_inputs(arrays={"x": np.array(2, "f")})
     assert_same([document.run(NUMPY)["y"]], [weight.astype("f") * 2])
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    document, target = Document(save_model(tmp_path, product())), tmp_path / "out.onnx"
+    document = Document(save_model(tmp_path, two_matmuls()))
+    target = tmp_path / "out.onnx"
     target.write_bytes(b"precious")
 
     def disk_full(*_):
@@ -331,4 +356,5 @@ def test_shapes_are_symbolic_and_stale_annotations_are_ignored(tmp_path):
     model = make_model(body, X, WEIGHTS, shapes={"x": ["batch", 40]})
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("t", 1, (1, 99)))
     tensors = Document(save_model(tmp_path, model)).graph().tensors
-    assert (tensors["t"].shape, tensors["y"].shape) == (("batch", 40), ("2*batch", 40))
+    assert tensors["t"].shape == ("batch", 40)
+    assert tensors["y"].shape == ("2*batch", 40)

@@ -1,9 +1,12 @@
+"""Pairing the nodes of two models, and listing their differences."""
+
 import onnx
 
 from onnxscope.engine.graph.matching import compare_models
 from support.models import make_model, noise, to_ir
 
-X, WEIGHTS = {"x": noise(2, 4)}, {"w": noise(4, 4), "v": noise(4, 4, seed=1)}
+X = {"x": noise(2, 4)}
+WEIGHTS = {"w": noise(4, 4), "v": noise(4, 4, seed=1)}
 BODY = "a = MatMul(x, w) b = LeakyRelu<alpha=0.2>(a) c = MatMul(b, v) d = Tanh(c) y = Add(d, b)"
 
 
@@ -22,8 +25,12 @@ def against(body=BODY, opset=17, **weights):
 
 def test_names_do_not_matter():
     result = against()
-    assert (result.removed, result.added, result.changed, result.interface) == ((), (), (), ())
-    assert (result.unchanged, result.renamed) == (5, 5)
+    assert result.removed == ()
+    assert result.added == ()
+    assert result.changed == ()
+    assert result.interface == ()
+    assert result.unchanged == 5
+    assert result.renamed == 5
 
 
 def test_a_changed_weight_or_attribute_blames_one_node():
@@ -37,8 +44,10 @@ def test_a_changed_weight_or_attribute_blames_one_node():
 
 def test_a_replaced_node_and_another_opset():
     result = against(BODY.replace("Tanh", "Sigmoid"), opset=18)
-    assert ([each.node for each in result.removed], [each.op for each in result.added]) == (["d"], ["Sigmoid"])
-    assert ([each.before for each in result.changed], result.interface) == (["y"], ("opset ai.onnx: 17 → 18",))
+    assert [each.node for each in result.removed] == ["d"]
+    assert [each.op for each in result.added] == ["Sigmoid"]
+    assert [each.before for each in result.changed] == ["y"]
+    assert result.interface == ("opset ai.onnx: 17 → 18",)
 
 
 def test_rewiring_is_a_change():

@@ -1,3 +1,5 @@
+"""Reading, converting and generating a model's inputs."""
+
 import numpy as np
 import onnx
 import pytest
@@ -24,7 +26,9 @@ def test_defaults_are_sensible_and_reported():
     assert [info.shape for info in made.infos] == [(1, 128), (1, 128), (1, 3, 224, 224)]
     assert made.infos[2].assumed == ("batch=1", "axis 2=224", "axis 3=224")
     assert describe_input_shape(feeds(dims={"batch": 2}).infos[2]) == "2×3×224×224 (partly default)"
-    assert (ids.min(), ids.max(), mask.min()) == (0, 10, 1)
+    assert ids.min() == 0
+    assert ids.max() == 10
+    assert mask.min() == 1
     assert np.array_equal(ids, feeds().values[0])
     assert not np.array_equal(ids, feeds(seed=1).values[0])
 
@@ -39,7 +43,8 @@ def test_a_decoders_mask_covers_its_past_and_its_new_tokens(past, total):
         return made.values[0].shape[1], made.values[1].shape[1], made.values[2].shape[2]
 
     assert lengths(make_feeds(model, InputOptions())) == (128, 128, 0)
-    assert lengths(decoding := make_feeds(model, InputOptions(dims={past: 16, "n": 1}))) == (17, 1, 16)
+    decoding = make_feeds(model, InputOptions(dims={past: 16, "n": 1}))
+    assert lengths(decoding) == (17, 1, 16)
     assert lengths(at_size(model, decoding, past, 40)) == (41, 1, 40)
     assert lengths(make_feeds(model, InputOptions(dims={total: 7}))) == (7, 128, 0)
 
@@ -67,7 +72,8 @@ def test_every_kind_of_source(tmp_path):
     assert made.values[2].dtype == np.float32
     np.testing.assert_allclose(made.values[2], VALUES["image"] + 1, atol=1e-6)
 
-    (folder := tmp_path / "test_data_set_0").mkdir()
+    folder = tmp_path / "test_data_set_0"
+    folder.mkdir()
     onnx.save_tensor(onnx.numpy_helper.from_array(VALUES["ids"] + 3), folder / "input_0.pb")
     onnx.save_tensor(onnx.numpy_helper.from_array(noise(1), "y"), folder / "output_0.pb")
     np.save(folder / "image.npy", VALUES["image"])
@@ -136,7 +142,8 @@ def value_of(model, *sources, **options):
     ],
 )
 def test_arrays_are_converted_only_where_that_is_safe(tmp_path, given, dtype, fits):
-    np.save(path := tmp_path / "x.npy", given)
+    path = tmp_path / "x.npy"
+    np.save(path, given)
     model = one_input(np.zeros(2, dtype))
     if fits:
         made = make_feeds(model, InputOptions(sources=(str(path),)))
@@ -174,7 +181,7 @@ PIXELS = np.arange(6 * 8 * 3, dtype=np.uint8).reshape(6, 8, 3)
 
 
 @pytest.fixture
-def picture(tmp_path):
+def image_path(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a cat.PNG")
     return tmp_path / "a cat.PNG"
 
@@ -195,43 +202,48 @@ def picture(tmp_path):
         ([1, 1, 6, 8], "uint8", {}, np.rint(PIXELS @ [0.299, 0.587, 0.114])[None, None]),
     ],
 )
-def test_a_picture_fits_the_inputs_layout(picture, shape, dtype, options, expected):
-    assert_same([value_of(one_input(np.zeros(1, dtype), shape), picture, **options)], [expected.astype(dtype)])
+def test_an_image_fits_the_inputs_layout(image_path, shape, dtype, options, expected):
+    assert_same([value_of(one_input(np.zeros(1, dtype), shape), image_path, **options)], [expected.astype(dtype)])
 
 
-def test_a_picture_is_turned_upright_and_stretched_and_says_so(tmp_path):
-    halves, turned = np.repeat(np.uint16([[0, 128 * 257]]), 8, axis=1).repeat(4, axis=0), Image.Exif()
+def test_an_image_is_turned_upright_and_stretched_and_says_so(tmp_path):
+    halves = np.repeat(np.uint16([[0, 128 * 257]]), 8, axis=1).repeat(4, axis=0)
+    turned = Image.Exif()
     turned[0x0112] = 6  # The orientation in which the left side is the top.
-    Image.fromarray(halves).save(path := tmp_path / "deep.png", exif=turned)
+    path = tmp_path / "deep.png"
+    Image.fromarray(halves).save(path, exif=turned)
     made = make_feeds(one_input(noise(1, 1, 8, 8)), InputOptions(sources=(f"x={path}",), scale=(1,)))
-    assert (made.values[0][0, 0, 0].tolist(), made.values[0][0, 0, -1].tolist()) == ([0] * 8, [128] * 8)
+    assert made.values[0][0, 0, 0].tolist() == [0] * 8
+    assert made.values[0][0, 0, -1].tolist() == [128] * 8
     assert made.infos[0].source.endswith("stretched from 16×4, grey, (pixel − 0) / 1, from 0 to 128")
 
 
 @pytest.mark.parametrize("options", [{"mean": (100,)}, {"scale": (2,)}, {"channel_order": "bgr"}])
-def test_an_array_is_not_normalized_and_says_so(picture, tmp_path, caplog, options):
-    np.save(path := tmp_path / "x.npy", array := noise(1, 3, 6, 8))
-    value_of(one_input(array), picture, **options)
+def test_an_array_is_not_normalized_and_says_so(image_path, tmp_path, caplog, options):
+    path = tmp_path / "x.npy"
+    array = noise(1, 3, 6, 8)
+    np.save(path, array)
+    value_of(one_input(array), image_path, **options)
     value_of(one_input(array), path)
     assert not caplog.text
     assert np.array_equal(value_of(one_input(array), path, **options), array)
     assert "'x' is fed as it is" in caplog.text
 
 
-def test_a_picture_that_cannot_be_used(picture, caplog):
+def test_an_image_that_cannot_be_used(image_path, caplog):
     model = one_input(noise(1, 3, 6, 8))
-    value_of(model, picture, mean=(0.5,), scale=(0.5,))
+    value_of(model, image_path, mean=(0.5,), scale=(0.5,))
     assert "multiply both by 255" in caplog.text
     for options, message in (({"mean": (1, 2)}, "each of the 3 channels"), ({"scale": (0,)}, "cannot be 0")):
         with pytest.raises(UsageError, match=message):
-            value_of(model, picture, **options)
+            value_of(model, image_path, **options)
     with pytest.raises(UsageError, match="no axis of 1, 3 or 4 channels"):
-        value_of(one_input(noise(1, 80, 100)[0]), picture)
+        value_of(one_input(noise(1, 80, 100)[0]), image_path)
     with pytest.raises(UsageError, match="does not fit uint8"):
-        value_of(one_input(np.zeros((1, 3, 6, 8), np.uint8)), picture, mean=(123.7,))
-    picture.write_bytes(picture.read_bytes()[:50])
-    with pytest.raises(UsageError, match="cannot be read as a picture"):
-        value_of(model, picture)
+        value_of(one_input(np.zeros((1, 3, 6, 8), np.uint8)), image_path, mean=(123.7,))
+    image_path.write_bytes(image_path.read_bytes()[:50])
+    with pytest.raises(UsageError, match="cannot be read as an image"):
+        value_of(model, image_path)
 
 
 @pytest.mark.parametrize(

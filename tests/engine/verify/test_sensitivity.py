@@ -1,3 +1,5 @@
+"""Ranking the nodes at which a model lost its accuracy."""
+
 import numpy as np
 import onnx
 import pytest
@@ -31,14 +33,14 @@ def test_a_disturbed_weight_ranks_first_though_it_is_not_the_first_to_differ(tmp
     old, new = documents(tmp_path, layers(6), layers(6, disturbed, prefix))
     found = new.diagnose(old)
     assert [(each.node, each.cause) for each in found.culprits[:2]] == [("m3", "weights"), ("m1", "weights")]
-    assert (found.verdict, found.culprits[0].candidate_node, found.culprits[0].gain > 0.7) == (
-        "failed",
-        f"{prefix}m3",
-        True,
-    )
+    assert found.verdict == "failed"
+    assert found.culprits[0].candidate_node == f"{prefix}m3"
+    assert found.culprits[0].gain > 0.7
     assert found.restorations[0].measured_error < 0.05 * found.relative_l2
-    assert ({"m3", "m1"} <= set(found.keep), "generated" in found.notes[0]) == (True, True)
-    assert (found.drift[0], old.diagnose(old).culprits) == ((f"{prefix}t0", 0), ())
+    assert {"m3", "m1"} <= set(found.keep)
+    assert "generated" in found.notes[0]
+    assert found.drift[0] == (f"{prefix}t0", 0)
+    assert old.diagnose(old).culprits == ()
 
 
 def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
@@ -46,11 +48,9 @@ def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
     budget = iter(range(40, -1000, -1))
     monkeypatch.setattr(ranking.Ranking, "_has_time", lambda *_: next(budget) > 12)
     found = new.diagnose(old, seconds=1e-9)
-    assert (
-        found.culprits[0].node,
-        None in [each.gain for each in found.culprits],
-        "Time ran out" in found.notes[-1],
-    ) == ("m3", True, True)
+    assert found.culprits[0].node == "m3"
+    assert any(each.gain is None for each in found.culprits)
+    assert "Time ran out" in found.notes[-1]
 
 
 def test_an_overflow_ranks_first_and_keeping_its_list_mends_the_conversion(tmp_path):
@@ -61,12 +61,10 @@ def test_an_overflow_ranks_first_and_keeping_its_list_mends_the_conversion(tmp_p
     document = Document(save_model(tmp_path, model))
     document.apply("to-float16")
     found = document.diagnose()
-    assert (found.verdict, found.culprits[0].node, found.culprits[0].cause, found.keep) == (
-        "failed",
-        "s",
-        "overflow",
-        ("s", "r,1", "q"),
-    )
+    assert found.verdict == "failed"
+    assert found.culprits[0].node == "s"
+    assert found.culprits[0].cause == "overflow"
+    assert found.keep == ("s", "r,1", "q")
     document.back()
     document.apply("to-float16", keep=join_names(found.keep))
     assert document.verify().verdict == "passed"
@@ -78,9 +76,12 @@ def test_quantized_weights_and_activations_are_told_apart(tmp_path):
     old, new = documents(
         tmp_path, make_model("y = MatMul(x, w)", X, {"w": whole.astype(np.float32)}), make_model(body, X, {"w": whole})
     )
-    (suspect,) = new.diagnose(old).culprits
-    assert (suspect.node, suspect.candidate_node, suspect.cause, suspect.gain) == ("y", "i", "computing", 1)
-    assert suspect.weight_error < 1e-6 < suspect.compute_error
+    (sensitivity,) = new.diagnose(old).culprits
+    assert sensitivity.node == "y"
+    assert sensitivity.candidate_node == "i"
+    assert sensitivity.cause == "computing"
+    assert sensitivity.gain == 1
+    assert sensitivity.weight_error < 1e-6 < sensitivity.compute_error
 
 
 def test_tensors_are_paired_across_folding_and_conversion():
@@ -104,7 +105,8 @@ def test_a_quantizer_that_drops_a_relu_and_passes_its_name_on(tmp_path):
 def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
     models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
     old, new = documents(tmp_path, *models)
-    assert (new.diagnose(old).verdict, old.diagnose(old).verdict) == ("failed", "passed")
+    assert new.diagnose(old).verdict == "failed"
+    assert old.diagnose(old).verdict == "passed"
 
 
 def test_samples_and_saved_outputs(tmp_path):
@@ -116,7 +118,10 @@ def test_samples_and_saved_outputs(tmp_path):
         np.savez(tmp_path / "expected" / name, y=np.abs(X["x"]))
     for reference in (old, tmp_path / "expected"):
         found = new.diagnose(reference, samples=tmp_path / "samples")
-        assert (found.verdict, found.sample, found.samples, found.generated_inputs) == ("failed", "b.npz", 3, False)
+        assert found.verdict == "failed"
+        assert found.sample == "b.npz"
+        assert found.samples == 3
+        assert not found.generated_inputs
     onnx.save(make_model("y = Abs(x)", {"x": noise(3)}), tmp_path / "other.onnx")
     with pytest.raises(UsageError, match="does not take"):
         new.diagnose(Document(tmp_path / "other.onnx"))
@@ -124,16 +129,23 @@ def test_samples_and_saved_outputs(tmp_path):
 
 def test_the_list_to_keep_holds_on_every_sample(tmp_path):
     """Each sample reaches one of the two wrong weights only."""
-    inputs, body = {"p": noise(1, 4), "q": noise(1, 4)}, "a = MatMul(p, v) b = MatMul(q, w) y = Add(a, b)"
-    v, w, zeros = noise(4, 4, seed=1), noise(4, 4, seed=2), np.zeros((1, 4), np.float32)
-    right, wrong = ({"v": v * np.float32(first), "w": w * np.float32(second)} for first, second in ((1, 1), (2, 1.1)))
+    inputs = {"p": noise(1, 4), "q": noise(1, 4)}
+    body = "a = MatMul(p, v) b = MatMul(q, w) y = Add(a, b)"
+    v = noise(4, 4, seed=1)
+    w = noise(4, 4, seed=2)
+    zeros = np.zeros((1, 4), np.float32)
+    right = {"v": v, "w": w}
+    wrong = {"v": v * np.float32(2), "w": w * np.float32(1.1)}
     old, new = documents(tmp_path, make_model(body, inputs, right), make_model(body, inputs, wrong))
-    (samples := tmp_path / "samples").mkdir()
+    samples = tmp_path / "samples"
+    samples.mkdir()
     np.savez(samples / "0.npz", p=inputs["p"], q=zeros)
     assert new.diagnose(old, samples=samples).keep == ("a",)
     np.savez(samples / "1.npz", p=zeros, q=inputs["q"])
     found = new.diagnose(old, samples=samples)
-    assert (found.sample, found.keep, "tolerance: a, b." in describe_remedy(found)) == ("0.npz", ("a", "b"), True)
+    assert found.sample == "0.npz"
+    assert found.keep == ("a", "b")
+    assert "tolerance: a, b." in describe_remedy(found)
 
 
 def test_saved_outputs_of_another_shape_are_described_as_they_are(tmp_path):

@@ -1,3 +1,5 @@
+"""Error metrics, verdicts, and naming the node that is wrong."""
+
 import math
 
 import numpy as np
@@ -57,15 +59,19 @@ def test_a_wrong_kernel_is_named_with_its_original_nodes(adapter, tmp_path, monk
 
     monkeypatch.setitem(activations._BY_LOWER_NAME, "elu", "max({x}, 0.0)")
     result = document.verify(RunOptions(backend="wgpu"))
-    assert (result.verdict, result.generated_inputs) == ("failed", True)
-    assert (result.first_divergence.node, result.first_divergence.nodes) == ("c/FusedConv", ("c", "e"))
+    assert result.verdict == "failed"
+    assert result.generated_inputs
+    assert result.first_divergence.node == "c/FusedConv"
+    assert result.first_divergence.nodes == ("c", "e")
     assert [(each.node, each.source) for each in result.culprits] == [("c/FusedConv", True), ("y", False)]
 
 
 def test_the_first_node_that_turns_non_finite_is_named():
     model = make_model("a = Neg(x) b = Sqrt(a) y = Exp(b)", X)
     result = verify(model, model, X, by_node=True)
-    assert (result.verdict, result.generated_inputs, result.first_non_finite.node) == ("passed", False, "b")
+    assert result.verdict == "passed"
+    assert not result.generated_inputs
+    assert result.first_non_finite.node == "b"
     assert "in the reference too" in result.first_non_finite.problem
 
 
@@ -73,7 +79,8 @@ def test_a_frozen_dimension_fails_at_the_second_shape():
     shapes = {"x": ["batch", 2, 6, 6]}
     frozen = make_model("y = Reshape(x, s)", X, {"s": ints(1, -1)}, shapes=shapes)
     result = verify(make_model("y = Flatten(x)", X, shapes=shapes), frozen, X)
-    assert (result.verdict, result.shapes_checked) == ("failed", 2)
+    assert result.verdict == "failed"
+    assert result.shapes_checked == 2
 
 
 def test_a_model_that_cannot_run_is_unverified():
