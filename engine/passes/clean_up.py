@@ -1,4 +1,4 @@
-"""Removes nodes that do nothing, and nodes that nothing needs."""
+"""Dead-code elimination, and the removal of nodes that change nothing."""
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 @graph_pass("clean-up", "standard", "Eliminate identities, no-ops and dead code", removes_kernels=True)
 def clean_up(editor: Editor) -> None:
+    """f(x) → x wherever f is the identity. Then every node goes that no output depends on."""
     for node in editor.nodes():
         with editor.attempt(node):
             if is_op(node, *_NEUTRAL):
@@ -28,6 +29,7 @@ def clean_up(editor: Editor) -> None:
 
 
 def _drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
+    """x + 0, x − 0, x × 1, x / 1 and x¹ → x."""
     neutral = _NEUTRAL[node.op_type]
     for x, other in operand_orders(node):
         if editor.scalar(other, x) == neutral:
@@ -36,6 +38,7 @@ def _drop_neutral_operand(editor: Editor, node: ir.Node) -> None:
 
 
 def _drop_empty_parts(editor: Editor, node: ir.Node) -> None:
+    """Concat(a, empty, b) → Concat(a, b), and Concat(a) → a."""
     axis = node.attributes.get_int("axis", 0)
     shapes = [editor.shape(value) for value in node.inputs]
     parts = [x for x, shape in zip(node.inputs, shapes, strict=True) if not shape or shape[axis % len(shape)] != 0]
@@ -46,17 +49,18 @@ def _drop_empty_parts(editor: Editor, node: ir.Node) -> None:
 
 
 def _why_it_does_nothing(editor: Editor, node: ir.Node) -> str | None:
-    x = input_of(node, 0)
+    """Returns the reason for which the node gives its first input unchanged, if it does."""
+    dtype = editor.dtype(input_of(node, 0))
     match node.op_type:
         case "Identity":
             return "Identity passes its input on"
-        case "Dropout" if not any(map(is_used, node.outputs[1:])) and _is_all(input_of(node, 2), 0, default=True):
+        case "Dropout" if not any(map(is_used, node.outputs[1:])) and _is_all(input_of(node, 2), 0, if_absent=True):
             return "Dropout does nothing outside training"
-        case "Cast" if (dtype := editor.dtype(x)) and dtype == numpy_dtype(node.attributes.get_int("to", 0)).name:
+        case "Cast" if dtype and dtype == numpy_dtype(node.attributes.get_int("to", 0)).name:
             return f"its input is {dtype} already"
-        case "CastLike" if (dtype := editor.dtype(x)) and dtype == editor.dtype(node.inputs[1]):
+        case "CastLike" if dtype and dtype == editor.dtype(node.inputs[1]):
             return f"its input is {dtype} already"
-        case "Transpose" if (order := node.attributes.get_ints("perm")) and list(order) == list(range(len(order))):
+        case "Transpose" if _moves_no_axis(node):
             return "its permutation moves no axis"
         case "Sum" | "Max" | "Min" | "Mean" | "Split" if len(node.inputs) == len(node.outputs) == 1:
             return f"{node.op_type} of a single part is that part"
@@ -66,13 +70,22 @@ def _why_it_does_nothing(editor: Editor, node: ir.Node) -> str | None:
             return "it repeats nothing"
         case "Reshape" | "Flatten" | "Expand" if _keeps_shape(editor, node):
             return "its output has its input's shape"
-        case "Slice" if _keeps_shape(editor, node) and _is_all(input_of(node, 4), 1, default=True):
+        case "Slice" if _keeps_shape(editor, node) and _is_all(input_of(node, 4), 1, if_absent=True):
             return "it takes all of its input"
     return None
 
 
-def _is_all(value: ir.Value | None, wanted: int, default: bool = False) -> bool:
-    return default if value is None else (array := constant_of(value)) is not None and bool(np.all(array == wanted))
+def _is_all(value: ir.Value | None, wanted: int, if_absent: bool = False) -> bool:
+    """Whether the value is a constant whose elements all equal `wanted`."""
+    if value is None:
+        return if_absent
+    array = constant_of(value)
+    return array is not None and bool(np.all(array == wanted))
+
+
+def _moves_no_axis(transpose: ir.Node) -> bool:
+    order = list(transpose.attributes.get_ints("perm", ()))
+    return bool(order) and order == list(range(len(order)))
 
 
 def _keeps_shape(editor: Editor, node: ir.Node) -> bool:

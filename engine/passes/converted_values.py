@@ -1,7 +1,8 @@
-"""For passes that move nodes into another form, such as another layout or type, one node at a time.
+"""Tracks the converted values of a pass that moves nodes to another layout or type, one node at a time.
 
-A moved node reads the twins of its inputs, and its own result is converted back. When the next node moves too, it reads
-the twin, and the conversion between them goes unused and is swept away.
+    f(x) → back(f'(there(x)))
+
+When the next node moves too, it reads the result of f' directly. The conversion between the two is then dead code.
 """
 
 from collections.abc import Callable
@@ -14,25 +15,34 @@ Convert = Callable[[Patch, ir.Value], ir.Value]
 
 
 class ConvertedValues:
+    """The converted form of each value, made once."""
+
     def __init__(self, there: Convert, back: Convert) -> None:
-        self._there, self._back = there, back
-        self._native: dict[ir.Value, ir.Value] = {}
-        self._converted: dict[tuple[ir.Value, object], ir.Value] = {}
+        self._there = there
+        self._back = back
+        self._native: dict[ir.Value, ir.Value] = {}  # the results of moved nodes
+        self._converted: dict[tuple[ir.Value, object], ir.Value] = {}  # by value and graph
 
     def is_native(self, value: ir.Value | None) -> bool:
-        """Whether a moved node made it."""
+        """Whether a moved node made it, so that its converted form costs nothing."""
         return value in self._native
 
     def of(self, patch: Patch, value: ir.Value) -> ir.Value:
+        """Returns the value's converted form, and adds the conversion if there is none."""
         if value in self._native:
             return self._native[value]
-        key = value, patch.anchor.graph
-        twin = self._converted.get(key)
-        if twin is None or ((producer := twin.producer()) is not None and producer.graph is None):
-            twin = self._converted[key] = self._there(patch, value)
-        return twin
+        key = (value, patch.anchor.graph)
+        if key not in self._converted or _was_removed(self._converted[key]):
+            self._converted[key] = self._there(patch, value)
+        return self._converted[key]
 
-    def back(self, patch: Patch, twin: ir.Value) -> ir.Value:
-        value = self._back(patch, twin)
-        self._native[value] = twin
+    def back(self, patch: Patch, converted: ir.Value) -> ir.Value:
+        """Adds the conversion of a moved node's result back to the original form."""
+        value = self._back(patch, converted)
+        self._native[value] = converted
         return value
+
+
+def _was_removed(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.graph is None

@@ -1,4 +1,4 @@
-"""What a pass works with: it reads the graph here, and every change it makes here is a logged, numbered rewrite."""
+"""The graph editor that passes work through. Every change is a logged, numbered rewrite."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,10 @@ class LimitReached(Exception):
 
 
 class Editor:
-    """A value that keeps its name keeps its meaning, so the shapes known before the pass stay true."""
+    """Reads and rewrites one model for one pass, and keeps the log.
+
+    A value that keeps its name keeps its meaning, so the shapes known before the pass stay true.
+    """
 
     def __init__(
         self, model: ir.Model, facts: Facts, input_shapes: Mapping[str, tuple[int, ...]], limit: int | None
@@ -49,13 +52,17 @@ class Editor:
         self._scopes: tuple[NameScope, NameScope] | None = None
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
-        """The standard nodes of these types, or all nodes, in order and subgraphs included; never removed ones."""
+        """Yields the standard nodes of these types, or all nodes, in order and subgraphs included.
+
+        Nodes that are removed meanwhile are skipped, and those that are added are not visited.
+        """
         for node in [node for node in self.model.graph.all_nodes() if not op_types or is_op(node, *op_types)]:
             if node.graph is not None:
                 yield node
 
     @contextmanager
     def attempt(self, node: ir.Node) -> Iterator[None]:
+        """Turns a Decline into a log entry for a skipped rewrite of this node."""
         try:
             yield
         except Decline as reason:
@@ -67,30 +74,33 @@ class Editor:
     def shape(self, value: ir.Value | None) -> Shape | None:
         if (array := constant_of(value)) is not None:
             return array.shape
-        return fact.shape if (fact := self.facts.get(name_of(value))) else None
+        fact = self.facts.get(name_of(value))
+        return fact.shape if fact else None
 
     def rank(self, value: ir.Value | None) -> int | None:
-        return None if (shape := self.shape(value)) is None else len(shape)
+        shape = self.shape(value)
+        return None if shape is None else len(shape)
 
     def dtype(self, value: ir.Value | None) -> str | None:
-        """The name of a tensor's element type. None if it is unknown, or the value is no tensor."""
+        """Returns the name of a tensor's element type. None if it is unknown, or the value is no tensor."""
         if (array := constant_of(value)) is not None:
             return array.dtype.name
         found = self.value_type(value)
         return str(found) if isinstance(found, TensorType) else None
 
     def value_type(self, value: ir.Value | None) -> ValueType | None:
-        """The inferred type, or else the declared one."""
+        """Returns the inferred type, or else the declared one."""
         fact = self.facts.get(name_of(value))
         if fact is not None and fact.type is not None:
             return fact.type
         return None if value is None else type_from_ir(value.type)
 
     def scalar(self, value: ir.Value | None, beside: ir.Value) -> float | None:
-        """A constant's one element, if combining it with `beside` leaves that one's shape."""
+        """Returns a constant's one element, if combining it with `beside` leaves that one's shape."""
         array = constant_of(value)
-        fits = array is not None and array.size == 1 and array.ndim <= (self.rank(beside) or 0)
-        return float(array.item()) if array is not None and fits and array.dtype.kind != "O" else None
+        if array is None or array.size != 1 or array.dtype.kind == "O":
+            return None
+        return float(array.item()) if array.ndim <= (self.rank(beside) or 0) else None
 
     def fresh_node_name(self, wanted: str) -> str:
         return self._names()[0].fresh(wanted)
@@ -132,23 +142,25 @@ class Editor:
         self.substitute(node, [source], reason)
 
     def begin(self) -> None:
-        """To be called before each rewrite changes anything."""
+        """Counts a rewrite against the limit. Call it before the rewrite changes anything."""
         if len(self.rewrites) == self._limit:
             raise LimitReached
 
     def log(
         self, removed: Iterable[ir.Node], added: Iterable[ir.Node], changed: Iterable[ir.Node], reason: str
     ) -> None:
-        gone, new, rewired = (
-            dict.fromkeys(name_of(node) for node in nodes if not is_op(node, "Constant"))
-            for nodes in (removed, added, changed)
+        """Records a rewrite. A node that was replaced by one of the same name counts as changed."""
+        gone = _logged_names(removed)
+        new = _logged_names(added)
+        replaced = [name for name in new if name in gone]
+        rewired = [name for name in _logged_names(changed) if name not in gone and name not in new]
+        rewrite = Rewrite(
+            removed=tuple(name for name in gone if name not in new),
+            added=tuple(name for name in new if name not in gone),
+            changed=(*replaced, *rewired),
+            reason=reason,
         )
-        kept = [name for name in new if name in gone] + [
-            name for name in rewired if name not in gone and name not in new
-        ]
-        self.rewrites.append(
-            Rewrite(tuple(n for n in gone if n not in new), tuple(n for n in new if n not in gone), tuple(kept), reason)
-        )
+        self.rewrites.append(rewrite)
 
     def drop_unused_weights(self) -> None:
         for graph in self.model.graphs():
@@ -158,6 +170,7 @@ class Editor:
             graph.remove([node for node in graph if is_op(node, "Constant") and not is_used(node.outputs[0])])
 
     def _names(self) -> tuple[NameScope, NameScope]:
+        """Returns the names in use for nodes and for values."""
         if self._scopes is None:
             nodes = list(self.model.graph.all_nodes())
             values = (name_of(value) for graph in self.model.graphs() for value in values_of(graph))
@@ -168,7 +181,10 @@ class Editor:
 
 
 class Patch:
-    """New nodes, put before the anchor. `commit` switches over to them, and removes what that leaves unused."""
+    """One rewrite in the making: new nodes, inserted before the anchor.
+
+    `commit` switches over to them, and removes what that leaves unused.
+    """
 
     def __init__(self, editor: Editor, anchor: ir.Node) -> None:
         self.anchor = anchor
@@ -176,6 +192,7 @@ class Patch:
         self._added: dict[ir.Node, ir.Node | None] = {}  # each with the node that it is modelled on
 
     def add(self, op: str, *inputs: ir.Value | Array | None, **attributes: Any) -> ir.Value:
+        """Adds a standard node with one output, and returns that output."""
         return self.node(op, inputs, attributes).outputs[0]
 
     def node(
@@ -188,8 +205,12 @@ class Patch:
         outputs: int = 1,
         like: ir.Node | None = None,
     ) -> ir.Node:
-        """Arrays become new weights. If `like` has the same operator and goes away, this node inherits its name."""
-        editor, stem = self._editor, name_of(like or self.anchor)
+        """Adds a node, for which arrays become new weights.
+
+        If `like` has the same operator and is removed, the new node inherits its name.
+        """
+        editor = self._editor
+        stem = name_of(like or self.anchor)
         given = [self.weight(x, f"{stem}.{at}") if isinstance(x, np.ndarray) else x for at, x in enumerate(inputs)]
         name = editor.fresh_node_name(f"{stem}/{op}")
         node = ir.node(op, without_trailing_gaps(given), attributes, domain=domain, num_outputs=outputs, name=name)
@@ -204,31 +225,34 @@ class Patch:
         return node
 
     def with_axes(self, op: str, x: ir.Value, axes: Sequence[int], **attributes: Any) -> ir.Value:
-        """For the operators whose axes turned from an attribute into an input."""
+        """Adds a node whose axes are an attribute in older opsets and an input in newer ones."""
         if self._editor.opset < (13 if op in ("Squeeze", "Unsqueeze", "ReduceSum") else 18):
             return self.add(op, x, axes=list(axes), **attributes)
         return self.add(op, x, np.array(axes, np.int64), **attributes)
 
     def weight(self, array: Array, name: str) -> ir.Value:
-        """Existing weights are never changed, because other nodes and earlier steps share them."""
+        """Adds a weight. Existing ones are never changed, because other nodes and earlier steps share them."""
         tensor = to_tensor(array)
         value = ir.val(self._editor.fresh_value_name(name), tensor.dtype, array.shape, const_value=tensor)
         graph_of(self.anchor).register_initializer(value)
         return value
 
     def describe(self, value: ir.Value, dtype: str | None, shape: Shape | None) -> ir.Value:
-        """Tells later rewrites about a new value."""
+        """Records a new value's type and shape for later rewrites, and returns the value."""
         value_type = None if dtype is None else TensorType.of(object if dtype == "string" else dtype)
         self._editor.facts[name_of(value)] = Fact(value_type, shape, shape)
         return value
 
     def commit(self, replacements: Mapping[ir.Value, ir.Value | Array], reason: str) -> None:
-        suspects, changed = [self.anchor], list[ir.Node]()
+        """Gives each old value's consumers the new value, removes dead nodes, and logs the rewrite."""
+        maybe_dead = [self.anchor]
+        changed: list[ir.Node] = []
         adopted: set[ir.Value] = set()
         for old, new in replacements.items():
-            suspects += filter(None, [old.producer()])
+            if producer := old.producer():
+                maybe_dead.append(producer)
             changed += self._switch(old, new, adopted)
-        removed = _sweep([*suspects, *self._added])
+        removed = _remove_dead([*maybe_dead, *self._added])
         added = [node for node in self._added if node.graph is not None]
         removed = [node for node in removed if node not in self._added]
         self._inherit(added, removed)
@@ -239,7 +263,7 @@ class Patch:
         self._editor.log(reversed(removed), added, (node for node in changed if node.graph is not None), reason)
 
     def _switch(self, old: ir.Value, new: ir.Value | Array, adopted: set[ir.Value]) -> Sequence[ir.Node]:
-        """Returns the nodes that now read or write under another name."""
+        """Puts the new value in the place of the old one, and returns the nodes that this rewires."""
         home = old.producer() or self.anchor
         if isinstance(new, np.ndarray):
             if not old.is_graph_output():
@@ -260,10 +284,14 @@ class Patch:
             changed = (producer, *new.consumers())
         else:
             self.anchor = home
-            new, changed = self.add("Identity", new), ()
+            new = self.add("Identity", new)
+            changed = ()
         if name_of(old) not in self._editor.facts and name_of(new) in self._editor.facts:
             self._editor.facts[name_of(old)] = self._editor.facts[name_of(new)]
-        new.name, new.type, new.shape, new.doc_string = old.name, old.type or new.type, old.shape, old.doc_string
+        new.name = old.name
+        new.type = old.type or new.type
+        new.shape = old.shape
+        new.doc_string = old.doc_string
         new.metadata_props.update(old.metadata_props)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         if any(is_used(sibling) for sibling in home.outputs):
@@ -272,14 +300,11 @@ class Patch:
         return changed
 
     def _inherit(self, added: Sequence[ir.Node], removed: Sequence[ir.Node]) -> None:
-        """The removed nodes' origins go to their namesakes, or else to the last new node."""
+        """Hands the removed nodes' names and origins to the new nodes that are modelled on them, or to the last."""
         gone = dict.fromkeys(node for node in removed if not is_op(node, "Constant"))
         for node in added:
-            if (
-                (like := self._added[node]) is not None
-                and like in gone
-                and like.op_identifier() == node.op_identifier()
-            ):
+            like = self._added[node]
+            if like is not None and like in gone and like.op_identifier() == node.op_identifier():
                 node.name = like.name
         claimed = {origin for node in added for origin in origins_of(node)}
         if added and not is_op(added[-1], "Constant"):
@@ -287,14 +312,20 @@ class Patch:
             set_origins(added[-1], [*origins_of(added[-1]), *others])
 
 
+def _logged_names(nodes: Iterable[ir.Node]) -> dict[str, None]:
+    """Returns the nodes' names, once each. Constants count as weights, and so are left out."""
+    return dict.fromkeys(name_of(node) for node in nodes if not is_op(node, "Constant"))
+
+
 def _can_rename(value: ir.Value, beside: ir.Node) -> bool:
     producer = value.producer()
     return producer is not None and producer.graph is beside.graph and not value.is_graph_output()
 
 
-def _sweep(suspects: Iterable[ir.Node]) -> list[ir.Node]:
-    """Removes those that nothing reads, and then what only they read. Consumers come before their producers."""
-    removed, pending = [], list(suspects)
+def _remove_dead(candidates: Iterable[ir.Node]) -> list[ir.Node]:
+    """Removes the candidates that nothing reads, and then what only they read. Returns them, consumers first."""
+    removed = []
+    pending = list(candidates)
     while pending:
         node = pending.pop()
         if node.graph is None or any(map(is_used, node.outputs)):
@@ -302,7 +333,9 @@ def _sweep(suspects: Iterable[ir.Node]) -> list[ir.Node]:
         # Until they let go, the nodes of its subgraphs count as users of the values that they capture.
         for each in [node, *(inner for graph in subgraphs_of(node) for inner in graph.all_nodes())]:
             for index, value in enumerate(each.inputs):
-                pending += filter(None, [value.producer() if value else None])
+                producer = value.producer() if value else None
+                if producer is not None:
+                    pending.append(producer)
                 each.replace_input_with(index, None)
             graph_of(each).remove(each)
             removed.append(each)

@@ -12,6 +12,10 @@ from onnxscope.engine.passes.matching import Decline, operand, require_private, 
 
 @graph_pass("fold-bn", "standard", "Fold BatchNormalization into Conv, ConvTranspose or Gemm", removes_kernels=True)
 def fold_batch_norm(editor: Editor) -> None:
+    """BatchNormalization(W·x + b) → (factor × W)·x + factor × (b − mean) + bias.
+
+    The factor is scale / √(variance + ε), per output channel.
+    """
     for norm in editor.nodes("BatchNormalization"):
         with editor.attempt(norm):
             _fold(editor, norm)

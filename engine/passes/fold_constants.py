@@ -1,4 +1,4 @@
-"""Replaces nodes whose results are known in advance with those results."""
+"""Constant folding: replaces nodes whose results are known in advance with those results."""
 
 import math
 from typing import Annotated
@@ -25,6 +25,7 @@ def fold_constants(
     *,
     max_growth_bytes: Annotated[int, Option("How much folding one node may grow the file, in bytes.")] = 2**20,
 ) -> None:
+    """f(constants) → its result. Fixed shapes and known types count as constants."""
     for node in editor.nodes():
         with editor.attempt(node):
             if kind_of(node) is Kind.SHAPE and constant_of(node.inputs[0]) is None:
@@ -38,11 +39,16 @@ def fold_constants(
 
 
 def _take_branch(editor: Editor, node: ir.Node) -> None:
-    if (condition := constant_of(node.inputs[0])) is None or condition.size != 1:
+    """If(constant) → the nodes of the branch that it takes."""
+    condition = constant_of(node.inputs[0])
+    if condition is None or condition.size != 1:
         return
     branch = node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
-    patch, graph = editor.patch(node), graph_of(node)
-    results, nodes, weights = list(branch.outputs), list(branch), list(branch.initializers.values())
+    patch = editor.patch(node)
+    graph = graph_of(node)
+    results = list(branch.outputs)
+    nodes = list(branch)
+    weights = list(branch.initializers.values())
     branch.outputs.clear()
     branch.initializers.clear()
     branch.remove(nodes)
@@ -50,17 +56,20 @@ def _take_branch(editor: Editor, node: ir.Node) -> None:
         graph.register_initializer(weight)
     graph.insert_before(node, nodes)
     pairs = {old: new for old, new in zip(node.outputs, results, strict=True) if is_used(old)}
-    patch.commit(pairs, f"its condition is always {str(bool(condition.item())).lower()}")
+    patch.commit(pairs, f"its condition is always {'true' if condition.item() else 'false'}")
 
 
 def _fold_cast_like(editor: Editor, node: ir.Node) -> None:
-    value, dtype = constant_of(node.inputs[0]), editor.dtype(node.inputs[1])
+    """CastLike(scalar constant, x) → the constant in x's type."""
+    value = constant_of(node.inputs[0])
+    dtype = editor.dtype(node.inputs[1])
     if value is not None and value.size == 1 and dtype not in (None, "string") and "saturate" not in node.attributes:
         with np.errstate(all="ignore"):
             editor.substitute(node, [convert(value, np.dtype(dtype))], f"it casts a constant to {dtype}")
 
 
 def _fold_shape(editor: Editor, node: ir.Node) -> None:
+    """Shape(x) or Size(x) → a constant, if the dimensions that it reads are fixed."""
     if (shape := editor.shape(node.inputs[0])) is None:
         return
     wanted = shape[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
@@ -102,7 +111,7 @@ def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
 
 
 def _expected_bytes(editor: Editor, value: ir.Value) -> int:
-    """At least this many, so that a huge result is declined before it is computed."""
+    """Returns a lower bound on the value's size, so that a huge result is declined before it is computed."""
     shape = editor.shape(value)
     return 0 if shape is None else math.prod(dim if isinstance(dim, int) else 0 for dim in shape)
 

@@ -17,6 +17,7 @@ from onnxscope.engine.text.wording import format_shape
     freezes_shapes=True,
 )
 def freeze_shapes(editor: Editor) -> None:
+    """An input of shape [batch, 3] → [1, 3], if it is run with a batch of 1."""
     for value in editor.model.graph.inputs:
         shape = editor.input_shapes.get(name_of(value))
         if shape is not None and isinstance(value.type, ir.TensorType) and shape != declared_shape(value):

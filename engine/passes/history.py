@@ -29,7 +29,8 @@ class _State:
     def __init__(self, model: ir.Model, known: Facts | None, complete: bool) -> None:
         self.model = model
         self.spare: ir.Model | None = None  # a clone that a pass left untouched
-        self._known, self._complete = known, complete
+        self._known = known
+        self._complete = complete  # whether inference would add nothing to what is known
 
     @cached_property
     def facts(self) -> Facts:
@@ -45,6 +46,8 @@ class _State:
 
 
 class Step:
+    """A model after some passes, with the log of the last one."""
+
     def __init__(self, state: _State, info: StepInfo, choice: PassChoice | None, input_shapes: InputShapes) -> None:
         self._state = state
         self.model = state.model
@@ -54,7 +57,9 @@ class Step:
 
     @staticmethod
     def original(model: ir.Model) -> "Step":
-        return Step(_State(model, None, False), StepInfo("original", nodes := count_nodes(model), nodes), None, {})
+        nodes = count_nodes(model)
+        info = StepInfo("original", nodes_before=nodes, nodes_after=nodes)
+        return Step(_State(model, known=None, complete=False), info, choice=None, input_shapes={})
 
     @property
     def facts(self) -> Facts:
@@ -65,12 +70,16 @@ class Step:
         return self._state.program
 
     def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
-        """`input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites, unlogged."""
+        """Applies a pass, and returns the next step.
+
+        `input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites and prints no log.
+        """
         chosen = find_pass(choice.name)
         options = chosen.parse_options(choice.options)
         state = self._state
         with without_garbage_collection():
-            model, state.spare = state.spare or state.model.clone(), None
+            model = state.spare or state.model.clone()
+            state.spare = None
             editor = Editor(model, self.facts, input_shapes or {}, limit)
             with suppress(LimitReached):
                 chosen.run(editor, **options)
@@ -78,7 +87,8 @@ class Step:
                 editor.drop_unused_weights()
                 after = _State(model, editor.facts, complete=not chosen.reveals_shapes)
             else:
-                after, state.spare = state, model
+                after = state
+                state.spare = model
             info = StepInfo(
                 name=choice.name,
                 nodes_before=self.info.nodes_after,
@@ -93,12 +103,15 @@ class Step:
         return Step(after, info, PassChoice(choice.name, options), input_shapes or {})
 
     def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
+        """Applies this step's pass, with the same options, to another step."""
         assert self.choice is not None
         return before.then(self.choice, self.input_shapes, limit)
 
 
 def _report(info: StepInfo) -> None:
-    for text in (*map(describe_rewrite, info.rewrites), *info.notes) if _log.isEnabledFor(logging.INFO) else ():
+    if not _log.isEnabledFor(logging.INFO):
+        return
+    for text in (*map(describe_rewrite, info.rewrites), *info.notes):
         _log.info("%s: %s", info.name, text)
     for each in info.declined:
         _log.debug("%s: left %s: %s", info.name, each.node, each.reason)

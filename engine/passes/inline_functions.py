@@ -13,15 +13,18 @@ _CALLER = "onnxscope.caller"
 
 @graph_pass("inline-functions", "standard", "Replace calls of local functions with their bodies", reveals_shapes=True)
 def inline_functions(editor: Editor) -> None:
+    """F(x) → the body of F, applied to x. The functions that define the engine's fused nodes stay."""
     model = editor.model
     functions = {key: function for key, function in model.functions.items() if function.domain != ENGINE_DOMAIN}
     calls = {name_of(node): node for node in editor.nodes() if node.op_identifier() in functions}
     versions = dict(model.opset_imports)
     for function in functions.values():
-        if clash := [d or "ai.onnx" for d, v in function.opset_imports.items() if versions.setdefault(d, v) != v]:
-            for call in calls.values():
-                editor.decline(call, f"the function {function.name} uses another version of {clash[0]} than the model")
-            return
+        for domain, version in function.opset_imports.items():
+            if versions.setdefault(domain, version) != version:
+                reason = f"the function {function.name} uses another version of {domain or 'ai.onnx'} than the model"
+                for call in calls.values():
+                    editor.decline(call, reason)
+                return
     if not calls:
         return
     editor.begin()

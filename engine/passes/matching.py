@@ -1,4 +1,4 @@
-"""Reading the graph while a pattern is matched."""
+"""Helpers for matching patterns in the graph."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ from onnxscope.engine.text.wording import counted
 
 
 class Decline(Exception):
-    """Raised by a rewrite that nearly matched, with what stood in its way."""
+    """Skips a rewrite whose pattern nearly matched. The message says what stood in its way."""
 
 
 def graph_of(node: ir.Node) -> ir.Graph:
@@ -23,7 +23,7 @@ def input_of(node: ir.Node, index: int) -> ir.Value | None:
 
 
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
-    """An input that the operator requires."""
+    """Returns an input that the operator requires."""
     if (value := input_of(node, index)) is None:
         raise Decline(f"its input {index} is missing")
     return value
@@ -34,21 +34,26 @@ def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
 
 
 def operand_orders(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:
-    """A binary node's operands, and again the other way round if it commutes."""
-    a, b = operand(node), operand(node, 1)
+    """Returns a binary node's operands, and again the other way round if it commutes."""
+    a = operand(node)
+    b = operand(node, 1)
     return [(a, b), (b, a)] if is_op(node, "Add", "Mul") else [(a, b)]
 
 
 def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """Returns the value's producer, if that is one of these standard operators."""
     producer = value.producer() if value else None
     return producer if is_op(producer, *op_types) else None
 
 
 def sole_consumer(value: ir.Value, *op_types: str) -> ir.Node | None:
-    """The one node that reads the value, if it is of these types, where any are given, and in the value's own graph."""
+    """Returns the value's only consumer, if that is in the same graph and, where types are given, one of them."""
     consumers = value.consumers()
-    alone = len(consumers) == 1 and not value.is_graph_output() and consumers[0].graph is value.graph
-    return consumers[0] if alone and (not op_types or is_op(consumers[0], *op_types)) else None
+    if len(consumers) != 1 or value.is_graph_output() or consumers[0].graph is not value.graph:
+        return None
+    if op_types and not is_op(consumers[0], *op_types):
+        return None
+    return consumers[0]
 
 
 def required_constant(value: ir.Value | None, role: str) -> Array:
@@ -58,7 +63,7 @@ def required_constant(value: ir.Value | None, role: str) -> Array:
 
 
 def parameter(node: ir.Node, name: str, index: int) -> list[int] | None:
-    """Whole numbers that are an attribute in older opsets and an input in newer ones. None if left out."""
+    """Reads integers that are an attribute in older opsets and an input in newer ones. None if left out."""
     if name in node.attributes:
         return list(node.attributes[name].value)
     value = input_of(node, index)
@@ -66,7 +71,7 @@ def parameter(node: ir.Node, name: str, index: int) -> list[int] | None:
 
 
 def require_private(producer: ir.Node, consumers: Collection[ir.Node]) -> None:
-    """The producer's output is about to vanish, so only these consumers, in its own graph, may read it."""
+    """Declines unless only these consumers, in the producer's own graph, read its output, which is to vanish."""
     value = producer.outputs[0]
     if value.is_graph_output():
         raise Decline(f"{producer.op_type}'s output is a graph output")
@@ -77,7 +82,7 @@ def require_private(producer: ir.Node, consumers: Collection[ir.Node]) -> None:
 
 
 def require_closed(nodes: Collection[ir.Node], last: ir.Node) -> None:
-    """Nothing outside these nodes reads any output but the last one's."""
+    """Declines if anything outside these nodes reads an output other than the last one's."""
     for node in nodes:
         if node is not last:
             require_private(node, nodes)

@@ -12,52 +12,72 @@ from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand
 
 @graph_pass("remove-sequences", "standard", "Replace sequences with their items", reveals_shapes=True)
 def remove_sequences(editor: Editor) -> None:
+    """SequenceAt(SequenceConstruct(a, b), 1) → b, and likewise for the other sequence operators.
+
+    Each node that makes a sequence of known items first becomes a SequenceConstruct.
+    """
     for node in editor.nodes(
         "SplitToSequence", "SequenceInsert", "SequenceErase", "SequenceAt", "SequenceLength", "ConcatFromSequence"
     ):
         with editor.attempt(node):
             try:
-                (_split if node.op_type == "SplitToSequence" else _resolve)(editor, node)
+                if node.op_type == "SplitToSequence":
+                    _split(editor, node)
+                else:
+                    _resolve(editor, node)
             except (IndexError, ValueError) as error:
                 raise Decline(f"it cannot run: {error}") from error
 
 
 def _split(editor: Editor, node: ir.Node) -> None:
-    x, axis, given = operand(node), node.attributes.get_int("axis", 0), input_of(node, 1)
-    split, shape = None if given is None else required_constant(given, "its split"), editor.shape(x)
-    total = int(split.sum()) if split is not None and split.ndim else shape[axis] if shape else None
+    """SplitToSequence(x) → SequenceConstruct(Split(x)), if the number of parts is fixed."""
+    x = operand(node)
+    axis = node.attributes.get_int("axis", 0)
+    given = input_of(node, 1)
+    split = None if given is None else required_constant(given, "its split")
+    shape = editor.shape(x)
+    if split is not None and split.ndim:
+        total: int | str | None = int(split.sum())
+    else:
+        total = shape[axis] if shape else None
     if not isinstance(total, int) or not total:
         raise Decline("the number of its parts is not known")
     if node.outputs[0].is_graph_output():
         raise Decline("the sequence is a graph output")
-    sizes, patch = sequences.sequence_sizes(total, split), editor.patch(node)
-    stored = np.array(sizes, np.int64) if editor.opset >= 13 else None
-    attributes = {"axis": axis, "split": sizes} if stored is None else {"axis": axis}
-    parts = list(patch.node("Split", [x, stored], attributes, outputs=len(sizes)).outputs)
-    if given is None and not node.attributes.get_int("keepdims", 1):
+    sizes = sequences.sequence_sizes(total, split)
+
+    patch = editor.patch(node)
+    if editor.opset >= 13:
+        splitter = patch.node("Split", [x, np.array(sizes, np.int64)], {"axis": axis}, outputs=len(sizes))
+    else:
+        splitter = patch.node("Split", [x], {"axis": axis, "split": sizes}, outputs=len(sizes))
+    parts = list(splitter.outputs)
+    if split is None and not node.attributes.get_int("keepdims", 1):
         parts = [patch.with_axes("Squeeze", part, [axis]) for part in parts]
     patch.commit({node.outputs[0]: patch.add("SequenceConstruct", *parts)}, f"it always has {len(sizes)} parts")
 
 
 def _resolve(editor: Editor, node: ir.Node) -> None:
+    """Applies a sequence operator to the items of the SequenceConstruct that it reads."""
     if (source := made_by(operand(node), "SequenceConstruct", "SequenceEmpty")) is None:
         raise Decline("the sequence's items are not known")
-    items, reason = [item for item in source.inputs if item], "the sequence's items are known"
-    at = input_of(node, 2 if node.op_type == "SequenceInsert" else 1)
-    if at is not None and constant_of(at) is None:
+    items = [item for item in source.inputs if item]
+    reason = "the sequence's items are known"
+    position = input_of(node, 2 if node.op_type == "SequenceInsert" else 1)
+    if position is not None and constant_of(position) is None:
         raise Decline("its position is not a constant")
     if node.op_type == "SequenceAt":
-        editor.substitute(node, [sequences.sequence_at(items, required_constant(at, "its position"))], reason)
+        editor.substitute(node, [sequences.sequence_at(items, required_constant(position, "its position"))], reason)
     elif node.op_type == "SequenceLength":
         editor.substitute(node, [sequences.sequence_length(items)], reason)
     elif node.op_type == "SequenceInsert":
-        editor.replace(
-            [node], "SequenceConstruct", sequences.sequence_insert(items, operand(node, 1), constant_of(at)), {}, reason
-        )
+        longer = sequences.sequence_insert(items, operand(node, 1), constant_of(position))
+        editor.replace([node], "SequenceConstruct", longer, {}, reason)
     elif node.op_type == "SequenceErase" and len(items) > 1:
-        editor.replace([node], "SequenceConstruct", sequences.sequence_erase(items, constant_of(at)), {}, reason)
+        editor.replace([node], "SequenceConstruct", sequences.sequence_erase(items, constant_of(position)), {}, reason)
     elif node.op_type == "ConcatFromSequence" and items:
-        axis, patch = node.attributes.get_int("axis", 0), editor.patch(node)
+        axis = node.attributes.get_int("axis", 0)
+        patch = editor.patch(node)
         if node.attributes.get_int("new_axis", 0):
             items = [patch.with_axes("Unsqueeze", item, [axis]) for item in items]
         patch.commit({node.outputs[0]: patch.add("Concat", *items, axis=axis)}, reason)

@@ -21,6 +21,7 @@ _VERSION = Option("The opset to convert to.", minimum=OLDEST_OPSET, maximum=onnx
 
 @graph_pass("set-opset", "standard", "Convert to another opset", default=False, reveals_shapes=True)
 def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None:
+    """Each node → its equivalent in the other opset, as one rewrite."""
     if version == editor.opset:
         return
     # The converter silently drops local functions.
@@ -29,7 +30,18 @@ def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None
     if any(node.domain == ENGINE_DOMAIN or node.op_identifier() in model.functions for node in editor.nodes()):
         raise UsageError("The opset cannot change around fused nodes, or functions that do not inline. Set it first.")
     editor.begin()
-    light = model.clone()
+    graph = _converted_graph(editor, version)
+    old_nodes = {node.name: node for node in editor.nodes()}
+    _inherit_origins(graph, old_nodes)
+    model.graph = graph
+    lowest_ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+    model.ir_version = max(model.ir_version, lowest_ir_version)
+    editor.log(old_nodes.values(), graph.all_nodes(), (), f"ONNX's converter rewrote opset {editor.opset} as {version}")
+
+
+def _converted_graph(editor: Editor, version: int) -> ir.Graph:
+    """Runs the converter on a copy without the large weights, and puts them back."""
+    light = editor.model.clone()
     weights = without_large_weights(light)
     try:
         proto = onnx.version_converter.convert_version(ir.serde.serialize_model(light), version)
@@ -43,18 +55,16 @@ def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None
         graph.inputs.remove(value)
         value.const_value = weights[name_of(value)]
         graph.register_initializer(value)
-    graph.metadata_props.update(model.graph.metadata_props)
+    graph.metadata_props.update(editor.model.graph.metadata_props)
     assign_identities(converted)
+    return graph
 
-    old = {node.name: node for node in editor.nodes()}
-    by_output = {value.name: node for node in old.values() for value in node.outputs}
+
+def _inherit_origins(graph: ir.Graph, old_nodes: dict[str | None, ir.Node]) -> None:
+    """Gives each node the origins of the old one with its name or its output, or else those of its consumer."""
+    by_output = {value.name: node for node in old_nodes.values() for value in node.outputs}
     for node in reversed(list(graph.all_nodes())):
-        heir = next((user for value in node.outputs for user in value.consumers()), node)
-        source = old.get(node.name) or by_output.get(node.outputs[0].name) or heir
+        consumer = next((each for value in node.outputs for each in value.consumers()), node)
+        source = old_nodes.get(node.name) or by_output.get(node.outputs[0].name) or consumer
         set_origins(node, origins_of(source))
         node.metadata_props.update(source.metadata_props)
-    model.graph = graph
-    model.ir_version = max(
-        model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
-    )
-    editor.log(old.values(), graph.all_nodes(), (), f"ONNX's converter rewrote opset {editor.opset} as {version}")

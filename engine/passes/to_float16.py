@@ -1,4 +1,4 @@
-"""Converts nodes and their weights to float16. Inputs, outputs and the kept nodes stay float32."""
+"""Conversion to float16 or mixed precision. Inputs, outputs and the kept nodes stay float32."""
 
 from typing import Annotated
 
@@ -7,13 +7,13 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
-from onnxscope.engine.graph.value_types import element_type
-from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, subgraphs_of, to_array
+from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, to_array
 from onnxscope.engine.ops.operators import Trait, kind_of, names_with, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
-from onnxscope.engine.passes.matching import Decline, input_of
+from onnxscope.engine.passes.float16 import add_down_cast, add_half_weight, add_up_cast, data_slots, overflows, rounded
+from onnxscope.engine.passes.matching import Decline, input_of, operand
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.operators import Kind
 
@@ -31,35 +31,51 @@ _LOWEST = float(np.finfo(np.float16).min)
 def to_float16(
     editor: Editor, *, keep: Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.")] = ()
 ) -> None:
-    labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
-    known = set[str]().union(*labels.values())
-    kept = {name if name in known else name.strip() for name in keep} - {""}
-    if unknown := sorted(name for name in kept - known if not onnx.defs.has(name)):
-        raise UsageError(f"to-float16.keep names '{unknown[0]}', which is neither a node nor an operator.")
-
+    """f(x, W) → Cast32(f(Cast16(x), W in float16)). The casts between two converted nodes cancel."""
+    kept = _kept_nodes(editor, keep)
     masks = _mask_values(editor)
+    size_arithmetic = _size_arithmetic(editor)
 
-    def narrow(patch: Patch, value: ir.Value) -> ir.Value:
+    def to_half(patch: Patch, value: ir.Value) -> ir.Value:
         if (constant := constant_of(value)) is not None:
-            return patch.weight(constant.astype(np.float16), f"{value.name}.float16")
-        source = _floored(editor, patch, value) if name_of(value) in masks else value
-        return patch.describe(patch.add("Cast", source, to=ir.DataType.FLOAT16), "float16", editor.shape(value))
+            return add_half_weight(patch, value, constant)
+        if name_of(value) in masks:
+            value = _clipped(editor, patch, value)
+        return add_down_cast(editor, patch, value)
 
-    twins = ConvertedValues(narrow, lambda patch, twin: patch.add("Cast", twin, to=ir.DataType.FLOAT))
-    sizes: set[str] = set()
+    converted = ConvertedValues(to_half, add_up_cast)
     for node in editor.nodes():
-        variables = {name_of(value) for value in node.inputs if value and constant_of(value) is None}
-        counts = kind_of(node) is Kind.SHAPE or bool(variables and variables <= sizes)
-        sizes.update(map(name_of, node.outputs if counts else ()))
         if _may_convert(node) and any(editor.dtype(value) == "float32" for value in node.inputs):
             with editor.attempt(node):
-                if kept & labels[node]:
+                if node in kept:
                     raise Decline("it is on the list to keep in float32")
-                if counts:
+                if node in size_arithmetic:
                     raise Decline("it computes with sizes, which float16 holds exactly only up to 2,048")
-                _convert(editor, node, twins)
+                _convert(editor, node, converted)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")
+
+
+def _kept_nodes(editor: Editor, keep: tuple[str, ...]) -> set[ir.Node]:
+    """Returns the nodes that the list names by operator, by name, or by the name of an original node."""
+    labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
+    known = {label for each in labels.values() for label in each}
+    names = {name if name in known else name.strip() for name in keep} - {""}
+    for name in sorted(names - known):
+        if not onnx.defs.has(name):
+            raise UsageError(f"to-float16.keep names '{name}', which is neither a node nor an operator.")
+    return {node for node, own in labels.items() if own & names}
+
+
+def _size_arithmetic(editor: Editor) -> set[ir.Node]:
+    """Returns the nodes whose results depend on tensors' sizes and on constants, and on nothing else."""
+    nodes: set[ir.Node] = set()
+    for node in editor.nodes():
+        variables = [value for value in node.inputs if value and constant_of(value) is None]
+        reads_only_sizes = bool(variables) and all(value.producer() in nodes for value in variables)
+        if kind_of(node) is Kind.SHAPE or reads_only_sizes:
+            nodes.add(node)
+    return nodes
 
 
 def _may_convert(node: ir.Node) -> bool:
@@ -69,74 +85,72 @@ def _may_convert(node: ir.Node) -> bool:
 
 
 def _mask_values(editor: Editor) -> set[str]:
-    """The values on the way from a constant that is too negative for float16 to a softmax."""
-    holding: set[str] = set()
+    """Returns the names of the values on the way from a constant that is too negative for float16 to a softmax."""
     carriers = [node for node in editor.nodes() if node.op_type in _MASK_CARRIERS]
+
+    # Forward: the values that may hold such a constant.
+    holding: set[str] = set()
     for node in carriers:
-        fill = node.attributes.get_tensor("value") if is_op(node, "ConstantOfShape") else None
-        constants = [*map(constant_of, node.inputs), None if fill is None else to_array(fill)]
-        if any(map(_is_too_negative, constants)) or not holding.isdisjoint(map(name_of, filter(None, node.inputs))):
+        inherits = any(name_of(value) in holding for value in node.inputs if value)
+        if inherits or any(map(_is_too_negative, _constants_of(node))):
             holding.update(map(name_of, node.outputs))
-    masks = holding.intersection(
-        name_of(input_of(node, _MASK_ENDS[node.op_type])) for node in editor.nodes(*_MASK_ENDS)
-    )
+
+    # Backward: those of them that reach a softmax.
+    ends = {name_of(input_of(node, _MASK_ENDS[node.op_type])) for node in editor.nodes(*_MASK_ENDS)}
+    masks = holding & ends
     for node in reversed(carriers):
-        if not masks.isdisjoint(map(name_of, node.outputs)):
+        if any(name_of(value) in masks for value in node.outputs):
             masks |= holding.intersection(map(name_of, node.inputs))
     return masks
 
 
-def _is_too_negative(constant: Array | None) -> bool:
-    return constant is not None and constant.dtype == np.float32 and -np.inf < constant.min(initial=0) < _LOWEST
+def _constants_of(node: ir.Node) -> list[Array]:
+    """Returns the node's constant inputs, and the fill of a ConstantOfShape."""
+    constants = [constant for constant in map(constant_of, node.inputs) if constant is not None]
+    fill = node.attributes.get_tensor("value") if is_op(node, "ConstantOfShape") else None
+    if fill is not None:
+        constants.append(to_array(fill))
+    return constants
 
 
-def _floored(editor: Editor, patch: Patch, mask: ir.Value) -> ir.Value:
-    """A plain cast would give minus infinity, and so NaN for a row that is masked completely."""
-    bounded = (
-        patch.add("Clip", mask, min=_LOWEST)
-        if editor.opset < 11
-        else patch.add("Clip", mask, np.array(_LOWEST, np.float32))
-    )
-    return patch.describe(bounded, "float32", editor.shape(mask))
+def _is_too_negative(constant: Array) -> bool:
+    return constant.dtype == np.float32 and -np.inf < constant.min(initial=0) < _LOWEST
 
 
-def typed_alike(editor: Editor, node: ir.Node) -> tuple[list[int], list[int]]:
-    """The inputs and outputs whose type the standard ties to the first float32 input's, if that may be float16."""
-    if node.domain or list(subgraphs_of(node)) or not onnx.defs.has(node.op_type, editor.opset):
-        raise Decline("only standard nodes without subgraphs change type")
-    schema = onnx.defs.get_schema(node.op_type, editor.opset)
-    takes, gives = (
-        [formals[min(at, len(formals) - 1)] for at in range(len(values))]
-        for formals, values in ((schema.inputs, node.inputs), (schema.outputs, node.outputs))
-    )
-    first = next((formal for formal, x in zip(takes, node.inputs, strict=True) if editor.dtype(x) == "float32"), None)
-    inputs = [at for at, formal in enumerate(takes) if first and formal.type_str == first.type_str and node.inputs[at]]
-    outputs = [at for at, formal in enumerate(gives) if first and formal.type_str == first.type_str]
-    untied = (value for at, value in enumerate(node.outputs) if at not in outputs)
-    elements = [element_type(editor.value_type(value)) for value in untied if is_used(value)]
-    follows = any(element in (None, ir.DataType.FLOAT) for element in elements)
-    if first is None or "tensor(float16)" not in first.types or follows:
-        raise Decline(f"{node.op_type} does not take float16 here")
-    return inputs, outputs
+def _clipped(editor: Editor, patch: Patch, mask: ir.Value) -> ir.Value:
+    """Adds max(mask, −65,504). A plain cast would give minus infinity, and so NaN for a fully masked row."""
+    if editor.opset < 11:
+        clipped = patch.add("Clip", mask, min=_LOWEST)
+    else:
+        clipped = patch.add("Clip", mask, np.array(_LOWEST, np.float32))
+    return patch.describe(clipped, "float32", editor.shape(mask))
 
 
-def _convert(editor: Editor, node: ir.Node, twins: ConvertedValues) -> None:
-    inputs, outputs = typed_alike(editor, node)
-    for value in (node.inputs[at] for at in inputs):
-        if value is not None and (constant := constant_of(value)) is not None:
-            with np.errstate(all="ignore"):
-                half = constant.astype(np.float16)
-            if np.any(np.isinf(half) != np.isinf(constant)) or (constant.any() and not half.any()):
-                raise Decline(f"its constant '{value.name}' is outside float16's range")
+def _convert(editor: Editor, node: ir.Node, converted: ConvertedValues) -> None:
+    slots = data_slots(editor, node)
+    for at in slots.inputs:
+        _check_range(operand(node, at))
+
     patch = editor.patch(node)
-    given = [twins.of(patch, value) if value and at in inputs else value for at, value in enumerate(node.inputs)]
-    moved = patch.node(node.op_type, given, node.attributes, outputs=len(node.outputs), like=node)
+    inputs = list(node.inputs)
+    for at in slots.inputs:
+        inputs[at] = converted.of(patch, operand(node, at))
+    moved = patch.node(node.op_type, inputs, node.attributes, outputs=len(node.outputs), like=node)
     results = {}
     for at, (old, new) in enumerate(zip(node.outputs, moved.outputs, strict=True)):
-        if not old.name:
+        if not old.name:  # An optional output that is left out.
             new.name = ""
+        elif is_used(old) and at in slots.outputs:
+            patch.describe(new, "float16", editor.shape(old))
+            results[old] = converted.back(patch, new)
         elif is_used(old):
-            results[old] = (
-                twins.back(patch, patch.describe(new, "float16", editor.shape(old))) if at in outputs else new
-            )
+            results[old] = new
     patch.commit(results, "its operator takes float16")
+
+
+def _check_range(value: ir.Value) -> None:
+    """Declines a constant that would overflow in float16, or would round to nothing but zeros."""
+    if (constant := constant_of(value)) is None:
+        return
+    if overflows(constant) or (constant.any() and not rounded(constant).any()):
+        raise Decline(f"its constant '{value.name}' is outside float16's range")

@@ -130,7 +130,7 @@ class RunCost:
 
 @dataclass(frozen=True)
 class Gain:
-    """A step against the one before it, run in turns."""
+    """A step against the one before it, in interleaved runs."""
 
     device: str
     before: RunCost

@@ -12,6 +12,7 @@ from support.models import assert_same, on_numpy, on_onnxruntime, to_ir
 
 
 def apply(model, *names, **options):
+    """Applies the passes in turn. The options are for the last one."""
     step = Step.original(to_ir(model))
     for name in names:
         step = step.then(PassChoice(name, options if name == names[-1] else {}))
@@ -19,19 +20,20 @@ def apply(model, *names, **options):
 
 
 def checked(model, inputs, *names, device=None, tolerance=None, bit_exact=False, **options):
-    step, expected = apply(model, *names, **options), on_onnxruntime(model, inputs)
+    """Applies the passes, and holds the result to ONNX Runtime's outputs for the original. Returns the step."""
+    step = apply(model, *names, **options)
+    expected = on_onnxruntime(model, inputs)
     exported = ir.to_proto(with_definitions(step.model))
     onnx.checker.check_model(exported)
-    for side in ("input", "output"):
-        before, after = (
-            [(v.name, v.type.tensor_type.elem_type) for v in getattr(m.graph, side)] for m in (model, exported)
-        )
-        assert before == after
-    assert_same(on_onnxruntime(exported, inputs), expected, tolerance)
-    assert_same(Interpreter().run(step.program, list(inputs.values())), expected, tolerance)
+    assert _names_and_types(exported.graph.input) == _names_and_types(model.graph.input)
+    assert _names_and_types(exported.graph.output) == _names_and_types(model.graph.output)
+    from_onnxruntime = on_onnxruntime(exported, inputs)
+    from_numpy = Interpreter().run(step.program, list(inputs.values()))
+    assert_same(from_onnxruntime, expected, tolerance)
+    assert_same(from_numpy, expected, tolerance)
     if bit_exact:
-        after = (*on_onnxruntime(exported, inputs), *Interpreter().run(step.program, list(inputs.values())))
-        assert [each.tobytes() for each in after] == [each.tobytes() for each in (*expected, *on_numpy(model, inputs))]
+        assert _bytes_of(from_onnxruntime) == _bytes_of(expected)
+        assert _bytes_of(from_numpy) == _bytes_of(on_numpy(model, inputs))
     if device is not None:
         assert_same(GpuSession(step.program, device, fallback=False).run(list(inputs.values())), expected, tolerance)
     return step
@@ -43,3 +45,11 @@ def ops_of(step):
 
 def reasons_of(step):
     return " | ".join(each.reason for each in step.info.declined)
+
+
+def _names_and_types(values):
+    return [(value.name, value.type.tensor_type.elem_type) for value in values]
+
+
+def _bytes_of(arrays):
+    return [array.tobytes() for array in arrays]

@@ -14,7 +14,9 @@ def test_no_ops_and_dead_nodes_go():
     step = checked(make_model(body, X, {"w": noise(3)}), X, "clean-up")
     assert ops_of(step) == ["Tanh"]
     assert not step.model.graph.initializers
-    assert (step.info.nodes_before, step.info.nodes_after, step.info.diff.changed) == (9, 1, ("f",))
+    assert step.info.nodes_before == 9
+    assert step.info.nodes_after == 1
+    assert step.info.diff.changed == ("f",)
     assert {name for rewrite in step.info.rewrites for name in rewrite.removed} == set(step.info.diff.removed)
 
 
@@ -25,10 +27,8 @@ def test_an_identity_that_names_an_output_stays():
 
 
 def test_dropout_stays_while_its_mask_is_read():
-    assert ops_of(checked(make_model("d, z = Dropout(x) y = Relu(d)", X, outputs="y, z"), X, "clean-up")) == [
-        "Dropout",
-        "Relu",
-    ]
+    step = checked(make_model("d, z = Dropout(x) y = Relu(d)", X, outputs="y, z"), X, "clean-up")
+    assert ops_of(step) == ["Dropout", "Relu"]
 
 
 def test_subgraphs_keep_what_they_capture_and_are_cleaned_too():

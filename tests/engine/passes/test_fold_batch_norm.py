@@ -25,7 +25,9 @@ def statistics(channels, dtype=np.float32):
 def test_it_folds_into_each_layer(layer, x, weights):
     inputs = {"x": noise(*x)}
     step = checked(make_model(f"c = {layer} {NORM}", inputs, weights | statistics(4)), inputs, "fold-bn")
-    assert (step.info.diff.removed, step.info.diff.added, step.info.diff.changed) == (("y",), (), ("c",))
+    assert step.info.diff.removed == ("y",)
+    assert step.info.diff.added == ()
+    assert step.info.diff.changed == ("c",)
     assert step.program.calls[0].origins == ("c", "y")
 
 
@@ -46,7 +48,7 @@ def test_a_shared_weight_stays_as_it_is():
         (f"c = Relu(x) {NORM}", "y", "it follows Relu"),
     ],
 )
-def test_near_misses_are_explained(body, outputs, reason):
+def test_skipped_rewrites_are_explained(body, outputs, reason):
     inputs = {"x": noise(4, 4, 3, 3)}
     step = checked(make_model(body, inputs, {"w": noise(4, 4, 1, 1), **statistics(4)}, outputs), inputs, "fold-bn")
     assert reason in reasons_of(step)

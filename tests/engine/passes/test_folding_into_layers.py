@@ -26,9 +26,9 @@ def test_matmul_and_its_bias_become_gemm():
     assert ops_of(folded(body, "fold-affine")) == ["Reshape", "Gemm"]
 
 
-@pytest.mark.parametrize("tail", ["y = Mul(c, last)", "y = Sub(channel, c)", "y = Div(one, c)"])
-def test_what_is_no_scale_per_channel_stays(tail):
-    assert len(ops_of(folded(f"c = Conv<group=2>(x, w) {tail}", "fold-affine"))) == 2
+@pytest.mark.parametrize("epilogue", ["y = Mul(c, last)", "y = Sub(channel, c)", "y = Div(one, c)"])
+def test_what_is_no_scale_per_channel_stays(epilogue):
+    assert len(ops_of(folded(f"c = Conv<group=2>(x, w) {epilogue}", "fold-affine"))) == 2
 
 
 def test_a_pad_folds_into_each_of_its_consumers():

@@ -5,7 +5,8 @@ from support.models import floats, make_model, noise
 from support.passes import checked, ops_of, reasons_of
 
 # The result is 2×4×5×4, so that its channels and its width are as many.
-X, WEIGHTS = {"x": noise(2, 4, 6, 5)}, {"w": noise(4, 4, 2, 2), "b": noise(4), "deep": noise(4, 1, 2, 2)}
+X = {"x": noise(2, 4, 6, 5)}
+WEIGHTS = {"w": noise(4, 4, 2, 2), "b": noise(4), "deep": noise(4, 1, 2, 2)}
 CONSTANTS = {
     "zero": floats(0)[0, ...],
     "six": floats(6)[0, ...],
@@ -78,7 +79,7 @@ def test_biases_then_a_residual_of_any_broadcast(device, other):
         ("s = Sigmoid(c) y = Mul(c, s)", "y, s", "2 consumers"),
     ],
 )
-def test_near_misses_are_explained(device, body, outputs, reason):
+def test_skipped_rewrites_are_explained(device, body, outputs, reason):
     step = fused(f"c = Conv(x, w) {body}", device, outputs)
     assert reason in reasons_of(step)
     assert "FusedConv" not in ops_of(step)
@@ -90,7 +91,8 @@ def test_two_convs_into_one_add(device):
 
 
 def test_float16(devices):
-    inputs, weights = {"x": noise(1, 3, 5, 5, dtype=np.float16)}, {"w": noise(5, 3, 3, 3, dtype=np.float16)}
+    inputs = {"x": noise(1, 3, 5, 5, dtype=np.float16)}
+    weights = {"w": noise(5, 3, 3, 3, dtype=np.float16)}
     model = make_model("c = Conv(x, w) y = Clip(c, low)", inputs, weights | {"low": np.array(-1, np.float16)})
     device = devices["full"] if devices["full"].capabilities.float16 else None
     assert ops_of(checked(model, inputs, "fuse-conv", device=device)) == ["FusedConv"]

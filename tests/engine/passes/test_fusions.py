@@ -1,4 +1,4 @@
-"""Spelled-out activations, norms and attention, element-wise chains, and the other fused products."""
+"""Decomposed activations, norms and attention, element-wise chains, and the other fused matmuls."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ NUMBERS = {
     }.items()
 }  # fmt: skip
 X = {"x": noise(2, 3, 8)}
-GATES = {
+ACTIVATIONS = {
     "Gelu": "d = Div(c, root) e = Erf(d) g = Add(e, one) m = Mul(c, g) y = Mul(m, half)",
     "Gelu halved first": "h = Mul(half, c) d = Div(c, root) e = Erf(d) g = Add(one, e) y = Mul(h, g)",
     "Gelu tanh": "p = Pow(c, three) q = Mul(p, cubic) s = Add(c, q) u = Mul(s, outer) t = Tanh(u) g = Add(t, one) "
@@ -28,10 +28,10 @@ def fused(body, name, device=None, inputs=X, outputs="y", opset=17, **weights):
     return checked(make_model(body, inputs, NUMBERS | weights, outputs, opset), inputs, name, device=device)
 
 
-@pytest.mark.parametrize("gate", GATES)
-def test_gates_become_standard_operators_or_epilogues(device, gate):
-    body = f"c = MatMul(x, w) {GATES[gate]}"
-    assert ops_of(fused(body, "recognize-activations", opset=24, w=noise(8, 5))) == ["MatMul", gate.split()[0]]
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_decomposed_activations_become_standard_operators_or_epilogues(device, activation):
+    body = f"c = MatMul(x, w) {ACTIVATIONS[activation]}"
+    assert ops_of(fused(body, "recognize-activations", opset=24, w=noise(8, 5))) == ["MatMul", activation.split()[0]]
     assert ops_of(fused(body, "gemm-to-fc", device, opset=11, w=noise(8, 5))) == ["FullyConnected"]
 
 
@@ -44,12 +44,12 @@ def test_a_gelu_without_its_half_still_fuses(device):
 @pytest.mark.parametrize(
     ("body", "outputs", "opset", "reason"),
     [
-        (GATES["Gelu"], "y", 17, "came with opset 20"),
-        (GATES["Gelu"], "y, d", 20, "Div's output is a graph output"),
-        (GATES["Gelu"].replace("root", "two"), "y", 20, "other constants"),
+        (ACTIVATIONS["Gelu"], "y", 17, "came with opset 20"),
+        (ACTIVATIONS["Gelu"], "y, d", 20, "Div's output is a graph output"),
+        (ACTIVATIONS["Gelu"].replace("root", "two"), "y", 20, "other constants"),
     ],
 )
-def test_gates_that_stay(body, outputs, opset, reason):
+def test_decomposed_activations_that_stay(body, outputs, opset, reason):
     step = fused(f"c = Relu(x) {body}", "recognize-activations", outputs=outputs, opset=opset)
     assert not step.info.rewrites
     assert reason in reasons_of(step)
@@ -74,12 +74,12 @@ def test_norms(device, norm, axes):
 
 
 def test_norms_that_stay_or_leave_a_scale_outside():
-    body, weights = NORMS["LayerNormalization"], {"axes": ints(-1), "scale": noise(3, 1), "bias": noise(8)}
+    body = NORMS["LayerNormalization"]
+    weights = {"axes": ints(-1), "scale": noise(3, 1), "bias": noise(8)}
     assert ops_of(fused(body, "fuse-norms", opset=18, **weights)) == ["Norm", "Mul", "Add"]
     assert "other axes" in reasons_of(fused(body, "fuse-norms", opset=18, **weights | {"axes": ints(1)}))
-    assert "Sub's output is a graph output" in reasons_of(
-        fused(body, "fuse-norms", outputs="y, d", opset=18, **weights)
-    )
+    exposed = fused(body, "fuse-norms", outputs="y, d", opset=18, **weights)
+    assert "Sub's output is a graph output" in reasons_of(exposed)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_long_chains_are_cut_to_the_binding_limit(device):
         ((1, 4, 3, 4), (4, 3, 3, 3), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
     ],
 )
-def test_conv_transpose_as_a_product(device, x, w, attributes):
+def test_conv_transpose_as_a_matmul(device, x, w, attributes):
     bias = noise(w[1] * attributes.get("group", 1), *[1] * (len(x) - 2))
     body = node_text("ConvTranspose", "x, w", "c", **attributes) + " a = Add(c, b) y = Relu(a)"
     step = fused(body, "convtranspose-to-matmul", device, {"x": noise(*x)}, w=noise(*w), b=bias)
@@ -158,19 +158,19 @@ def test_a_depthwise_conv_transpose_keeps_the_direct_kernel():
     assert "fewer than min_channels=2" in reasons_of(step)
 
 
-def test_an_integer_product_takes_its_scales_bias_and_residual(device):
+def test_an_integer_matmul_takes_its_scales_bias_and_residual(device):
     body = (
         "q, s, z = DynamicQuantizeLinear(x) k = Mul(s, scales) m = MatMulInteger(q, w, z, zeros) c = Cast<to=1>(m) "
         "f = Mul(c, k) a = Add(b, f) r = Add(a, x) y = Relu(r)"
     )
-    w, zeros = ((noise(*shape) * 40 + 128).astype(np.uint8) for shape in ((8, 8), (8,)))
+    w = (noise(8, 8) * 40 + 128).astype(np.uint8)
+    zeros = (noise(8) * 40 + 128).astype(np.uint8)
     step = fused(body, "fuse-integer-matmul", device, w=w, zeros=zeros, scales=noise(8) / 99, b=noise(8, seed=1))
     assert ops_of(step) == ["DynamicQuantizeLinear", "IntegerFullyConnected"]
 
 
 def test_integer_arithmetic_is_no_activation():
-    inputs, numbers = (
-        {"c": np.int32([-4, -1, 2, 5])},
-        {name: NUMBERS[name].astype(np.int32) for name in ("zero", "three", "six")},
-    )
-    assert not checked(make_model(GATES["HardSwish"], inputs, numbers), inputs, "recognize-activations").info.rewrites
+    inputs = {"c": np.int32([-4, -1, 2, 5])}
+    numbers = {name: NUMBERS[name].astype(np.int32) for name in ("zero", "three", "six")}
+    step = checked(make_model(ACTIVATIONS["HardSwish"], inputs, numbers), inputs, "recognize-activations")
+    assert not step.info.rewrites

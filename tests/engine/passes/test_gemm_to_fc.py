@@ -5,7 +5,8 @@ from support.passes import checked, ops_of, reasons_of
 
 
 def converted(body, device, x=(5, 5), **shapes):
-    inputs, weights = {"x": noise(*x)}, {name: noise(*shape, seed=3) for name, shape in {"w": (5, 5), **shapes}.items()}
+    inputs = {"x": noise(*x)}
+    weights = {name: noise(*shape, seed=3) for name, shape in {"w": (5, 5), **shapes}.items()}
     return checked(make_model(body, inputs, weights), inputs, "gemm-to-fc", device=device)
 
 

@@ -9,7 +9,8 @@ from onnxscope.engine.text.wording import join_names
 from support.models import assert_same, floats, ints, make_model, noise, on_onnxruntime
 from support.passes import apply, checked, ops_of, reasons_of
 
-HALF, FULL = {"x": noise(3, 3, dtype=np.float16)}, {"x": noise(3, 3)}
+HALF = {"x": noise(3, 3, dtype=np.float16)}
+FULL = {"x": noise(3, 3)}
 WEIGHTS = {
     "flat": ints(-1),
     "w": noise(3, 3, seed=1),
@@ -17,7 +18,8 @@ WEIGHTS = {
     "two": floats(2),
     "third": floats(1 / 3),
 }
-UP, DOWN = "Cast<to=1>", "Cast<to=10>"
+UP = "Cast<to=1>"
+DOWN = "Cast<to=10>"
 
 
 def propagated(body, inputs, outputs="y", tolerance=None, **options):

@@ -19,7 +19,7 @@ from onnxscope.engine.verify.metrics import compare
 from support.models import floats, ints, make_model, noise, on_onnxruntime, to_ir
 
 WEIGHTS = {
-    "w": noise(4, 4, 3, 3) / 6, "twin": noise(4, 4, 3, 3) / 6, "point": noise(4, 2, 1, 1), "matrix": noise(4, 4) / 2,
+    "w": noise(4, 4, 3, 3) / 6, "copy": noise(4, 4, 3, 3) / 6, "point": noise(4, 2, 1, 1), "matrix": noise(4, 4) / 2,
     "s": noise(4), "t": noise(4, seed=1), "v": noise(4, seed=2) ** 2 + 1, "channel": noise(4, 1, 1), "one": floats(1),
     "half": floats(0.5), "root": floats(2**0.5), "pads": ints(0, 0, 1, 1, 0, 0, 1, 1), "rows": ints(-1, 4),
     "rest": ints(4, 4, 4), "zero": ints(0), "first": ints(1), "index": np.array(1), "yes": np.array(True),
@@ -27,7 +27,7 @@ WEIGHTS = {
 # Each makes R, of shape batch×4×4×4, from A and B. Other capitals are its own values.
 FORMS = [
     "R = Conv<pads=[1,1,1,1]>(A, w, t)",
-    "P = Pad(A, pads) R = Conv(P, twin)",
+    "P = Pad(A, pads) R = Conv(P, copy)",
     "R = Conv<group=2>(A, point)",
     "R = ConvTranspose<pads=[1,1,1,1]>(A, w)",
     "R = BatchNormalization(A, s, t, t, v)",
@@ -55,12 +55,13 @@ FORMS = [
     "R = If<then_branch = a () => (float[] P) { P = Conv<group=2>(A, point) }, "
     "else_branch = b () => (float[] Q) { Q = Identity(B) }>(yes)",
 ]
-LOSSLESS = [name for name in PASSES if name not in ("to-float16", "freeze-shapes", "set-opset")]
+LOSSLESS = [name for name, each in PASSES.items() if each.default or each.kind == "engine"]
 
 
 @st.composite
 def models(draw):
-    values, lines = ["x"], []
+    values = ["x"]
+    lines = []
     for at in range(draw(st.integers(2, 12))):
         recent = st.sampled_from([values[-1], values[-1], *values])
         names = {"A": draw(recent), "B": draw(recent)} | {own: f"{own.lower()}_{at}" for own in "PQUVR"}
@@ -79,10 +80,13 @@ def assert_close(actual, expected):
 @given(models(), st.permutations(LOSSLESS), st.sampled_from([1, 3]))
 def test_outputs_stay_equal_and_earlier_steps_untouched(model, order, batch):
     inputs = {"x": noise(batch, 4, 4, 4)}
-    expected, steps, frozen = on_onnxruntime(model, inputs), [Step.original(to_ir(model))], []
+    expected = on_onnxruntime(model, inputs)
+    steps = [Step.original(to_ir(model))]
+    frozen = []
     for name in order:
         frozen.append((snapshot(steps[-1].model, {}, {}, kind_of), ir.to_proto(steps[-1].model)))
-        steps.append(step := steps[-1].then(PassChoice(name)))
+        step = steps[-1].then(PassChoice(name))
+        steps.append(step)
         assert step.program.outputs == steps[0].program.outputs
         assert {name for each in step.info.rewrites for name in each.removed} >= set(step.info.diff.removed)
         assert_close(Interpreter().run(step.program, [inputs["x"]]), expected)

@@ -7,7 +7,8 @@ from onnxscope.engine.ops.interpreter import Interpreter
 from support.models import floats, ints, make_model, noise, on_numpy
 from support.passes import apply, checked, ops_of, reasons_of
 
-X, DYNAMIC = {"x": noise(2, 3, 4)}, {"x": ["batch", "length", 4]}
+X = {"x": noise(2, 3, 4)}
+DYNAMIC = {"x": ["batch", "length", 4]}
 NUMBERS = {
     "zero": ints(0),
     "one": ints(1),
@@ -48,7 +49,8 @@ def test_two_sizes_that_move_keep_their_arithmetic():
     ],
 )
 def test_sizes_that_are_only_likely_are_not_acted_on(body):
-    inputs, shapes = {"x": noise(2, 1, 4), "other": noise(2, 5, 4)}, DYNAMIC | {"other": ["batch", "keys", 4]}
+    inputs = {"x": noise(2, 1, 4), "other": noise(2, 5, 4)}
+    shapes = DYNAMIC | {"other": ["batch", "keys", 4]}
     step = simplified(body, "fold-constants", "fold-shapes", "clean-up", inputs=inputs, shapes=shapes)
     assert ops_of(step)[-1] in ("Shape", "Expand")
 
@@ -89,21 +91,22 @@ def test_sequences_become_their_items(opset):
         "less = SequenceErase(s, i1) "
         "more = SequenceInsert(less, r) y = ConcatFromSequence<axis=0, new_axis=1>(more) z = SequenceLength(more)"
     )
-    assert not [
-        op for op in ops_of(simplified(body, "remove-sequences", outputs="y, z", opset=opset)) if "Sequence" in op
-    ]
+    step = simplified(body, "remove-sequences", outputs="y, z", opset=opset)
+    assert not any("Sequence" in op for op in ops_of(step))
 
 
 def test_a_sequence_of_dynamic_length_stays():
     step = simplified("s = SplitToSequence<axis=1>(x) y = SequenceAt(s, i0)", "remove-sequences")
-    assert (ops_of(step), "not known" in reasons_of(step)) == (["SplitToSequence", "SequenceAt"], True)
+    assert ops_of(step) == ["SplitToSequence", "SequenceAt"]
+    assert "not known" in reasons_of(step)
 
 
 def test_equal_weights_and_nodes_merge_and_outputs_keep_their_names():
     body = "a = Mul(x, w) y = Mul(x, copy) z = Mul(x, w) u = Mul(x, negative_zero) v = Add(a, u)"
     weights = {"w": floats(0, 1, 2, 3), "copy": floats(0, 1, 2, 3), "negative_zero": floats(-0.0, 1, 2, 3)}
     step = simplified(body, "merge-duplicates", outputs="y, z, v", **weights)
-    assert (ops_of(step).count("Mul"), len(step.program.constants)) == (2, 2)
+    assert ops_of(step).count("Mul") == 2
+    assert len(step.program.constants) == 2
     assert step.program.calls[0].origins == ("a", "y", "z")
 
 
@@ -137,7 +140,8 @@ def test_the_opset_changes_and_weights_and_metadata_survive(version):
     model = make_model(body, X, {"w": noise(4, 100)}, opset=11)
     model.metadata_props.add(key="licence", value="kept")
     step = checked(model, X, "set-opset", version=version)
-    assert (step.model.opset_imports[""], step.model.metadata_props) == (version, {"licence": "kept"})
+    assert step.model.opset_imports[""] == version
+    assert step.model.metadata_props == {"licence": "kept"}
     assert {origin for call in step.program.calls for origin in call.origins} == {"m", "u", "y"}
 
 
@@ -150,7 +154,8 @@ def test_the_opset_changes_and_weights_and_metadata_survive(version):
     ],
 )
 def test_sizes_that_onnx_misjudges_are_not_folded(node):
-    inputs, weights = {"x": noise(1, 10, 5)}, {"scales": floats(1, 0.7, 1), "w": noise(10, 2, 3)}
+    inputs = {"x": noise(1, 10, 5)}
+    weights = {"scales": floats(1, 0.7, 1), "w": noise(10, 2, 3)}
     model = make_model(f"a = {node} r = Relu(a) y = Shape(r)", inputs, weights)
     step = apply(model, "fold-constants", "fold-shapes")
     assert Interpreter().run(step.program, [inputs["x"]])[0].tolist() == on_numpy(model, inputs)[0].tolist()

@@ -22,7 +22,9 @@ def test_a_region_has_one_transpose_at_each_end(device, opset):
         "k = MaxPool<kernel_shape=[2,2], strides=[2,1]>(r) y = AveragePool<kernel_shape=[3,2], pads=[1,0,0,1]>(k)"
     )
     ops = ops_of(checked(make_model(body, X, WEIGHTS, opset=opset), X, "to-nhwc", device=device))
-    assert (ops[0], ops[-1], ops.count("Transpose")) == ("Transpose", "Transpose", 2)
+    assert ops[0] == "Transpose"
+    assert ops[-1] == "Transpose"
+    assert ops.count("Transpose") == 2
 
 
 def test_a_channels_last_model_loses_its_transposes(device):
