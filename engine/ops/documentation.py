@@ -6,28 +6,12 @@ from inspect import cleandoc
 import onnx
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
-
-_TAIL = " Then it adds any residual, and applies `activation`, whose slope is PRelu's."
-_FUSED = {
-    "FusedConv": "`FusedConv(X, W, B?, residual?, slope?)` is Conv. With `layout` NHWC, all but W and B have their "
-    "channels last." + _TAIL,
-    "ConvTransposeMatMul": "`ConvTransposeMatMul(X, W, B?, residual?, slope?)` is ConvTranspose, computed as a matrix "
-    "product and a gathering sum." + _TAIL,
-    "FullyConnected": "`FullyConnected(A, W, B?, residual?, slope?)` is A·W + B." + _TAIL,
-    "IntegerFullyConnected": "`IntegerFullyConnected(A, W, B?, residual?, slope?, a_zero?, w_zero?, a_scale, "
-    "w_scale?)` scales the sums of MatMulInteger and adds B." + _TAIL,
-    "ChannelsLastPool": "`ChannelsLastPool(X)` is the operator that `pool` names, on a tensor with its channels last.",
-    "Norm": "`Norm(X, scale, bias?)` is layer normalization from `axis` on, or without `center` RMS normalization.",
-    "FusedAttention": "`FusedAttention(Q, K, V, mask?)` is softmax(Q·K × `scale`, masked)·V, with each tensor "
-    "transposed by its `perm`.",
-    "Elementwise": "`Elementwise(…)` runs the element-wise operators in `steps` as one kernel. Their operands are "
-    "numbered: the node's inputs, then each step's result.",
-}
+from onnxscope.engine.ops.fused.declaration import FUSED_OPERATORS
 
 
 def documentation_of(op: str, domain: str, version: int) -> str | None:
-    if domain == ENGINE_DOMAIN and op in _FUSED:
-        return f"### {op}\n\nA fused node of onnxscope's engine.\n\n{_FUSED[op]}"
+    if domain == ENGINE_DOMAIN and op in FUSED_OPERATORS:
+        return f"### {op}\n\nA fused node of onnxscope's engine.\n\n{FUSED_OPERATORS[op].description}"
     if not onnx.defs.has(op, version, domain):
         return None
     schema = onnx.defs.get_schema(op, version, domain)

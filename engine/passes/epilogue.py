@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, constant_of, is_op, name_of
-from onnxscope.engine.ops.fused import ACTIVATION_PARAMETERS
+from onnxscope.engine.ops.fused.epilogue import ACTIVATION_PARAMETERS
 from onnxscope.engine.passes.activation_patterns import find_activations
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, input_of, other_input, require_private, required_constant

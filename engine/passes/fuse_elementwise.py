@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, attribute_values, constant_of, is_op
-from onnxscope.engine.ops.fused import ChainStep
+from onnxscope.engine.ops.fused.elementwise import Instruction
 from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
@@ -39,7 +39,7 @@ def _fuse(editor: Editor, nodes: list[ir.Node], inputs: list[ir.Value]) -> None:
     steps = []
     for node in nodes:
         operands = [numbers[value] if value else None for value in node.inputs]
-        steps.append(ChainStep(node.op_type, operands, attribute_values(node)).to_text())
+        steps.append(Instruction(node.op_type, operands, attribute_values(node)).to_text())
     reason = "each result is read only by the next nodes of the chain, element by element"
     editor.replace(nodes, "Elementwise", inputs, {"steps": steps}, reason, domain=ENGINE_DOMAIN)
 

@@ -12,7 +12,7 @@ from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.value_types import SequenceType, TensorType, is_container
 from onnxscope.engine.graph.values import Array, captures_of, constant_of, is_op, name_of, subgraphs_of, to_tensor
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.ops.expansion import with_definitions
+from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.verify.probe import probe

@@ -8,8 +8,8 @@ from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile
-from onnxscope.engine.ops.expansion import with_definitions, without_engine_nodes
 from onnxscope.engine.ops.flatten import flatten
+from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError

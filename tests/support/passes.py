@@ -4,7 +4,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.backends.wgpu.session import GpuSession
-from onnxscope.engine.ops.expansion import with_definitions
+from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice

@@ -13,7 +13,7 @@ from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
 from onnxscope.engine.graph.values import name_of, values_of
-from onnxscope.engine.ops.expansion import with_definitions
+from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError

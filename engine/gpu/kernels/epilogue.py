@@ -12,7 +12,7 @@ from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.common import Sizes
-from onnxscope.engine.ops.fused import activation_attributes
+from onnxscope.engine.ops.fused.epilogue import activation_attributes
 
 # The tensors that a GEMM or a convolution binds for itself.
 _MAX_OWN_BINDINGS = 4

@@ -10,7 +10,7 @@ from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, ke
 from onnxscope.engine.gpu.tensors import FLOAT32, Storage, Tensor, broadcast_strides, merge_axes
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.common import Sizes
-from onnxscope.engine.ops.fused import run_chain
+from onnxscope.engine.ops.fused.elementwise import run_chain
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from onnxscope.engine.gpu.kernels.reduce import fold_forms
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_iterations, window_parameters
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
-from onnxscope.engine.ops.fused import CHANNELS_LAST_POOL_ATTRIBUTES
+from onnxscope.engine.ops.fused.channels_last_pool import CHANNELS_LAST_POOL_ATTRIBUTES
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, sliding_window
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxscope.engine.graph.snapshot import snapshot
-from onnxscope.engine.ops.expansion import with_definitions
+from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
