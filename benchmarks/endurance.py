@@ -16,6 +16,8 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+from onnxscope.engine.records.measuring import MeasureOptions
+
 CYCLES, SETTLED_AFTER = 200, 20
 
 
@@ -62,7 +64,7 @@ def cycles_in_the_window(path: Path, closing: bool) -> None:
     """Closing ends the engine's process, and opening another file does not."""
     from window import Bench
 
-    from onnxscope.app.worker import jobs, profile_jobs
+    from onnxscope.app.worker import workflows
 
     window = (bench := Bench()).window
     session, counts = window.session, []
@@ -72,8 +74,10 @@ def cycles_in_the_window(path: Path, closing: bool) -> None:
         window.bench.tasks.profiled.emit()
 
     def profile() -> None:
-        recipe, how = session.recipe_of(session.current), jobs.Measuring(session.options, runs=3)
-        session.runner.submit(lambda worker: worker.call(profile_jobs.profile, recipe, how), take)
+        recipe = session.recipe_of(session.current)
+        session.runner.submit(
+            lambda worker: worker.run(recipe, workflows.profile_step, session.options, MeasureOptions(runs=3)), take
+        )
         session.runner.submit(lambda worker: worker.call(gpu_objects), counts.append)
 
     for cycle in range(1, CYCLES + 1):

@@ -1,6 +1,6 @@
 """onnxscope against ONNX Runtime: python benchmarks/peer.py [--cpu] [--cold] [--conv-transpose] FOLDER...
 
-Each folder holds model.onnx, and inputs.npz unless the inputs can be generated. The two run in turns, with upload and
+Each folder holds model.onnx, and inputs.npz unless the inputs can be generated. Runs are interleaved, with upload and
 readback: on wgpu against the WebGPU provider, or with --cpu on NumPy against the CPU provider. --cold times loading,
 the passes and the first run instead, each in a new process without the driver's shader cache.
 
@@ -23,8 +23,7 @@ import onnx
 import onnxruntime
 
 from onnxscope.engine import Document, InputOptions, RunOptions
-from onnxscope.engine.backends.selection import choose_device, open_session
-from onnxscope.engine.passes.catalog import parse_pipeline
+from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.verify.metrics import compare
 
 Run = Callable[[], list[np.ndarray]]
@@ -38,10 +37,10 @@ def feeds_of(folder: Path) -> dict[str, np.ndarray]:
 
 
 def ours(model: Path, feeds: dict[str, np.ndarray], cpu: bool, passes: str = "default") -> Run:
-    document, options = Document(model), RunOptions(backend="numpy" if cpu else "wgpu")
-    for choice in parse_pipeline(passes):
-        document.apply(choice.name)
-    session = open_session(document._steps[-1].program, choose_device(options, measuring=True)[0], options)
+    document = Document(model)
+    document.optimize(passes, verify=False)
+    backend, _ = choose_backend(RunOptions(backend="numpy" if cpu else "wgpu"), measuring=True)
+    session = backend.open(document._workspace.steps[-1].program)
     return lambda: session.run(list(feeds.values()))
 
 
@@ -63,7 +62,7 @@ def theirs(model: Path, feeds: dict[str, np.ndarray], cpu: bool) -> Run:
     return lambda: session.run(None, feeds)
 
 
-def in_turns(peer: Run, *own: Run) -> list[float]:
+def interleaved(peer: Run, *own: Run) -> list[float]:
     """The median milliseconds of each. It exits if their outputs disagree."""
     expected = peer()
     for run in own:
@@ -91,7 +90,7 @@ def first_result(make: Callable[..., Run], model: Path, feeds: dict[str, np.ndar
 def measure(folder: Path, cpu: bool, cold: bool) -> list[float]:
     arguments = folder / "model.onnx", feeds_of(folder), cpu
     if not cold:
-        return in_turns(theirs(*arguments), ours(*arguments))
+        return interleaved(theirs(*arguments), ours(*arguments))
     os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         return [pool.submit(first_result, make, *arguments).result() for make in (theirs, ours)]
@@ -100,10 +99,10 @@ def measure(folder: Path, cpu: bool, cold: bool) -> list[float]:
 def conv_transpose(folder: Path) -> None:
     onnx.save(graphs.conv_transpose(), model := folder / "model.onnx")
     arguments = model, feeds_of(folder), False
-    peer, product, direct = in_turns(
+    peer, matmul, direct = interleaved(
         theirs(*arguments), ours(*arguments, "convtranspose-to-matmul"), ours(*arguments, "none")
     )
-    for name, own in (("ConvTranspose as MatMul", product), ("ConvTranspose, direct", direct)):
+    for name, own in (("ConvTranspose as MatMul", matmul), ("ConvTranspose, direct", direct)):
         print(f"| {name} | {peer:,.1f} | {own:,.1f} | {peer / own:.2f} |")
 
 

@@ -1,5 +1,6 @@
 """onnxscope's public Python API: the names listed here and the module `backend`. All else may change."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from onnxscope.engine.records.backends import RunOptions
@@ -25,16 +26,15 @@ __all__ = [
     "RunOptions",
     "UnsupportedError",
     "UsageError",
+    "read_capture",
 ]
 
 if TYPE_CHECKING:
-    from onnxscope.engine.document import Document
+    from onnxscope.engine.document import Document, read_capture
 else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use, so that importing the records does not bring in onnx and wgpu.
-        if name != "Document":
+        if name not in ("Document", "read_capture"):
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-        from onnxscope.engine.document import Document
-
-        return Document
+        return getattr(import_module("onnxscope.engine.document"), name)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
-from onnxscope.engine.backends.selection import choose_device, open_session
+from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.weights import WeightReader
@@ -28,10 +28,11 @@ class _Prepared(BackendRep):
         self._inputs = [declared(value) for value in model.graph.inputs]
         program = flatten(model)
         self._outputs = namedtupledict("Outputs", program.outputs)
-        self._session = open_session(program, choose_device(options, measuring=False)[0], options)
+        backend, _ = choose_backend(options, measuring=False)
+        self._session = backend.open(program)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a list in the graph's order, or a mapping by name."""
+        """Runs the model. `inputs` is a list in the graph's order, or a mapping by name."""
         names = [each.name for each in self._inputs]
         if isinstance(inputs, Mapping) and inputs.keys() == set(names):
             inputs = [inputs[name] for name in names]
@@ -49,13 +50,14 @@ class _Prepared(BackendRep):
 def prepare(
     model: onnx.ModelProto, device: str = "CPU", *, backend: BackendName = "numpy", fallback: bool = True, **kwargs: Any
 ) -> BackendRep:
-    """`backend` chooses where the model runs. With `fallback=False`, a node that wgpu would leave to the CPU raises."""
+    """Makes a model ready to run on `backend`. With `fallback=False`, a node that would run on the CPU raises."""
     if not supports_device(device):
         raise UsageError(f"The device must be 'CPU', not '{device}'. Choose the GPU with backend='wgpu'.")
     return _Prepared(model, RunOptions(backend=backend, fallback=fallback or backend == "numpy"))
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+    """Prepares a model and runs it once."""
     return prepare(model, device, **kwargs).run(inputs)
 
 

@@ -18,26 +18,35 @@ from onnxscope.engine.text.wording import printable
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """A parameter annotated with a `Group` is made by that group's function, whose own parameters are the options."""
-    own = inspect.signature(function).parameters
-    groups = {
-        name: g for name, p in own.items() for g in getattr(p.annotation, "__metadata__", ()) if isinstance(g, Group)
-    }
-    spread = [each for name in own for each in (groups[name].options if name in groups else [own[name]])]
-    spread.append(inspect.Parameter("debug", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Debug))
+    """Wraps a function for Typer. A parameter annotated with a `Group` becomes that group's options."""
+    groups: dict[str, Group] = {}
+    options = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        group = _group_of(parameter)
+        if group is None:
+            options.append(parameter)
+        else:
+            groups[name] = group
+            options += group.options
+    options.append(inspect.Parameter("debug", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Debug))
 
     @wraps(function)
     def run(*, debug: bool, **given: Any) -> None:
         with _reporting(debug):
-            made = {
-                name: g.make(**{each.name: given.pop(each.name) for each in g.options}) for name, g in groups.items()
-            }
-            function(**given, **made)
+            for name, group in groups.items():
+                given[name] = group.make(**{option.name: given.pop(option.name) for option in group.options})
+            function(**given)
             sys.stdout.flush()
 
-    signature = inspect.Signature([each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in spread])
-    run.__dict__["__signature__"], run.__annotations__ = signature, {each.name: each.annotation for each in spread}
+    keywords = [option.replace(kind=inspect.Parameter.KEYWORD_ONLY) for option in options]
+    run.__dict__["__signature__"] = inspect.Signature(keywords)
+    run.__annotations__ = {option.name: option.annotation for option in options}
     return run
+
+
+def _group_of(parameter: inspect.Parameter) -> Group | None:
+    metadata = getattr(parameter.annotation, "__metadata__", ())
+    return next((each for each in metadata if isinstance(each, Group)), None)
 
 
 @contextmanager

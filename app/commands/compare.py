@@ -1,17 +1,18 @@
 """`compare`: what a candidate costs against a baseline, and whether that is within budget."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
-from onnxscope.app.worker import jobs, profile_jobs
-from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.profile.gate import check, parse_budgets
+from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import report_progress
+from onnxscope.engine.profile.gate import check, overall_verdict, parse_budgets
+from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.comparisons import Change, Comparison
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.wording import counted, format_ms
 
@@ -31,31 +32,29 @@ def compare(
         float | None, Option(min=0, metavar="X", help="Fail if two models' outputs differ by more.")
     ] = None,
     allow_different: Annotated[
-        bool, Option("--allow-different", help="Gate across other hardware, backends or shapes.")
+        bool, Option("--allow-different", help="Apply budgets even if the hardware, backend or shapes differ.")
     ] = False,
     inputs: o.Inputs,
-    where: o.Where,
+    running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
-    warmup: o.Warmup = 1,
-    runs: o.Runs = None,
-    seconds: o.Seconds = 8.0,
+    measuring: o.Comparing,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
-    how = jobs.Measuring(where, warmup, runs, seconds)
+    budgets = parse_budgets(max_increase or ())
     with working(verbosity) as worker:
-        budgets = parse_budgets(max_increase or ())
-        choices = worker.call(jobs.parse_passes, passes, settings or [])
-        result = worker.call(
-            profile_jobs.compare, Recipe(baseline, inputs, choices), Recipe(candidate, inputs, choices), how, tolerance
+        choices = worker.run_function(workflows.choose_passes, passes, settings or ())
+        before = Recipe(baseline, inputs, choices)
+        after = Recipe(candidate, inputs, choices)
+        result = worker.run_function(
+            workflows.compare_files, before, after, running, measuring, tolerance, report_progress
         )
-        checks = check(result, budgets, tolerance, allow_different=allow_different)
-    verdict = next((v for v in ("failed", "inconclusive") if any(each.verdict == v for each in checks)), "passed")
+    checks = check(result, budgets, tolerance, allow_different=allow_different)
+    verdict = overall_verdict(checks)
     if as_json:
-        fields: dict[str, Any] = asdict(result) | {"checks": [asdict(each) for each in checks]}
-        show_json({"verdict": verdict, "regression": result.latency_ms.verdict == "more", **fields})
+        show_json(schema.comparison_fields(result, checks, verdict))
     else:
         _show(result, len(result.nodes) if verbosity else _NODES_SHOWN)
         for each in checks:
@@ -64,10 +63,11 @@ def compare(
         warn(f"The two differ in their {mismatch}")
     for note in result.notes:
         warn(note, "note")
-    raise Exit(verdict != "passed")
+    if verdict != "passed":
+        raise Exit(1)
 
 
-def _show(result: Comparison, most: int) -> None:
+def _show(result: Comparison, max_nodes: int) -> None:
     show_facts(comparison_facts(result))
     changed = [each for each in result.nodes if each.time_ms.verdict != "same"]
 
@@ -75,7 +75,7 @@ def _show(result: Comparison, most: int) -> None:
         return (*(format_ms(each) if each else "" for each in (change.before, change.after)), describe_change(change))
 
     if changed:
-        rows = [(each.name, describe_operators(each), *times(each.time_ms)) for each in changed[:most]]
+        rows = [(each.name, describe_operators(each), *times(each.time_ms)) for each in changed[:max_nodes]]
         show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4])
-    unlisted = "; -v lists all" * (len(changed) > most)
+    unlisted = "; -v lists all" if len(changed) > max_nodes else ""
     say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.")

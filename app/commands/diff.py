@@ -9,7 +9,7 @@ from typer import Argument
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_json, working
-from onnxscope.app.worker import jobs
+from onnxscope.app.worker import workflows
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.text.wording import counted, listed
 
@@ -25,7 +25,7 @@ def diff(
 ) -> None:
     """Compare two models' nodes and weights, even where their names differ."""
     with working(verbosity) as worker:
-        result = worker.call(jobs.diff, before, after)
+        result = worker.run_function(workflows.diff_files, before, after)
     if as_json:
         show_json(asdict(result))
     else:

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 from onnxscope.app.commands import options as o
+from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, working
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.backends import NodeProblem
+from onnxscope.app.worker import workflows
+from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.records.backends import CostEstimate, NodeProblem
+from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.summaries import ModelSummary
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_shape, listed
 
@@ -24,59 +25,54 @@ def info(
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters and FLOPs, and what would fall back to the CPU."""
     with working(verbosity) as worker:
-        found = worker.call(jobs.describe, Recipe(model, inputs), adapter)
+        summary = worker.run(open_model(worker, model, inputs), workflows.summarize_model, adapter)
     if as_json:
-        show_json(_as_json(found))
+        show_json(schema.info_fields(summary))
     else:
-        _show(found)
+        _show(summary)
 
 
-def _as_json(found: jobs.Description) -> dict[str, Any]:
-    model, forecast = asdict(found.model), found.forecast and asdict(found.forecast)
-    for side in ("inputs", "outputs"):
-        model[side] = [{key: each[key] for key in ("name", "dtype", "shape")} for each in model[side]]
-    keys = ("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes")
-    run = {key: forecast[key] if forecast else None for key in keys}
-    return {**model, "run_inputs": [asdict(each) for each in found.inputs], **run, "note": found.note or None}
-
-
-def _show(found: jobs.Description) -> None:
-    model, forecast = found.model, found.forecast
-    flops = f"not counted: {found.note}"
-    if forecast:
-        left_out = f", without {counted(forecast.unsized_nodes, 'node')} whose shapes only a run can tell"
-        flops = format_flops(forecast.flops) + (left_out if forecast.unsized_nodes else "")
+def _show(summary: ModelSummary) -> None:
+    model = summary.model
     show_facts([
         ("File", f"{model.path} ({format_bytes(model.size_bytes)})"),
         ("Producer", model.producer or "unknown"),
         ("Opsets", ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())),
         ("Nodes", f"{model.nodes:,}"),
         ("Parameters", f"{model.parameters:,} ({format_bytes(model.parameter_bytes)})"),
-        ("Work per run", flops),
+        ("Work per run", _describe_work(summary)),
     ])  # fmt: skip
-    used = {each.name: format_shape(each.shape) for each in found.inputs}
-    rows = [
-        (
-            role,
-            each.name,
-            each.dtype or "unknown",
-            format_shape(each.shape),
-            used.get(each.name, "") * (role == "input"),
-        )
-        for role, tensors in (("input", model.inputs), ("output", model.outputs))
-        for each in tensors
-    ]
+    used = {each.name: format_shape(each.shape) for each in summary.inputs}
+    rows = [("input", *_tensor_cells(each), used.get(each.name, "")) for each in model.inputs]
+    rows += [("output", *_tensor_cells(each), "") for each in model.outputs]
     show_table(("", "Name", "Type", "Shape", "Counted at"), rows)
     show_table(("Operator", "Nodes"), [(op, f"{count:,}") for op, count in model.operators.items()], numbers=[1])
-    if forecast:
-        where = describe_adapter(forecast.adapter) if forecast.adapter else "a device with WebGPU's default limits"
-        say()
-        what = counted(len(forecast.fallbacks), "node") if forecast.fallbacks else "nothing"
-        say(f"On {where}, {what} would fall back to the CPU.")
-        _show_problems(forecast.fallbacks)
-        if forecast.unsupported:
-            say(f"{counted(len(forecast.unsupported), 'node')} cannot run at all.", "bold red")
-            _show_problems(forecast.unsupported)
+    if summary.estimate:
+        _show_placement(summary.estimate)
+
+
+def _describe_work(summary: ModelSummary) -> str:
+    estimate = summary.estimate
+    if estimate is None:
+        return f"not counted: {summary.note}"
+    flops = format_flops(estimate.flops)
+    if estimate.unsized_nodes:
+        return f"{flops}, without {counted(estimate.unsized_nodes, 'node')} whose shapes only a run can tell"
+    return flops
+
+
+def _tensor_cells(tensor: TensorInfo) -> tuple[str, str, str]:
+    return tensor.name, tensor.dtype or "unknown", format_shape(tensor.shape)
+
+
+def _show_placement(estimate: CostEstimate) -> None:
+    where = describe_adapter(estimate.adapter) if estimate.adapter else "a device with WebGPU's default limits"
+    what = counted(len(estimate.fallbacks), "node") if estimate.fallbacks else "nothing"
+    say(f"\nOn {where}, {what} would fall back to the CPU.")
+    _show_problems(estimate.fallbacks)
+    if estimate.unsupported:
+        say(f"{counted(len(estimate.unsupported), 'node')} cannot run at all.", "bold red")
+        _show_problems(estimate.unsupported)
 
 
 def _show_problems(problems: Sequence[NodeProblem]) -> None:

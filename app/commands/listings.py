@@ -4,14 +4,14 @@ from dataclasses import asdict
 
 from onnxscope.app.commands.options import Json
 from onnxscope.app.commands.terminal import say, show_json, show_table, working
-from onnxscope.app.worker import jobs
+from onnxscope.app.worker import workflows
 from onnxscope.engine.text.backends import DRIVER_ADVICE
 
 
 def adapters(as_json: Json = False) -> None:
     """List the GPU adapters, the default one first."""
     with working() as worker:
-        found = worker.call(jobs.list_adapters)
+        found = worker.run_function(workflows.list_adapters)
     if as_json:
         show_json({"adapters": [asdict(each) for each in found]})
     elif found:
@@ -24,17 +24,17 @@ def adapters(as_json: Json = False) -> None:
 def passes(as_json: Json = False) -> None:
     """List the passes in the order that suits them."""
     with working() as worker:
-        found = worker.call(jobs.list_passes)
+        found = worker.run_function(workflows.list_passes)
     if as_json:
         show_json({"passes": [asdict(each) for each in found]})
         return
     rows = [
         (
-            p.name,
-            p.kind + ", opt-in" * (not p.default),
-            p.summary,
-            ", ".join(f"{key}={value}" for key, value in p.options.items()),
+            info.name,
+            info.kind if info.default else f"{info.kind}, opt-in",
+            info.summary,
+            ", ".join(f"{key}={value}" for key, value in info.options.items()),
         )
-        for p in found
+        for info in found
     ]
     show_table(("Pass", "Kind", "What it does", "Options"), rows)

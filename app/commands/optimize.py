@@ -1,16 +1,16 @@
 """`optimize`: apply passes and write the model."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
+from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
+from onnxscope.app.worker import workflows
+from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.records.steps import ExportReport, StepInfo, Target
 from onnxscope.engine.text.steps import describe_gain, describe_verification
 from onnxscope.engine.text.wording import format_bytes, format_ms
 
@@ -21,41 +21,49 @@ def optimize(
     output: Annotated[
         Path, Option("-o", "--output", metavar="OUT.onnx", help="The file to write.", show_default=False)
     ],
-    target: Annotated[Target, Option(help="engine keeps fused nodes, written as local functions.")] = "standard",
+    target: Annotated[
+        Target, Option(help="The target 'engine' keeps fused nodes, written as local functions.")
+    ] = "standard",
     opset: Annotated[int | None, Option(metavar="N", help="Convert to this opset first.")] = None,
     freeze: Annotated[bool, Option("--freeze", help="Fix dynamic dimensions at the inputs' sizes.")] = False,
     measure: Annotated[bool, Option("--measure", help="Measure what each step gains.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")] = False,
     tolerance: o.Tolerance = None,
     inputs: o.Inputs,
-    where: o.Where,
+    running: o.Running,
     passes: o.Passes = "default",
     settings: o.Settings = None,
-    warmup: o.Warmup = 1,
-    runs: o.Runs = None,
+    measuring: o.Measuring,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Apply passes, verify each step, and write the result."""
+    settings = settings or []
     if opset is not None:
-        passes, settings = f"set-opset,{passes}", [f"set-opset.version={opset}", *(settings or ())]
-    measuring = jobs.Measuring(where, warmup, runs) if measure else None
+        passes = f"set-opset,{passes}"
+        settings = [f"set-opset.version={opset}", *settings]
+    if freeze:
+        passes = f"freeze-shapes,{passes}"
     with working(verbosity) as worker:
-        choices = worker.call(jobs.parse_passes, "freeze-shapes," * freeze + passes, settings or [], target)
-        recipe = Recipe(model, inputs, choices)
-        report = worker.call(jobs.export, recipe, output, target, not no_verify, tolerance, measuring)
-        lossy = {info.name for info in worker.call(jobs.list_passes) if info.lossy}
+        choices = worker.run_function(workflows.choose_passes, passes, settings, target)
+        report = worker.run(
+            open_model(worker, model, inputs),
+            workflows.export_step,
+            output,
+            target,
+            verify=not no_verify,
+            tolerance=tolerance,
+            passes=choices,
+            gains=(running, measuring) if measure else None,
+        )
+        lossy = {info.name for info in worker.run_function(workflows.list_passes) if info.lossy}
     if as_json:
-        steps = [_step_as_json(step) for step in report.steps]
-        files = {"path": report.path, "written": report.written, "target": target, "left_out": report.left_out}
-        show_json({**files, **_verdict_as_json(report.verification), "passes": steps})
+        show_json(schema.export_fields(report, target))
     else:
         _show(report)
     if report.left_out:
-        warn(
-            f"Left out, as they are not standard ONNX: {', '.join(report.left_out)}. --target engine keeps them.",
-            "note",
-        )
+        left_out = ", ".join(report.left_out)
+        warn(f"Left out, as they are not standard ONNX: {left_out}. --target engine keeps them.", "note")
     if report.verification and not report.written:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
         if names := ",".join(step.name for step in report.steps if step.name in lossy):
@@ -63,24 +71,6 @@ def optimize(
         raise Exit(1)
     if report.verification and report.verification.verdict != "passed":
         warn(f"The result is {describe_verification(report.verification)}")
-
-
-def _verdict_as_json(verification: Verification | None) -> dict[str, Any]:
-    if verification is None:
-        return {
-            "verdict": "unverified",
-            "error": None,
-            "generated_inputs": None,
-            "note": "verification was off",
-            "faulty_rewrite": None,
-        }
-    fields = {**asdict(verification), "error": verification.error}
-    return {name: fields[name] for name in ("verdict", "error", "generated_inputs", "note", "faulty_rewrite")}
-
-
-def _step_as_json(step: StepInfo) -> dict[str, Any]:
-    fields = {name: value for name, value in asdict(step).items() if name != "verification"}
-    return fields | _verdict_as_json(step.verification)
 
 
 def _show(report: ExportReport) -> None:
@@ -96,7 +86,7 @@ def _show(report: ExportReport) -> None:
         for step in report.steps
     ]
     if rows:
-        show_table(("Pass", "Nodes", "Rewrites", "Declined", "Verdict", "Error"), rows, numbers=[1, 2, 3, 5])
+        show_table(("Pass", "Nodes", "Rewrites", "Skipped", "Verdict", "Error"), rows, numbers=[1, 2, 3, 5])
     _show_gains(report.steps)
     if report.written:
         checked = (
@@ -119,4 +109,4 @@ def _show_gains(steps: tuple[StepInfo, ...]) -> None:
     ]
     if rows:
         show_table(("Pass", "Latency", "Change", "Dispatches", "Peak memory"), rows, numbers=[1, 3, 4])
-        say(f"Each step ran in turns with the one before it, on the host's clock, with {gains[0][1].device}.", "dim")
+        say(f"Each step was interleaved with the one before it, on the host's clock, with {gains[0][1].device}.", "dim")

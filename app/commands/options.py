@@ -11,9 +11,15 @@ from typer import Argument, Option
 from onnxscope.engine.records.backends import BackendName, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
+from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, PROFILE_DEFAULTS, MeasureOptions
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
 
-_INPUTS, _PASSES, _RUNNING, _OUTPUT = "Inputs", "Passes", "Running", "Output"
+# The panels of --help.
+_INPUTS = "Inputs"
+_PASSES = "Passes"
+_RUNNING = "Running"
+_MEASURING = "Measuring"
+_OUTPUT = "Output"
 _ORT = "With --backend onnxruntime"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
@@ -22,7 +28,7 @@ _Sources = Annotated[
     Option(
         "--input",
         metavar="SOURCE",
-        help="F.npz, a picture, DIR, NAME=FILE or NAME=VALUE. Repeatable.",
+        help="F.npz, an image, DIR, NAME=FILE or NAME=VALUE. Repeatable.",
         rich_help_panel=_INPUTS,
     ),
 ]
@@ -35,14 +41,15 @@ _Dims = Annotated[
     Option("--dim", metavar="NAME=SIZE", help="A named dimension's size. Repeatable.", rich_help_panel=_INPUTS),
 ]
 _Seed = Annotated[
-    int, Option("--seed", min=0, help="For generated inputs and random operators.", rich_help_panel=_INPUTS)
+    int,
+    Option("--seed", min=0, help="The random seed for generated inputs and random operators.", rich_help_panel=_INPUTS),
 ]
 _Mean = Annotated[
     str,
     Option(
         "--mean",
         metavar="R,G,B",
-        help="Taken off a picture's pixels of 0 to 255.",
+        help="Subtracted from an image's pixels, which run from 0 to 255.",
         rich_help_panel=_INPUTS,
         show_default=False,
     ),
@@ -52,7 +59,7 @@ _Scale = Annotated[
     Option(
         "--scale",
         metavar="R,G,B",
-        help="They are then divided by this; by 255 if it is not given.",
+        help="Divides an image's pixels after the mean is subtracted. The default is 255.",
         rich_help_panel=_INPUTS,
         show_default=False,
     ),
@@ -62,7 +69,7 @@ _ChannelOrder = Annotated[
     Option(
         "--channel-order",
         case_sensitive=False,
-        help="That of a picture's tensor, and so of its mean and scale.",
+        help="The order of an image tensor's channels, and of its mean and scale.",
         rich_help_panel=_INPUTS,
     ),
 ]
@@ -73,7 +80,19 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
 ]
-_Backend = Annotated[BackendName, Option("--backend", help="Where to run.", rich_help_panel=_RUNNING)]
+
+_Warmup = Annotated[
+    int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_MEASURING)
+]
+_Runs = Annotated[
+    int | None,
+    Option("--runs", min=1, help="Timed runs. By default, until the median is stable.", rich_help_panel=_MEASURING),
+]
+_Seconds = Annotated[
+    float, Option("--seconds", min=0, help="Time limit for measuring, in seconds.", rich_help_panel=_MEASURING)
+]
+
+_Backend = Annotated[BackendName, Option("--backend", help="The runtime to run on.", rich_help_panel=_RUNNING)]
 Adapter = Annotated[
     str | None,
     Option("--adapter", metavar="TEXT", help="An adapter's type, or part of its name.", rich_help_panel=_RUNNING),
@@ -84,17 +103,15 @@ _NoFallback = Annotated[
 _Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
-_Provider = Annotated[str, Option("--provider", metavar="NAME", help="Its execution provider.", rich_help_panel=_ORT)]
-_Threads = Annotated[int, Option("--threads", min=0, help="Its threads; 0 is its default.", rich_help_panel=_ORT)]
-_OrtLevel = Annotated[Level, Option("--ort-level", help="Its own graph optimizations.", rich_help_panel=_ORT)]
-Warmup = Annotated[
-    int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_RUNNING)
+_Provider = Annotated[
+    str, Option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.", rich_help_panel=_ORT)
 ]
-Runs = Annotated[
-    int | None,
-    Option("--runs", min=1, help="Timed runs. By default, until the median is stable.", rich_help_panel=_RUNNING),
+_Threads = Annotated[
+    int, Option("--threads", min=0, help="ONNX Runtime's intra-op threads (0 = its default).", rich_help_panel=_ORT)
 ]
-Seconds = Annotated[float, Option("--seconds", min=0, help="The time allowed for that.", rich_help_panel=_RUNNING)]
+_OrtLevel = Annotated[
+    Level, Option("--ort-level", help="ONNX Runtime's graph optimization level.", rich_help_panel=_ORT)
+]
 Tolerance = Annotated[
     float | None,
     Option(
@@ -110,7 +127,7 @@ Verbosity = Annotated[
         count=True,
         show_default=False,
         metavar="",
-        help="Log rewrites; twice, near misses too.",
+        help="Log each rewrite. Give it twice to log skipped rewrites too.",
         rich_help_panel=_OUTPUT,
     ),
 ]
@@ -148,7 +165,7 @@ def _inputs(
     )
 
 
-def _where(
+def _run_options(
     backend: _Backend = "auto",
     adapter: Adapter = None,
     no_fallback: _NoFallback = False,
@@ -168,12 +185,27 @@ def _where(
     )
 
 
+def _measuring(defaults: MeasureOptions) -> Group:
+    def make(
+        warmup: _Warmup = defaults.warmup, runs: _Runs = defaults.runs, seconds: _Seconds = defaults.seconds
+    ) -> MeasureOptions:
+        return MeasureOptions(warmup=warmup, runs=runs, seconds=seconds)
+
+    return Group(make)
+
+
 Inputs = Annotated[InputOptions, Group(_inputs)]
-Where = Annotated[RunOptions, Group(_where)]
+Running = Annotated[RunOptions, Group(_run_options)]
+Measuring = Annotated[MeasureOptions, _measuring(PROFILE_DEFAULTS)]
+Comparing = Annotated[MeasureOptions, _measuring(COMPARE_DEFAULTS)]
 
 
 def _assignments(flag: str, example: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:
+    """Splits each NAME=VALUE at its last sign, because a name may hold one too."""
+    pairs = []
     for text in texts or ():
-        if "=" not in text:
+        name, sign, value = text.rpartition("=")
+        if not sign:
             raise UsageError(f"{flag} takes a name and a value, as in {example}, not '{text}'.")
-    return [(name, value) for name, _, value in (text.rpartition("=") for text in texts or ())]
+        pairs.append((name, value))
+    return pairs

@@ -6,12 +6,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from onnxscope.app.commands import options as o
+from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
-from onnxscope.app.worker import jobs, profile_jobs
-from onnxscope.app.worker.context import Recipe
-from onnxscope.engine.profile.reports.exports import check_target, profile_fields
-from onnxscope.engine.records.captures import check_capture_name
+from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import Worker
+from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.profile.reports.files import check_target
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.captures import NamedProfile, ReportFormat, check_capture_name, is_capture
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.inputs import describe_input
 from onnxscope.engine.text.kernels import Grouping, format_rate, format_spread, grouped
 from onnxscope.engine.text.parsing import parse_sweep
@@ -24,7 +32,9 @@ from onnxscope.engine.text.profile import (
 )
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, listed, printable
 
-_KERNELS_SHOWN, _FINDINGS_SHOWN, _FILES = 15, 6, "Files to write"
+_KERNELS_SHOWN = 15
+_FINDINGS_SHOWN = 6
+_FILES = "Files to write"
 
 
 def profile(
@@ -34,7 +44,7 @@ def profile(
     sweep: Annotated[
         str | None, Option(metavar="batch=1,2,4", help="Also measure at these sizes of a dimension.")
     ] = None,
-    tune: Annotated[bool, Option("--tune", help="First time the kernels' variants, and keep the winners.")] = False,
+    tune: Annotated[bool, Option("--tune", help="Autotune the kernels first, and keep the fastest variants.")] = False,
     from_ort: Annotated[
         Path | None, Option(metavar="PROFILE.json", help="Read ONNX Runtime's profile of MODEL, and run nothing.")
     ] = None,
@@ -48,35 +58,38 @@ def profile(
     csv: Annotated[Path | None, Option(metavar="F", help="A row for each kernel.", rich_help_panel=_FILES)] = None,
     html: Annotated[Path | None, Option(metavar="F", help="A report with plots.", rich_help_panel=_FILES)] = None,
     inputs: o.Inputs,
-    where: o.Where,
+    running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
-    warmup: o.Warmup = 1,
-    runs: o.Runs = None,
-    seconds: o.Seconds = 4.0,
+    measuring: o.Measuring,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Measure a model's latency, kernels, memory and descriptors."""
-    how = jobs.Measuring(where, warmup, runs, seconds)
-    wanted: dict[profile_jobs.ExportKind, Path | None] = {"trace": trace, "csv": csv, "html": html}
-    exports = {kind: path for kind, path in wanted.items() if path}
+    wanted: dict[ReportFormat, Path | None] = {"trace": trace, "csv": csv, "html": html}
+    reports = {kind: path for kind, path in wanted.items() if path}
+    if output:
+        check_capture_name(output)
+    for path in filter(None, (output, *reports.values())):
+        check_target(path, model)
+    swept = None if sweep is None else parse_sweep(sweep)
     with working(verbosity) as worker:
-        if output:
-            check_capture_name(output)
-        for path in filter(None, (output, *exports.values())):
-            check_target(path, model)
-        choices = worker.call(jobs.parse_passes, passes, settings or [])
-        recipe = Recipe(model, inputs, choices)
-        if tune:
-            warn(worker.call(profile_jobs.tune, recipe, how.options), "note")
-        result = worker.call(
-            profile_jobs.profile_and_keep, recipe, how, None if sweep is None else parse_sweep(sweep), output, from_ort
-        )
-        if exports:
-            worker.call(profile_jobs.export, result, exports)
+        if is_capture(model):
+            has_passes = bool(worker.run_function(workflows.choose_passes, passes, settings or ()))
+            if swept or output or from_ort or tune or has_passes or inputs != InputOptions():
+                raise UsageError(f"{model} is a capture, which can be shown and exported but not run.")
+            result = worker.run_function(workflows.read_named_profile, model)
+        else:
+            recipe = open_model(worker, model, inputs, passes, settings)
+            if tune:
+                warn(describe_tuning(worker.run(recipe, workflows.tune_step, running)), "note")
+            result = _measure(worker, recipe, running, measuring, swept, from_ort)
+            if output:
+                worker.run(recipe, workflows.save_capture, output, [result.profile], result.sweep)
+        for kind, path in reports.items():
+            worker.run_function(workflows.write_report, result, kind, path)
     if as_json:
-        show_json(profile_fields(result.profile, result.sweep))
+        show_json(schema.profile_fields(result.profile, result.sweep))
     else:
         _show_facts(result.profile)
         _show_kernels(result.profile, by, len(result.profile.kernels) if verbosity else _KERNELS_SHOWN)
@@ -87,8 +100,29 @@ def profile(
         warn(note, "note")
 
 
+def _measure(
+    worker: Worker,
+    recipe: Recipe,
+    running: RunOptions,
+    measuring: MeasureOptions,
+    swept: tuple[str, list[int]] | None,
+    from_ort: Path | None,
+) -> NamedProfile:
+    if swept:
+        worker.run(recipe, workflows.check_dimension, swept[0])
+    # The profile comes before any sweep, so that its first run is a cold one.
+    if from_ort:
+        measured = worker.run(recipe, workflows.import_ort_profile, from_ort, running)
+    else:
+        measured = worker.run(recipe, workflows.profile_step, running, measuring)
+    sweep = worker.run(recipe, workflows.sweep_step, *swept, running, measuring) if swept else None
+    model = worker.run(recipe, workflows.model_info)
+    return NamedProfile(recipe.path.name, measured, model.size_bytes, sweep)
+
+
 def _show_facts(result: Profile) -> None:
-    memory, kernels = result.memory, result.kernels
+    memory = result.memory
+    kernels = result.kernels
     facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
     facts += [("Input", describe_input(each)) for each in result.inputs]
     facts += [("Latency", describe_latency(result.latency_ms))]
@@ -106,8 +140,9 @@ def _show_facts(result: Profile) -> None:
     show_facts(facts)
 
 
-def _show_kernels(result: Profile, by: Grouping, most: int) -> None:
-    kernels, total = result.kernels, sum(each.time_ms for each in result.kernels) or 1
+def _show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
+    kernels = result.kernels
+    total = sum(each.time_ms for each in kernels) or 1
     slowest = sorted(grouped(kernels, by), key=lambda each: -each.time_ms)
     rows = [
         (
@@ -119,22 +154,26 @@ def _show_kernels(result: Profile, by: Grouping, most: int) -> None:
             format_rate(each.gflops),
             format_rate(each.gbps),
         )
-        for each in slowest[:most]
+        for each in slowest[:max_rows]
     ]
     first = "Node" if by == "dispatch" else by.capitalize()
     show_table((first, "Kernel", "Device / clock", "Time", "Share", "GFLOP/s", "GB/s"), rows, numbers=[3, 4, 5, 6])
-    if len(slowest) > most:
-        say(f"and {counted(len(slowest) - most, 'faster row')}; -v or --json lists all.", "dim")
+    if len(slowest) > max_rows:
+        say(f"and {counted(len(slowest) - max_rows, 'faster row')}; -v or --json lists all.", "dim")
     for reason in dict.fromkeys(each.fallback_reason for each in kernels if each.fallback_reason):
         nodes = dict.fromkeys(each.name for each in kernels if each.fallback_reason == reason)
         say(f"On the CPU, because {reason}: {listed(list(nodes), 3)}", "yellow")
 
 
-def _show_findings(result: Profile, most: int) -> None:
-    if rows := [("" if f.cost_ms is None else format_ms(f.cost_ms), f.title, f.advice) for f in result.findings[:most]]:
-        show_table(("At stake", "Finding", "Next step"), rows, numbers=[0])
-    if len(result.findings) > most:
-        say(f"and {len(result.findings) - most:,} more; -v or --json lists all.", "dim")
+def _show_findings(result: Profile, max_rows: int) -> None:
+    rows = [
+        ("" if finding.cost_ms is None else format_ms(finding.cost_ms), finding.title, finding.advice)
+        for finding in result.findings[:max_rows]
+    ]
+    if rows:
+        show_table(("Time affected", "Finding", "Next step"), rows, numbers=[0])
+    if len(result.findings) > max_rows:
+        say(f"and {len(result.findings) - max_rows:,} more; -v or --json lists all.", "dim")
 
 
 def _show_sweep(sweep: Sweep) -> None:

@@ -1,4 +1,4 @@
-"""`render`: the whole graph as a picture."""
+"""`render`: the whole graph as an image."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from onnxscope.app.commands import options as o
+from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, working
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import Recipe
 from onnxscope.engine.text.wording import counted
 
 
@@ -30,8 +29,7 @@ def render(
     from onnxscope.app.worker import drawing_jobs  # It brings in NumPy, which other commands start without.
 
     with working(verbosity) as worker:
-        choices = worker.call(jobs.parse_passes, passes, settings or [])
-        recipe = Recipe(model, inputs, choices)
+        recipe = open_model(worker, model, inputs, passes, settings)
         nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark)
     if as_json:
         show_json({"path": str(output), "nodes": nodes})

@@ -15,7 +15,7 @@ from rich.text import Text
 from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.process import Worker
-from onnxscope.engine.profile.reports.exports import json_text
+from onnxscope.engine.profile.reports.schema import json_text
 from onnxscope.engine.text.wording import printable
 
 

@@ -2,23 +2,24 @@
 
 import os
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
+from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import Recipe
+from onnxscope.app.worker import workflows
+from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.inputs import is_sample
+from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
 from onnxscope.engine.text.steps import describe_verification
-from onnxscope.engine.text.wording import join_names
 
 _CULPRITS_SHOWN = 10
 
@@ -28,61 +29,60 @@ def verify(
     model: o.Model,
     against: Annotated[
         Path | None,
-        Option(metavar="OLD.onnx|EXPECTED.npz", help="A reference. A model's also ranks the nodes at fault."),
+        Option(
+            metavar="OLD.onnx|EXPECTED.npz",
+            help="A reference model or saved outputs. With a model, the nodes at fault are ranked.",
+        ),
     ] = None,
-    seconds: Annotated[float, Option(min=0, help="The time allowed for that ranking.")] = 60,
+    seconds: Annotated[float, Option(min=0, help="Time limit for ranking the nodes, in seconds.")] = DIAGNOSIS_SECONDS,
     tolerance: o.Tolerance = None,
     inputs: o.Inputs,
-    where: o.Where,
+    running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Compare a backend, after any passes, with the unoptimized NumPy run, or a model with a reference."""
-    from onnxscope.app.worker import inspection_jobs  # It brings in NumPy, which other commands start without.
-
+    samples = None
+    if against:
+        samples = next((source for source in inputs.sources if _holds_samples(Path(source))), None)
+        inputs = replace(inputs, sources=tuple(source for source in inputs.sources if source != samples))
+    result: Verification | Diagnosis
     with working(verbosity) as worker:
-        choices = worker.call(jobs.parse_passes, passes, settings or [])
-        samples = next((each for each in inputs.sources if against and _holds_samples(Path(each))), None)
-        recipe = Recipe(model, replace(inputs, sources=tuple(s for s in inputs.sources if s != samples)), choices)
+        recipe = open_model(worker, model, inputs, passes, settings)
         if against is None:
-            result: Verification | Diagnosis = worker.call(jobs.verify, recipe, where, tolerance)
+            result = worker.run(recipe, workflows.verify_step, running, tolerance)
         else:
-            options = None if where == RunOptions() else where
-            result = worker.call(
-                inspection_jobs.diagnose,
-                recipe,
-                against,
-                options,
-                Path(samples) if samples else None,
-                tolerance,
-                seconds,
-            )
+            options = None if running == RunOptions() else running
+            folder = Path(samples) if samples else None
+            result = worker.run(recipe, workflows.diagnose_against_file, against, options, folder, tolerance, seconds)
     if as_json:
-        show_json({**asdict(result), "error": result.error})
+        show_json(schema.verify_fields(result))
     elif isinstance(result, Diagnosis):
         _show_diagnosis(result, len(result.culprits) if verbosity else _CULPRITS_SHOWN)
     else:
         _show(result)
-    for note in result.notes if isinstance(result, Diagnosis) else ():
-        warn(note)
-    raise Exit(result.verdict != "passed")
+    if isinstance(result, Diagnosis):
+        for note in result.notes:
+            warn(note)
+    if result.verdict != "passed":
+        raise Exit(1)
 
 
 def _holds_samples(path: Path) -> bool:
-    """A folder of .npy or .pb files is one set of inputs. One of .npz files, pictures or folders is many."""
+    """Whether a folder is many samples (.npz files, images or folders), and not one set of .npy or .pb inputs."""
     files = list(path.glob("*")) if os.path.isdir(path) else []
     return any(map(is_sample, files)) and not any(f.suffix.lower() in (".npy", ".pb") for f in files)
 
 
-def _show_diagnosis(result: Diagnosis, most: int) -> None:
+def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:
     _show_outputs(result)
     if result.culprits:
-        show_table(SENSITIVITY_COLUMNS, map(sensitivity_cells, result.culprits[:most]), numbers=[2, 4, 5])
+        show_table(SENSITIVITY_COLUMNS, map(sensitivity_cells, result.culprits[:max_rows]), numbers=[2, 4, 5])
         say(f"\n{describe_remedy(result)}")
     if result.keep:
-        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + join_names(result.keep))}")
+        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + result.keep_option)}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:

@@ -5,11 +5,12 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from onnxscope.app.window.session import Session
-from onnxscope.app.worker import profile_jobs
-from onnxscope.app.worker.context import Recipe
-from onnxscope.app.worker.jobs import Measuring
-from onnxscope.app.worker.profile_jobs import Recorded
+from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import report_progress
+from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.measuring import COMPARE_DEFAULTS
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.views.panes.compare import ComparePane
 
@@ -20,8 +21,8 @@ class Comparer(QObject):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._session, self.pane = session, ComparePane()
-        self._added: list[Recorded] = []
-        self._choices: list[Recorded] = []
+        self._added: list[NamedProfile] = []
+        self._choices: list[NamedProfile] = []
         self._request: object = None
         self.pane.chosen.connect(self._compare)
         session.opened.connect(lambda _: self._show(None))
@@ -34,7 +35,7 @@ class Comparer(QObject):
             for profile in (each.profile for each in step.results.values() if each.profile):
                 if step.info.rewrites or not number:
                     title = f"Step {number}, {step.info.name}: {describe_profile_device(profile)}"
-                    own.append(Recorded(title, profile, session.model.size_bytes))
+                    own.append(NamedProfile(title, profile, session.model.size_bytes))
         choices, known = [*self._added, *own], [id(each.profile) for each in self._choices]
         if (identities := [id(each.profile) for each in choices]) == known:
             return
@@ -51,13 +52,13 @@ class Comparer(QObject):
         self._compare()
 
     def add_capture(self, path: Path) -> None:
-        def done(recorded: Recorded) -> None:
+        def done(recorded: NamedProfile) -> None:
             title = f"{path.name}: {describe_profile_device(recorded.profile)}"
-            self._added.insert(0, Recorded(title, recorded.profile, recorded.size_bytes))
+            self._added.insert(0, NamedProfile(title, recorded.profile, recorded.size_bytes))
             self.refresh()
             self.shown.emit()
 
-        self._session.drawer.submit(lambda worker: worker.call(profile_jobs.recorded_in, path), done)
+        self._session.drawer.submit(lambda worker: worker.run_function(workflows.read_named_profile, path), done)
 
     def run_against(self, path: Path) -> None:
         """The other model is the baseline, and gets the same passes and inputs."""
@@ -68,9 +69,15 @@ class Comparer(QObject):
             self.shown.emit()
 
         session = self._session
-        own, how = session.recipe_of(session.current), Measuring(session.options, seconds=8)
+        own = session.recipe_of(session.current)
+        options = session.options
         other = Recipe(path, own.inputs, own.passes)
-        session.runner.submit(lambda worker: worker.call(profile_jobs.compare, other, own, how, None), done)
+        session.runner.submit(
+            lambda worker: worker.run_function(
+                workflows.compare_files, other, own, options, COMPARE_DEFAULTS, None, report_progress
+            ),
+            done,
+        )
 
     def _compare(self) -> None:
         boxes = self.pane.baseline, self.pane.candidate
@@ -81,7 +88,7 @@ class Comparer(QObject):
             return
         pair = self._request = tuple(self._choices[box.currentIndex()] for box in boxes)
         self._session.drawer.submit(
-            lambda worker: worker.call(profile_jobs.compare_recorded, pair[0], pair[1]),
+            lambda worker: worker.run_function(workflows.compare_named_profiles, pair[0], pair[1]),
             lambda comparison: self._show(comparison) if self._request is pair else None,
         )
 

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workbench import Workbench
-from onnxscope.app.worker.profile_jobs import ExportKind
 from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.captures import ReportFormat
 from onnxscope.views.dialogs.inputs import InputsDialog
 from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.dialogs.runtime import RuntimeDialog
@@ -19,7 +19,7 @@ from onnxscope.views.dialogs.runtime import RuntimeDialog
 _MODEL_NAMES = "*.onnx *.ONNX *.onnxtxt *.onnxtext *.onnxjson *.textproto *.txtpb *.prototxt *.pbtxt"
 _MODELS = f"ONNX models ({_MODEL_NAMES});;All files (*)"
 _CAPTURES = "Captures (*.oxs)"
-_EXPORTS: dict[str, ExportKind] = {
+_EXPORTS: dict[str, ReportFormat] = {
     "Report (*.html)": "html",
     "Chrome trace for Perfetto (*.json)": "trace",
     "Kernels (*.csv)": "csv",

@@ -1,6 +1,7 @@
 """Fills the Inspector and the Tensor pane, and fetches what they lack."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
@@ -8,9 +9,10 @@ from PySide6.QtCore import QObject, Signal
 from onnxscope.app.window.session import Session
 from onnxscope.app.window.steps import Results
 from onnxscope.app.window.tasks import Tasks
-from onnxscope.app.worker import drawing_jobs, inspection_jobs
-from onnxscope.app.worker.inspection_jobs import TensorQuery
+from onnxscope.app.worker import drawing_jobs, workflows
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.graph import GraphIndex, NodeInfo
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.wording import describe_inputs
 from onnxscope.views.graph.layout.topology import Figure
@@ -23,6 +25,13 @@ from onnxscope.views.style.theme import current_theme
 _MAX_NODES_COSTED_UNASKED = 6000
 # Costing unpacks weights of under 8 bits.
 _MAX_PACKED_BYTES, _PACKED_TYPES = 2**26, ("int2", "uint2", "int4", "uint4", "float4_e2m1fn")
+
+
+@dataclass(frozen=True)
+class TensorQuery:
+    recipe: Recipe
+    options: RunOptions
+    name: str
 
 
 class Inspection(QObject):
@@ -78,12 +87,14 @@ class Inspection(QObject):
             self.tensor.show_tensor(name, origin, *result)
             self.tensor_shown.emit()
 
-        session.runner.submit(lambda worker: worker.call(inspection_jobs.describe_tensor, query), done)
+        session.runner.submit(
+            lambda worker: worker.run(query.recipe, workflows.describe_tensor, query.name, query.options), done
+        )
 
     def save_tensor(self, path: Path) -> None:
         if query := self.query:
             self._session.runner.submit(
-                lambda worker: worker.call(inspection_jobs.save_tensor, query, path),
+                lambda worker: worker.run(query.recipe, workflows.save_tensor, query.name, query.options, path),
                 self._session.announcing(path),
             )
 
@@ -100,7 +111,9 @@ class Inspection(QObject):
 
         if query := self.query:
             self._session.runner.submit(
-                lambda worker: worker.call(inspection_jobs.slice_tensor, query, choice), done, quiet=True
+                lambda worker: worker.run(query.recipe, workflows.slice_tensor, query.name, query.options, choice),
+                done,
+                quiet=True,
             )
 
     def _fill_details(self, selection: Selection | None, figure: Figure, results: Results) -> None:

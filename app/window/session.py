@@ -10,8 +10,8 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from onnxscope.app.window.captures import fill
 from onnxscope.app.window.runner import Runner
 from onnxscope.app.window.steps import Results, StepState
-from onnxscope.app.worker import drawing_jobs, jobs, window_jobs
-from onnxscope.app.worker.context import LogLine, ProgressMessage, Recipe
+from onnxscope.app.worker import drawing_jobs, window_jobs, workflows
+from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.window_jobs import (
     CaptureOpened,
     GainMeasured,
@@ -25,6 +25,7 @@ from onnxscope.engine.records.backends import AdapterInfo, RunOptions
 from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice, PassInfo, StepInfo
 from onnxscope.engine.text.steps import describe_verification
 from onnxscope.views.graph.layout.topology import Figure
@@ -47,7 +48,7 @@ class Session(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self.runner, self.drawer = Runner(self, "onnxscope.engine.document"), Runner(self, drawing_jobs.__name__)
+        self.runner, self.drawer = Runner(self, "onnxscope.engine.workflows"), Runner(self, drawing_jobs.__name__)
         for runner in (self.runner, self.drawer):
             runner.received.connect(self._receive)
             runner.failed.connect(self.failed)
@@ -219,7 +220,9 @@ class Session(QObject):
             accepted()
 
         recipe = self.recipe
-        self.runner.submit(lambda worker: worker.call(jobs.set_inputs, recipe, options), done, refused)
+        self.runner.submit(
+            lambda worker: worker.call(window_jobs.set_inputs, replace(recipe, inputs=options)), done, refused
+        )
 
     def set_other(self, step: StepState, other: OtherFile | None) -> None:
         self._other = other and (step, other)
@@ -270,8 +273,8 @@ class Session(QObject):
             take_adapters(())
             self.failed.emit(f"The GPU adapters could not be listed. {message}")
 
-        self.runner.submit(lambda worker: worker.call(jobs.list_passes), take_passes)
-        self.runner.submit(lambda worker: worker.call(jobs.list_adapters), take_adapters, do_without)
+        self.runner.submit(lambda worker: worker.run_function(workflows.list_passes), take_passes)
+        self.runner.submit(lambda worker: worker.run_function(workflows.list_adapters), take_adapters, do_without)
 
     def _receive(self, message: object) -> None:
         match message:

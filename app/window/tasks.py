@@ -8,12 +8,15 @@ from PySide6.QtCore import QObject, Signal
 
 from onnxscope.app.window.captures import capture_of
 from onnxscope.app.window.session import Session
-from onnxscope.app.worker import inspection_jobs, jobs, profile_jobs, window_jobs
-from onnxscope.app.worker.context import Recipe
+from onnxscope.app.worker import window_jobs, workflows
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.graph import OutputSummary
+from onnxscope.engine.records.backends import Tuned
+from onnxscope.engine.records.captures import NamedProfile, ReportFormat
 from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import ExportReport, Target
+from onnxscope.engine.records.summaries import RunSummary
+from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.parsing import parse_sweep
 from onnxscope.engine.text.steps import describe_verification
 from onnxscope.engine.text.wording import counted, listed
@@ -34,13 +37,13 @@ class Tasks(QObject):
         return self._session.recipe_of(self._session.current)
 
     def profile(self) -> None:
-        recipe, how = self._recipe, jobs.Measuring(self._session.options)
-        self._submit(lambda worker: worker.call(profile_jobs.profile, recipe, how), self._keeping_profile())
+        recipe, options = self._recipe, self._session.options
+        self._submit(lambda worker: worker.run(recipe, workflows.profile_step, options), self._keeping_profile())
 
     def import_ort(self, path: Path) -> None:
         recipe, options = self._recipe, self._session.options
         self._submit(
-            lambda worker: worker.call(profile_jobs.import_ort, recipe, options, path), self._keeping_profile()
+            lambda worker: worker.run(recipe, workflows.import_ort_profile, path, options), self._keeping_profile()
         )
 
     def diagnose(self, reference: Path | None, samples: str, tolerance: str) -> None:
@@ -62,49 +65,53 @@ class Tasks(QObject):
 
         options = session.options
         self._submit(
-            lambda worker: worker.call(inspection_jobs.diagnose, recipe, reference, options, folder, allowed), done
+            lambda worker: worker.run(recipe, workflows.diagnose_against_file, reference, options, folder, allowed),
+            done,
         )
 
     def tune(self) -> None:
         """Profiles afterwards, because the figures on show are of the old variants."""
 
-        def done(summary: str) -> None:
+        def done(tuned: tuple[Tuned, ...]) -> None:
             self.profile()
-            session.noted.emit(f"{summary} Other steps keep their figures until they are profiled again.")
+            session.noted.emit(
+                f"{describe_tuning(tuned)} Other steps keep their figures until they are profiled again."
+            )
 
         session = self._session
         options, recipe = session.options, self._recipe
         for results in (step.results[options] for step in session.steps):
             results.forecast, results.asked = None, {}
-        self._submit(lambda worker: worker.call(profile_jobs.tune, recipe, options), done)
+        self._submit(lambda worker: worker.run(recipe, workflows.tune_step, options), done)
 
     def sweep(self, dimension: str, sizes: str) -> None:
         session = self._session
-        results, how, recipe = session.results, jobs.Measuring(session.options), self._recipe
+        results, options, recipe = session.results, session.options, self._recipe
 
         def done(sweep: Sweep) -> None:
             results.sweep = sweep
 
         text = f"{dimension}={sizes}"
-        self._submit(lambda worker: worker.call(profile_jobs.sweep, recipe, how, *parse_sweep(text)), done)
+        self._submit(lambda worker: worker.run(recipe, workflows.sweep_step, *parse_sweep(text), options), done)
 
     def save_capture(self, path: Path) -> None:
         session = self._session
         assert session.model is not None
         capture = capture_of(session.model, session.inputs, session.steps, session.pipeline)
         session.drawer.submit(
-            lambda worker: worker.call(profile_jobs.save_capture, capture, path), self._session.announcing(path)
+            lambda worker: worker.run_function(workflows.write_capture, capture, path), self._session.announcing(path)
         )
 
-    def export_profile(self, kind: profile_jobs.ExportKind, path: Path) -> None:
+    def export_profile(self, kind: ReportFormat, path: Path) -> None:
         session = self._session
         assert session.model is not None
         assert session.results.profile is not None
-        recorded = profile_jobs.Recorded(
+        recorded = NamedProfile(
             Path(session.model.path).name, session.results.profile, session.model.size_bytes, session.results.sweep
         )
         session.drawer.submit(
-            lambda worker: worker.call(profile_jobs.export, recorded, {kind: path}), self._session.announcing(path)
+            lambda worker: worker.run_function(workflows.write_report, recorded, kind, path),
+            self._session.announcing(path),
         )
 
     def measure_gains(self) -> None:
@@ -117,11 +124,11 @@ class Tasks(QObject):
         session = self._session
         results, options, recipe = session.results, session.options, self._recipe
 
-        def done(result: tuple[object, tuple[OutputSummary, ...]]) -> None:
-            results.outputs = result[1]
+        def done(result: RunSummary) -> None:
+            results.outputs = result.outputs
             self.ran.emit()
 
-        self._submit(lambda worker: worker.call(jobs.run, recipe, options, save_to), done)
+        self._submit(lambda worker: worker.run(recipe, workflows.run_and_summarize, options, save_to), done)
 
     def export(self, path: Path, target: Target) -> None:
         def done(report: ExportReport) -> None:
@@ -137,7 +144,7 @@ class Tasks(QObject):
                 self._session.failed.emit(f"Nothing was written.{verdict}")
 
         recipe = self._recipe
-        self._submit(lambda worker: worker.call(jobs.export, recipe, path, target), done)
+        self._submit(lambda worker: worker.run(recipe, workflows.export_step, path, target), done)
 
     def cut(self, nodes: Sequence[str], path: Path) -> None:
         def done(inputs: Path) -> None:
@@ -146,7 +153,7 @@ class Tasks(QObject):
             )
 
         recipe = self._recipe
-        self._submit(lambda worker: worker.call(inspection_jobs.cut, recipe, nodes, path), done)
+        self._submit(lambda worker: worker.run(recipe, workflows.cut_nodes, nodes, path), done)
 
     def compare_with(self, path: Path) -> None:
         def done(other: window_jobs.OtherFile) -> None:
@@ -185,8 +192,10 @@ class Tasks(QObject):
 
         results.asked[what] = session.runner.generation
         results.problems.pop(what, None)
-        job: Any = inspection_jobs.forecast if what == "forecast" else inspection_jobs.errors
-        self._submit(lambda worker: worker.call(job, recipe, options), done, refused, quiet=quiet)
+        job: tuple[Any, ...] = (
+            (workflows.estimate_cost, options.adapter, True) if what == "forecast" else (workflows.node_errors, options)
+        )
+        self._submit(lambda worker: worker.run(recipe, *job), done, refused, quiet=quiet)
 
     def _keeping_profile(self) -> Callable[[Profile], None]:
         """It goes to the step that is current now, wherever the user is by then."""

@@ -4,11 +4,11 @@ import logging
 import os
 from pathlib import Path
 
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.views.graph.colouring import Colouring, by_kind
 from onnxscope.views.graph.layout import compound as layout
 from onnxscope.views.graph.layout.folding import Folding
@@ -41,7 +41,7 @@ def draw(
     dark: bool,
     path: Path,
 ) -> None:
-    _check_picture(path)
+    _check_image_name(path)
     context.progress("Drawing")
     os.environ["QT_QPA_PLATFORM"] = "offscreen"
     try:
@@ -64,13 +64,16 @@ def draw(
 
 
 def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, dark: bool) -> int:
-    """Returns the number of nodes."""
-    _check_picture(path)
-    figure = Figure.of(jobs.open_document(context, recipe).graph(step=len(recipe.passes)))
+    """Draws a step's whole graph, and returns the number of nodes drawn."""
+    from onnxscope.engine.workflows import step_graph
+
+    _check_image_name(path)
+    figure = Figure.of(step_graph(context.replayer.step(recipe)))
     draw(context, figure, by_kind(figure), Folding(hide_shapes=hide_shapes), layout.EVERYWHERE, dark, path)
-    return figure.topology.nodes - hide_shapes * int(figure.topology.is_shape.sum())
+    hidden = int(figure.topology.is_shape.sum()) if hide_shapes else 0
+    return figure.topology.nodes - hidden
 
 
-def _check_picture(path: Path) -> None:
+def _check_image_name(path: Path) -> None:
     if path.suffix.lower() not in (".svg", ".png"):
-        raise UsageError(f"A picture's name must end in .svg or .png, which {path.name} does not.")
+        raise UsageError(f"An image's name must end in .svg or .png, which {path.name} does not.")

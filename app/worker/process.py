@@ -16,12 +16,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from onnxscope.app.worker.context import JobContext, LogLine
-from onnxscope.app.worker.rlimits import confine
+from onnxscope.app.worker.rlimits import apply_rlimits
 from onnxscope.engine.graph.staging import remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
+from onnxscope.engine.records.recipe import Recipe
+
+if TYPE_CHECKING:
+    from onnxscope.engine.workflows.workspace import StepContext
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -29,6 +33,9 @@ _Result = TypeVar("_Result")
 # Time to remove half-written files before it is killed.
 _GRACE_SECONDS = 0.3
 _SMALL_MESSAGE = 2**16
+
+# In a worker, its one context.
+_serving: list[JobContext] = []
 
 
 class WorkerDied(DeviceError):
@@ -42,7 +49,7 @@ class _Finished:
 
 
 class _InPieces(io.BytesIO):
-    """Unpickling holds the interpreter's lock, except while it waits for its next frame of 64 KiB."""
+    """A message that pauses between its frames of 64 KiB, since unpickling holds the interpreter's lock."""
 
     def __init__(self, data: bytes, pause: Callable[[], None]) -> None:
         super().__init__(data)
@@ -55,17 +62,23 @@ class _InPieces(io.BytesIO):
 
 
 class Worker:
+    """A process in which the engine runs one job at a time."""
+
     def __init__(
         self,
         listener: Callable[[object], None],
         log_level: int = logging.WARNING,
-        preload: str = "onnxscope.engine.document",
+        preload: str = "onnxscope.engine.workflows",
         pause: Callable[[], None] = lambda: None,
     ) -> None:
-        """`listener` gets whatever a job sends before its result, and `pause` is called between the pieces of a large
-        message, both on the calling thread."""
+        """Starts the process.
+
+        `listener` gets whatever a job sends before its result, and `pause` is called between the pieces of a large
+        message, both on the calling thread.
+        """
         context = multiprocessing.get_context("spawn")
-        self._listener, self._pause = listener, pause
+        self._listener = listener
+        self._pause = pause
         self._connection, far_end = context.Pipe()
         self._process = context.Process(
             target=_serve, args=(far_end, log_level, preload), name="onnxscope-worker", daemon=True
@@ -82,12 +95,31 @@ class Worker:
     def alive(self) -> bool:
         return self._process.is_alive()
 
+    def run(
+        self,
+        recipe: Recipe,
+        workflow: Callable[Concatenate["StepContext", _Arguments], _Result],
+        *arguments: _Arguments.args,
+        **keywords: _Arguments.kwargs,
+    ) -> _Result:
+        """Runs a workflow on the step that the recipe describes."""
+        result: _Result = self.call(_on_step, recipe, workflow, arguments, keywords)
+        return result
+
+    def run_function(
+        self, function: Callable[_Arguments, _Result], *arguments: _Arguments.args, **keywords: _Arguments.kwargs
+    ) -> _Result:
+        """Runs a function that needs no open model. `report_progress` may be among its arguments."""
+        result: _Result = self.call(_alone, function, arguments, keywords)
+        return result
+
     def call(
         self,
         job: Callable[Concatenate[JobContext, _Arguments], _Result],
         *arguments: _Arguments.args,
         **keywords: _Arguments.kwargs,
     ) -> _Result:
+        """Runs a job that needs the worker's context, such as one that sends its results piece by piece."""
         try:
             self._connection.send((job, arguments, keywords))
             while not isinstance(message := self._receive(), _Finished):
@@ -106,16 +138,30 @@ class Worker:
         return pickle.load(_InPieces(self._connection.recv_bytes(), self._pause))
 
     def stop(self) -> None:
-        """May be called from any thread. A call in progress then raises WorkerDied."""
+        """Ends the process, from any thread. A call in progress then raises WorkerDied."""
         self._process.terminate()
         self._process.join(_GRACE_SECONDS)
         self._process.kill()
         self._process.join()
 
 
+def report_progress(text: str) -> None:
+    """Tells the caller what the worker is doing. A caller can pass this to a function that the worker runs."""
+    for context in _serving:
+        context.progress(text)
+
+
+def _on_step(context: JobContext, recipe: Recipe, workflow: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    return workflow(context.replayer.step(recipe), *arguments, **keywords)
+
+
+def _alone(_: JobContext, function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
+    return function(*arguments, **keywords)
+
+
 @contextmanager
 def _ctrl_c_held_back() -> Iterator[None]:
-    """A child inherits the mask, and so prints no traceback for a Ctrl-C that comes while it starts."""
+    """Blocks Ctrl-C. A child inherits that, and so prints no traceback for one that comes while it starts."""
     if sys.platform == "win32":
         yield
         return
@@ -153,9 +199,10 @@ def _serve(connection: Connection, log_level: int, preload: str) -> None:
     logger.setLevel(log_level)
     logger.addHandler(_Forwarder(connection))
     context = JobContext(connection.send)
+    _serving.append(context)
     with suppress(EOFError, ConnectionError):
         importlib.import_module(preload)
-        confine()
+        apply_rlimits()
         while True:
             job, arguments, keywords = connection.recv()
             connection.send(_run(job, context, arguments, keywords))
@@ -163,7 +210,7 @@ def _serve(connection: Connection, log_level: int, preload: str) -> None:
 
 
 def _end() -> NoReturn:
-    """No SystemExit: an import or a finalizer could lose it, and drivers can hang or crash when they are torn down."""
+    """Exits at once. An import or a finalizer could lose a SystemExit, and drivers can hang when torn down."""
     try:
         remove_scratch_folders()
     finally:

@@ -11,11 +11,12 @@ from onnxscope.engine.records.errors import UsageError
 
 _FRAMES_PER_LEVEL = 20
 # Drivers and BLAS reserve stacks and buffers for their threads, which count though they are barely used.
-_RESERVED, _RESERVED_PER_CORE = 768 * 2**20, 128 * 2**20
+_RESERVED = 768 * 2**20
+_RESERVED_PER_CORE = 128 * 2**20
 
 
-def confine() -> None:
-    """On Linux, an allocation past the memory limit then fails before any of it is touched."""
+def apply_rlimits() -> None:
+    """Sets the limits. On Linux, an allocation past the memory limit then fails before any of it is touched."""
     with suppress(UsageError):  # The first check of a mistyped limit reports it.
         sys.setrecursionlimit(1000 + _FRAMES_PER_LEVEL * min(NESTING.value, 10_000))
         if sys.platform == "linux":

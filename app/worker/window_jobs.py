@@ -1,22 +1,27 @@
-"""The jobs that only the window calls. They send each piece as soon as it is ready."""
+"""The jobs that only the window calls. They add figures to the workflows' results, and send each as it is ready.
+
+The workflows are imported inside the jobs, because the window imports this module too.
+"""
 
 import gc
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import final
+from typing import TYPE_CHECKING, final
 
-from onnxscope import engine
-from onnxscope.app.worker import jobs
-from onnxscope.app.worker.context import JobContext, Recipe
+from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import Capture
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo
-from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Gain, GraphDiff, Rewrite, StepInfo, Verification
 from onnxscope.views.graph.layout.topology import Figure
+
+if TYPE_CHECKING:
+    from onnxscope.engine.workflows.workspace import StepContext
 
 
 @dataclass(frozen=True)
@@ -76,20 +81,26 @@ class OtherFile:
 
 @without_garbage_collection()
 def open_model(context: JobContext, recipe: Recipe) -> None:
-    """Inputs that no longer fit the file give way to generated ones."""
-    document = context.document(replace(recipe, inputs=InputOptions()))
-    inputs, problems = tuple[InputInfo, ...](), []
-    for options in (recipe.inputs, InputOptions())[: 1 + (recipe.inputs != InputOptions())]:
+    """Sends the original's graph, and then its shapes. Inputs that no longer fit give way to generated ones."""
+    from onnxscope.engine.workflows import step_graph
+
+    original = context.replayer.step(Recipe(recipe.path, sha256=recipe.sha256))
+    model = original.workspace.info
+    opened = Recipe(recipe.path, sha256=model.sha256)
+    inputs: tuple[InputInfo, ...] = ()
+    problems = []
+    attempts = [recipe.inputs] if recipe.inputs == opened.inputs else [recipe.inputs, opened.inputs]
+    for options in attempts:
         try:
-            context.set_inputs(document, options)
-            inputs = document.inputs
-            break
+            inputs = set_inputs(context, replace(opened, inputs=options))
         except UsageError as error:
             problems.append(str(error))
-    original = StepReady(0, document.steps[0], Figure.of(document.graph(shapes=False)))
-    recipe = replace(recipe, inputs=context.inputs, sha256=document.info.sha256)
-    context.send(Opened(recipe, document.info, inputs, tuple(problems), original))
-    infer_shapes(context, recipe)
+        else:
+            opened = replace(opened, inputs=options)
+            break
+    figure = Figure.of(step_graph(original, shapes=False))
+    context.send(Opened(opened, model, inputs, tuple(problems), StepReady(0, original.step.info, figure)))
+    infer_shapes(context, opened)
     gc.collect()  # A graph is full of cycles, and the model before this one may hold gigabytes of weights.
 
 
@@ -98,74 +109,94 @@ def open_capture(context: JobContext, path: Path) -> None:
 
     context.progress(f"Reading {path.name}")
     capture = read_capture(path)
-    context.send(
-        CaptureOpened(path, capture, tuple(Figure.of(each.graph) if each.graph else None for each in capture.steps))
-    )
+    figures = tuple(Figure.of(step.graph) if step.graph else None for step in capture.steps)
+    context.send(CaptureOpened(path, capture, figures))
+
+
+def set_inputs(context: JobContext, recipe: Recipe) -> tuple[InputInfo, ...]:
+    """Reads the recipe's inputs, even if its options are those in use, since their files may have changed."""
+    return context.replayer.set_inputs(recipe).inputs
 
 
 def infer_shapes(context: JobContext, recipe: Recipe) -> None:
-    document = context.document(recipe)
+    """Sends the original's graph again, with its shapes."""
+    from onnxscope.engine.workflows import step_graph
+
+    original = context.replayer.step(recipe).earlier(0)
     context.progress("Inferring shapes")
-    context.send(ShapesReady(GraphIndex(document.graph(step=0))))
+    context.send(ShapesReady(GraphIndex(step_graph(original))))
 
 
 def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False) -> None:
     """Applies and verifies passes from step `first` on, until one fails or, with `once`, has something to show."""
-    verification = None
-    for number in range(first, len(recipe.passes) + 1):
-        partial = replace(recipe, passes=recipe.passes[:number])
-        document = context.document(partial)
-        info = document.steps[number]
-        context.send(StepReady(number, info, Figure.of(document.graph(step=number)) if info.rewrites else None))
-        if info.rewrites or verification is None:
-            verification = jobs.verify(context, partial, None, None)
-        context.send(StepVerified(number, verification))
-        if verification.verdict == "failed" or (once and info.is_eventful):
+    from onnxscope.engine.workflows import step_graph
+    from onnxscope.engine.workflows.optimize import verify_in_order
+
+    def apply_and_send(number: int) -> "StepContext":
+        applied = context.replayer.step(replace(recipe, passes=recipe.passes[:number]))
+        info = applied.step.info
+        context.send(StepReady(number, info, Figure.of(step_graph(applied)) if info.rewrites else None))
+        return applied
+
+    steps = map(apply_and_send, range(first, len(recipe.passes) + 1))
+    for number, info in enumerate(verify_in_order(steps), first):
+        assert info.verification is not None
+        context.send(StepVerified(number, info.verification))
+        if once and info.is_eventful:
             return
 
 
 def verify_steps(context: JobContext, recipe: Recipe) -> None:
-    verification = None
-    for number, step in enumerate(context.document(recipe).steps[1 : len(recipe.passes) + 1], 1):
-        if step.rewrites or verification is None:
-            verification = jobs.verify(context, replace(recipe, passes=recipe.passes[:number]), None, None)
-        context.send(StepVerified(number, verification))
+    """Sends the verdict of every step, as after a change of inputs."""
+    from onnxscope.engine.workflows import verify_step
+
+    last = context.replayer.step(recipe)
+    for number in range(1, last.number + 1):
+        context.send(StepVerified(number, verify_step(last.earlier(number))))
 
 
 def measure_gains(context: JobContext, recipe: Recipe, options: RunOptions, numbers: list[int]) -> None:
-    document = context.document(recipe)
+    """Sends the gain of each of these steps."""
+    from onnxscope.engine.workflows import measure_gain
+
+    last = context.replayer.step(recipe)
     for number in numbers:
-        context.progress(f"Measuring {document.steps[number].name}")
-        context.send(GainMeasured(number, options, document.gain(options, step=number)))
+        context.send(GainMeasured(number, options, measure_gain(last.earlier(number), options)))
 
 
 def compare_with(context: JobContext, recipe: Recipe, path: Path) -> OtherFile:
-    document = context.document(recipe)
+    """Opens another model, and tells its differences from the step as if they were a pass's rewrites."""
+    from onnxscope.engine.workflows import match_steps, step_graph
+    from onnxscope.engine.workflows.replay import Replayer
+
+    own = context.replayer.step(recipe)
+    other = Replayer(context.progress).step(Recipe(path))
     context.progress(f"Comparing with {path.name}")
-    other, name = engine.Document(path), _distinct_name(path, recipe.path)
-    found, names = document.match(other, step=len(recipe.passes))
-    removed, added = (tuple(each.node for each in lone) for lone in (found.removed, found.added))
-    lines = (
+    found, names = match_steps(own, other)
+    name = _distinct_name(path, recipe.path)
+    rewrites = (
         *(Rewrite((), (), (), change) for change in found.interface),
         *(Rewrite((), (), (each.after,), "; ".join(each.changes)) for each in found.changed),
         *(Rewrite((each.node,), (), (), f"this {each.op} is only in {name}") for each in found.removed),
         *(Rewrite((), (each.node,), (), f"this {each.op} is not in {name}") for each in found.added),
     )
-    diff = GraphDiff(removed, added, tuple(each.after for each in found.changed))
-    changes = StepInfo(f"From {name}", other.info.nodes, document.steps[len(recipe.passes)].nodes_after, diff, lines)
-    own_diff = replace(diff, changed=tuple(each.before for each in found.changed))
+    diff = GraphDiff(
+        removed=tuple(each.node for each in found.removed),
+        added=tuple(each.node for each in found.added),
+        changed=tuple(each.after for each in found.changed),
+    )
     return OtherFile(
-        name,
-        _distinct_name(recipe.path, path),
-        Figure.of(other.graph()),
-        changes,
-        own_diff,
-        names,
-        {b: a for a, b in names.items()},
+        name=name,
+        own_name=_distinct_name(recipe.path, path),
+        figure=Figure.of(step_graph(other)),
+        changes=StepInfo(f"From {name}", other.workspace.info.nodes, own.step.info.nodes_after, diff, rewrites),
+        own_diff=replace(diff, changed=tuple(each.before for each in found.changed)),
+        names_in_step=names,
+        own_names={in_step: in_other for in_other, in_step in names.items()},
     )
 
 
 def _distinct_name(path: Path, other: Path) -> str:
-    """As many of its last parts as tell it from the other."""
+    """As many of a path's last parts as tell it from the other."""
     count = next((n for n in range(1, len(path.parts) + 1) if path.parts[-n:] != other.parts[-n:]), 1)
     return str(Path(*path.parts[-count:]))

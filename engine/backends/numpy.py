@@ -1,41 +1,79 @@
-"""Runs a program on the CPU, and can time each call and follow its memory."""
+"""The NumPy backend: runs a program on the CPU, and can time each call and follow its memory."""
 
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
+from onnxscope.engine.backends.base import Backend, Session, refuse_adapter_options, refuse_provider_options
+from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.backends.trace import Trace, cpu_kernel
-from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.interpreter import Interpreter, Observer
+from onnxscope.engine.ops.interpreter import Interpreter, Observer, require_supported
 from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
-from onnxscope.engine.records.profile import AllocationRecord
+from onnxscope.engine.records.backends import BackendInfo, RunOptions, RuntimeName
+from onnxscope.engine.records.profile import AllocationRecord, DevicePeaks
+from onnxscope.engine.text.backends import describe_device
 
 
-class NumpySession:
-    device = None
+@dataclass(frozen=True)
+class NumpyBackend(Backend):
+    name: ClassVar[RuntimeName] = "numpy"
+    has_own_kernels: ClassVar[bool] = True
+    is_reference: ClassVar[bool] = True
 
+    @classmethod
+    def from_options(cls, options: RunOptions) -> "NumpyBackend":
+        refuse_provider_options(options)
+        refuse_adapter_options(options)
+        return cls()
+
+    @classmethod
+    def choices(cls) -> Sequence[BackendInfo]:
+        return [BackendInfo(cls().description, RunOptions(backend=cls.name))]
+
+    @property
+    def description(self) -> str:
+        return describe_device(None)
+
+    def open(self, program: Program) -> "NumpySession":
+        self.require_supported(program)
+        return NumpySession(program)
+
+    def require_supported(self, program: Program) -> None:
+        require_supported(program)
+
+    def peaks(self) -> DevicePeaks:
+        return cpu_peaks()
+
+
+class NumpySession(Session):
     def __init__(self, program: Program) -> None:
-        self.fallbacks: dict[str, dict[str, None]] = {}
         self._program = precompute(program)
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
-        interpreter = _Tracing(seed, trace) if trace is not None and trace.detailed else Interpreter(seed)
-        watch = trace.watch if trace else Stopwatch()
-        watch.restart("host" if isinstance(interpreter, _Tracing) else "compute")
+        trace = trace or Trace()
+        if trace.detailed:
+            return self._run_in_detail(arguments, seed, trace)
+        trace.watch.restart("compute")
+        outputs = Interpreter(seed).run(self._program, arguments)
+        trace.latency_ms = trace.watch.enter("host")
+        return outputs
+
+    def _run_in_detail(self, arguments: Sequence[Value], seed: int, trace: Trace) -> list[Value]:
+        interpreter = _Tracing(seed, trace)
+        trace.watch.restart("host")
         outputs = interpreter.run(self._program, arguments)
-        if trace is not None:
-            trace.latency_ms = watch.enter("host")
-        if isinstance(interpreter, _Tracing):
-            interpreter.finish(self._program, outputs)
+        trace.latency_ms = trace.watch.enter("host")
+        interpreter.finish(self._program, outputs)
         return outputs
 
 
 class _Tracing(Interpreter):
-    """Follows memory by the arrays that own it, so that views cost nothing."""
+    """An interpreter that records each call. It follows memory by the arrays that own it, so views cost nothing."""
 
     def __init__(self, seed: int, trace: Trace) -> None:
         super().__init__(seed)
@@ -71,10 +109,12 @@ class _Tracing(Interpreter):
             self._touch(program.outputs, outputs, born=len(self._trace.kernels) - 1)
         bodies = (body for call in program.all_calls() for body in call.bodies)
         weights = {(w.ctypes.data, w.nbytes) for each in (program, *bodies) for w in each.constants.values()}
-        self._trace.host_weight_bytes = sum(size for _, size in weights)
+        self._trace.count_host_memory(sum(size for _, size in weights))
 
     def _touch(self, names: Sequence[str], values: Sequence[Value], born: int) -> None:
-        allocations, now = self._trace.allocations, len(self._trace.kernels) - 1
+        """Notes that these values are alive during the latest kernel."""
+        allocations = self._trace.allocations
+        now = len(self._trace.kernels) - 1
         for name, value in zip(names, values, strict=True):
             for owner in map(_owner, tensors_in(value)):
                 row = self._rows.get(id(owner))

@@ -1,72 +1,47 @@
-"""Chooses the backend and the adapter, and opens a session on them."""
+"""The backends by name, and what `auto` chooses."""
 
-import logging
-from dataclasses import replace
-from functools import cache
-from typing import TypeAlias, get_args
+from collections.abc import Sequence
+from typing import get_args
 
-from onnxscope.engine.backends.numpy import NumpySession
-from onnxscope.engine.backends.onnxruntime.session import OrtSession
-from onnxscope.engine.backends.wgpu.session import GpuSession
-from onnxscope.engine.gpu.adapters import choose_adapter, list_adapters
-from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.ops.interpreter import require_supported
-from onnxscope.engine.ops.program import Program, Value
-from onnxscope.engine.records.backends import BackendName, MemoryStrategy, RunOptions
+from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.numpy import NumpyBackend
+from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
+from onnxscope.engine.backends.wgpu.backend import WgpuBackend
+from onnxscope.engine.gpu.adapters import list_adapters
+from onnxscope.engine.records.backends import BackendInfo, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.text.backends import DRIVER_ADVICE, describe_device
-from onnxscope.engine.text.wording import counted, listed
+from onnxscope.engine.text.backends import DRIVER_ADVICE
 
-Session: TypeAlias = GpuSession | NumpySession | OrtSession
-
-_log = logging.getLogger("onnxscope")
+_CLASSES: tuple[type[Backend], ...] = (WgpuBackend, NumpyBackend, OrtBackend)
+BACKENDS: dict[str, type[Backend]] = {each.name: each for each in _CLASSES}
 
 
-def choose_device(options: RunOptions, *, measuring: bool) -> tuple[Device | None, str | None]:
-    """The device, or None for NumPy, and a note where the user might expect otherwise."""
-    for value, choices in ((options.backend, get_args(BackendName)), (options.memory, get_args(MemoryStrategy))):
-        if value not in choices:
-            raise UsageError(f"'{value}' is not one of: {', '.join(choices)}.")
-    if options.backend != "onnxruntime" and replace(options, provider="cpu", threads=0, level="all") != options:
-        raise UsageError("A provider, threads and a level are for ONNX Runtime. Add --backend onnxruntime.")
-    if options.backend in ("numpy", "onnxruntime"):
-        if not options.fallback or options.adapter is not None:
-            raise UsageError("This backend is not wgpu, so it takes no adapter and cannot forbid fallback.")
-        return None, None
-    if options.backend == "auto" and options.adapter is None and options.fallback:
-        if not list_adapters():
-            return None, f"No GPU adapter was found, so this runs on NumPy. {DRIVER_ADVICE}"
-        if list_adapters()[0].info.type == "software" and not measuring:
-            return None, "The only adapter is a software one, so this runs on NumPy, which is faster."
-    index = list_adapters().index(choose_adapter(options.adapter))
-    if _device_of(index).has_failed:
-        _device_of.cache_clear()
-    return _device_of(index), None
+def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, str | None]:
+    """The backend that the options ask for, and a note where `auto` chose one that the user might not expect."""
+    _require_one_of(options.backend, ("auto", *BACKENDS))
+    _require_one_of(options.memory, get_args(MemoryStrategy))
+    if options.backend != "auto":
+        return BACKENDS[options.backend].from_options(options), None
+    if note := _why_not_wgpu(options, measuring):
+        return NumpyBackend.from_options(options), note
+    return WgpuBackend.from_options(options), None
 
 
-@cache
-def _device_of(index: int) -> Device:
-    """One per adapter and process, so that steps and models share its compiled pipelines."""
-    return Device(list_adapters()[index])
+def list_backends() -> tuple[BackendInfo, ...]:
+    """Every place where a model can run, the best first."""
+    return tuple(choice for backend in BACKENDS.values() for choice in backend.choices())
 
 
-def open_session(program: Program, device: Device | None, options: RunOptions) -> Session:
-    if options.backend == "onnxruntime":
-        return OrtSession(program, options)
-    require_supported(program)
-    return NumpySession(program) if device is None else GpuSession(program, device, options.fallback, options.memory)
+def _require_one_of(value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise UsageError(f"'{value}' is not one of: {', '.join(choices)}.")
 
 
-def describe_session(session: Session) -> str:
-    if isinstance(session, OrtSession):
-        return session.description
-    return describe_device(session.device.info if session.device else None)
-
-
-def run_once(device: Device | None, options: RunOptions, program: Program, feeds: Feeds) -> list[Value]:
-    session = open_session(program, device, options)
-    outputs = session.run(feeds.values, feeds.seed)
-    for reason, nodes in session.fallbacks.items():
-        _log.warning("%s ran on the CPU, because %s: %s", counted(len(nodes), "node"), reason, listed(list(nodes)))
-    return outputs
+def _why_not_wgpu(options: RunOptions, measuring: bool) -> str | None:
+    if options.adapter is not None or not options.fallback:
+        return None
+    if not list_adapters():
+        return f"No GPU adapter was found, so this runs on NumPy. {DRIVER_ADVICE}"
+    if list_adapters()[0].info.type == "software" and not measuring:
+        return "The only adapter is a software one, so this runs on NumPy, which is faster."
+    return None

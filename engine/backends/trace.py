@@ -1,5 +1,6 @@
 """What one run did. Sessions fill it in when asked to; `profile` turns traces into figures."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,27 +13,53 @@ from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import implementation_of
 from onnxscope.engine.ops.node_errors import describe_values
 from onnxscope.engine.ops.program import Call, Value, tensors_in
-from onnxscope.engine.records.profile import AllocationRecord, FallbackCause, KernelRecord, TransferRecord
+from onnxscope.engine.records.profile import (
+    AllocationRecord,
+    DescriptorUsage,
+    FallbackCause,
+    Growth,
+    KernelRecord,
+    MemoryUsage,
+    TransferRecord,
+    live_bytes,
+)
 
 
 @dataclass
 class Trace:
-    """Without `detailed`, only the latency and the GPU's span are taken, and the run is not disturbed."""
+    """The record of one run. Unless it is `detailed`, only the latency and the GPU's span are taken, undisturbed."""
 
     detailed: bool = False
     latency_ms: float = 0.0
-    gpu_span_ms: float | None = None
-    kernels: list[KernelRecord] = field(default_factory=list)
-    transfers: list[TransferRecord] = field(default_factory=list)
-    allocations: list[AllocationRecord] = field(default_factory=list)
-    buffers: WeakSet[Buffer] = field(default_factory=WeakSet)  # without those of plans that were dropped
-    bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
-    shaders: dict[int, Shader] = field(default_factory=dict)  # by pipeline
-    host_weight_bytes: int = 0
     watch: Stopwatch = field(default_factory=Stopwatch)
+
+    # Every backend fills these in a detailed trace.
+    kernels: list[KernelRecord] = field(default_factory=list)
+    allocations: list[AllocationRecord] = field(default_factory=list)
+    memory: MemoryUsage = field(default_factory=lambda: MemoryUsage(0, 0, 0, 0, 0, 0))
+
+    # Only a backend that drives a device itself knows the rest.
+    gpu_span_ms: float | None = None
     gpu_passes: list[tuple[float, float, int | None]] = field(default_factory=list)  # start, end, kernel
     submits: int = 0
+    transfers: list[TransferRecord] = field(default_factory=list)
+    created: Counter[str] = field(default_factory=Counter)  # the device objects that this run made, by kind
+    growths: list[Growth] = field(default_factory=list)
+    descriptors: DescriptorUsage | None = None
+    shaders: dict[int, Shader] = field(default_factory=dict)  # by pipeline
+    buffers: WeakSet[Buffer] = field(default_factory=WeakSet)  # without those of plans that were dropped
+    bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
     activation_buffers: dict[int, tuple[int, int]] = field(default_factory=dict)  # by id: its number and size
+
+    @property
+    def peak_live_bytes(self) -> int:
+        """The largest sum of activations that are alive at once."""
+        return max(live_bytes(tuple(self.allocations), len(self.kernels)), default=0)
+
+    def count_host_memory(self, weight_bytes: int) -> None:
+        """Sets `memory` from the allocations, for a backend whose tensors each have memory of their own."""
+        live = self.peak_live_bytes
+        self.memory = MemoryUsage(weight_bytes + live, weight_bytes, live, live, staging_bytes=0, uniform_bytes=0)
 
 
 def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:

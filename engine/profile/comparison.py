@@ -3,9 +3,11 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 
 from onnxscope.engine.profile.statistics import median_interval
+from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend
 from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.text.backends import describe_adapter
@@ -76,6 +78,15 @@ def compare_profiles(
         notes=tuple(notes),
         more_on_the_cpu=_fallback_bytes(after) > _fallback_bytes(before),
     )
+
+
+def compare_named_profiles(before: NamedProfile, after: NamedProfile) -> Comparison:
+    """Compares two profiles that were taken at different times."""
+    comparison = compare_profiles(before.profile, after.profile)
+    if before.profile.passes != after.profile.passes:
+        # The files' sizes say nothing of what passes did to them.
+        return comparison
+    return replace(comparison, size_bytes=exact_change(before.size_bytes, after.size_bytes))
 
 
 def _software_changes(before: Profile, after: Profile) -> Iterator[str]:

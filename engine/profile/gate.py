@@ -48,6 +48,12 @@ def check(
     return [*(_against(comparison, each) for each in budgets), *_outputs(comparison, tolerance)]
 
 
+def overall_verdict(checks: Sequence[Check]) -> str:
+    """The worst verdict among the checks."""
+    verdicts = {each.verdict for each in checks}
+    return next((verdict for verdict in ("failed", "inconclusive") if verdict in verdicts), "passed")
+
+
 def _against(comparison: Comparison, budget: Budget) -> Check:
     subjects: dict[str, tuple[str, Change | None, Callable[[float], str]]] = {
         "latency": ("slower: latency", comparison.latency_ms, format_ms),

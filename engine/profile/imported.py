@@ -5,16 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.engine.backends.onnxruntime.attribution import OrtNode
-from onnxscope.engine.backends.onnxruntime.profile_reader import read_ort_profile
-from onnxscope.engine.backends.onnxruntime.session import OrtSession, fill_traces
+from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
+from onnxscope.engine.backends.onnxruntime.library import short_provider_name
+from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
+from onnxscope.engine.backends.onnxruntime.session import fill_traces
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.profile.measure import median_kernels
-from onnxscope.engine.profile.memory import memory_of, stacked
+from onnxscope.engine.profile.memory import with_offsets
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.profile.timeline import events_of
 from onnxscope.engine.records.backends import NodeCost, RunOptions
-from onnxscope.engine.records.errors import UsageError, suppress_expected_errors
+from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, Profile
 from onnxscope.engine.text.wording import listed
@@ -23,30 +25,31 @@ from onnxscope.engine.text.wording import listed
 def import_profile(
     path: Path, program: Program, options: RunOptions, sha256: str, inputs: tuple[InputInfo, ...]
 ) -> Profile:
-    """Where ONNX Runtime is installed, the graph that it makes here helps to place the kernels."""
-    (first, *later), optimized = read_ort_profile(path), dict[str, OrtNode]()
-    with suppress_expected_errors():
-        optimized = OrtSession(program, options).optimized_graph()
-    last = (later or [first])[-1]
-    runs = [
-        run
-        for run in later or [first]
-        if [(k.name, k.shapes) for k in run.kernels] == [(k.name, k.shapes) for k in last.kernels]
-    ]
-    fill_traces(traces := [Trace(True, run.time_ms) for run in runs], runs, program, optimized)
+    """Reads a profile that ONNX Runtime wrote elsewhere, and places its kernels on the program's nodes."""
+    first, *later = read_ort_profile(path)
+    candidates = later or [first]
+    last = candidates[-1]
+    runs = [run for run in candidates if _signature(run) == _signature(last)]
+    optimized = _optimized_graph(program, options)
+    traces = [Trace(detailed=True, latency_ms=run.time_ms) for run in runs]
+    fill_traces(traces, runs, program, optimized)
     if not any(kernel.nodes for kernel in traces[-1].kernels):
         raise UsageError(f"No kernel in {path} belongs to this model. Give the model that it was made with.")
+
     notes = ["This profile was made elsewhere. Its latency includes the cost of ONNX Runtime's profiler."]
-    notes += ["It has one run only, which is usually slower than later ones."] * (not later)
-    notes += [f"Of its later runs, the {len(runs)} with the shapes of the last were used."] * (len(runs) < len(later))
-    if optimized and (foreign := {k.op for k in last.kernels} - {node.op for node in optimized.values()}):
+    if not later:
+        notes.append("It has one run only, which is usually slower than later ones.")
+    if len(runs) < len(later):
+        notes.append(f"Of its later runs, the {len(runs)} with the shapes of the last were used.")
+    unknown = {kernel.op for kernel in last.kernels} - {node.op for node in optimized.values()}
+    if optimized and unknown:
         notes.append(
-            f"Here this model has no {listed(sorted(foreign))}. If the profile is of another model, and not just of "
+            f"Here this model has no {listed(sorted(unknown))}. If the profile is of another model, and not just of "
             "another machine or level, its times land on the wrong nodes."
         )
-    providers = ", ".join(dict.fromkeys(each.provider.removesuffix("ExecutionProvider") for each in last.kernels))
+    providers = ", ".join(dict.fromkeys(short_provider_name(kernel.provider) for kernel in last.kernels))
     return Profile(
-        backend="onnxruntime",
+        backend=OrtBackend.name,
         adapter=None,
         model_sha256=sha256,
         inputs=inputs,
@@ -57,8 +60,8 @@ def import_profile(
         gpu_span_ms=None,
         kernels=median_kernels(traces),
         transfers=(),
-        allocations=stacked(traces[-1].allocations),
-        memory=memory_of(traces[-1], on_device=False),
+        allocations=with_offsets(traces[-1].allocations),
+        memory=traces[-1].memory,
         descriptors=None,
         notes=tuple(notes),
         events=tuple(events_of(traces[-1], "instrumented")),
@@ -66,18 +69,32 @@ def import_profile(
     )
 
 
-def with_work(profile: Profile, costs: Mapping[str, NodeCost]) -> Profile:
+def _signature(run: OrtRun) -> list[tuple[str, str]]:
+    return [(kernel.name, kernel.shapes) for kernel in run.kernels]
+
+
+def _optimized_graph(program: Program, options: RunOptions) -> Mapping[str, OrtNode]:
+    """The graph that ONNX Runtime makes here, which helps to place the kernels. Empty if it cannot make one."""
+    wanted = replace(options, backend=OrtBackend.name, adapter=None, fallback=True)
+    try:
+        return OrtBackend.from_options(wanted).open(program).optimized_graph()
+    except (ModelError, UnsupportedError, UsageError):
+        return {}
+
+
+def with_node_costs(profile: Profile, costs: Mapping[str, NodeCost]) -> Profile:
     """Gives each kernel the FLOPs of its original nodes, and says how much of the time found no node."""
-    kernels = tuple(replace(k, flops=sum(costs[n].flops for n in k.nodes if n in costs)) for k in profile.kernels)
-    total = sum(each.time_ms for each in kernels) or 1
-    inserted, unmatched = (
-        sum(k.time_ms for k in kernels if k.variant == kind) / total for kind in (INSERTED, UNMATCHED)
+    kernels = tuple(
+        replace(kernel, flops=sum(costs[name].flops for name in kernel.nodes if name in costs))
+        for kernel in profile.kernels
     )
+    total = sum(kernel.time_ms for kernel in kernels) or 1
+    inserted = sum(kernel.time_ms for kernel in kernels if kernel.variant == INSERTED) / total
+    unmatched = sum(kernel.time_ms for kernel in kernels if kernel.variant == UNMATCHED) / total
     notes = [
         f"Kernels that ONNX Runtime inserted take {inserted:.1%} of the time, and unmatched ones {unmatched:.1%}.",
         "Memory is the sum of its tensors' sizes, without its arena.",
     ]
-    notes += ["On a GPU, its profiler times the launch of a kernel, not its work."] * any(
-        k.device == "gpu" for k in kernels
-    )
+    if any(kernel.device == "gpu" for kernel in kernels):
+        notes.append("On a GPU, its profiler times the launch of a kernel, not its work.")
     return replace(profile, kernels=kernels, notes=(*profile.notes, *notes))

@@ -1,35 +1,45 @@
-"""Measures two sessions against each other. They run in turns, so that a machine that drifts affects both alike."""
+"""Measures two programs against each other, with their runs interleaved, so that drift affects both alike."""
 
 from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.profile.measure import Measurement
 from onnxscope.engine.profile.statistics import repeats
 from onnxscope.engine.records.comparisons import Change
+from onnxscope.engine.records.measuring import MeasureOptions
 
 # With fewer pairs, not even a step that wins every one could be told from chance.
-_MIN_PAIRS, _NARROW, _NOTABLE, _PATIENCE = 6, 0.04, 0.1, 5
+_MIN_PAIRS = 6
+_NARROW_INTERVAL = 0.04
+_NOTABLE_CHANGE = 0.1
+# How many times the time limit is added while a notable change may hide in the noise.
+_EXTRA_TIME = 5
 
 
-def run_interleaved(
-    before: Measurement, after: Measurement, runs: int | None, seconds: float, *, kernels: bool
-) -> Change:
-    """Without `kernels`, each has one instrumented run. Time is added while a notable change may hide in the noise."""
+def run_interleaved(before: Measurement, after: Measurement, options: MeasureOptions, *, kernels: bool) -> Change:
+    """Times both, and returns the change in latency. Without `kernels`, each has only one instrumented run."""
 
     def change() -> Change:
         return paired_change(before.latency.samples, after.latency.samples)
 
+    def is_narrow() -> bool:
+        found = change()
+        return found.high - found.low < _NARROW_INTERVAL
+
     def is_decided() -> bool:
         found = change()
-        return found.verdict != "same" or max(found.high, -found.low) < _NOTABLE
+        return found.verdict != "same" or max(found.high, -found.low) < _NOTABLE_CHANGE
 
-    def play(index: int) -> None:
-        for each in (before, after)[:: 1 if index % 2 else -1]:
+    def run_pair(number: int) -> None:
+        # Whichever goes second finds the caches in another state, so they swap places.
+        order = (before, after) if number % 2 else (after, before)
+        for each in order:
             each.time_model()
-        for each in (before, after)[:: 1 if index % 2 else -1] if kernels or len(before.plain) == 1 else ():
-            each.time_kernels()
+        if kernels or before.runs == 1:
+            for each in order:
+                each.time_kernels()
 
-    for index in repeats(runs, seconds, lambda: change().high - change().low < _NARROW, _MIN_PAIRS):
-        play(index)
-    if runs is None and kernels and not is_decided():
-        for index in repeats(None, _PATIENCE * seconds, is_decided):
-            play(index)
+    for number in repeats(options.runs, options.seconds, is_narrow, _MIN_PAIRS):
+        run_pair(number)
+    if options.runs is None and kernels and not is_decided():
+        for number in repeats(None, _EXTRA_TIME * options.seconds, is_decided):
+            run_pair(number)
     return change()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from onnxscope.engine.records.names import join_names
 from onnxscope.engine.records.steps import OutputError, Verdict
 
 
@@ -53,3 +54,8 @@ class Diagnosis:
     @property
     def error(self) -> float:
         return max((each.error for each in self.outputs), default=0.0)
+
+    @property
+    def keep_option(self) -> str:
+        """The keep list as a value for to-float16's option."""
+        return join_names(self.keep or ())

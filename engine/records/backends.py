@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-BackendName = Literal["auto", "wgpu", "numpy", "onnxruntime"]
+RuntimeName = Literal["wgpu", "numpy", "onnxruntime"]
+BackendName = Literal["auto", RuntimeName]
 Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
 
@@ -20,6 +21,8 @@ class AdapterInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """Where and how a model runs."""
+
     backend: BackendName = "auto"
     adapter: str | None = None
     fallback: bool = True
@@ -27,6 +30,17 @@ class RunOptions:
     provider: str = "cpu"  # these three are ONNX Runtime's
     threads: int = 0  # 0 leaves it the choice
     level: Level = "all"
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """One entry in the list of places where a model can run."""
+
+    title: str
+    options: RunOptions  # that choose it
+    adapter: AdapterInfo | None = None
+    can_tune: bool = False
+    has_settings: bool = False  # whether the provider, threads and level apply to it
 
 
 @dataclass(frozen=True)
@@ -41,12 +55,12 @@ class NodeCost:
     flops: int
     result_bytes: int
     dispatches: int  # none for a view, for shape arithmetic and on the CPU
-    shaders: tuple[int, ...] = ()  # places in the forecast's list
+    shaders: tuple[int, ...] = ()  # places in the estimate's list
 
 
 @dataclass(frozen=True)
 class CostEstimate:
-    """What a run would do, worked out without running."""
+    """What a run would cost and where its nodes would run, worked out without running."""
 
     adapter: AdapterInfo | None  # None: WebGPU's default limits and no optional features
     flops: int
@@ -59,6 +73,8 @@ class CostEstimate:
 
 @dataclass(frozen=True)
 class Tuned:
+    """The outcome of autotuning one kernel at one shape."""
+
     problem: str
     default: str
     winner: str

@@ -1,14 +1,20 @@
-"""All that was learned about a model, without the model."""
+"""Captures: a model's steps and measurements, without its weights."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Literal, TypeVar
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import FlatValue, Gain, StepInfo
+
+_Record = TypeVar("_Record")
+
+ReportFormat = Literal["trace", "csv", "json", "html"]
 
 
 def is_capture(path: Path) -> bool:
@@ -38,5 +44,40 @@ class Capture:
 
     @property
     def latest_profile(self) -> Profile | None:
-        """Of the last step that has one."""
+        """The newest profile of the last step that has one."""
         return next((step.profiles[-1] for step in reversed(self.steps) if step.profiles), None)
+
+    @property
+    def latest_sweep(self) -> Sweep | None:
+        """The newest sweep of the last step that has one."""
+        return next((step.sweeps[-1] for step in reversed(self.steps) if step.sweeps), None)
+
+
+@dataclass(frozen=True)
+class NamedProfile:
+    """A profile with what reports and comparisons need to know of its model."""
+
+    name: str
+    profile: Profile
+    size_bytes: int  # of the model's file
+    sweep: Sweep | None = None
+
+
+def build_capture(model: ModelInfo, inputs: tuple[InputInfo, ...], steps: Sequence[CapturedStep]) -> Capture:
+    """Assembles a capture. A step that changed nothing keeps no graph, and no measurement that it only inherited."""
+    captured = list(steps[:1])
+    for before, step in pairwise(steps):
+        if not step.info.rewrites:
+            step = replace(
+                step,
+                graph=None,
+                profiles=_not_in(before.profiles, step.profiles),
+                sweeps=_not_in(before.sweeps, step.sweeps),
+                gains=_not_in(before.gains, step.gains),
+            )
+        captured.append(step)
+    return Capture(model, inputs, tuple(captured))
+
+
+def _not_in(inherited: Sequence[_Record], records: Sequence[_Record]) -> tuple[_Record, ...]:
+    return tuple(record for record in records if all(record is not each for each in inherited))

@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import accumulate
 from typing import Literal
 
-from onnxscope.engine.records.backends import AdapterInfo, RunOptions
+from onnxscope.engine.records.backends import AdapterInfo, RunOptions, RuntimeName
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.operators import Kind
 
@@ -77,6 +77,13 @@ class Event:
     start_ms: float
     duration_ms: float
     kernel: int | None = None
+
+    @property
+    def title(self) -> str:
+        """The name of an event that belongs to no single kernel."""
+        if self.track == "host":
+            return self.phase
+        return "first dispatches, with the driver's compilation" if self.phase == "compile" else "dispatches"
 
 
 @dataclass(frozen=True)
@@ -183,7 +190,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Profile:
-    backend: Literal["wgpu", "numpy", "onnxruntime"]
+    backend: RuntimeName
     adapter: AdapterInfo | None
     model_sha256: str
     inputs: tuple[InputInfo, ...]

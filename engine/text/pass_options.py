@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.names import join_names, split_names
 from onnxscope.engine.records.steps import FlatValue, OptionType, OptionValue, PassOption
-from onnxscope.engine.text.wording import join_names, split_names
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 

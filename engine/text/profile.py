@@ -1,6 +1,6 @@
 """Describes a profile's device, latency, memory and descriptors."""
 
-from onnxscope.engine.records.profile import DescriptorUsage, Event, Latency, MemoryUsage, Profile, RunKind
+from onnxscope.engine.records.profile import DescriptorUsage, Latency, MemoryUsage, Profile, RunKind
 from onnxscope.engine.text.backends import describe_device
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms
 
@@ -41,10 +41,3 @@ def describe_descriptors(usage: DescriptorUsage) -> str:
     groups = f"{counted(usage.bind_groups, 'bind group')} with {counted(usage.bindings, 'binding')}"
     created = usage.created_per_run or "nothing"
     return f"{groups}, {counted(usage.pipelines, 'pipeline')}; a repeat run creates {created}"
-
-
-def event_title(event: Event) -> str:
-    """The label of a timeline event that belongs to no single kernel."""
-    if event.track == "host":
-        return event.phase
-    return "first dispatches, with the driver's compilation" if event.phase == "compile" else "dispatches"

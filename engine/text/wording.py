@@ -1,7 +1,6 @@
 """How every front words shapes, sizes and times."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from onnxscope.engine.records.graph import Dim, OutputSummary
 
@@ -49,15 +48,6 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
-
-
-def join_names(names: Iterable[str]) -> str:
-    """With commas, and a backslash before each comma or backslash in a name."""
-    return ",".join(re.sub(r"[\\,]", r"\\\g<0>", name) for name in names)
-
-
-def split_names(text: str) -> list[str]:
-    return [re.sub(r"\\([\\,])", r"\1", item) for item in re.findall(r"(?:\\[\\,]|[^,])+", text)]
 
 
 def describe_inputs(generated: bool) -> str:

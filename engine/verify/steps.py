@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Program
@@ -15,52 +16,72 @@ from onnxscope.engine.verify.verifier import Verifier
 
 
 class StepChecker:
-    """For one set of inputs. `steps` always lead from the original to the one that is checked."""
+    """Verifies steps on one set of inputs. A `history` leads from the original to the step that is checked."""
 
     def __init__(self, feeds_for: Callable[[Step], Feeds]) -> None:
         self._feeds_for = feeds_for
         self._verifiers: dict[tuple[float | None, bool], Verifier] = {}
+        self._verdicts: WeakKeyDictionary[Step, dict[float | None, Verification]] = WeakKeyDictionary()
 
-    def verify(self, steps: Sequence[Step], tolerance: float | None, run: RunProgram | None = None) -> Verification:
-        """With `run`, on that backend and node by node."""
-        if run is None:
-            result = self.check(steps, tolerance, steps[-1].program)
-        else:
-            result = self._verifier(steps, tolerance).check(
-                steps[-1].program, run, by_node=True, frozen=is_frozen(steps)
-            )
-        if result.verdict != "failed":
-            return result
-        fault = find_faulty_rewrite(
-            list(steps), lambda each: self.check(steps, tolerance, each.program).verdict == "failed"
-        )
-        return replace(result, faulty_rewrite=fault)
+    def known_verdict(self, step: Step) -> Verification | None:
+        """The verdict that this step was given last."""
+        return next(reversed(self._verdicts.get(step, {}).values()), None)
 
-    def check(self, steps: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
-        """A program that stands for the last step."""
+    def verify(self, history: Sequence[Step], tolerance: float | None) -> Verification:
+        """The step's verdict. It is worked out once, and a pass that changed nothing inherits the one before it."""
+        step = history[-1]
+        verdicts = self._verdicts.setdefault(step, {})
+        verdict = verdicts.pop(tolerance, None)
+        if verdict is None and len(history) > 1 and not step.info.rewrites:
+            verdict = self._verdicts.get(history[-2], {}).get(tolerance)
+        if verdict is None:
+            verdict = self._with_faulty_rewrite(self.check(history, tolerance, step.program), history, tolerance)
+        verdicts[tolerance] = verdict
+        return verdict
+
+    def verify_on(self, run: RunProgram, history: Sequence[Step], tolerance: float | None) -> Verification:
+        """The verdict of the step on another backend, with the nodes that differ there."""
+        verifier = self._verifier(history, tolerance)
+        result = verifier.check(history[-1].program, run, by_node=True, frozen=is_frozen(history))
+        return self._with_faulty_rewrite(result, history, tolerance)
+
+    def check(self, history: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
+        """Verifies a program that stands for the last step, such as its export as read back."""
         try:
-            verifier = self._verifier(steps, tolerance)
+            verifier = self._verifier(history, tolerance)
         except _NoInputs as error:
             return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {error}")
-        return verifier.check(program, frozen=is_frozen(steps))
+        return verifier.check(program, frozen=is_frozen(history))
 
-    def _verifier(self, steps: Sequence[Step], tolerance: float | None) -> Verifier:
+    def _with_faulty_rewrite(
+        self, result: Verification, history: Sequence[Step], tolerance: float | None
+    ) -> Verification:
+        def fails(step: Step) -> bool:
+            return self.check(history, tolerance, step.program).verdict == "failed"
+
+        if result.verdict != "failed":
+            return result
+        return replace(result, faulty_rewrite=find_faulty_rewrite(list(history), fails))
+
+    def _verifier(self, history: Sequence[Step], tolerance: float | None) -> Verifier:
+        original = history[0]
         try:
-            self._feeds_for(steps[0])
-            feeds = self._feeds_for(steps[-1])
+            self._feeds_for(original)
+            feeds = self._feeds_for(history[-1])
         except InternalError:
             raise
         except (UsageError, DeviceError) as error:
             raise _NoInputs(str(error)) from error
-        key = tolerance, any(each.choice and is_lossy(each.choice) for each in steps)
-        if key not in self._verifiers:
-            self._verifiers[key] = Verifier(steps[0].model, steps[0].program, feeds, *key)
-        return self._verifiers[key]
+        lossy = any(step.choice and is_lossy(step.choice) for step in history)
+        if (tolerance, lossy) not in self._verifiers:
+            self._verifiers[tolerance, lossy] = Verifier(original.model, original.program, feeds, tolerance, lossy)
+        return self._verifiers[tolerance, lossy]
 
 
 class _NoInputs(UsageError):
-    """Unlike a bad tolerance, this leaves a step unverified."""
+    """The model cannot be fed. Unlike a bad tolerance, this leaves a step unverified."""
 
 
-def is_frozen(steps: Sequence[Step]) -> bool:
-    return any(each.input_shapes for each in steps)
+def is_frozen(history: Sequence[Step]) -> bool:
+    """Whether the last step takes only the input shapes that it was made with."""
+    return any(step.input_shapes for step in history)

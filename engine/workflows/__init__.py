@@ -1,1 +1,71 @@
-"""What a user can ask for, one function each."""
+"""What a user can ask for, one function each. The window, the command line and `Document` all call these.
+
+Most take a `StepContext` first, which is one step of an open model.
+"""
+
+from onnxscope.engine.backends.selection import list_backends
+from onnxscope.engine.profile.comparison import compare_named_profiles
+from onnxscope.engine.profile.reports.capture import read_named_profile, write_capture
+from onnxscope.engine.profile.reports.files import write_report
+from onnxscope.engine.workflows.captures import save_capture
+from onnxscope.engine.workflows.compare import compare_files, compare_steps, diff_files, match_steps
+from onnxscope.engine.workflows.export import cut_nodes, export_step
+from onnxscope.engine.workflows.info import (
+    estimate_cost,
+    list_adapters,
+    list_passes,
+    model_info,
+    step_graph,
+    summarize_model,
+)
+from onnxscope.engine.workflows.optimize import choose_passes, optimize_step
+from onnxscope.engine.workflows.profile import (
+    check_dimension,
+    import_ort_profile,
+    measure_gain,
+    profile_step,
+    sweep_step,
+    tune_step,
+)
+from onnxscope.engine.workflows.run import run_and_summarize, run_step
+from onnxscope.engine.workflows.tensors import describe_tensor, fetch_value, save_tensor, slice_tensor
+from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_step, node_errors, verify_step
+
+__all__ = [
+    "check_dimension",
+    "choose_passes",
+    "compare_files",
+    "compare_named_profiles",
+    "compare_steps",
+    "cut_nodes",
+    "describe_tensor",
+    "diagnose_against_file",
+    "diagnose_step",
+    "diff_files",
+    "estimate_cost",
+    "export_step",
+    "fetch_value",
+    "import_ort_profile",
+    "list_adapters",
+    "list_backends",
+    "list_passes",
+    "match_steps",
+    "measure_gain",
+    "model_info",
+    "node_errors",
+    "optimize_step",
+    "profile_step",
+    "read_named_profile",
+    "run_and_summarize",
+    "run_step",
+    "save_capture",
+    "save_tensor",
+    "slice_tensor",
+    "step_graph",
+    "summarize_model",
+    "sweep_step",
+    "tune_step",
+    "verify_step",
+    "write_capture",
+    "write_report",
+]

@@ -1,8 +1,11 @@
-"""Writes a step, unless it or the file as read back fails verification."""
+"""Writes a step, or some of its nodes, as a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
+
+import onnx_ir as ir
 
 from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.load import load
@@ -11,50 +14,109 @@ from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
-from onnxscope.engine.passes.history import Step
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.steps import ExportReport, Target
-from onnxscope.engine.verify.steps import StepChecker, is_frozen
+from onnxscope.engine.records.measuring import MeasureOptions
+from onnxscope.engine.records.steps import ExportReport, PassChoice, Target, Verification
+from onnxscope.engine.verify.cut import write_cut
+from onnxscope.engine.verify.steps import is_frozen
+from onnxscope.engine.workflows.optimize import verify_in_order
+from onnxscope.engine.workflows.profile import measure_gain
+from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 
-def export(
-    history: Sequence[Step], path: Path, target: Target, checker: StepChecker | None, tolerance: float | None
+@workflow
+def export_step(
+    context: StepContext,
+    path: Path,
+    target: Target = "standard",
+    *,
+    verify: bool = True,
+    tolerance: float | None = None,
+    passes: Sequence[PassChoice] = (),
+    gains: tuple[RunOptions, MeasureOptions] | None = None,
 ) -> ExportReport:
-    if target not in ("standard", "engine"):
+    """Writes the step, unless a step on the way or the file as read back fails verification.
+
+    `passes` are applied first, for this export only. With `gains`, each step that was written is measured that way.
+    """
+    if target not in get_args(Target):
         raise UsageError(f"The target is standard or engine, not '{target}'.")
     with StagedFile(path) as staged:
-        steps, left_out = _steps_for(history, target)
-        infos, verification = [], None
-        for count, each in enumerate(steps[1:], 2):
-            if checker and (each.info.rewrites or verification is None):
-                verification = checker.verify(steps[:count], tolerance)
-            infos.append(replace(each.info, verification=verification))
-            if verification and verification.verdict == "failed":
-                return ExportReport(str(path), False, tuple(infos), left_out, verification)
-        model = without_stale(steps[-1].model, steps[-1].facts, steps[0].model, steps[0].facts)
-        model = with_frozen_sizes(model, steps[-1].facts) if is_frozen(steps) else model
-        save((with_definitions if target == "engine" else without_engine_nodes)(model), staged)
-        if checker:
-            verification = checker.check(steps, tolerance, flatten(load(staged.path).model))
-        written = verification is None or verification.verdict != "failed"
-        if written:
-            staged.commit()
-    return ExportReport(str(path), written, tuple(infos), left_out, verification)
+        exported, left_out = _step_for_target(context, passes, target)
+        if _is_source(context, path):
+            _refuse_lasting_loss(exported, path)
+        steps = [exported.earlier(number) for number in range(1, len(exported.history))]
+        infos = tuple(verify_in_order(steps, tolerance)) if verify else tuple(each.step.info for each in steps)
+        verification = infos[-1].verification if infos else None
+        if not _has_failed(verification):
+            context.progress("Writing")
+            save(_model_to_write(exported, target), staged)
+            if verify:
+                context.progress("Verifying the file")
+                read_back = flatten(load(staged.path).model)
+                verification = context.workspace.checker.check(exported.history, tolerance, read_back)
+        if _has_failed(verification):
+            return ExportReport(str(path), False, infos, left_out, verification)
+        staged.commit()
+    if gains:
+        infos = tuple(
+            replace(info, gain=measure_gain(step, *gains)) if info.rewrites else info
+            for info, step in zip(infos, steps, strict=True)
+        )
+    return ExportReport(str(path), True, infos, left_out, verification)
 
 
-def refuse_lasting_loss(history: Sequence[Step], source: Path) -> None:
-    """For an export over the model's own file, which may be the only copy of what a pass takes away."""
-    for step in history:
+@workflow
+def cut_nodes(context: StepContext, nodes: Iterable[str], path: Path) -> Path:
+    """Writes these nodes as a model of their own. Returns the .npz beside it that holds what they were fed."""
+    if _is_source(context, path):
+        raise UsageError(f"A cut must not replace the model that it is taken from, {path}.")
+    context.progress("Computing the cut's inputs")
+    return write_cut(context.step, nodes, context.feeds(), path)
+
+
+def _is_source(context: StepContext, path: Path) -> bool:
+    return path.resolve() == Path(context.workspace.info.path).resolve()
+
+
+def _has_failed(verification: Verification | None) -> bool:
+    return verification is not None and verification.verdict == "failed"
+
+
+def _step_for_target(
+    context: StepContext, passes: Sequence[PassChoice], target: Target
+) -> tuple[StepContext, tuple[str, ...]]:
+    """The step to write, and the engine passes that a standard export leaves out on the way to it."""
+
+    def fits(name: str) -> bool:
+        return target == "engine" or find_pass(name).kind == "standard"
+
+    exported = context.earlier(0)
+    left_out = []
+    for step in context.history[1:]:
+        if not fits(step.info.name):
+            left_out.append(step.info.name)
+        else:
+            exported = exported.followed_by(step.replayed_on(exported.step) if left_out else step)
+    for choice in passes:
+        if fits(choice.name):
+            exported = exported.then(choice)
+        else:
+            left_out.append(choice.name)
+    return exported, tuple(left_out)
+
+
+def _refuse_lasting_loss(context: StepContext, source: Path) -> None:
+    """Spares the model's own file, which may be the only copy of what a pass takes away."""
+    for step in context.history:
         if step.choice and step.info.rewrites and (is_lossy(step.choice) or is_frozen([step])):
             raise UsageError(f"{step.info.name} cannot be undone, so it must not replace {source}. Name a new file.")
 
 
-def _steps_for(history: Sequence[Step], target: Target) -> tuple[list[Step], tuple[str, ...]]:
-    """The steps to export, replayed from where the first engine pass is left out, and the passes left out."""
-    steps, left_out = [history[0]], []
-    for each in history[1:]:
-        if target == "standard" and find_pass(each.info.name).kind == "engine":
-            left_out.append(each.info.name)
-        else:
-            steps.append(each.replayed_on(steps[-1]) if left_out else each)
-    return steps, tuple(left_out)
+def _model_to_write(context: StepContext, target: Target) -> ir.Model:
+    step = context.step
+    model = without_stale(step.model, step.facts, context.original.model, context.original.facts)
+    if is_frozen(context.history):
+        model = with_frozen_sizes(model, step.facts)
+    return with_definitions(model) if target == "engine" else without_engine_nodes(model)

@@ -1,3 +1,5 @@
+import os
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -196,7 +198,7 @@ def test_render_draws_every_body_without_a_display(tmp_path):
 @on_linux
 def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
     (tmp_path / "PySide6.py").write_text("raise SystemExit('Qt was imported')")
-    assert "FusedConv" in onnxscope(PYTHONPATH=str(tmp_path)).stdout
+    assert "FusedConv" in onnxscope(PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])).stdout
     assert "there is no display" in onnxscope(CNN, status=2).stderr
     assert "Qt could not start" in onnxscope(CNN, status=2, QT_QPA_PLATFORM="nonesuch").stderr
 

@@ -22,23 +22,15 @@ each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: samp
 
 def optimized(path):
     document = Document(path)
-    for choice in catalog.parse_pipeline("default"):
-        document.apply(choice.name)
+    document.optimize(verify=False)
     return document
 
 
 def test_the_public_names():
-    errors = {
-        "OnnxscopeError",
-        "ModelError",
-        "UsageError",
-        "UnsupportedError",
-        "FallbackError",
-        "DeviceError",
-        "InternalError",
-    }
-    assert set(engine.__all__) == {"Document", "InputOptions", "RunOptions", *errors}
-    assert all(isinstance(getattr(engine, name), type) for name in engine.__all__)
+    names = {"Document", "InputOptions", "RunOptions", "read_capture"}
+    errors = {"OnnxscopeError", "ModelError", "UsageError", "UnsupportedError", "FallbackError", "DeviceError"}
+    assert set(engine.__all__) == names | errors | {"InternalError"}
+    assert all(callable(getattr(engine, name)) for name in engine.__all__)
 
 
 def test_the_samples_are_what_their_script_makes():

@@ -69,7 +69,9 @@ class SharedWorker:
     def _borrow(self, listener, log_level):
         self._listener = listener
         self.worker.call(_adopt, os.getcwd(), log_level)
-        return SimpleNamespace(call=self.worker.call, stop=lambda: None)
+        return SimpleNamespace(
+            call=self.worker.call, run=self.worker.run, run_function=self.worker.run_function, stop=lambda: None
+        )
 
     def __call__(self, *arguments, status=0):
         """Any status will do for None."""

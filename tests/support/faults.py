@@ -6,9 +6,10 @@ from onnxscope.engine.graph.staging import StagedFile
 
 
 def lose_the_device(_, options):
-    from onnxscope.engine.backends.selection import choose_device
+    from onnxscope.engine.backends.selection import choose_backend
 
-    choose_device(options, measuring=True)[0].handle.destroy()
+    backend, _ = choose_backend(options, measuring=True)
+    backend.device.handle.destroy()
 
 
 class _TerminatedWhenFreed:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.ops.flatten import flatten
@@ -67,7 +67,7 @@ def on_numpy(model, inputs):
 
 
 def on_gpu(model, inputs, device, fallback=False):
-    return GpuSession(to_program(model), device, fallback).run(list(inputs.values()))
+    return WgpuSession(to_program(model), device, fallback).run(list(inputs.values()))
 
 
 def on_onnxruntime(model, inputs):

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.history import Step
@@ -35,7 +35,7 @@ def checked(model, inputs, *names, device=None, tolerance=None, bit_exact=False,
         assert _bytes_of(from_onnxruntime) == _bytes_of(expected)
         assert _bytes_of(from_numpy) == _bytes_of(on_numpy(model, inputs))
     if device is not None:
-        assert_same(GpuSession(step.program, device, fallback=False).run(list(inputs.values())), expected, tolerance)
+        assert_same(WgpuSession(step.program, device, fallback=False).run(list(inputs.values())), expected, tolerance)
     return step
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from PySide6.QtWidgets import QComboBox
 
 from onnxscope.engine.records.profile import Event, Profile
-from onnxscope.engine.text.profile import CLOCK_NAMES, RUN_TITLES, describe_latency_parts, event_title
+from onnxscope.engine.text.profile import CLOCK_NAMES, RUN_TITLES, describe_latency_parts
 from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.style.colours import PHASE_COLOURS
@@ -60,11 +60,11 @@ class TimelinePane(ProfilePane):
 
     def _name(self, at: int) -> str:
         event = self.events[at]
-        return event_title(event) if event.kernel is None else self.kernels[event.kernel].op
+        return event.title if event.kernel is None else self.kernels[event.kernel].op
 
     def _describe(self, at: int) -> str:
         event = self.events[at]
-        name = event_title(event) if event.kernel is None else self.kernels[event.kernel].name
+        name = event.title if event.kernel is None else self.kernels[event.kernel].name
         clock = CLOCK_NAMES[event.track]
         return f"{name}\n{format_ms(event.duration_ms)} in this run, from {format_ms(event.start_ms)}, by {clock}"
 

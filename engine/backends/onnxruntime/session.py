@@ -1,13 +1,15 @@
-"""Runs a step on ONNX Runtime, for those who deploy there. Nothing else in the engine computes with it."""
+"""Runs one program on ONNX Runtime, and turns its profiles into traces."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
+from onnxscope.engine.backends.base import Session
 from onnxscope.engine.backends.onnxruntime.attribution import Attribution, OrtNode
+from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, ort_errors
 from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.save import save
@@ -19,7 +21,7 @@ from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.profile import AllocationRecord
 
-_LEVELS = {
+OPTIMIZATION_LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -27,70 +29,46 @@ _LEVELS = {
 }
 
 
-class OrtSession:
-    """Its profile can be read only once, so the kernels of detailed traces arrive with `complete`."""
+class OrtSession(Session):
+    """The program as a file, with an inference session on it, and a second one for detailed traces."""
 
-    device = None
-
-    def __init__(self, program: Program, options: RunOptions) -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            advice = (
-                "pip install onnxruntime, or in a clone that scripts/run set up, .tools/bin/uv pip install onnxruntime"
-            )
-            raise UsageError(f"This backend needs ONNX Runtime: {advice}") from error
+    def __init__(self, program: Program, options: RunOptions, provider: str) -> None:
         if program.model is None:
             raise UnsupportedError("ONNX Runtime runs only whole models.")
-        known = {name.removesuffix("ExecutionProvider").lower(): name for name in onnxruntime.get_available_providers()}
-        if (provider := known.get(options.provider.lower().removesuffix("executionprovider"))) is None:
-            raise UsageError(f"This ONNX Runtime has no provider '{options.provider}'. It has: {', '.join(known)}.")
-        if options.level not in _LEVELS or options.threads < 0:
-            raise UsageError(f"The level is one of {', '.join(_LEVELS)}, and the threads cannot be negative.")
-        self.fallbacks: dict[str, dict[str, None]] = {}
-        threads = f"{options.threads} threads" if options.threads else "default threads"
-        self.description = (
-            f"ONNX Runtime, {provider.removesuffix('ExecutionProvider')}, {threads}, level {options.level}"
-        )
-        self._runtime, self._program, self.options, self._provider = onnxruntime, program, options, provider
-        self.version = str(onnxruntime.__version__)
+        self._program = program
+        self._options = options
+        self._provider = provider
         self._folder = scratch_folder("onnxscope-")
         self._path = Path(self._folder.name) / "model.onnx"
-        model = with_definitions(program.model)
-        values = {name_of(value): value for value in values_of(model.graph)}
-        self._outputs = list(dict.fromkeys(name for name in program.outputs if name in values))
-        model.graph.outputs.clear()
-        model.graph.outputs.extend(values[name] for name in self._outputs)
-        with StagedFile(self._path) as staged:
-            save(model, staged)
-            staged.commit()
-        self._plain, self._profiled, self._traces = self._open(), None, list[Trace]()
+        self._outputs = _write_model(program.model, program.outputs, self._path)
+        self._plain = self._open()
+        self._profiled: Any = None
+        self._unfinished: list[Trace] = []
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
-        feeds, session = dict(zip(self._program.inputs, arguments, strict=True)), self._plain
-        with _reporting():
-            if trace is not None and trace.detailed:
-                if self._profiled is None:
-                    self._profiled = self._open(profiled=True)
-                    self._profiled.run(self._outputs, feeds)
-                session = self._profiled
-                self._traces.append(trace)
-            watch = (trace or Trace()).watch
-            watch.restart("compute")
+        trace = trace or Trace()
+        feeds = dict(zip(self._program.inputs, arguments, strict=True))
+        session = self._plain
+        with ort_errors():
+            if trace.detailed:
+                session = self._profiling_session(feeds)
+                self._unfinished.append(trace)
+            trace.watch.restart("compute")
             results = session.run(self._outputs, feeds)
-        if trace is not None:
-            trace.latency_ms = watch.enter("host")
+        trace.latency_ms = trace.watch.enter("host")
         named = dict(zip(self._outputs, results, strict=True))
         return [named.get(name) for name in self._program.outputs]
 
-    def complete(self) -> None:
+    def finish_traces(self) -> None:
+        # A session's profile can be read only once, and ends its profiling.
         if self._profiled is not None:
-            runs, traces = read_ort_profile(Path(self._profiled.end_profiling()))[1:], self._traces
-            self._profiled, self._traces = None, []
-            fill_traces(traces, runs, self._program, self.optimized_graph())
+            _warm_up, *runs = read_ort_profile(Path(self._profiled.end_profiling()))
+            fill_traces(self._unfinished, runs, self._program, self.optimized_graph())
+            self._profiled = None
+            self._unfinished = []
 
     def optimized_graph(self) -> dict[str, OrtNode]:
-        """Empty where the provider compiles nodes, and so cannot save its graph."""
+        """The nodes after ONNX Runtime's own rewrites. Empty where the provider compiles them, and saves no graph."""
         path = self._path.with_name("optimized.onnx")
         try:
             self._open(optimized=path)
@@ -98,41 +76,70 @@ class OrtSession:
             return {}
         return dict(_nodes_in(onnx.load(path, load_external_data=False).graph))
 
+    def _profiling_session(self, feeds: Mapping[str, Value]) -> Any:
+        if self._profiled is None:
+            self._profiled = self._open(profiled=True)
+            self._profiled.run(self._outputs, feeds)
+        return self._profiled
+
     def _open(self, *, profiled: bool = False, optimized: Path | None = None) -> Any:
-        settings = self._runtime.SessionOptions()
-        settings.log_severity_level, settings.intra_op_num_threads = 4, self.options.threads
-        settings.graph_optimization_level = getattr(self._runtime.GraphOptimizationLevel, _LEVELS[self.options.level])
-        settings.enable_profiling, settings.profile_file_prefix = profiled, str(self._path.with_name("profile"))
+        runtime = load_onnxruntime()
+        settings = runtime.SessionOptions()
+        settings.log_severity_level = 4
+        settings.intra_op_num_threads = self._options.threads
+        level = OPTIMIZATION_LEVELS[self._options.level]
+        settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
+        settings.enable_profiling = profiled
+        settings.profile_file_prefix = str(self._path.with_name("profile"))
         # Threads that spin on after a run would slow down the session that runs next.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         if optimized is not None:
             settings.optimized_model_filepath = str(optimized)
             settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        with _reporting():
-            session = self._runtime.InferenceSession(str(self._path), settings, providers=[self._provider])
+        with ort_errors():
+            session = runtime.InferenceSession(str(self._path), settings, providers=[self._provider])
         if session.get_providers()[0] != self._provider:
             raise UsageError(f"ONNX Runtime could not start {self._provider}, and would run on the CPU instead.")
         return session
 
 
+def _write_model(source: ir.Model, wanted: Sequence[str], path: Path) -> list[str]:
+    """Saves the model with the wanted values as its outputs, and returns those that it has."""
+    model = with_definitions(source)
+    values = {name_of(value): value for value in values_of(model.graph)}
+    outputs = list(dict.fromkeys(name for name in wanted if name in values))
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values[name] for name in outputs)
+    with StagedFile(path) as staged:
+        save(model, staged)
+        staged.commit()
+    return outputs
+
+
 def fill_traces(
     traces: Sequence[Trace], runs: Sequence[OrtRun], program: Program, optimized: Mapping[str, OrtNode]
 ) -> None:
-    attribution = Attribution(program, optimized, [kernel for run in runs[-1:] for kernel in run.kernels])
+    """Enters each run's kernels, on the program's own nodes, into its trace."""
+    attribution = Attribution(program, optimized, runs[-1].kernels if runs else [])
+    weight_bytes = sum(each.nbytes for each in program.constants.values())
     for trace, run in zip(traces, runs, strict=False):
-        trace.kernels, trace.watch.laps = [attribution.record(kernel) for kernel in run.kernels], []
+        trace.kernels = [attribution.record(kernel) for kernel in run.kernels]
+        trace.watch.laps = []
         for number, kernel in enumerate(run.kernels):
-            trace.watch.laps += [(kernel.start_ms, "compute", number), (kernel.start_ms + kernel.time_ms, "host", None)]
-        nodes = [optimized.get(kernel.name, OrtNode("", (), ())) for kernel in run.kernels]
-        last_read = {name: number for number, node in enumerate(nodes) for name in node.inputs}
-        trace.allocations = [
-            AllocationRecord(
-                node.outputs[0], kernel.written_bytes, at, max(at, *(last_read.get(n, at) for n in node.outputs))
-            )
-            for at, (kernel, node) in enumerate(zip(run.kernels, nodes, strict=True))
-            if node.outputs
-        ]
-        trace.host_weight_bytes = sum(each.nbytes for each in program.constants.values())
+            trace.watch.laps.append((kernel.start_ms, "compute", number))
+            trace.watch.laps.append((kernel.start_ms + kernel.time_ms, "host", None))
+        trace.allocations = list(_allocations(run, optimized))
+        trace.count_host_memory(weight_bytes)
+
+
+def _allocations(run: OrtRun, optimized: Mapping[str, OrtNode]) -> Iterator[AllocationRecord]:
+    """What each kernel writes, alive until the last kernel that reads it."""
+    nodes = [optimized.get(kernel.name, OrtNode("", (), ())) for kernel in run.kernels]
+    last_read = {name: number for number, node in enumerate(nodes) for name in node.inputs}
+    for number, (kernel, node) in enumerate(zip(run.kernels, nodes, strict=True)):
+        if node.outputs:
+            last = max(number, *(last_read.get(name, number) for name in node.outputs))
+            yield AllocationRecord(node.outputs[0], kernel.written_bytes, number, last)
 
 
 def _nodes_in(graph: onnx.GraphProto) -> Iterator[tuple[str, OrtNode]]:
@@ -140,13 +147,3 @@ def _nodes_in(graph: onnx.GraphProto) -> Iterator[tuple[str, OrtNode]]:
         yield node.name, OrtNode(node.op_type, tuple(node.input), tuple(node.output))
         for attribute in node.attribute:
             yield from _nodes_in(attribute.g)
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Its errors share no base class.
-        if not (type(error).__module__.startswith("onnxruntime") or isinstance(error, RuntimeError | ValueError)):
-            raise
-        raise ModelError(f"ONNX Runtime cannot run this: {str(error).strip()[:600]}") from error

@@ -7,9 +7,11 @@ from itertools import count, pairwise
 
 import numpy as np
 
+from onnxscope.engine.backends.base import Fallbacks, Session
 from onnxscope.engine.backends.trace import Trace, cpu_kernel
 from onnxscope.engine.backends.wgpu.planner import LoweredCall, Planner, Segment
 from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch
+from onnxscope.engine.backends.wgpu.usage import descriptor_usage, device_memory
 from onnxscope.engine.gpu.batch import Batch, Outcome
 from onnxscope.engine.gpu.builder import Symbol
 from onnxscope.engine.gpu.device import Device
@@ -25,7 +27,7 @@ from onnxscope.engine.records.errors import FallbackError, ModelError
 from onnxscope.engine.records.profile import AllocationRecord
 
 MAX_PLANS = 8
-# A loop whose shapes change with each trip needs a plan for each, and would otherwise plan them anew in every run.
+# A loop whose shapes change with each iteration needs a plan for each, and would otherwise plan them anew in every run.
 _MAX_PLANS_IN_ONE_RUN = 512
 
 
@@ -40,12 +42,12 @@ class _Run:
     submitted: list[tuple[Outcome, int | None]] = field(default_factory=list)  # each with its first row in the trace
 
 
-class GpuSession:
+class WgpuSession(Session):
     def __init__(
         self, program: Program, device: Device, fallback: bool = True, memory: MemoryStrategy = "plan"
     ) -> None:
         self.device = device
-        self.fallbacks: dict[str, dict[str, None]] = {}  # by reason, the nodes of the latest run
+        self._fallbacks: Fallbacks = {}
         self._program = precompute(program)
         self._fallback = fallback
         self._memory = memory
@@ -55,34 +57,51 @@ class GpuSession:
         # By its last segment, each path with the latest run that took it; the oldest comes first.
         self._plans: OrderedDict[Segment, tuple[list[Segment], int]] = OrderedDict()
         self._run_numbers = count()
-        self._bodies: dict[Program, GpuSession] = {}
+        self._bodies: dict[Program, WgpuSession] = {}
+
+    @property
+    def fallbacks(self) -> Fallbacks:
+        return self._fallbacks
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
         def run_body(body: Program, inputs: Sequence[Value], captured: Mapping[str, Value]) -> list[Value]:
             if body not in self._bodies:
-                self._bodies[body] = GpuSession(body, self.device, self._fallback, self._memory)
+                self._bodies[body] = WgpuSession(body, self.device, self._fallback, self._memory)
             session = self._bodies[body]
             return session._walk([*inputs, *(captured[name] for name in session._captures)], run)
 
-        run, timestamps = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace), self.device.timestamps
-        self.fallbacks = run.fallbacks
-        with self.device.reporting():
-            if timestamps:
-                timestamps.restart()
-            self.device.watch = watch = trace.watch if trace else Stopwatch()
-            watch.restart("host")
+        device = self.device
+        run = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace)
+        self._fallbacks = run.fallbacks
+        created_before = device.created.copy()
+        growths_before = len(device.growths)
+        with device.reporting():
+            if device.timestamps:
+                device.timestamps.restart()
+            device.watch = trace.watch if trace else Stopwatch()
+            device.watch.restart("host")
             try:
                 outputs = self._walk(arguments, run)
             finally:
                 # It closes a cycle, which would keep this session's buffers until the next collection.
                 del run.interpreter
             if trace is not None:
-                trace.latency_ms, trace.submits = watch.enter("host"), len(run.submitted)
-                enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
+                self._close_trace(trace, run)
+                trace.created = device.created - created_before
+                trace.growths = device.growths[growths_before:]
         return outputs
 
+    def _close_trace(self, trace: Trace, run: _Run) -> None:
+        trace.latency_ms = trace.watch.enter("host")
+        trace.submits = len(run.submitted)
+        timestamps = self.device.timestamps
+        enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
+        if trace.detailed:
+            trace.memory = device_memory(trace)
+            trace.descriptors = descriptor_usage(trace, self.device)
+
     def lowered_calls(self) -> Iterator[LoweredCall]:
-        """Those of every plan that is kept, subgraphs included."""
+        """The calls of every plan that is kept, subgraphs included."""
         yield from (each for path, _ in self._plans.values() for segment in path for each in segment.calls)
         for session in self._bodies.values():
             yield from session.lowered_calls()
@@ -97,7 +116,8 @@ class GpuSession:
                 segment = next((child for child in parent.children if child.accepts(values, host)), None)
                 if segment is None:
                     self.device.watch.enter("plan")
-                    parent.children.append(segment := self._planner.plan(parent, values, host))
+                    segment = self._planner.plan(parent, values, host)
+                    parent.children.append(segment)
                     self.device.watch.enter("host")
                 path.append(segment)
                 if segment.batch is not None:
@@ -111,12 +131,15 @@ class GpuSession:
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
 
     def _remember(self, path: list[Segment], run: _Run) -> None:
+        """Keeps this run's plan, and drops the oldest ones past the limit."""
         self._plans[path[-1]] = path, run.number
         self._plans.move_to_end(path[-1])
         while len(self._plans) > MAX_PLANS:
-            if next(iter(self._plans.values()))[1] >= run.number - 1 and len(self._plans) <= _MAX_PLANS_IN_ONE_RUN:
+            oldest, last_run = next(iter(self._plans.values()))
+            is_in_use = last_run >= run.number - 1
+            if is_in_use and len(self._plans) <= _MAX_PLANS_IN_ONE_RUN:
                 return
-            _, (oldest, _) = self._plans.popitem(last=False)
+            self._plans.popitem(last=False)
             for parent, child in reversed(list(pairwise(oldest))):
                 if not child.children and child not in self._plans:
                     parent.children.remove(child)
@@ -129,9 +152,16 @@ class GpuSession:
         run: _Run,
         lifetimes: dict[Storage, AllocationRecord],
     ) -> dict[Storage, Array]:
+        """Submits a segment's dispatches, and returns what they read back."""
         trace = run.trace
-        first_row = len(trace.kernels) if trace and trace.detailed else None
-        outcome = batch.run(host, "off" if trace is None else "kernels" if trace.detailed else "span", first_row or 0)
+        first_row = None
+        if trace is None:
+            outcome = batch.run(host, "off", 0)
+        elif trace.detailed:
+            first_row = len(trace.kernels)
+            outcome = batch.run(host, "kernels", first_row)
+        else:
+            outcome = batch.run(host, "span", 0)
         if outcome.faulty_dispatch is not None:
             culprit = [each for each in segment.calls for _ in each.dispatches][outcome.faulty_dispatch]
             raise ModelError(
@@ -140,27 +170,29 @@ class GpuSession:
             )
         if trace is not None:
             run.submitted.append((replace(outcome, arrays={}), first_row))
-        if trace is not None and trace.detailed:
-            record_batch(trace, segment, batch, outcome, lifetimes)
+            if trace.detailed:
+                record_batch(trace, segment, batch, outcome, lifetimes)
         return outcome.arrays
 
     def _run_on_cpu(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> list[Value]:
+        """Runs the call that ends a segment: control flow, or a fallback."""
         call = self._program.calls[segment.position]
-        if not call.bodies:
-            if not self._fallback:
-                raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
-            run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
         scope = {name: _on_host(self._planner.symbol(name, segment.scope), host) for name in call.reads}
-        watch, row = self.device.watch, len(run.trace.kernels) if run.trace and run.trace.detailed else None
-        start = watch.enter("host") if call.bodies else watch.enter("compute", row)
+        watch = self.device.watch
+        if call.bodies:
+            # The time of control flow is that of the nodes inside, which have rows of their own.
+            watch.enter("host")
+            return run.interpreter.evaluate(call, scope)
+        if not self._fallback:
+            raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
+        run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
+        kernels = run.trace.kernels if run.trace and run.trace.detailed else None
+        start = watch.enter("compute", None if kernels is None else len(kernels))
         results = run.interpreter.evaluate(call, scope)
         elapsed = watch.enter("host") - start
-        # The time of control flow is that of the nodes inside, which have rows of their own.
-        if run.trace is not None and run.trace.detailed and not call.bodies:
+        if kernels is not None:
             operands = [scope.get(name) for name in call.inputs]
-            run.trace.kernels.append(
-                cpu_kernel(call, operands, results, elapsed, segment.cpu_reason, segment.cpu_cause)
-            )
+            kernels.append(cpu_kernel(call, operands, results, elapsed, segment.cpu_reason, segment.cpu_cause))
         return results
 
 

@@ -16,7 +16,7 @@ from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.limits import CAPTURE_SIZE
 from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.profile.reports.consistency import check_capture
-from onnxscope.engine.records.captures import Capture, CapturedStep, check_capture_name
+from onnxscope.engine.records.captures import Capture, CapturedStep, NamedProfile, check_capture_name
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
 
@@ -24,14 +24,22 @@ FORMAT_VERSION = 1
 _MEMBER = "capture.json"
 
 
+def read_named_profile(path: Path) -> NamedProfile:
+    """A capture's latest profile, for a report or a comparison."""
+    capture = read_capture(path)
+    if capture.latest_profile is None:
+        raise UsageError(f"{path} holds no profile.")
+    name = Path(capture.model.path).name
+    return NamedProfile(name, capture.latest_profile, capture.model.size_bytes, capture.latest_sweep)
+
+
 def write_capture(capture: Capture, path: Path) -> None:
     check_capture_name(path)
     steps = tuple(map(_without_weights, capture.steps))
-    content = msgspec.to_builtins(
-        replace(capture, model=replace(capture.model, path=Path(capture.model.path).name), steps=steps), str_keys=True
-    )
+    model = replace(capture.model, path=Path(capture.model.path).name)
+    content = msgspec.to_builtins(replace(capture, model=model, steps=steps), str_keys=True)
     for step in content["steps"]:
-        step["info"] = _spelled_out(step["info"])
+        step["info"] = _infinities_as_text(step["info"])
     with StagedFile(path) as staged:
         with zipfile.ZipFile(staged.path, "w", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr(_MEMBER, json.dumps({"format_version": FORMAT_VERSION, **content}, allow_nan=False))
@@ -47,7 +55,8 @@ def read_capture(path: Path) -> Capture:
                     f"{path}: this capture has format {version}, from a newer onnxscope. Upgrade to open it."
                 )
             raise ValueError("its format version is unknown")
-        check_capture(capture := msgspec.convert(content, Capture, strict=False, str_keys=True))
+        capture = msgspec.convert(content, Capture, strict=False, str_keys=True)
+        check_capture(capture)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path}: this is not a capture, or it is damaged ({str(error)[:200]}).") from error
     return replace(capture, steps=tuple(map(_with_kinds, capture.steps)))
@@ -77,7 +86,7 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _without_weights(step: CapturedStep) -> CapturedStep:
-    """Scalars and short lists of integers describe the graph, and stay. Short lists of floats were learned."""
+    """Drops the previews of learned values. Scalars and short lists of integers describe the graph, and stay."""
 
     def bare(tensor: TensorInfo) -> TensorInfo:
         is_setting = math.prod(d for d in tensor.shape or () if isinstance(d, int)) == 1 or tensor.dtype in (
@@ -94,10 +103,10 @@ def _without_weights(step: CapturedStep) -> CapturedStep:
     )
 
 
-def _spelled_out(value: Any) -> Any:
-    """An error can be infinite, for which JSON has no number."""
+def _infinities_as_text(value: Any) -> Any:
+    """Writes numbers that are not finite as text. An error can be infinite, for which JSON has no number."""
     if isinstance(value, dict):
-        return {key: _spelled_out(item) for key, item in value.items()}
+        return {key: _infinities_as_text(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_spelled_out(item) for item in value]
+        return [_infinities_as_text(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

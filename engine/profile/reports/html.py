@@ -11,7 +11,7 @@ from onnxscope.engine.text import kernels, memory
 from onnxscope.engine.text import profile as profile_text
 from onnxscope.engine.text import wording as text
 from onnxscope.engine.text.inputs import describe_input
-from onnxscope.engine.text.profile import RUN_TITLES, event_title
+from onnxscope.engine.text.profile import RUN_TITLES
 
 _MIB = 2**20
 
@@ -67,7 +67,7 @@ def _timeline(profile: Profile, run: RunKind) -> Chart:
     for each in events:
         row, name = (
             each.track == "host",
-            event_title(each) if each.kernel is None else profile.kernels[each.kernel].name,
+            each.title if each.kernel is None else profile.kernels[each.kernel].name,
         )
         style = each.phase + " odd" * ((each.kernel or 0) % 2)
         chart.block(

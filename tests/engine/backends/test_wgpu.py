@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from onnxscope.engine import DeviceError, FallbackError, UsageError
 from onnxscope.engine.backends.trace import Trace
-from onnxscope.engine.backends.wgpu.session import MAX_PLANS, GpuSession
+from onnxscope.engine.backends.wgpu.session import MAX_PLANS, WgpuSession
 from onnxscope.engine.gpu import adapters
 from onnxscope.engine.gpu.buffers import Buffers
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
@@ -41,7 +41,7 @@ def live_handles():
 
 
 def test_a_repeat_run_creates_nothing(device):
-    session = GpuSession(to_program(chain(5)), device)
+    session = WgpuSession(to_program(chain(5)), device)
     session.run([X["x"]])
     created, handles = device.created.copy(), live_handles()
     assert_same(session.run([X["x"] * 2]), [X["x"] * 2 + 5])
@@ -51,7 +51,7 @@ def test_a_repeat_run_creates_nothing(device):
 def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adapter):
     before = live_handles()
     device = Device(adapter)
-    session = GpuSession(to_program(chain(5)), device)
+    session = WgpuSession(to_program(chain(5)), device)
     session.run([X["x"]])
     made = {name: count - before[name] for name, count in live_handles().items()}
     assert made == {"Buffer": device.created["buffer"], "BindGroup": 5, "ComputePipeline": 1}
@@ -62,7 +62,7 @@ def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adap
 
 def test_descriptor_storage_grows_without_harming_live_plans(adapter):
     device = Device(adapter)
-    small, large = (GpuSession(to_program(chain(length)), device) for length in (3, 2100))
+    small, large = (WgpuSession(to_program(chain(length)), device) for length in (3, 2100))
     traced(small, X)
     outputs, trace = traced(large, X)
     assert_same(outputs, [X["x"] + 2100], 1e-3)
@@ -79,7 +79,7 @@ def test_one_write_for_all_inputs_and_one_mapping_for_all_outputs(device, monkey
     inputs = {"a": noise(3), "b": noise(5, 3), "flags": np.array([True, False, True])}
     body = "y = Add(a, b) z = Mul(a, a) v = Reshape(a, column) u = Where(flags, v, b3)"
     model = make_model(body, inputs, {"column": ints(3, 1), "b3": noise(3, 3)}, "y, z, u")
-    session, calls = GpuSession(to_program(model), device), []
+    session, calls = WgpuSession(to_program(model), device), []
     session.run(list(inputs.values()))
     for name in ("write", "read"):
         real = getattr(device.buffers, name)
@@ -93,7 +93,7 @@ def test_one_write_for_all_inputs_and_one_mapping_for_all_outputs(device, monkey
 def test_an_input_is_uploaded_once_across_a_fallback(device):
     inputs = {"x": noise(3, 3)}
     model = make_model("r = Relu(x) d = Det(r) y = Mul(x, d)", inputs)
-    outputs, trace = traced(GpuSession(to_program(model), device), inputs)
+    outputs, trace = traced(WgpuSession(to_program(model), device), inputs)
     assert_same(outputs, on_numpy(model, inputs))
     assert [each.tensors for each in trace.transfers if each.direction == "upload"] == [("x",), ("d",)]
     assert [(k.device, k.clock, k.fallback_reason) for k in trace.kernels][1] == (
@@ -102,14 +102,14 @@ def test_an_input_is_uploaded_once_across_a_fallback(device):
         "there is no GPU kernel for Det",
     )
     with pytest.raises(FallbackError, match=r"node 'd' \(Det\) would run on the CPU"):
-        GpuSession(to_program(model), device, fallback=False).run([inputs["x"]])
+        WgpuSession(to_program(model), device, fallback=False).run([inputs["x"]])
 
 
 def test_any_outputs_stay_valid(device):
     many = [f"o{at}" for at in range(70)]
     body = " ".join(f"{name} = Add({(['x', *many])[at]}, w)" for at, name in enumerate(many))
     model = make_model(body, X, {"w": noise(64)}, ", ".join([*many, "x", "w", "o3"]))
-    session = GpuSession(to_program(model), device)
+    session = WgpuSession(to_program(model), device)
     first = session.run([X["x"]])
     session.run([X["x"] * 0])
     assert_same(first, on_numpy(model, X))
@@ -119,7 +119,7 @@ def test_staging_is_split_at_the_buffer_limit(device, monkeypatch):
     monkeypatch.setattr(device, "capabilities", replace(device.capabilities, buffer_bytes=1500))
     inputs = {"a": noise(256), "b": noise(256, seed=1)}
     model = make_model("y = Add(a, b) z = Sub(a, b)", inputs, outputs="y, z")
-    session = GpuSession(to_program(model), device)
+    session = WgpuSession(to_program(model), device)
     outputs, trace = traced(session, inputs)
     assert_same(outputs, on_numpy(model, inputs))
     assert [buffer.size for buffer in trace.buffers if buffer.kind == "staging"] == [1024] * 4
@@ -131,13 +131,13 @@ def test_pipelines_compile_in_parallel(adapter, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
     monkeypatch.setattr(device, "_compile", lambda *given: (meeting.wait(), compile_one(*given))[1])
     model = make_model("r = Relu(x) y = Tanh(r)", X)
-    assert_same(GpuSession(to_program(model), device).run([X["x"]]), on_numpy(model, X))
+    assert_same(WgpuSession(to_program(model), device).run([X["x"]]), on_numpy(model, X))
 
 
 def test_a_plan_is_keyed_on_the_values_that_the_host_read(device):
     inputs = {**X, "shape": ints(8, 32)}
     model = make_model("r = Reshape(x, shape) y = Softmax(r)", inputs)
-    session = GpuSession(to_program(model), device, fallback=False)
+    session = WgpuSession(to_program(model), device, fallback=False)
     for shape in ([8, 32], [2, 128], [8, 32]):
         inputs["shape"][:] = shape
         assert_same(session.run(list(inputs.values())), on_numpy(model, inputs))
@@ -148,7 +148,7 @@ def test_new_data_dependent_sizes_compile_nothing_and_the_cache_is_bounded(adapt
     body += "steps = Range(start, n, one) y = Exp(picked) z = Add(steps, n)"
     weights = {"zero": floats(0), "start": np.array(0), "one": np.array(1)}
     model, device = make_model(body, {"x": noise(64)}, weights, "y, z"), Device(adapter)
-    session, history = GpuSession(to_program(model), device), []
+    session, history = WgpuSession(to_program(model), device), []
     for count in range(5, 5 + 4 * MAX_PLANS):
         inputs = {"x": np.where(np.arange(64) < count, 1, -1).astype(np.float32)}
         assert_same(session.run([inputs["x"]]), on_numpy(model, inputs))
@@ -162,7 +162,7 @@ def test_memory_strategies_agree_and_rank(device):
     body += "e = Add(d, b) f = ReduceSum(e, one) y = Add(f, a)"
     model, reserved = make_model(body, X, {"one": ints(1)}), {}
     for strategy in ("plan", "pool", "none"):
-        session = GpuSession(to_program(model), device, memory=strategy)
+        session = WgpuSession(to_program(model), device, memory=strategy)
         outputs, trace = traced(session, X)
         assert_same(outputs, on_numpy(model, X))
         reserved[strategy] = sum(buffer.size for buffer in trace.buffers if buffer.kind == "activation")
@@ -187,8 +187,8 @@ def test_reused_memory_never_changes_a_result(device, data, strategy):
     model = make_model(
         " ".join(lines), X, outputs=", ".join(data.draw(st.sets(st.sampled_from(values), min_size=1).map(sorted)))
     )
-    session = GpuSession(to_program(model), device, memory=strategy)
-    unshared = GpuSession(to_program(model), device, memory="none")
+    session = WgpuSession(to_program(model), device, memory=strategy)
+    unshared = WgpuSession(to_program(model), device, memory="none")
     for x in (X["x"], -X["x"]):
         assert_same(session.run([x]), unshared.run([x]), 1e-30)
 
@@ -198,7 +198,7 @@ def test_a_software_adapters_buffers_are_held_to_the_memory_limit(adapter, monke
     device.buffers = Buffers(device.handle, device.created, shares_host_memory=True)
     monkeypatch.setenv("ONNXSCOPE_MAX_MEMORY_MIB", "0")
     with pytest.raises(DeviceError, match=r"buffers need at least .* over the limit of 0 B"):
-        GpuSession(to_program(chain(2)), device).run([X["x"]])
+        WgpuSession(to_program(chain(2)), device).run([X["x"]])
 
 
 def test_adapters_are_chosen_by_type_or_name(monkeypatch):
@@ -220,7 +220,7 @@ def test_a_loop_with_a_plan_for_each_trip_replays_them_all(device):
         d = Identity(c) at = Unsqueeze(i, zero) rest = Slice(v, at, end, one)
         top = ReduceMax(rest) w = Sub(v, top) }>"""
     model = make_model(body, X, {"trips": np.array(3 * MAX_PLANS), "zero": ints(0), "one": ints(1), "end": ints(64)})
-    session = GpuSession(to_program(model), device)
+    session = WgpuSession(to_program(model), device)
     session.run([X["x"]])
     created = device.created.copy()
     assert_same(session.run([X["x"]]), on_numpy(model, X))
@@ -230,6 +230,6 @@ def test_a_loop_with_a_plan_for_each_trip_replays_them_all(device):
 def test_heavy_work_on_values_from_shapes_is_dispatched(device):
     inputs = {"x": noise(64, 64)}
     model = make_model("s = Shape(x) z = ConstantOfShape<value=float[1]{2}>(s) m = MatMul(z, z) y = Add(m, x)", inputs)
-    outputs, trace = traced(GpuSession(to_program(model), device), inputs)
+    outputs, trace = traced(WgpuSession(to_program(model), device), inputs)
     assert_same(outputs, on_numpy(model, inputs))
     assert [kernel.op for kernel in trace.kernels] == ["MatMul", "Add"]

@@ -9,7 +9,7 @@ import pytest
 
 from onnxscope.engine import FallbackError, ModelError
 from onnxscope.engine.backends.trace import Trace
-from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.records.profile import FallbackCause
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, to_program
 
@@ -125,7 +125,7 @@ def test_a_missing_feature_is_the_reason_for_falling_back(devices, dtype, featur
 def test_an_index_out_of_range_names_the_node(device, index):
     inputs = {"x": noise(5, 2), "i": ints(0, index)}
     model = make_model("fine = Gather(x, zero) y = Gather(x, i)", inputs, {"zero": ints(0)}, "fine, y")
-    session = GpuSession(to_program(model), device)
+    session = WgpuSession(to_program(model), device)
     with pytest.raises(ModelError, match=r"node 'y' \(Gather\).*out of range"):
         session.run(list(inputs.values()))
     np.testing.assert_array_equal(session.run([inputs["x"], ints(4, -5)])[1], inputs["x"][[4, 0]])
@@ -171,7 +171,7 @@ def test_an_activation_above_the_binding_limit_falls_back_and_says_why(limited):
     inputs = {"a": noise(60, 1), "b": noise(1, 60)}
     model = make_model("big = Add(a, b) r = ReduceMax<axes=[1]>(big) y = Relu(r)", inputs)
     trace = Trace(True)
-    outputs = GpuSession(to_program(model), limited(binding_bytes=4096)).run(list(inputs.values()), trace=trace)
+    outputs = WgpuSession(to_program(model), limited(binding_bytes=4096)).run(list(inputs.values()), trace=trace)
     assert_same(outputs, on_numpy(model, inputs))
     assert [kernel.device for kernel in trace.kernels] == ["cpu", "cpu", "gpu"]
     assert "14.1 KiB is above the device's binding limit of 4.0 KiB" in trace.kernels[0].fallback_reason

@@ -10,7 +10,7 @@ from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.backends.numpy import NumpySession
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu import tuning
-from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.kernels.gemm import TILINGS
 from onnxscope.engine.inputs.feeds import Feeds
@@ -33,7 +33,7 @@ def run_as(device, program, inputs, expected_variant, **choices):
     """Runs with these variants forced, checks that the expected one ran, and returns the outputs and kernels."""
     with forcing(device, **choices):
         trace = Trace(True)
-        outputs = GpuSession(program, device, fallback=False).run(list(inputs.values()), trace=trace)
+        outputs = WgpuSession(program, device, fallback=False).run(list(inputs.values()), trace=trace)
     assert any(expected_variant in kernel.variant for kernel in trace.kernels)
     return outputs, trace.kernels
 
@@ -107,10 +107,10 @@ def test_clear_winners_are_kept_for_the_adapter(adapter, tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "time_alone", time_alone)
     inputs = {"x": noise(1, 4, 8, 8)}
     program = to_program(make_model("c = Conv(x, w) y = Neg(c)", inputs, {"w": noise(4, 4, 3, 3)}))
-    results = tuning.tune(GpuSession(program, Device(adapter)), Feeds((inputs["x"],), (), 0), print)
+    results = tuning.tune(WgpuSession(program, Device(adapter)), Feeds((inputs["x"],), (), 0), print)
     assert [each.winner for each in results] == ["winograd", "single rows", results[-1].default]
     trace = Trace(True)
-    GpuSession(program, Device(adapter)).run([inputs["x"]], trace=trace)
+    WgpuSession(program, Device(adapter)).run([inputs["x"]], trace=trace)
     assert trace.kernels[1].variant == "conv, winograd, single rows"
     assert Device(replace(adapter, info=replace(adapter.info, driver="newer"))).capabilities.choices == {}
 

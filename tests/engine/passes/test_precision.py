@@ -5,7 +5,7 @@ import pytest
 
 from onnxscope.engine import UsageError
 from onnxscope.engine.ops.interpreter import Interpreter
-from onnxscope.engine.text.wording import join_names
+from onnxscope.engine.records.names import join_names
 from support.models import assert_same, floats, ints, make_model, noise, on_onnxruntime
 from support.passes import apply, checked, ops_of, reasons_of
 

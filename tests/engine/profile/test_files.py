@@ -17,7 +17,8 @@ import pytest
 from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.profile.comparison import compare_profiles
 from onnxscope.engine.profile.reports.capture import read_capture, write_capture
-from onnxscope.engine.profile.reports.exports import csv_text, trace_text
+from onnxscope.engine.profile.reports.chrome_trace import trace_text
+from onnxscope.engine.profile.reports.csv import csv_text
 from onnxscope.engine.profile.reports.html import report_text
 from onnxscope.engine.records.steps import OutputError, Verification
 from onnxscope.engine.text.comparisons import comparison_facts
@@ -122,7 +123,7 @@ def test_a_capture_with_any_value_changed_is_refused_or_usable(taken, tmp_path):
                 for profile in step.profiles:
                     assert comparison_facts(compare_profiles(taken[2], profile))
                     assert csv_text(profile) + trace_text(profile)
-                assert step.graph is None or lay_out(Figure.of(step.graph).outline, Folding()).items.size
+                assert step.graph is None or lay_out(Figure.of(step.graph).topology, Folding()).items.size
         holder[key] = kept
     assert 100 < refused < 250
 

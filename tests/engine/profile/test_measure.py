@@ -6,14 +6,16 @@ import pytest
 import wgpu
 
 from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.backends.trace import Trace
-from onnxscope.engine.backends.wgpu.session import GpuSession
+from onnxscope.engine.backends.wgpu.backend import WgpuBackend
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.timestamps import Timestamps
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.profile import roofline as ceilings
 from onnxscope.engine.profile.measure import measure
 from onnxscope.engine.profile.statistics import latency_of, median_interval, repeats
+from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.text.memory import addresses, at_the_peak
 from onnxscope.resources import SAMPLES
 from support.models import ints, make_model, noise, save_model, to_program
@@ -24,8 +26,8 @@ MODEL = make_model("m = MatMul(x, w) a = Add(m, b) r = Relu(a) v = Reshape(r, fl
 
 def profile_on(device, model=MODEL, **options):
     feeds = Feeds(tuple(X.values()), (), 0)
-    session = GpuSession(to_program(model), device)
-    return measure(session, feeds, progress=print, **{"warmup": 0, "runs": 3} | options).profile("", ())
+    measuring = MeasureOptions(**{"warmup": 0, "runs": 3} | options)
+    return measure(WgpuBackend(device), to_program(model), feeds, measuring, print).profile("", ())
 
 
 def test_a_fused_kernel_is_charged_to_its_original_nodes(adapter, tmp_path):
@@ -70,7 +72,7 @@ def test_without_timestamps_kernels_are_timed_on_the_host_and_say_so(devices):
 
 def test_ticks_are_scaled_by_the_adapters_period(adapter):
     device = Device(adapter)
-    GpuSession(to_program(MODEL), device).run([X["x"]], trace=Trace(detailed=True))
+    WgpuSession(to_program(MODEL), device).run([X["x"]], trace=Trace(detailed=True))
     plain = np.array(device.timestamps.collect())
     device.timestamps.nanoseconds_per_tick *= 83.333
     assert plain[-1, 1] > 0
@@ -91,7 +93,7 @@ def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
 
 
 @pytest.mark.usefixtures("adapter")
-def test_the_forecast_matches_the_run(tmp_path):
+def test_the_cost_estimate_matches_the_run(tmp_path):
     body = "m = MatMul(x, w) h = Hardmax(m) s = Shape(h) r = Reshape(h, s) y = Relu(r)"
     document = Document(save_model(tmp_path, make_model(body, X, WEIGHTS, shapes={"x": ["batch", 32]})))
     forecast, kernels = document.forecast(), document.profile(RunOptions(backend="wgpu"), runs=1).kernels
@@ -110,14 +112,16 @@ def test_counts_agree_with_wgpus_own_and_nothing_outlives_its_session(adapter):
     gc.collect()
     gc.disable()
     try:
-        before, session = live(), GpuSession(to_program(MODEL), device)
-        usage = measure(session, Feeds((X["x"],), (), 0), warmup=1, runs=2, progress=print).profile("", ()).descriptors
+        before = live()
+        feeds = Feeds((X["x"],), (), 0)
+        measurement = measure(WgpuBackend(device), to_program(MODEL), feeds, MeasureOptions(runs=2), print)
+        usage = measurement.profile("", ()).descriptors
         created = [usage.created_by_first_run[kind] for kind in ("buffer", "bind group", "pipeline", "layout")]
         # Two more buffers hold the timestamps.
         assert (
             list(live() - before) == created == [usage.buffers + 2, usage.bind_groups, usage.pipelines, usage.layouts]
         )
-        del session
+        del measurement
         assert list(live() - before) == [3, 0, usage.pipelines, usage.layouts]
     finally:
         gc.enable()
@@ -178,13 +182,13 @@ def test_runs_end_when_the_median_is_stable_or_the_time_is_up(monkeypatch):
     assert (calm.stable, wild.stable, wild.noise, latency_of([1, 1]).noise) == (True, False, 0.2, None)
 
 
-def test_ceilings_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
+def test_peaks_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
-    first = ceilings.device_peaks(devices["minimal"])
-    assert ceilings.device_peaks(devices["minimal"]) == first != ceilings.device_peaks(None)
+    first = WgpuBackend(devices["minimal"]).peaks()
+    assert WgpuBackend(devices["minimal"]).peaks() == first != NumpyBackend().peaks()
     for file in tmp_path.glob("ceilings-*"):
         file.write_text("{")
-    assert first != ceilings.device_peaks(devices["minimal"])
+    assert first != WgpuBackend(devices["minimal"]).peaks()
 
 
 def test_a_sweep_goes_on_past_a_size_that_cannot_run(tmp_path):

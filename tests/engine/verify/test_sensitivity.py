@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine.records.names import join_names
 from onnxscope.engine.text.accuracy import describe_remedy
-from onnxscope.engine.text.wording import join_names
 from onnxscope.engine.verify.sensitivity import ranking
 from onnxscope.resources import SAMPLES
 from support.models import floats, make_model, noise, save_model

@@ -1,0 +1,108 @@
+"""What every runtime offers: a backend opens sessions, and a session runs one program as often as it is asked.
+
+Callers never test a backend's type or name. What only some can do is an attribute that is None on the others, or a
+part of the `Trace` that the others leave empty.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Protocol
+
+from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.program import Program, Value
+from onnxscope.engine.records.backends import AdapterInfo, BackendInfo, RunOptions, RuntimeName, Tuned
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.profile import DevicePeaks
+
+# For each reason why nodes fell back to the CPU, their names.
+Fallbacks = Mapping[str, Collection[str]]
+
+
+class Session(Protocol):
+    """One program, ready to run. It keeps its plans, and its weights on the device, from one run to the next."""
+
+    def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
+        """Runs the program on its inputs, in the graph's order, and records in `trace` what happened."""
+
+    @property
+    def fallbacks(self) -> Fallbacks:
+        """The nodes of the latest run that left the device."""
+        return {}
+
+    def finish_traces(self) -> None:
+        """Completes the detailed traces so far, on a runtime that reports its kernels only after the last run."""
+        return
+
+
+class Tuner(Protocol):
+    """The capability of autotuning."""
+
+    def tune(self, program: Program, feeds: Feeds, progress: ReportProgress) -> tuple[Tuned, ...]:
+        """Times each kernel's variants at these inputs' shapes, and keeps the fastest for later sessions."""
+
+
+class Backend(Protocol):
+    """A runtime on one device, with its settings. Two that compare equal can share a session."""
+
+    name: ClassVar[RuntimeName]
+    # Whether it runs onnxscope's kernels. They report their own FLOPs, and the engine's passes are made for them.
+    has_own_kernels: ClassVar[bool]
+    # Whether it is what verification holds the other backends against.
+    is_reference: ClassVar[bool] = False
+
+    @classmethod
+    def from_options(cls, options: RunOptions) -> "Backend":
+        """The backend with these settings. It refuses settings that are another backend's."""
+
+    @classmethod
+    def choices(cls) -> Sequence[BackendInfo]:
+        """Its entries in the list of backends, such as one for each adapter."""
+
+    @property
+    def description(self) -> str:
+        """The runtime, its device and its settings, in words."""
+
+    def open(self, program: Program) -> Session:
+        """Prepares a program to run."""
+
+    def require_supported(self, program: Program) -> None:
+        """Raises UnsupportedError for nodes that it is known not to run, without opening a session."""
+        return
+
+    def peaks(self) -> DevicePeaks | None:
+        """The device's peak compute and bandwidth, where they can be measured."""
+        return None
+
+    @property
+    def adapter(self) -> AdapterInfo | None:
+        """The WebGPU adapter that it runs on."""
+        return None
+
+    @property
+    def runtime_options(self) -> RunOptions | None:
+        """Another runtime's settings, which a profile records so that it can be repeated."""
+        return None
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        """The versions of any libraries that it needs beyond the engine's own."""
+        return {}
+
+    @property
+    def tuner(self) -> Tuner | None:
+        return None
+
+
+def refuse_adapter_options(options: RunOptions) -> None:
+    """For a backend that has no adapter to choose."""
+    if not options.fallback or options.adapter is not None:
+        raise UsageError("This backend is not wgpu, so it takes no adapter and cannot forbid fallback.")
+
+
+def refuse_provider_options(options: RunOptions) -> None:
+    """For a backend that has no execution provider."""
+    default = RunOptions()
+    if replace(options, provider=default.provider, threads=default.threads, level=default.level) != options:
+        raise UsageError("A provider, threads and a level are for ONNX Runtime. Add --backend onnxruntime.")

@@ -1,0 +1,64 @@
+"""The machine that a profile is taken on, and the peak compute and bandwidth of its devices."""
+
+import os
+import platform
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from timeit import repeat
+
+import numpy as np
+
+from onnxscope.engine.gpu.cache import cache_file, read_cache, write_cache
+from onnxscope.engine.ops.interpreter import Interpreter
+from onnxscope.engine.ops.program import Call
+from onnxscope.engine.records.profile import DevicePeaks
+from onnxscope.engine.text.wording import counted
+
+_MATRIX_SIDE = 768
+_ELEMENTS_COPIED = 2**23
+
+
+@cache
+def describe_machine() -> str:
+    listing = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", listing.read_text(errors="replace")) if listing.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    processor = named[1] if named else platform.processor() or platform.machine()
+    return f"{processor}, {counted(cores, 'core')}, {platform.system()}"
+
+
+def cached_peaks(device: object, measure: Callable[[], DevicePeaks]) -> DevicePeaks:
+    """Measures a device once on each machine. `device` is whatever tells it from others."""
+    path = cache_file("ceilings", describe_machine(), device)
+    peaks = read_cache(path, DevicePeaks)
+    if peaks is None or min(peaks.gflops, peaks.gbps, peaks.dispatch_ms) <= 0:
+        peaks = measure()
+        write_cache(path, peaks)
+    return peaks
+
+
+def cpu_peaks() -> DevicePeaks:
+    """What NumPy reaches on this processor."""
+    return cached_peaks(np.__version__, _measure_numpy)
+
+
+def _measure_numpy() -> DevicePeaks:
+    square = np.ones((_MATRIX_SIDE, _MATRIX_SIDE), np.float32)
+    source = np.ones(_ELEMENTS_COPIED, np.float32)
+    target = np.ones(_ELEMENTS_COPIED, np.float32)
+    negation = Call("", "Neg", "", {"": 13}, ("x",), ("y",), {}, ())
+    interpreter = Interpreter()
+    matmul_seconds = _fastest(lambda: square @ square)
+    copy_seconds = _fastest(lambda: np.copyto(target, source))
+    call_seconds = _fastest(lambda: interpreter.evaluate(negation, {"x": source[:1]}))
+    return DevicePeaks(
+        gflops=2 * _MATRIX_SIDE**3 / matmul_seconds / 1e9,
+        gbps=2 * source.nbytes / copy_seconds / 1e9,
+        dispatch_ms=call_seconds * 1000,
+    )
+
+
+def _fastest(work: Callable[[], object]) -> float:
+    return min(repeat(work, number=1, repeat=7))

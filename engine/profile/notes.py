@@ -1,0 +1,37 @@
+"""The caveats that go with a profile's figures."""
+
+from collections.abc import Iterator
+
+from onnxscope.engine.records.profile import Latency, Profile
+from onnxscope.engine.text.wording import counted
+
+_NOTABLE_OVERHEAD = 1.25
+_NOTABLE_SPREAD = 1.5
+_NOTABLE_NOISE = 0.05
+
+
+def notes_on(profile: Profile) -> Iterator[str]:
+    adapter = profile.adapter
+    if adapter and adapter.type == "software":
+        yield "This is a software adapter, which runs on the CPU. Its times do not predict a real GPU's."
+    if adapter and "timestamp-query" not in adapter.features:
+        yield "The adapter has no timestamp queries, so kernels were timed on the host, each with its submit and wait."
+    overhead = sum(kernel.time_ms for kernel in profile.kernels) / profile.latency_ms.median
+    if overhead > _NOTABLE_OVERHEAD:
+        yield f"Timed one by one, the kernels sum to {overhead:.1f}× the latency, so short ones are overstated."
+    yield from _noise_notes(profile.latency_ms)
+    if profile.descriptors and profile.descriptors.created_per_run:
+        yield "The model needs more plans than are kept, so the latency includes planning some of them again."
+    if fallbacks := {kernel.name for kernel in profile.kernels if kernel.fallback_reason}:
+        yield f"{counted(len(fallbacks), 'node')} fell back to the CPU. Peak memory counts only GPU buffers."
+    if borrowed := {kernel.name for kernel in profile.kernels if kernel.variant == "onnx.reference"}:
+        yield f"{counted(len(borrowed), 'node')} ran on onnx.reference, which is not written for speed."
+
+
+def _noise_notes(latency: Latency) -> Iterator[str]:
+    if latency.p90 > _NOTABLE_SPREAD * latency.p10:
+        yield "The latency varied widely between runs. Something else may be using the machine."
+    elif latency.noise is None:
+        yield f"With {counted(len(latency.samples), 'run')}, the median's noise is unknown. Allow more time or runs."
+    elif latency.noise > _NOTABLE_NOISE:
+        yield "The median did not settle. Allow more time or runs."

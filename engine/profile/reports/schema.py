@@ -1,0 +1,90 @@
+"""The JSON that each command prints. Fields may be added in later releases, but never removed or renamed."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.comparisons import Check, Comparison
+from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
+from onnxscope.engine.records.summaries import ModelSummary, RunSummary
+
+FORMAT_VERSION = 1
+
+Fields = dict[str, Any]
+
+
+def json_text(fields: Mapping[str, Any]) -> str:
+    return json.dumps(_finite({"format_version": FORMAT_VERSION, **fields}), indent=2) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    """Replaces infinity and NaN with null, since JSON has neither."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def info_fields(summary: ModelSummary) -> Fields:
+    fields = asdict(summary.model)
+    for side in ("inputs", "outputs"):
+        fields[side] = [{key: tensor[key] for key in ("name", "dtype", "shape")} for tensor in fields[side]]
+    fields["run_inputs"] = [asdict(each) for each in summary.inputs]
+    estimate = asdict(summary.estimate) if summary.estimate else {}
+    for key in ("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes"):
+        fields[key] = estimate.get(key)
+    fields["note"] = summary.note or None
+    return fields
+
+
+def run_fields(summary: RunSummary, path: Path | None) -> Fields:
+    return {**asdict(summary), "path": str(path) if path else None}
+
+
+def export_fields(report: ExportReport, target: Target) -> Fields:
+    return {
+        "path": report.path,
+        "written": report.written,
+        "target": target,
+        "left_out": report.left_out,
+        **_verdict_fields(report.verification),
+        "passes": [_step_fields(step) for step in report.steps],
+    }
+
+
+def _step_fields(step: StepInfo) -> Fields:
+    fields = asdict(step)
+    del fields["verification"]
+    return fields | _verdict_fields(step.verification)
+
+
+def _verdict_fields(verification: Verification | None) -> Fields:
+    keys = ("verdict", "error", "generated_inputs", "note", "faulty_rewrite")
+    fields = verify_fields(verification) if verification else {"verdict": "unverified", "note": "verification was off"}
+    return {key: fields.get(key) for key in keys}
+
+
+def verify_fields(result: Verification | Diagnosis) -> Fields:
+    return {**asdict(result), "error": result.error}
+
+
+def profile_fields(profile: Profile, sweep: Sweep | None) -> Fields:
+    fields = asdict(profile)
+    del fields["shaders"]
+    model = {"sha256": fields.pop("model_sha256"), "inputs": fields.pop("inputs")}
+    return {"model": model, **fields, "sweep": asdict(sweep) if sweep else None}
+
+
+def comparison_fields(comparison: Comparison, checks: Sequence[Check], verdict: str) -> Fields:
+    return {
+        "verdict": verdict,
+        "regression": comparison.latency_ms.verdict == "more",
+        **asdict(comparison),
+        "checks": [asdict(each) for each in checks],
+    }

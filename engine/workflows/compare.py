@@ -1,0 +1,129 @@
+"""Compares two models or captures: in cost, and in structure."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from onnxscope.engine.graph.load import load
+from onnxscope.engine.graph.matching import compare_models, match_models
+from onnxscope.engine.inputs.feeds import shared_feeds
+from onnxscope.engine.profile.comparison import compare_named_profiles, compare_profiles, exact_change
+from onnxscope.engine.profile.interleaved import run_interleaved
+from onnxscope.engine.profile.measure import Measurement
+from onnxscope.engine.profile.reports.capture import read_named_profile
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.captures import NamedProfile, is_capture
+from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.differences import ModelDiff
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, MeasureOptions, ReportProgress
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays
+from onnxscope.engine.workflows.profile import backend_to_measure, profile_step
+from onnxscope.engine.workflows.replay import open_step
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+
+@workflow
+def compare_steps(
+    candidate: StepContext,
+    baseline: StepContext,
+    options: RunOptions,
+    measuring: MeasureOptions = COMPARE_DEFAULTS,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Measures both with their runs interleaved, on the baseline's inputs where the candidate takes them."""
+    baseline.workspace.sessions.clear()
+    backend, _ = backend_to_measure(candidate, options)
+    baseline_feeds = baseline.feeds()
+    shared = shared_feeds(candidate.original.model, baseline_feeds)
+    candidate_feeds = shared or candidate.feeds()
+    before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)
+    after = Measurement(backend, candidate.step.program, candidate_feeds, measuring, candidate.progress)
+    run_interleaved(before, after, measuring, kernels=True)
+
+    differences, renamed = match_models(baseline.original.model, candidate.original.model)
+    result = compare_profiles(
+        before.profile(baseline.workspace.info.sha256, baseline.passes),
+        after.profile(candidate.workspace.info.sha256, candidate.passes),
+        interleaved=True,
+        renamed=renamed,
+    )
+    result = replace(
+        result,
+        size_bytes=exact_change(baseline.workspace.info.size_bytes, candidate.workspace.info.size_bytes),
+        interface=differences.interface,
+        notes=(f"Their runs were interleaved, {before.runs} of each, with {backend.description}.",),
+    )
+    if shared is None:
+        return replace(result, notes=(*result.notes, "They take different inputs, so their outputs were not compared."))
+    if tolerance is None:
+        tolerance = max(
+            default_tolerance(baseline.step.program, baseline_feeds.values),
+            default_tolerance(candidate.step.program, candidate_feeds.values),
+        )
+    expected = named_arrays(baseline.step.program.outputs, before.outputs)
+    actual = named_arrays(candidate.step.program.outputs, after.outputs)
+    return replace(result, outputs=compare_between_models(actual, expected, tolerance))
+
+
+def compare_files(
+    baseline: Recipe,
+    candidate: Recipe,
+    options: RunOptions,
+    measuring: MeasureOptions,
+    tolerance: float | None,
+    progress: ReportProgress,
+) -> Comparison:
+    """Compares two models, two captures, or one of each. Beside a capture, a model is measured as the capture was."""
+    if is_capture(baseline.path) and is_capture(candidate.path):
+        return compare_named_profiles(read_named_profile(baseline.path), read_named_profile(candidate.path))
+    if is_capture(baseline.path):
+        before = read_named_profile(baseline.path)
+        return compare_named_profiles(before, _profile_like(before.profile, candidate, options, measuring, progress))
+    if is_capture(candidate.path):
+        after = read_named_profile(candidate.path)
+        return compare_named_profiles(_profile_like(after.profile, baseline, options, measuring, progress), after)
+    baseline_step = open_step(baseline, progress)
+    candidate_step = open_step(Recipe(candidate.path), progress)
+    # Its own inputs count only if it cannot take the baseline's, and may name what only the baseline has.
+    with suppress(UsageError):
+        candidate_step.workspace.set_inputs(candidate.inputs)
+    return compare_steps(_after(candidate.passes, candidate_step), baseline_step, options, measuring, tolerance)
+
+
+def _profile_like(
+    captured: Profile, recipe: Recipe, options: RunOptions, measuring: MeasureOptions, progress: ReportProgress
+) -> NamedProfile:
+    """Profiles a model on the capture's backend and shapes, unless the user chose others."""
+    if options.backend == "auto" and options.adapter is None:
+        options = captured.runtime_options or replace(options, backend=captured.backend)
+    original = open_step(replace(recipe, passes=()), progress)
+    model = original.workspace.info
+    if recipe.inputs == InputOptions(seed=recipe.inputs.seed):
+        names = {each.name for each in model.inputs}
+        shapes = {each.name: each.shape for each in captured.inputs if each.name in names}
+        original.workspace.set_inputs(replace(recipe.inputs, shapes=shapes))
+    profile = profile_step(_after(recipe.passes, original), options, measuring)
+    return NamedProfile(recipe.path.name, profile, model.size_bytes)
+
+
+def _after(passes: Sequence[PassChoice], context: StepContext) -> StepContext:
+    for choice in passes:
+        context = context.then(choice)
+    return context
+
+
+@workflow
+def match_steps(context: StepContext, baseline: StepContext) -> tuple[ModelDiff, dict[str, str]]:
+    """How a step differs in structure from the baseline, and the step's name for each baseline node that it has."""
+    return match_models(baseline.step.model, context.step.model)
+
+
+def diff_files(before: Path, after: Path) -> ModelDiff:
+    """How two models differ in structure."""
+    return compare_models(load(before).model, load(after).model)

@@ -1,0 +1,71 @@
+"""What is in a model, what a run of it would cost, and what this machine offers."""
+
+from onnxscope.engine.backends.wgpu.cost_estimate import forecast
+from onnxscope.engine.gpu import adapters
+from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.graph.shapes import infer_shapes
+from onnxscope.engine.graph.snapshot import snapshot
+from onnxscope.engine.ops.operators import kind_of
+from onnxscope.engine.passes.catalog import PASSES
+from onnxscope.engine.records.backends import AdapterInfo, CostEstimate
+from onnxscope.engine.records.errors import DeviceError, InternalError, ModelError, UsageError
+from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
+from onnxscope.engine.records.steps import PassInfo
+from onnxscope.engine.records.summaries import ModelSummary
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+
+def list_adapters() -> tuple[AdapterInfo, ...]:
+    """The GPU adapters, the default one first."""
+    return tuple(adapter.info for adapter in adapters.list_adapters())
+
+
+def list_passes() -> tuple[PassInfo, ...]:
+    """The passes, in the order that suits them."""
+    return tuple(each.info for each in PASSES.values())
+
+
+@workflow
+def model_info(context: StepContext) -> ModelInfo:
+    return context.workspace.info
+
+
+@workflow
+def step_graph(context: StepContext, shapes: bool = True) -> GraphSnapshot:
+    """The step's nodes and tensors. Without `shapes`, nothing is inferred, which is quicker."""
+    facts = context.step.facts if shapes else {}
+    if context.number == 0:
+        context.workspace.stale_annotations.warn(facts)
+    return snapshot(context.step.model, facts, context.workspace.scopes, kind_of)
+
+
+@workflow
+def estimate_cost(context: StepContext, adapter: str | None = None, by_node: bool = False) -> CostEstimate:
+    """The FLOPs of a run and the nodes that would leave the GPU, without running."""
+    context.progress("Estimating each node's cost")
+    step = context.step
+    feeds = context.workspace.feeder.feeds_for(step, constants_only=True)
+    shapes = {info.name: info.shape for info in feeds.infos}
+    facts = infer_shapes(context.original.model, None, shapes)
+    if step.model is not context.original.model:
+        facts = infer_shapes(step.model, facts, shapes)
+    if adapter is None and not adapters.list_adapters():
+        return forecast(step.program, feeds, facts, Capabilities(), None, by_node)
+    found = adapters.choose_adapter(adapter)
+    return forecast(step.program, feeds, facts, found.capabilities, found.info, by_node)
+
+
+@workflow
+def summarize_model(context: StepContext, adapter: str | None) -> ModelSummary:
+    """The model's facts, with a cost estimate where its inputs allow one."""
+    model = context.workspace.info
+    try:
+        inputs = context.inputs
+    except UsageError as error:
+        return ModelSummary(model, (), None, note=str(error))
+    try:
+        return ModelSummary(model, inputs, estimate_cost(context, adapter))
+    except InternalError:
+        raise
+    except (ModelError, DeviceError) as error:
+        return ModelSummary(model, inputs, None, note=str(error))

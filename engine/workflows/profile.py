@@ -1,0 +1,155 @@
+"""Measures a step: its whole profile, its latency over a dimension, and its gain over the step before."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.selection import choose_backend
+from onnxscope.engine.graph.scopes import common_scope
+from onnxscope.engine.inputs.feeds import at_size, check_feeds
+from onnxscope.engine.passes.catalog import PASSES
+from onnxscope.engine.profile.findings import findings_of
+from onnxscope.engine.profile.imported import import_profile, with_node_costs
+from onnxscope.engine.profile.interleaved import run_interleaved
+from onnxscope.engine.profile.measure import Measurement, measure
+from onnxscope.engine.records.backends import NodeCost, RunOptions, Tuned
+from onnxscope.engine.records.errors import (
+    DeviceError,
+    InternalError,
+    ModelError,
+    UsageError,
+    suppress_expected_errors,
+)
+from onnxscope.engine.records.inputs import find_dimension
+from onnxscope.engine.records.measuring import PROFILE_DEFAULTS, MeasureOptions
+from onnxscope.engine.records.profile import Profile, Sweep, SweepPoint
+from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite
+from onnxscope.engine.workflows.info import estimate_cost
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+# On a larger graph, trying the passes that remove kernels would take longer than the profile.
+_MAX_NODES_TRIED = 6000
+
+
+def backend_to_measure(context: StepContext, options: RunOptions) -> tuple[Backend, str | None]:
+    """The backend, with any note on its choice. Open sessions are closed, so that a first run is a cold one."""
+    context.workspace.sessions.clear()
+    return choose_backend(options, measuring=True)
+
+
+@workflow
+def profile_step(context: StepContext, options: RunOptions, measuring: MeasureOptions = PROFILE_DEFAULTS) -> Profile:
+    """Measures latency, kernels, memory and descriptors, and says what could be done about them."""
+    workspace = context.workspace
+    backend, note = backend_to_measure(context, options)
+    measurement = measure(backend, context.step.program, context.feeds(), measuring, context.progress)
+    profile = measurement.profile(workspace.info.sha256, context.passes, workspace.load_ms)
+    del measurement  # Its session's memory is needed for measuring the peaks.
+    context.progress("Looking for findings")
+    notes = (note, *profile.notes) if note else profile.notes
+    return _explained(context, replace(profile, ceilings=backend.peaks(), notes=notes), backend.has_own_kernels)
+
+
+@workflow
+def import_ort_profile(context: StepContext, path: Path, options: RunOptions) -> Profile:
+    """Reads a profile that ONNX Runtime wrote for this step. FLOPs are those of the current inputs' shapes."""
+    context.progress(f"Reading {path.name}")
+    sha256 = context.workspace.info.sha256
+    profile = import_profile(path, context.step.program, options, sha256, context.feeds().infos)
+    return _explained(context, replace(profile, passes=context.passes), has_own_kernels=False)
+
+
+@workflow
+def check_dimension(context: StepContext, dimension: str) -> None:
+    """Refuses a dimension that cannot be swept, so that a slip is found before any measuring."""
+    find_dimension(context.inputs, dimension)
+
+
+@workflow
+def sweep_step(
+    context: StepContext,
+    dimension: str,
+    sizes: Sequence[int],
+    options: RunOptions,
+    measuring: MeasureOptions = PROFILE_DEFAULTS,
+) -> Sweep:
+    """Latency and memory at each size of a dynamic dimension. Inputs that change shape are generated."""
+    backend, _ = backend_to_measure(context, options)
+    if not sizes or min(sizes) < 0:
+        raise UsageError("A sweep needs at least one size, and none below 0.")
+    check_dimension(context, dimension)
+    step = context.step
+    given = context.feeds()
+
+    def point(size: int) -> SweepPoint:
+        def progress(text: str) -> None:
+            context.progress(f"{dimension}={size}: {text}")
+
+        try:
+            feeds = at_size(step.model, given, dimension, size)
+            check_feeds(step.model, feeds)
+            measurement = measure(backend, step.program, feeds, measuring, progress)
+        except InternalError:
+            raise
+        except (ModelError, UsageError, DeviceError) as error:
+            return SweepPoint(size, None, None, str(error))
+        return SweepPoint(size, measurement.latency, measurement.memory)
+
+    return Sweep(dimension, backend.description, tuple(map(point, sizes)))
+
+
+@workflow
+def measure_gain(context: StepContext, options: RunOptions, measuring: MeasureOptions = PROFILE_DEFAULTS) -> Gain:
+    """What the step's pass changes in latency, dispatches and peak memory."""
+    if context.number == 0:
+        raise UsageError("The original has no step before it.")
+    context.progress(f"Measuring {context.step.info.name}")
+    backend, _ = backend_to_measure(context, options)
+    before, after = (
+        Measurement(backend, each.step.program, each.feeds(), measuring, progress=lambda _: None)
+        for each in (context.earlier(context.number - 1), context)
+    )
+    change = run_interleaved(before, after, measuring, kernels=False)
+    return Gain(backend.description, before.cost, after.cost, before.runs, beyond_noise=change.verdict != "same")
+
+
+@workflow
+def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
+    """Autotunes the kernels at this step's shapes. Later runs on this adapter and driver use the fastest variants."""
+    backend, _ = backend_to_measure(context, options)
+    if backend.tuner is None:
+        raise UsageError("Only kernels on a wgpu adapter have variants to tune.")
+    return backend.tuner.tune(context.step.program, context.feeds(), context.progress)
+
+
+def _explained(context: StepContext, profile: Profile, has_own_kernels: bool) -> Profile:
+    """Adds what only the model can tell: each kernel's module, and the findings."""
+    scopes = context.workspace.scopes
+    kernels = tuple(replace(each, scope="/".join(common_scope(each.nodes, scopes))) for each in profile.kernels)
+    profile = replace(profile, kernels=kernels)
+    if has_own_kernels:
+        return replace(profile, findings=findings_of(profile, _try_passes(context)))
+    # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
+    profile = with_node_costs(profile, _original_costs(context))
+    return replace(profile, findings=findings_of(profile, {}))
+
+
+def _original_costs(context: StepContext) -> Mapping[str, NodeCost]:
+    try:
+        return estimate_cost(context.earlier(0), by_node=True).costs
+    except ModelError:
+        return {}
+
+
+def _try_passes(context: StepContext) -> dict[str, tuple[Rewrite, ...]]:
+    """What each pass that has not run yet would do to this step."""
+    trials: dict[str, tuple[Rewrite, ...]] = {}
+    if context.step.info.nodes_after > _MAX_NODES_TRIED:
+        return trials
+    for name, candidate in PASSES.items():
+        if candidate.removes_kernels and name not in context.passes:
+            with suppress_expected_errors():
+                trials[name] = context.step.then(PassChoice(name), limit=sys.maxsize).info.rewrites
+    return trials

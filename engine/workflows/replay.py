@@ -1,0 +1,75 @@
+"""Rebuilds the step that a recipe describes."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from onnxscope.engine.records.errors import ModelError
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.workflows.workspace import StepContext, Workspace
+
+_log = logging.getLogger("onnxscope")
+
+
+class Replayer:
+    """Keeps the last recipe's workspace, and does only the work in which the next recipe differs."""
+
+    def __init__(self, progress: ReportProgress) -> None:
+        self._progress = progress
+        self._workspace: Workspace | None = None
+        self._done = Recipe(Path())
+
+    def step(self, recipe: Recipe) -> StepContext:
+        workspace = self._open(recipe)
+        if recipe.inputs != self._done.inputs:
+            self._set_inputs(workspace, recipe.inputs)
+        self._apply(workspace, recipe.passes)
+        return workspace.at(len(recipe.passes), self._progress)
+
+    def set_inputs(self, recipe: Recipe) -> StepContext:
+        """Reads the recipe's inputs, even if its options are those in use. Returns the original step."""
+        workspace = self._open(recipe)
+        self._set_inputs(workspace, recipe.inputs)
+        return workspace.at(0, self._progress)
+
+    def _set_inputs(self, workspace: Workspace, inputs: InputOptions) -> None:
+        workspace.set_inputs(inputs)
+        self._done = replace(self._done, inputs=inputs)
+        # A step that froze the old shapes does not hold for the new ones.
+        frozen = (number for number, step in enumerate(workspace.steps) if step.input_shapes)
+        self._keep_passes(workspace, next(frozen, len(workspace.steps)) - 1)
+
+    def _open(self, recipe: Recipe) -> Workspace:
+        if self._workspace is None or (self._done.path, self._done.sha256) != (recipe.path, recipe.sha256):
+            self._progress(f"Reading {recipe.path.name}")
+            workspace = Workspace(recipe.path)
+            if recipe.sha256 not in (None, workspace.info.sha256):
+                raise ModelError(f"{recipe.path} has changed since it was opened. Open it again.")
+            self._workspace = workspace
+            self._done = Recipe(recipe.path, sha256=workspace.info.sha256)
+        return self._workspace
+
+    def _apply(self, workspace: Workspace, passes: tuple[PassChoice, ...]) -> None:
+        """Steps beyond the wanted ones stay, as long as the way to them is the same."""
+        for count, (done, wanted) in enumerate(zip(self._done.passes, passes, strict=False)):
+            if done != wanted:
+                self._keep_passes(workspace, count)
+                break
+        for choice in passes[len(self._done.passes) :]:
+            workspace.apply(choice, self._progress)
+            self._done = replace(self._done, passes=(*self._done.passes, choice))
+
+    def _keep_passes(self, workspace: Workspace, count: int) -> None:
+        workspace.keep_steps(count + 1)
+        self._done = replace(self._done, passes=self._done.passes[:count])
+
+
+def open_step(recipe: Recipe, progress: ReportProgress) -> StepContext:
+    """Builds a step in a workspace of its own, and logs what is odd about the file."""
+    context = Replayer(progress).step(recipe)
+    for warning in context.workspace.info.warnings:
+        _log.warning(warning)
+    return context

@@ -1,0 +1,59 @@
+"""Looks at one weight, input or intermediate value."""
+
+from functools import partial
+from pathlib import Path
+
+from onnxscope.engine.backends.sessions import run_once
+from onnxscope.engine.graph.save import save_array
+from onnxscope.engine.graph.statistics import first_slice, slice_of, statistics_of
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.verify.probe import probe, weight_named
+from onnxscope.engine.workflows.run import backend_for
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+
+@workflow
+def fetch_value(context: StepContext, name: str, options: RunOptions) -> Value:
+    """Any value by its name. One in a subgraph is taken from NumPy, and from a loop's last iteration."""
+    step = context.step
+    weight = weight_named(step.model, step.program, name)
+    if weight is not None:
+        return weight
+    context.progress("Computing the tensor")
+    return probe(step.program, [name], partial(run_once, backend_for(options)), context.feeds())[0]
+
+
+@workflow
+def describe_tensor(context: StepContext, name: str, options: RunOptions) -> tuple[TensorStatistics, TensorSlice]:
+    """A tensor's statistics, and the slice of it to show first."""
+    array = _fetch_tensor(context, name, options)
+    return statistics_of(array), slice_of(array, first_slice(array.shape))
+
+
+@workflow
+def slice_tensor(context: StepContext, name: str, options: RunOptions, choice: SliceChoice) -> TensorSlice:
+    return slice_of(_fetch_tensor(context, name, options), choice)
+
+
+@workflow
+def save_tensor(context: StepContext, name: str, options: RunOptions, path: Path) -> None:
+    if path.suffix.lower() != ".npy":
+        raise UsageError(f"A tensor is saved as a .npy file, not as {path.name}.")
+    save_array(path, name, _fetch_tensor(context, name, options))
+
+
+def _fetch_tensor(context: StepContext, name: str, options: RunOptions) -> Array:
+    """Computes a tensor once for all the slices that are asked of it."""
+    workspace = context.workspace
+    key = context.step, options, name
+    if workspace.last_tensor is None or workspace.last_tensor[0] != key:
+        value = fetch_value(context, name, options)
+        if value is None or isinstance(value, list):
+            what = "an empty optional" if value is None else f"a sequence of {len(value)}"
+            raise UsageError(f"'{name}' is {what}, not a tensor. Look at a node that reads from it.")
+        workspace.last_tensor = key, value
+    return workspace.last_tensor[1]

@@ -1,0 +1,96 @@
+"""Whether a step still gives the right results, and which nodes are at fault if not."""
+
+import logging
+import math
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from onnxscope.engine.backends.sessions import run_once
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.interpreter import require_supported
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES
+from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.steps import Verification
+from onnxscope.engine.verify.divergence import errors_by_node
+from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
+from onnxscope.engine.verify.verifier import run_reference
+from onnxscope.engine.workflows.replay import open_step
+from onnxscope.engine.workflows.run import backend_for
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+_log = logging.getLogger("onnxscope")
+
+
+@workflow
+def verify_step(
+    context: StepContext, options: RunOptions | None = None, tolerance: float | None = None
+) -> Verification:
+    """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node."""
+    context.progress("Verifying")
+    checker = context.workspace.checker
+    if options is None:
+        return checker.verify(context.history, tolerance)
+    backend = backend_for(options)
+    # A backend that cannot run, or inputs that do not fit, are errors here and not verdicts.
+    backend.require_supported(context.step.program)
+    context.feeds()
+    if backend.is_reference and context.number == 0:
+        _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
+    return checker.verify_on(partial(run_once, backend), context.history, tolerance)
+
+
+@workflow
+def node_errors(context: StepContext, options: RunOptions) -> dict[str, float]:
+    """By node, how far its results on this backend lie from those of the original on NumPy."""
+    context.progress("Comparing each node with the original")
+    original = context.original.program
+    require_supported(original)
+    return errors_by_node(original, context.step.program, partial(run_once, backend_for(options)), context.feeds())
+
+
+@workflow
+def diagnose_step(
+    context: StepContext,
+    reference: StepContext | Path,
+    options: RunOptions | None = None,
+    samples: Path | None = None,
+    tolerance: float | None = None,
+    seconds: float = DIAGNOSIS_SECONDS,
+) -> Diagnosis:
+    """Ranks the nodes that cost accuracy against another step. Against saved outputs, it gives only the verdict."""
+    if not 0 <= (tolerance or 0) < math.inf or not seconds > 0:
+        raise UsageError("The tolerance must be a number of at least 0, and there must be some time.")
+
+    def cases() -> Iterable[tuple[str, Feeds]]:
+        if samples:
+            return samples_in(context.original.model, samples, context.workspace.feeder.options)
+        return [("", context.feeds())]
+
+    against = reference if isinstance(reference, Path) else reference.step.program
+    run = run_reference if options is None else partial(run_once, backend_for(options))
+    return diagnose(context.step.program, against, cases, run, tolerance, seconds, context.progress)
+
+
+@workflow
+def diagnose_against_file(
+    context: StepContext,
+    path: Path | None,
+    options: RunOptions | None = None,
+    samples: Path | None = None,
+    tolerance: float | None = None,
+    seconds: float = DIAGNOSIS_SECONDS,
+) -> Diagnosis:
+    """`diagnose_step` against a model or saved outputs, told apart by name, or without a path against the original."""
+    reference: StepContext | Path
+    if path is None:
+        reference = context.earlier(0)
+    elif path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
+        reference = path
+    else:
+        reference = open_step(Recipe(path), context.progress)
+    return diagnose_step(context, reference, options, samples, tolerance, seconds)

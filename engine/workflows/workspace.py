@@ -1,0 +1,145 @@
+"""An open model with its steps, inputs and results, and the view of one step that workflows take."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from onnxscope.engine.backends.sessions import SessionCache
+from onnxscope.engine.graph.annotations import StaleAnnotations
+from onnxscope.engine.graph.invalid_models import invalid_model_context
+from onnxscope.engine.graph.load import load
+from onnxscope.engine.graph.scopes import scopes_of
+from onnxscope.engine.graph.summary import summarize
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.feeder import Feeder
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.program import Value
+from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.history import Step
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.graph import Scope
+from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.verify.steps import StepChecker
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_log = logging.getLogger("onnxscope")
+
+
+class Workspace:
+    """The state that outlives a workflow. `Document` has one, and so has the worker process."""
+
+    def __init__(self, path: Path) -> None:
+        start = time.perf_counter()
+        loaded = load(path)
+        self.load_ms = (time.perf_counter() - start) * 1000
+        self.info = summarize(loaded)
+        self.steps = [Step.original(loaded.model)]
+        self.stale_annotations = StaleAnnotations(loaded.model)
+        self.sessions = SessionCache()
+        # The value that was looked at last, with its step, options and name.
+        self.last_tensor: tuple[tuple[Step, RunOptions, str], Array] | None = None
+        self._use(Feeder(self.steps[0], InputOptions(), None, self.stale_annotations.warn))
+
+    @cached_property
+    def scopes(self) -> dict[str, Scope]:
+        """The modules that each original node lies in."""
+        return scopes_of(self.steps[0].model)
+
+    def at(self, index: int = -1, progress: ReportProgress = _log.debug) -> "StepContext":
+        """The step with this index. The original is 0, and the latest -1."""
+        if not -len(self.steps) <= index < len(self.steps):
+            raise UsageError(f"There is no step {index}; the latest is {len(self.steps) - 1}.")
+        count = index % len(self.steps) + 1
+        return StepContext(self, tuple(self.steps[:count]), progress)
+
+    def set_inputs(self, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> None:
+        feeder = Feeder(self.steps[0], options, arrays, self.stale_annotations.warn)
+        _ = feeder.feeds  # Wrong inputs fail here, and leave the old ones in place.
+        self._use(feeder)
+
+    def apply(self, choice: PassChoice, progress: ReportProgress = _log.debug) -> "StepContext":
+        """Adds the step that a pass makes of the latest one."""
+        added = self.at(-1, progress).then(choice)
+        self.steps.append(added.step)
+        return added
+
+    def keep_steps(self, count: int) -> None:
+        """Drops all but the first `count` steps, with what was kept for them."""
+        if count < len(self.steps):
+            del self.steps[count:]
+            self.sessions.clear()
+            self.last_tensor = None
+
+    def _use(self, feeder: Feeder) -> None:
+        self.feeder = feeder
+        self.checker = StepChecker(feeder.feeds_for)
+        self.last_tensor = None
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """One step of an open model, with the steps that led to it, and where to report progress."""
+
+    workspace: Workspace
+    history: tuple[Step, ...]  # from the original to this step
+    progress: ReportProgress
+
+    @property
+    def step(self) -> Step:
+        return self.history[-1]
+
+    @property
+    def original(self) -> Step:
+        return self.history[0]
+
+    @property
+    def number(self) -> int:
+        return len(self.history) - 1
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        return tuple(step.info.name for step in self.history[1:])
+
+    @property
+    def inputs(self) -> tuple[InputInfo, ...]:
+        return self.workspace.feeder.feeds.infos
+
+    def feeds(self) -> Feeds:
+        """The inputs' values, once it is sure that this step takes them and that a run fits into memory."""
+        return self.workspace.feeder.feeds_for(self.step)
+
+    def earlier(self, number: int) -> "StepContext":
+        """The step with this number on the way here."""
+        return replace(self, history=self.history[: number + 1])
+
+    def followed_by(self, step: Step) -> "StepContext":
+        return replace(self, history=(*self.history, step))
+
+    def then(self, choice: PassChoice) -> "StepContext":
+        """The step that a pass makes of this one. It is not added to the workspace."""
+        self.progress(f"Applying {choice.name}")
+        with invalid_model_context(self.original.model):
+            shapes = {info.name: info.shape for info in self.inputs} if find_pass(choice.name).freezes_shapes else None
+            return self.followed_by(self.step.then(choice, shapes))
+
+
+def workflow(
+    function: Callable[Concatenate[StepContext, _Arguments], _Result],
+) -> Callable[Concatenate[StepContext, _Arguments], _Result]:
+    """Marks a workflow on a step. An unforeseen error in it is put down to the model only if that is invalid."""
+
+    @wraps(function)
+    def guarded(context: StepContext, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        with invalid_model_context(context.original.model):
+            return function(context, *arguments, **keywords)
+
+    return guarded

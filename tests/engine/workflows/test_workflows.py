@@ -1,0 +1,88 @@
+"""Each workflow gives the same on every front."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from onnxscope.engine import Document, InputOptions, ModelError, read_capture, workflows
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.verify.verifier import Verifier
+from onnxscope.engine.workflows.replay import Replayer
+from support.command import CNN
+from support.models import make_model, noise, save_model
+
+
+def test_python_applies_the_default_pipeline_as_the_command_does(quick, tmp_path):
+    printed = quick.json("optimize", CNN, "-o", tmp_path / "out.onnx", "--target", "engine")["passes"]
+    document = Document(CNN)
+    steps = document.optimize()
+    assert [(step.name, step.nodes_after) for step in steps] == [
+        (each["name"], each["nodes_after"]) for each in printed
+    ]
+    assert {step.verification.verdict for step in steps} == {"passed"}
+    assert document.steps[1:] == steps
+
+
+def test_optimizing_stops_after_a_step_that_fails():
+    document = Document(CNN)
+    steps = document.optimize("clean-up,to-float16,fuse-conv", tolerance=1e-6)
+    assert [step.verification.verdict for step in steps] == ["passed", "failed"]
+    assert len(document.steps) == 3
+
+
+def test_every_front_saves_verdicts_in_its_captures(quick, tmp_path):
+    quick("profile", CNN, "--passes", "fold-bn,fold-bn", "--backend", "numpy", "--runs", 1, "-o", tmp_path / "cli.oxs")
+    document = Document(CNN)
+    document.apply("fold-bn")
+    document.apply("fold-bn")
+    document.capture(tmp_path / "python.oxs")
+    for name in ("cli.oxs", "python.oxs"):
+        steps = read_capture(str(tmp_path / name)).steps
+        assert [step.info.verification.verdict for step in steps[1:]] == ["passed", "passed"]
+        assert [step.graph is None for step in steps] == [False, False, True]
+
+
+def test_a_step_is_verified_once_for_each_set_of_inputs(monkeypatch):
+    checked = []
+    check = Verifier.check
+
+    def counting(*arguments, **keywords):
+        checked.append(arguments)
+        return check(*arguments, **keywords)
+
+    monkeypatch.setattr(Verifier, "check", counting)
+    document = Document(CNN)
+    document.optimize("fold-bn,fold-bn")
+    document.verify()
+    assert len(checked) == 1
+    document.set_inputs(InputOptions(seed=1))
+    assert document.steps[-1].verification is None
+    document.verify()
+    assert len(checked) == 2
+
+
+def test_a_replay_does_only_what_differs(tmp_path):
+    path = save_model(tmp_path, make_model("i = Identity(x) y = Neg(i)", {"x": noise(2)}, shapes={"x": ["n"]}))
+    done = []
+    replayer = Replayer(done.append)
+    passes = (PassChoice("clean-up"), PassChoice("freeze-shapes"))
+    opened = replayer.step(Recipe(path, InputOptions(dims={"n": 2}), passes))
+    assert done == [f"Reading {path.name}", "Applying clean-up", "Applying freeze-shapes"]
+
+    done.clear()
+    recipe = Recipe(path, InputOptions(dims={"n": 5}), passes, opened.workspace.info.sha256)
+    assert workflows.step_graph(replayer.step(recipe)).tensors["x"].shape == (5,)
+    assert replayer.step(replace(recipe, passes=passes[:1])).passes == ("clean-up",)
+    assert done == ["Applying freeze-shapes"]
+    with pytest.raises(ModelError, match="has changed"):
+        replayer.step(replace(recipe, sha256="0"))
+
+
+def test_the_command_line_starts_without_the_engine():
+    code = "import sys, onnxscope.app.commands.application; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "typer" in imported
+    assert not {"onnx", "wgpu", "numpy", "PySide6"} & set(imported)
