@@ -13,6 +13,7 @@ from onnxscope.engine.ops.interpreter import implementation_of
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.operators import Kind
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 TYPES = {
@@ -31,6 +32,8 @@ HEADING = """\
 
 `scripts/make_operator_table.py` generates this page.
 
+**Kind** is the family that the operator declares. Colours, findings and `kernels[].kind` in a profile follow it.
+
 **NumPy** takes every type that ONNX allows. The column says whose code runs: the engine's `own`, the standard's
 `function body`, or `onnx.reference`, which is slow and is labelled in profiles.
 
@@ -41,14 +44,17 @@ Everything else falls back to the `CPU`, and says so.
 **Types** are those of the first input that the GPU takes. f16 needs the feature `shader-f16`. Arithmetic on i64 needs
 `shader-int64`; without it, i64 can still be moved, cast and used as indices.
 
-| Operator | NumPy | wgpu | Types |
-| --- | --- | --- | --- |
+| Operator | Kind | NumPy | wgpu | Types |
+| --- | --- | --- | --- | --- |
 """
 
 # Sample operands after the first, and attributes. A tuple is a tensor of the probed type, a list an int64 constant.
-IMAGE, FLOAT = (1, 4, 2, 2), np.ones((), np.float32)
-POOL, SAME = ([], {"kernel_shape": [1, 1]}), ([IMAGE], {})
-PER_CHANNEL, RECURRENT = [(4,), (4,)], {"RNN": 2, "GRU": 6, "LSTM": 8}
+IMAGE = (1, 4, 2, 2)
+FLOAT = np.ones((), np.float32)
+POOL = ([], {"kernel_shape": [1, 1]})
+SAME = ([IMAGE], {})
+PER_CHANNEL = [(4,), (4,)]
+RECURRENT = {"RNN": 2, "GRU": 6, "LSTM": 8}
 SAMPLES = {
     **dict.fromkeys(["AveragePool", "MaxPool", "LpPool"], POOL),
     **dict.fromkeys(["Conv", "ConvTranspose", "ConvTransposeMatMul", "ConvInteger", "FusedConv"], ([(4, 4, 1, 1)], {})),
@@ -129,31 +135,46 @@ def schema_of(op: str, domain: str) -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(op, OPSET) if not domain and onnx.defs.has(op) else None
 
 
+def allowed_without_schema(op: str, dtype: str) -> bool:
+    if op in EMBEDDINGS:
+        return dtype == "int32"
+    if op == "DynamicQuantizeMatMul":
+        return dtype == "float32"
+    if op.startswith(TAKE_8_BITS):
+        return dtype in ("int8", "uint8")
+    return "float" in dtype
+
+
 def allowed_by_standard(op: str, domain: str, dtype: str) -> bool:
     schema = schema_of(op, domain)
     if schema is None:
-        only = "int32" if op in EMBEDDINGS else "float32" if op == "DynamicQuantizeMatMul" else None
-        return only == dtype if only else dtype.endswith("int8") if op.startswith(TAKE_8_BITS) else "float" in dtype
+        return allowed_without_schema(op, dtype)
     name = f"tensor({'float' if dtype == 'float32' else dtype})"
-    return any(name in each for each in schema.inputs[schema.name == "Where"].types)
+    data_input = schema.inputs[1] if op == "Where" else schema.inputs[0]
+    return any(name in each for each in data_input.types)
+
+
+def operand_for(sample: object, dtype: str) -> Tensor | None:
+    if sample is None:
+        return None
+    if isinstance(sample, tuple):
+        return Tensor.new(sample, np.dtype(dtype))
+    return Tensor.of(np.asarray(sample))
 
 
 def takes(op: str, domain: str, dtype: str) -> bool:
-    schema, full_name = schema_of(op, domain), f"{domain}.{op}".lstrip(".")
+    """Whether the GPU runs a sample node of this type."""
+    schema = schema_of(op, domain)
+    full_name = f"{domain}.{op}".lstrip(".")
     plain = [IMAGE] * (schema.min_input - 1 if schema else 0), {}
     others, attributes = SAMPLES.get(full_name) or SAMPLES.get(op) or plain
-    operands = [
-        Tensor.new(each, np.dtype(dtype))
-        if isinstance(each, tuple)
-        else None
-        if each is None
-        else Tensor.of(np.asarray(each))
-        for each in (IMAGE[1:] if full_name in RANK_3 else IMAGE, *others)
-    ]
+    first = IMAGE[1:] if full_name in RANK_3 else IMAGE
+    operands = [operand_for(sample, dtype) for sample in (first, *others)]
     if op in FIRST:
         operands[0] = Tensor.new(FIRST[op][0], np.dtype(FIRST[op][1]))
     if op == "ConcatFromSequence":
-        operands, attributes = [operands * 2], {"axis": 0}
+        operands = [operands * 2]
+        attributes = {"axis": 0}
     try:
         lower(
             call_of(op, domain, len(operands), attributes),
@@ -174,29 +195,36 @@ def call_of(op: str, domain: str, inputs: int = 0, attributes: dict | None = Non
 
 def row(op: str, domain: str) -> str:
     call = call_of(op, domain)
-    entry, kernel = OPERATORS.find(call), KERNELS.find(call)
+    entry = OPERATORS.find(call)
+    kernel = KERNELS.find(call)
     on_cpu = (implementation_of(call) or "none").replace("numpy", "own")
-    if op in ("If", "Loop", "Scan", "SequenceMap"):
-        route, types = "control", "any"
+    if call.operator.kind is Kind.CONTROL_FLOW:
+        route = "control"
+        types = "any"
     elif op == "Constant" or (kernel and kernel.function.__module__.endswith(".host")):
-        route, types = "no dispatch", "any"
+        route = "no dispatch"
+        types = "any"
     elif why_never_on_gpu(call):
-        route, types = "CPU", ""
+        route = "CPU"
+        types = ""
     elif kernel or (entry and entry.composite):
         usable = (
             short
             for short, dtype in TYPES.items()
             if allowed_by_standard(op, domain, dtype) and takes(op, domain, dtype)
         )
-        route, types = "kernel" if kernel else "composed", " ".join(usable)
+        route = "kernel" if kernel else "composed"
+        types = " ".join(usable)
     else:
-        route, types = "composed", "as its function body allows"
-    return f"| {domain + '.' if domain else ''}{op} | {on_cpu} | {route} | {types} |\n"
+        route = "composed"
+        types = "as its function body allows"
+    return f"| {domain + '.' if domain else ''}{op} | {call.operator.kind} | {on_cpu} | {route} | {types} |\n"
 
 
 def page() -> str:
     standard = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    return HEADING + "".join(row(op, domain) for domain, op in sorted(standard | {(e.domain, e.op) for e in OPERATORS}))
+    implemented = {(entry.domain, entry.op) for entry in OPERATORS}
+    return HEADING + "".join(row(op, domain) for domain, op in sorted(standard | implemented))
 
 
 if __name__ == "__main__":

@@ -93,7 +93,8 @@ def mish(x: Array) -> Array:
 
 @_activation("Shrink")
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
-    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
+    shrunk = np.select([x < -lambd, x > lambd], [x + bias, x - bias], default=0)
+    return shrunk.astype(x.dtype)
 
 
 @_activation("Gelu")
@@ -114,9 +115,11 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @op("LogSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), since=13, widen=True)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    is_largest = shifted == 0
     # Leaving the largest term's 1 out of the sum keeps results near zero precise.
-    others = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis, keepdims=True)
-    return np.asarray(shifted - np.log1p(others + ((shifted == 0).sum(axis, keepdims=True) - 1).astype(x.dtype)))
+    smaller_terms = np.where(is_largest, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    ties = np.count_nonzero(is_largest, axis, keepdims=True) - 1
+    return np.asarray(shifted - np.log1p(smaller_terms + ties.astype(x.dtype)))
 
 
 @op("Hardmax", kind=Kind.NORMALIZATION, cost=per_element(1), since=13)
@@ -128,7 +131,7 @@ def hardmax(x: Array, *, axis: int = -1) -> Array:
 
 
 def _as_rows(x: Array, axis: int) -> Array:
-    """Before opset 13, these operators treat all axes from `axis` on as one."""
+    """x as a matrix. Before opset 13, these operators treat all axes from `axis` on as one."""
     axis = axis_in(axis, x.ndim)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 

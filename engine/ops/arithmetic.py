@@ -31,15 +31,19 @@ _VARIADIC: dict[str, np.ufunc] = {"Sum": np.add, "Max": np.maximum, "Min": np.mi
 
 
 def require_one_type(*operands: Array) -> None:
+    """Refuses operands of different types, which NumPy would silently promote."""
     if len({x.dtype for x in operands}) > 1:
         raise InvalidNodeError("its inputs must have one type")
 
 
 def _unary(function: np.ufunc) -> Callable[[Array], Any]:
+    """The ufunc with a plain signature, which is an operator's schema."""
     return lambda x: function(x)
 
 
-def _folding(function: np.ufunc) -> Callable[..., Array]:
+def _variadic(function: np.ufunc) -> Callable[..., Array]:
+    """The binary ufunc, folded over any number of operands of one type."""
+
     def apply(*operands: Array) -> Array:
         require_one_type(*operands)
         return reduce(function, operands)
@@ -50,7 +54,7 @@ def _folding(function: np.ufunc) -> Callable[..., Array]:
 for _name, _function in _UNARY.items():
     elementwise_op(_name, widen=True)(_unary(_function))
 for _name, _function in (_BINARY | _VARIADIC).items():
-    elementwise_op(_name, widen=True)(_folding(_function))
+    elementwise_op(_name, widen=True)(_variadic(_function))
 
 
 @elementwise_op("Mean", widen=True)
@@ -76,8 +80,10 @@ def power(x: Array, y: Array) -> Array:
         if y.size == 1 and y.ndim <= x.ndim and y.item() in (2, 3):
             return np.asarray(x * x if y.item() == 2 else x * x * x)
         return np.asarray(np.power(x, y), x.dtype)
-    exact = not is_float(y.dtype) and bool(np.all(y >= 0))
-    return np.asarray(np.power(x, y.astype(x.dtype if exact else np.float64))).astype(x.dtype)
+    # NumPy refuses an integer to a negative power, and floats would round a large result.
+    is_exact = not is_float(y.dtype) and bool(np.all(y >= 0))
+    exponent = y.astype(x.dtype if is_exact else np.float64)
+    return np.asarray(np.power(x, exponent)).astype(x.dtype)
 
 
 @elementwise_op("BitShift")
@@ -115,6 +121,7 @@ _ERF_REACH = 4.0
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """The polynomial's value, by Horner's rule."""
     result = x * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         result *= x

@@ -26,7 +26,7 @@ def attention_flops(node: NodeShapes, past_key_index: int) -> int:
 
 
 def attention_scores(g: Composer, q: Operand, k: Operand, scale: float | None) -> Operand:
-    """In float32 at least, where the products cannot overflow. Query heads share key heads in groups."""
+    """Q·Kᵀ × scale, in float32 at least, where it cannot overflow. Query heads share key heads in groups."""
     batch, heads, length, size = q.shape
     grouped = reshape(g, as_wide(g, q), batch, k.shape[1], heads // k.shape[1] * length, size)
     keys = g.apply("Transpose", as_wide(g, k), perm=[0, 1, 3, 2])
@@ -35,6 +35,7 @@ def attention_scores(g: Composer, q: Operand, k: Operand, scale: float | None) -
 
 
 def weighted_values(g: Composer, weights: Operand, v: Operand) -> Operand:
+    """weights·V, where query heads share value heads in groups."""
     batch, heads, length, total = weights.shape
     grouped = reshape(g, weights, batch, v.shape[1], heads // v.shape[1] * length, total)
     return reshape(g, g.apply("MatMul", grouped, as_type(g, v, weights.dtype)), batch, heads, length, v.shape[3])
@@ -61,38 +62,49 @@ def attention(
     right_window_size: int = -1,
     context: Composer,
 ) -> tuple[Operand, ...]:
-    g, packed = context, len(q.shape) == 3
-    if packed:
-        q, k, v = split_heads(g, q, q_num_heads), split_heads(g, k, kv_num_heads), split_heads(g, v, kv_num_heads)
+    g = context
+    is_packed = len(q.shape) == 3
+    if is_packed:
+        q = split_heads(g, q, q_num_heads)
+        k = split_heads(g, k, kv_num_heads)
+        v = split_heads(g, v, kv_num_heads)
+    past = 0
     if past_key is not None:
-        k, v = g.apply("Concat", past_key, k, axis=2), g.apply("Concat", past_value, v, axis=2)
+        past = past_key.shape[2]
+        k = g.apply("Concat", past_key, k, axis=2)
+        v = g.apply("Concat", past_value, v, axis=2)
 
     raw = attention_scores(g, q, k, scale)
-    capped = scaled(g, g.apply("Tanh", scaled(g, raw, 1 / softcap)), softcap) if softcap else raw
-    past = 0 if past_key is None else past_key.shape[2]
+    capped = raw
+    if softcap:
+        capped = scaled(g, g.apply("Tanh", scaled(g, raw, 1 / softcap)), softcap)
     visible = _visible(g, raw, past, key_lengths, left_window_size, 0 if is_causal else right_window_size)
     biased = capped
     for each in (mask, *visible):
-        biased = biased if each is None else _masked(g, biased, each)
+        if each is not None:
+            biased = _masked(g, biased, each)
     weights = g.apply("Softmax", biased)
     if biased is not capped:
         # A query that sees no key gets zeros, not NaN.
-        blind = g.apply("IsInf", g.apply("ReduceMax", biased, np.array([-1])), detect_positive=0)
-        weights = g.apply("Where", blind, np.zeros((), weights.dtype), weights)
+        sees_nothing = g.apply("IsInf", g.apply("ReduceMax", biased, np.array([-1])), detect_positive=0)
+        weights = g.apply("Where", sees_nothing, np.zeros((), weights.dtype), weights)
 
     result = as_type(g, weighted_values(g, weights, v), q.dtype)
-    outputs = (join_heads(g, result) if packed else result, k, v)
+    if is_packed:
+        result = join_heads(g, result)
     if g.output_count < 4:
-        return outputs
-    if qk_matmul_output_mode not in range(4):
+        return result, k, v
+    stages = (raw, capped, biased, weights)
+    if qk_matmul_output_mode not in range(len(stages)):
         raise InvalidNodeError("qk_matmul_output_mode must be 0, 1, 2 or 3")
-    return *outputs, as_type(g, (raw, capped, biased, weights)[qk_matmul_output_mode], q.dtype)
+    return result, k, v, as_type(g, stages[qk_matmul_output_mode], q.dtype)
 
 
 def _visible(g: Composer, scores: Operand, past: int, key_lengths: Operand, left: int, right: int) -> list[Operand]:
     """Boolean masks for the padding and for the window around each query."""
     queries, keys = scores.shape[2:]
-    columns, masks = np.arange(keys, dtype=np.int32), []
+    columns = np.arange(keys, dtype=np.int32)
+    masks = []
     positions: Operand = np.arange(queries, dtype=np.int32)[:, None] + np.int32(past)
     if key_lengths is not None:
         lengths = reshape(g, as_type(g, key_lengths, columns.dtype), -1, 1, 1, 1)
@@ -106,11 +118,15 @@ def _visible(g: Composer, scores: Operand, past: int, key_lengths: Operand, left
 
 
 def _masked(g: Composer, scores: Operand, mask: Operand) -> Operand:
-    boolean = mask.dtype == np.bool_
-    if mask.shape and (missing := scores.shape[-1] - mask.shape[-1]) > 0:
-        fill = np.array(False if boolean else -np.inf, mask.dtype)
+    """The scores under a boolean or an additive mask. Keys beyond the end of the mask are hidden."""
+    is_boolean = mask.dtype == np.bool_
+    missing = scores.shape[-1] - mask.shape[-1] if mask.shape else 0
+    if missing > 0:
+        fill = np.array(False if is_boolean else -np.inf, mask.dtype)
         mask = g.apply("Pad", mask, np.array([0, missing]), fill, np.array([-1]))
-    return g.apply("Where", mask, scores, np.array(-np.inf, scores.dtype)) if boolean else plus(g, scores, mask)
+    if is_boolean:
+        return g.apply("Where", mask, scores, np.array(-np.inf, scores.dtype))
+    return plus(g, scores, mask)
 
 
 @op("RotaryEmbedding", kind=Kind.ELEMENTWISE, cost=per_element(3), since=23, composite=True)
@@ -125,19 +141,25 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     context: Composer,
 ) -> Operand:
-    g, packed = context, len(x.shape) == 3
-    heads = reshape(g, x, *x.shape[:2], num_heads, x.shape[2] // num_heads) if packed else x
+    g = context
+    is_packed = len(x.shape) == 3
+    heads = reshape(g, x, *x.shape[:2], num_heads, x.shape[2] // num_heads) if is_packed else x
     size = heads.shape[3]
     rotated = rotary_embedding_dim or size
     half = rotated // 2
 
     def per_head(cache: Operand) -> Operand:
         rows = cache if positions is None else g.apply("Gather", cache, positions)
-        return g.apply("Unsqueeze", part(g, rows, 2, 0, half), np.array([2 if packed else 1]))
+        return g.apply("Unsqueeze", part(g, rows, 2, 0, half), np.array([2 if is_packed else 1]))
 
-    cos, sin = per_head(cos), per_head(sin)
-    ranges = ((0, rotated, 2), (1, rotated, 2)) if interleaved else ((0, half), (half, rotated))
-    first, second = (part(g, heads, 3, *each) for each in ranges)
+    cos = per_head(cos)
+    sin = per_head(sin)
+    if interleaved:
+        first = part(g, heads, 3, 0, rotated, step=2)
+        second = part(g, heads, 3, 1, rotated, step=2)
+    else:
+        first = part(g, heads, 3, 0, half)
+        second = part(g, heads, 3, half, rotated)
     parts = [
         g.apply("Sub", g.apply("Mul", cos, first), g.apply("Mul", sin, second)),
         g.apply("Add", g.apply("Mul", sin, first), g.apply("Mul", cos, second)),

@@ -29,13 +29,14 @@ def bit_cast(x: Array, *, to: int) -> Array:
 
 
 def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Array:
+    """x in another type, by the rules of ONNX's Cast."""
     if x.dtype == dtype:
         return x
     if dtype.kind == "O":
         return np.array([_as_text(item) for item in x.flat], object).reshape(x.shape)
     if x.dtype.kind == "O":
         x = np.array([_parse(item, dtype) for item in x.flat]).reshape(x.shape)
-    if _is_exotic(x.dtype):
+    if _is_from_ml_dtypes(x.dtype):
         # ml_dtypes converts only between its own types and NumPy's.
         x = x.astype(np.float32 if is_float(x.dtype) else np.int8)
     if dtype == ml_dtypes.float8_e8m0fnu:
@@ -46,12 +47,15 @@ def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -
     return np.asarray(x).astype(dtype)
 
 
-def _is_exotic(dtype: DType) -> bool:
+def _is_from_ml_dtypes(dtype: DType) -> bool:
+    """Whether the type is one of ml_dtypes', such as bfloat16 or int4, and not NumPy's own."""
     return dtype.type.__module__.startswith("ml_dtypes")
 
 
 def _parse(text: str, dtype: DType) -> float:
-    return int(text) if dtype.kind in "iu" and text.strip().lstrip("+-").isdigit() else float(text)
+    # A float would round a large integer.
+    is_whole = text.strip().lstrip("+-").isdigit()
+    return int(text) if is_whole and dtype.kind in "iu" else float(text)
 
 
 def _as_text(number: np.generic) -> str:

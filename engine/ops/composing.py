@@ -13,7 +13,9 @@ def reshape(g: Composer, x: Operand, *shape: int) -> Operand:
 
 
 def part(g: Composer, x: Operand, axis: int, start: int, stop: int, step: int = 1) -> Operand:
-    return g.apply("Slice", x, *(np.array([value], np.int64) for value in (start, stop, axis, step)))
+    """x[start:stop:step] along one axis."""
+    parameters = [np.array([value], np.int64) for value in (start, stop, axis, step)]
+    return g.apply("Slice", x, *parameters)
 
 
 def as_type(g: Composer, x: Operand, dtype: DType) -> Operand:
@@ -21,6 +23,7 @@ def as_type(g: Composer, x: Operand, dtype: DType) -> Operand:
 
 
 def as_wide(g: Composer, x: Operand) -> Operand:
+    """x in float32 if it holds 16-bit floats, or else as it is."""
     return as_type(g, x, np.dtype(np.float32)) if x.dtype in HALF_TYPES else x
 
 
@@ -29,15 +32,17 @@ def scaled(g: Composer, x: Operand, factor: float) -> Operand:
 
 
 def plus(g: Composer, x: Operand, term: Operand | None) -> Operand:
+    """x + term in x's type, or x where there is no term."""
     return x if term is None else g.apply("Add", x, as_type(g, term, x.dtype))
 
 
 def split_heads(g: Composer, x: Operand, heads: int) -> Operand:
-    """[batch, length, heads × size] to [batch, heads, length, size]."""
+    """Rearranges [batch, length, heads × size] to [batch, heads, length, size]."""
     batch, length, hidden = x.shape
     return g.apply("Transpose", reshape(g, x, batch, length, heads, hidden // heads), perm=[0, 2, 1, 3])
 
 
 def join_heads(g: Composer, x: Operand) -> Operand:
+    """Rearranges [batch, heads, length, size] to [batch, length, heads × size]."""
     batch, heads, length, size = x.shape
     return reshape(g, g.apply("Transpose", x, perm=[0, 2, 1, 3]), batch, length, heads * size)

@@ -25,6 +25,7 @@ class RandomStreams:
     _streams: dict[str, np.random.Generator] = field(default_factory=dict)
 
     def of(self, call: Call, own_seed: float | None) -> np.random.Generator:
+        """The node's generator. `own_seed` is its `seed` attribute."""
         if call.name not in self._streams:
             source = call.origins[0] if own_seed is None else repr(own_seed)
             self._streams[call.name] = np.random.default_rng([self.seed, zlib.crc32(source.encode())])
@@ -44,16 +45,19 @@ class Composer(Protocol):
 
 
 def composed_call(op: str, inputs: int, attributes: Mapping[str, Any], parent: Call) -> Call:
+    """A call of a standard operator that does part of the work of `parent`."""
     names = tuple(f"input {index}" for index in range(inputs))
     return Call(parent.name, op, "", {"": _COMPOSED_OPSET}, names, ("result",), attributes, parent.origins)
 
 
 @dataclass(frozen=True)
 class Context:
+    """The `Composer` of the NumPy interpreter, which also runs subgraphs and draws random numbers."""
+
     call: Call
     scope: Mapping[str, Value]
     random: RandomStreams
-    trips: Counter[Call]  # of each loop, in this run
+    iterations: Counter[Call]  # of each loop, in this run
     body_runner: BodyRunner
     compute: Callable[[Call, list[Value]], Sequence[Value]]
 
@@ -72,6 +76,7 @@ class Context:
         return self.random.of(self.call, seed)
 
     def run(self, body: Program, arguments: Sequence[Value] = ()) -> list[Value]:
+        """Runs one of the node's subgraphs."""
         if len(arguments) != len(body.inputs):
             raise InvalidNodeError(f"its body takes {len(body.inputs)} inputs, not {len(arguments)}")
         return self.body_runner(body, arguments, {name: self.scope[name] for name in body.captures})

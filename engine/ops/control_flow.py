@@ -1,5 +1,6 @@
 """Operators with subgraphs. Their bodies run through the context, so on whichever backend is in use."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -22,7 +23,8 @@ def branch(condition: Array, *, then_branch: Program, else_branch: Program, cont
     return tuple(context.run(then_branch if condition.item() else else_branch))
 
 
-def _stacked(body: Program, index: int, items: Sequence[Array], axis: int = 0) -> Array:
+def _stack(body: Program, index: int, items: Sequence[Array], axis: int = 0) -> Array:
+    """Stacks the values of one scan output. Without any, the declared type and shape must serve."""
     if items:
         return np.stack(items, axis)
     declared = body.output_types[index]
@@ -32,39 +34,52 @@ def _stacked(body: Program, index: int, items: Sequence[Array], axis: int = 0) -
 
 @_control_flow("Loop")
 def loop(
-    trips: Array | None = None, condition: Array | None = None, *carried: Value, body: Program, context: Context
+    trip_count: Array | None = None, condition: Array | None = None, *carried: Value, body: Program, context: Context
 ) -> tuple[Value, ...]:
-    if trips is not None and trips.dtype.kind not in "iuf":
+    if trip_count is not None and trip_count.dtype.kind not in "iuf":
         raise InvalidNodeError("its trip count must be a number")
-    state, first_scan = list(carried), 1 + len(carried)
-    scans: list[list[Array]] = [[] for _ in body.outputs[first_scan:]]
-    going, trip = np.array(True) if condition is None else condition, 0
-    if going.item() and not _can_stop(body):
-        if trips is None:
+    count = math.inf if trip_count is None else trip_count.item()
+    keep_going = np.array(True) if condition is None else condition
+    if keep_going.item() and not _can_stop(body):
+        if trip_count is None:
             raise InvalidNodeError("it has no trip count and its condition never changes, so it would never end")
-        _check_trips(context, trips.item())
-    most_trips = LOOP_ITERATIONS.value
-    while going.item() and (trips is None or trip < trips.item()):
-        if context.trips[context.call] >= most_trips:
-            _check_trips(context, 1)
-        context.trips[context.call] += 1
-        results = context.run(body, [np.array(trip, np.int64), going, *state])
-        going, state, trip = results[0], results[1:first_scan], trip + 1
-        for scan, item in zip(scans, results[first_scan:], strict=True):
-            scan.append(item)
-    return *state, *(_stacked(body, index, scan) for index, scan in enumerate(scans, first_scan))
+        _check_iterations(context, trip_count.item())
+
+    # The body returns its condition, then the carried values, and then the scan outputs.
+    first_scan = 1 + len(carried)
+    state = list(carried)
+    scans: list[list[Array]] = [[] for _ in body.outputs[first_scan:]]
+    max_iterations = LOOP_ITERATIONS.value
+    iteration = 0
+    while keep_going.item() and iteration < count:
+        if context.iterations[context.call] >= max_iterations:
+            _check_iterations(context, 1)
+        context.iterations[context.call] += 1
+        results = context.run(body, [np.array(iteration, np.int64), keep_going, *state])
+        keep_going = results[0]
+        state = results[1:first_scan]
+        for items, item in zip(scans, results[first_scan:], strict=True):
+            items.append(item)
+        iteration += 1
+    stacked = [_stack(body, index, items) for index, items in enumerate(scans, first_scan)]
+    return *state, *stacked
 
 
 def _can_stop(body: Program) -> bool:
+    """Whether the body's condition can ever differ from the true one that it was given."""
     condition = body.outputs[0]
     for call in reversed(body.calls):
         if call.op == "Identity" and call.outputs == (condition,):
             condition = call.inputs[0]
-    return condition != body.inputs[1] and not (condition in body.constants and body.constants[condition].all())
+    is_passed_through = condition == body.inputs[1]
+    is_always_true = condition in body.constants and body.constants[condition].all()
+    return not (is_passed_through or is_always_true)
 
 
-def _check_trips(context: Context, more: int) -> None:
-    LOOP_ITERATIONS.check(context.trips[context.call] + more, f"The trips of {context.call.describe()} would reach")
+def _check_iterations(context: Context, more: int) -> None:
+    """Refuses `more` iterations if they would take the loop over its limit for one run."""
+    total = context.iterations[context.call] + more
+    LOOP_ITERATIONS.check(total, f"The iterations of {context.call.describe()} would reach")
 
 
 @_control_flow("Scan", since=9)
@@ -81,24 +96,26 @@ def scan(
     def setting(values: Sequence[int], index: int) -> int:
         return values[index] if values else 0
 
-    states = len(operands) - num_scan_inputs
-    state = list(operands[:states])
-    scanned = [
-        np.moveaxis(x, setting(scan_input_axes, index), 0)[:: -1 if setting(scan_input_directions, index) else 1]
-        for index, x in enumerate(operands[states:])
-    ]
-    scans: list[list[Array]] = [[] for _ in body.outputs[states:]]
-    for items in zip(*scanned, strict=True):
-        results = context.run(body, [*state, *map(np.asarray, items)])
-        state = results[:states]
-        for each, item in zip(scans, results[states:], strict=True):
-            each.append(item)
-    return *state, *(
-        _stacked(
-            body, states + i, each[:: -1 if setting(scan_output_directions, i) else 1], setting(scan_output_axes, i)
-        )
-        for i, each in enumerate(scans)
-    )
+    state_count = len(operands) - num_scan_inputs
+    state = list(operands[:state_count])
+    scanned = []
+    for index, x in enumerate(operands[state_count:]):
+        slices = np.moveaxis(x, setting(scan_input_axes, index), 0)
+        scanned.append(slices[::-1] if setting(scan_input_directions, index) else slices)
+
+    scans: list[list[Array]] = [[] for _ in body.outputs[state_count:]]
+    for current in zip(*scanned, strict=True):
+        results = context.run(body, [*state, *map(np.asarray, current)])
+        state = results[:state_count]
+        for items, item in zip(scans, results[state_count:], strict=True):
+            items.append(item)
+
+    stacked = []
+    for index, items in enumerate(scans):
+        if setting(scan_output_directions, index):
+            items.reverse()
+        stacked.append(_stack(body, state_count + index, items, setting(scan_output_axes, index)))
+    return *state, *stacked
 
 
 @_control_flow("Scan", since=8)
@@ -110,22 +127,31 @@ def scan_8(
     directions: Sequence[int] = (),
     context: Context,
 ) -> tuple[Array, ...]:
-    """Opset 8 has a batch axis in front, and pads shorter sequences with zeros."""
-    states, longest = len(operands) - num_scan_inputs, operands[-1].shape[1]
+    """Scan in opset 8, which has a batch axis in front, and pads shorter sequences with zeros."""
+    state_count = len(operands) - num_scan_inputs
+    batch, longest = operands[-1].shape[:2]
     rows = []
-    for index in range(len(operands[-1])):
+    for index in range(batch):
         length = longest if lengths is None else int(lengths[index])
-        row = [*(x[index, ...] for x in operands[:states]), *(x[index, :length] for x in operands[states:])]
-        out = scan(*row, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions, context=context)
-        padded = (np.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]) for x in out[states:])
-        rows.append([*out[:states], *padded])
-    return tuple(map(np.stack, zip(*rows, strict=True)))
+        state = [x[index, ...] for x in operands[:state_count]]
+        scanned = [x[index, :length] for x in operands[state_count:]]
+        results = scan(
+            *state,
+            *scanned,
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            context=context,
+        )
+        padded = [np.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]) for x in results[state_count:]]
+        rows.append([*results[:state_count], *padded])
+    return tuple(np.stack(column) for column in zip(*rows, strict=True))
 
 
 @_control_flow("SequenceMap")
 def sequence_map(items: list[Array], *others: Value, body: Program, context: Context) -> tuple[list[Array], ...]:
-    rows = [
-        context.run(body, [item, *(other[index] if isinstance(other, list) else other for other in others)])
-        for index, item in enumerate(items)
-    ]
+    rows = []
+    for index, item in enumerate(items):
+        extra_inputs = [other[index] if isinstance(other, list) else other for other in others]
+        rows.append(context.run(body, [item, *extra_inputs]))
     return tuple([row[index] for row in rows] for index in range(len(body.outputs)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array, constant_attribute
-from onnxscope.engine.ops.common import axis_in, ints, is_float, type_or
+from onnxscope.engine.ops.common import axis_in, ceil_div, ints, is_float, type_or
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -15,7 +15,9 @@ from onnxscope.engine.records.operators import Kind
 _creation = partial(op, kind=Kind.CREATION, cost=no_flops, traits=Trait.DATA_MOVEMENT)
 
 
-_CONSTANT_FORMS = frozenset({"value", *(f"value_{k}{s}" for k in ("int", "float", "string") for s in ("", "s"))})
+_CONSTANT_FORMS = frozenset(
+    {"value", "value_int", "value_ints", "value_float", "value_floats", "value_string", "value_strings"}
+)
 
 
 @_creation("Constant", also=_CONSTANT_FORMS)
@@ -42,9 +44,15 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 
 @_creation("Range", traits=Trait.DATA_MOVEMENT | Trait.UNSAFE_IN_FLOAT16, widen=True)
 def range_of(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
-    first, last, step = start.item(), limit.item(), delta.item()
-    # The quotient is taken in the operands' own precision, as the standard's formula has it.
-    count = math.ceil(((limit - start) / delta).item()) if is_float(start.dtype) else -((first - last) // step)
+    first = start.item()
+    last = limit.item()
+    step = delta.item()
+    if is_float(start.dtype):
+        # The quotient is taken in the operands' own precision, as the standard's formula has it.
+        quotient = (limit - start) / delta
+        count = math.ceil(quotient.item())
+    else:
+        count = ceil_div(last - first, step)
     return np.asarray(first + np.arange(max(count, 0)) * step, start.dtype)
 
 
@@ -56,6 +64,10 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
 
 @_creation("OneHot")
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    classes, wanted = int(depth.item()), indices.astype(np.int64)
-    hot = np.where(wanted < 0, wanted + classes, wanted)[..., None] == np.arange(classes)
-    return np.asarray(values[np.moveaxis(hot, -1, axis_in(axis, hot.ndim)).astype(np.intp)])
+    classes = int(depth.item())
+    wanted = indices.astype(np.int64)
+    wanted = np.where(wanted < 0, wanted + classes, wanted)
+    is_hot = wanted[..., None] == np.arange(classes)
+    is_hot = np.moveaxis(is_hot, -1, axis_in(axis, is_hot.ndim))
+    # `values` holds the value for off, and then that for on.
+    return np.asarray(values[is_hot.astype(np.intp)])

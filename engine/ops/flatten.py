@@ -41,10 +41,12 @@ class _Scope:
 
 
 def flatten(model: ir.Model) -> Program:
+    """The model's program."""
     return replace(_flatten_graph(model.graph, _Scope(model.functions, model.opset_imports)), model=model)
 
 
 def call_of(node: ir.Node, model: ir.Model) -> Call:
+    """One of the model's nodes as a call."""
     return _call(node, _Scope(model.functions, model.opset_imports))
 
 
@@ -60,14 +62,16 @@ def _flatten_graph(graph: ir.Graph, scope: _Scope) -> Program:
     calls: list[Call] = []
     constants: dict[str, Array] = {}
     _add_nodes(graph, scope, calls, constants)
-    inputs, outputs = tuple(map(scope.name, graph.inputs)), tuple(map(scope.name, graph.outputs))
+    inputs = tuple(map(scope.name, graph.inputs))
+    outputs = tuple(map(scope.name, graph.outputs))
     return Program(inputs, outputs, tuple(calls), constants, tuple(map(declared, graph.outputs)))
 
 
 def _add_nodes(graph: ir.Graph, scope: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:
     def add_constants(values: Sequence[ir.Value | None]) -> None:
         for value in values:
-            if (array := constant_of(value)) is not None:
+            array = constant_of(value)
+            if array is not None:
                 constants[scope.name(value)] = array
 
     for node in graph:
@@ -84,8 +88,9 @@ def _add_nodes(graph: ir.Graph, scope: _Scope, calls: list[Call], constants: dic
 
 
 def _inline(function: ir.Function, call: Call, outer: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:
+    """Appends the function's nodes, with its values and attributes bound to those of the call."""
     given = (*call.inputs, *[""] * len(function.inputs))
-    defaults = {name: _convert(a, outer) for name, a in function.attributes.items() if a.value is not None}
+    defaults = {name: _convert(each, outer) for name, each in function.attributes.items() if each.value is not None}
     scope = _Scope(
         outer.functions,
         {**outer.opsets, **function.opset_imports},
@@ -95,14 +100,27 @@ def _inline(function: ir.Function, call: Call, outer: _Scope, calls: list[Call],
         attributes={**defaults, **call.attributes},
     )
     # Results take the caller's names, unless they are an argument or are returned twice.
-    arguments, copies = dict(scope.arguments), []
+    arguments = dict(scope.arguments)
+    copies = []
     for result, name in zip(function.outputs, call.outputs, strict=False):
         if name and arguments.setdefault(result, name) != name:
-            copies.append(
-                Call(f"{call.name}::{name}", "Identity", "", {"": 1}, (arguments[result],), (name,), {}, call.origins)
-            )
+            copies.append(_copy(arguments[result], name, call))
     _add_nodes(function.graph, replace(scope, arguments=arguments), calls, constants)
     calls.extend(copies)
+
+
+def _copy(source: str, target: str, caller: Call) -> Call:
+    """An Identity that gives one of a function's results the name that its caller expects."""
+    return Call(
+        name=f"{caller.name}::{target}",
+        op="Identity",
+        domain="",
+        opsets={"": 1},
+        inputs=(source,),
+        outputs=(target,),
+        attributes={},
+        origins=caller.origins,
+    )
 
 
 def _call(node: ir.Node, scope: _Scope) -> Call:
@@ -127,6 +145,7 @@ def _call(node: ir.Node, scope: _Scope) -> Call:
 
 
 def _convert(attribute: ir.Attr, scope: _Scope) -> Any:
+    """The attribute's value in Python: a program, an array, a list or a scalar."""
     match attribute.type:
         case ir.AttributeType.GRAPH:
             return _flatten_graph(attribute.as_graph(), scope)

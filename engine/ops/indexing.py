@@ -25,6 +25,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 
 def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The NumPy index for GatherElements and ScatterElements."""
     if indices.ndim != x.ndim:
         raise InvalidNodeError("the indices must have the data's rank")
     check_indices(indices, x.shape[axis_in(axis, x.ndim)])
@@ -39,10 +40,12 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 
 def _tuple_positions(x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
+    """The NumPy index for GatherND and ScatterND, whose indices' last axis holds coordinates."""
     coordinates = tuple(np.moveaxis(indices, -1, 0))
     for axis, coordinate in enumerate(coordinates, batch_dims):
         check_indices(coordinate, x.shape[axis])
-    return (*np.indices(indices.shape[:-1], sparse=True)[:batch_dims], *coordinates)
+    batch_positions = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return (*batch_positions, *coordinates)
 
 
 @_gather("GatherND")
@@ -51,6 +54,7 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 
 
 def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    """A copy of x with the updates written, or reduced, into these positions."""
     if reduction == "mean":
         counts = _scatter(np.ones(x.shape, np.int64), positions, np.ones((), np.int64), "add")
         # In types that cannot overflow.
@@ -92,12 +96,14 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
 
 @op("TopK", kind=Kind.REDUCTION, cost=per_element(1))
 def top_k(x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
-    count, size = int(np.asarray(k).item()), x.shape[axis]
+    count = int(np.asarray(k).item())
+    size = x.shape[axis]
     if not 0 <= count <= size:
         raise InvalidNodeError(f"cannot take {count} of {size} elements")
     # Of equal elements the first wins, in both directions.
     if largest:
-        order = size - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+        order_of_flipped = np.argsort(np.flip(x, axis), axis, kind="stable")
+        order = size - 1 - np.flip(order_of_flipped, axis)
     else:
         order = np.argsort(x, axis, kind="stable")
     indices = order.take(np.arange(count), axis).astype(np.int64)

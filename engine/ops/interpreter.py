@@ -1,4 +1,4 @@
-"""The plain interpreter: one NumPy call per node, in order. Everything else is checked against it."""
+"""The reference interpreter: one NumPy call per node, in order. Everything else is checked against it."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -33,13 +33,17 @@ _resolved: WeakKeyDictionary[Call, tuple[Implementation | None, Entry | None]] =
 
 
 def implementation_of(call: Call) -> Implementation | None:
+    """Whose code runs the call on the CPU, or None if nothing can."""
     return _resolve(call)[0]
 
 
 def _resolve(call: Call) -> tuple[Implementation | None, Entry | None]:
-    """Kept for as long as the call lives, since looking it up takes longer than most small operators do."""
-    if (known := _resolved.get(call)) is None:
-        known = _resolved[call] = _implementation(call, entry := OPERATORS.find(call)), entry
+    """The call's implementation and entry, cached, since looking them up takes longer than most small operators do."""
+    known = _resolved.get(call)
+    if known is None:
+        entry = OPERATORS.find(call)
+        known = (_implementation(call, entry), entry)
+        _resolved[call] = known
     return known
 
 
@@ -53,9 +57,12 @@ def _implementation(call: Call, entry: Entry | None) -> Implementation | None:
 
 
 def is_random(call: Call) -> bool:
+    """Whether the call, or one in its subgraphs, draws random numbers."""
     # Dropout draws only when given its training flag.
-    own = call.operator.has(Trait.RANDOM) and (call.op != "Dropout" or len(call.inputs) > 2)
-    return own or any(is_random(inner) for body in call.bodies for inner in body.calls)
+    is_inference_dropout = call.op == "Dropout" and len(call.inputs) <= 2
+    if call.operator.has(Trait.RANDOM) and not is_inference_dropout:
+        return True
+    return any(is_random(inner) for body in call.bodies for inner in body.calls)
 
 
 def unsupported_nodes(program: Program) -> list[NodeProblem]:
@@ -73,6 +80,7 @@ def _why_unsupported(call: Call) -> str:
 
 
 def require_supported(program: Program) -> None:
+    """Raises an error that lists every node that cannot run."""
     if problems := unsupported_nodes(program):
         lines = "".join(f"\n  '{problem.node}': {problem.reason}" for problem in problems)
         advice = "The model can still be viewed and optimized. To run it, export it with standard operators."
@@ -80,9 +88,11 @@ def require_supported(program: Program) -> None:
 
 
 class Interpreter:
+    """Runs programs on NumPy. It holds the state of one run: its random streams and its loop counts."""
+
     def __init__(self, seed: int = 0, body_runner: BodyRunner | None = None) -> None:
         self._random = RandomStreams(seed)
-        self._trips: Counter[Call] = Counter()
+        self._iterations: Counter[Call] = Counter()
         self._body_runner = body_runner or self.run
 
     def run(
@@ -92,24 +102,25 @@ class Interpreter:
         captured: Mapping[str, Value] | None = None,
         observer: Observer | None = None,
     ) -> list[Value]:
+        """The program's outputs. `captured` holds what a subgraph reads from the graphs around it."""
         scope = {**program.constants, **(captured or {}), **dict(zip(program.inputs, arguments, strict=True))}
         for call, expiring in zip(program.calls, program.expiring, strict=True):
             results = self.evaluate(call, scope)
-            scope.update(zip(call.outputs, observer(call, results) if observer else results, strict=True))
+            if observer is not None:
+                results = observer(call, results)
+            scope.update(zip(call.outputs, results, strict=True))
             for name in expiring:
                 del scope[name]
         return [scope.get(name) for name in program.outputs]
 
     def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
-        """One result for each of the call's outputs."""
+        """Computes one call, and returns a result for each of its outputs."""
         arguments = [scope[name] if name else None for name in call.inputs]
         with node_error_context(call, arguments), np.errstate(all="ignore"):
             results = self._dispatch(call, arguments, scope)
             if len(results) < len(call.outputs):
                 raise UnsupportedError(f"{call.describe()}: only {counted(len(results), 'output')} can be computed.")
-        return [
-            r if type(r) is np.ndarray or not np.isscalar(r) else np.asarray(r) for r in results[: len(call.outputs)]
-        ]
+        return [_without_scalars(result) for result in results[: len(call.outputs)]]
 
     def _dispatch(
         self, call: Call, arguments: list[Value], scope: Mapping[str, Value] | None = None
@@ -118,21 +129,31 @@ class Interpreter:
         if implementation == "numpy" and entry is not None:
             if "context" not in entry.parameters:
                 return _apply(entry, arguments, call.attributes)
-            context = Context(call, scope or {}, self._random, self._trips, self._body_runner, self._dispatch)
+            context = Context(call, scope or {}, self._random, self._iterations, self._body_runner, self._dispatch)
             return _apply(entry, arguments, {**call.attributes, "context": context})
-        if implementation == "function body" and (body := function_body(call, arguments)):
-            return Interpreter().run(body, [x for name, x in zip(call.inputs, arguments, strict=True) if name])
+        body = function_body(call, arguments) if implementation == "function body" else None
+        if body is not None:
+            given = [x for name, x in zip(call.inputs, arguments, strict=True) if name]
+            return Interpreter().run(body, given)
         if not has_reference(call):
             raise UnsupportedError(f"{call.describe()}: {_why_unsupported(call)}.")
         return run_reference(call, arguments)
 
 
+def _without_scalars(value: Value) -> Value:
+    """Turns the scalar that NumPy returns for an operation on rank 0 back into an array."""
+    if type(value) is np.ndarray or not np.isscalar(value):
+        return value
+    return np.asarray(value)
+
+
 def _apply(entry: Entry, arguments: list[Value], keywords: Mapping[str, Any]) -> Sequence[Value]:
-    narrow = arguments[0].dtype if entry.widen and arguments[0].dtype in HALF_TYPES else None
+    """Calls an operator's function, in float32 if it asks to be widened."""
+    half_type = arguments[0].dtype if entry.widen and arguments[0].dtype in HALF_TYPES else None
     if entry.widen:
         arguments = [None if x is None else widened(x) for x in arguments]
     returned = entry.function(*arguments, **keywords)
     results = returned if isinstance(returned, tuple) else (returned,)
-    if narrow is None:
+    if half_type is None:
         return results
-    return [r.astype(narrow) if r is not None and r.dtype == np.float32 else r for r in results]
+    return [x.astype(half_type) if x is not None and x.dtype == np.float32 else x for x in results]

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import require_one_type
-from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, axis_in, ints
+from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, axis_in, ceil_div, ints
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
@@ -27,9 +27,11 @@ def identity(x: Value) -> Value:
 
 
 def reshaped(shape: Sizes, wanted: Ints, allowzero: int = 0) -> Sizes:
+    """Reshape's result shape. In `wanted`, 0 copies the input's size and -1 takes what is left."""
     sizes = [shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(ints(wanted))]
-    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
-        sizes[sizes.index(-1)] = math.prod(shape) // rest
+    known_elements = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known_elements > 0:
+        sizes[sizes.index(-1)] = math.prod(shape) // known_elements
     if math.prod(sizes) != math.prod(shape) or any(size < 0 for size in sizes):
         raise InvalidNodeError(f"{math.prod(shape):,} elements cannot take the shape {ints(wanted)}")
     return tuple(sizes)
@@ -41,6 +43,7 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
 
 
 def flattened(shape: Sizes, axis: int) -> Sizes:
+    """Flatten's result shape."""
     if not -len(shape) <= axis <= len(shape):
         raise InvalidNodeError(f"axis {axis} is out of range for rank {len(shape)}")
     return math.prod(shape[:axis]), math.prod(shape[axis:])
@@ -52,6 +55,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 
 def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
+    """Squeeze's result shape."""
     if axes is None:
         return tuple(size for size in shape if size != 1)
     dropped = {axis_in(axis, len(shape)) for axis in ints(axes)}
@@ -66,7 +70,9 @@ def squeeze(x: Array, axes: Ints | None = None) -> Array:
 
 
 def unsqueezed(shape: Sizes, axes: Ints) -> Sizes:
-    sizes, rank = list(shape), len(shape) + len(ints(axes))
+    """Unsqueeze's result shape."""
+    sizes = list(shape)
+    rank = len(shape) + len(ints(axes))
     for axis in sorted(axis_in(axis, rank) for axis in ints(axes)):
         sizes.insert(axis, 1)
     return tuple(sizes)
@@ -98,14 +104,17 @@ def tile(x: Array, repeats: Array) -> Array:
 @_layout("Concat")
 def concat(*parts: Array, axis: int) -> Array:
     require_one_type(*parts)
-    return np.concatenate([part for part in parts if part.size] or parts, axis)
+    # An empty part need not match the others' shape.
+    non_empty = [part for part in parts if part.size]
+    return np.concatenate(non_empty or parts, axis)
 
 
 def split_sizes(total: int, split: Ints | None, parts: int) -> list[int]:
+    """The sizes of Split's parts: those given, or else equal ones with a smaller last."""
     if split is not None and len(split):
         sizes = ints(split)
     else:
-        each = -(-total // parts)
+        each = ceil_div(total, parts)
         sizes = [min(each, max(total - each * index, 0)) for index in range(parts)]
     if sum(sizes) != total or any(size < 0 for size in sizes):
         raise InvalidNodeError(f"the parts {sizes} do not add up to {total}")
@@ -120,12 +129,14 @@ def split_at(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
 def split(
     x: Array, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, context: Context
 ) -> tuple[Array, ...]:
-    return tuple(split_at(x, split_sizes(x.shape[axis], split, num_outputs or context.output_count), axis))
+    sizes = split_sizes(x.shape[axis], split, num_outputs or context.output_count)
+    return tuple(split_at(x, sizes, axis))
 
 
 def slice_ranges(shape: Sizes, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> list[range]:
     """The positions that a Slice takes on each axis."""
-    ranges, firsts = [range(size) for size in shape], ints(starts)
+    ranges = [range(size) for size in shape]
+    firsts = ints(starts)
     chosen = range(len(firsts)) if axes is None else ints(axes)
     strides = [1] * len(firsts) if steps is None else ints(steps)
     for axis, start, end, step in zip(chosen, firsts, ints(ends), strides, strict=True):
@@ -138,11 +149,23 @@ def slice_ranges(shape: Sizes, starts: Ints, ends: Ints, axes: Ints | None, step
 @_layout("Slice", traits=_COPIES | Trait.MAY_ALIAS)
 def slice_of(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
     ranges = slice_ranges(x.shape, starts, ends, axes, steps)
-    return x[(*(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in ranges), ...)]
+    # The ellipsis keeps a result of rank 0 an array.
+    index: Any = (*map(_as_slice, ranges), ...)
+    return np.asarray(x[index])
+
+
+def _as_slice(positions: range) -> slice:
+    if not positions:
+        return slice(0)
+    # A backward range that reaches the first element stops at -1, which to a slice means the last.
+    stop = positions.stop if positions.stop >= 0 else None
+    return slice(positions.start, stop, positions.step)
 
 
 def pad_widths(rank: int, pads: Ints, axes: Ints | None) -> list[tuple[int, int]]:
-    chosen, amounts = list(range(rank)) if axes is None else ints(axes), ints(pads)
+    """For each axis, how much Pad adds before and after. A negative width crops."""
+    chosen = list(range(rank)) if axes is None else ints(axes)
+    amounts = ints(pads)
     if len(amounts) != 2 * len(chosen):
         raise InvalidNodeError(f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
     widths = [(0, 0)] * rank
@@ -160,17 +183,24 @@ def pad(
         return x
     growth = [(max(before, 0), max(after, 0)) for before, after in widths]
     crop = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
-    if mode != "constant":
-        numpy_mode: Any = {"edge": "edge", "reflect": "reflect", "wrap": "wrap"}[mode]
+    if mode in ("edge", "reflect", "wrap"):
+        numpy_mode: Any = mode
         return np.asarray(np.pad(x[crop], growth, numpy_mode))
-    fill = np.ravel(value)[0] if value is not None and np.size(value) else "" if x.dtype.kind == "O" else 0
-    result = np.full([size + sum(more) for size, more in zip(x.shape, growth, strict=True)], fill, x.dtype)
-    result[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, growth, strict=True))] = x
+    if mode != "constant":
+        raise InvalidNodeError(f"the mode '{mode}' is unknown")
+
+    fill = "" if x.dtype.kind == "O" else 0
+    if value is not None and np.size(value):
+        fill = np.ravel(value)[0]
+    grown_shape = [before + size + after for size, (before, after) in zip(x.shape, growth, strict=True)]
+    inside = tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, growth, strict=True))
+    result = np.full(grown_shape, fill, x.dtype)
+    result[inside] = x
     return result[crop]
 
 
 def depth_to_space_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Sizes, Sizes]:
-    """The shape to view the input as, the permutation, and the result's shape."""
+    """DepthToSpace as a reshape, a transpose and a reshape: the first shape, the permutation and the last shape."""
     n, c, h, w = shape
     depth = c // (block * block)
     result = (n, depth, h * block, w * block)
@@ -180,6 +210,7 @@ def depth_to_space_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Siz
 
 
 def space_to_depth_plan(shape: Sizes, block: int, mode: str) -> tuple[Sizes, Sizes, Sizes]:
+    """SpaceToDepth in the form of `depth_to_space_plan`."""
     n, c, h, w = shape
     order = (0, 1, 3, 5, 2, 4) if mode == "CRD" else (0, 3, 5, 1, 2, 4)
     return (n, c, h // block, block, w // block, block), order, (n, c * block * block, h // block, w // block)
@@ -201,4 +232,6 @@ def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     rows, columns = np.ogrid[: x.shape[-2], : x.shape[-1]]
     diagonal = 0 if k is None else k.item()
-    return np.where(columns - rows >= diagonal if upper else columns - rows <= diagonal, x, np.zeros((), x.dtype))
+    offsets = columns - rows
+    kept = offsets >= diagonal if upper else offsets <= diagonal
+    return np.where(kept, x, np.zeros((), x.dtype))

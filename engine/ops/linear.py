@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""MatMul, Gemm and Einsum."""
 
 import math
 
@@ -49,7 +49,7 @@ def _einsum_flops(node: NodeShapes) -> int:
 def matmul(a: Array, b: Array) -> Array:
     require_one_type(a, b)
     if a.ndim > 2 and b.ndim == 2 and a.size:
-        # One large product, where NumPy would make one per batch.
+        # One large GEMM, where NumPy would make one per batch.
         return np.asarray(a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
     return np.asarray(a @ b)
 
@@ -60,7 +60,11 @@ def gemm(
 ) -> Array:
     if b.ndim != 2:
         raise InvalidNodeError("B must be a matrix")
-    result = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
+    if transA and a.ndim > 1:
+        a = a.mT
+    if transB:
+        b = b.T
+    result = matmul(a, b)
     if alpha != 1:
         result = result * alpha
     if c is not None and beta != 0:

@@ -30,10 +30,13 @@ def batch_normalization(
     # Before opset 14, asking for the statistics is what selects training.
     if training_mode or (context.call.version < 14 and context.output_count > 1):
         axes = (0, *range(2, x.ndim)) if spatial else (0,)
-        stored, (mean, variance) = (mean, variance), (x.mean(axes), x.var(axes))
-        running = tuple(
-            old * momentum + new * (1 - momentum) for old, new in zip(stored, (mean, variance), strict=True)
-        )
+        batch_mean = x.mean(axes)
+        batch_variance = x.var(axes)
+        running_mean = mean * momentum + batch_mean * (1 - momentum)
+        running_variance = variance * momentum + batch_variance * (1 - momentum)
+        running = (running_mean, running_variance)
+        mean = batch_mean
+        variance = batch_variance
     factor = scale / np.sqrt(variance + epsilon)
     if spatial:
         factor, mean, bias = (per_channel(values, x.ndim) for values in (factor, mean, bias))
@@ -54,8 +57,10 @@ def standardize(x: Array, axis: int, epsilon: float, center: bool = True) -> tup
 def layer_normalization(
     x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array, Array]:
-    normal, mean, inverse = standardize(widened(x), axis, epsilon)
-    result = normal * widened(scale) if bias is None else normal * widened(scale) + widened(bias)
+    normalized, mean, inverse = standardize(widened(x), axis, epsilon)
+    result = normalized * widened(scale)
+    if bias is not None:
+        result = result + widened(bias)
     return result.astype(x.dtype), mean.astype(numpy_dtype(stash_type)), inverse.astype(numpy_dtype(stash_type))
 
 
@@ -64,13 +69,14 @@ def layer_normalization(
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array]:
-    normal, _, inverse = standardize(widened(x), axis, epsilon, center=False)
-    return (normal * widened(scale)).astype(scale.dtype), inverse.astype(numpy_dtype(stash_type))
+    normalized, _, inverse = standardize(widened(x), axis, epsilon, center=False)
+    return (normalized * widened(scale)).astype(scale.dtype), inverse.astype(numpy_dtype(stash_type))
 
 
 @op("InstanceNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), widen=True)
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    return np.asarray(standardize(x, 2, epsilon)[0] * per_channel(scale, x.ndim) + per_channel(bias, x.ndim))
+    normalized, _, _ = standardize(x, 2, epsilon)
+    return np.asarray(normalized * per_channel(scale, x.ndim) + per_channel(bias, x.ndim))
 
 
 @op("GroupNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), widen=True)
@@ -80,7 +86,8 @@ def group_normalization(
     groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
     # Opset 18 has a scale and a bias per group, opset 21 per channel.
     scale, bias = (per_channel(values.repeat(x.shape[1] // values.size), x.ndim) for values in (scale, bias))
-    return np.asarray(standardize(groups, 2, epsilon)[0].reshape(x.shape) * scale + bias)
+    normalized, _, _ = standardize(groups, 2, epsilon)
+    return np.asarray(normalized.reshape(x.shape) * scale + bias)
 
 
 @op("LpNormalization", kind=Kind.NORMALIZATION, cost=per_element(1), widen=True)

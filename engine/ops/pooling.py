@@ -19,7 +19,12 @@ def pool_flops(node: NodeShapes) -> int:
     return node.output_size * math.prod(node.attributes["kernel_shape"])
 
 
-def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
+def _spatial_axes(x: Array) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim))
+
+
+def _reduce_windows(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> Array:
+    """Combines the elements of each window, one kernel position at a time. `fill` is the padding's value."""
     padded = window.padded(x, fill)
     first, *others = (padded[part] for _, part in window.taps())
     result: Array = first.copy()
@@ -30,13 +35,17 @@ def _combined(combine: np.ufunc, x: Array, window: Window, fill: float = 0) -> A
 
 @op("MaxPool", kind=Kind.POOLING, cost=pool_flops, widen=True, also=POOL_ATTRIBUTES)
 def max_pool(x: Array, *, storage_order: int = 0, context: Context, **geometry: Any) -> tuple[Array, ...]:
-    window, lowest = sliding_window(x.shape, **geometry), value_range(x.dtype)[0]
-    largest = _combined(np.maximum, x, window, lowest)
+    window = sliding_window(x.shape, **geometry)
+    lowest = value_range(x.dtype)[0]
+    largest = _reduce_windows(np.maximum, x, window, lowest)
     if context.output_count == 1:
         return (largest,)
+
+    # The second output is the flat position of each window's first maximum.
     pixels = math.prod(window.input)
     positions = np.arange(pixels).reshape(window.input, order="F" if storage_order else "C")
-    values, positions = window.padded(x, lowest), window.padded(positions, -1)
+    values = window.padded(x, lowest)
+    positions = window.padded(positions, -1)
     found = np.full(largest.shape, -1, np.int64)
     for _, part in window.taps():
         found = np.where((found < 0) & (values[part] == largest), positions[part], found)
@@ -49,30 +58,34 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **geometry: Any) -> Ar
     window = sliding_window(x.shape, **geometry)
     counts = np.ones((), x.dtype)
     for axis, size in enumerate(window.input):
-        before, after = window.pads_begin[axis], window.pads_end[axis]
+        before = window.pads_begin[axis]
+        after = window.pads_end[axis]
         starts = np.arange(window.output[axis])[:, None] * window.strides[axis] - before
         read = starts + np.arange(window.kernel[axis]) * window.dilations[axis]
         # What ceil_mode adds beyond the padding never counts.
-        counted = read < size + after if count_include_pad else (read >= 0) & (read < size)
+        first_counted = -before if count_include_pad else 0
+        end = size + after if count_include_pad else size
+        counted = (read >= first_counted) & (read < end)
         counts = np.multiply.outer(counts, counted.sum(1).astype(x.dtype))
-    return np.asarray(_combined(np.add, x, window) / counts)
+    return np.asarray(_reduce_windows(np.add, x, window) / counts)
 
 
 @op("LpPool", kind=Kind.POOLING, cost=pool_flops, widen=True, also=POOL_ATTRIBUTES)
 def lp_pool(x: Array, *, p: int = 2, **geometry: Any) -> Array:
-    return np.asarray(_combined(np.add, np.abs(x) ** p, sliding_window(x.shape, **geometry)) ** (1 / p))
+    window = sliding_window(x.shape, **geometry)
+    return np.asarray(_reduce_windows(np.add, np.abs(x) ** p, window) ** (1 / p))
 
 
 @op("GlobalAveragePool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_average_pool(x: Array) -> Array:
-    return np.asarray(x.mean(tuple(range(2, x.ndim)), keepdims=True))
+    return np.asarray(x.mean(_spatial_axes(x), keepdims=True))
 
 
 @op("GlobalMaxPool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_max_pool(x: Array) -> Array:
-    return np.asarray(x.max(tuple(range(2, x.ndim)), keepdims=True))
+    return np.asarray(x.max(_spatial_axes(x), keepdims=True))
 
 
 @op("GlobalLpPool", kind=Kind.POOLING, cost=per_element(1), widen=True)
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
-    return np.asarray((np.abs(x) ** p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p))
+    return np.asarray((np.abs(x) ** p).sum(_spatial_axes(x), keepdims=True) ** (1 / p))

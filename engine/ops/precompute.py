@@ -1,4 +1,4 @@
-"""Works out, once, the nodes that depend on no input. Neither backend counts them as part of a run."""
+"""Folds, once, the nodes that depend on no input. Neither backend counts them as part of a run."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,12 +11,15 @@ from onnxscope.engine.ops.program import Call, Program
 
 
 def precompute(program: Program, stand_ins: Callable[[Call], list[Array] | None] = lambda _: None) -> Program:
-    """A call for which there are `stand_ins` is not computed."""
-    interpreter, known, remaining = Interpreter(), dict(program.constants), []
+    """The program with its constant calls folded. A call for which there are `stand_ins` is not computed."""
+    interpreter = Interpreter()
+    known = dict(program.constants)
+    remaining = []
     needed = set(program.outputs)
     for call, expiring in zip(program.calls, program.expiring, strict=True):
-        fixed = all(name in known for name in call.reads) and not call.bodies and not is_random(call)
-        results = (stand_ins(call) or interpreter.evaluate(call, known)) if fixed and implementation_of(call) else None
+        results = None
+        if all(name in known for name in call.reads) and _can_fold(call):
+            results = stand_ins(call) or interpreter.evaluate(call, known)
         if results is not None and all(isinstance(result, np.ndarray) for result in results):
             known.update(zip(call.outputs, results, strict=True))
         else:
@@ -24,4 +27,9 @@ def precompute(program: Program, stand_ins: Callable[[Call], list[Array] | None]
             needed.update(call.reads)
         for name in set(expiring) - needed:
             known.pop(name, None)
-    return replace(program, calls=tuple(remaining), constants={n: array for n, array in known.items() if n in needed})
+    constants = {name: array for name, array in known.items() if name in needed}
+    return replace(program, calls=tuple(remaining), constants=constants)
+
+
+def _can_fold(call: Call) -> bool:
+    return not call.bodies and not is_random(call) and implementation_of(call) is not None

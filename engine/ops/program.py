@@ -17,6 +17,8 @@ Value: TypeAlias = Any
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """One node, as the backends run it."""
+
     name: str
     op: str
     domain: str
@@ -50,15 +52,18 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """A graph or a subgraph, as a list of calls in running order."""
+
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     calls: tuple[Call, ...]
     constants: Mapping[str, Array]
-    output_types: tuple[DeclaredValue, ...] = ()  # as declared; a loop of no trips has nothing else to go by
+    output_types: tuple[DeclaredValue, ...] = ()  # as declared; a loop of no iterations has nothing else to go by
     model: ir.Model | None = None  # that it was flattened from, for another runtime
 
     @cached_property
     def captures(self) -> tuple[str, ...]:
+        """The values that it reads from the graphs around it."""
         defined = {*self.inputs, *self.constants, *(name for call in self.calls for name in call.outputs)}
         used = (*(name for call in self.calls for name in call.reads), *self.outputs)
         return tuple(dict.fromkeys(name for name in used if name and name not in defined))
@@ -76,7 +81,8 @@ class Program:
 
     def computing(self, names: Sequence[str]) -> "Program":
         """The program with these outputs, and with only the calls that they need."""
-        needed, calls = set(names), []
+        needed = set(names)
+        calls = []
         for call in reversed(self.calls):
             if not needed.isdisjoint(call.outputs):
                 calls.append(call)
@@ -84,6 +90,7 @@ class Program:
         return Program(self.inputs, tuple(names), tuple(reversed(calls)), self.constants, model=self.model)
 
     def all_calls(self) -> Iterator[Call]:
+        """Its calls, each followed by those of its subgraphs."""
         for call in self.calls:
             yield call
             for body in call.bodies:
@@ -91,6 +98,7 @@ class Program:
 
 
 def tensors_in(value: Value) -> Iterator[Any]:
+    """The tensors that a tensor, a sequence or an empty optional holds."""
     if isinstance(value, list):
         for item in value:
             yield from tensors_in(item)

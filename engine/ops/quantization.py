@@ -1,10 +1,11 @@
-"""Linear quantization, and products of quantized tensors."""
+"""Linear quantization, and matmuls and convolutions of quantized tensors."""
 
 from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 from onnxscope.engine.ops.casts import convert
@@ -17,7 +18,7 @@ from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 from onnxscope.engine.records.operators import Kind
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+def _broadcastable(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     """A scale or zero point, shaped to broadcast against x."""
     if parameter.size == 1 and not block_size:
         return parameter.reshape(())
@@ -32,6 +33,7 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
 
 
 def _saturated(values: Array, dtype: DType) -> Array:
+    """Whole numbers as an integer type, clamped to that type's range."""
     limits = ml_dtypes.iinfo(dtype)
     return np.asarray(np.clip(values, limits.min, limits.max)).astype(np.int64).astype(dtype)
 
@@ -48,47 +50,57 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    dtype = numpy_dtype(output_dtype or 2) if zero is None else zero.dtype
-    working = numpy_dtype(precision) if precision else scale.dtype if scale.itemsize > 1 else np.dtype(np.float32)
-    steps = widened(np.asarray(convert(x, working) / convert(_spread(scale, x, axis, block_size), working)))
-    offset = 0 if zero is None else _spread(zero, x, axis, block_size).astype(np.float32)
+    dtype = numpy_dtype(output_dtype or onnx.TensorProto.UINT8) if zero is None else zero.dtype
+    if precision:
+        working_type = numpy_dtype(precision)
+    elif scale.itemsize > 1:
+        working_type = scale.dtype
+    else:
+        working_type = np.dtype(np.float32)
+    divisor = convert(_broadcastable(scale, x, axis, block_size), working_type)
+    levels = widened(np.asarray(convert(x, working_type) / divisor))
+    offset = 0 if zero is None else _broadcastable(zero, x, axis, block_size).astype(np.float32)
     if is_float(dtype):
-        return convert(np.asarray(steps + offset if np.any(offset) else steps), dtype, saturate)
-    return _saturated(np.rint(steps) + offset, dtype)
+        return convert(np.asarray(levels + offset if np.any(offset) else levels), dtype, saturate)
+    return _saturated(np.rint(levels) + offset, dtype)
 
 
 @op("DequantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.UNSAFE_IN_FLOAT16)
 def dequantize_linear(
     x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
-    steps = x.astype(np.float32)
+    levels = x.astype(np.float32)
     if zero is not None:
-        steps = steps - _spread(zero, x, axis, block_size).astype(np.float32)
-    result = steps * _spread(scale, x, axis, block_size).astype(np.float32)
+        levels = levels - _broadcastable(zero, x, axis, block_size).astype(np.float32)
+    result = levels * _broadcastable(scale, x, axis, block_size).astype(np.float32)
     return np.asarray(result).astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
 
 
 @op("DynamicQuantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.QUANTIZED | Trait.UNSAFE_IN_FLOAT16)
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
-    low, high = x.min(initial=0), x.max(initial=0)
+    low = x.min(initial=0)
+    high = x.max(initial=0)
     scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
     zero = _saturated(np.rint(-low / scale), np.dtype(np.uint8))
     return quantize_linear(x, scale, zero), scale, zero
 
 
 def _centered(x: Array, zero: Array | None) -> Array:
-    """As float64, in which sums of 8-bit products are exact and BLAS is available."""
+    """x minus its zero point, in float64, where sums of 8-bit products are exact and BLAS is available."""
     return x.astype(np.float64) - (0 if zero is None else zero.astype(np.float64))
 
 
 def _per_row(parameter: Array) -> Array:
+    """A scale or zero point of a matmul's first operand, shaped to broadcast along its rows."""
     return parameter[:, None] if parameter.ndim == 1 and parameter.size > 1 else parameter
 
 
 @op("MatMulInteger", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
 def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
-    product = matmul(_centered(a, None if a_zero is None else _per_row(a_zero)), _centered(b, b_zero))
-    return product.astype(np.int64).astype(np.int32)
+    if a_zero is not None:
+        a_zero = _per_row(a_zero)
+    sums = matmul(_centered(a, a_zero), _centered(b, b_zero))
+    return sums.astype(np.int64).astype(np.int32)
 
 
 @op("ConvInteger", kind=Kind.CONVOLUTION, cost=conv_flops, traits=Trait.QUANTIZED, also=WINDOW_ATTRIBUTES | {"group"})
@@ -98,10 +110,11 @@ def conv_integer(x: Array, w: Array, x_zero: Array | None = None, w_zero: Array 
 
 
 def _requantized(total: Array, factor: Array, zero: Array) -> Array:
-    steps = total.astype(np.float32) * factor
+    """A layer's integer sums, scaled and rounded to the type of the output's zero point."""
+    levels = total.astype(np.float32) * factor
     if is_float(zero.dtype):
-        return convert(steps + zero.astype(np.float32), zero.dtype)
-    return _saturated(np.rint(steps) + zero, zero.dtype)
+        return convert(levels + zero.astype(np.float32), zero.dtype)
+    return _saturated(np.rint(levels) + zero, zero.dtype)
 
 
 @op("QLinearMatMul", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED)
@@ -131,5 +144,7 @@ def qlinear_conv(
     bias: Array | None = None,
     **options: Any,
 ) -> Array:
-    total = conv_integer(x, w, x_zero, w_zero, **options) + (0 if bias is None else per_channel(bias, x.ndim))
+    total = conv_integer(x, w, x_zero, w_zero, **options)
+    if bias is not None:
+        total = total + per_channel(bias, x.ndim)
     return _requantized(total, x_scale * per_channel(w_scale, x.ndim) / y_scale, y_zero)

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxscope.engine.graph.values import Array, numpy_dtype
 from onnxscope.engine.ops.activations import softmax
@@ -17,7 +18,13 @@ _random = partial(op, kind=Kind.RANDOM, cost=per_element(1), traits=Trait.RANDOM
 
 @_random("RandomNormal")
 def random_normal(
-    *, shape: list[int], dtype: int = 1, mean: float = 0, scale: float = 1, seed: float | None = None, context: Context
+    *,
+    shape: list[int],
+    dtype: int = TensorProto.FLOAT,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float | None = None,
+    context: Context,
 ) -> Array:
     return context.generator(seed).normal(mean, scale, shape).astype(numpy_dtype(dtype))
 
@@ -37,7 +44,13 @@ def random_normal_like(
 
 @_random("RandomUniform")
 def random_uniform(
-    *, shape: list[int], dtype: int = 1, low: float = 0, high: float = 1, seed: float | None = None, context: Context
+    *,
+    shape: list[int],
+    dtype: int = TensorProto.FLOAT,
+    low: float = 0,
+    high: float = 1,
+    seed: float | None = None,
+    context: Context,
 ) -> Array:
     return context.generator(seed).uniform(low, high, shape).astype(numpy_dtype(dtype))
 
@@ -56,7 +69,7 @@ def bernoulli(x: Array, *, dtype: int | None = None, seed: float | None = None, 
 
 @_random("Multinomial")
 def multinomial(
-    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None, context: Context
+    logits: Array, *, dtype: int = TensorProto.INT32, sample_size: int = 1, seed: float | None = None, context: Context
 ) -> Array:
     generator = context.generator(seed)
     draws = [generator.choice(len(row), sample_size, p=row) for row in softmax(logits.astype(np.float64))]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,9 @@ DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("S
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
-Operands = tuple[Array, Array, Array, Array | None, Array | None]  # x, w, r, the bias and the lengths
+# One time step. It gets the direction's index, x·Wᵀ + its bias, R and its bias, the state and the activations.
+Cell = Callable[[int, Array, Array, Array, State, Sequence[Activation]], State]
+_RUNS_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 # Each activation with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
@@ -40,8 +42,20 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
 }
 
 
+class Operands(NamedTuple):
+    """The inputs that all three operators share."""
+
+    x: Array
+    w: Array
+    r: Array
+    bias: Array | None
+    lengths: Array | None
+
+
 @dataclass(frozen=True)
 class Direction:
+    """One pass of a layer over the sequence."""
+
     index: int
     backward: bool
     activations: tuple[tuple[str, dict[str, float]], ...]  # lower-case names, with their parameters
@@ -53,49 +67,69 @@ def recurrent_flops(node: NodeShapes) -> int:
     return 2 * math.prod(x[:2]) * (math.prod(w) + math.prod(r))
 
 
-def directions_of(kind: str, options: Mapping[str, Any]) -> list[Direction]:
-    backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
-        options.get("direction", "forward")
-    ]
-    each = len(DEFAULT_ACTIVATIONS[kind])
-    names = [name.lower() for name in options.get("activations") or DEFAULT_ACTIVATIONS[kind] * len(backward)]
+def directions_of(op_type: str, options: Mapping[str, Any]) -> list[Direction]:
+    """The directions that a node's attributes ask for, each with its activations."""
+    backward = _RUNS_BACKWARD[options.get("direction", "forward")]
+    defaults = DEFAULT_ACTIVATIONS[op_type]
+    names = options.get("activations") or defaults * len(backward)
+
     # The lists of parameters are used up, in order, by the activations that take one.
-    given = {key: iter(options.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
-    chosen = [(name, {key: next(given[key], value) for key, value in _ACTIVATIONS[name][1].items()}) for name in names]
-    return [Direction(at, back, tuple(chosen[at * each : (at + 1) * each])) for at, back in enumerate(backward)]
+    given = {"alpha": iter(options.get("activation_alpha", ())), "beta": iter(options.get("activation_beta", ()))}
+    activations = []
+    for name in names:
+        _, default_parameters = _ACTIVATIONS[name.lower()]
+        parameters = {key: next(given[key], default) for key, default in default_parameters.items()}
+        activations.append((name.lower(), parameters))
+
+    directions = []
+    for index, is_backward in enumerate(backward):
+        first = index * len(defaults)
+        directions.append(Direction(index, is_backward, tuple(activations[first : first + len(defaults)])))
+    return directions
 
 
-def _recur(
-    kind: str,
-    cell: Callable[[int, Array, Array, Array, State, Sequence[Activation]], State],
+def _run_layer(
+    op_type: str,
+    cell: Cell,
     operands: Operands,
     initial: Sequence[Array | None],
     options: Mapping[str, Any],
 ) -> tuple[Array, ...]:
+    """Runs the cell over the sequence in each direction, and returns all hidden states and then the final state."""
     x, w, r, bias, lengths = operands
-    if options.get("layout"):
-        x, initial = x.swapaxes(0, 1), [None if each is None else each.swapaxes(0, 1) for each in initial]
-    (steps, batch), (count, gates, hidden) = x.shape[:2], r.shape
-    biases = np.zeros((count, 2, gates), x.dtype) if bias is None else bias.reshape(count, 2, gates)
-    lengths = np.full(batch, steps) if lengths is None else lengths
-    if lengths.shape != (batch,) or any(each is not None and each.shape != (count, batch, hidden) for each in initial):
+    is_batch_first = options.get("layout")
+    if is_batch_first:
+        x = x.swapaxes(0, 1)
+        initial = [None if each is None else each.swapaxes(0, 1) for each in initial]
+    time_steps, batch = x.shape[:2]
+    directions, gates, hidden = r.shape
+    state_shape = (directions, batch, hidden)
+    if lengths is None:
+        lengths = np.full(batch, time_steps)
+    if lengths.shape != (batch,) or any(each is not None and each.shape != state_shape for each in initial):
         raise InvalidNodeError(
             f"its lengths or initial states do not suit a batch of {batch} and {hidden} hidden units"
         )
-    finals = [np.zeros((count, batch, hidden), x.dtype) if each is None else each.copy() for each in initial]
-    outputs = np.zeros((steps, count, batch, hidden), x.dtype)
-    for direction in directions_of(kind, options):
-        at = direction.index
+    biases = np.zeros((directions, 2, gates), x.dtype) if bias is None else bias.reshape(directions, 2, gates)
+    finals = [np.zeros(state_shape, x.dtype) if each is None else each.copy() for each in initial]
+    outputs = np.zeros((time_steps, *state_shape), x.dtype)
+
+    for direction in directions_of(op_type, options):
+        index = direction.index
         activations = [partial(_ACTIVATIONS[name][0], **parameters) for name, parameters in direction.activations]
-        projected, state = x @ w[at].T + biases[at, 0], tuple(each[at] for each in finals)
-        for step in range(steps)[:: -1 if direction.backward else 1]:
-            active = (step < lengths)[:, None]
-            updated = cell(at, projected[step], r[at], biases[at, 1], state, activations)
-            state = tuple(np.where(active, new, old) for new, old in zip(updated, state, strict=True))
-            outputs[step, at] = np.where(active, state[0], 0)
+        w_bias, r_bias = biases[index]
+        projected = x @ w[index].T + w_bias
+        state = tuple(final[index] for final in finals)
+        times = range(time_steps)[::-1] if direction.backward else range(time_steps)
+        for time in times:
+            # A sequence that has ended keeps its state, and outputs zeros.
+            is_active = (time < lengths)[:, None]
+            updated = cell(index, projected[time], r[index], r_bias, state, activations)
+            state = tuple(np.where(is_active, new, old) for new, old in zip(updated, state, strict=True))
+            outputs[time, index] = np.where(is_active, state[0], 0)
         for final, value in zip(finals, state, strict=True):
-            final[at] = np.where(lengths[:, None] > 0, value, 0)
-    if options.get("layout"):
+            final[index] = np.where(lengths[:, None] > 0, value, 0)
+    if is_batch_first:
         return outputs.transpose(2, 0, 1, 3), *(final.swapaxes(0, 1) for final in finals)
     return outputs, *finals
 
@@ -117,7 +151,7 @@ def rnn(
     def cell(_: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
         return (act[0](_clipped(projected + state[0] @ r.T + r_bias, options)),)
 
-    return _recur("RNN", cell, (x, w, r, bias, lengths), [initial_h], options)
+    return _run_layer("RNN", cell, Operands(x, w, r, bias, lengths), [initial_h], options)
 
 
 @op("GRU", kind=Kind.RECURRENT, cost=recurrent_flops, since=7, widen=True, also=RECURRENT_ATTRIBUTES)
@@ -133,16 +167,18 @@ def gru(
     **options: Any,
 ) -> tuple[Array, ...]:
     def cell(_: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
-        (h,), cut = state, 2 * r.shape[1]
+        (h,) = state
+        cut = 2 * r.shape[1]  # The update and reset gates come before it, and the candidate after.
         gates = act[0](_clipped(projected[:, :cut] + h @ r[:cut].T + r_bias[:cut], options))
         update, reset = np.split(gates, 2, 1)
         if linear_before_reset:
             recalled = reset * (h @ r[cut:].T + r_bias[cut:])
         else:
             recalled = (reset * h) @ r[cut:].T + r_bias[cut:]
-        return ((1 - update) * act[1](_clipped(projected[:, cut:] + recalled, options)) + update * h,)
+        candidate = act[1](_clipped(projected[:, cut:] + recalled, options))
+        return ((1 - update) * candidate + update * h,)
 
-    return _recur("GRU", cell, (x, w, r, bias, lengths), [initial_h], options)
+    return _run_layer("GRU", cell, Operands(x, w, r, bias, lengths), [initial_h], options)
 
 
 @op(
@@ -159,7 +195,7 @@ def lstm(
     peepholes: Array | None = None,
     **options: Any,
 ) -> tuple[Array, ...]:
-    return run_lstm((x, w, r, bias, lengths), [initial_h, initial_c], peepholes, options, lambda h: h)
+    return run_lstm(Operands(x, w, r, bias, lengths), [initial_h, initial_c], peepholes, options, lambda h: h)
 
 
 def run_lstm(
@@ -169,18 +205,22 @@ def run_lstm(
     options: Mapping[str, Any],
     recall: Activation,
 ) -> tuple[Array, ...]:
-    """The hidden state goes through `recall` on its way into the next step."""
-    directions, _, hidden_size = operands[2].shape
+    """Runs an LSTM whose hidden state goes through `recall` on its way into the next time step."""
+    directions, _, hidden_size = operands.r.shape
     if peepholes is not None and peepholes.shape != (directions, 3 * hidden_size):
         raise InvalidNodeError(f"its peepholes must have the shape {[directions, 3 * hidden_size]}")
 
-    def cell(at: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
+    def cell(index: int, projected: Array, r: Array, r_bias: Array, state: State, act: Sequence[Activation]) -> State:
         h, c = state
-        into, out, forget, candidate = np.split(projected + recall(h) @ r.T + r_bias, 4, 1)
-        peep_in, peep_out, peep_forget = (0, 0, 0) if peepholes is None else np.split(peepholes[at], 3)
-        into = act[0](_clipped(into + peep_in * c, options))
-        forget = 1 - into if options.get("input_forget") else act[0](_clipped(forget + peep_forget * c, options))
-        c = forget * c + into * act[1](_clipped(candidate, options))
-        return act[0](_clipped(out + peep_out * c, options)) * act[2](c), c
+        input_sum, output_sum, forget_sum, candidate_sum = np.split(projected + recall(h) @ r.T + r_bias, 4, 1)
+        peep_input, peep_output, peep_forget = (0, 0, 0) if peepholes is None else np.split(peepholes[index], 3)
+        input_gate = act[0](_clipped(input_sum + peep_input * c, options))
+        if options.get("input_forget"):
+            forget_gate = 1 - input_gate
+        else:
+            forget_gate = act[0](_clipped(forget_sum + peep_forget * c, options))
+        c = forget_gate * c + input_gate * act[1](_clipped(candidate_sum, options))
+        output_gate = act[0](_clipped(output_sum + peep_output * c, options))
+        return output_gate * act[2](c), c
 
-    return _recur("LSTM", cell, operands, initial, options)
+    return _run_layer("LSTM", cell, operands, initial, options)

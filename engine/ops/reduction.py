@@ -13,8 +13,11 @@ from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
+_LONGEST_FLOAT32_SUM = 4096
+
 
 def reduced_axes(rank: int, axes: Ints | None, noop_with_empty_axes: int) -> Sizes:
+    """The axes that a reduction runs over, counted from the front and sorted."""
     if axes is not None and np.size(axes):
         return tuple(sorted({axis_in(axis, rank) for axis in ints(axes)}))
     return () if noop_with_empty_axes else tuple(range(rank))
@@ -25,15 +28,18 @@ def reduced_shape(shape: Sizes, axes: Sizes, keepdims: int) -> Sizes:
 
 
 def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a type."""
     if is_float(dtype):
         return -np.inf, np.inf
-    return (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return False, True
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def _sum(x: Array, axes: Sizes) -> Any:
     # NumPy sums pairwise along the last axis only; elsewhere a long float32 sum would drift.
-    long = math.prod(x.shape[axis] for axis in axes) > 4096 and is_float(x.dtype)
-    return x.sum(axes, np.float64 if long else None, keepdims=True)
+    is_long = math.prod(x.shape[axis] for axis in axes) > _LONGEST_FLOAT32_SUM and is_float(x.dtype)
+    return x.sum(axes, np.float64 if is_long else None, keepdims=True)
 
 
 def _log_sum_exp(x: Array, axes: Sizes) -> Any:
@@ -58,6 +64,8 @@ _REDUCERS: dict[str, Callable[[Array, Sizes], Any]] = {
 
 
 def _reduction(reducer: Callable[[Array, Sizes], Any]) -> Callable[..., Array]:
+    """The function of a Reduce operator."""
+
     def reduce(x: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
         chosen = reduced_axes(x.ndim, axes, noop_with_empty_axes)
         return np.asarray(reducer(x, chosen)).astype(x.dtype).reshape(reduced_shape(x.shape, chosen, keepdims))
@@ -65,21 +73,28 @@ def _reduction(reducer: Callable[[Array, Sizes], Any]) -> Callable[..., Array]:
     return reduce
 
 
-def _position(find: Callable[..., Any]) -> Callable[..., Array]:
+def _arg_reduction(find: Callable[..., Any]) -> Callable[..., Array]:
+    """The function of ArgMax or ArgMin."""
+
     def position(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
-        found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
-        return np.asarray(x.shape[axis] - 1 - found if select_last_index else found, np.int64)
+        if not select_last_index:
+            return np.asarray(find(x, axis, keepdims=bool(keepdims)), np.int64)
+        from_the_end = find(np.flip(x, axis), axis, keepdims=bool(keepdims))
+        return np.asarray(x.shape[axis] - 1 - from_the_end, np.int64)
 
     return position
 
 
-def _running(combine: np.ufunc) -> Callable[..., Array]:
+def _cumulative(combine: np.ufunc) -> Callable[..., Array]:
+    """The function of CumSum or CumProd."""
+
     def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-        along = np.moveaxis(x, axis_in(int(axis.item()), x.ndim), 0)[:: -1 if reverse else 1]
-        totals = combine.accumulate(along, dtype=x.dtype)
+        along = axis_in(int(axis.item()), x.ndim)
+        direction = -1 if reverse else 1
+        totals = combine.accumulate(np.moveaxis(x, along, 0)[::direction], dtype=x.dtype)
         if exclusive:
             totals = np.concatenate([np.full_like(totals[:1], combine.identity), totals[:-1]])
-        return np.moveaxis(totals[:: -1 if reverse else 1], 0, int(axis.item()))
+        return np.moveaxis(totals[::direction], 0, along)
 
     return running
 
@@ -88,7 +103,7 @@ _reduction_op = partial(op, kind=Kind.REDUCTION, cost=per_element(1), widen=True
 
 for _name, _reducer in _REDUCERS.items():
     _reduction_op(_name)(_reduction(_reducer))
-_reduction_op("ArgMax")(_position(np.argmax))
-_reduction_op("ArgMin")(_position(np.argmin))
-_reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_running(np.add))
-_reduction_op("CumProd")(_running(np.multiply))
+_reduction_op("ArgMax")(_arg_reduction(np.argmax))
+_reduction_op("ArgMin")(_arg_reduction(np.argmin))
+_reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.add))
+_reduction_op("CumProd")(_cumulative(np.multiply))

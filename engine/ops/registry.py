@@ -18,6 +18,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Entry:
+    """One function for an operator, which holds from the opset `since` until a later entry's."""
+
     op: str
     domain: str
     since: int
@@ -32,10 +34,15 @@ class Entry:
 
     def unknown_attribute(self, call: Call) -> str | None:
         """An attribute that the function would not act on. Ignoring it could give a wrong result."""
-        return next((name for name in call.attributes if name not in self.parameters and name not in self.also), None)
+        for name in call.attributes:
+            if name not in self.parameters and name not in self.also:
+                return name
+        return None
 
 
 class Registry:
+    """The functions of all operators, or the GPU's kernels for them."""
+
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], list[Entry]] = defaultdict(list)
 
@@ -58,6 +65,7 @@ class Registry:
         return decorate
 
     def find(self, call: Call) -> Entry | None:
+        """The entry for the call's operator and opset, if there is one."""
         variants = self._entries.get((call.domain, call.op), ())
         return next((entry for entry in variants if entry.since <= call.version), None)
 

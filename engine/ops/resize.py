@@ -18,10 +18,13 @@ RESIZE_ATTRIBUTES = frozenset({
     "antialias", "axes", "coordinate_transformation_mode", "cubic_coeff_a", "exclude_outside",
     "keep_aspect_ratio_policy", "mode", "nearest_mode",
 })  # fmt: skip
+_FILTER_RADII = {"linear": 1, "bilinear": 1, "cubic": 2}
 
 
 @dataclass(frozen=True)
 class AxisSampling:
+    """How one axis is resized: each output position is a weighted sum of source positions."""
+
     axis: int
     sources: Array  # [output size, taps]
     weights: Array
@@ -43,10 +46,12 @@ def resize_samplings(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> list[AxisSampling]:
-    """The axes that change, and how."""
+    """The sampling of each axis that changes."""
     chosen = [axis_in(axis, len(shape)) for axis in axes or range(len(shape))]
     cropping = coordinate_transformation_mode == "tf_crop_and_resize"
-    regions = roi.reshape(2, -1).T.tolist() if cropping and roi is not None else [(0.0, 1.0)] * len(chosen)
+    regions = [[0.0, 1.0]] * len(chosen)
+    if cropping and roi is not None:
+        regions = roi.reshape(2, -1).T.tolist()
     inputs = [shape[axis] for axis in chosen]
     outputs, factors = _sizes_and_scales(inputs, scales, sizes, keep_aspect_ratio_policy)
     samplings = []
@@ -58,9 +63,10 @@ def resize_samplings(
             sources = _nearest(positions, nearest_mode, scale)[:, None]
             weights = np.ones(sources.shape)
         else:
-            sources, weights = filter_taps(positions, mode, min(scale, 1) if antialias else 1, cubic_coeff_a)
+            squeeze = min(scale, 1) if antialias else 1
+            sources, weights = filter_taps(positions, mode, squeeze, cubic_coeff_a)
             if exclude_outside:
-                weights = weights * ((sources >= 0) & (sources < size))
+                weights = np.where((sources >= 0) & (sources < size), weights, 0)
             weights = weights / weights.sum(1, keepdims=True)
         outside = cropping & ((positions < 0) | (positions > size - 1))
         samplings.append(AxisSampling(axis, sources.clip(0, size - 1).astype(np.int64), weights, outside))
@@ -70,12 +76,13 @@ def resize_samplings(
 def _sizes_and_scales(
     inputs: list[int], scales: Array | None, sizes: Array | None, policy: str
 ) -> tuple[list[int], list[float]]:
+    """The output sizes and the scales, from whichever of the two the node has."""
     if sizes is None or not sizes.size:
         if scales is None or scales.shape != (len(inputs),) or not np.all(scales > 0):
             raise InvalidNodeError(f"it needs {len(inputs)} positive scales, or sizes")
         # In float32, 10 × 0.7 is 7; in float64 the same stored scale gives 6.99999988.
-        products = np.array(inputs, np.float32) * scales.astype(np.float32)
-        return ints(np.floor(products)), scales.tolist()
+        scaled_sizes = np.array(inputs, np.float32) * scales.astype(np.float32)
+        return ints(np.floor(scaled_sizes)), scales.tolist()
     ratios = [new / old if old else 1.0 for new, old in zip(ints(sizes), inputs, strict=True)]
     if policy == "stretch":
         return ints(sizes), ratios
@@ -84,7 +91,7 @@ def _sizes_and_scales(
 
 
 def _source_positions(mode: str, size: int, output: int, scale: float, region: Sequence[float]) -> Array:
-    """Sampling follows the given scale, which differs from output / size where the output was rounded."""
+    """Where each output position lies in the input. This follows the scale, not the rounded output size."""
     x = np.arange(output, dtype=np.float64)
     match mode:
         case "asymmetric":
@@ -107,6 +114,7 @@ def _source_positions(mode: str, size: int, output: int, scale: float, region: S
 
 
 def _nearest(positions: Array, mode: str, scale: float) -> Array:
+    """The positions rounded as `nearest_mode` says."""
     # A position that misses a whole or half number only by the rounding of a float32 scale counts as on it.
     halves = np.rint(positions * 2) / 2
     positions = np.where(np.abs(positions - halves) <= 1e-7 * (np.abs(positions) + 1), halves, positions)
@@ -122,17 +130,22 @@ def _nearest(positions: Array, mode: str, scale: float) -> Array:
 
 
 def filter_taps(positions: Array, mode: str, squeeze: float, a: float) -> tuple[Array, Array]:
-    reach = math.ceil({"linear": 1, "bilinear": 1, "cubic": 2}[mode] / squeeze)
+    """The source positions and the weights of a linear or cubic filter, as [position, tap].
+
+    A `squeeze` below 1 widens the filter, for antialiasing. `a` is the cubic coefficient.
+    """
+    reach = math.ceil(_FILTER_RADII[mode] / squeeze)
     sources = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
-    d = np.abs(sources - positions[:, None]) * squeeze
+    distance = np.abs(sources - positions[:, None]) * squeeze
     if mode != "cubic":
-        return sources, np.maximum(1 - d, 0)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
-    return sources, np.where(d <= 1, near, np.where(d < 2, far, 0))
+        return sources, np.maximum(1 - distance, 0)
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+    return sources, np.select([distance <= 1, distance < 2], [near, far], default=0)
 
 
 def legacy_options(mode: str) -> dict[str, Any]:
-    """Upsample and Resize-10, in the terms of later opsets."""
+    """The attributes with which a later Resize means the same as Upsample and Resize-10."""
     return {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
 
 
@@ -146,7 +159,8 @@ def resize(
     extrapolation_value: float = 0.0,
     **options: Any,
 ) -> Array:
-    result, samplings = x, resize_samplings(x.shape, roi, scales, sizes, **options)
+    result = x
+    samplings = resize_samplings(x.shape, roi, scales, sizes, **options)
     for each in samplings:
         if each.sources.shape[1] == 1:
             result = result.take(each.sources[:, 0], each.axis)
@@ -156,7 +170,8 @@ def resize(
         weights = each.weights.astype(x.dtype if is_float(x.dtype) else np.float32)
         trailing = (1,) * (x.ndim - 1 - each.axis)
         taps = zip(each.sources.T, weights.T, strict=True)
-        result = np.asarray(sum(result.take(at, each.axis) * weight.reshape(-1, *trailing) for at, weight in taps))
+        terms = (result.take(sources, each.axis) * weight.reshape(-1, *trailing) for sources, weight in taps)
+        result = np.asarray(sum(terms))
     for each in samplings:
         if each.outside.any():
             np.moveaxis(result, each.axis, 0)[each.outside] = extrapolation_value

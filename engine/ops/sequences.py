@@ -1,4 +1,4 @@
-"""Sequences (Python lists) and optionals (a value or None). None of these looks inside a tensor but the last two."""
+"""Sequences (Python lists) and optionals (a value or None)."""
 
 from functools import partial
 from typing import Any, TypeVar
@@ -18,7 +18,8 @@ _sequence_op = partial(op, kind=Kind.SEQUENCE, cost=no_flops, traits=Trait.DATA_
 
 
 def _position(position: Array, lowest: int, highest: int) -> int:
-    if not lowest <= (index := int(position.item())) <= highest:
+    index = int(position.item())
+    if not lowest <= index <= highest:
         raise InvalidNodeError(f"position {index} is outside the sequence")
     return index
 
@@ -52,7 +53,8 @@ def sequence_insert(items: list[_Item], item: _Item, position: Array | None = No
 @_sequence_op("SequenceErase")
 def sequence_erase(items: list[_Item], position: Array | None = None) -> list[_Item]:
     rest = list(items)
-    del rest[-1 if position is None else _position(position, -len(items), len(items) - 1)]
+    index = -1 if position is None else _position(position, -len(items), len(items) - 1)
+    del rest[index]
     return rest
 
 
@@ -79,6 +81,7 @@ def concat_from_sequence(items: list[Array], *, axis: int, new_axis: int = 0) ->
 
 
 def sequence_sizes(total: int, split: Array | None) -> list[int]:
+    """The sizes of SplitToSequence's parts. `split` lists them, or is the size of each."""
     if split is not None and split.ndim:
         return split_sizes(total, split, 1)
     each = 1 if split is None else int(split)

@@ -28,10 +28,13 @@ def schema_of(call: Call) -> onnx.defs.OpSchema | None:
 
 
 def _usable_schema(call: Call) -> onnx.defs.OpSchema | None:
+    """The call's schema, if ONNX's own code can be trusted to run the call."""
     if not call.domain and call.version < OLDEST_OPSET:
         return None  # onnx.reference would ignore their attributes, such as the axis of a broadcast.
     schema = schema_of(call)
-    return schema if schema and not call.bodies and call.attributes.keys() <= schema.attributes.keys() else None
+    if schema is None or call.bodies or not call.attributes.keys() <= schema.attributes.keys():
+        return None
+    return schema
 
 
 def has_function_body(call: Call) -> bool:
@@ -40,27 +43,28 @@ def has_function_body(call: Call) -> bool:
 
 
 def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
-    """The call spelled out in simpler operators, as the standard defines it for the operands' types and shapes."""
+    """The call decomposed into simpler operators, as the standard defines it for the operands' types and shapes."""
     if not has_function_body(call):
         return None
     schema: Any = _usable_schema(call)
-    extra: tuple[object, ...]
+    node_and_types: tuple[object, ...]
     if schema.has_function:
-        versions, extra = schema.function_opset_versions, ()
+        versions = schema.function_opset_versions
+        node_and_types = ()
         get_body = schema.get_function_with_opset_version
     else:
         versions = schema.context_dependent_function_opset_versions
-        extra = (
+        node_and_types = (
             node_proto(call, schema).SerializeToString(),
             [type_proto(each).SerializeToString() for each in operands],
         )
         get_body = schema.get_context_dependent_function_with_opset_version
     version = max((each for each in versions if each <= call.version), default=min(versions))
-    proto = onnx.FunctionProto.FromString(get_body(version, *extra))
+    proto = onnx.FunctionProto.FromString(get_body(version, *node_and_types))
     if not proto.node:
         return None
     del proto.attribute[:]
-    proto.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.type)
+    proto.attribute_proto.extend(each.default_value for each in schema.attributes.values() if each.default_value.type)
     try:
         return flatten_function(ir.serde.deserialize_function(proto), call)
     except ir.serde.SerdeError:  # A few of the standard's bodies define a value twice.
@@ -73,6 +77,7 @@ def is_newest_version(call: Call) -> bool:
 
 
 def has_reference(call: Call) -> bool:
+    """Whether onnx.reference can run the call."""
     return _usable_schema(call) is not None and _reference_exists(call.op, call.version, call.domain)
 
 

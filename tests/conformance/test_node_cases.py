@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
-from onnx.backend.test.runner import RunProgram
+from onnx.backend.test.runner import Runner
 
 from onnxscope.engine import FallbackError, backend
 
@@ -16,20 +16,24 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = {case.name: case for case in load_model_tests(kind="node")}
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
-LEAST_PASSING = {"numpy": 2150, "wgpu": 2100}
-LEAST_WITHOUT_FALLBACK = 950
+MIN_PASSING = {"numpy": 2150, "wgpu": 2100}
+MIN_WITHOUT_FALLBACK = 950
 
 outcomes_without_fallback = {}
 
 
-def known_failure(name, where):
-    matching = (each for each in KNOWN_FAILURES if where in each["backends"] and name in each["cases"])
+def known_failure(name, backend_name):
+    matching = (each for each in KNOWN_FAILURES if backend_name in each["backends"] and name in each["cases"])
     return next((each["reason"] for each in matching), None)
 
 
-def cases_for(where):
-    reasons = {name: known_failure(name, where) for name in CASES}
-    return [pytest.param(name, marks=[pytest.mark.xfail(reason=why)] if why else []) for name, why in reasons.items()]
+def cases_for(backend_name):
+    cases = []
+    for name in CASES:
+        reason = known_failure(name, backend_name)
+        marks = [pytest.mark.xfail(reason=reason)] if reason else []
+        cases.append(pytest.param(name, marks=marks))
+    return cases
 
 
 def as_value(item):
@@ -46,7 +50,7 @@ def assert_similar(got, want, case):
         for got_item, want_item in zip(got, want, strict=True):
             assert_similar(got_item, want_item, case)
     else:
-        RunProgram.assert_similar_outputs([want], [got], case.rtol, case.atol)
+        Runner.assert_similar_outputs([want], [got], case.rtol, case.atol)
 
 
 def check(name, **options):
@@ -81,16 +85,16 @@ def test_on_wgpu(name):
 
 @pytest.mark.usefixtures("adapter")
 def test_enough_cases_run_wholly_on_the_gpu():
-    passing = sum(passes_without_fallback(name) for name in CASES if not known_failure(name, "wgpu"))
+    passing = len([name for name in CASES if not known_failure(name, "wgpu") and passes_without_fallback(name)])
     print(f"{passing} of {len(CASES)} cases pass without fallback")
-    assert passing >= LEAST_WITHOUT_FALLBACK
+    assert passing >= MIN_WITHOUT_FALLBACK
 
 
-@pytest.mark.parametrize("where", LEAST_PASSING)
-def test_known_failures_stay_few(where):
-    passing = sum(not known_failure(name, where) for name in CASES)
-    print(f"{passing} of {len(CASES)} cases pass on {where}")
-    assert passing >= LEAST_PASSING[where]
+@pytest.mark.parametrize("backend_name", MIN_PASSING)
+def test_known_failures_stay_few(backend_name):
+    passing = len([name for name in CASES if not known_failure(name, backend_name)])
+    print(f"{passing} of {len(CASES)} cases pass on {backend_name}")
+    assert passing >= MIN_PASSING[backend_name]
 
 
 def test_known_failures_name_real_cases():

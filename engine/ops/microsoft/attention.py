@@ -95,17 +95,24 @@ def _self_attention(
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
 ) -> tuple[Operand, ...]:
+    """Attention on a tensor that holds Q, K and V side by side, and the present KV cache if the node has one."""
     if do_rotary or past_present_share_buffer:
         raise NotImplementedError("do_rotary and past_present_share_buffer are not supported")
-    bounds = np.cumsum([0, *(qkv_hidden_sizes or [projected.shape[2] // 3] * 3)]).tolist()
-    q, k, v = (split_heads(g, part(g, projected, 2, *bounds[at : at + 2]), num_heads) for at in range(3))
+    q_width, k_width, v_width = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
+    v_start = q_width + k_width
+    q = split_heads(g, part(g, projected, 2, 0, q_width), num_heads)
+    k = split_heads(g, part(g, projected, 2, q_width, v_start), num_heads)
+    v = split_heads(g, part(g, projected, 2, v_start, v_start + v_width), num_heads)
     if past is not None:
-        k, v = (g.apply("Concat", g.apply("Gather", past, np.array(at)), new, axis=2) for at, new in enumerate((k, v)))
+        # The KV cache is one tensor, with the keys first.
+        k = g.apply("Concat", g.apply("Gather", past, np.array(0)), k, axis=2)
+        v = g.apply("Concat", g.apply("Gather", past, np.array(1)), v, axis=2)
 
     result = _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional)
     if g.output_count == 1:
         return (result,)
-    return result, g.apply("Concat", *(reshape(g, each, 1, *each.shape) for each in (k, v)), axis=0)
+    present = g.apply("Concat", reshape(g, k, 1, *k.shape), reshape(g, v, 1, *v.shape), axis=0)
+    return result, present
 
 
 @microsoft_composite("MultiHeadAttention", kind=Kind.ATTENTION, cost=partial(attention_flops, past_key_index=6))
@@ -126,8 +133,9 @@ def multi_head_attention(
     context: Composer,
 ) -> tuple[Operand, ...]:
     if v is None or any(each is not None for each in others):
-        raise NotImplementedError("packed inputs and shared buffers for the past are not supported")
-    g, width = context, q.shape[2]
+        raise NotImplementedError("packed inputs and shared KV cache buffers are not supported")
+    g = context
+    width = q.shape[2]
 
     def as_heads(x: Operand, first_bias: int) -> Operand:
         # Keys and values that come split into heads have their bias already.
@@ -136,9 +144,12 @@ def multi_head_attention(
         own_bias = None if bias is None else part(g, bias, 0, first_bias, first_bias + x.shape[2])
         return split_heads(g, plus(g, x, own_bias), num_heads)
 
-    q, k, v = (as_heads(x, at * width) for at, x in enumerate((q, k, v)))
+    q = as_heads(q, 0)
+    k = as_heads(k, width)
+    v = as_heads(v, 2 * width)
     if past_key is not None:
-        k, v = g.apply("Concat", past_key, k, axis=2), g.apply("Concat", past_value, v, axis=2)
+        k = g.apply("Concat", past_key, k, axis=2)
+        v = g.apply("Concat", past_value, v, axis=2)
     return _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional), k, v
 
 
@@ -151,26 +162,30 @@ def _attend(
     penalty: float,
     causal: int,
 ) -> Operand:
+    """Attention on Q, K and V that are split into heads. A masked score gets `penalty` added."""
     q, k, v = heads
     scores = plus(g, attention_scores(g, q, k, scale), bias)
     queries, keys = scores.shape[2:]
     if mask is not None:
-        penalties = (np.array(value, scores.dtype) for value in (0, penalty))
-        scores = plus(g, scores, g.apply("Where", _kept_keys(g, mask, q.shape[0], queries, keys), *penalties))
+        kept = _kept_keys(g, mask, q.shape[0], queries, keys)
+        penalties = g.apply("Where", kept, np.zeros((), scores.dtype), np.array(penalty, scores.dtype))
+        scores = plus(g, scores, penalties)
     if causal:
         earlier = np.tri(queries, keys, keys - queries, bool)
         scores = g.apply("Where", earlier, scores, np.array(np.finfo(scores.dtype).min))
-    return join_heads(g, as_type(g, weighted_values(g, g.apply("Softmax", scores), v), q.dtype))
+    result = weighted_values(g, g.apply("Softmax", scores), v)
+    return join_heads(g, as_type(g, result, q.dtype))
 
 
 def _kept_keys(g: Composer, mask: Operand, batch: int, queries: int, keys: int) -> Operand:
-    """The mask is either one of ones and zeros, or each sequence's end, then optionally its start."""
+    """Which keys count. The mask holds either ones and zeros, or each sequence's end and then perhaps its start."""
     if len(mask.shape) in (2, 3):
         rows = queries if len(mask.shape) == 3 else 1
         return g.apply("Greater", reshape(g, mask, mask.shape[0], 1, rows, -1), np.zeros((), mask.dtype))
     if mask.shape not in ((batch,), (2 * batch,)):
         raise NotImplementedError(f"a mask of shape {list(mask.shape)} is not supported")
-    bounds, columns = reshape(g, mask, -1, 1, 1, 1), np.arange(keys, dtype=mask.dtype)
+    bounds = reshape(g, mask, -1, 1, 1, 1)
+    columns = np.arange(keys, dtype=mask.dtype)
     kept = g.apply("Less", columns, part(g, bounds, 0, 0, batch))
     if mask.shape == (batch,):
         return kept
@@ -202,14 +217,19 @@ def group_query_attention(
     context: Composer,
 ) -> tuple[Operand, ...]:
     if smooth_softmax == 1 or any(each is not None for each in others):
-        raise NotImplementedError("smooth_softmax, head sinks, quantized caches and norms of heads are not supported")
-    g, (batch, length, _) = context, q.shape
+        raise NotImplementedError("smooth_softmax, head sinks, quantized KV caches and QK norms are not supported")
+    g = context
+    batch, length, _ = q.shape
     if k is None:
-        packed, values_at = split_heads(g, q, num_heads + 2 * kv_num_heads), num_heads + kv_num_heads
-        ranges = (0, num_heads), (num_heads, values_at), (values_at, packed.shape[1])
-        q, k, v = (part(g, packed, 1, *each) for each in ranges)
+        packed = split_heads(g, q, num_heads + 2 * kv_num_heads)
+        v_start = num_heads + kv_num_heads
+        q = part(g, packed, 1, 0, num_heads)
+        k = part(g, packed, 1, num_heads, v_start)
+        v = part(g, packed, 1, v_start, packed.shape[1])
     else:
-        q, k, v = split_heads(g, q, num_heads), split_heads(g, k, kv_num_heads), split_heads(g, v, kv_num_heads)
+        q = split_heads(g, q, num_heads)
+        k = split_heads(g, k, kv_num_heads)
+        v = split_heads(g, v, kv_num_heads)
 
     # A composite sees no values, but it does see the length of a Range.
     (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
@@ -220,10 +240,13 @@ def group_query_attention(
     if do_rotary:
         angles = reshape(g, positions, batch, length) if rotary_positions is None else rotary_positions
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1], "context": g}
-        q, k = (rotary_embedding(x, angles, cos, sin, **options) for x in (q, k))
+        q = rotary_embedding(q, angles, cos, sin, **options)
+        k = rotary_embedding(k, angles, cos, sin, **options)
 
-    columns = np.arange(max(total, 0 if past_key is None else past_key.shape[2]), dtype=np.int32)
-    k, v = _appended(g, past_key, k, starts, columns), _appended(g, past_value, v, starts, columns)
+    cache_length = 0 if past_key is None else past_key.shape[2]
+    columns = np.arange(max(total, cache_length), dtype=np.int32)
+    k = _appended(g, past_key, k, starts, columns)
+    v = _appended(g, past_value, v, starts, columns)
     visible = g.apply("And", g.apply("LessOrEqual", columns, positions), g.apply("Less", columns, ends))
     if local_window_size >= 0:
         visible = g.apply("And", visible, g.apply("Greater", columns + np.int32(local_window_size), positions))
@@ -234,17 +257,22 @@ def group_query_attention(
 
 
 def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns: Operand) -> Operand:
-    """Each sequence's past up to its start, then its new rows, then zeros."""
+    """The present KV cache: each sequence's past up to its start, then its new rows, then zeros."""
     batch, heads, length, size = new.shape
-    parts = [*([] if past is None else [past]), new, np.zeros((batch, heads, 1, size), new.dtype)]
+    parts = [new, np.zeros((batch, heads, 1, size), new.dtype)]
+    if past is not None:
+        parts.insert(0, past)
     rows = g.apply("Concat", *parts, axis=2)
     count = rows.shape[2]
-    beyond = g.apply(
-        "Min", g.apply("Sub", columns + np.int32(count - 1 - length), starts), np.array(count - 1, np.int32)
-    )
-    chosen = g.apply("Where", g.apply("Less", columns, starts), columns, beyond)
-    firsts = np.arange(batch * heads, dtype=np.int32).reshape(batch, heads, 1) * np.int32(count)
-    indices = g.apply("Add", firsts, reshape(g, chosen, batch, 1, len(columns)))
+    zero_row = count - 1
+    first_new_row = zero_row - length
+
+    # Each position of the result picks one of those rows.
+    new_rows = g.apply("Sub", columns + np.int32(first_new_row), starts)
+    new_or_zero_rows = g.apply("Min", new_rows, np.array(zero_row, np.int32))
+    chosen = g.apply("Where", g.apply("Less", columns, starts), columns, new_or_zero_rows)
+    head_offsets = np.arange(batch * heads, dtype=np.int32).reshape(batch, heads, 1) * np.int32(count)
+    indices = g.apply("Add", head_offsets, reshape(g, chosen, batch, 1, len(columns)))
     return g.apply("Gather", reshape(g, rows, batch * heads * count, size), indices)
 
 

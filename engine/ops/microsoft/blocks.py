@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.common import axis_in
+from onnxscope.engine.ops.common import axis_in, ceil_div
 from onnxscope.engine.ops.indexing import gather
 from onnxscope.engine.ops.linear import matmul_flops
 from onnxscope.engine.ops.operators import Trait, per_element
@@ -21,10 +21,13 @@ def _unpack_bits(packed: Array, bits: int) -> Array:
 
 
 def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits: int) -> Array:
+    """The zero points as floats of [column, block]. Where there are none, the middle of the range serves."""
     if zero_points is None:
         return np.full((columns, blocks), 1 << (bits - 1), np.float32)
     stored = zero_points.reshape(columns, -1)
-    return (_unpack_bits(stored, bits) if stored.dtype == np.uint8 else stored)[:, :blocks].astype(np.float32)
+    if stored.dtype == np.uint8:
+        stored = _unpack_bits(stored, bits)
+    return stored[:, :blocks].astype(np.float32)
 
 
 @op("MatMulNBits", kind=Kind.MATMUL, cost=matmul_flops, domain=MICROSOFT_DOMAIN, widen=True)
@@ -42,10 +45,12 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Array:
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
     block_of = np.arange(K) // block_size if groups is None else groups[:K]
-    steps = _unpack_bits(b.reshape(N, -1), bits)[:, :K] - block_zero_points(zero_points, N, blocks, bits)[:, block_of]
-    result = a @ (steps * scales.reshape(N, blocks)[:, block_of]).T
+    levels = _unpack_bits(b.reshape(N, -1), bits)[:, :K]
+    zeros = block_zero_points(zero_points, N, blocks, bits)[:, block_of]
+    weights = (levels - zeros) * scales.reshape(N, blocks)[:, block_of]
+    result = a @ weights.T
     return np.asarray(result if bias is None else result + bias)
 
 
@@ -61,16 +66,18 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Array:
-    def dequantized(steps: Array, scale: Array, zero: Array | None, axis: int) -> Array:
+    def dequantized(levels: Array, scale: Array, zero: Array | None, axis: int) -> Array:
         if table.dtype == np.uint8:  # Packed along the last axis.
-            steps = _unpack_bits(steps, bits)
+            levels = _unpack_bits(levels, bits)
             zero = np.full(scale.shape, 1 << (bits - 1)) if zero is None else _unpack_bits(zero, bits)
-        return dequantize_linear(steps, scale, zero, axis=axis, block_size=block_size)
+        return dequantize_linear(levels, scale, zero, axis=axis, block_size=block_size)
 
-    along, across = axis_in(gather_axis, table.ndim), axis_in(quantize_axis, table.ndim)
+    along = axis_in(gather_axis, table.ndim)
+    across = axis_in(quantize_axis, table.ndim)
     if along == across:
         return gather(dequantized(table, scales, zero_points, across), indices, axis=along)
     # Gathering first leaves only the rows in use to dequantize.
-    steps, scale = (gather(each, indices, axis=along) for each in (table, scales))
+    levels = gather(table, indices, axis=along)
+    scale = gather(scales, indices, axis=along)
     zero = None if zero_points is None else gather(zero_points, indices, axis=along)
-    return dequantized(steps, scale, zero, across if across < along else across - table.ndim)
+    return dequantized(levels, scale, zero, across if across < along else across - table.ndim)

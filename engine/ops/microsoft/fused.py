@@ -1,4 +1,4 @@
-"""Products, activations and norms, fused with their neighbours."""
+"""Convolutions, matmuls, activations and norms, fused with their neighbours."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,7 @@ from onnxscope.engine.records.operators import Kind
 
 
 def _activated(g: Composer, x: Operand, activation: str, parameters: Sequence[float | None]) -> Operand:
+    """x after the activation that a fused node names, if it names one."""
     if activation == "Clip":
         return g.apply("Clip", x, *(np.array(bound, x.dtype) for bound in parameters))
     names = ("alpha", "gamma") if activation == "Selu" else ("alpha", "beta")
@@ -75,8 +76,8 @@ def fused_matmul(
             order[-2:] = order[-2:][::-1]
         return context.apply("Transpose", x, perm=order)
 
-    product = context.apply("MatMul", arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
-    return scaled(context, product, alpha)
+    result = context.apply("MatMul", arranged(a, transA, transBatchA), arranged(b, transB, transBatchB))
+    return scaled(context, result, alpha)
 
 
 @microsoft_composite("Gelu", "BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1))
@@ -98,11 +99,15 @@ def _skip_outputs(g: Composer, result: Operand, total: Operand, epsilon: float, 
     """The result, the mean, the inverse deviation and the sum, as far as the node has them."""
     if not any(g.wants_output(index) for index in (1, 2)):
         return result, None, None, total
-    last, wide = np.array([-1]), as_wide(g, total)
-    mean = scaled(g, g.apply("ReduceMean", wide, last), int(center))
+    last = np.array([-1])
+    wide = as_wide(g, total)
+    mean = g.apply("ReduceMean", wide, last)
+    if not center:
+        mean = scaled(g, mean, 0)
     centered = g.apply("Sub", wide, mean)
     variance = g.apply("ReduceMean", g.apply("Mul", centered, centered), last)
-    return result, mean, g.apply("Reciprocal", g.apply("Sqrt", plus(g, variance, np.array(epsilon)))), total
+    deviation = g.apply("Sqrt", plus(g, variance, np.array(epsilon)))
+    return result, mean, g.apply("Reciprocal", deviation), total
 
 
 @microsoft_composite("SkipLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(8))
@@ -150,10 +155,13 @@ def embed_layer_normalization(
     g = context
     positions = np.arange(tokens.shape[1], dtype=np.int32) if positions is None else positions
     total = plus(g, g.apply("Gather", token_table, tokens), g.apply("Gather", position_table, positions))
-    total = plus(g, total, None if segments is None else g.apply("Gather", segment_table, segments))
-    return g.apply("LayerNormalization", total, gamma, beta, epsilon=epsilon), mask_lengths(g, mask, tokens), total
+    if segments is not None:
+        total = plus(g, total, g.apply("Gather", segment_table, segments))
+    result = g.apply("LayerNormalization", total, gamma, beta, epsilon=epsilon)
+    return result, mask_lengths(g, mask, tokens), total
 
 
 def mask_lengths(g: Composer, mask: Operand, tokens: Operand) -> Operand:
+    """The number of tokens that the mask keeps in each sequence, or zeros without a mask."""
     kept = np.zeros(tokens.shape, np.int32) if mask is None else mask
     return g.apply("ReduceSum", kept, np.array([1]), keepdims=0)

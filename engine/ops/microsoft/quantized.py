@@ -15,7 +15,7 @@ from onnxscope.engine.ops.linear import matmul_flops
 from onnxscope.engine.ops.microsoft.fused import mask_lengths
 from onnxscope.engine.ops.operators import Trait, find_operator, per_element
 from onnxscope.engine.ops.quantization import dequantize_linear, dynamic_quantize_linear
-from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, recurrent_flops, run_lstm
+from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, Operands, recurrent_flops, run_lstm
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, microsoft_composite, op
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES
 from onnxscope.engine.records.operators import Kind
@@ -34,11 +34,12 @@ def dequantize(x: Operand, scale: Operand, zero: Operand = None, *, axis: int = 
 
 
 def _dequantized(g: Composer, *operands: Operand) -> list[Operand]:
-    """Each tensor is followed by its scale and its zero point."""
-    return [g.apply("DequantizeLinear", *operands[at : at + 3]) for at in range(0, len(operands), 3)]
+    """Dequantizes operands that come in threes: a tensor, its scale and its zero point."""
+    return [g.apply("DequantizeLinear", *operands[start : start + 3]) for start in range(0, len(operands), 3)]
 
 
 def _quantized(g: Composer, result: Operand, like: Operand, scale: Operand, zero: Operand = None) -> Operand:
+    """Quantizes the result, to the type of `like` where there is no zero point."""
     return g.apply("QuantizeLinear", result, scale, np.zeros((), like.dtype) if zero is None else zero)
 
 
@@ -50,49 +51,57 @@ def _qlinear_form_of(name: str, attributes: frozenset[str]) -> Callable[[Callabl
     )
 
 
-def _register_through_floats(name: str, inputs: int, attributes: frozenset[str] = frozenset()) -> None:
+def _register_elementwise(name: str, inputs: int, attributes: frozenset[str] = frozenset()) -> None:
+    """Registers the QLinear form of an operator: dequantize its `inputs` tensors, apply it, and quantize."""
+
     @_qlinear_form_of(name, attributes)
-    def through_floats(*operands: Operand, context: Composer, **options: Any) -> Operand:
+    def elementwise(*operands: Operand, context: Composer, **options: Any) -> Operand:
         result = context.apply(name, *_dequantized(context, *operands[: 3 * inputs]), **options)
         return _quantized(context, result, operands[0], *operands[3 * inputs :])
 
 
 def _register_pool(name: str, attributes: frozenset[str] = frozenset()) -> None:
+    """Registers the QLinear form of a pool, which may have its channels last."""
+
     @_qlinear_form_of(name, attributes)
     def pool(*operands: Operand, channels_last: int = 0, context: Composer, **geometry: Any) -> Operand:
-        g, rank = context, len(operands[0].shape)
+        g = context
+        rank = len(operands[0].shape)
         (x,) = _dequantized(g, *operands[:3])
-        result = g.apply(
-            name, g.apply("Transpose", x, perm=channels_first_order(rank)) if channels_last else x, **geometry
-        )
-        result = g.apply("Transpose", result, perm=channels_last_order(rank)) if channels_last else result
+        if channels_last:
+            x = g.apply("Transpose", x, perm=channels_first_order(rank))
+        result = g.apply(name, x, **geometry)
+        if channels_last:
+            result = g.apply("Transpose", result, perm=channels_last_order(rank))
         return _quantized(g, result, operands[0], *operands[3:])
 
 
-_register_through_floats("Add", 2)
-_register_through_floats("Mul", 2)
-_register_through_floats("Sigmoid", 1)
-_register_through_floats("LeakyRelu", 1, frozenset({"alpha"}))
+_register_elementwise("Add", 2)
+_register_elementwise("Mul", 2)
+_register_elementwise("Sigmoid", 1)
+_register_elementwise("LeakyRelu", 1, frozenset({"alpha"}))
 _register_pool("GlobalAveragePool")
 _register_pool("AveragePool", POOL_ATTRIBUTES | {"count_include_pad"})
 
 
 @microsoft_composite("QLinearSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), traits=Trait.QUANTIZED)
 def qlinear_softmax(*operands: Operand, opset: int, axis: int = -1, context: Composer) -> Operand:
-    g, shape = context, operands[0].shape
+    g = context
+    shape = operands[0].shape
     (x,) = _dequantized(g, *operands[:3])
     if opset < 13:
-        x, axis = reshape(g, x, math.prod(shape[:axis]), math.prod(shape[axis:])), 1
+        x = reshape(g, x, math.prod(shape[:axis]), math.prod(shape[axis:]))
+        axis = 1
     # ONNX Runtime cuts 1 into a whole number of steps.
     scale = g.apply("Reciprocal", g.apply("Floor", g.apply("Reciprocal", operands[3])))
-    return _quantized(g, reshape(g, g.apply("Softmax", x, axis=axis), *shape), operands[0], scale, *operands[4:])
+    result = reshape(g, g.apply("Softmax", x, axis=axis), *shape)
+    return _quantized(g, result, operands[0], scale, *operands[4:])
 
 
 @microsoft_composite("QLinearConcat", kind=Kind.LAYOUT, cost=per_element(1), traits=Trait.QUANTIZED)
 def qlinear_concat(scale: Operand, zero: Operand, *parts: Operand, axis: int, context: Composer) -> Operand:
-    return _quantized(
-        context, context.apply("Concat", *_dequantized(context, *parts), axis=axis), parts[0], scale, zero
-    )
+    result = context.apply("Concat", *_dequantized(context, *parts), axis=axis)
+    return _quantized(context, result, parts[0], scale, zero)
 
 
 @microsoft_composite("QLinearWhere", kind=Kind.ELEMENTWISE, cost=per_element(1), traits=Trait.QUANTIZED)
@@ -119,7 +128,10 @@ def quantized_gemm(
     context: Composer,
 ) -> Operand:
     g = context
-    a, b = (g.apply("Transpose", x) if transposed else x for x, transposed in ((a, transA), (b, transB)))
+    if transA:
+        a = g.apply("Transpose", a)
+    if transB:
+        b = g.apply("Transpose", b)
     sums = plus(g, g.apply("MatMulInteger", a, b, a_zero, b_zero), bias)
     result = g.apply("Mul", as_type(g, sums, a_scale.dtype), scaled(g, g.apply("Mul", a_scale, b_scale), alpha))
     return result if y_scale is None else _quantized(g, result, a, y_scale, y_zero)
@@ -137,7 +149,8 @@ def matmul_integer_to_float(
     *,
     context: Composer,
 ) -> Operand:
-    g, wide = context, np.dtype(np.float32)
+    g = context
+    wide = np.dtype(np.float32)
     sums = as_type(g, g.apply("MatMulInteger", a, b, a_zero, b_zero), wide)
     result = g.apply("Mul", sums, g.apply("Mul", as_type(g, a_scale, wide), as_type(g, b_scale, wide)))
     return as_type(g, plus(g, result, bias), a_scale.dtype)
@@ -147,26 +160,33 @@ def matmul_integer_to_float(
 def quantized_embed_layer_normalization(
     tokens: Operand, segments: Operand, *operands: Operand, epsilon: float = 1e-12, context: Composer
 ) -> tuple[Operand, ...]:
-    """Three tables, gamma and beta come first, then the mask, and then the scales and the zero points of those five."""
-    g, tables, mask, scales, zeros = context, operands[:5], operands[5], operands[6:11], operands[11:]
+    """EmbedLayerNormalization with quantized weights.
 
-    def restored(at: int, rows: Operand = None) -> Operand:
-        steps = tables[at] if rows is None else g.apply("Gather", tables[at], rows)
-        return g.apply("DequantizeLinear", steps, scales[at], zeros[at])
+    Three tables, gamma and beta come first, then the mask, and then the scales and the zero points of those five.
+    """
+    g = context
+    tables = operands[:5]
+    mask = operands[5]
+    scales = operands[6:11]
+    zeros = operands[11:]
 
-    total = plus(g, restored(0, tokens), restored(1, np.arange(tokens.shape[1], dtype=np.int32)))
-    total = plus(g, total, None if segments is None else restored(2, segments))
-    return g.apply("LayerNormalization", total, restored(3), restored(4), epsilon=epsilon), mask_lengths(
-        g, mask, tokens
-    )
+    def dequantized(index: int, rows: Operand = None) -> Operand:
+        levels = tables[index] if rows is None else g.apply("Gather", tables[index], rows)
+        return g.apply("DequantizeLinear", levels, scales[index], zeros[index])
+
+    total = plus(g, dequantized(0, tokens), dequantized(1, np.arange(tokens.shape[1], dtype=np.int32)))
+    if segments is not None:
+        total = plus(g, total, dequantized(2, segments))
+    result = g.apply("LayerNormalization", total, dequantized(3), dequantized(4), epsilon=epsilon)
+    return result, mask_lengths(g, mask, tokens)
 
 
 @op("DynamicQuantizeMatMul", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED, domain=MICROSOFT_DOMAIN)
 def dynamic_quantize_matmul(
     a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None, *, context: Context
 ) -> Array:
-    steps, scale, zero = dynamic_quantize_linear(a)
-    return np.asarray(matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias, context=context))
+    levels, scale, zero = dynamic_quantize_linear(a)
+    return np.asarray(matmul_integer_to_float(levels, b, scale, b_scale, zero, b_zero, bias, context=context))
 
 
 @op(
@@ -178,15 +198,15 @@ def dynamic_quantize_matmul(
     also=RECURRENT_ATTRIBUTES | {"input_forget"},
 )
 def dynamic_quantize_lstm(x: Array, w: Array, r: Array, *others: Any, **options: Any) -> tuple[Array, ...]:
-    """The input is quantized once and the state at every step. The weights are LSTM's, transposed."""
+    """An LSTM with quantized, transposed weights. It quantizes its input once, and its state at every time step."""
     bias, lengths, initial_h, initial_c, peepholes, w_scale, w_zero, r_scale, r_zero = others
 
     def rounded(values: Array) -> Array:
         return dequantize_linear(*dynamic_quantize_linear(values))
 
-    def restored(steps: Array, scale: Array, zero: Array) -> Array:
-        scale, zero = (each.reshape(len(steps), -1, 1) for each in (scale, zero))
-        return np.asarray((steps.mT.astype(np.float32) - zero) * scale)
+    def dequantized(levels: Array, scale: Array, zero: Array) -> Array:
+        scale, zero = (each.reshape(len(levels), -1, 1) for each in (scale, zero))
+        return np.asarray((levels.mT.astype(np.float32) - zero) * scale)
 
-    operands = rounded(x), restored(w, w_scale, w_zero), restored(r, r_scale, r_zero), bias, lengths
+    operands = Operands(rounded(x), dequantized(w, w_scale, w_zero), dequantized(r, r_scale, r_zero), bias, lengths)
     return run_lstm(operands, [initial_h, initial_c], peepholes, options, rounded)

@@ -16,7 +16,8 @@ def int32(*values):
     return np.array(values, np.int32)
 
 
-X, CONV = {"x": noise(2, 5, 8)}, ({"x": noise(1, 3, 6, 7)}, {"w": noise(4, 3, 3, 3), "b": noise(4)})
+X = {"x": noise(2, 5, 8)}
+CONV = ({"x": noise(1, 3, 6, 7)}, {"w": noise(4, 3, 3, 3), "b": noise(4)})
 NORM = {"skip": noise(2, 5, 8, seed=1), "gamma": noise(8)}
 QKV = {"w": noise(8, 24) / 3, "b": noise(24)}
 CASES = {
@@ -79,7 +80,7 @@ def test_operator(device, name):
     check(device, body, inputs, weights, "y")
 
 
-def test_attention_with_a_past(device):
+def test_attention_with_a_kv_cache(device):
     inputs = {**X, "past": noise(2, 2, 2, 3, 4), "added": noise(1, 2, 5, 5)}
     body = (
         'y, present = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, "", past) '
@@ -142,27 +143,26 @@ ANGLES = {"cos": np.cos(noise(12, 8)), "sin": np.sin(noise(12, 8))}
         pytest.param(5, 0, [4, 4], {}, id="prompt"),
         pytest.param(5, 0, [4, 2], {"do_rotary": 1}, id="padded prompt"),
         pytest.param(1, 6, [6, 3], {"do_rotary": 1, "rotary_interleaved": 1}, id="next token"),
-        pytest.param(1, 9, [4, 3], {"scale": 0.4, "softcap": 1.5}, id="cache with room"),
+        pytest.param(1, 9, [4, 3], {"scale": 0.4, "softcap": 1.5}, id="preallocated cache"),
         pytest.param(3, 4, [6], {"do_rotary": 1, "local_window_size": 3}, id="later prompt"),
     ],
 )
 @pytest.mark.parametrize("form", ["apart", "packed", "biased"])
 def test_group_query_attention(device, form, length, past, last_positions, attributes):
-    batch, total = len(last_positions), max(last_positions) + 1
+    batch = len(last_positions)
+    total = max(last_positions) + 1
     widths = {"q": 128} if form == "packed" else {"q": 64, "k": 32, "v": 32}
     inputs = {name: noise(batch, length, width, seed=ord(name)) for name, width in widths.items()}
     inputs |= {"past_k": noise(batch, 2, past, 16), "past_v": noise(batch, 2, past, 16, seed=1)}
     inputs |= {"last": int32(*last_positions), "total": np.array(total, np.int32), "bias": noise(1, 4, length, total)}
-    operands = ('q, "", ""' if form == "packed" else "q, k, v") + ", past_k, past_v, last, total, cos, sin"
-    operands += ', "", bias' * (form == "biased")
-    outputs, heads = "y, keys, values", {"num_heads": 4, "kv_num_heads": 2}
-    check(
-        device,
-        node_text("com.microsoft.GroupQueryAttention", operands, outputs, **heads, **attributes),
-        inputs,
-        ANGLES,
-        outputs,
-    )
+    operands = 'q, "", ""' if form == "packed" else "q, k, v"
+    operands += ", past_k, past_v, last, total, cos, sin"
+    if form == "biased":
+        operands += ', "", bias'
+    outputs = "y, keys, values"
+    heads = {"num_heads": 4, "kv_num_heads": 2}
+    body = node_text("com.microsoft.GroupQueryAttention", operands, outputs, **heads, **attributes)
+    check(device, body, inputs, ANGLES, outputs)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_rotary_embedding(device, shape, positions, attributes):
         ),
     ],
 )
-def test_products_count_their_multiplications(body, flops):
+def test_matmuls_and_attention_count_their_multiply_adds(body, flops):
     values = {
         **X,
         "w": packed(8, 3),

@@ -12,7 +12,8 @@ from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, req
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, on_onnxruntime, to_program
 
 IMAGE = {"x": noise(2, 3, 4, 5)}
-GRID, ROIS = {"g": noise(2, 3, 6, 2)}, {"r": floats([0.2, 0.7, 3.1, 2.9], [-1, 1, 6, 1.5]), "i": ints(1, 0)}
+GRID = {"g": noise(2, 3, 6, 2)}
+ROIS = {"r": floats([0.2, 0.7, 3.1, 2.9], [-1, 1, 6, 1.5]), "i": ints(1, 0)}
 STATISTICS = {"s": noise(3), "b": noise(3, seed=1), "m": noise(3, seed=2), "v": noise(3) ** 2 + 1}
 
 
@@ -63,7 +64,8 @@ def test_older_opsets_keep_their_own_meaning(device, opset, body, weights):
 
 
 def test_group_normalization_18_scales_per_group(device):
-    inputs, weights = {"x": noise(2, 4, 3)}, {"s": floats(2, 3), "b": floats(0, 1)}
+    inputs = {"x": noise(2, 4, 3)}
+    weights = {"s": floats(2, 3), "b": floats(0, 1)}
     model = make_model("y = GroupNormalization<num_groups=2>(x, s, b)", inputs, weights, opset=18)
     groups = inputs["x"].reshape(2, 2, 6)
     normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
@@ -126,7 +128,7 @@ def test_a_function_that_calls_itself_is_refused():
 
 
 LOOP = """
-y, trail = Loop(trips, go, x) <body = step (int64 i, bool c, float[3] v) => (bool more, float[3] next, float[3] seen) {
+y, trail = Loop(count, go, x) <body = step (int64 i, bool c, float[3] v) => (bool more, float[3] next, float[3] seen) {
     total = ReduceSum<keepdims=0>(v)
     big = Greater(total, limit)
     next = If(big) <then_branch = a () => (float[3] p) { p = Mul(v, w) },
@@ -137,9 +139,9 @@ y, trail = Loop(trips, go, x) <body = step (int64 i, bool c, float[3] v) => (boo
 """
 
 
-@pytest.mark.parametrize("trips", [0, 1, 6])
-def test_nested_control_flow_reads_outer_values(device, trips):
-    inputs = {"x": floats(1, 2, -0.5), "trips": np.array(trips), "go": np.array(True)}
+@pytest.mark.parametrize("iterations", [0, 1, 6])
+def test_nested_control_flow_reads_outer_values(device, iterations):
+    inputs = {"x": floats(1, 2, -0.5), "count": np.array(iterations), "go": np.array(True)}
     model = make_model(LOOP, inputs, {"w": floats(0.5, -0.1, 2), "limit": np.array(6, np.float32)}, "y, trail")
     expected = on_onnxruntime(model, inputs)
     assert_same(on_numpy(model, inputs), expected)
@@ -160,7 +162,8 @@ def test_random_numbers_follow_the_seed_and_the_node(device):
     inputs = {"x": np.zeros(4000, np.float32)}
     model = make_model("y = RandomNormalLike<mean=2.0, scale=3.0>(x) z = RandomNormalLike(x)", inputs, outputs="y, z")
     y, z = on_numpy(model, inputs)
-    assert (y.mean(), y.std()) == pytest.approx((2, 3), abs=0.2)
+    assert y.mean() == pytest.approx(2, abs=0.2)
+    assert y.std() == pytest.approx(3, abs=0.2)
     assert abs(np.corrcoef(y, z)[0, 1]) < 0.1
     assert_same(on_gpu(model, inputs, device, fallback=True), [y, z])
     assert not np.array_equal(Interpreter(seed=1).run(to_program(model), [inputs["x"]])[0], y)
@@ -207,7 +210,8 @@ def test_flops(body, weights, flops):
     ],
 )
 def test_fourier_transforms(opset, body, shape):
-    inputs, weights = {"x": noise(*shape)}, {"step": np.array(5), "window": noise(12), "length": np.array(12)}
+    inputs = {"x": noise(*shape)}
+    weights = {"step": np.array(5), "window": noise(12), "length": np.array(12)}
     model = make_model(body, inputs, weights, opset=opset)
     assert_same(on_numpy(model, inputs), on_onnxruntime(model, inputs))
 
