@@ -41,8 +41,8 @@ fn area_sine(x: f32) -> f32 {
 fn erf(x: f32) -> f32 {
     let square = x * x;
     let t = 1.0 / (1.0 + 0.3275911 * abs(x));
-    let tail = copy_sign(1.0 - t * {{ horner((1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592), "t") }} * exp(-square), x);
-    return select(tail, 1.1283791671 * x * {{ horner((-1 / 1320, 1 / 216, -1 / 42, 0.1, -1 / 3, 1.0), "square") }}, abs(x) < 0.5);
+    let large = copy_sign(1.0 - t * {{ horner((1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592), "t") }} * exp(-square), x);
+    return select(large, 1.1283791671 * x * {{ horner((-1 / 1320, 1 / 216, -1 / 42, 0.1, -1 / 3, 1.0), "square") }}, abs(x) < 0.5);
 }
 fn gelu(x: f32) -> f32 { return 0.5 * x * (1.0 + erf(x * sqrt(0.5))); }
 fn gelu_tanh(x: f32) -> f32 { return x * sigmoid(1.5957691216 * (x + 0.044715 * x * x * x)); }
