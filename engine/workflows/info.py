@@ -1,6 +1,6 @@
 """What is in a model, what a run of it would cost, and what this machine offers."""
 
-from onnxscope.engine.backends.wgpu.cost_estimate import forecast
+from onnxscope.engine.backends.wgpu.cost_estimate import estimate_program_cost
 from onnxscope.engine.gpu import adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.graph.shapes import infer_shapes
@@ -50,9 +50,9 @@ def estimate_cost(context: StepContext, adapter: str | None = None, by_node: boo
     if step.model is not context.original.model:
         facts = infer_shapes(step.model, facts, shapes)
     if adapter is None and not adapters.list_adapters():
-        return forecast(step.program, feeds, facts, Capabilities(), None, by_node)
+        return estimate_program_cost(step.program, feeds, facts, Capabilities(), None, by_node)
     found = adapters.choose_adapter(adapter)
-    return forecast(step.program, feeds, facts, found.capabilities, found.info, by_node)
+    return estimate_program_cost(step.program, feeds, facts, found.capabilities, found.info, by_node)
 
 
 @workflow

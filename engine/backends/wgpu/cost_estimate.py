@@ -28,7 +28,7 @@ class _Unknown(Exception):
     """Only a run can tell this value."""
 
 
-def forecast(
+def estimate_program_cost(
     program: Program, feeds: Feeds, facts: Facts, capabilities: Capabilities, adapter: AdapterInfo | None, by_node: bool
 ) -> CostEstimate:
     """Lowers each node on shapes alone, and counts what it would do.
