@@ -18,7 +18,8 @@ from pathlib import Path
 
 from onnxscope.engine.records.measuring import MeasureOptions
 
-CYCLES, SETTLED_AFTER = 200, 20
+CYCLES = 200
+SETTLED_AFTER = 20
 
 
 def megabytes(pid: int, field: str = "Rss") -> float:
@@ -66,24 +67,21 @@ def cycles_in_the_window(path: Path, closing: bool) -> None:
 
     from onnxscope.app.worker import workflows
 
-    window = (bench := Bench()).window
-    session, counts = window.session, []
-
-    def take(profile: object) -> None:
-        session.results.profile = profile
-        window.bench.tasks.profiled.emit()
+    bench = Bench()
+    window = bench.window
+    state = window.state
+    engine = window.controllers.workers.engine
+    counts = []
 
     def profile() -> None:
-        recipe = session.recipe_of(session.current)
-        session.runner.submit(
-            lambda worker: worker.run(recipe, workflows.profile_step, session.options, MeasureOptions(runs=3)), take
-        )
-        session.runner.submit(lambda worker: worker.call(gpu_objects), counts.append)
+        job = engine.run(state.current_recipe, workflows.profile_step, state.backends.options, MeasureOptions(runs=3))
+        job.then(partial(state.set_profile, state.results))
+        engine.call(gpu_objects).then(counts.append)
 
     for cycle in range(1, CYCLES + 1):
-        for act in (lambda: window.open(path), window.commands.run_all.trigger, profile):
+        for act in (lambda: window.open(path), window.action_by_id["run_all"].trigger, profile):
             bench.wait(lambda: window.is_settled, act)
-        assert session.results.profile
+        assert state.results.profile
         if cycle in (SETTLED_AFTER, CYCLES):
             total = sum(map(megabytes, (os.getpid(), *children(os.getpid()))))
             print(
@@ -91,7 +89,7 @@ def cycles_in_the_window(path: Path, closing: bool) -> None:
                 flush=True,
             )
         if closing:
-            bench.wait(lambda: window.is_settled, window.commands.close.trigger)
+            bench.wait(lambda: window.is_settled, window.action_by_id["close"].trigger)
     window.close()
 
 
@@ -99,7 +97,8 @@ def large_model(folder: Path) -> Path:
     import numpy as np
     import onnx
 
-    layers, width = 150, 2048
+    layers = 150
+    width = 2048
     body = " ".join(
         f"t{at} = Transpose(w{at}) m{at} = MatMul(x{at}, t{at}) x{at + 1} = Tanh(m{at})" for at in range(layers)
     )
@@ -121,12 +120,13 @@ def view(path: Path) -> None:
 
     from onnxscope.views.selection import Selection
 
-    window = (bench := Bench()).window
+    bench = Bench()
+    window = bench.window
     bench.open_unfolded(path)
-    bench.wait(lambda: window.is_settled, lambda: window.bench.select(Selection("MatMul_1")))
+    bench.wait(lambda: window.is_settled, lambda: window.state.select(Selection("MatMul_1")))
     processes = os.getpid(), *children(os.getpid())
     shares = [megabytes(pid, "Pss") for pid in processes]
-    print(f"{window.session.model.size_bytes / 1e9:.2f} GB viewed, with a node inspected, in {sum(shares):.0f} MB")
+    print(f"{window.state.model.size_bytes / 1e9:.2f} GB viewed, with a node inspected, in {sum(shares):.0f} MB")
     print(f"Resident in each process, shared libraries in each: {[round(megabytes(pid)) for pid in processes]} MB")
     window.close()
 
@@ -143,7 +143,8 @@ def interrupt(path: Path) -> None:
         "--runs",
         "100000",
     ]
-    times, heed = [], partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    times = []
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     for delay in (0.2, 1, 3, 8):
         with subprocess.Popen(arguments, start_new_session=True, preexec_fn=heed) as command:
             time.sleep(delay)
@@ -153,21 +154,24 @@ def interrupt(path: Path) -> None:
             times.append(time.perf_counter() - start)
     print(f"Ctrl-C, until the command and its worker have ended: at most {max(times):.2f} s")
 
-    window, times = (bench := Bench()).window, []
+    bench = Bench()
+    window = bench.window
+    times = []
     bench.open_unfolded(path)
     for delay in (0.2, 1, 3):
         until = time.perf_counter() + delay
-        bench.wait(lambda until=until: time.perf_counter() > until, window.commands.profile.trigger)
-        worker, start = window.session.runner.worker, time.perf_counter()
-        assert window.commands.cancel.isEnabled()
-        bench.wait(lambda worker=worker: not worker.alive, window.commands.cancel.trigger)
+        bench.wait(lambda until=until: time.perf_counter() > until, window.action_by_id["profile"].trigger)
+        worker = window.controllers.workers.engine.worker
+        start = time.perf_counter()
+        assert window.action_by_id["cancel"].isEnabled()
+        bench.wait(lambda worker=worker: not worker.alive, window.action_by_id["cancel"].trigger)
         times.append(time.perf_counter() - start)
     print(f"Cancel, until the worker has ended: at most {max(times):.2f} s")
     window.close()
 
 
-def apart(work: Callable[..., Path | None], *arguments: object) -> Path | None:
-    """In a new process, so that what it allocates counts for nothing else."""
+def in_new_process(work: Callable[..., Path | None], *arguments: object) -> Path | None:
+    """Calls `work` in a new process, so that what it allocates counts for nothing else."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
@@ -178,11 +182,12 @@ if __name__ == "__main__":
         match sys.argv[1:]:
             case ["cycles"]:
                 print("| From | Cycle | Resident, MB | GPU objects |\n| --- | ---: | ---: | ---: |", flush=True)
-                apart(cycles_from_python, small := apart(small_model, Path(folder)))
+                small = in_new_process(small_model, Path(folder))
+                in_new_process(cycles_from_python, small)
                 for closing in (False, True):
-                    apart(cycles_in_the_window, small, closing)
+                    in_new_process(cycles_in_the_window, small, closing)
             case ["large"]:
-                view(apart(large_model, Path(folder)))
+                view(in_new_process(large_model, Path(folder)))
             case ["interrupt", model]:
                 interrupt(Path(model).absolute())
             case _:

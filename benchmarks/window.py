@@ -24,11 +24,12 @@ class Bench:
         from onnxscope.app.window.launch import new_application
         from onnxscope.app.window.main_window import MainWindow
 
-        self.application, self.window = new_application(), MainWindow()
+        self.application = new_application()
+        self.window = MainWindow()
         gc.freeze()
         self.window.resize(1366, 768)
         self.window.show()
-        self.graph = self.window.bench.graph
+        self.graph = self.window.graph
         self._pulse = QTimer(interval=2, timerType=Qt.TimerType.PreciseTimer)
         self.wait(lambda: self.window.is_settled)
 
@@ -36,7 +37,8 @@ class Bench:
         """Returns the longest time, in ms, for which the event loop did not get round to a timer."""
         from PySide6.QtCore import QEventLoop
 
-        loop, beats = QEventLoop(), [time.perf_counter()]
+        loop = QEventLoop()
+        beats = [time.perf_counter()]
 
         def beat() -> None:
             beats.append(time.perf_counter())
@@ -52,9 +54,9 @@ class Bench:
 
     def open_unfolded(self, path: Path) -> tuple[float, float]:
         """The seconds until it is painted, and the longest hold."""
-        session, commands, start = self.window.session, self.window.commands, time.perf_counter()
-        held = self.wait(lambda: session.recipe.path == path, lambda: self.window.open(path))
-        held = max(held, self.wait(lambda: self.graph.is_settled, commands.graph.unfold.trigger))
+        start = time.perf_counter()
+        held = self.wait(lambda: self.window.state.recipe.path == path, lambda: self.window.open(path))
+        held = max(held, self.wait(lambda: self.graph.is_settled, self.window.action_by_id["unfold_all"].trigger))
         held = max(held, self.wait(lambda: self.graph.view.isVisible()))
         self.graph.view.repaint()
         seconds = time.perf_counter() - start
@@ -64,7 +66,8 @@ class Bench:
         """The 95th percentile, in ms, of frames that zoom from the whole graph to a node, and pan at each size."""
         from PySide6.QtCore import QPointF
 
-        view, times = self.graph.view, []
+        view = self.graph.view
+        times = []
 
         def frame(move: Callable[[], None]) -> None:
             start = time.perf_counter()
@@ -85,9 +88,11 @@ class Bench:
         """The longest hold, in ms, while each pane is shown, and its first plot zoomed."""
         from pyqtgraph import PlotWidget
 
-        bench, held = self.window.bench, []
-        for pane in bench.panes:
-            held.append(self.wait(lambda: bench.is_settled, partial(bench.raise_pane, pane)))
+        panes = self.window.panes
+        held = []
+        for position in range(panes.tabs.count()):
+            pane = panes.tabs.widget(position)
+            held.append(self.wait(lambda: self.window.is_settled, partial(panes.raise_tab, pane)))
             for plot in [each for each in pane.findChildren(PlotWidget) if each.isVisible()] * 3:
                 held.append(self.wait(lambda: True, partial(plot.getViewBox().scaleBy, x=0.5)))
         return max(held)
@@ -101,9 +106,10 @@ class Bench:
             f"{self.frames():.0f}",
             f"{loading:.0f}",
         ]
-        for action in () if view_only else (self.window.commands.run_all, self.window.commands.profile):
-            cells.append(f"{self.wait(lambda: self.window.is_settled, action.trigger):.0f}")
         if not view_only:
+            for action_id in ("run_all", "profile"):
+                held = self.wait(lambda: self.window.is_settled, self.window.action_by_id[action_id].trigger)
+                cells.append(f"{held:.0f}")
             cells.append(f"{self.panes():.0f}")
         if self.window.banner.isVisible():
             print(self.window.banner.label.text(), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Walks through the samples in the real window, and saves the pictures in docs/images.
+"""Walks through the samples in the real window, and saves the screenshots in docs/images.
 
 With no display: xvfb-run -s "-screen 0 1600x1000x24" .venv/bin/python scripts/make_screenshots.py
 """
@@ -21,7 +21,7 @@ IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 
 
 def walk(window: MainWindow) -> None:
-    bench, commands = window.bench, window.commands
+    state = window.state
 
     def do(*actions: Callable[[], object]) -> None:
         for action in actions:
@@ -33,29 +33,37 @@ def walk(window: MainWindow) -> None:
     def save(name: str, widget: QWidget = window) -> None:
         widget.grab().save(str(IMAGES / f"{name}.png"))
 
-    do(partial(window.open, SAMPLES[0].path), commands.run_all.trigger, commands.hide_unchanged.trigger)
-    do(commands.gains.trigger, commands.profile.trigger)
-    do(partial(bench.select, Selection.of_kernel(max(bench.kernels.kernels, key=lambda each: len(each.nodes)))))
-    save("window")
-    do(partial(bench.raise_pane, bench.buffers))
-    save("buffers", bench.tabs)
+    def trigger(*action_ids: str) -> None:
+        do(*(window.action_by_id[action_id].trigger for action_id in action_ids))
 
-    fusing = next(number for number, step in enumerate(window.session.steps) if step.info.name == "fuse-conv")
-    do(partial(window.session.go_to, fusing), partial(bench.raise_pane, bench.diff))
-    do(partial(bench.diff.table.selectRow, 1))
+    do(partial(window.open, SAMPLES[0].path))
+    trigger("run_all", "hide_unchanged", "measure_gains", "profile")
+    most_fused = max(state.results.profile.kernels, key=lambda kernel: len(kernel.nodes))
+    do(partial(state.select, Selection.of_kernel(most_fused)))
+    save("window")
+    trigger("show_buffers")
+    save("buffers", window.panes.tabs)
+
+    fusing = next(number for number, step in enumerate(state.steps) if step.info.name == "fuse-conv")
+    do(partial(state.steps.go_to, fusing))
+    trigger("show_diff")
+    do(partial(window.panes.by_id["diff"].table.selectRow, 1))
     save("rewrite")
 
-    do(partial(window.set_theme, "Dark"), partial(window.open, SAMPLES[1].path), commands.graph.find.trigger)
-    do(partial(bench.graph.search.setText, "op:Softmax"), commands.graph.next_match.trigger)
-    do(commands.graph.values.trigger, commands.graph.upstream.trigger)
+    trigger("dark_theme")
+    do(partial(window.open, SAMPLES[1].path))
+    trigger("search")
+    do(partial(window.graph.search.setText, "op:Softmax"))
+    trigger("next_match", "show_values", "trace_producers")
     save("graph")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as settings:
         os.environ["ONNXSCOPE_CONFIG_DIR"] = settings
-        application, window = new_application(), MainWindow()
-        window.set_theme("Light")
+        application = new_application()
+        window = MainWindow()
+        window.action_by_id["light_theme"].trigger()
         window.resize(1366, 820)
         window.show()
         window.activateWindow()

@@ -23,7 +23,7 @@ def launch(file: Path | None) -> int:
     with orderly_exit() as interrupt:
         window = MainWindow()
         if interrupt.status:
-            window.session.close()
+            window.controllers.workers.close()
             return interrupt.status
         # Python sees a signal only while it runs, and Qt forgets an exit that is asked for before its loop starts.
         pulse = QTimer(application, interval=100)

@@ -7,6 +7,8 @@ from platformdirs import user_config_path
 from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtWidgets import QMainWindow
 
+from onnxscope.app.state.view import ThemeChoice
+
 _FORMAT_VERSION = 1
 _MAX_RECENT = 10
 
@@ -21,20 +23,25 @@ class Settings:
     @property
     def recent(self) -> list[Path]:
         stored = self._store.value("recent")
-        # An INI file gives a list of one back as a plain string.
-        texts = [stored] if isinstance(stored, str) else stored if isinstance(stored, list) else []
-        return [Path(text) for text in texts if text]
+        if isinstance(stored, str):  # An INI file gives a list of one back as a plain string.
+            stored = [stored]
+        if not isinstance(stored, list):
+            return []
+        return [Path(text) for text in stored if text]
 
     def add_recent(self, path: Path) -> None:
         paths = [path, *(each for each in self.recent if each != path)]
         self._store.setValue("recent", [str(each) for each in paths[:_MAX_RECENT]])
 
     @property
-    def theme(self) -> str:
-        return str(self._store.value("theme", "System"))
+    def theme(self) -> ThemeChoice:
+        try:
+            return ThemeChoice(str(self._store.value("theme")))
+        except ValueError:
+            return ThemeChoice.SYSTEM
 
-    def set_theme(self, name: str) -> None:
-        self._store.setValue("theme", name)
+    def set_theme(self, theme: ThemeChoice) -> None:
+        self._store.setValue("theme", theme.value)
 
     @property
     def auto_reload(self) -> bool:

@@ -8,14 +8,16 @@ _QUIET_MS = 400
 
 
 class FileWatcher(QObject):
-    """It waits until the writing has paused. The folder is watched too, because many tools replace a file."""
+    """Reports a change once the writing has paused. It watches the folder too, because many tools replace a file."""
 
     changed = Signal()
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._watcher, self._timer = QFileSystemWatcher(self), QTimer(self, singleShot=True, interval=_QUIET_MS)
-        self._path, self._seen = Path(), tuple[int, ...]()
+        self._watcher = QFileSystemWatcher(self)
+        self._timer = QTimer(self, singleShot=True, interval=_QUIET_MS)
+        self._path = Path()
+        self._seen: tuple[int, ...] = ()
         self._watcher.fileChanged.connect(lambda _: self._timer.start())
         self._watcher.directoryChanged.connect(lambda _: self._timer.start())
         self._timer.timeout.connect(self._check)
@@ -27,7 +29,8 @@ class FileWatcher(QObject):
 
     def watch(self, path: Path) -> None:
         self.stop()
-        self._path, self._seen = path, _stamp(path)
+        self._path = path
+        self._seen = _stamp(path)
         self._watcher.addPaths([str(path), str(path.parent)])
 
     def _check(self) -> None:

@@ -141,7 +141,7 @@ class _SnapshotBuilder:
                 if name:
                     arguments.setdefault(result, name)
             inside = _Location(info.name, function.name, f"{info.name}::", origins, arguments)
-            bodies.append(self.add_graph(function.graph, inside))
+            bodies.append(replace(self.add_graph(function.graph, inside), is_function=True))
         if bodies:
             self.bodies[info.name] = tuple(bodies)
 

@@ -49,6 +49,7 @@ class Body:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    is_function: bool = False
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,14 @@ class PassChoice:
 
 
 @dataclass(frozen=True)
+class PipelineEntry:
+    """A pass in the window's list, where it can be switched off."""
+
+    choice: PassChoice
+    enabled: bool
+
+
+@dataclass(frozen=True)
 class Rewrite:
     removed: tuple[str, ...]
     added: tuple[str, ...]

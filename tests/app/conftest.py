@@ -9,7 +9,9 @@ from support.window import Driver
 def user(qtbot, monkeypatch):
     driver = Driver(qtbot, monkeypatch)
     yield driver
-    workers = [runner.worker for runner in (driver.session.runner, driver.session.drawer) if runner.worker]
+    workers = [
+        queue.worker for queue in (driver.engine, driver.window.controllers.workers.layout_worker) if queue.worker
+    ]
     driver.window.close()
     driver.window.deleteLater()
     qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))

@@ -142,33 +142,33 @@ def test_a_full_disk_and_a_kill_leave_the_old_file(qtbot, tmp_path):
 )
 def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapter, fault, message):
     def profile(*sources, wait=True):
-        session.recipe = replace(session.recipe, inputs=InputOptions(sources=sources))
-        user.press(user.commands.profile, wait)
+        state.recipe = replace(state.recipe, inputs=InputOptions(sources=sources))
+        user.press(user.actions.profile, wait)
 
-    session = user.open(save_model(tmp_path, MODEL)).session
+    state = user.open(save_model(tmp_path, MODEL)).state
     if fault != "lost device":
         user.use_numpy()
-    user.press(user.commands.step)
+    user.press(user.actions.step)
     profile("trips=2")
-    worker, kept, options = session.runner.worker, session.results.profile, session.options
+    worker, kept, options = user.engine.worker, state.results.profile, state.backends.options
     if fault == "memory":
         profile("n=1000000000000000")
     elif fault == "lost device":
-        session.runner.submit(lambda worker: worker.call(lose_the_device, options))
+        user.engine.submit(lambda worker: worker.call(lose_the_device, options))
         user.wait()
         profile("trips=2")
     else:
         profile("trips=99999", wait=False)
         user.qtbot.waitUntil(lambda: "Planning" in user.window.status.activity.text(), timeout=60_000)
-        assert not user.commands.profile.isEnabled()
+        assert not user.actions.profile.isEnabled()
         if fault == "cancel":
             user.qtbot.mouseClick(user.window.status.cancel_button, LEFT)
         else:
             os.kill(worker.pid, signal.SIGKILL)
     user.wait()
     user.qtbot.waitUntil(lambda: not worker.alive)
-    assert (message in user.message, bool(user.message), session.results.profile is kept) == (True, bool(message), True)
+    assert (message in user.message, bool(user.message), state.results.profile is kept) == (True, bool(message), True)
 
     profile("trips=3")
-    assert user.bench.kernels.profile.passes[-1] == "clean-up"
-    assert [kernel.op for kernel in user.bench.kernels.profile.kernels].count("Neg") == 3
+    assert user.panes.kernels.profile.passes[-1] == "clean-up"
+    assert [kernel.op for kernel in user.panes.kernels.profile.kernels].count("Neg") == 3

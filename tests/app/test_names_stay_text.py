@@ -42,8 +42,13 @@ from support.window import CONTROL, LEFT
 MARKED = "Zq<b>&amp;&x%1{0}[red]Qz"
 AWKWARD = MARKED + "\"'</script>]]>*/\\\x1b[2J\x00\x07\x9b\r\n\t\u202e\u2028\ufffe名前שמש🙂,"
 FILE = f"{MARKED}\x1b\t\u202e.onnx"
-INPUT, OUTPUT, WEIGHT, DIMENSION = f"@in{AWKWARD}", f"=out{AWKWARD}", f"+w{AWKWARD}", f"\tsize{AWKWARD}"
-PRODUCT, CALL, LONG = f"=scope{AWKWARD}/product", f"\t=call{AWKWARD}", f"-{MARKED}{'W' * 5000}"
+INPUT = f"@in{AWKWARD}"
+OUTPUT = f"=out{AWKWARD}"
+WEIGHT = f"+w{AWKWARD}"
+DIMENSION = f"\tsize{AWKWARD}"
+PRODUCT = f"=scope{AWKWARD}/product"
+CALL = f"\t=call{AWKWARD}"
+LONG = f"-{MARKED}{'W' * 5000}"
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no such file name")
 
@@ -154,7 +159,9 @@ class Sweeper:
     """Reads every widget of the window, and points all over a part of it."""
 
     def __init__(self, user, monkeypatch):
-        self.user, self.seen, self._tips = user, defaultdict(set), set()
+        self.user = user
+        self.seen = defaultdict(set)
+        self._tips = set()
         monkeypatch.setattr(QToolTip, "showText", lambda _, text, *__: self._tips.add(text))
 
     def sweep(self, pointed_at):
@@ -198,45 +205,52 @@ def fits(text):
 
 
 def test_the_window(user, tmp_path, other, monkeypatch, adapter):
-    bench, sweeper = user.bench, Sweeper(user, monkeypatch)
-    user.open(save_model(tmp_path, awkward_model(), FILE)).press(user.commands.profile)
-    user.press(user.commands.run)
-    user.show(bench.sweep).sizes.setText("1")
-    user.qtbot.mouseClick(bench.sweep.start, LEFT)
+    panes = user.panes
+    sweeper = Sweeper(user, monkeypatch)
+    user.open(save_model(tmp_path, awkward_model(), FILE)).press(user.actions.profile)
+    user.press(user.actions.run)
+    user.show(panes.sweep).sizes.setText("1")
+    user.qtbot.mouseClick(panes.sweep.start, LEFT)
     user.wait()
-    assert (user.message, bench.sweep.sweep.dimension) == ("", DIMENSION)
-    bench.tasks.save_capture(capture := tmp_path / f"{FILE}.oxs")
-    bench.comparer.add_capture(capture)
-    bench.tasks.export_profile("html", report := tmp_path / "report.html")
-    bench.diagnose(other)
-    bench.inspection.show_tensor(LONG)
+    assert user.message == ""
+    assert panes.sweep.sweep.dimension == DIMENSION
+    user.answer(tmp_path / f"{FILE}.oxs")
+    user.actions.save_capture.trigger()
+    user.actions.add_capture.trigger()
+    report = user.answer(tmp_path / "report.html")
+    user.actions.export_profile.trigger()
+    user.window.controllers.accuracy.diagnose(other)
+    user.window.controllers.inspection.show_tensor(LONG)
     user.wait()
-    sweeper.sweep_tabs(bench.tabs)
+    sweeper.sweep_tabs(user.window.panes.tabs)
     assert "Sweep over \\tsize" in text_of_report(report)
 
     for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):
-        bench.select(selection)
-        sweeper.sweep_tabs(bench.inspector)
-    shader = bench.inspector.wgsl.toPlainText()
-    assert ("fn main" in shader, "Zq" in shader) == (True, False)
-    bench.inspector.details.setCurrentItem(bench.inspector.details.topLevelItem(0).child(0))
-    user.qtbot.keyClick(bench.inspector.details, Qt.Key.Key_C, CONTROL)
+        user.state.select(selection)
+        sweeper.sweep_tabs(panes.inspector)
+    shader = panes.inspector.wgsl.toPlainText()
+    assert "fn main" in shader
+    assert "Zq" not in shader
+    panes.inspector.details.setCurrentItem(panes.inspector.details.topLevelItem(0).child(0))
+    user.qtbot.keyClick(panes.inspector.details, Qt.Key.Key_C, CONTROL)
     assert QApplication.clipboard().text() == PRODUCT
 
     user.graph.search.setText("Zq")
     user.double_click(CALL)
     sweeper.sweep(user.graph)
-    user.press(user.commands.step)
-    sweeper.sweep(bench.tabs)
-    bench.tasks.compare_with(other)
+    user.press(user.actions.step)
+    sweeper.sweep(user.window.panes.tabs)
+    user.answer(other)
+    user.actions.show_differences.trigger()
     sweeper.sweep(user.graph)
-    bench.tasks.compare_with(tmp_path / f"missing{FILE}")
+    user.answer(tmp_path / f"missing{FILE}")
+    user.actions.show_differences.trigger()
     sweeper.sweep(user.window.banner)
     assert_text(user.message)
-    user.open(save_model(tmp_path, awkward_model(defined=False))).press(user.commands.run)
+    user.open(save_model(tmp_path, awkward_model(defined=False))).press(user.actions.run)
     sweeper.sweep(user.window.banner)
     assert_text(user.message)
-    user.press(user.commands.inputs)
+    user.press(user.actions.inputs)
     sweeper.sweep(user.window.banner)
 
     assert sweeper.faults() == {}
@@ -273,7 +287,8 @@ def onnxscope(quick):
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):

@@ -1,5 +1,7 @@
 """Drives the real window, with its real workers, by mouse and keys."""
 
+from types import SimpleNamespace
+
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QApplication, QFileDialog, QToolBar
@@ -8,8 +10,11 @@ from onnxscope.app.window.main_window import MainWindow
 from onnxscope.resources import SAMPLES
 from onnxscope.views.selection import Selection
 
-LEFT, CNN = Qt.MouseButton.LeftButton, SAMPLES[0].path
-PLAIN, CONTROL, SHIFT = (getattr(Qt.KeyboardModifier, f"{name}Modifier") for name in ("No", "Control", "Shift"))
+LEFT = Qt.MouseButton.LeftButton
+CNN = SAMPLES[0].path
+PLAIN = Qt.KeyboardModifier.NoModifier
+CONTROL = Qt.KeyboardModifier.ControlModifier
+SHIFT = Qt.KeyboardModifier.ShiftModifier
 
 
 def as_selection(what):
@@ -18,14 +23,20 @@ def as_selection(what):
 
 class Driver:
     def __init__(self, qtbot, monkeypatch=None):
-        self.qtbot, self.monkeypatch = qtbot, monkeypatch
+        self.qtbot = qtbot
+        self.monkeypatch = monkeypatch
         self.window = MainWindow()
         self.window.resize(1366, 768)
         self.window.show()
         qtbot.waitExposed(self.window)
         self.window.activateWindow()
-        self.session, self.bench, self.commands = self.window.session, self.window.bench, self.window.commands
-        self.graph, self.view = self.bench.graph, self.bench.graph.view
+        self.state = self.window.state
+        self.engine = self.window.controllers.workers.engine
+        # By their ids in the two tables.
+        self.actions = SimpleNamespace(**self.window.action_by_id)
+        self.panes = SimpleNamespace(**self.window.panes.by_id)
+        self.graph = self.window.graph
+        self.view = self.graph.view
 
     def wait(self):
         self.qtbot.waitUntil(lambda: self.window.is_settled, timeout=120_000)
@@ -96,12 +107,13 @@ class Driver:
         self.wait()
 
     def show(self, pane):
-        self.bench.raise_pane(pane)
+        self.window.panes.raise_tab(pane)
         self.wait()
         return pane
 
     def use_numpy(self):
-        self.commands.backends.setCurrentIndex(self.commands.backends.findText("NumPy", Qt.MatchFlag.MatchStartsWith))
+        backends = self.window.toolbar.backends
+        backends.setCurrentIndex(backends.findText("NumPy", Qt.MatchFlag.MatchStartsWith))
         return self
 
     def group(self, label):
@@ -126,8 +138,12 @@ class Driver:
         return style.colour(style.scene.boxes_of(as_selection(what))[0])
 
     @property
+    def selection(self):
+        return self.state.selection.current
+
+    @property
     def details(self):
-        return self.bench.inspector.details.text()
+        return self.panes.inspector.details.text()
 
     @property
     def message(self):

@@ -3,9 +3,8 @@
 import pytest
 from PySide6.QtWidgets import QCheckBox, QComboBox, QDialogButtonBox, QLineEdit, QSpinBox
 
-from onnxscope.engine.records.steps import PassChoice, PassInfo, PassOption
+from onnxscope.engine.records.steps import PassChoice, PassInfo, PassOption, PipelineEntry
 from onnxscope.views.dialogs.pipeline import PipelineDialog
-from onnxscope.views.panes.passes import PipelineEntry
 
 OPTIONS = (
     PassOption("exact", "boolean", True),

@@ -6,10 +6,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QGridLayout, QScrollArea, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo
+from onnxscope.engine.records.steps import OptionValue, PassChoice, PassInfo, PipelineEntry
 from onnxscope.engine.text.pass_options import parse_option
 from onnxscope.views.dialogs.option_fields import OptionField, field_for
-from onnxscope.views.panes.passes import PipelineEntry
 from onnxscope.views.style.colours import RED
 from onnxscope.views.widgets.banner import Banner
 from onnxscope.views.widgets.labels import plain_label

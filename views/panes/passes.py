@@ -8,7 +8,7 @@ from PySide6.QtCore import QEvent, QItemSelectionModel, QPoint, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QApplication, QToolBar, QVBoxLayout, QWidget
 
-from onnxscope.engine.records.steps import Gain, PassChoice, StepInfo
+from onnxscope.engine.records.steps import Gain, StepInfo
 from onnxscope.engine.text.steps import describe_gain, describe_verification
 from onnxscope.engine.text.wording import format_bytes, format_ms
 from onnxscope.views.style.colours import GREEN, OCHRE, RED
@@ -18,12 +18,6 @@ from onnxscope.views.widgets.plots import new_plot, reset_plot
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _MARKS = {"passed": ("✓", GREEN), "failed": ("✗", RED), "unverified": ("?", OCHRE), "inconclusive": ("?", OCHRE)}
-
-
-@dataclass(frozen=True)
-class PipelineEntry:
-    choice: PassChoice
-    enabled: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,112 @@
+"""Where the model can run, and which of those places is selected."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from onnxscope.app.state.events import Event, EventBus
+from onnxscope.engine.records.backends import BackendInfo, RunOptions
+
+
+@dataclass(frozen=True)
+class CapturedDevice:
+    """A device that a capture was measured on. This machine need not have it, and nothing can run on it."""
+
+    description: str
+
+
+# What a step's results are filed under.
+BackendKey = RunOptions | CapturedDevice
+
+_NOTHING_MEASURED = CapturedDevice("nothing")
+
+
+class Backends:
+    """While a capture is open, its devices are the choices, and the user's own backend is kept for afterwards."""
+
+    def __init__(self, events: EventBus) -> None:
+        self._events = events
+        self.available: tuple[BackendInfo, ...] = ()  # empty until the worker has listed them
+        self.options = RunOptions()  # with which jobs run
+        self._captured_devices: tuple[CapturedDevice, ...] = ()
+        self._captured_device: CapturedDevice | None = None
+
+    @property
+    def selected(self) -> BackendKey:
+        return self._captured_device or self.options
+
+    @property
+    def choices(self) -> list[BackendKey]:
+        if self._captured_device is not None:
+            return list(self._captured_devices or [_NOTHING_MEASURED])
+        return [each.options for each in self.available]
+
+    @property
+    def titles(self) -> list[str]:
+        """One for each of the choices."""
+        captured = [f"Captured: {each.description}" for each in self.choices if isinstance(each, CapturedDevice)]
+        return captured or [self._title(each) for each in self.available]
+
+    @property
+    def info(self) -> BackendInfo | None:
+        """What the selected backend can do, unless it is a captured device."""
+        return next((each for each in self.available if each.options == self.selected), None)
+
+    @property
+    def can_tune(self) -> bool:
+        return self.info is not None and self.info.can_tune
+
+    @property
+    def has_adapter(self) -> bool:
+        return any(each.adapter is not None for each in self.available)
+
+    @property
+    def has_captured_devices(self) -> bool:
+        return bool(self._captured_devices)
+
+    @property
+    def configurable(self) -> BackendInfo | None:
+        """The backend to which a provider, threads and a level apply."""
+        return next((each for each in self.available if each.has_settings), None)
+
+    def set_available(self, available: tuple[BackendInfo, ...]) -> None:
+        """Selects the first of them."""
+        self.available = available
+        self.options = available[0].options
+        self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
+
+    def configure(self, options: RunOptions) -> None:
+        """Gives the configurable backend these options, and selects it."""
+        self.available = tuple(replace(each, options=options) if each.has_settings else each for each in self.available)
+        self.options = options
+        self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
+
+    def select(self, choice: BackendKey) -> None:
+        if isinstance(choice, CapturedDevice):
+            self._captured_device = choice
+        else:
+            self.options = choice
+        self._events.emit(Event.BACKEND)
+
+    def select_next(self) -> None:
+        if choices := self.choices:
+            self.select(choices[(choices.index(self.selected) + 1) % len(choices)])
+
+    def show_captured(self, devices: Iterable[CapturedDevice], preferred: CapturedDevice | None) -> None:
+        self._captured_devices = tuple(dict.fromkeys(devices))
+        self._captured_device = preferred or next(iter(self._captured_devices), _NOTHING_MEASURED)
+        self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
+
+    def leave_capture(self) -> None:
+        if self._captured_device is not None:
+            self._captured_devices = ()
+            self._captured_device = None
+            self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
+
+    def _title(self, backend: BackendInfo) -> str:
+        options = backend.options
+        if backend.has_settings:
+            threads = f", {options.threads} threads" if options.threads else ""
+            return f"{backend.title}: {options.provider}, level {options.level}{threads}"
+        if not self.has_adapter:
+            return f"{backend.title} (no GPU adapter was found)"
+        return backend.title

@@ -1,0 +1,65 @@
+"""What is known of one graph on one backend."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.backends import CostEstimate
+from onnxscope.engine.records.graph import OutputSummary
+from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.steps import Gain
+
+_Value = TypeVar("_Value")
+
+
+class Status(Enum):
+    UNREQUESTED = auto()
+    PENDING = auto()
+    READY = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+
+
+@dataclass
+class OnDemand(Generic[_Value]):
+    """A result that the window requests by itself, when a colour mode or the Inspector needs it."""
+
+    status: Status = Status.UNREQUESTED
+    value: _Value | None = None
+    problem: str = ""  # why it failed
+
+    def start(self) -> None:
+        self.status = Status.PENDING
+        self.problem = ""
+
+    def finish(self, value: _Value) -> None:
+        self.status = Status.READY
+        self.value = value
+
+    def fail(self, problem: str) -> None:
+        self.status = Status.FAILED
+        self.problem = problem
+
+    def cancel(self) -> None:
+        self.status = Status.CANCELLED
+
+
+@dataclass(eq=False)
+class Results:
+    """The results of one graph, on one backend, with the current inputs."""
+
+    profile: Profile | None = None
+    outputs: tuple[OutputSummary, ...] | None = None
+    gain: Gain | None = None
+    sweep: Sweep | None = None
+    diagnosis: Diagnosis | None = None
+    reference: Path | None = None  # the diagnosis's, unless it is the original
+    cost_estimate: OnDemand[CostEstimate] = field(default_factory=OnDemand)
+    node_errors: OnDemand[Mapping[str, float]] = field(default_factory=OnDemand)
+
+    @property
+    def has_measurements(self) -> bool:
+        return bool(self.profile or self.gain or self.sweep)

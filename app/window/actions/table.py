@@ -1,0 +1,281 @@
+"""Every command of the window, by menu."""
+
+from functools import partial
+from typing import Any
+
+from onnxscope.app.state.events import Event
+from onnxscope.app.state.view import ColourMode, ThemeChoice
+from onnxscope.app.window.actions import rules
+from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction
+from onnxscope.app.window.panes.spec import Dock, PaneSpec
+from onnxscope.app.window.panes.table import DOCKS, TABS
+from onnxscope.resources import SAMPLES
+from onnxscope.views.widgets.names import button_text
+
+COLOUR_MODE_LABELS = {
+    ColourMode.KIND: "Kind",
+    ColourMode.CHANGES: "Changes",
+    ColourMode.TIME: "Time",
+    ColourMode.FLOPS: "FLOPs",
+    ColourMode.MEMORY: "Memory",
+    ColourMode.ERROR: "Error",
+    ColourMode.PLACEMENT: "Placement",
+}
+_THEME_LABELS = {ThemeChoice.SYSTEM: "System", ThemeChoice.LIGHT: "Light", ThemeChoice.DARK: "Dark"}
+_ZOOM_STEP = 1.25
+
+_FILE: list[MenuItem] = [
+    Action("open", "&Open…", "Ctrl+O", lambda app: app.model.ask_to_open(), icon="open"),
+    Listing(
+        "Open &Recent",
+        lambda app: [(button_text(str(path)), partial(app.model.open, path)) for path in app.settings.recent],
+        refresh_on=Event.RECENT_FILES,
+    ),
+    Listing("Open &Sample", lambda app: [(each.title, partial(app.model.open, each.path)) for each in SAMPLES]),
+    Action("reload", "Re&load", "Ctrl+L", lambda app: app.model.reload(), rules.is_open),
+    Action("close", "Clo&se", "Ctrl+W", lambda app: app.model.close(), rules.is_open),
+    Action(
+        "auto_reload",
+        "Reload &When the File Changes",
+        "Ctrl+Alt+L",
+        lambda app: app.settings.set_auto_reload(not app.settings.auto_reload),
+        checked=lambda app: app.settings.auto_reload,
+    ),
+    Action(
+        "show_differences",
+        "Show Differences from a &Model…",
+        "Ctrl+D",
+        lambda app: app.comparison.show_differences(),
+        rules.can_start_job,
+    ),
+    SEPARATOR,
+    Action("save_capture", "Save a C&apture…", "Ctrl+S", lambda app: app.exports.save_capture(), rules.is_open),
+    Action(
+        "export_profile",
+        "Export the &Profile…",
+        "Ctrl+Alt+E",
+        lambda app: app.exports.export_profile(),
+        rules.has_profile,
+    ),
+    Action("export_step", "&Export This Step…", "Ctrl+E", lambda app: app.exports.export_step(), rules.can_start_job),
+    Action(
+        "export_image", "Export the &Graph as an Image…", "Ctrl+Shift+E", lambda app: app.graph.export(), rules.is_open
+    ),
+    Action("cut", "&Cut the Selection Out…", "Ctrl+Shift+X", lambda app: app.exports.cut_selection(), rules.can_cut),
+    Action(
+        "save_outputs",
+        "Run and Save O&utputs…",
+        "Ctrl+Shift+S",
+        lambda app: app.running.run_and_save(),
+        rules.can_start_job,
+    ),
+    Action(
+        "save_tensor", "Save the &Tensor…", "Ctrl+Shift+T", lambda app: app.inspection.save_tensor(), rules.has_tensor
+    ),
+    SEPARATOR,
+    Action("quit", "&Quit", "Ctrl+Q", lambda app: app.window.close()),
+]
+
+_PASSES: list[MenuItem] = [
+    Action("step_back", "&Back", "F7", lambda app: app.passes.step_back(), rules.can_step_back, icon="back"),
+    Action("step", "&Step", "F8", lambda app: app.passes.step_forward(), rules.can_step_forward, icon="step"),
+    Action("run_all", "Run &All", "F9", lambda app: app.passes.apply_all(), rules.can_apply_passes, icon="all"),
+    SEPARATOR,
+    Action("pass_options", "&Options…", "Ctrl+P", lambda app: app.passes.edit_options(), rules.can_start_job),
+    Action(
+        "measure_gains", "&Measure Gains", "Ctrl+M", lambda app: app.running.measure_gains(), rules.can_measure_gains
+    ),
+    Action(
+        "hide_unchanged",
+        "&Hide Unchanged",
+        "Ctrl+U",
+        lambda app: app.state.view.toggle_hide_unchanged(),
+        checked=lambda app: app.state.view.hide_unchanged,
+    ),
+]
+
+_RUN: list[MenuItem] = [
+    Action("inputs", "&Inputs…", "Ctrl+I", lambda app: app.model.edit_inputs(), rules.can_start_job, icon="inputs"),
+    Action(
+        "next_backend", "Next &Adapter", "Ctrl+Shift+A", lambda app: app.state.backends.select_next(), rules.is_not_busy
+    ),
+    Action("run", "&Run", "Ctrl+R", lambda app: app.running.run(), rules.can_start_job, icon="run"),
+    Action("profile", "&Profile", "F5", lambda app: app.running.profile(), rules.can_start_job, icon="profile"),
+    Action("tune", "T&une the Kernels", "Shift+F5", lambda app: app.running.tune(), rules.can_tune),
+    Action(
+        "ort_options",
+        "ONNX Runtime &Options…",
+        "Ctrl+Alt+O",
+        lambda app: app.running.edit_runtime_options(),
+        rules.can_start_job,
+    ),
+    Action(
+        "import_ort_profile",
+        "Import an ONNX Runtime Pro&file…",
+        "Ctrl+Alt+I",
+        lambda app: app.running.import_ort_profile(),
+        rules.can_start_job,
+    ),
+    Action(
+        "diagnose",
+        "Find &Lost Accuracy…",
+        "Ctrl+Shift+F",
+        lambda app: app.accuracy.ask_for_reference(),
+        rules.can_start_job,
+    ),
+    Action(
+        "run_against",
+        "Run Against a &Model…",
+        "Ctrl+Shift+D",
+        lambda app: app.comparison.run_against_model(),
+        rules.can_start_job,
+    ),
+    Action(
+        "add_capture", "Compare with a Cap&ture…", "Ctrl+Alt+D", lambda app: app.comparison.add_capture(), rules.is_open
+    ),
+    Action("cancel", "&Cancel", "Esc", lambda app: app.model.cancel_jobs(), rules.is_busy),
+]
+
+_GRAPH: list[MenuItem] = [
+    Action("search", "&Search", "Ctrl+F", lambda app: app.graph.start_search(), rules.is_open),
+    Action("next_match", "&Next Match", "F3", lambda app: app.graph.panel.search.step(1), rules.is_open),
+    Action("previous_match", "&Previous Match", "Shift+F3", lambda app: app.graph.panel.search.step(-1), rules.is_open),
+    WidgetAction("regex", "Alt+X", lambda app: app.graph.panel.search.regex, icon="regex"),
+    SEPARATOR,
+    Action(
+        "go_back",
+        "Go &Back",
+        "Alt+Left",
+        lambda app: app.graph.panel.navigate(back=True),
+        rules.can_go_back,
+        icon="earlier",
+    ),
+    Action(
+        "go_forward",
+        "Go For&ward",
+        "Alt+Right",
+        lambda app: app.graph.panel.navigate(back=False),
+        rules.can_go_forward,
+        icon="later",
+    ),
+    Action(
+        "enter",
+        "Fold, Unfold or &Enter",
+        "Alt+Down",
+        lambda app: app.graph.panel.toggle_selected(),
+        rules.has_selection,
+    ),
+    Action("go_out", "Go &Out", "Alt+Up", lambda app: app.graph.panel.go_out(), rules.can_go_out, icon="out"),
+    SEPARATOR,
+    Action(
+        "trace_producers",
+        "Trace P&roducers",
+        "Ctrl+Up",
+        lambda app: app.graph.panel.trace(downstream=False),
+        rules.has_selection,
+        icon="producers",
+    ),
+    Action(
+        "trace_consumers",
+        "Trace &Consumers",
+        "Ctrl+Down",
+        lambda app: app.graph.panel.trace(downstream=True),
+        rules.has_selection,
+        icon="consumers",
+    ),
+    Action(
+        "select_traced",
+        "Select What Is Traced or Foun&d",
+        "Ctrl+Shift+L",
+        lambda app: app.graph.panel.select_emphasized(),
+        rules.has_emphasis,
+    ),
+    Action(
+        "show_values",
+        "Show the Result's &Values",
+        "Ctrl+T",
+        lambda app: app.inspection.show_selected_result(),
+        rules.has_selected_result,
+    ),
+    SEPARATOR,
+    Action("fold_all", "&Fold All", "Ctrl+[", lambda app: app.graph.fold_all(), rules.has_groups, icon="fold"),
+    Action("unfold_all", "&Unfold All", "Ctrl+]", lambda app: app.graph.unfold_all(), rules.has_groups, icon="unfold"),
+    Action(
+        "show_groups",
+        "Show &Groups",
+        "Ctrl+G",
+        lambda app: app.graph.toggle_groups(),
+        rules.has_groups,
+        checked=lambda app: app.graph.panel.folding.frames,
+        icon="groups",
+    ),
+    Action(
+        "hide_shapes",
+        "&Hide Shape Arithmetic",
+        "Ctrl+Shift+H",
+        lambda app: app.graph.toggle_shape_arithmetic(),
+        rules.is_open,
+        checked=lambda app: app.graph.panel.folding.hide_shapes,
+        icon="shapes",
+    ),
+    Action(
+        "side_by_side",
+        "Before and &After",
+        "Ctrl+B",
+        lambda app: app.state.set_side_by_side(app.state.earlier is None),
+        rules.can_split_view,
+        checked=lambda app: app.state.earlier is not None,
+        icon="sides",
+    ),
+    SEPARATOR,
+    Action("zoom_in", "Zoom &In", "Ctrl+=", lambda app: app.graph.panel.view.zoom_by(_ZOOM_STEP), rules.is_open),
+    Action("zoom_out", "&Zoom Out", "Ctrl+-", lambda app: app.graph.panel.view.zoom_by(1 / _ZOOM_STEP), rules.is_open),
+    Action("fit", "Fi&t the Graph", "Ctrl+0", lambda app: app.graph.panel.view.fit(), rules.is_open, icon="fit"),
+]
+
+
+def _colour_action(number: int, mode: ColourMode) -> Action:
+    return Action(
+        f"colour_by_{mode.name.lower()}",
+        COLOUR_MODE_LABELS[mode],
+        f"Alt+{number}",
+        lambda app: app.state.view.set_colour_mode(mode),
+        checked=lambda app: app.state.view.colour_mode is mode,
+    )
+
+
+def _theme_action(number: int, theme: ThemeChoice) -> Action:
+    return Action(
+        f"{theme.name.lower()}_theme",
+        _THEME_LABELS[theme],
+        f"Ctrl+Alt+{number}",
+        lambda app: app.theme.choose(theme),
+        checked=lambda app: app.settings.theme is theme,
+    )
+
+
+def _tab_action(number: int, pane: PaneSpec[Any]) -> Action:
+    keys = f"Ctrl+{number}" if number <= 9 else f"Ctrl+F{number - 9}"
+    return Action(f"show_{pane.id}", pane.title, keys, lambda app: app.state.view.request_pane(pane.id), rules.is_open)
+
+
+def _dock_action(dock: Dock) -> WidgetAction:
+    return WidgetAction(f"{dock.id}_dock", dock.keys, lambda app: dock.find_in(app.window).toggleViewAction())
+
+
+_VIEW: list[MenuItem] = [
+    Menu("&Colour By", [_colour_action(*each) for each in enumerate(ColourMode, 1)], is_exclusive=True),
+    Menu("&Theme", [_theme_action(*each) for each in enumerate(ThemeChoice, 1)], is_exclusive=True),
+    SEPARATOR,
+    *(_tab_action(*each) for each in enumerate(TABS, 1)),
+    SEPARATOR,
+    *(_dock_action(dock) for dock in DOCKS),
+]
+
+MENUS = (
+    Menu("&File", _FILE),
+    Menu("&Passes", _PASSES),
+    Menu("&Run", _RUN),
+    Menu("&Graph", _GRAPH),
+    Menu("&View", _VIEW),
+)

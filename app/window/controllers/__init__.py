@@ -1,0 +1,39 @@
+"""Controllers do what actions and panes ask for: they question the user, queue jobs, and put results in the state."""
+
+from PySide6.QtWidgets import QMainWindow
+
+from onnxscope.app.state.window_state import WindowState
+from onnxscope.app.window.controllers.accuracy import AccuracyController
+from onnxscope.app.window.controllers.comparison import ComparisonController
+from onnxscope.app.window.controllers.estimates import EstimateController
+from onnxscope.app.window.controllers.exports import ExportController
+from onnxscope.app.window.controllers.graph import GraphController
+from onnxscope.app.window.controllers.inspection import InspectionController
+from onnxscope.app.window.controllers.model import ModelController
+from onnxscope.app.window.controllers.passes import PassController
+from onnxscope.app.window.controllers.running import RunController
+from onnxscope.app.window.controllers.theme import ThemeController
+from onnxscope.app.window.file_dialogs import FileDialogs
+from onnxscope.app.window.settings import Settings
+from onnxscope.app.window.workers import Workers
+
+
+class Controllers:
+    """All that an action's handler or a pane's binding can reach."""
+
+    def __init__(self, window: QMainWindow, state: WindowState, settings: Settings) -> None:
+        self.window = window
+        self.state = state
+        self.settings = settings
+        self.workers = Workers(window, state)
+        files = FileDialogs(window, state, settings)
+        self.passes = PassController(window, state, self.workers)
+        self.model = ModelController(window, state, self.workers, files, self.passes)
+        self.running = RunController(window, state, self.workers, files)
+        self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
+        self.comparison = ComparisonController(state, self.workers, files)
+        self.exports = ExportController(state, self.workers, files)
+        self.inspection = InspectionController(state, self.workers, files)
+        self.estimates = EstimateController(state, self.workers)
+        self.graph = GraphController(state, self.workers, files, self.inspection)
+        self.theme = ThemeController(window, state, settings)

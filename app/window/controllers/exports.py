@@ -1,0 +1,116 @@
+"""Writes models, captures and profiles to files."""
+
+from functools import partial
+from pathlib import Path
+
+from onnxscope.app.state.activity import Severity
+from onnxscope.app.state.window_state import WindowState
+from onnxscope.app.window.file_dialogs import CAPTURES, FileDialogs, FileType, SaveTarget
+from onnxscope.app.window.workers import Workers
+from onnxscope.app.worker import workflows
+from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture
+from onnxscope.engine.records.steps import ExportReport, Target
+from onnxscope.engine.text.pass_options import flat_options
+from onnxscope.engine.text.steps import describe_verification
+from onnxscope.engine.text.wording import counted, listed
+
+_STANDARD_ONNX = FileType("Standard ONNX", (".onnx",))
+_MODEL_TARGETS: dict[FileType, Target] = {
+    _STANDARD_ONNX: "standard",
+    FileType("ONNX with the fused nodes as functions", (".onnx",)): "engine",
+}
+_REPORT_FORMATS: dict[FileType, ReportFormat] = {
+    FileType("Report", (".html",)): "html",
+    FileType("Chrome trace for Perfetto", (".json",)): "trace",
+    FileType("Kernels", (".csv",)): "csv",
+    FileType("All records", (".json",)): "json",
+}
+
+
+class ExportController:
+    def __init__(self, state: WindowState, workers: Workers, files: FileDialogs) -> None:
+        self._state = state
+        self._workers = workers
+        self._files = files
+
+    def export_step(self) -> None:
+        if target := self._files.ask_to_save("Export this step", "optimized.onnx", *_MODEL_TARGETS):
+            job = self._workers.engine.run(
+                self._state.current_recipe, workflows.export_step, target.path, _MODEL_TARGETS[target.type]
+            )
+            job.then(partial(self._report_export, target.path))
+
+    def cut_selection(self) -> None:
+        state = self._state
+        selection = state.selection.current
+        assert selection is not None
+        index = state.steps.current.figure.index
+        nodes = sorted({index.outermost(name) for name in selection.members})
+        target = self._files.ask_to_save("Cut the selection out", "cut.onnx", _STANDARD_ONNX)
+        if target is None:
+            return
+
+        def done(inputs: Path) -> None:
+            state.activity.note(
+                f"Wrote {listed(nodes, 3)} to {target.path}, with any subgraphs, and the inputs to {inputs.name}."
+            )
+
+        self._workers.engine.run(state.current_recipe, workflows.cut_nodes, nodes, target.path).then(done)
+
+    def save_capture(self) -> None:
+        state = self._state
+        if target := self._files.ask_to_save("Save a capture", "oxs", CAPTURES):
+            assert state.model is not None
+            capture = build_capture(state.model, state.inputs, self._captured_steps())
+            job = self._workers.layout_worker.run_function(workflows.write_capture, capture, target.path)
+            job.then(lambda _: state.activity.report_written(target.path))
+
+    def export_profile(self) -> None:
+        state = self._state
+        results = state.results
+        assert state.model is not None
+        assert results.profile is not None
+        named = NamedProfile(Path(state.model.path).name, results.profile, state.model.size_bytes, results.sweep)
+        if target := self._files.ask_to_save("Export the profile", "html", *_REPORT_FORMATS):
+            job = self._workers.layout_worker.run_function(
+                workflows.write_report, named, _report_format(target), target.path
+            )
+            job.then(lambda _: state.activity.report_written(target.path))
+
+    def _captured_steps(self) -> list[CapturedStep]:
+        passes = self._state.pipeline.passes
+        captured = []
+        for number, step in enumerate(self._state.steps):
+            results = step.results.values()
+            captured.append(
+                CapturedStep(
+                    step.info,
+                    step.figure.index.graph,
+                    options=flat_options(passes[number - 1].options) if number > 0 else {},
+                    profiles=tuple(each.profile for each in results if each.profile),
+                    sweeps=tuple(each.sweep for each in results if each.sweep),
+                    gains=tuple(each.gain for each in results if each.gain),
+                )
+            )
+        return captured
+
+    def _report_export(self, path: Path, report: ExportReport) -> None:
+        activity = self._state.activity
+        verification = report.verification
+        verdict = f" Verification {describe_verification(verification)}." if verification else ""
+        if not report.written:
+            activity.fail(f"Nothing was written.{verdict}")
+            return
+        nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
+        left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
+        is_doubtful = bool(report.left_out) or (verification is not None and verification.verdict != "passed")
+        activity.report(f"Wrote {path}{nodes}.{verdict}{left_out}", Severity.NOTE if is_doubtful else Severity.SUCCESS)
+
+
+def _report_format(target: SaveTarget) -> ReportFormat:
+    """A typed suffix goes before the chosen file type, which only settles which of the two JSON formats is meant."""
+    suffix = target.path.suffix.lower()
+    fitting = [file_type for file_type in _REPORT_FORMATS if suffix in file_type.suffixes]
+    if fitting and target.type not in fitting:
+        return _REPORT_FORMATS[fitting[0]]
+    return _REPORT_FORMATS[target.type]

@@ -1,0 +1,113 @@
+"""Opens, reloads and closes the model, and sets its inputs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtWidgets import QWidget
+
+from onnxscope.app.state.events import Event
+from onnxscope.app.state.window_state import WindowState
+from onnxscope.app.window.controllers.passes import PassController
+from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
+from onnxscope.app.window.workers import Workers
+from onnxscope.app.worker import drawing_jobs, window_jobs, workflows
+from onnxscope.engine.records.backends import BackendInfo, RunOptions
+from onnxscope.engine.records.captures import is_capture
+from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.views.dialogs.inputs import InputsDialog
+
+_MODELS_AND_CAPTURES = FileType("Models and captures", (*MODEL_SUFFIXES, ".oxs"))
+# A new worker starts sooner than the old one frees the steps of a larger graph.
+_MAX_NODES_FREED_BY_WORKER = 5000
+# On offer when listing the backends fails, as it does if a GPU driver crashes.
+_WITHOUT_ADAPTERS = (
+    BackendInfo("NumPy on the CPU", RunOptions(backend="numpy")),
+    BackendInfo("ONNX Runtime", RunOptions(backend="onnxruntime"), has_settings=True),
+)
+
+
+class ModelController:
+    def __init__(
+        self, window: QWidget, state: WindowState, workers: Workers, files: FileDialogs, passes: PassController
+    ) -> None:
+        self._window = window
+        self._state = state
+        self._workers = workers
+        self._engine = workers.engine
+        self._files = files
+        self._passes = passes
+
+    def start_workers(self) -> None:
+        self._request_catalogs()
+        self._workers.layout_worker.call(drawing_jobs.start)
+
+    def ask_to_open(self) -> None:
+        if path := self._files.ask_to_open("Open a model or a capture", _MODELS_AND_CAPTURES, MODELS, ALL_FILES):
+            self.open(path)
+
+    def open(self, path: Path) -> None:
+        """Opens a model or a capture. The one that is open stays so until the new one has loaded."""
+        self._state.events.emit(Event.MODEL_REQUESTED)
+        self.open_at_step(Recipe(path.absolute()), 0)
+
+    def reload(self) -> None:
+        """Reads the file again, with the same inputs, and goes to the same step."""
+        self.open_at_step(replace(self._state.recipe, sha256=None), self._state.steps.number)
+
+    def open_at_step(self, recipe: Recipe, number: int) -> None:
+        steps = self._state.steps
+        is_large = len(steps) > 1 and steps[0].figure.topology.nodes > _MAX_NODES_FREED_BY_WORKER
+        if (is_large or not self._engine.idle) and self._state.backends.available:
+            self._engine.cancel()
+        if is_capture(recipe.path):
+            self._engine.call(window_jobs.open_capture, recipe.path)
+        else:
+            self._engine.call(window_jobs.open_model, recipe).then(lambda _: self._passes.apply_up_to(number))
+
+    def close(self) -> None:
+        """Ends the worker too, which gives back its memory, its GPU objects and the model's files."""
+        self._state.close_model()
+        self.cancel_jobs()
+
+    def cancel_jobs(self) -> None:
+        """Cancels all of the engine's work, and requests again what the window cannot do without."""
+        state = self._state
+        self._engine.cancel()
+        if not state.backends.available:
+            self._request_catalogs()
+        if state.steps.awaits_shapes:
+            recipe = state.recipe
+            self._engine.submit(lambda worker: worker.call(window_jobs.infer_shapes, recipe), in_background=True)
+
+    def edit_inputs(self) -> None:
+        state = self._state
+        assert state.model is not None
+        dialog = InputsDialog(state.model.inputs, state.inputs, state.recipe.inputs, self._window)
+        dialog.submitted.connect(lambda options: self._set_inputs(options, dialog))
+        # Not when it is rejected, because a job may still report to it.
+        dialog.accepted.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _set_inputs(self, options: InputOptions, dialog: InputsDialog) -> None:
+        state = self._state
+
+        def done(inputs: tuple[InputInfo, ...]) -> None:
+            state.set_inputs(options, inputs)
+            self._engine.call(window_jobs.verify_steps, state.recipe_of(len(state.steps) - 1))
+            dialog.accept()
+
+        recipe = replace(state.recipe, inputs=options)
+        self._engine.call(window_jobs.set_inputs, recipe).then(done, failed=dialog.show_error)
+
+    def _request_catalogs(self) -> None:
+        state = self._state
+
+        def do_without_adapters(problem: str) -> None:
+            state.backends.set_available(_WITHOUT_ADAPTERS)
+            state.activity.fail(f"The GPU adapters could not be listed. {problem}")
+
+        self._engine.run_function(workflows.list_passes).then(state.pipeline.set_catalog)
+        self._engine.run_function(workflows.list_backends).then(
+            state.backends.set_available, failed=do_without_adapters
+        )

@@ -1,0 +1,82 @@
+"""Edits the pipeline, and moves through its steps."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QWidget
+
+from onnxscope.app.state.pipeline import Entries
+from onnxscope.app.state.window_state import WindowState
+from onnxscope.app.window.workers import Workers
+from onnxscope.app.worker import window_jobs
+from onnxscope.views.dialogs.pipeline import PipelineDialog
+
+CAPTURE_CANNOT_RUN = "A capture holds no weights, so nothing can run. Open the model for that."
+
+
+class PassController:
+    def __init__(self, window: QWidget, state: WindowState, workers: Workers) -> None:
+        self._window = window
+        self._state = state
+        self._engine = workers.engine
+
+    def set_pipeline(self, entries: Entries) -> None:
+        state = self._state
+        if not state.can_run:
+            state.activity.note(CAPTURE_CANNOT_RUN)
+        elif state.activity.busy:
+            state.activity.note("The passes can be changed when the current work has ended.")
+        else:
+            state.set_pipeline(entries)
+
+    def toggle(self, name: str) -> None:
+        self.set_pipeline(self._state.pipeline.with_toggled(name))
+
+    def move(self, name: str, onto: str) -> None:
+        self.set_pipeline(self._state.pipeline.with_moved(name, onto))
+
+    def edit_options(self, name: str | None = None) -> None:
+        """Opens the pipeline's dialog, at the pass of that name."""
+        dialog = PipelineDialog(self._state.pipeline.catalog, self._state.pipeline.entries, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.submitted.connect(self.set_pipeline)
+        dialog.open()
+        if name is not None:
+            dialog.go_to(name)
+
+    def apply_next(self, name: str) -> None:
+        """Moves a pass that is still to come to just after the current step, and applies it."""
+        state = self._state
+        is_applied = any(choice.name == name for choice in state.current_recipe.passes)
+        if state.activity.busy or is_applied:
+            return
+        self.set_pipeline(state.pipeline.with_next(name, state.steps.number))
+        self.go_to(state.steps.number + 1)
+
+    def step_forward(self) -> None:
+        """Goes to the next step that has a rewrite or a skipped rewrite to show."""
+        state = self._state
+        last = len(state.pipeline.passes)
+        eventful = state.steps.next_eventful()
+        if eventful is not None:
+            self.go_to(eventful)
+        elif last < len(state.steps):
+            self.go_to(last)
+        elif not state.activity.busy:
+            self._engine.call(window_jobs.advance, state.recipe_of(last), len(state.steps), once=True)
+
+    def step_back(self) -> None:
+        self.go_to(self._state.steps.previous_eventful())
+
+    def apply_all(self) -> None:
+        self.go_to(len(self._state.pipeline.passes))
+
+    def go_to(self, number: int) -> None:
+        """Shows a step. Passes up to it that are still pending are applied first."""
+        if number < len(self._state.steps):
+            self._state.steps.go_to(number)
+        elif not self._state.activity.busy:
+            self.apply_up_to(number)
+
+    def apply_up_to(self, number: int) -> None:
+        first = len(self._state.steps)
+        if number >= first:
+            self._engine.call(window_jobs.advance, self._state.recipe_of(number), first)

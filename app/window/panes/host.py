@@ -1,0 +1,122 @@
+"""Makes the panes of the table, places them in docks, and keeps them up to date."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from PySide6.QtCore import Qt, SignalInstance
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+
+from onnxscope.app.state.events import NO_EVENTS, Event
+from onnxscope.app.window.controllers import Controllers
+from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
+from onnxscope.views.panes.profile_pane import ProfilePane
+from onnxscope.views.selection import Selection
+
+_Widget = TypeVar("_Widget", bound=QWidget)
+
+
+@runtime_checkable
+class _SharesSelection(Protocol):
+    picked: SignalInstance
+
+    def select(self, selection: Selection | None) -> None: ...
+
+
+class PaneHost:
+    def __init__(self, window: QMainWindow, app: Controllers, specs: Sequence[PaneSpec[Any]]) -> None:
+        self._window = window
+        self._app = app
+        self._tab_specs = [spec for spec in specs if spec.dock is RESULTS_DOCK]
+        self.by_id: dict[str, QWidget] = {spec.id: spec.widget() for spec in specs}
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.setAccessibleName(RESULTS_DOCK.title)
+        self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
+        self._side_docks: dict[Dock, QDockWidget] = {}
+        for spec in specs:
+            if spec.dock is RESULTS_DOCK:
+                self.tabs.addTab(self.by_id[spec.id], spec.title)
+            else:
+                self._side_docks[spec.dock] = self._add_dock(spec.dock, self.by_id[spec.id])
+        self._results_dock = self._add_dock(RESULTS_DOCK, self.tabs)
+        vertical_title = QDockWidget.DockWidgetFeature.DockWidgetVerticalTitleBar
+        self._results_dock.setFeatures(self._results_dock.features() | vertical_title)
+
+        self._subscribe_tabs()
+        for spec in specs:
+            self._bind(spec)
+
+    @property
+    def is_settled(self) -> bool:
+        return all(pane.is_settled for pane in self.by_id.values() if isinstance(pane, ProfilePane))
+
+    def find(self, kind: type[_Widget]) -> _Widget:
+        return next(pane for pane in self.by_id.values() if isinstance(pane, kind))
+
+    def raise_tab(self, pane: QWidget) -> None:
+        self.tabs.setCurrentWidget(pane)
+        self.show_results_dock()
+
+    def show_results_dock(self) -> None:
+        if self._results_dock.isHidden():
+            self._results_dock.show()
+            self._window.resizeDocks([self._results_dock], [self._window.height() // 3], Qt.Orientation.Vertical)
+
+    def show_side_docks(self) -> None:
+        """Leaves the results hidden until there are some, so that the graph has their room."""
+        for widget in self._side_docks.values():
+            widget.show()
+        widths = [dock.width for dock in self._side_docks]
+        self._window.resizeDocks(list(self._side_docks.values()), widths, Qt.Orientation.Horizontal)
+
+    def hide_docks(self) -> None:
+        for widget in (*self._side_docks.values(), self._results_dock):
+            widget.hide()
+
+    def _add_dock(self, dock: Dock, content: QWidget) -> QDockWidget:
+        widget = QDockWidget(dock.title, self._window)
+        widget.setObjectName(dock.id)
+        widget.setWidget(content)
+        self._window.addDockWidget(dock.area, widget)
+        widget.hide()
+        return widget
+
+    def _subscribe_tabs(self) -> None:
+        state = self._app.state
+        state.events.subscribe(Event.MODEL_OPENED, self._choose_first_tab)
+        state.events.subscribe(Event.PANE_REQUESTED, lambda: self.raise_tab(self.by_id[state.view.requested_pane]))
+        raising = NO_EVENTS
+        for spec in self._tab_specs:
+            raising |= spec.raised_on
+        for event in raising:
+            state.events.subscribe(event, partial(self._raise_tab_for, event))
+
+    def _bind(self, spec: PaneSpec[Any]) -> None:
+        pane = self.by_id[spec.id]
+        state = self._app.state
+        for events, refresh in spec.refresh.items():
+            state.events.subscribe(events, partial(self._refresh, refresh, pane))
+        if isinstance(pane, _SharesSelection):
+            pane.picked.connect(lambda selection: state.select(selection))
+            state.events.subscribe(Event.SELECTION, lambda: pane.select(state.selection.current))
+        if spec.connect is not None:
+            spec.connect(pane, self._app)
+
+    def _refresh(self, refresh: Callable[[Any, Controllers], object], pane: QWidget) -> None:
+        # Without a model the docks are hidden, and opening one refreshes every pane.
+        if self._app.state.is_open:
+            refresh(pane, self._app)
+
+    def _tabs_raised_on(self, event: Event) -> list[QWidget]:
+        return [self.by_id[spec.id] for spec in self._tab_specs if event in spec.raised_on]
+
+    def _raise_tab_for(self, event: Event) -> None:
+        tabs = self._tabs_raised_on(event)
+        current = self.tabs.currentWidget()
+        self.raise_tab(current if current in tabs else tabs[0])
+
+    def _choose_first_tab(self) -> None:
+        if self._app.state.backends.has_captured_devices:
+            self.tabs.setCurrentWidget(self._tabs_raised_on(Event.PROFILE)[0])
+        else:
+            self.tabs.setCurrentIndex(0)

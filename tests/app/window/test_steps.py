@@ -1,0 +1,183 @@
+"""The pass list, the view of before and after, and reloading."""
+
+import onnx
+from PySide6.QtCore import QPoint, Qt
+
+from onnxscope.app.state.events import Event
+from onnxscope.views.dialogs.pipeline import PipelineDialog
+from onnxscope.views.selection import Selection
+from onnxscope.views.style.colours import BLUE, HEAT, RED
+from support.models import make_model, noise, save_model, with_bodies
+from support.window import CNN, LEFT
+
+
+def named(name):
+    return lambda row: row.name == name
+
+
+def test_passes_are_toggled_reordered_hidden_and_measured(user):
+    table = user.open(CNN).use_numpy().panes.passes.table
+    state = user.state
+    user.click_row(table, named("fold-bn"))
+    user.click_row(table, named("fold-pad"), column=0)
+    assert "fold-pad" not in [choice.name for choice in state.pipeline.passes]
+    assert state.steps.current.info.name == "recognize-activations"
+    user.keys("Space")
+    user.drag(table.viewport(), user.cell(table, named("clean-up")), user.cell(table, named("inline-functions")))
+    assert state.pipeline.passes[0].name == "clean-up"
+    assert len(state.steps) == 1
+    user.keys("Shift+Down", "Shift+Down", "Return")
+    assert [step.info.name for step in state.steps[1:]] == ["inline-functions", "fold-constants", "clean-up"]
+
+    user.press(user.actions.hide_unchanged)
+    assert [row.name for row in table.records if row.step] == ["original", "fold-constants", "clean-up"]
+    assert "fold-pad" in [row.name for row in table.records]
+    user.press(user.actions.measure_gains)
+    first, second = (row.gain for row in table.records[1:3])
+    assert (second.before.dispatches - second.after.dispatches) == 2
+    ratio = second.after.latency_ms / second.before.latency_ms
+    plotted = user.panes.passes.curve.yData.round(6).tolist()
+    assert plotted == [
+        round(ms, 6) for ms in (first.before.latency_ms, first.after.latency_ms, first.after.latency_ms * ratio)
+    ]
+    assert user.panes.passes.plot.isVisible()
+
+    user.qtbot.mouseClick(table.viewport(), Qt.MouseButton.RightButton, pos=user.cell(table, named("propagate-casts")))
+    assert user.window.findChild(PipelineDialog).focusWidget().accessibleName().startswith("propagate-casts ")
+
+
+def test_a_log_line_shows_its_rewrite_before_and_after(user):
+    panes = user.open(CNN).panes
+    left = user.graph.before.view
+    right = user.view
+    user.click_row(panes.passes.table, named("fuse-conv"))
+    fused = "encoder/2/conv/FusedConv"
+    user.click_row(panes.diff.table, lambda line: fused in getattr(line, "added", ()))
+    assert {left.scene.node(box).name for box in left.selected} == {"encoder/2/conv", "encoder/2/relu"}
+    assert user.colour(fused) == BLUE
+    assert user.colour("encoder/2/relu", left) == RED
+    assert user.badge(fused) == "added"
+    assert user.sees(fused)
+    assert user.sees("encoder/2/relu", left)
+    assert "encoder/2/norm" in user.details
+
+    before = right.screen_rect(Selection(fused)).top()
+    user.drag(left, QPoint(5, 200), QPoint(5, 100))
+    assert right.screen_rect(Selection(fused)).top() < before - 20
+    user.keys("Ctrl+=")
+    assert left.zoom == right.zoom
+    user.click("encoder/1/relu", view=left)
+    assert user.selection.name == "encoder/1/conv/FusedConv"
+    assert user.details.split()[0] == "Relu"
+
+    user.press(user.actions.side_by_side)
+    user.click(fused)
+    place = right.screen_rect(user.selection).topLeft()
+    user.press(user.actions.step_back)
+    assert not left.isVisible()
+    assert user.selection.name == "encoder/2/conv"
+    assert right.screen_rect(user.selection).topLeft() == place
+    user.press(user.actions.step)
+    assert user.selection.name == fused
+
+
+def test_a_skipped_rewrite_is_shown_on_the_graph(user, tmp_path):
+    model = make_model(
+        "c = Conv(x, w) y = Relu(c) z = Neg(c)", {"x": noise(1, 2, 4, 4)}, {"w": noise(2, 2, 1, 1)}, "y, z"
+    )
+    user.open(save_model(tmp_path, model)).click_row(user.panes.passes.table, named("fuse-conv"))
+    user.click_row(user.panes.diff.table, lambda line: "2 consumers" in line.reason, column=4)
+    assert [user.view.scene.node(box).name for box in user.view.selected] == ["c"]
+
+
+def test_two_files_are_compared(user, tmp_path):
+    inputs = {"x": noise(2, 2)}
+    weights = {"w": noise(2, 2)}
+    old = make_model("p = MatMul(x, w) q = Softmax<axis=0>(p) r = Abs(q) y = Neg(r)", inputs, weights)
+    new = make_model("a = MatMul(x, w) b = Softmax<axis=1>(a) c = Exp(b) y = Neg(c)", inputs, weights)
+    user.open(save_model(tmp_path, new)).answer(save_model(tmp_path, old, "old.onnx"))
+    user.keys("Ctrl+D")
+    left = user.graph.before.view
+    assert [user.colour(name, left) for name in "pqr"] == [None, HEAT[1], RED]
+    assert [user.colour(name) for name in "abc"] == [None, HEAT[1], BLUE]
+    user.click_row(user.panes.diff.table, lambda line: line.reason == "axis: 0 → 1")
+    assert left.scene.node(*left.selected).name == "q"
+    assert user.selection.name == "b"
+    user.click("p", view=left)
+    assert user.selection.name == "a"
+    user.keys("Ctrl+B")
+    assert not left.isVisible()
+    assert user.panes.diff.is_empty
+
+
+def test_a_changed_file_is_reloaded_unless_measurements_would_be_lost(user, tmp_path):
+    def write(op):
+        onnx.save(make_model(f"i = Identity(x) y = {op}(i)", {"x": noise(2)}), tmp_path / "next")
+        return (tmp_path / "next").replace(tmp_path / "model.onnx")
+
+    def last_op():
+        return user.state.steps.current.figure.index.by_name["y"].op
+
+    user.open(write("Relu")).use_numpy().press(user.actions.step)
+    user.click("y")
+    write("Tanh")
+    user.qtbot.waitUntil(lambda: last_op() == "Tanh", timeout=30_000)
+    user.wait()
+    assert user.state.steps.current.info.name == "clean-up"
+    assert user.selection.name == "y"
+
+    user.press(user.actions.profile)
+    write("Cos")
+    user.qtbot.waitUntil(lambda: "discards the measurements" in user.message, timeout=30_000)
+    assert last_op() == "Tanh"
+    user.qtbot.mouseClick(user.window.banner.offer, LEFT)
+    user.wait()
+    (tmp_path / "model.onnx").write_bytes(b"\x08")
+    user.qtbot.waitUntil(lambda: "not an ONNX model" in user.message, timeout=30_000)
+    assert last_op() == "Cos"
+
+
+def test_a_body_that_only_the_earlier_graph_has_can_be_entered(user, tmp_path):
+    user.open(save_model(tmp_path, with_bodies())).press(user.actions.step)
+    user.press(user.actions.side_by_side)
+    left = user.graph.before.view
+    for parent_node in ("y", "Twice_2"):
+        user.click(parent_node, view=left)
+        user.keys("Return")
+    assert user.shown(left) == {"Twice_2::h", "Twice_2::q"}
+    user.keys("Alt+4")
+    assert user.badge("Twice_2::h", left) == ""
+    assert user.graph.location.text().endswith("Twice_2")
+
+
+def test_shapes_arrive_though_their_inference_was_cancelled(user):
+    user.state.events.subscribe(Event.MODEL_OPENED, user.window.controllers.model.cancel_jobs)
+    assert user.open(CNN).graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+
+
+def test_both_halves_share_a_scale_until_another_model_is_opened(user, tmp_path):
+    weights = {"a": noise(64, 2048), "b": noise(2048, 64)}
+    model = make_model("w = MatMul(a, b) y = MatMul(x, w)", {"x": noise(1, 64)}, weights)
+    user.open(save_model(tmp_path, model)).click_row(user.panes.passes.table, named("fold-constants"))
+    user.view.setFocus()
+    user.keys("Ctrl+B", "Alt+5")
+    left = user.graph.before.view
+    assert user.colour("w", left) == HEAT[-1]
+    assert user.colour("y", left) == HEAT[0]
+    assert user.colour("y") == HEAT[0]
+    assert left.scene_style.tint.legend == user.view.scene_style.tint.legend
+    user.keys("Ctrl+B")
+    assert user.colour("y") == HEAT[-1]
+    user.keys("Ctrl+B")
+    user.open(CNN)
+    assert not left.isVisible()
+    assert not user.actions.side_by_side.isChecked()
+
+
+def test_the_current_step_stays_in_sight_when_its_list_shrinks(user):
+    user.open(CNN).use_numpy().press(user.actions.run_all)
+    table = user.panes.passes.table
+    table.setFixedHeight(150)
+    user.wait()
+    (current,) = table.selectionModel().selectedRows(1)
+    assert table.viewport().rect().contains(table.visualRect(current).center())
