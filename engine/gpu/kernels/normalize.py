@@ -102,6 +102,8 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Tensor:
     k.require_float(x, scale, bias)
+    if x.ndim < 2:
+        raise InvalidNodeError("its input has no channel axis")
     groups = num_groups or x.shape[1]
     sample = math.prod(x.shape[1:])
     # Opset 18 has a scale and a bias per group, opset 21 per channel.
@@ -125,6 +127,8 @@ def group_normalization(
 @kernel("LpNormalization")
 def lp_normalization(k: Builder, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     k.require_float(x)
+    if p not in (1, 2):
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, f"its kernel lacks the L{p} norm")
     norm = reduce(k, {1: "ReduceL1", 2: "ReduceL2"}[p], x, (axis_in(axis, x.ndim),), 1, FLOAT32)
     return map_elements(k, "select(x / norm, 0.0, norm == 0.0)", x.dtype, {"x": x, "norm": norm})
 

@@ -13,7 +13,7 @@ from onnxscope.engine import DeviceError, Document, InternalError, ModelError, R
 from onnxscope.engine.gpu.builder import KERNELS
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.records.errors import reportable, suppress_expected_errors
-from support.models import ints, make_model, noise, on_gpu, on_numpy, save_model
+from support.models import assert_same, ints, make_model, noise, on_gpu, on_numpy, save_model
 
 ON_NUMPY = RunOptions(backend="numpy")
 INPUTS = {"x": noise(2, 3)}
@@ -111,6 +111,12 @@ def test_an_invalid_node_is_the_models_fault(device, body):
         on_numpy(model, INPUTS)
     with pytest.raises(ModelError, match="node 'y'"):
         on_gpu(model, INPUTS, device, fallback=True)
+
+
+def test_a_norm_that_the_kernel_lacks_falls_back(device):
+    model = make_model("y = LpNormalization<p=3>(x)", INPUTS)
+    x = INPUTS["x"]
+    assert_same(on_gpu(model, INPUTS, device, fallback=True), [x / np.linalg.norm(x, 3, axis=1, keepdims=True)])
 
 
 def test_an_unforeseen_exception_is_reported_as_an_internal_error():
