@@ -8,6 +8,7 @@ _PROBE = "from PySide6.QtWidgets import QApplication; QApplication([])"
 
 
 def why_no_window() -> str | None:
+    """The reason why no window can open, or None if one can."""
     if sys.platform in ("win32", "darwin"):
         return None
     if not any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")):

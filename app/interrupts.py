@@ -1,4 +1,4 @@
-"""Ctrl-C never raises KeyboardInterrupt here.
+"""Handles Ctrl-C and SIGTERM without raising KeyboardInterrupt.
 
 Raised inside Qt's bindings or an extension's import, that crashes the process, and in a finalizer it is lost.
 """
@@ -11,13 +11,13 @@ from types import FrameType
 
 
 def exit_at_once_on_ctrl_c() -> None:
-    """Right whenever no worker runs: only workers write files."""
+    """Makes Ctrl-C end the process at once. That is safe while no worker runs, since only workers write files."""
     if _is_heeded(signal.SIGINT):
         signal.signal(signal.SIGINT, lambda number, _: os._exit(_status_for(number)))
 
 
 class Interrupt:
-    """`status` is set once the user has asked to stop."""
+    """The user's request to stop. `status` is the exit status, once they have asked."""
 
     def __init__(self) -> None:
         self.status: int | None = None
@@ -37,20 +37,23 @@ class Interrupt:
 
 @contextmanager
 def orderly_exit() -> Iterator[Interrupt]:
-    """Ctrl-C and SIGTERM are only noted during the block, and end the program after it, whatever it raised."""
+    """Defers Ctrl-C and SIGTERM: they are noted during the block, and end the program after it."""
     interrupt = Interrupt()
-    before = {each: signal.signal(each, interrupt.note) for each in (signal.SIGINT, signal.SIGTERM) if _is_heeded(each)}
+    previous_handlers = {}
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if _is_heeded(number):
+            previous_handlers[number] = signal.signal(number, interrupt.note)
     try:
         yield interrupt
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
         if interrupt.status:
             os._exit(interrupt.status)
 
 
 def _is_heeded(number: int) -> bool:
-    """A script's background jobs are started with Ctrl-C ignored."""
+    """Whether a signal is not ignored. A script's background jobs are started with Ctrl-C ignored."""
     return signal.getsignal(number) is not signal.SIG_IGN
 
 

@@ -50,7 +50,8 @@ def _options(
 
 
 def _open_window(file: Path | None) -> int:
-    if (reason := why_no_window()) is None:
+    reason = why_no_window()
+    if reason is None:
         from onnxscope.app.window.launch import launch
 
         return launch(file)
@@ -58,7 +59,8 @@ def _open_window(file: Path | None) -> int:
         warn(f"The window cannot open: {reason} Without it, try: onnxscope profile {file}", "error", "bold red")
         return 2
     warn(f"The window cannot open: {reason} Here is a sample's profile instead; --help lists the commands.", "note")
-    return int(application(["profile", str(SAMPLES[0].path), "--passes", "default"], standalone_mode=False) or 0)
+    status = application(["profile", str(SAMPLES[0].path), "--passes", "default"], standalone_mode=False)
+    return int(status or 0)
 
 
 def _names_a_file(argument: str) -> bool:
@@ -69,6 +71,9 @@ def _names_a_file(argument: str) -> bool:
 
 
 def dispatch(arguments: list[str]) -> None:
-    if not arguments or (len(arguments) == 1 and _names_a_file(arguments[0])):
-        sys.exit(_open_window(Path(arguments[0]) if arguments else None))
+    """Opens the window if there is no argument or only a file, and otherwise runs a command."""
+    if not arguments:
+        sys.exit(_open_window(None))
+    if len(arguments) == 1 and _names_a_file(arguments[0]):
+        sys.exit(_open_window(Path(arguments[0])))
     application(arguments, prog_name="onnxscope")

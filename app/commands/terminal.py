@@ -27,15 +27,17 @@ def _console(stderr: bool = False) -> Console:
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Prints a line on standard output."""
     _console().print(Text(printable(text), style), soft_wrap=True)
 
 
 def warn(text: str, label: str = "warning", style: str = "yellow") -> None:
+    """Prints a labelled line on standard error."""
     _console(stderr=True).print(Text.assemble((f"{label}: ", style), printable(text)), soft_wrap=True)
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = ()) -> None:
-    """The columns listed in `numbers` are set flush right."""
+    """Prints a table. The columns listed in `numbers` are set flush right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, header in enumerate(headers):
         table.add_column(
@@ -48,6 +50,7 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: S
 
 
 def show_facts(facts: Iterable[tuple[str, str]]) -> None:
+    """Prints names and values in two columns."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")

@@ -8,54 +8,84 @@ from statistics import median
 
 from onnxscope.engine.profile.statistics import median_interval
 from onnxscope.engine.records.captures import NamedProfile
-from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend
+from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend, relative_change
 from onnxscope.engine.records.profile import KernelRecord, Profile
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.wording import format_shape, listed
 
-# What two sessions of one model differ by, though each agrees with itself: run in turns, and at different times.
-_BIAS_IN_TURNS, _BIAS_APART, _BIAS_OF_A_NODE = 0.02, 0.1, 0.15
-_MIN_RUNS, _MIN_PAIRS, _MANY_RUNS, _LEAST_SHARE_OF_A_NODE = 3, 6, 10, 0.005
+# The shares by which two measurements of the same model can differ, even when each is steady.
+_INTERLEAVED_BIAS = 0.02
+_UNPAIRED_BIAS = 0.1
+_NODE_BIAS = 0.15
+_MIN_RUNS = 3
+_MIN_PAIRS = 6
+_MANY_RUNS = 10
+_MIN_NODE_SHARE = 0.005  # of the total kernel time; a node's change below it is noise
+
+# Whether a node's name is valid in the later model, and that name.
+_NodeKey = tuple[bool, str]
 
 
 def exact_change(before: float, after: float) -> Change:
-    relative = after / before - 1 if before else math.inf if after else 0.0
+    """The change in a figure that has no noise, such as a size."""
+    relative = relative_change(before, after)
     return Change(before, after, _trend(relative, relative), relative, relative)
 
 
 def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
+    """The change in latency between interleaved runs, from the ratio within each pair."""
     low, high = median_interval([new / old - 1 for old, new in zip(before, after, strict=True)])
-    return _bounded(
-        median(before), median(after), low - _BIAS_IN_TURNS, high + _BIAS_IN_TURNS, len(before) >= _MIN_PAIRS
-    )
+    enough_runs = len(before) >= _MIN_PAIRS
+    return _bounded(median(before), median(after), low - _INTERLEAVED_BIAS, high + _INTERLEAVED_BIAS, enough_runs)
 
 
-def _change_apart(before: Sequence[float], after: Sequence[float]) -> Change:
-    """Other work on a machine only adds time, so the lower quartile is steadier than the median."""
-    quick_before, quick_after = (sorted(each)[len(each) // 4] for each in (before, after))
-    change, count = quick_after / quick_before - 1, min(len(before), len(after))
-    # The quartile of a few runs is itself in doubt, by about as much as they scatter.
-    doubt = _BIAS_APART + min(median(before) / quick_before - 1, median(after) / quick_after - 1) * (count < _MANY_RUNS)
-    return _bounded(median(before), median(after), change - doubt, change + doubt, count >= _MIN_RUNS)
+def _unpaired_change(before: Sequence[float], after: Sequence[float]) -> Change:
+    """The change in latency between runs made at different times.
+
+    Other work on a machine only adds time, so the lower quartile is steadier than the median.
+    """
+    quartile_before = _lower_quartile(before)
+    quartile_after = _lower_quartile(after)
+    relative = quartile_after / quartile_before - 1
+    runs = min(len(before), len(after))
+    margin = _UNPAIRED_BIAS
+    if runs < _MANY_RUNS:
+        # The quartile of a few runs is itself in doubt, by about as much as they scatter.
+        margin += min(median(before) / quartile_before - 1, median(after) / quartile_after - 1)
+    return _bounded(median(before), median(after), relative - margin, relative + margin, runs >= _MIN_RUNS)
 
 
-def _bounded(before: float, after: float, low: float, high: float, enough: bool) -> Change:
-    if not enough:
+def _lower_quartile(samples: Sequence[float]) -> float:
+    return sorted(samples)[len(samples) // 4]
+
+
+def _bounded(before: float, after: float, low: float, high: float, enough_runs: bool) -> Change:
+    """A change whose interval includes the observed ratio. Too few runs leave it unbounded."""
+    if not enough_runs:
         return Change(before, after, "same", -1.0, math.inf)
     relative = after / before - 1
-    low, high = min(low, relative), max(high, relative)
+    low = min(low, relative)
+    high = max(high, relative)
     return Change(before, after, _trend(low, high), low, high)
 
 
 def _trend(low: float, high: float) -> Trend:
-    return "more" if low > 0 else "less" if high < 0 else "same"
+    if low > 0:
+        return "more"
+    if high < 0:
+        return "less"
+    return "same"
 
 
 def compare_profiles(
     before: Profile, after: Profile, *, interleaved: bool = False, renamed: Mapping[str, str] | None = None
 ) -> Comparison:
-    """`renamed` gives the later model's name for each node of the earlier one. By default, names are the same."""
-    latency = (paired_change if interleaved else _change_apart)(before.latency_ms.samples, after.latency_ms.samples)
+    """Compares the latency, memory and nodes of two profiles.
+
+    `renamed` gives the later model's name for each node of the earlier one. By default, names are the same.
+    """
+    latency_change = paired_change if interleaved else _unpaired_change
+    latency = latency_change(before.latency_ms.samples, after.latency_ms.samples)
     nodes = sorted(
         _node_changes(before, after, renamed),
         key=lambda each: (each.time_ms.verdict == "same", -abs(each.time_ms.after - each.time_ms.before)),
@@ -66,7 +96,7 @@ def compare_profiles(
     if not interleaved and latency.verdict != "same":
         notes.append(
             "They were measured at different times, so the change may be in the machine's speed. "
-            "Two models compared in turns rule that out."
+            "Comparing two models in interleaved runs rules that out."
         )
     return Comparison(
         latency_ms=latency,
@@ -102,56 +132,91 @@ def _fallback_bytes(profile: Profile) -> int:
 
 
 def _mismatches(before: Profile, after: Profile) -> Iterator[str]:
-    def traits(profile: Profile) -> dict[str, str]:
-        return {
-            "backend": profile.runtime or profile.backend,
-            "adapter": describe_adapter(profile.adapter) if profile.adapter else "none",
-            "machine": profile.machine or "unknown",
-            "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),
-        }
+    """Describes each condition that differs between two measurements."""
+    conditions_after = _conditions(after)
+    for name, old in _conditions(before).items():
+        new = conditions_after[name]
+        # Two unknown conditions need not be the same.
+        if old is None or old != new:
+            yield f"{name}: {_describe_condition(old)} → {_describe_condition(new)}"
 
-    old, new = traits(before), traits(after)
-    return (f"{name}: {old[name]} → {new[name]}" for name in old if old[name] != new[name] or old[name] == "unknown")
+
+def _conditions(profile: Profile) -> dict[str, str | None]:
+    """The conditions of a measurement, with None for one that is unknown."""
+    return {
+        "backend": profile.runtime or profile.backend,
+        "adapter": describe_adapter(profile.adapter) if profile.adapter else "none",
+        "machine": profile.machine or None,
+        "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),
+    }
+
+
+def _describe_condition(condition: str | None) -> str:
+    return "unknown" if condition is None else condition
 
 
 def _node_changes(before: Profile, after: Profile, renamed: Mapping[str, str] | None) -> Iterator[NodeChange]:
-    leaders: dict[tuple[bool, str], tuple[bool, str]] = {}
+    min_change_ms = _MIN_NODE_SHARE * max(_total_ms(before.kernels), _total_ms(after.kernels))
+    enough_runs = min(len(before.latency_ms.samples), len(after.latency_ms.samples)) >= _MIN_RUNS
+    for old, new in _corresponding_kernels(before, after, renamed):
+        latest = new or old
+        slowest = max(latest, key=lambda kernel: kernel.time_ms)
+        origins = tuple(dict.fromkeys(name for kernel in latest for name in kernel.nodes))
+        change = _time_change(old, new, min_change_ms, enough_runs)
+        yield NodeChange(slowest.name, origins, _operators(old), _operators(new), change)
 
-    def leader(node: tuple[bool, str]) -> tuple[bool, str]:
-        while (above := leaders.get(node, node)) != node:
-            leaders[node], node = leaders.get(above, above), above
+
+def _corresponding_kernels(
+    before: Profile, after: Profile, renamed: Mapping[str, str] | None
+) -> list[tuple[list[KernelRecord], list[KernelRecord]]]:
+    """Pairs the kernels that do the same nodes' work, by union-find over the nodes that either side fuses."""
+    parents: dict[_NodeKey, _NodeKey] = {}
+
+    def root(node: _NodeKey) -> _NodeKey:
+        while parents.get(node, node) != node:
+            parent = parents[node]
+            parents[node] = parents.get(parent, parent)
+            node = parent
         return node
 
-    def keys(side: int, kernel: KernelRecord) -> list[tuple[bool, str]]:
-        """A node of the earlier model without a match stays apart from any that has its name now."""
-        names = kernel.nodes or (kernel.name,)
-        return [(True, n) if side or renamed is None else (n in renamed, renamed.get(n, n)) for n in names]
-
-    kernels = [(side, kernel) for side, profile in enumerate((before, after)) for kernel in profile.kernels]
-    for first, *others in (keys(*each) for each in kernels):
-        for other in others:
-            leaders[leader(other)] = leader(first)
-    sets: dict[tuple[bool, str], tuple[list[KernelRecord], list[KernelRecord]]] = defaultdict(lambda: ([], []))
-    for side, kernel in kernels:
-        sets[leader(keys(side, kernel)[0])][side].append(kernel)
-    least_ms = _LEAST_SHARE_OF_A_NODE * max(sum(k.time_ms for k in each.kernels) for each in (before, after))
-    enough = min(len(each.latency_ms.samples) for each in (before, after)) >= _MIN_RUNS
-    for old, new in sets.values():
-        slowest = max(new or old, key=lambda kernel: kernel.time_ms)
-        origins = tuple(dict.fromkeys(name for kernel in new or old for name in kernel.nodes))
-        yield NodeChange(
-            slowest.name, origins, _operators(old), _operators(new), _time_change(old, new, least_ms, enough)
-        )
+    old = [(kernel, _node_keys(kernel, renamed)) for kernel in before.kernels]
+    new = [(kernel, _node_keys(kernel, None)) for kernel in after.kernels]
+    for _, keys in old + new:
+        for key in keys[1:]:
+            parents[root(key)] = root(keys[0])
+    old_groups = defaultdict(list)
+    for kernel, keys in old:
+        old_groups[root(keys[0])].append(kernel)
+    new_groups = defaultdict(list)
+    for kernel, keys in new:
+        new_groups[root(keys[0])].append(kernel)
+    return [(old_groups[key], new_groups[key]) for key in old_groups | new_groups]
 
 
-def _time_change(old: Sequence[KernelRecord], new: Sequence[KernelRecord], least_ms: float, enough: bool) -> Change:
-    before, after = (sum(kernel.time_ms for kernel in side) for side in (old, new))
+def _node_keys(kernel: KernelRecord, renamed: Mapping[str, str] | None) -> list[_NodeKey]:
+    """Identifies a kernel's nodes. One without a match stays apart from any later node that has its name."""
+    names = kernel.nodes or (kernel.name,)
+    if renamed is None:
+        return [(True, name) for name in names]
+    return [(name in renamed, renamed.get(name, name)) for name in names]
+
+
+def _time_change(
+    old: Sequence[KernelRecord], new: Sequence[KernelRecord], min_change_ms: float, enough_runs: bool
+) -> Change:
+    before = _total_ms(old)
+    after = _total_ms(new)
     if not before or not after:
         return exact_change(before, after)
     # Among hundreds of nodes some always stray, so a change must pass both sides' whole spread.
     spread = sum(kernel.p90_ms - kernel.p10_ms for kernel in (*old, *new))
-    doubt = max(spread + _BIAS_OF_A_NODE * min(before, after), least_ms) / before
-    return _bounded(before, after, after / before - 1 - doubt, after / before - 1 + doubt, enough)
+    margin = max(spread + _NODE_BIAS * min(before, after), min_change_ms) / before
+    relative = after / before - 1
+    return _bounded(before, after, relative - margin, relative + margin, enough_runs)
+
+
+def _total_ms(kernels: Sequence[KernelRecord]) -> float:
+    return sum(kernel.time_ms for kernel in kernels)
 
 
 def _operators(kernels: Sequence[KernelRecord]) -> str:

@@ -1,50 +1,77 @@
-"""What a profile suggests doing, with the measured time at stake."""
+"""What a profile suggests doing, with the measured time that each finding affects."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
+from onnxscope.engine.profile import timeline
 from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.records.profile import DevicePeaks, FallbackCause, Finding, KernelRecord, Profile
+from onnxscope.engine.records.profile import DevicePeaks, FallbackCause, Finding, FindingKind, KernelRecord, Profile
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
 Kernels = Sequence[KernelRecord]
+# For each pass that is still to come, the kernels that it would remove or absorb.
+Absorbed = Mapping[str, Kernels]
 
-_NOTABLE_SHARE, _DOMINANT_SHARE, _HOST_SHARE = 0.01, 0.3, 0.2
-_TINY, _SHORTEST_RUN, _FAR_UNDER, _MAX_UNDER_THE_ROOF, _WASTEFUL = 3, 4, 10, 3, 1.5
+_NOTABLE_SHARE = 0.01  # of the kernels' time, below which a finding is left out
+_HOT_SPOT_SHARE = 0.3  # of the kernels' time
+_MIN_NODES_FOR_A_HOT_SPOT = 4
+_HOST_SHARE = 0.2  # of the latency
+_REMEDY_SHARE = 0.2  # of a finding's time, which a pass must remove to be offered for it
+_TINY_FACTOR = 3  # times an empty kernel's time
+_MIN_TINY_RUN = 4  # consecutive kernels
+_ROOFLINE_FACTOR = 10  # times the time that the roofline allows
+_MAX_ROOFLINE_FINDINGS = 3
+_WASTE_FACTOR = 1.5  # times the activations' lower bound
+_WASTE_SLACK_BYTES = 2**20
 
 
 def findings_of(profile: Profile, trials: Mapping[str, Sequence[Rewrite]]) -> tuple[Finding, ...]:
-    """`trials` holds what each pass that is still to come would do to this step."""
-    total = _time(profile.kernels)
+    """A profile's findings, by the time affected.
+
+    `trials` holds what each pass that is still to come would do to this step.
+    """
     absorbed = {name: _absorbed(profile.kernels, rewrites) for name, rewrites in trials.items()}
-
-    def finding(kind: str, title: str, kernels: Kernels, advice: str, cost_ms: float | None = None) -> Finding:
-        names = dict.fromkeys(kernel.name for kernel in kernels)
-        help_of = {name: _time(k for k in gone if k.name in names) for name, gone in absorbed.items()}
-        remedy = max(help_of, key=help_of.__getitem__, default=None)
-        remedy = remedy if remedy and help_of[remedy] >= 0.2 * _time(kernels) > 0 else None
-        advice = (
-            f"Apply {remedy}, which rewrites some of them. Otherwise: {advice[0].lower()}{advice[1:]}"
-            if remedy
-            else advice
-        )
-        return Finding(kind, title, _time(kernels) if cost_ms is None else cost_ms, advice, tuple(names), remedy)
-
-    found = [*_fallbacks(profile, finding), *_overheads(profile, finding), *_host_work(profile)]
+    found = [*_fallbacks(profile, absorbed), *_overheads(profile, absorbed), *_hot_spots(profile), *_host_work(profile)]
     if profile.ceilings:
-        found += [
-            *_tiny_kernels(profile.kernels, profile.ceilings, finding),
-            *_under_the_roof(profile, profile.ceilings),
-        ]
-    for name, gone in absorbed.items():
-        if nodes := _names(gone):
-            advice = "Apply it and measure. Work that moves into another kernel is not all saved."
+        found += _tiny_kernels(profile.kernels, profile.ceilings, absorbed)
+        found += _below_roofline(profile, profile.ceilings)
+    found += _useful_passes(absorbed)
+    notable_ms = _NOTABLE_SHARE * _time(profile.kernels)
+    notable = [each for each in found if each.kind == "fallback" or (each.cost_ms or 0) >= notable_ms]
+    notable.sort(key=lambda each: -(each.cost_ms or 0))
+    return (*notable, *_portability(profile), *_waste(profile))
+
+
+def _finding_with_remedy(
+    absorbed: Absorbed, kind: FindingKind, title: str, kernels: Kernels, advice: str, cost_ms: float | None = None
+) -> Finding:
+    """A finding about these kernels, which offers a pass if one would help."""
+    remedy = _best_remedy(absorbed, kernels)
+    if remedy:
+        advice = f"Apply {remedy}, which rewrites some of them. Otherwise: {advice[0].lower()}{advice[1:]}"
+    if cost_ms is None:
+        cost_ms = _time(kernels)
+    return Finding(kind, title, cost_ms, advice, _names(kernels), remedy)
+
+
+def _best_remedy(absorbed: Absorbed, kernels: Kernels) -> str | None:
+    """The pass that would remove the most of these kernels' time, if that is a fair share of it."""
+    if not absorbed or _time(kernels) <= 0:
+        return None
+    names = set(_names(kernels))
+    removed_ms = {name: _time(each for each in removed if each.name in names) for name, removed in absorbed.items()}
+    best = max(removed_ms, key=lambda name: removed_ms[name])
+    return best if removed_ms[best] >= _REMEDY_SHARE * _time(kernels) else None
+
+
+def _useful_passes(absorbed: Absorbed) -> Iterator[Finding]:
+    for name, kernels in absorbed.items():
+        if nodes := _names(kernels):
             title = f"{name} would remove or absorb {counted(len(nodes), 'node')}"
-            found.append(Finding("pass", title, _time(gone), advice, nodes, name))
-    timed = [each for each in found if each.kind == "fallback" or (each.cost_ms or 0) >= _NOTABLE_SHARE * total]
-    return (*sorted(timed, key=lambda each: -(each.cost_ms or 0)), *_portability(profile), *_waste(profile))
+            advice = "Apply it and measure. Work that moves into another kernel is not all saved."
+            yield Finding("pass", title, _time(kernels), advice, nodes, name)
 
 
 def _time(kernels: Iterable[KernelRecord]) -> float:
@@ -65,30 +92,37 @@ def _names(kernels: Kernels) -> tuple[str, ...]:
     return tuple(dict.fromkeys(kernel.name for kernel in kernels))
 
 
-def _nodes(kernels: Kernels) -> str:
-    names = {kernel.name: kernel.op for kernel in kernels}
-    return f"{counted(len(names), 'node')} ({listed(list(dict.fromkeys(names.values())), 3)})"
+def _describe_nodes(kernels: Kernels) -> str:
+    op_by_node = {kernel.name: kernel.op for kernel in kernels}
+    ops = list(dict.fromkeys(op_by_node.values()))
+    return f"{counted(len(op_by_node), 'node')} ({listed(ops, 3)})"
 
 
 def _absorbed(kernels: Kernels, rewrites: Sequence[Rewrite]) -> list[KernelRecord]:
-    """The kernels that would go. Each node that a rewrite adds is taken to inherit the slowest that it removes."""
+    """The kernels that these rewrites would remove.
+
+    Each node that a rewrite adds is taken to inherit the time of the slowest that it removes.
+    """
     by_node = _grouped(kernels, lambda kernel: [kernel.name])
     for rewrite in rewrites:
         slowest = sorted(rewrite.removed, key=lambda name: -_time(by_node.get(name, ())))
         for heir, name in zip(rewrite.added, slowest, strict=False):
             by_node[heir] = by_node.pop(name, [])
     added = {name for rewrite in rewrites for name in rewrite.added}
-    gone = (by_node.get(name, ()) for rewrite in rewrites for name in rewrite.removed if name not in added)
-    return [kernel for each in gone for kernel in each]
+    removed = [name for rewrite in rewrites for name in rewrite.removed if name not in added]
+    return [kernel for name in removed for kernel in by_node.get(name, ())]
 
 
-def _fallbacks(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Finding]:
-    for reason, kernels in _grouped(profile.kernels, lambda kernel: filter(None, [kernel.fallback_reason])).items():
-        places = {("readback", k.number) for k in kernels} | {("upload", k.number + 1) for k in kernels}
-        trips = [each for each in profile.transfers if (each.direction, each.before_kernel) in places]
-        moved = f"{counted(len(trips), 'transfer')} of {format_bytes(sum(each.bytes for each in trips))}"
-        title = f"{_nodes(kernels)} on the CPU, with {moved}: {reason}"
-        cost = _time(kernels) + sum(each.time_ms for each in trips)
+def _fallbacks(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
+    by_reason = _grouped(profile.kernels, lambda kernel: [kernel.fallback_reason] if kernel.fallback_reason else [])
+    for reason, kernels in by_reason.items():
+        # A fallback reads its operands back before it runs, and uploads its results afterwards.
+        places = {("readback", kernel.number) for kernel in kernels}
+        places |= {("upload", kernel.number + 1) for kernel in kernels}
+        transfers = [each for each in profile.transfers if (each.direction, each.before_kernel) in places]
+        moved = f"{counted(len(transfers), 'transfer')} of {format_bytes(sum(each.bytes for each in transfers))}"
+        title = f"{_describe_nodes(kernels)} on the CPU, with {moved}: {reason}"
+        cost = _time(kernels) + sum(each.time_ms for each in transfers)
         if kernels[0].fallback_cause is FallbackCause.BINDING_SIZE:  # No pass shrinks a tensor.
             advice = "Run with smaller input shapes, or split that tensor in the source model."
             yield Finding("fallback", title, cost, advice, _names(kernels))
@@ -96,74 +130,92 @@ def _fallbacks(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Fi
             advice = (
                 "Replace them in the source model, or move them to its start or end, where they do not stall the GPU."
             )
-            yield finding("fallback", title, kernels, advice, cost)
+            yield _finding_with_remedy(absorbed, "fallback", title, kernels, advice, cost)
 
 
-def _overheads(profile: Profile, finding: Callable[..., Finding]) -> Iterator[Finding]:
+def _overheads(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
     if moving := [kernel for kernel in profile.kernels if kernel.kind is Kind.LAYOUT and kernel.bytes]:
         advice = "Keep one layout through the model, and join or split tensors less often."
-        yield finding("layout", f"Moving data, in {_nodes(moving)}", moving, advice)
+        yield _finding_with_remedy(absorbed, "layout", f"Moving data, in {_describe_nodes(moving)}", moving, advice)
     if casts := [kernel for kernel in profile.kernels if kernel.kind is Kind.CAST]:
         advice = "Convert whole regions to one type, so that values change type only at their borders."
-        yield finding("casts", f"Changing types, in {_nodes(casts)}", casts, advice)
-    by_node, total = _grouped(profile.kernels, lambda kernel: [kernel.name]), _time(profile.kernels)
-    for name, kernels in by_node.items() if len(by_node) > 3 else ():
-        if _time(kernels) > _DOMINANT_SHARE * total:
+        yield _finding_with_remedy(absorbed, "casts", f"Changing types, in {_describe_nodes(casts)}", casts, advice)
+
+
+def _hot_spots(profile: Profile) -> Iterator[Finding]:
+    by_node = _grouped(profile.kernels, lambda kernel: [kernel.name])
+    if len(by_node) < _MIN_NODES_FOR_A_HOT_SPOT:
+        return
+    total = _time(profile.kernels)
+    for name, kernels in by_node.items():
+        if _time(kernels) > _HOT_SPOT_SHARE * total:
             title = f"One {kernels[0].op} takes {_time(kernels) / total:.0%} of the kernels' time: {name}"
             yield Finding("hot spot", title, _time(kernels), f"Start here. It computes {kernels[0].shapes}.", (name,))
 
 
 def _host_work(profile: Profile) -> Iterator[Finding]:
     advice = {
-        "upload": "Feed smaller or narrower inputs, and convert them inside the model.",
-        "readback": "Return less: drop unused outputs, or end the model with ArgMax or TopK.",
-        "encode": "Fuse nodes, or run a larger batch, so that each dispatch does more.",
-        "submit and copies": "Run a larger batch, and avoid shapes that depend on data: each costs a round trip.",
+        timeline.UPLOAD: "Feed smaller or narrower inputs, and convert them inside the model.",
+        timeline.READBACK: "Return less: drop unused outputs, or end the model with ArgMax or TopK.",
+        timeline.ENCODE: "Fuse nodes, or run a larger batch, so that each dispatch does more.",
+        timeline.SUBMIT_AND_COPIES: (
+            "Run a larger batch, and avoid shapes that depend on data: each costs a round trip."
+        ),
     }
     for part, time in profile.latency_parts_ms.items():
         if part in advice and time > _HOST_SHARE * profile.latency_ms.median:
-            yield Finding(
-                "host", f"{time / profile.latency_ms.median:.0%} of the latency is {part}", time, advice[part]
-            )
+            title = f"{time / profile.latency_ms.median:.0%} of the latency is {part}"
+            yield Finding("host", title, time, advice[part])
 
 
-def _tiny_kernels(kernels: Kernels, ceilings: DevicePeaks, finding: Callable[..., Finding]) -> Iterator[Finding]:
-    runs = [list(run) for tiny, run in groupby(kernels, lambda k: k.time_ms < _TINY * ceilings.dispatch_ms) if tiny]
-    if runs := [run for run in runs if len(run) >= _SHORTEST_RUN]:
-        tiny = [kernel for run in runs for kernel in run]
-        title = f"{len(tiny):,} tiny kernels, in {counted(len(runs), 'run')}"
-        title += f", each near the {format_ms(ceilings.dispatch_ms)} of an empty one"
-        yield finding("tiny kernels", title, tiny, "Fuse them, or run a larger batch, so that each does more.")
+def _tiny_kernels(kernels: Kernels, peaks: DevicePeaks, absorbed: Absorbed) -> Iterator[Finding]:
+    runs = []
+    for is_tiny, group in groupby(kernels, lambda kernel: kernel.time_ms < _TINY_FACTOR * peaks.dispatch_ms):
+        run = list(group)
+        if is_tiny and len(run) >= _MIN_TINY_RUN:
+            runs.append(run)
+    if not runs:
+        return
+    tiny = [kernel for run in runs for kernel in run]
+    title = f"{len(tiny):,} tiny kernels, in {counted(len(runs), 'run')}"
+    title += f", each near the {format_ms(peaks.dispatch_ms)} of an empty one"
+    advice = "Fuse them, or run a larger batch, so that each does more."
+    yield _finding_with_remedy(absorbed, "tiny kernels", title, tiny, advice)
 
 
-def _under_the_roof(profile: Profile, ceilings: DevicePeaks) -> Iterator[Finding]:
-    slow = [
-        k
-        for k in profile.kernels
-        if k.bytes and not k.fallback_reason and k.time_ms > _FAR_UNDER * ceilings.least_ms(k)
-    ]
-    families = _grouped(slow, lambda kernel: [kernel.op if profile.runtime else f"{kernel.op} ({kernel.variant})"])
-    for family, kernels in sorted(families.items(), key=lambda item: -_time(item[1]))[:_MAX_UNDER_THE_ROOF]:
-        least, nodes = sum(map(ceilings.least_ms, kernels)), _names(kernels)
-        yield Finding(
-            "under the roof",
-            f"{family} reaches {least / _time(kernels):.0%} of the roof in {counted(len(nodes), 'node')}",
-            _time(kernels) - least,
-            "The kernel makes these slow, not the work. Check them on your own runtime before changing the model.",
-            nodes,
-        )
+def _below_roofline(profile: Profile, peaks: DevicePeaks) -> Iterator[Finding]:
+    def is_slow(kernel: KernelRecord) -> bool:
+        if not kernel.bytes or kernel.fallback_reason:
+            return False
+        return kernel.time_ms > _ROOFLINE_FACTOR * peaks.least_ms(kernel)
+
+    def family_of(kernel: KernelRecord) -> list[str]:
+        # ONNX Runtime's variants name single kernels, so they form no families.
+        if profile.backend == "onnxruntime":
+            return [kernel.op]
+        return [f"{kernel.op} ({kernel.variant})"]
+
+    families = _grouped(filter(is_slow, profile.kernels), family_of)
+    slowest_first = sorted(families.items(), key=lambda item: -_time(item[1]))
+    for family, kernels in slowest_first[:_MAX_ROOFLINE_FINDINGS]:
+        roofline_ms = sum(peaks.least_ms(kernel) for kernel in kernels)
+        nodes = _names(kernels)
+        title = f"{family} reaches {roofline_ms / _time(kernels):.0%} of the roofline in {counted(len(nodes), 'node')}"
+        advice = "The kernel makes these slow, not the work. Check them on your own runtime before changing the model."
+        yield Finding("under the roof", title, _time(kernels) - roofline_ms, advice, nodes)
 
 
 def _portability(profile: Profile) -> Iterator[Finding]:
     for need, kernels in _grouped(profile.kernels, lambda kernel: kernel.needs).items():
         advice = "A browser's default device lacks this. Request it there, or use smaller tensors or 32-bit types."
-        yield Finding("default limits", f"{_nodes(kernels)} would need {need}", None, advice, _names(kernels))
+        yield Finding("default limits", f"{_describe_nodes(kernels)} would need {need}", None, advice, _names(kernels))
 
 
 def _waste(profile: Profile) -> Iterator[Finding]:
     memory = profile.memory
-    if memory.activation_bytes > _WASTEFUL * memory.activation_lower_bound_bytes + 2**20:
-        held, needed = format_bytes(memory.activation_bytes), format_bytes(memory.activation_lower_bound_bytes)
+    if memory.activation_bytes > _WASTE_FACTOR * memory.activation_lower_bound_bytes + _WASTE_SLACK_BYTES:
+        held = format_bytes(memory.activation_bytes)
+        needed = format_bytes(memory.activation_lower_bound_bytes)
         title = f"Activations hold {held}, and need {needed}"
         yield Finding(
             "memory", title, None, "Reuse buffers by lifetime (--memory plan), with shapes that do not depend on data."

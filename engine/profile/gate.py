@@ -1,5 +1,6 @@
-"""Holds a comparison against budgets."""
+"""Checks a comparison against budgets."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,71 +19,93 @@ _MAX_EXCUSED = 0.2
 
 @dataclass(frozen=True)
 class Budget:
+    """The most by which the latency, the memory or the size may grow."""
+
     measure: str
-    amount: float
+    amount: float  # in milliseconds or bytes, or a share of the baseline
     is_share: bool
-    text: str
+    text: str  # the amount, as the user wrote it
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    """A figure that a budget can limit, with the words for it."""
+
+    change: Change | None
+    name: str
+    when_worse: str
+    format: Callable[[float], str]
 
 
 def parse_budgets(texts: Sequence[str]) -> list[Budget]:
-    budgets = []
-    for text in (part for each in texts for part in each.split(",")):
-        found = _BUDGET.fullmatch(text.lower())
-        units = {"%": 0.01, **_UNITS[found[1]]} if found and found[1] in _UNITS else {}
-        if found is None or not units or (found[3] not in units and (found[3] or float(found[2]))):
-            raise UsageError(f"'{text}' is no budget. Write one like latency=5%, latency=2ms, memory=10MiB or size=0%.")
-        budgets.append(
-            Budget(found[1], float(found[2]) * units.get(found[3], 0), found[3] == "%", text.partition("=")[2].strip())
-        )
-    return budgets
+    """Reads budgets such as latency=5%. One text may hold several, with commas between them."""
+    return [_parse_budget(part) for text in texts for part in text.split(",")]
+
+
+def _parse_budget(text: str) -> Budget:
+    match = _BUDGET.fullmatch(text.lower())
+    if match and match[1] in _UNITS:
+        measure, number, unit = match.groups()
+        written = text.partition("=")[2].strip()
+        factors = {"%": 0.01, **_UNITS[measure]}
+        if unit in factors:
+            return Budget(measure, float(number) * factors[unit], is_share=unit == "%", text=written)
+        if not unit and float(number) == 0:  # Only zero needs no unit.
+            return Budget(measure, 0.0, is_share=False, text=written)
+    raise UsageError(f"'{text}' is no budget. Write one like latency=5%, latency=2ms, memory=10MiB or size=0%.")
 
 
 def check(
     comparison: Comparison, budgets: Sequence[Budget], tolerance: float | None, *, allow_different: bool
 ) -> list[Check]:
+    """Checks each budget, and the outputs if there is a tolerance."""
     if comparison.mismatches and not allow_different and any(each.measure != "size" for each in budgets):
         raise UsageError(
             f"The two were not measured alike ({'; '.join(comparison.mismatches)}), so a budget would say little. "
             "Measure them alike, or add --allow-different."
         )
-    return [*(_against(comparison, each) for each in budgets), *_outputs(comparison, tolerance)]
+    return [*(_check_budget(comparison, each) for each in budgets), *_check_outputs(comparison, tolerance)]
 
 
 def overall_verdict(checks: Sequence[Check]) -> str:
     """The worst verdict among the checks."""
     verdicts = {each.verdict for each in checks}
-    return next((verdict for verdict in ("failed", "inconclusive") if verdict in verdicts), "passed")
+    if "failed" in verdicts:
+        return "failed"
+    if "inconclusive" in verdicts:
+        return "inconclusive"
+    return "passed"
 
 
-def _against(comparison: Comparison, budget: Budget) -> Check:
-    subjects: dict[str, tuple[str, Change | None, Callable[[float], str]]] = {
-        "latency": ("slower: latency", comparison.latency_ms, format_ms),
-        "memory": ("hungrier: peak memory", comparison.peak_bytes, format_bytes),
-        "size": ("larger: file size", comparison.size_bytes, format_bytes),
+def _check_budget(comparison: Comparison, budget: Budget) -> Check:
+    quantities = {
+        "latency": _Quantity(comparison.latency_ms, "latency", "slower", format_ms),
+        "memory": _Quantity(comparison.peak_bytes, "peak memory", "hungrier", format_bytes),
+        "size": _Quantity(comparison.size_bytes, "file size", "larger", format_bytes),
     }
-    subject, change, word = subjects[budget.measure]
+    quantity = quantities[budget.measure]
+    change = quantity.change
     if change is None:
         raise UsageError(f"These have no {budget.measure} to compare.")
     allowed = budget.amount * change.before if budget.is_share else budget.amount
-    facts = (
-        f"{word(change.before)} → {word(change.after)} ({describe_change(change)}), against a budget of {budget.text}"
-    )
-    excess, plain = change.after - change.before - allowed, f"{subject.partition(': ')[2].capitalize()} {facts}."
+    excess = change.after - change.before - allowed
+    figures = f"{quantity.format(change.before)} → {quantity.format(change.after)}"
+    facts = f"{figures} ({describe_change(change)}), against a budget of {budget.text}"
+    summary = f"{quantity.name.capitalize()} {facts}."
     if excess <= 0 and budget.measure == "memory" and comparison.more_on_the_cpu:
         why = "But the candidate leaves larger tensors to the CPU, where they are not counted. Use --backend numpy."
-        return Check(budget.measure, "inconclusive", f"{plain} {why}")
+        return Check(budget.measure, "inconclusive", f"{summary} {why}")
     if excess <= 0:
-        return Check(budget.measure, "passed", plain)
+        return Check(budget.measure, "passed", summary)
     if change.verdict == "more":
-        return Check(budget.measure, "failed", f"The candidate is {subject} {facts}.")
-    if excess <= _MAX_EXCUSED * change.before and change.high < float("inf"):
-        return Check(budget.measure, "passed", f"{plain} The noise is wider than the budget.")
-    return Check(
-        budget.measure, "inconclusive", f"{plain} The runs are too few or too noisy to tell; measure for longer."
-    )
+        return Check(budget.measure, "failed", f"The candidate is {quantity.when_worse}: {quantity.name} {facts}.")
+    if excess <= _MAX_EXCUSED * change.before and change.high < math.inf:
+        return Check(budget.measure, "passed", f"{summary} The noise is wider than the budget.")
+    why = "The runs are too few or too noisy to tell; measure for longer."
+    return Check(budget.measure, "inconclusive", f"{summary} {why}")
 
 
-def _outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]:
+def _check_outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]:
     if tolerance is None:
         return
     if not comparison.outputs:
@@ -91,8 +114,7 @@ def _outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]
     inputs = describe_inputs(comparison.generated_inputs)
     found = worst.problem or f"error {worst.error:.1e}"
     facts = f"'{worst.name}' on {inputs}: {found}, against a tolerance of {worst.tolerance:g}."
-    yield (
-        Check("outputs", "passed", f"Output {facts}")
-        if worst.passed
-        else Check("outputs", "failed", f"The candidate's results differ: output {facts}")
-    )
+    if worst.passed:
+        yield Check("outputs", "passed", f"Output {facts}")
+    else:
+        yield Check("outputs", "failed", f"The candidate's results differ: output {facts}")

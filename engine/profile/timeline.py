@@ -7,11 +7,28 @@ from itertools import pairwise
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.records.profile import Event, Phase, RunKind
 
-_PART_NAMES: dict[Phase, str] = {"compute": "CPU nodes", "host": "other host work", "wait": "waiting"}
+# The keys of `Profile.latency_parts_ms`. They are released, in JSON and in captures.
+UPLOAD = "upload"
+ENCODE = "encode"
+READBACK = "readback"
+CPU_NODES = "CPU nodes"
+OTHER_HOST_WORK = "other host work"
+WAITING = "waiting"
+GPU_WORK = "GPU work"
+SUBMIT_AND_COPIES = "submit and copies"
+
+_PART_OF_PHASE: dict[Phase, str] = {
+    "upload": UPLOAD,
+    "encode": ENCODE,
+    "readback": READBACK,
+    "compute": CPU_NODES,
+    "host": OTHER_HOST_WORK,
+    "wait": WAITING,
+}
 
 
 def events_of(trace: Trace, run: RunKind, before: Sequence[tuple[Phase, float]] = ()) -> Iterator[Event]:
-    """`before` is what led up to the run."""
+    """The timeline of one run. `before` holds the phases that led up to it, with their durations."""
     start = 0.0
     for phase, duration in before:
         yield Event(run, "host", phase, start, duration)
@@ -22,19 +39,23 @@ def events_of(trace: Trace, run: RunKind, before: Sequence[tuple[Phase, float]] 
             yield Event(run, "host", phase, start + begin, end - begin, kernel)
     free_from = 0.0
     for begin, end, kernel in trace.gpu_passes:
-        if end >= (begin := max(begin, free_from)):
+        begin = max(begin, free_from)
+        if end >= begin:
             # Drivers may compile at a pipeline's first dispatch, inside its timestamps.
             yield Event(run, "gpu", "compile" if run == "cold" else "dispatch", start + begin, end - begin, kernel)
             free_from = end
 
 
-def latency_parts(middle: Sequence[Trace]) -> dict[str, float]:
-    """The mean of the one or two runs that make the median. The host's waiting is split by what the GPU reports."""
+def latency_parts(median_runs: Sequence[Trace]) -> dict[str, float]:
+    """Breaks the latency down by phase, as the mean of the one or two runs that make the median."""
     parts: dict[str, float] = defaultdict(float)
-    for trace in middle:
+    for trace in median_runs:
         for (begin, phase, _), (end, _, _) in pairwise(trace.watch.laps):
-            parts[_PART_NAMES.get(phase, phase)] += (end - begin) / len(middle)
-    if busy := sum(end - begin for trace in middle for begin, end, _ in trace.gpu_passes) / len(middle):
-        parts["GPU work"] = min(busy, parts["waiting"])
-        parts["submit and copies"] = parts.pop("waiting") - parts["GPU work"]
+            parts[_PART_OF_PHASE.get(phase, phase)] += (end - begin) / len(median_runs)
+    gpu_ms = sum(end - begin for trace in median_runs for begin, end, _ in trace.gpu_passes) / len(median_runs)
+    if gpu_ms:
+        # The GPU's timestamps split the time that the host spent waiting.
+        waiting_ms = parts.pop(WAITING, 0.0)
+        parts[GPU_WORK] = min(gpu_ms, waiting_ms)
+        parts[SUBMIT_AND_COPIES] = waiting_ms - parts[GPU_WORK]
     return dict(parts)

@@ -8,11 +8,13 @@ from onnxscope.engine.records.steps import OutputError, Verdict
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """How much of the output error one node, or a few together, account for."""
+
     node: str  # in the reference
     op: str
     nodes: tuple[str, ...]  # the reference's nodes that are restored together
     candidate_node: str
-    gain: float | None  # the share of the output error that goes when they are restored; None if time ran out
+    gain: float | None  # the error reduction from restoring them, as a share; None if time ran out
     restored_error: float | None  # what then remains
     own_error: float  # of their result, given the reference's inputs
     weight_error: float | None  # that error's two parts, where they can be told apart
@@ -27,18 +29,24 @@ class Sensitivity:
             return ""
         if self.weight_error > 3 * self.compute_error:
             return "weights"
-        return "computing" if self.compute_error > 3 * self.weight_error else "both"
+        if self.compute_error > 3 * self.weight_error:
+            return "computing"
+        return "both"
 
 
 @dataclass(frozen=True)
 class Ablation:
-    count: int  # of the top suspects
+    """The error that remains when the most sensitive nodes are restored together."""
+
+    count: int  # of the most sensitive nodes
     predicted_error: float  # if each removes its own share of what the others leave
     measured_error: float
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of a sensitivity analysis of a model against its reference."""
+
     verdict: Verdict
     generated_inputs: bool
     outputs: tuple[OutputError, ...]  # of the worst sample, on which all below was found

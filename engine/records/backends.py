@@ -12,6 +12,8 @@ MemoryStrategy = Literal["plan", "pool", "none"]
 
 @dataclass(frozen=True)
 class AdapterInfo:
+    """A WebGPU adapter: a GPU, or a software driver."""
+
     name: str
     type: Literal["discrete", "integrated", "software", "unknown"]
     api: str
@@ -45,6 +47,8 @@ class BackendInfo:
 
 @dataclass(frozen=True)
 class NodeProblem:
+    """A node that falls back to the CPU or cannot run, with the reason."""
+
     node: str
     op: str
     reason: str
@@ -52,6 +56,8 @@ class NodeProblem:
 
 @dataclass(frozen=True)
 class NodeCost:
+    """The estimated cost of one node."""
+
     flops: int
     result_bytes: int
     dispatches: int  # none for a view, for shape arithmetic and on the CPU

@@ -28,6 +28,8 @@ def check_capture_name(path: Path) -> None:
 
 @dataclass(frozen=True)
 class CapturedStep:
+    """One step of a capture, with its measurements."""
+
     info: StepInfo
     graph: GraphSnapshot | None  # None where the pass changed nothing
     options: Mapping[str, FlatValue] = field(default_factory=dict)
@@ -38,6 +40,8 @@ class CapturedStep:
 
 @dataclass(frozen=True)
 class Capture:
+    """The contents of an .oxs file."""
+
     model: ModelInfo
     inputs: tuple[InputInfo, ...]
     steps: tuple[CapturedStep, ...]

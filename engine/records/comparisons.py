@@ -9,8 +9,17 @@ from onnxscope.engine.records.steps import OutputError
 Trend = Literal["more", "less", "same"]  # the last also where a change is within noise
 
 
+def relative_change(before: float, after: float) -> float:
+    """The change as a share of `before`. Any rise from 0 is infinite."""
+    if before:
+        return after / before - 1
+    return math.inf if after else 0.0
+
+
 @dataclass(frozen=True)
 class Change:
+    """A figure before and after, with the verdict on its change."""
+
     before: float
     after: float
     verdict: Trend
@@ -19,12 +28,12 @@ class Change:
 
     @property
     def relative(self) -> float:
-        return self.after / self.before - 1 if self.before else math.inf if self.after else 0.0
+        return relative_change(self.before, self.after)
 
 
 @dataclass(frozen=True)
 class NodeChange:
-    """Nodes that either side fuses are compared together."""
+    """The change in a node's time. Nodes that either side fuses are compared together."""
 
     name: str
     nodes: tuple[str, ...]  # the original ones
@@ -35,6 +44,8 @@ class NodeChange:
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one budget or tolerance."""
+
     name: str
     verdict: Literal["passed", "failed", "inconclusive"]
     message: str
@@ -42,6 +53,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The differences between a baseline's profile and a candidate's."""
+
     latency_ms: Change
     peak_bytes: Change
     nodes: tuple[NodeChange, ...]  # real changes first, the largest of them first

@@ -15,6 +15,8 @@ Scope = tuple[str, ...]
 
 @dataclass(frozen=True)
 class TensorInfo:
+    """A tensor's type and shape, as far as they are known."""
+
     name: str
     dtype: str | None = None
     shape: Shape | None = None
@@ -26,6 +28,8 @@ class TensorInfo:
 @final
 @dataclass(frozen=True)
 class NodeInfo:
+    """One node of a graph, with its attributes as text."""
+
     name: str
     op: str
     domain: str
@@ -54,7 +58,10 @@ class Body:
 
 @dataclass(frozen=True)
 class GraphSnapshot:
-    """Nodes in running order, each followed by those of its bodies. Constant nodes appear as constant tensors."""
+    """A graph's structure, without its weights.
+
+    Nodes are in running order, each followed by those of its bodies. Constant nodes appear as constant tensors.
+    """
 
     nodes: tuple[NodeInfo, ...]
     inputs: tuple[str, ...]
@@ -66,6 +73,8 @@ class GraphSnapshot:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """The facts about a model's file and its interface."""
+
     path: str
     sha256: str
     size_bytes: int  # with external data
@@ -84,6 +93,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class OutputSummary:
+    """The shape and the range of one output of a run."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -94,8 +105,14 @@ class OutputSummary:
 
 
 def shared_scope(scopes: Sequence[Scope]) -> Scope:
-    first, last = min(scopes, default=()), max(scopes, default=())
-    return first[: next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))]
+    """The longest scope that all of these lie in."""
+    # What the first and the last in sorted order share, all between them share too.
+    first = min(scopes, default=())
+    last = max(scopes, default=())
+    for depth, (one, other) in enumerate(zip(first, last, strict=False)):
+        if one != other:
+            return first[:depth]
+    return first
 
 
 class GraphIndex:

@@ -15,11 +15,13 @@ IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
-    sources: tuple[str, ...] = ()  # F.npz, PICTURE, DIR, NAME=FILE or NAME=VALUE
+    """Where a model's inputs come from, and how missing ones are generated."""
+
+    sources: tuple[str, ...] = ()  # F.npz, IMAGE, DIR, NAME=FILE or NAME=VALUE
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
-    # A picture's values are (pixel − mean) / scale, with pixels from 0 to 255. The default gives floats from 0 to 1.
+    # An image's values are (pixel − mean) / scale, with pixels from 0 to 255. The default gives floats from 0 to 1.
     mean: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     channel_order: ChannelOrder = "rgb"
@@ -27,6 +29,8 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class InputInfo:
+    """What one input was fed, without its values."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -37,7 +41,7 @@ class InputInfo:
 
 
 def dynamic_axes(inputs: Sequence[InputInfo]) -> dict[tuple[str, int], str]:
-    """Each is called by its name, or else INPUT:AXIS."""
+    """The name of each dynamic axis, by input and axis. One without a name is called INPUT:AXIS."""
     return {
         (each.name, axis): dim or f"{each.name}:{axis}"
         for each in inputs
@@ -47,6 +51,7 @@ def dynamic_axes(inputs: Sequence[InputInfo]) -> dict[tuple[str, int], str]:
 
 
 def find_dimension(inputs: Sequence[InputInfo], wanted: str) -> str:
+    """The name of the dynamic dimension that the user means."""
     names = dynamic_axes(inputs)
     for (owner, axis), name in names.items():
         if wanted == name or wanted.strip() in (name, f"{owner}:{axis}"):
@@ -56,5 +61,5 @@ def find_dimension(inputs: Sequence[InputInfo], wanted: str) -> str:
 
 
 def is_sample(path: Path) -> bool:
-    """Whether it can stand for one whole set of inputs."""
+    """Whether a file or folder can stand for one whole set of inputs."""
     return not path.name.startswith(".") and (path.suffix.lower() in (".npz", *IMAGE_SUFFIXES) or path.is_dir())

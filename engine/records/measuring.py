@@ -12,6 +12,8 @@ ReportProgress = Callable[[str], None]
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureOptions:
+    """How many runs a measurement makes, and for how long."""
+
     warmup: int = 1  # untimed runs after the first, which compiles
     runs: int | None = None  # timed runs; None goes on until the median is stable or `seconds` have passed
     seconds: float = 4.0

@@ -16,7 +16,20 @@ Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback
 # The first run; an undisturbed later one; and one with each kernel timed.
 RunKind = Literal["cold", "steady", "instrumented"]
 # The variants of ONNX Runtime's kernels that belong to no node.
-INSERTED, UNMATCHED = "inserted by ONNX Runtime", "unmatched"
+INSERTED = "inserted by ONNX Runtime"
+UNMATCHED = "unmatched"
+FindingKind = Literal[
+    "fallback",
+    "pass",
+    "layout",
+    "casts",
+    "tiny kernels",
+    "under the roof",
+    "hot spot",
+    "host",
+    "default limits",
+    "memory",
+]
 
 
 class FallbackCause(StrEnum):
@@ -36,6 +49,8 @@ class FallbackCause(StrEnum):
 
 @dataclass(frozen=True)
 class KernelRecord:
+    """One timed dispatch on the GPU, or call on the CPU."""
+
     name: str  # the node at the profiled step; a node may take several dispatches
     op: str
     nodes: tuple[str, ...]  # the original nodes
@@ -69,7 +84,7 @@ class KernelRecord:
 
 @dataclass(frozen=True)
 class Event:
-    """Within one run and track, events follow one another and do not overlap."""
+    """A span on the timeline. Within one run and track, events follow one another and do not overlap."""
 
     run: RunKind
     track: Literal["host", "gpu"]
@@ -88,6 +103,8 @@ class Event:
 
 @dataclass(frozen=True)
 class TransferRecord:
+    """A copy between the host and the device."""
+
     direction: Direction
     tensors: tuple[str, ...]
     bytes: int
@@ -109,6 +126,8 @@ class AllocationRecord:
 
 @dataclass(frozen=True)
 class Latency:
+    """The distribution of a model's run times, in milliseconds."""
+
     median: float
     p10: float
     p90: float
@@ -119,6 +138,8 @@ class Latency:
 
 @dataclass(frozen=True)
 class MemoryUsage:
+    """The memory that a run holds, by kind."""
+
     peak_bytes: int
     weight_bytes: int
     activation_bytes: int
@@ -130,6 +151,8 @@ class MemoryUsage:
 
 @dataclass(frozen=True)
 class Growth:
+    """One enlargement of the storage for kernel parameters or timestamp queries."""
+
     storage: Literal["parameters", "queries"]
     capacity_before: int
     capacity_after: int
@@ -137,6 +160,8 @@ class Growth:
 
 @dataclass(frozen=True)
 class DescriptorUsage:
+    """The WebGPU objects that a run uses and creates."""
+
     bind_groups: int
     bindings: int
     pipelines: int
@@ -153,21 +178,24 @@ class DescriptorUsage:
 
 @dataclass(frozen=True)
 class DevicePeaks:
-    """The most that micro-benchmarks got out of a device, in float32."""
+    """A device's peak compute and bandwidth, which make its roofline. Micro-benchmarks measure them in float32."""
 
     gflops: float
     gbps: float
     dispatch_ms: float  # the time of a kernel that does nothing
 
     def least_ms(self, kernel: KernelRecord) -> float:
+        """The shortest time that the roofline allows for this kernel."""
         return max(kernel.flops / self.gflops / 1e6, kernel.bytes / self.gbps / 1e6, self.dispatch_ms)
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str
+    """Something in a profile that is worth acting on, with advice."""
+
+    kind: FindingKind
     title: str
-    cost_ms: float | None  # the measured time that is at stake; None where the cost is not time
+    cost_ms: float | None  # the measured time affected; None where the cost is not time
     advice: str
     nodes: tuple[str, ...] = ()
     remedy: str | None = None  # a pass that was tried, and rewrites some of these nodes
@@ -175,6 +203,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class SweepPoint:
+    """The measurements at one size of a sweep."""
+
     size: int
     latency_ms: Latency | None
     memory: MemoryUsage | None
@@ -183,6 +213,8 @@ class SweepPoint:
 
 @dataclass(frozen=True)
 class Sweep:
+    """Latency and memory over the sizes of one dynamic dimension."""
+
     dimension: str
     device: str
     points: tuple[SweepPoint, ...]
@@ -190,6 +222,8 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Profile:
+    """All that was measured of one step on one backend."""
+
     backend: RuntimeName
     adapter: AdapterInfo | None
     model_sha256: str

@@ -57,6 +57,8 @@ class PipelineEntry:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """One change that a pass made to the graph."""
+
     removed: tuple[str, ...]
     added: tuple[str, ...]
     changed: tuple[str, ...]
@@ -65,12 +67,16 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Declined:
+    """A skipped rewrite: a node that a pass left alone, with the reason."""
+
     node: str
     reason: str
 
 
 @dataclass(frozen=True)
 class GraphDiff:
+    """The nodes that a step removed, added and changed."""
+
     removed: tuple[str, ...] = ()
     added: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
@@ -78,6 +84,8 @@ class GraphDiff:
 
 @dataclass(frozen=True)
 class OutputError:
+    """How far one output is from its reference."""
+
     name: str
     error: float  # max|got − reference| / max|reference|
     relative_l2: float
@@ -114,6 +122,8 @@ class FaultyRewrite:
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of checking outputs against the reference run."""
+
     verdict: Verdict
     generated_inputs: bool
     outputs: tuple[OutputError, ...] = ()
@@ -131,6 +141,8 @@ class Verification:
 
 @dataclass(frozen=True)
 class RunCost:
+    """The cost of one run of a step."""
+
     latency_ms: float
     dispatches: int  # with the CPU calls
     peak_bytes: int
@@ -138,7 +150,7 @@ class RunCost:
 
 @dataclass(frozen=True)
 class Gain:
-    """A step against the one before it, in interleaved runs."""
+    """The cost of a step against the one before it, in interleaved runs."""
 
     device: str
     before: RunCost
@@ -149,6 +161,8 @@ class Gain:
 
 @dataclass(frozen=True)
 class StepInfo:
+    """What one step did, with its verdict and its gain where they are known."""
+
     name: str  # of the pass, or "original"
     nodes_before: int
     nodes_after: int
@@ -166,6 +180,8 @@ class StepInfo:
 
 @dataclass(frozen=True)
 class ExportReport:
+    """The outcome of writing a step to a file."""
+
     path: str
     written: bool
     steps: tuple[StepInfo, ...]

@@ -9,6 +9,8 @@ from onnxscope.engine.records.inputs import InputInfo
 
 @dataclass(frozen=True)
 class ModelSummary:
+    """A model's facts and its cost estimate."""
+
     model: ModelInfo
     inputs: tuple[InputInfo, ...]
     estimate: CostEstimate | None
@@ -17,5 +19,7 @@ class ModelSummary:
 
 @dataclass(frozen=True)
 class RunSummary:
+    """What one run was fed, and what it returned."""
+
     inputs: tuple[InputInfo, ...]
     outputs: tuple[OutputSummary, ...]

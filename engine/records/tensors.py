@@ -1,4 +1,4 @@
-"""A look at one tensor, small whatever the tensor's size."""
+"""Summaries and slices of one tensor, which are small whatever the tensor's size."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,10 @@ import numpy.typing as npt
 
 @dataclass(frozen=True)
 class TensorStatistics:
-    """The figures from `minimum` on are of the finite values, and None if there are none."""
+    """A tensor's counts, range and histogram.
+
+    The figures from `minimum` on are of the finite values, and None if there are none.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -26,6 +29,8 @@ class TensorStatistics:
 
 @dataclass(frozen=True)
 class SliceChoice:
+    """Which two-dimensional slice of a tensor to show."""
+
     rows: int | None  # the axes that are shown; a tensor of too low a rank has None
     columns: int | None
     place: tuple[int, ...]  # for those two, where the exact values start; for every other axis, its index
@@ -33,6 +38,8 @@ class SliceChoice:
 
 @dataclass(frozen=True, eq=False)
 class TensorSlice:
+    """A slice of a tensor, as a heat map and a window of exact values."""
+
     choice: SliceChoice
     heat: npt.NDArray[np.float64] | None  # each cell holds the largest in magnitude of those that it covers
     cell: tuple[int, int]  # how many rows and columns that is

@@ -8,7 +8,8 @@ from onnxscope.engine.text.wording import counted, format_bytes
 
 def live_by_kind(profile: Profile) -> dict[str, tuple[list[int], int]]:
     """For each kind: the bytes in use during each kernel, and the bytes reserved for the whole run."""
-    count, memory = len(profile.kernels), profile.memory
+    count = len(profile.kernels)
+    memory = profile.memory
     kinds = {
         "Weights": ([memory.weight_bytes] * count, memory.weight_bytes),
         "Activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
@@ -16,7 +17,9 @@ def live_by_kind(profile: Profile) -> dict[str, tuple[list[int], int]]:
     if profile.descriptors is not None and count:
         staged = [0] * count
         for each in profile.transfers:
-            staged[min(max(each.before_kernel - (each.direction == "readback"), 0), count - 1)] += each.bytes
+            # An upload belongs to the kernel after it, and a readback to the one before.
+            kernel = each.before_kernel - 1 if each.direction == "readback" else each.before_kernel
+            staged[min(max(kernel, 0), count - 1)] += each.bytes
         kinds["Staging"] = staged, memory.staging_bytes
         kinds["Uniforms"] = [profile.descriptors.parameter_bytes] * count, memory.uniform_bytes
     return kinds
@@ -37,7 +40,9 @@ def addresses(profile: Profile) -> list[int]:
 
 
 def describe_reuse(profile: Profile) -> str:
-    memory, total = profile.memory, sum(each.bytes for each in profile.allocations)
+    """Says how well the activations share their buffers."""
+    memory = profile.memory
+    total = sum(each.bytes for each in profile.allocations)
     tensors = f"{counted(len(profile.allocations), 'tensor')} of {format_bytes(total)} in all"
     if not memory.activation_buffers:
         return f"{tensors}, without temporaries"
@@ -49,9 +54,11 @@ def describe_reuse(profile: Profile) -> str:
 
 
 def descriptor_rows(profile: Profile) -> list[tuple[str, str]]:
-    if (usage := profile.descriptors) is None:
+    """The use of WebGPU objects and transfers, as titles and values."""
+    usage = profile.descriptors
+    if usage is None:
         return []
-    dispatches = sum(kernel.device == "gpu" for kernel in profile.kernels)
+    dispatches = len([kernel for kernel in profile.kernels if kernel.device == "gpu"])
 
     def objects(kind: str, count: int, uses: int) -> str:
         created = usage.created_by_first_run.get(kind, 0)
@@ -70,6 +77,6 @@ def descriptor_rows(profile: Profile) -> list[tuple[str, str]]:
     rows.append(
         ("Parameters", f"{format_bytes(usage.parameter_bytes)} of {format_bytes(usage.parameter_capacity_bytes)}")
     )
-    return rows + [
-        (f"Growth of {g.storage}", f"{g.capacity_before:,} → {g.capacity_after:,} slots") for g in usage.growths
-    ]
+    for growth in usage.growths:
+        rows.append((f"Growth of {growth.storage}", f"{growth.capacity_before:,} → {growth.capacity_after:,} slots"))
+    return rows

@@ -42,10 +42,14 @@ def format_flops(flops: float) -> str:
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """A number with its noun, as in "1 node" or "2 nodes"."""
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, with a count of the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
@@ -55,15 +59,22 @@ def describe_inputs(generated: bool) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape control characters other than newlines, so that a model's names cannot steer what shows them."""
+    """Escapes control characters other than newlines, so that a model's names cannot steer what shows them."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return character.encode("unicode_escape").decode()
 
 
 OUTPUT_COLUMNS = ("Output", "Type", "Shape", "Min", "Max", "Mean", "NaN or inf")
 
 
 def output_cells(output: OutputSummary) -> tuple[str, ...]:
+    """An output's row under OUTPUT_COLUMNS."""
     figures = ("" if value is None else f"{value:.5g}" for value in (output.minimum, output.maximum, output.mean))
     return output.name, output.dtype, format_shape(output.shape), *figures, f"{output.non_finite:,}"

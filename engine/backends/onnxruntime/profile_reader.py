@@ -21,6 +21,8 @@ _HUGE = 2**63  # ONNX Runtime counts in 64 bits.
 
 @dataclass(frozen=True)
 class OrtKernel:
+    """One execution of a kernel, as ONNX Runtime's profiler logged it."""
+
     name: str
     op: str
     provider: str
@@ -33,12 +35,16 @@ class OrtKernel:
 
 @dataclass(frozen=True)
 class OrtRun:
+    """One run of the model, with its kernels in order."""
+
     time_ms: float
     kernels: list[OrtKernel] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class _Event:
+    """An event in Chrome's trace format. Its times are in microseconds."""
+
     name: str = ""
     cat: str = ""
     ts: float = 0
@@ -47,6 +53,7 @@ class _Event:
 
 
 def read_ort_profile(path: Path) -> list[OrtRun]:
+    """Reads the runs in a JSON file from ONNX Runtime's profiler."""
     try:
         with reading(path) as file:
             CAPTURE_SIZE.check(path.stat().st_size, f"{path}: this profile takes")
@@ -65,30 +72,41 @@ def read_ort_profile(path: Path) -> list[OrtRun]:
 def _runs_of(events: list[_Event]) -> list[OrtRun]:
     if not all(0 <= each.dur < _HUGE and abs(each.ts) < _HUGE for each in events):
         raise ValueError("an event has an impossible time")
-    starts = [each for each in events if each.name == "model_run" and each.dur]
-    runs, times = [OrtRun(each.dur / 1000) for each in starts], [each.ts for each in starts]
-    for each in (each for each in events if each.cat == "Node" and each.name.endswith(_KERNEL)):
-        facts, number = each.args, bisect_right(times, each.ts) - 1
+    run_events = [each for each in events if each.name == "model_run" and each.dur]
+    run_starts = [each.ts for each in run_events]
+    runs = [OrtRun(each.dur / 1000) for each in run_events]
+    for event in events:
+        if event.cat != "Node" or not event.name.endswith(_KERNEL):
+            continue
+        number = bisect_right(run_starts, event.ts) - 1
+        if number < 0 or event.ts > run_starts[number] + run_events[number].dur:
+            continue
         # The time of control flow is that of the nodes inside, which have events of their own.
-        if (
-            number >= 0
-            and each.ts <= times[number] + starts[number].dur
-            and kind_of_kernel(str(facts.get("op_name"))) is not Kind.CONTROL_FLOW
-        ):
-            sizes = [max(int(facts.get(key, 0)), 0) for key in ("activation_size", "parameter_size", "output_size")]
-            if max(sizes) >= _HUGE:
-                raise ValueError("an event has an impossible size")
-            shapes = " → ".join(_describe(facts.get(side, ())) for side in ("input_type_shape", "output_type_shape"))
-            name, op, provider = (
-                each.name.removesuffix(_KERNEL),
-                str(facts.get("op_name", "")),
-                str(facts.get("provider", "")),
-            )
-            start = (each.ts - times[number]) / 1000
-            runs[number].kernels.append(
-                OrtKernel(name, op, provider, start, each.dur / 1000, sizes[0] + sizes[1], sizes[2], shapes)
-            )
+        if kind_of_kernel(str(event.args.get("op_name"))) is not Kind.CONTROL_FLOW:
+            runs[number].kernels.append(_kernel_of(event, run_starts[number]))
     return runs
+
+
+def _kernel_of(event: _Event, run_start: float) -> OrtKernel:
+    inputs = _describe(event.args.get("input_type_shape", ()))
+    outputs = _describe(event.args.get("output_type_shape", ()))
+    return OrtKernel(
+        name=event.name.removesuffix(_KERNEL),
+        op=str(event.args.get("op_name", "")),
+        provider=str(event.args.get("provider", "")),
+        start_ms=(event.ts - run_start) / 1000,
+        time_ms=event.dur / 1000,
+        read_bytes=_size(event, "activation_size") + _size(event, "parameter_size"),
+        written_bytes=_size(event, "output_size"),
+        shapes=f"{inputs} → {outputs}",
+    )
+
+
+def _size(event: _Event, key: str) -> int:
+    size = max(int(event.args.get(key, 0)), 0)
+    if size >= _HUGE:
+        raise ValueError("an event has an impossible size")
+    return size
 
 
 def _describe(tensors: Any) -> str:

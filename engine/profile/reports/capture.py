@@ -34,6 +34,7 @@ def read_named_profile(path: Path) -> NamedProfile:
 
 
 def write_capture(capture: Capture, path: Path) -> None:
+    """Writes a capture, without its weights' previews or the model's folder."""
     check_capture_name(path)
     steps = tuple(map(_without_weights, capture.steps))
     model = replace(capture.model, path=Path(capture.model.path).name)
@@ -47,9 +48,11 @@ def write_capture(capture: Capture, path: Path) -> None:
 
 
 def read_capture(path: Path) -> Capture:
+    """Reads a capture, and checks that its records fit one another."""
     try:
         content = json.loads(_unpacked(path))
-        if (version := content["format_version"]) != FORMAT_VERSION:
+        version = content["format_version"]
+        if version != FORMAT_VERSION:
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise UsageError(
                     f"{path}: this capture has format {version}, from a newer onnxscope. Upgrade to open it."
@@ -86,21 +89,20 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _without_weights(step: CapturedStep) -> CapturedStep:
-    """Drops the previews of learned values. Scalars and short lists of integers describe the graph, and stay."""
-
-    def bare(tensor: TensorInfo) -> TensorInfo:
-        is_setting = math.prod(d for d in tensor.shape or () if isinstance(d, int)) == 1 or tensor.dtype in (
-            "int64",
-            "int32",
-            "bool",
-        )
-        return replace(tensor, preview="") if tensor.preview and not is_setting else tensor
-
+    """Drops the previews of learned values."""
     if step.graph is None:
         return step
-    return replace(
-        step, graph=replace(step.graph, tensors={name: bare(each) for name, each in step.graph.tensors.items()})
-    )
+    tensors = dict(step.graph.tensors)
+    for name, tensor in step.graph.tensors.items():
+        if tensor.preview and not _describes_the_graph(tensor):
+            tensors[name] = replace(tensor, preview="")
+    return replace(step, graph=replace(step.graph, tensors=tensors))
+
+
+def _describes_the_graph(tensor: TensorInfo) -> bool:
+    """Whether a constant is a scalar or a list of integers, such as an epsilon or a shape."""
+    size = math.prod(dim for dim in tensor.shape or () if isinstance(dim, int))
+    return size == 1 or tensor.dtype in ("int64", "int32", "bool")
 
 
 def _infinities_as_text(value: Any) -> Any:

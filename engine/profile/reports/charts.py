@@ -8,38 +8,61 @@ from markupsafe import Markup
 
 from onnxscope.engine.text.wording import printable
 
-_LEFT, _RIGHT, _TOP, _BOTTOM, _MAX_SHAPES = 72, 16, 10, 38, 4000
+# The margins around the plot, in pixels.
+_LEFT = 72
+_RIGHT = 16
+_TOP = 10
+_BOTTOM = 38
+_MAX_SHAPES = 4000
 
 
 @dataclass(frozen=True)
 class Axis:
+    """The range, scale and labels of one axis."""
+
     label: str
     low: float
     high: float
-    word: Callable[[float], str] = "{:g}".format
+    format_tick: Callable[[float], str] = "{:g}".format
     logarithmic: bool = False
     names: Sequence[tuple[float, str]] = ()  # in place of numbers
 
     def share(self, value: float) -> float:
-        low, high, at = (math.log10(each) if self.logarithmic else each for each in (self.low, self.high, value))
-        return (at - low) / (high - low or 1)
+        """Where a value lies along the axis, from 0 to 1."""
+        low = self._scaled(self.low)
+        span = self._scaled(self.high) - low
+        return (self._scaled(value) - low) / (span or 1)
+
+    def _scaled(self, value: float) -> float:
+        return math.log10(value) if self.logarithmic else value
 
     def ticks(self) -> Iterable[tuple[float, str]]:
+        """The values to mark, with their labels."""
         if self.names:
             return self.names
         if self.logarithmic:
-            values = [
-                10.0**power for power in range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
-            ]
+            powers = _integers_between(math.log10(self.low), math.log10(self.high))
+            values = [10.0**power for power in powers]
         else:
-            rough = (self.high - self.low) / 6 or 1
-            step = next(s for factor in (1, 2, 5, 10) if (s := factor * 10.0 ** math.floor(math.log10(rough))) >= rough)
-            values = [step * count for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
-        return [(value, self.word(value)) for value in values]
+            step = _round_step((self.high - self.low) / 6 or 1)
+            values = [step * count for count in _integers_between(self.low / step, self.high / step)]
+        return [(value, self.format_tick(value)) for value in values]
+
+
+def _integers_between(low: float, high: float) -> range:
+    return range(math.ceil(low), math.floor(high) + 1)
+
+
+def _round_step(at_least: float) -> float:
+    """The next number that is 1, 2 or 5 times a power of ten."""
+    magnitude = 10.0 ** math.floor(math.log10(at_least))
+    return next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= at_least)
 
 
 @dataclass
 class Chart:
+    """A plot of blocks, dots and lines, which a template renders as SVG."""
+
     x: Axis
     y: Axis
     width: int = 1100
@@ -47,10 +70,12 @@ class Chart:
     _shapes: list[tuple[float, Markup]] = field(default_factory=list)
 
     def block(self, x0: float, y0: float, x1: float, y1: float, style: str, tip: str) -> None:
-        (left, bottom), (right, top) = self._point(x0, y0), self._point(x1, y1)
-        size = max(right - left, 0.6), max(bottom - top, 0.6)
+        left, bottom = self._point(x0, y0)
+        right, top = self._point(x1, y1)
+        width = max(right - left, 0.6)
+        height = max(bottom - top, 0.6)
         shape = Markup('<rect class="{}" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"><title>{}</title></rect>')
-        self._shapes.append((size[0] * size[1], shape.format(style, left, top, *size, printable(tip))))
+        self._shapes.append((width * height, shape.format(style, left, top, width, height, printable(tip))))
 
     def dot(self, x: float, y: float, radius: float, style: str, tip: str) -> None:
         shape = Markup('<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>{}</title></circle>')

@@ -8,16 +8,18 @@ from onnxscope.engine.records.profile import Latency, Profile
 
 
 def check_capture(capture: Capture) -> None:
-    """Raises ValueError."""
+    """Checks a capture that was read from a file, and raises ValueError with the first fault."""
     _require(bool(capture.steps) and capture.steps[0].graph is not None, "it has no graph")
     for step in capture.steps:
         if step.graph is not None:
             _check_graph(step.graph)
         for profile in step.profiles:
             _check_profile(profile)
-        _require(all(_are_positive(g.before.latency_ms, g.after.latency_ms) for g in step.gains), "a gain has no time")
-        for point in (point for sweep in step.sweeps for point in sweep.points):
-            _require(point.latency_ms is None or _is_sound(point.latency_ms), "a sweep has no time")
+        for gain in step.gains:
+            _require(_are_positive(gain.before.latency_ms, gain.after.latency_ms), "a gain has no time")
+        for sweep in step.sweeps:
+            for point in sweep.points:
+                _require(point.latency_ms is None or _is_sound(point.latency_ms), "a sweep has no time")
 
 
 def _require(holds: bool, otherwise: str) -> None:
@@ -38,18 +40,25 @@ def _check_graph(graph: GraphSnapshot) -> None:
     named = {*graph.inputs, *graph.outputs}
     for node in graph.nodes:
         _require(node.name not in seen, f"two nodes are named '{node.name}'")
-        holder_has_it = node.parent in seen and any(b.name == node.body for b in graph.bodies.get(str(node.parent), ()))
-        _require(holder_has_it or (node.parent is None and not node.body), f"'{node.name}' lies in no body")
+        if node.parent is None:
+            is_placed = not node.body
+        else:
+            body_names = [body.name for body in graph.bodies.get(node.parent, ())]
+            is_placed = node.parent in seen and node.body in body_names
+        _require(is_placed, f"'{node.name}' lies in no body")
         seen.add(node.name)
         named.update(node.inputs, node.outputs, node.captures)
     _require(seen.issuperset(graph.bodies), "a body belongs to no node")
-    named.update(name for bodies in graph.bodies.values() for body in bodies for name in (*body.inputs, *body.outputs))
+    for bodies in graph.bodies.values():
+        for body in bodies:
+            named.update(body.inputs, body.outputs)
     _require(named - {""} <= graph.tensors.keys(), "a tensor is missing")
     _require(all(0 <= each.bytes < 2**60 for each in graph.tensors.values()), "a weight has an impossible size")
 
 
 def _check_profile(profile: Profile) -> None:
-    count, buffers = len(profile.kernels), len(profile.memory.activation_buffers)
+    count = len(profile.kernels)
+    buffers = len(profile.memory.activation_buffers)
     _require(_is_sound(profile.latency_ms), "a profile has no latency")
     for number, kernel in enumerate(profile.kernels):
         figures = (kernel.time_ms, kernel.p10_ms, kernel.p90_ms, kernel.flops, kernel.bytes)
@@ -64,6 +73,5 @@ def _check_profile(profile: Profile) -> None:
     for event in profile.events:
         timed = 0 <= event.start_ms < math.inf and 0 <= event.duration_ms < math.inf
         _require(timed and (event.kernel is None or 0 <= event.kernel < count), "an event lies outside the run")
-    _require(
-        profile.ceilings is None or _are_positive(profile.ceilings.gflops, profile.ceilings.gbps), "a ceiling is 0"
-    )
+    if profile.ceilings is not None:
+        _require(_are_positive(profile.ceilings.gflops, profile.ceilings.gbps), "the peak compute or bandwidth is 0")

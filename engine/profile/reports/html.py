@@ -1,4 +1,4 @@
-"""One HTML page that tells a whole profile, and loads nothing from elsewhere."""
+"""One HTML page that reports a whole profile, and loads nothing from elsewhere."""
 
 import math
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from onnxscope.engine.profile.reports.charts import Axis, Chart
-from onnxscope.engine.records.profile import DevicePeaks, Profile, RunKind, Sweep
+from onnxscope.engine.records.profile import DevicePeaks, KernelRecord, Profile, RunKind, Sweep
 from onnxscope.engine.text import kernels, memory
 from onnxscope.engine.text import profile as profile_text
 from onnxscope.engine.text import wording as text
@@ -17,6 +17,7 @@ _MIB = 2**20
 
 
 def report_text(name: str, profile: Profile, sweep: Sweep | None) -> str:
+    """The HTML report of a profile, and of a sweep if there is one."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -46,13 +47,25 @@ def _kernel_axis(profile: Profile) -> Axis:
     return Axis("Kernel, in running order", -0.5, max(len(profile.kernels), 6) - 0.5)
 
 
+def _kernel_style(kernel: KernelRecord) -> str:
+    return "fallback" if kernel.fallback_reason else "dispatch"
+
+
+def _kernel_tip(kernel: KernelRecord) -> str:
+    return f"{kernel.name}\n{kernel.op}, {text.format_ms(kernel.time_ms)}"
+
+
+def _striped(style: str, number: int) -> str:
+    """Shades every other block, so that neighbours can be told apart."""
+    return f"{style} odd" if number % 2 else style
+
+
 def _bars(profile: Profile) -> Chart:
-    chart = Chart(
-        _kernel_axis(profile), Axis("Time (ms)", 0, max((k.time_ms for k in profile.kernels), default=1) * 1.05)
-    )
-    for k in profile.kernels:
-        style, tip = "fallback" if k.fallback_reason else "dispatch", f"{k.name}\n{k.op}, {text.format_ms(k.time_ms)}"
-        chart.block(k.number - 0.4, 0, k.number + 0.4, k.time_ms, style, tip)
+    slowest_ms = max((kernel.time_ms for kernel in profile.kernels), default=1)
+    chart = Chart(_kernel_axis(profile), Axis("Time (ms)", 0, slowest_ms * 1.05))
+    for kernel in profile.kernels:
+        style = _kernel_style(kernel)
+        chart.block(kernel.number - 0.4, 0, kernel.number + 0.4, kernel.time_ms, style, _kernel_tip(kernel))
     return chart
 
 
@@ -64,37 +77,32 @@ def _timeline(profile: Profile, run: RunKind) -> Chart:
     events = [each for each in profile.events if each.run == run]
     end = max((each.start_ms + each.duration_ms for each in events), default=1)
     chart = Chart(Axis("Time (ms)", 0, end), Axis("", 0, 2, names=[(1.5, "Host"), (0.5, "GPU")]), height=116)
-    for each in events:
-        row, name = (
-            each.track == "host",
-            each.title if each.kernel is None else profile.kernels[each.kernel].name,
-        )
-        style = each.phase + " odd" * ((each.kernel or 0) % 2)
-        chart.block(
-            each.start_ms,
-            row + 0.1,
-            each.start_ms + each.duration_ms,
-            row + 0.9,
-            style,
-            f"{name}\n{text.format_ms(each.duration_ms)}",
-        )
+    for event in events:
+        row = 1 if event.track == "host" else 0
+        name = event.title if event.kernel is None else profile.kernels[event.kernel].name
+        style = _striped(event.phase, event.kernel or 0)
+        tip = f"{name}\n{text.format_ms(event.duration_ms)}"
+        chart.block(event.start_ms, row + 0.1, event.start_ms + event.duration_ms, row + 0.9, style, tip)
     return chart
 
 
-def _roofline(profile: Profile, ceilings: DevicePeaks) -> Chart:
-    points = [(k.flops / k.bytes, k) for k in profile.kernels if k.gflops and k.bytes]
-    ridge, slowest = ceilings.gflops / ceilings.gbps, max((k.time_ms for _, k in points), default=1)
-    xs, ys = [ridge, *(x for x, _ in points)], [ceilings.gflops, *(k.gflops for _, k in points)]
-    across = Axis("FLOP per byte", min(xs) / 2, max(xs) * 2, logarithmic=True)
-    chart = Chart(
-        across, Axis("GFLOP/s", min(*ys, across.low * ceilings.gbps) / 2, max(ys) * 2, logarithmic=True), height=320
-    )
-    chart.line([(x, min(x * ceilings.gbps, ceilings.gflops)) for x in (across.low, ridge, across.high)], "limit")
-    for x, k in points:
-        tip = f"{k.name}\n{k.op}, {text.format_ms(k.time_ms)}, {kernels.format_rate(k.gflops)} GFLOP/s"
-        chart.dot(
-            x, k.gflops, 2 + 7 * math.sqrt(k.time_ms / slowest), "fallback" if k.fallback_reason else "dispatch", tip
-        )
+def _roofline(profile: Profile, peaks: DevicePeaks) -> Chart:
+    plotted = [kernel for kernel in profile.kernels if kernel.gflops and kernel.bytes]
+    intensities = [kernel.flops / kernel.bytes for kernel in plotted]
+    throughputs = [peaks.gflops, *(kernel.gflops for kernel in plotted)]
+    # Below this arithmetic intensity, a kernel is memory-bound.
+    ridge = peaks.gflops / peaks.gbps
+    left = min([ridge, *intensities]) / 2
+    right = max([ridge, *intensities]) * 2
+    x_axis = Axis("Arithmetic intensity (FLOP per byte)", left, right, logarithmic=True)
+    y_axis = Axis("GFLOP/s", min(*throughputs, left * peaks.gbps) / 2, max(throughputs) * 2, logarithmic=True)
+    chart = Chart(x_axis, y_axis, height=320)
+    chart.line([(x, min(x * peaks.gbps, peaks.gflops)) for x in (left, ridge, right)], "limit")
+    slowest_ms = max((kernel.time_ms for kernel in plotted), default=1)
+    for intensity, kernel in zip(intensities, plotted, strict=True):
+        radius = 2 + 7 * math.sqrt(kernel.time_ms / slowest_ms)
+        tip = f"{_kernel_tip(kernel)}, {kernels.format_rate(kernel.gflops)} GFLOP/s"
+        chart.dot(intensity, kernel.gflops, radius, _kernel_style(kernel), tip)
     return chart
 
 
@@ -103,7 +111,8 @@ def _buffer_map(profile: Profile) -> Chart:
     top = max((start + each.bytes for start, each in placed), default=1)
     chart = Chart(_kernel_axis(profile), Axis("Address (MiB)", 0, top / _MIB), height=260)
     for number, (start, each) in enumerate(placed):
-        style, tip = "dispatch" + " odd" * (number % 2), f"{each.tensor}\n{text.format_bytes(each.bytes)}"
+        style = _striped("dispatch", number)
+        tip = f"{each.tensor}\n{text.format_bytes(each.bytes)}"
         chart.block(
             each.first_kernel - 0.5, start / _MIB, each.last_kernel + 0.5, (start + each.bytes) / _MIB, style, tip
         )
@@ -112,24 +121,31 @@ def _buffer_map(profile: Profile) -> Chart:
 
 def _live(profile: Profile) -> Chart:
     live, reserved = memory.live_by_kind(profile)["Activations"]
-    chart = Chart(
-        across := _kernel_axis(profile), Axis("Activations (MiB)", 0, (reserved or 1) * 1.1 / _MIB), height=170
-    )
+    x_axis = _kernel_axis(profile)
+    chart = Chart(x_axis, Axis("Activations (MiB)", 0, (reserved or 1) * 1.1 / _MIB), height=170)
     chart.line([(at + side, size / _MIB) for at, size in enumerate(live) for side in (-0.5, 0.5)], "")
-    chart.line([(x, reserved / _MIB) for x in (across.low, across.high)], "limit")
+    chart.line([(x, reserved / _MIB) for x in (x_axis.low, x_axis.high)], "limit")
     return chart
 
 
 def _sweep(sweep: Sweep) -> list[Chart]:
-    ran = sorted(
-        (p.size, p.latency_ms.median, p.memory.peak_bytes / _MIB) for p in sweep.points if p.latency_ms and p.memory
-    )
-    charts = []
-    for column, label in ((1, "Latency (ms)"), (2, "Peak memory (MiB)")) if ran else ():
-        points = [(each[0], each[column]) for each in ran]
-        across = Axis(sweep.dimension, 0, ran[-1][0] * 1.05, names=[(size, f"{size:,}") for size, _ in points])
-        charts.append(chart := Chart(across, Axis(label, 0, max(y for _, y in points) * 1.1), width=540))
-        chart.line(points, "")
-        for x, y in points:
-            chart.dot(x, y, 4, "dispatch", f"{y:.4g}")
-    return charts
+    latencies = []
+    peaks = []
+    for point in sorted(sweep.points, key=lambda point: point.size):
+        if point.latency_ms and point.memory:
+            latencies.append((point.size, point.latency_ms.median))
+            peaks.append((point.size, point.memory.peak_bytes / _MIB))
+    if not latencies:
+        return []
+    return [_sweep_chart(sweep, "Latency (ms)", latencies), _sweep_chart(sweep, "Peak memory (MiB)", peaks)]
+
+
+def _sweep_chart(sweep: Sweep, label: str, points: list[tuple[int, float]]) -> Chart:
+    sizes = [size for size, _ in points]
+    x_axis = Axis(sweep.dimension, 0, max(sizes) * 1.05, names=[(size, f"{size:,}") for size in sizes])
+    y_axis = Axis(label, 0, max(value for _, value in points) * 1.1)
+    chart = Chart(x_axis, y_axis, width=540)
+    chart.line(points, "")
+    for size, value in points:
+        chart.dot(size, value, 4, "dispatch", f"{value:.4g}")
+    return chart
