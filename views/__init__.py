@@ -1,1 +1,1 @@
-"""Widgets: records in, signals out."""
+"""The window's widgets. They take the engine's records and emit signals."""

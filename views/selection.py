@@ -12,6 +12,8 @@ from onnxscope.views.graph.layout.topology import Figure
 @final
 @dataclass(frozen=True)
 class Selection:
+    """A node, several nodes, a group or a terminal, named so that it can be found again at another step."""
+
     name: str  # of a node, a terminal or the first of several nodes; or a group's key
     origins: tuple[str, ...] = ()  # lead to its counterpart at another step
     role: Literal["node", "nodes", "group", "input", "output"] = "node"
@@ -23,6 +25,7 @@ class Selection:
 
     @staticmethod
     def of_nodes(names: Iterable[str]) -> "Selection | None":
+        """Selects these nodes. Returns None if there are none."""
         names = list(dict.fromkeys(names))
         if len(names) < 2:
             return Selection(names[0]) if names else None
@@ -30,6 +33,7 @@ class Selection:
 
     @staticmethod
     def of_item(figure: Figure, item: int) -> "Selection":
+        """Selects a node, terminal or group by its number in the figure's topology."""
         topology = figure.topology
         if item < topology.nodes:
             return Selection(figure.index.graph.nodes[item].name)
@@ -39,36 +43,57 @@ class Selection:
         return Selection(topology.groups[item - topology.vertices].key, role="group")
 
     def within(self, figure: Figure) -> "Selection | None":
-        """The counterpart in this graph, with its members filled in."""
+        """Returns this selection's counterpart in a graph, with its members filled in, or None if it has none."""
         index = figure.index
         if self.role == "node":
             node = index.find(self.name, self.origins)
-            return node and Selection(node.name, node.origins, "node", _with_bodies(index, [node.name]))
+            if node is None:
+                return None
+            return Selection(node.name, node.origins, "node", _with_bodies(index, [node.name]))
         if self.role == "nodes":
-            found = {node.name: node for name in (*self.members, *self.origins) if (node := index.find(name))}
-            if len(found) < 2:
-                return Selection(next(iter(found))).within(figure) if found else None
-            origins = tuple(origin for node in found.values() for origin in node.origins)
-            first = self.name if self.name in found else min(found, key=index.numbers.__getitem__)
-            return Selection(first, origins, "nodes", _with_bodies(index, found))
-        if (item := self.item_in(figure)) is None or self.role != "group":
-            return None if item is None else self
+            return self._nodes_within(figure)
+        item = self.item_in(figure)
+        if item is None:
+            return None
+        if self.role != "group":
+            return self
         numbers = figure.topology.members(item - figure.topology.vertices).tolist()
-        return Selection(self.name, (), "group", _with_bodies(index, [index.graph.nodes[n].name for n in numbers]))
+        names = [index.graph.nodes[number].name for number in numbers]
+        return Selection(self.name, (), "group", _with_bodies(index, names))
 
     def item_in(self, figure: Figure, parent_node: int = -1) -> int | None:
-        """A value can be a terminal of several bodies. Those of `parent_node` go first."""
+        """Returns this selection's number in the figure's topology.
+
+        A value can be a terminal of several bodies. Those of `parent_node` are preferred.
+        """
         topology = figure.topology
         if self.role in ("node", "nodes"):
             return figure.index.numbers.get(self.name)
         if self.role == "group":
-            return next((topology.vertices + at for at, g in enumerate(topology.groups) if g.key == self.name), None)
-        items = [topology.nodes + at for at, each in enumerate(topology.terminals) if each == (self.role, self.name)]
-        return min(items, key=lambda item: bool(topology.parent_node_of[item] != parent_node), default=None)
+            groups = enumerate(topology.groups, start=topology.vertices)
+            return next((item for item, group in groups if group.key == self.name), None)
+        terminals = enumerate(topology.terminals, start=topology.nodes)
+        items = [item for item, terminal in terminals if terminal == (self.role, self.name)]
+        preferred = [item for item in items if topology.parent_node_of[item] == parent_node]
+        return next(iter(preferred or items), None)
+
+    def _nodes_within(self, figure: Figure) -> "Selection | None":
+        index = figure.index
+        matches = map(index.find, (*self.members, *self.origins))
+        found = {node.name: node for node in matches if node is not None}
+        if not found:
+            return None
+        first = self.name if self.name in found else min(found, key=index.numbers.__getitem__)
+        if len(found) == 1:
+            return Selection(first).within(figure)
+        origins = tuple(origin for node in found.values() for origin in node.origins)
+        return Selection(first, origins, "nodes", _with_bodies(index, found))
 
 
 def _with_bodies(index: GraphIndex, names: Iterable[str]) -> frozenset[str]:
-    members, nodes = set(names), index.graph.nodes
+    """Returns these names and those of all nodes in their bodies, which follow them in the snapshot."""
+    members = set(names)
+    nodes = index.graph.nodes
     for parent_node in index.graph.bodies.keys() & members:
         number = index.numbers[parent_node] + 1
         while number < len(nodes) and nodes[number].parent in members:

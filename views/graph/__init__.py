@@ -1,1 +1,1 @@
-"""The graph view. `topology`, `layout` and what they import have no Qt, because they run in workers."""
+"""The graph view: `layout` places the nodes, `canvas` paints them, and `panel` adds selection and search."""

@@ -1,9 +1,9 @@
-"""What the colours on the graph mean."""
+"""The ways to colour a graph: by operator kind, change, time, FLOPs, memory, error and placement."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from enum import IntEnum
 
 import numpy as np
 
@@ -18,15 +18,40 @@ from onnxscope.views.style.kinds import KINDS
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
 _ERROR_LEVELS = (1e-5, 1e-4, 1e-3, 1e-2)
-_PLACES = {"No work": GREY, "GPU": BLUE, "CPU": RED, "Cannot run": PINK}
+
+UNCOLOURED = -1  # the colour class of an item without a value
+
+
+class _Change(IntEnum):
+    """The categories of `by_change`."""
+
+    CHANGED = 0
+    ADDED_OR_REMOVED = 1
+
+
+class _Placement(IntEnum):
+    """The categories of `by_placement`. A group takes the highest among its nodes."""
+
+    NO_WORK = 0
+    GPU = 1
+    CPU = 2
+    UNSUPPORTED = 3
+
+
+_PLACEMENT_CATEGORIES = {
+    _Placement.NO_WORK: ("No work", GREY),
+    _Placement.GPU: ("GPU", BLUE),
+    _Placement.CPU: ("CPU", RED),
+    _Placement.UNSUPPORTED: ("Cannot run", PINK),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Tint:
-    """A colouring as it falls on the items in view. Those of class -1 are drawn plainly."""
+    """A colouring applied to one layout: each box's colour class, and the legend."""
 
     title: str
-    classes: Ints
+    classes: Ints  # by box, an index into the palette, or UNCOLOURED
     palette: tuple[str, ...]
     legend: tuple[tuple[str, str], ...]
     graded: bool  # whether later classes are stronger
@@ -34,46 +59,57 @@ class Tint:
 
 @dataclass(frozen=True, eq=False)
 class Colouring:
+    """A value for each item of a graph, with the way to turn values into colours and text."""
+
     title: str
     values: Floats  # by item, NaN where there is none
-    badge: Callable[[int], str] | None = None
-    categories: Mapping[str, str] | None = None  # labels with their colours; the values count them
-    word: Callable[[float], str] = str
-    levels: Sequence[float] | None = None  # by default, shares of the largest value in view
-    shows_kinds: bool = False
+    badge: Callable[[int], str] | None = None  # the text in the corner of an item's box
+    categories: Mapping[str, str] | None = None  # labels with their colours; the values are indices into them
+    format_value: Callable[[float], str] = str
+    levels: Sequence[float] | None = (
+        None  # where the heat scale steps up; by default, shares of the largest value in view
+    )
+    shows_kinds: bool = False  # whether a folded group has a bar of its operator kinds
 
     def picklable(self) -> "Colouring":
-        """With its badges spelled out, so that it can be sent to a worker."""
-        return replace(self, badge=self.badge and [*map(self.badge, range(len(self.values)))].__getitem__)
+        """Returns a copy whose badges are a list and not a closure, so that it can be sent to a worker."""
+        if self.badge is None:
+            return self
+        badges = [self.badge(item) for item in range(len(self.values))]
+        return replace(self, badge=badges.__getitem__)
 
     def largest(self, items: Ints, is_frame: Flags) -> float:
-        """What the levels are shares of, or 0 where they are not shares."""
+        """Returns the value that the levels are shares of, or 0 where they are not shares."""
         if self.categories is not None or self.levels:
             return 0.0
         return float(np.fmax.reduce(self.values[items[~is_frame]], initial=0))
 
     def tint(self, items: Ints, is_frame: Flags, largest_beside: float = 0.0) -> Tint:
+        """Assigns colours to the boxes that show these items. Frames get none."""
         values = np.where(is_frame, np.nan, self.values[items])
         known = ~np.isnan(values)
-        if (categories := self.categories) is not None:
-            classes = np.where(known, values, -1).astype(np.int64)
-            present = np.flatnonzero(np.bincount(self.values[~np.isnan(self.values)].astype(np.int64)))
-            legend = tuple(pair for number, pair in enumerate(categories.items()) if number in present)
-            return Tint(self.title, classes, tuple(categories.values()), legend, graded=False)
+        if self.categories is not None:
+            classes = np.where(known, values, UNCOLOURED).astype(np.int64)
+            all_classes = self.values[~np.isnan(self.values)].astype(np.int64)
+            present = np.flatnonzero(np.bincount(all_classes))
+            legend = tuple(pair for number, pair in enumerate(self.categories.items()) if number in present)
+            return Tint(self.title, classes, tuple(self.categories.values()), legend, graded=False)
         if not known.any():
-            return Tint(self.title, np.full(len(items), -1), (), (), graded=False)
+            return Tint(self.title, np.full(len(items), UNCOLOURED), (), (), graded=False)
         largest = max(self.largest(items, is_frame), largest_beside) or 1
         levels = self.levels or [share * largest for share in _SHARES_OF_LARGEST]
-        labels = ["less", *(f"≥ {self.word(level)}" for level in levels)]
-        legend = tuple(zip(labels, HEAT, strict=True))
-        return Tint(self.title, np.where(known, np.digitize(values, levels), -1), HEAT, legend, graded=True)
+        classes = np.where(known, np.digitize(values, levels), UNCOLOURED)
+        labels = ["less", *(f"≥ {self.format_value(level)}" for level in levels)]
+        return Tint(self.title, classes, HEAT, tuple(zip(labels, HEAT, strict=True)), graded=True)
 
 
 def uncoloured(figure: Figure, advice: str) -> Colouring:
+    """Colours nothing, and shows advice in the legend's place."""
     return Colouring(advice, np.full(figure.topology.vertices + len(figure.topology.groups), np.nan))
 
 
 def by_kind(figure: Figure, profile: Profile | None = None) -> Colouring:
+    """Colours nodes by operator kind. With a profile, their badges give their times."""
     plain = uncoloured(figure, "")
     plain.values[: figure.topology.nodes] = figure.topology.kinds
     badge = by_time(figure, profile).badge if profile else None
@@ -81,52 +117,82 @@ def by_kind(figure: Figure, profile: Profile | None = None) -> Colouring:
 
 
 def by_change(figure: Figure, diff: GraphDiff, *, before: bool) -> Colouring:
-    """The graph before a change shows what goes, and the graph after it what came."""
-    word, names = ("removed", diff.removed) if before else ("added", diff.added)
-    own = _by_node(figure, ((name, 1) for name in names))
+    """Colours what a step changed, with what it removed in the graph before it, or what it added in the one after."""
+    topology = figure.topology
+    if before:
+        names = diff.removed
+        verb = "removed"
+        sign = "−"
+        colour = RED
+    else:
+        names = diff.added
+        verb = "added"
+        sign = "+"
+        colour = BLUE
+    unmatched = _by_node(figure, ((name, 1) for name in names))
     changed = _by_node(figure, ((name, 1) for name in diff.changed))
-    lone, altered = (np.nan_to_num(_totals(figure.topology, each, "sum")) for each in (own, changed))
-    values = np.where(lone + altered > 0, 0.0, np.nan)
-    values[np.flatnonzero(own > 0)] = 1
-    values[figure.topology.vertices + np.flatnonzero(lone[figure.topology.vertices :])] = 1
+    unmatched_counts = np.nan_to_num(_totals(topology, unmatched, np.add))
+    changed_counts = np.nan_to_num(_totals(topology, changed, np.add))
+
+    values = np.where(unmatched_counts + changed_counts > 0, float(_Change.CHANGED), np.nan)
+    values[np.flatnonzero(unmatched > 0)] = _Change.ADDED_OR_REMOVED
+    groups_with_unmatched = topology.vertices + np.flatnonzero(unmatched_counts[topology.vertices :])
+    values[groups_with_unmatched] = _Change.ADDED_OR_REMOVED
 
     def badge(item: int) -> str:
-        if item < figure.topology.nodes:
-            return "" if np.isnan(values[item]) else word if values[item] else "changed"
-        marks = ((lone[item], "−" if before else "+"), (altered[item], "~"))
-        return " ".join(f"{sign}{count:,.0f}" for count, sign in marks if count)
+        if np.isnan(values[item]):
+            return ""
+        if item < topology.nodes:
+            return "changed" if values[item] == _Change.CHANGED else verb
+        counts = ((sign, unmatched_counts[item]), ("~", changed_counts[item]))
+        return " ".join(f"{mark}{count:,.0f}" for mark, count in counts if count)
 
-    categories = {f"{len(diff.changed):,} changed": HEAT[1], f"{len(names):,} {word}": RED if before else BLUE}
-    return Colouring("" if names or diff.changed else f"Nothing {word} or changed", values, badge, categories)
+    title = "" if names or diff.changed else f"Nothing {verb} or changed"
+    categories = {f"{len(diff.changed):,} changed": HEAT[1], f"{len(names):,} {verb}": colour}
+    return Colouring(title, values, badge, categories)
 
 
 def by_time(figure: Figure, profile: Profile) -> Colouring:
-    times = _totals(figure.topology, _by_node(figure, ((k.name, k.time_ms) for k in profile.kernels)), "sum")
-    fallen = ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason)
-    on_cpu = _totals(figure.topology, _by_node(figure, fallen), "max") > 0
-    title = "Time on ONNX Runtime" if profile.runtime else "Time on the CPU"
+    """Colours by measured time. A badge also says where a node fell back to the CPU."""
+    node_times = _by_node(figure, ((kernel.name, kernel.time_ms) for kernel in profile.kernels))
+    times = _totals(figure.topology, node_times, np.add)
+    fallbacks = _by_node(figure, ((kernel.name, 1) for kernel in profile.kernels if kernel.fallback_reason))
+    on_cpu = _totals(figure.topology, fallbacks, np.maximum) > 0
+    time_badge = _badge(times, format_ms)
+
+    def badge(item: int) -> str:
+        return f"CPU {time_badge(item)}" if on_cpu[item] else time_badge(item)
+
     if profile.adapter:
         title = f"Time, {profile.adapter.type} adapter"
-    badge = _badge(times, format_ms)
-    return Colouring(title, times, lambda item: "CPU " * bool(on_cpu[item]) + badge(item), word=format_ms)
+    elif profile.runtime:
+        title = "Time on ONNX Runtime"
+    else:
+        title = "Time on the CPU"
+    return Colouring(title, times, badge, format_value=format_ms)
 
 
 def by_flops(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
-    """A profile also knows the nodes whose shapes only a run can tell."""
-    if profile is not None:
-        flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
-        return _measure("Work", _totals(figure.topology, flops, "sum"), format_flops)
-    return _estimated("Work", figure, estimate, lambda cost: cost.flops, 0, format_flops)
+    """Colours by FLOPs. A profile is preferred, since it also knows the nodes whose shapes only a run can tell."""
+    if profile is None:
+        return _estimated("FLOPs", figure, estimate, lambda cost: cost.flops, 0, format_flops)
+    flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
+    return _measured("FLOPs", _totals(figure.topology, flops, np.add), format_flops)
 
 
 def by_memory(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
-    title, weights = "Weights and results", figure.topology.weight_bytes
+    """Colours by the size of the weights that a node reads and the activations that it writes."""
+    title = "Weights and activations"
+    weights = figure.topology.weight_bytes
     if profile is None:
         return _estimated(title, figure, estimate, lambda cost: cost.result_bytes, weights, format_bytes)
-    # From the last node, so that a function's result counts for the node inside that makes it, and only once.
-    sizes = {each.tensor: each.bytes for each in profile.allocations}
-    results = [sum([sizes.pop(name, 0) for name in node.outputs]) for node in reversed(figure.index.graph.nodes)]
-    return _measure(title, _totals(figure.topology, np.array(results[::-1], np.float64), "sum") + weights, format_bytes)
+    uncounted = {allocation.tensor: allocation.bytes for allocation in profile.allocations}
+    output_bytes = []
+    # From the last node, so that a function's output counts for the node inside that makes it, and only once.
+    for node in reversed(figure.index.graph.nodes):
+        output_bytes.append(sum([uncounted.pop(name, 0) for name in node.outputs]))
+    activations = _totals(figure.topology, np.array(output_bytes[::-1], np.float64), np.add)
+    return _measured(title, activations + weights, format_bytes)
 
 
 def _estimated(
@@ -135,76 +201,101 @@ def _estimated(
     estimate: CostEstimate | None,
     amount: Callable[[NodeCost], int],
     extra: Ints | int,
-    word: Callable[[float], str],
+    format_value: Callable[[float], str],
 ) -> Colouring:
-    """A total that lacks some of its nodes says that it is only a lower bound."""
-    own = _by_node(figure, ((name, amount(cost)) for name, cost in (estimate.costs if estimate else {}).items()))
-    unknown = np.isnan(own)
-    unknown[[figure.index.numbers[name] for name in figure.index.graph.bodies]] = False
-    totals, lacking = _totals(figure.topology, own, "sum") + extra, _totals(figure.topology, unknown * 1.0, "max") > 0
-    totals[lacking & (totals == 0)] = np.nan
-    plain = _badge(totals, word)
-    return Colouring(
-        _partial(title, estimate),
-        totals,
-        lambda item: plain(item) and "≥ " * bool(lacking[item]) + plain(item),
-        word=word,
-    )
+    """Colours by a cost estimate plus `extra`. A total that lacks some of its nodes is marked as a lower bound."""
+    costs = estimate.costs if estimate else {}
+    amounts = _by_node(figure, ((name, amount(cost)) for name, cost in costs.items()))
+    unknown = np.isnan(amounts)
+    parent_nodes = [figure.index.numbers[name] for name in figure.index.graph.bodies]
+    unknown[parent_nodes] = False  # They cost what their bodies do.
+    totals = _totals(figure.topology, amounts, np.add) + extra
+    is_lower_bound = _totals(figure.topology, unknown.astype(np.float64), np.maximum) > 0
+    totals[is_lower_bound & (totals == 0)] = np.nan
+    total_badge = _badge(totals, format_value)
+
+    def badge(item: int) -> str:
+        text = total_badge(item)
+        return f"≥ {text}" if text and is_lower_bound[item] else text
+
+    return Colouring(_with_caveat(title, estimate), totals, badge, format_value=format_value)
 
 
 def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouring:
-    totals = _totals(figure.topology, _by_node(figure, errors.items()), "max")
+    """Colours by numerical error. A group takes the largest among its nodes."""
+    totals = _totals(figure.topology, _by_node(figure, errors.items()), np.maximum)
     badge = _badge(totals, lambda error: f"{error:.1e}" if error else "exact")
-    return Colouring(title, totals, badge, word="{:.0e}".format, levels=_ERROR_LEVELS)
+    return Colouring(title, totals, badge, format_value="{:.0e}".format, levels=_ERROR_LEVELS)
 
 
 def by_placement(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
-    places: dict[str, float] = {}
+    """Colours by the device that each node ran on, or would run on."""
+    placements: dict[str, _Placement] = {}
     if profile is not None:
-        places = dict.fromkeys(figure.index.numbers, 0) | {each.name: 1 for each in profile.kernels}
-        places |= {each.name: 2 for each in profile.kernels if each.device == "cpu"}
+        placements = dict.fromkeys(figure.index.numbers, _Placement.NO_WORK)
+        placements |= {kernel.name: _Placement.GPU for kernel in profile.kernels}
+        placements |= {kernel.name: _Placement.CPU for kernel in profile.kernels if kernel.device == "cpu"}
     elif estimate is not None:
-        places = {name: bool(cost.dispatches) for name, cost in estimate.costs.items()}
-        places |= {each.node: 2 for each in estimate.fallbacks} | {each.node: 3 for each in estimate.unsupported}
-    values, labels = _totals(figure.topology, _by_node(figure, places.items()), "max"), list(_PLACES)
-    title = "As it ran" if profile else _partial("As it would run on wgpu", estimate)
-    return Colouring(title, values, lambda item: labels[int(values[item])] if values[item] > 0 else "", _PLACES)
+        for name, cost in estimate.costs.items():
+            placements[name] = _Placement.GPU if cost.dispatches else _Placement.NO_WORK
+        placements |= {problem.node: _Placement.CPU for problem in estimate.fallbacks}
+        placements |= {problem.node: _Placement.UNSUPPORTED for problem in estimate.unsupported}
+    values = _totals(figure.topology, _by_node(figure, placements.items()), np.maximum)
+
+    def badge(item: int) -> str:
+        if np.isnan(values[item]) or values[item] == _Placement.NO_WORK:
+            return ""
+        label, _ = _PLACEMENT_CATEGORIES[_Placement(int(values[item]))]
+        return label
+
+    title = "As it ran" if profile else _with_caveat("As it would run on wgpu", estimate)
+    return Colouring(title, values, badge, dict(_PLACEMENT_CATEGORIES.values()))
 
 
-def _partial(title: str, estimate: CostEstimate | None) -> str:
-    return f"{title} (plain nodes need a profile)" if estimate and estimate.unsized_nodes else title
+def _with_caveat(title: str, estimate: CostEstimate | None) -> str:
+    return f"{title} (uncoloured nodes need a profile)" if estimate and estimate.unsized_nodes else title
 
 
-def _measure(title: str, values: Floats, word: Callable[[float], str]) -> Colouring:
-    return Colouring(title, values, _badge(values, word), word=word)
+def _measured(title: str, values: Floats, format_value: Callable[[float], str]) -> Colouring:
+    return Colouring(title, values, _badge(values, format_value), format_value=format_value)
 
 
-def _badge(values: Floats, word: Callable[[float], str]) -> Callable[[int], str]:
-    return lambda item: "" if math.isnan(value := float(values[item])) else word(value)
+def _badge(values: Floats, format_value: Callable[[float], str]) -> Callable[[int], str]:
+    """Returns the badge function that shows each item's value."""
+
+    def badge(item: int) -> str:
+        value = float(values[item])
+        return "" if math.isnan(value) else format_value(value)
+
+    return badge
 
 
 def _by_node(figure: Figure, amounts: Iterable[tuple[str, float]]) -> Floats:
-    """The sum for each node."""
-    numbers, count = figure.index.numbers, figure.topology.nodes
-    nodes, values = [], []
+    """Sums amounts by the node that they name. A node without any gets NaN."""
+    numbers = figure.index.numbers
+    count = figure.topology.nodes
+    nodes = []
+    values = []
     for name, amount in amounts:
-        nodes.append(numbers.get(name, count))
+        nodes.append(numbers.get(name, count))  # Unknown names go to an extra bin.
         values.append(amount)
-    at = np.array(nodes, np.int64)
-    sums = np.where(np.bincount(at, minlength=count) > 0, np.bincount(at, values, minlength=count), np.nan)
-    return sums[:count]
+    bins = np.array(nodes, np.int64)
+    has_amount = np.bincount(bins, minlength=count) > 0
+    sums = np.bincount(bins, values, minlength=count)
+    return np.where(has_amount, sums, np.nan)[:count]
 
 
-def _totals(topology: Topology, by_node: Floats, how: Literal["sum", "max"]) -> Floats:
-    """By item. A node counts its bodies, and a group its nodes."""
-    combine = np.add if how == "sum" else np.maximum
+def _totals(topology: Topology, by_node: Floats, combine: np.ufunc) -> Floats:
+    """Rolls values up from nodes to all items, so that a node includes its bodies, and a group its nodes."""
     size = topology.vertices + len(topology.groups)
-    known, totals = np.zeros(size, np.bool_), np.zeros(size)
-    carriers = np.flatnonzero(~np.isnan(by_node))
-    amounts = by_node[carriers]
-    while carriers.size:
-        known[carriers] = True
-        combine.at(totals, carriers, amounts)
-        carriers = topology.outer[carriers]
-        carriers, amounts = carriers[carriers >= 0], amounts[carriers >= 0]
+    known = np.zeros(size, np.bool_)
+    totals = np.zeros(size)
+    items = np.flatnonzero(~np.isnan(by_node))
+    amounts = by_node[items]
+    while items.size:
+        known[items] = True
+        combine.at(totals, items, amounts)
+        outer = topology.outer[items]
+        items = outer[outer >= 0]
+        amounts = amounts[outer >= 0]
     return np.where(known, totals, np.nan)

@@ -1,4 +1,4 @@
-"""The graph with its bar of tools, and beside it on request the graph that it is compared with."""
+"""The graph with its toolbar and search, and on request a second graph beside it to compare with."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,15 +15,20 @@ from onnxscope.views.graph.canvas.viewport import LayoutService, Viewport, ViewR
 from onnxscope.views.graph.colouring import Colouring
 from onnxscope.views.graph.layout.compound import MAIN_GRAPH
 from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.grouping import Group
 from onnxscope.views.graph.layout.topology import Figure, Flags
 from onnxscope.views.graph.search import SearchField
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets.labels import ElidedLabel
 from onnxscope.views.widgets.layouts import stacked
 
+_MAX_UNCOVERED = 50  # of a selection's nodes
+
 
 @dataclass(frozen=True, eq=False)
 class Side:
+    """What one half of the panel shows."""
+
     title: str
     figure: Figure
     colouring: Colouring
@@ -31,23 +36,32 @@ class Side:
 
 
 class GraphPanel(QWidget):
+    """Two viewports, before and after, which share a folding and scroll together.
+
+    The one that the user last moved is the leader, and the other follows it.
+    """
+
     picked = Signal(object, bool)  # a Selection or None, and whether it is one of the graph before
     tensor_picked = Signal(str)
     changed = Signal()
 
     def __init__(self, service: LayoutService) -> None:
         super().__init__()
-        self.before, self.after = Viewport("Graph before", service), Viewport("Graph", service)
+        self.before = Viewport("Graph before", service)
+        self.after = Viewport("Graph", service)
         self.view = self.after.view
-        self.folding, self.history = Folding(), History()
-        self.parent_node: str | None = None
+        self.folding = Folding()
+        self.history = History()
+        self.parent_node: str | None = None  # the node whose bodies are shown, or None for the main graph
         self._sides: dict[Viewport, Side] = {}
         self._selections: dict[Viewport, Selection | None] = {}
         self._emphasized: Flags | None = None
         self._leader = self.after
         self._splitter = QSplitter(childrenCollapsible=False)
-        self.search = SearchField(host := QWidget())
-        self.bar, self.location = QToolBar(iconSize=QSize(16, 16)), ElidedLabel()
+        host = QWidget()
+        self.search = SearchField(host)
+        self.bar = QToolBar(iconSize=QSize(16, 16))
+        self.location = ElidedLabel()
         self.location.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
         self.location.setContentsMargins(6, 0, 6, 0)
         for viewport in (self.before, self.after):
@@ -71,6 +85,7 @@ class GraphPanel(QWidget):
 
     @property
     def is_settled(self) -> bool:
+        """Whether no layout and no search is outstanding."""
         return all(viewport.is_settled for viewport in self._sides) and not self.search.busy
 
     @property
@@ -83,32 +98,37 @@ class GraphPanel(QWidget):
 
     @property
     def has_emphasis(self) -> bool:
+        """Whether a trace or a search has dimmed part of the graph."""
         return self._emphasized is not None
 
     def reset(self, figure: Figure) -> None:
-        self.folding, self.history, self.parent_node = self.folding.fitted_to(figure.topology), History(), None
-        self._sides, self._selections, self._emphasized = {}, {}, None
+        """Forgets the previous model, and chooses a folding for this one."""
+        self.folding = self.folding.fitted_to(figure.topology)
+        self.history = History()
+        self.parent_node = None
+        self._sides = {}
+        self._selections = {}
+        self._emphasized = None
         for viewport in (self.before, self.after):
             viewport.forget()
         self.before.hide()
 
     def show_sides(self, after: Side, before: Side | None) -> None:
+        """Shows one graph, or two side by side."""
         if self._sides and after.figure.topology is not self.figure.topology:
             self._emphasized = None
-        if (
-            before
-            and self.before in self._sides
-            and before.figure.topology is not self._sides[self.before].figure.topology
-        ):
+        previous = self._sides.get(self.before)
+        if before and previous and before.figure.topology is not previous.figure.topology:
             self._leader = self.after
-        if (before is not None) != (self.before in self._sides):
+        if (before is None) != (previous is None):
             self.before.forget()
             self.before.setVisible(before is not None)
-            self._splitter.setSizes(
-                [self.width() - self.after.minimap.width(), self.width() + self.after.minimap.width()]
-            )
+            minimap = self.after.minimap.width()
+            self._splitter.setSizes([self.width() - minimap, self.width() + minimap])
             self._leader = self.after
-        self._sides = {self.after: after} | ({self.before: before} if before else {})
+        self._sides = {self.after: after}
+        if before is not None:
+            self._sides[self.before] = before
         for viewport, side in self._sides.items():
             viewport.heading.setText(side.title)
             viewport.heading.setVisible(before is not None)
@@ -116,33 +136,36 @@ class GraphPanel(QWidget):
         self._refresh()
 
     def select(self, after: Selection | None, before: Selection | None, *, reveal: bool) -> None:
-        """With `reveal`, whatever hides the selection is opened, and the view goes to it."""
-        if reveal and (after or before) and (after, before) != (self.selection, self._selections.get(self.before)):
+        """Sets each side's selection. With `reveal`, whatever hides it is opened, and the view goes to it."""
+        has_changed = after != self.selection or before != self._selections.get(self.before)
+        if reveal and has_changed and (after or before):
             self.history.leave(self._visit())
         self._selections = {self.after: after, self.before: before}
-        if reveal:
-            self._leader = (
-                self.before if before and (not after or len(before.members) > len(after.members)) else self.after
-            )
-            for viewport in reversed(self._sides):
-                self._uncover(self._sides[viewport].figure, self._selections[viewport])
-        self._refresh(reveal=reveal)
-        if reveal:
-            self._lead(self._leader)
+        if not reveal:
+            self._refresh()
+            return
+        more_is_before = before is not None and (after is None or len(before.members) > len(after.members))
+        self._leader = self.before if more_is_before else self.after
+        for viewport in reversed(self._sides):
+            self._uncover(self._sides[viewport].figure, self._selections[viewport])
+        self._refresh(reveal=True)
+        self._lead(self._leader)
 
     def set_folding(self, folding: Folding) -> None:
         self.folding = folding
         self._refresh()
 
     def toggle_selected(self) -> None:
-        for box in self.view.selected[:1]:
-            self._activate(self.after, box)
+        """Folds or unfolds the selected group, or enters the selected node's bodies."""
+        if self.view.selected:
+            self._activate(self.after, self.view.selected[0])
 
     def go_out(self) -> None:
         """Folds the group around the selection, or else leaves the subgraph."""
-        item = self.selection and self.selection.item_in(self.figure)
-        around = [] if item is None or not self.folding.frames else self.figure.topology.around(item)
-        groups = [group for number in around if (group := self.figure.topology.groups[number]).parent_node is None]
+        item = self.selection.item_in(self.figure) if self.selection else None
+        groups = []
+        if item is not None and self.folding.frames:
+            groups = [group for group in _groups_around(self.figure, item) if group.parent_node is None]
         if groups:
             self.folding = self.folding.with_folded(groups[:1], folded=True)
             self._go_to(Selection(groups[0].key, role="group"))
@@ -154,29 +177,37 @@ class GraphPanel(QWidget):
 
     def trace(self, *, downstream: bool) -> None:
         """Dims all but what the selection feeds, or what feeds it."""
-        if self.selection is not None:
-            numbers, item = (
-                self.figure.index.numbers,
-                self.selection.item_in(self.figure, self._parent_node_in(self.figure)),
-            )
-            starts = [numbers[name] for name in self.selection.members] or [item or 0]
-            self._emphasized = self.figure.topology.reached(starts, downstream=downstream)
-            self._refresh()
+        if self.selection is None:
+            return
+        starts = [self.figure.index.numbers[name] for name in self.selection.members]
+        if not starts:  # A terminal has no members.
+            starts = [self.selection.item_in(self.figure, self._parent_node_in(self.figure)) or 0]
+        self._emphasized = self.figure.topology.reached(starts, downstream=downstream)
+        self._refresh()
 
     def select_emphasized(self) -> None:
+        """Selects the nodes that were traced or found."""
         if self._emphasized is not None:
-            numbers = np.flatnonzero(self._emphasized[: self.figure.topology.nodes]).tolist()
-            self.picked.emit(Selection.of_nodes(self.figure.index.graph.nodes[n].name for n in numbers), False)
+            nodes = self.figure.index.graph.nodes
+            numbers = np.flatnonzero(self._emphasized[: len(nodes)]).tolist()
+            self.picked.emit(Selection.of_nodes(nodes[number].name for number in numbers), False)
 
     def navigate(self, *, back: bool) -> None:
-        if self._sides and (visit := self.history.navigate(self._visit(), back=back)):
-            self.parent_node = visit.parent_node
-            self.folding = replace(self.folding, folded=visit.folding.folded, exceptions=visit.folding.exceptions)
-            self.picked.emit(visit.selection, False)
-            still_there = visit.graph == id(self.figure.topology) and visit.folding == self.folding
-            self._leader = self.after
-            self._refresh(reveal=not still_there, place=visit.place if still_there else None)
-            self._lead(self.after)
+        """Goes back or forward in the history."""
+        if not self._sides:
+            return
+        visit = self.history.navigate(self._visit(), back=back)
+        if visit is None:
+            return
+        self.parent_node = visit.parent_node
+        self.folding = replace(self.folding, folded=visit.folding.folded, exceptions=visit.folding.exceptions)
+        self.picked.emit(visit.selection, False)
+        self._leader = self.after
+        if visit.topology_id == id(self.figure.topology) and visit.folding == self.folding:
+            self._refresh(place=visit.place)
+        else:
+            self._refresh(reveal=True)
+        self._lead(self.after)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() != Qt.Key.Key_Escape:
@@ -196,48 +227,69 @@ class GraphPanel(QWidget):
         return Visit(self.selection, self.parent_node, self.folding, id(self.figure.topology), place)
 
     def _parent_node_in(self, figure: Figure) -> int:
-        known = self.parent_node is not None and self.parent_node in figure.index.graph.bodies
-        return figure.index.numbers[str(self.parent_node)] if known else MAIN_GRAPH
+        if self.parent_node is None or self.parent_node not in figure.index.graph.bodies:
+            return MAIN_GRAPH
+        return figure.index.numbers[self.parent_node]
 
     def _refresh(self, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
-        knowing = [
-            side.figure.index for side in self._sides.values() if self.parent_node in side.figure.index.graph.bodies
-        ]
-        self.parent_node = self.parent_node if knowing else None
+        """Sends the panel's state to both viewports. `reveal` is for the leader, and `place` for the graph after."""
+        path = self._path_to_parent_node()
+        if not path:
+            self.parent_node = None
         for viewport, side in self._sides.items():
-            emphasized = self._emphasized if viewport is self.after else None
-            parent_node, selection = self._parent_node_in(side.figure), self._selections.get(viewport)
-            request = ViewRequest(side.figure, side.colouring, self.folding, parent_node, selection, emphasized)
-            viewport.show_request(
-                request, reveal=reveal and viewport is self._leader, place=place if viewport is self.after else None
+            is_after = viewport is self.after
+            request = ViewRequest(
+                figure=side.figure,
+                colouring=side.colouring,
+                folding=self.folding,
+                parent_node=self._parent_node_in(side.figure),
+                selection=self._selections.get(viewport),
+                emphasized=self._emphasized if is_after else None,
             )
+            is_leader = viewport is self._leader
+            viewport.show_request(request, reveal=reveal and is_leader, place=place if is_after else None)
         self._share_scale()
-        path, name = [], self.parent_node
-        while name is not None:
-            path.append(name)
-            name = knowing[0].by_name[name].parent
-        self.location.setText("  ›  ".join(["Main graph", *reversed(path)]))
+        self.location.setText("  ›  ".join(["Main graph", *path]))
         self.changed.emit()
+
+    def _path_to_parent_node(self) -> list[str]:
+        """Returns the nodes entered on the way to the bodies on show. It is empty if neither side has those bodies."""
+        for side in self._sides.values():
+            index = side.figure.index
+            if self.parent_node in index.graph.bodies:
+                path: list[str] = []
+                name: str | None = self.parent_node
+                while name is not None:
+                    path.insert(0, name)
+                    name = index.by_name[name].parent
+                return path
+        return []
 
     def _share_scale(self) -> None:
         self.after.share_scale(self.before)
         self.before.share_scale(self.after)
 
     def _uncover(self, figure: Figure, selection: Selection | None) -> None:
-        item = selection and selection.item_in(figure, self._parent_node_in(figure))
-        if selection is None or item is None:
+        """Enters the body and unfolds the groups that hide a selection, and shows shape arithmetic if it is that."""
+        if selection is None:
             return
-        topology, nodes = figure.topology, figure.index.graph.nodes
-        items = [item, *(figure.index.numbers[name] for name in selection.members if selection.role == "nodes")][:50]
-        around = [topology.groups[number] for each in items for number in topology.around(each)]
-        own = [topology.groups[n] for n in topology.around(item)] + list(
-            topology.groups[item - topology.vertices :][: item >= topology.vertices]
-        )
-        self.parent_node = next((nodes[group.parent_node].name for group in own if group.parent_node is not None), None)
-        hidden = item < topology.vertices and topology.is_shape[item]
-        self.folding = replace(
-            self.folding.with_folded(around, folded=False), hide_shapes=self.folding.hide_shapes and not hidden
-        )
+        item = selection.item_in(figure, self._parent_node_in(figure))
+        if item is None:
+            return
+        topology = figure.topology
+        enclosing = _groups_around(figure, item)
+        if item >= topology.vertices:
+            enclosing.append(topology.groups[item - topology.vertices])
+        parent_nodes = [group.parent_node for group in enclosing if group.parent_node is not None]
+        self.parent_node = figure.index.graph.nodes[parent_nodes[0]].name if parent_nodes else None
+
+        items = [item]
+        if selection.role == "nodes":
+            items.extend(figure.index.numbers[name] for name in selection.members)
+        hiding = [group for each in items[:_MAX_UNCOVERED] for group in _groups_around(figure, each)]
+        self.folding = self.folding.with_folded(hiding, folded=False)
+        if item < topology.vertices and topology.is_shape[item]:
+            self.folding = replace(self.folding, hide_shapes=False)
 
     def _go_to(self, selection: Selection) -> None:
         if self.selection is None or self.selection.name != selection.name or self.parent_node == selection.name:
@@ -254,23 +306,29 @@ class GraphPanel(QWidget):
             self._emphasized[list(nodes)] = True
         self._refresh()
 
-    def _pick(self, viewport: Viewport, boxes: list[int], joining: bool) -> None:
-        scene, held = viewport.view.scene, self._selections.get(viewport)
+    def _pick(self, viewport: Viewport, boxes: list[int], extend: bool) -> None:
+        """Turns picked boxes into a selection. With `extend` they join it, or leave it if they are all in it."""
+        scene = viewport.view.scene
+        previous = self._selections.get(viewport)
         selection = scene.selection(boxes[0]) if boxes else None
-        if joining or len(boxes) > 1:
-            chosen = np.flatnonzero(np.isin(scene.layout.box_of[: scene.figure.topology.nodes], boxes)).tolist()
-            names = {scene.figure.index.graph.nodes[number].name for number in chosen}
-            kept = held.members if held and joining else frozenset()
-            selection = Selection.of_nodes(sorted(kept - names if names <= kept else kept | names))
-        if selection is not None and held is not None and selection.name != held.name:
+        if extend or len(boxes) > 1:
+            nodes = scene.figure.index.graph.nodes
+            numbers = np.flatnonzero(np.isin(scene.layout.box_of[: len(nodes)], boxes)).tolist()
+            picked = {nodes[number].name for number in numbers}
+            kept = previous.members if previous and extend else frozenset()
+            names = kept - picked if picked <= kept else kept | picked
+            selection = Selection.of_nodes(sorted(names))
+        if selection is not None and previous is not None and selection.name != previous.name:
             self.history.leave(self._visit())
         self._leader = viewport
         self.picked.emit(selection, viewport is self.before)
 
     def _activate(self, viewport: Viewport, box: int) -> None:
+        """Selects a box, and folds or unfolds its group, or enters its node's bodies."""
         scene = viewport.view.scene
-        node, group = scene.node(box), scene.group(box)
-        self._pick(viewport, [box], joining=False)
+        node = scene.node(box)
+        group = scene.group(box)
+        self._pick(viewport, [box], extend=False)
         if group is not None and group.parent_node is None:
             self.folding = self.folding.with_folded([group], folded=not self.folding.is_folded(group))
             self._refresh(reveal=self.folding.is_folded(group))
@@ -279,21 +337,31 @@ class GraphPanel(QWidget):
             self.parent_node = node.name
             self._refresh()
 
-    def _move_selection(self, viewport: Viewport, across: int, down: int) -> None:
+    def _move_selection(self, viewport: Viewport, dx: int, dy: int) -> None:
+        """Answers an arrow key. With nothing selected, it selects the box in the middle of the view."""
         view = viewport.view
-        boxes = [box_towards(view.scene, box, across, down) for box in view.selected[:1]]
-        for box in boxes or view.scene.nearest(view.area.center(), 1):
-            if box is not None:
-                self._pick(viewport, [box], joining=False)
-                view.reveal([box])
+        if view.selected:
+            box = box_towards(view.scene, view.selected[0], dx, dy)
+        else:
+            box = next(iter(view.scene.nearest(view.area.center(), 1)), None)
+        if box is not None:
+            self._pick(viewport, [box], extend=False)
+            view.reveal([box])
 
     def _lead(self, leader: Viewport) -> None:
+        """Makes a viewport the leader, and scrolls the other to match."""
         self._leader = leader if leader in self._sides else self.after
         for viewport in self._sides:
             if viewport is not self._leader:
                 viewport.follow(self._leader, _renaming(self._sides[self._leader]))
 
 
+def _groups_around(figure: Figure, item: int) -> list[Group]:
+    return [figure.topology.groups[number] for number in figure.topology.around(item)]
+
+
 def _renaming(side: Side) -> Renaming | None:
     names = side.names
-    return None if names is None else lambda node: names.get(node.name)
+    if names is None:
+        return None
+    return lambda node: names.get(node.name)

@@ -18,42 +18,58 @@ _FIELDS: dict[str, Callable[[NodeInfo], tuple[str, ...]]] = {
     "op": lambda node: (node.op,),
     "tensor": lambda node: node.outputs + node.inputs,
 }
-_SLICE_SECONDS, _ROWS_SHOWN = 0.015, 8
+_SLICE_SECONDS = 0.015
+_ROWS_SHOWN = 8
 
 
 class Match(NamedTuple):
+    """A node that a query found, with its number in the snapshot and the text that matched."""
+
     number: int
     node: NodeInfo
     text: str
 
 
 def matches(graph: GraphSnapshot, query: str, *, regex: bool) -> Iterator[Match | None]:
-    """One answer per node, so that the caller can pause. A query may start with name:, op: or tensor:."""
+    """Yields a match or None for each node, so that the caller can pause between any two.
+
+    A query may start with name:, op: or tensor:. Raises ValueError for an invalid regular expression.
+    """
     prefix, colon, rest = query.partition(":")
-    fields, pattern = ([prefix], rest.strip()) if colon and prefix in _FIELDS else (list(_FIELDS), query)
+    if colon and prefix in _FIELDS:
+        fields = [prefix]
+        pattern = rest.strip()
+    else:
+        fields = list(_FIELDS)
+        pattern = query
+    if not pattern:
+        return
     # Unlike Python's engine, Qt's gives up on a pattern that would take for ever.
     expression = QRegularExpression(
         f"(*LIMIT_MATCH=200000){pattern}", QRegularExpression.PatternOption.CaseInsensitiveOption
     )
     if regex and not expression.isValid():
         raise ValueError(expression.errorString())
-    folded, tensors = pattern.casefold(), graph.tensors
+    casefolded = pattern.casefold()
+    tensors = graph.tensors
 
     def fits(text: str) -> bool:
-        return expression.match(text).hasMatch() if regex else folded in text.casefold()
+        return expression.match(text).hasMatch() if regex else casefolded in text.casefold()
 
-    for number, node in enumerate(graph.nodes if pattern else ()):
+    for number, node in enumerate(graph.nodes):
         texts = (text for field in fields for text in _FIELDS[field](node) if text)
         if len(fields) > 1:
-            # A result is found at the node that makes it, and a weight or an input at those that read it.
-            made = {name for name in node.inputs if name and not tensors[name].constant and name not in graph.inputs}
-            texts = (text for text in texts if text not in made)
+            # An activation is found at the node that makes it, and a weight or an input at those that read it.
+            activations = {
+                name for name in node.inputs if name and not tensors[name].constant and name not in graph.inputs
+            }
+            texts = (text for text in texts if text not in activations)
         found = next(filter(fits, texts), None)
         yield None if found is None else Match(number, node, found)
 
 
 class SearchField(QLineEdit):
-    """Its results are listed in `results`, which the owner lays over the graph."""
+    """The search box. It searches in slices between events, and lists the matches in `results`, over `host`."""
 
     found = Signal(object)  # a list of node numbers, or None without a query
     chosen = Signal(str)
@@ -69,7 +85,7 @@ class SearchField(QLineEdit):
         self.results.setAutoFillBackground(True)
         self.results.hide()
         self.count = plain_label(muted=True)
-        columns = (Column("Operator", lambda match: match.node.op, 11), Column("Match", _describe))
+        columns = (Column("Operator", lambda match: match.node.op, width=11), Column("Match", _describe))
         self.table = RecordTable("Search results", columns)
         self.table.horizontalHeader().hide()
         self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -81,8 +97,9 @@ class SearchField(QLineEdit):
         self._pending: Iterator[Match | None] = iter(())
         self._matches: list[Match] = []
         self._timer = QTimer(self, interval=0)
-        self._timer.timeout.connect(self._work)
-        self._then_step = 0
+        self._timer.timeout.connect(self._search_a_slice)
+        self._pending_step = 0  # a step that was asked for before the search had finished
+        self._has_summary = False
         self.textChanged.connect(self._restart)
         self.regex.toggled.connect(self._restart)
         self.table.chosen.connect(self._choose)
@@ -98,22 +115,33 @@ class SearchField(QLineEdit):
             self._restart()
 
     def step(self, direction: int) -> None:
+        """Chooses the next match (1) or the previous one (-1), and wraps around at the ends."""
         if self.busy:
-            self._then_step = direction
-        elif count := len(self.table.records):
-            row = self.table.currentIndex().row()
-            self.table.selectRow((row + direction if row >= 0 else min(direction, 0)) % count)
-            self._choose(self.table.records[self.table.currentIndex().row()])
+            self._pending_step = direction
+            return
+        count = len(self.table.records)
+        if not count:
+            return
+        row = self.table.currentIndex().row()
+        if row >= 0:
+            row = (row + direction) % count
+        elif direction > 0:
+            row = 0
+        else:
+            row = count - 1
+        self.table.selectRow(row)
+        self._choose(self.table.records[row])
 
     def _restart(self) -> None:
-        self._matches, self._then_step = [], 0
+        self._matches = []
+        self._pending_step = 0
         if self._graph is not None and self.text().strip():
             self._pending = matches(self._graph, self.text().strip(), regex=self.regex.isChecked())
             self._timer.start()
         else:
             self._finish("", None)
 
-    def _work(self) -> None:
+    def _search_a_slice(self) -> None:
         deadline = time.perf_counter() + _SLICE_SECONDS
         try:
             for match in self._pending:
@@ -130,31 +158,34 @@ class SearchField(QLineEdit):
     def _finish(self, summary: str, numbers: list[int] | None) -> None:
         self._timer.stop()
         self.count.setText(summary)
+        self._has_summary = bool(summary)
         self.table.show_records(self._matches)
         self._show_results()
         self.found.emit(numbers)
-        if self._then_step:
-            self.step(self._then_step)
+        if self._pending_step:
+            self.step(self._pending_step)
 
     def _choose(self, match: Match) -> None:
-        self.count.setText(
-            f"{self.table.currentIndex().row() + 1:,} of {counted(len(self._matches), 'match', 'matches')}"
-        )
+        position = self.table.currentIndex().row() + 1
+        total = counted(len(self._matches), "match", "matches")
+        self.count.setText(f"{position:,} of {total}")
         self.chosen.emit(match.node.name)
 
     def _show_results(self) -> None:
-        host, rows = self.results.parentWidget(), min(len(self._matches), _ROWS_SHOWN)
+        host = self.results.parentWidget()
+        rows = min(len(self._matches), _ROWS_SHOWN)
         assert host is not None
         self.table.setVisible(rows > 0)
         self.table.setFixedHeight(rows * self.table.verticalHeader().defaultSectionSize() + 2 * self.table.frameWidth())
         self.results.setFixedWidth(min(host.width() - 16, 60 * self.fontMetrics().averageCharWidth()))
         self.results.adjustSize()
         self.results.move(host.width() - self.results.width() - 4, 0)
-        self.results.setVisible(self.hasFocus() and bool(self.count.text()))
+        self.results.setVisible(self.hasFocus() and self._has_summary)
         self.results.raise_()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        key, backwards = Qt.Key(event.key()), event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+        key = Qt.Key(event.key())
+        backwards = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
         if key in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Down, Qt.Key.Key_Up):
             self.step(-1 if backwards or key == Qt.Key.Key_Up else 1)
         elif key == Qt.Key.Key_Escape:
@@ -175,5 +206,6 @@ class SearchField(QLineEdit):
 
 
 def _describe(match: Match) -> str:
-    inside = f" in {match.node.parent}" if match.node.parent else ""
-    return (match.node.name if match.text == match.node.op else match.text) + inside
+    # The operator has a column of its own.
+    text = match.node.name if match.text == match.node.op else match.text
+    return f"{text} in {match.node.parent}" if match.node.parent else text

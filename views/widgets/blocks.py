@@ -10,12 +10,12 @@ from pyqtgraph.Qt.internals import PrimitiveArray
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from onnxscope.views.graph.canvas.text import Style, write
 from onnxscope.views.style.theme import current_theme
+from onnxscope.views.widgets.text import TextStyle, draw_text
 
 Sides = npt.NDArray[np.float64]  # rows of left, top, right, bottom
 
-_MAX_LABELS, _MAX_MARKS, _LABEL = 60, 400, Style(11, elide=Qt.TextElideMode.ElideLeft)
+_MAX_LABELS, _MAX_MARKS, _LABEL = 60, 400, TextStyle(11, elide=Qt.TextElideMode.ElideLeft)
 
 
 def draw_rects(painter: QPainter, sides: Sides) -> None:
@@ -101,7 +101,7 @@ class Blocks(pg.GraphicsObject):  # type: ignore[misc]
         for number in roomy[:_MAX_LABELS].tolist() if self._label else ():
             area = QRectF(QPointF(*pixels[number, :2]), QPointF(*pixels[number, 2:])).adjusted(3, 0, -3, 0)
             ink = "#1c2026" if QColor(self.palette[self.classes[number]]).lightness() > 110 else "#ffffff"
-            write(painter, area, self._label(number) if self._label else "", _LABEL, ink)
+            draw_text(painter, area, self._label(number) if self._label else "", _LABEL, ink)
         painter.setPen(QPen(QColor(theme.text), 1.5))
         painter.setBrush(Qt.BrushStyle.NoBrush)
         marks = without_repeats(pixels[self.marked[seen[self.marked]]])[:_MAX_MARKS]

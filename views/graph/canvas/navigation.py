@@ -1,4 +1,4 @@
-"""Where the arrow keys lead, and the way back."""
+"""Moving through the graph: where the arrow keys lead, and the history behind Back and Forward."""
 
 from dataclasses import dataclass
 
@@ -12,48 +12,55 @@ from onnxscope.views.selection import Selection
 _MAX_VISITS = 200
 
 
-def box_towards(scene: Scene, box: int, across: int, down: int) -> int | None:
-    """Up and down follow the edges to the nearest box. Left and right stay at the same height."""
-    layout, rect = scene.layout, scene.rect(box)
+def box_towards(scene: Scene, box: int, dx: int, dy: int) -> int | None:
+    """Returns the box that an arrow key leads to. Up and down follow the edges; left and right stay in the row."""
+    layout = scene.layout
+    rect = scene.rect(box)
     if layout.is_frame[box]:
-        inside = scene.boxes_in(rect if down > 0 else QRectF(rect.left(), rect.top() - 200, rect.width(), 190))
-        candidates = inside[~layout.is_frame[inside]]
-    elif down:
-        candidates = scene.neighbours(box, below=down > 0)
+        just_above = QRectF(rect.left(), rect.top() - 200, rect.width(), 190)
+        nearby = scene.boxes_in(rect if dy > 0 else just_above)
+        candidates = nearby[~layout.is_frame[nearby]]
+    elif dy:
+        candidates = scene.neighbours(box, below=dy > 0)
     else:
         row = scene.boxes_in(QRectF(0, rect.top(), scene.bounds.width(), rect.height()))
-        beyond = across * (layout.rects[row, ::2].mean(axis=1) - rect.center().x()) > 0
-        candidates = row[beyond & ~layout.is_frame[row]]
+        is_ahead = dx * (scene.centres_x(row) - rect.center().x()) > 0
+        candidates = row[is_ahead & ~layout.is_frame[row]]
     if not len(candidates):
         return None
-    rects = layout.rects[candidates]
-    return int(
-        candidates[np.argmin(np.hypot(rects[:, ::2].mean(axis=1) - rect.center().x(), rects[:, 1] - rect.top()))]
-    )
+    distances = np.hypot(scene.centres_x(candidates) - rect.center().x(), layout.rects[candidates, 1] - rect.top())
+    return int(candidates[np.argmin(distances)])
 
 
 @dataclass(frozen=True)
 class Visit:
+    """An entry in the history: what was selected and unfolded, and where the view was."""
+
     selection: Selection | None
     parent_node: str | None
     folding: Folding
-    graph: int  # tells whether the place still means anything
-    place: tuple[QPointF, float]
+    topology_id: int  # tells whether the place is one in the graph now shown
+    place: tuple[QPointF, float]  # the view's anchor and zoom
 
 
 class History:
+    """The visits that Back and Forward return to."""
+
     def __init__(self) -> None:
         self.earlier: list[Visit] = []
         self.later: list[Visit] = []
 
     def leave(self, visit: Visit) -> None:
+        """Records the visit that the user is leaving."""
         if not self.earlier or self.earlier[-1] != visit:
             self.earlier = [*self.earlier[-_MAX_VISITS:], visit]
         self.later = []
 
     def navigate(self, current: Visit, *, back: bool) -> Visit | None:
-        source, other = (self.earlier, self.later) if back else (self.later, self.earlier)
-        if not source:
+        """Steps back or forward from `current`, and returns the visit to restore, if there is one."""
+        ahead = self.earlier if back else self.later
+        behind = self.later if back else self.earlier
+        if not ahead:
             return None
-        other.append(current)
-        return source.pop()
+        behind.append(current)
+        return ahead.pop()

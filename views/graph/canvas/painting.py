@@ -1,4 +1,4 @@
-"""Paints what is in view of a scene, with less detail from further away."""
+"""Paints the visible part of a scene, at a level of detail that suits the zoom."""
 
 from collections.abc import Sequence
 
@@ -6,141 +6,196 @@ import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
+from onnxscope.views.graph.canvas.captions import Caption
 from onnxscope.views.graph.canvas.overview import paint_overview
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
-from onnxscope.views.graph.canvas.text import Style, write
 from onnxscope.views.graph.layout.compound import FRAME_HEADER
 from onnxscope.views.graph.layout.grouping import Group
-from onnxscope.views.graph.layout.layered.wiring import Ints, Tip
+from onnxscope.views.graph.layout.layered.wiring import WIRE_SOURCE, Ints, Tip
 from onnxscope.views.style.colours import KIND_COLOURS
 from onnxscope.views.style.kinds import KINDS
 from onnxscope.views.style.theme import Theme
+from onnxscope.views.widgets.text import TextStyle, draw_text
 
 # The zoom from which operator names, and from which all text, can be read.
-_NAMES_ZOOM, _DETAIL_ZOOM = 0.28, 0.55
-_MAX_NAMED_BOXES, _MAX_CURVES, _MAX_MARKED_WIRES = 220, 300, 600
-_PADDING, _DIMMED = 9, 0.35
-_TITLE, _SMALL, _FAR_TITLE = Style(12, bold=True), Style(10), Style(23)
-_NAME, _LABEL = Style(10, elide=Qt.TextElideMode.ElideLeft), Style(12, True, Qt.TextElideMode.ElideLeft)
+_NAMES_ZOOM = 0.28
+_DETAIL_ZOOM = 0.55
+# Beyond these counts in view, painting drops to a cheaper form, or leaves the rest out.
+_MAX_NAMED_BOXES = 220
+_MAX_ANTIALIASED_WIRES = 300
+_MAX_MARKED_WIRES = 600
+_MAX_THICK_WIRES = 40
+_MAX_OVERVIEW_LABELS = 40
+
+_HAIRLINE = 0  # a pen width of one pixel at any zoom, which Qt draws many times faster
+_PADDING = 9
+_DIMMED_OPACITY = 0.35
+
+_TITLE = TextStyle(12, bold=True)
+_SMALL = TextStyle(10)
+_FAR_TITLE = TextStyle(23)
+_TERMINAL = TextStyle(12)
+_NAME = TextStyle(10, elide=Qt.TextElideMode.ElideLeft)
+_LABEL = TextStyle(12, bold=True, elide=Qt.TextElideMode.ElideLeft)
+_FAR_LABEL = TextStyle(18, bold=True, elide=Qt.TextElideMode.ElideLeft)
 
 
 def _among(wanted: Sequence[int], in_view: Ints) -> Ints:
-    """Those of `wanted` that are in view. A lookup table, because sorting 100,000 wires would cost a frame."""
+    """Returns those of `wanted` that are in view."""
     numbers = np.array(wanted, np.int64)
-    return np.unique(numbers[np.isin(numbers, in_view, kind="table")]) if len(numbers) else numbers
+    if not len(numbers):
+        return numbers
+    # A lookup table, because sorting 100,000 wires would cost a frame.
+    return np.unique(numbers[np.isin(numbers, in_view, kind="table")])
 
 
 class ScenePainter:
-    def __init__(self, painter: QPainter, style: SceneStyle, theme: Theme, area: QRectF, to_screen: QTransform) -> None:
-        self._painter, self._scene_style, self._theme, self._area, self._to_screen = (
-            painter,
-            style,
-            theme,
-            area,
-            to_screen,
-        )
-        self._scene, self._layout, self._zoom = style.scene, style.scene.layout, to_screen.m11()
+    """Paints one area of a scene, once."""
 
-    def paint(self, selected: Sequence[int] = (), marked_wires: Sequence[int] = (), *, in_full: bool = False) -> None:
-        painter, boxes = self._painter, self._scene.boxes_in(self._area)
-        frames, leaves = boxes[self._layout.is_frame[boxes]], boxes[~self._layout.is_frame[boxes]]
-        near = in_full or (self._zoom >= _NAMES_ZOOM and len(leaves) <= _MAX_NAMED_BOXES)
-        wires, detailed = self._scene.wires_in(self._area), in_full or self._zoom >= _DETAIL_ZOOM
+    def __init__(self, painter: QPainter, style: SceneStyle, theme: Theme, area: QRectF, to_screen: QTransform) -> None:
+        self._painter = painter
+        self._scene_style = style
+        self._theme = theme
+        self._area = area
+        self._to_screen = to_screen
+        self._scene = style.scene
+        self._layout = style.scene.layout
+        self._zoom = to_screen.m11()
+
+    def paint(
+        self, selected: Sequence[int] = (), marked_wires: Sequence[int] = (), *, full_detail: bool = False
+    ) -> None:
+        """Paints the area, with these boxes and wires highlighted. `full_detail` holds whatever the zoom."""
+        painter = self._painter
+        boxes = self._scene.boxes_in(self._area)
+        frames = boxes[self._layout.is_frame[boxes]]
+        leaves = boxes[~self._layout.is_frame[boxes]]
+        wires = self._scene.wires_in(self._area)
+        near = full_detail or (self._zoom >= _NAMES_ZOOM and len(leaves) <= _MAX_NAMED_BOXES)
+        detailed = full_detail or self._zoom >= _DETAIL_ZOOM
+
         painter.save()
-        if not near:
+        if near:
+            painter.setTransform(self._to_screen, combine=True)
+            self._paint_frames_and_wires(frames, wires, full_detail)
+        else:
             paint_overview(painter, self._scene_style, self._area, self._to_screen, self._theme)
-            self._name_from_afar(frames)
-            self._name_folded_groups(leaves[self._layout.items[leaves] >= self._scene.figure.topology.vertices])
-        painter.setTransform(self._to_screen, combine=True)
+            self._label_overview_frames(frames)
+            self._label_folded_groups(leaves)
+            painter.setTransform(self._to_screen, combine=True)
+
+        marked = _among(marked_wires, wires)[:_MAX_MARKED_WIRES]
+        width = 1.8 if detailed and len(marked) < _MAX_THICK_WIRES else _HAIRLINE
+        self._paint_wires(marked, QColor(self._theme.accent), width)
+
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         if near:
             for frame in frames.tolist():
-                self._paint_frame(frame)
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing, in_full or len(wires) <= _MAX_CURVES)
-            dimmed = self._scene_style.dimmed[self._layout.wires[wires, 4]]
-            self._paint_wires(wires[dimmed], self._theme.tinted(self._theme.line, 0.3), 1.2 * in_full)
-            self._paint_wires(wires[~dimmed], QColor(self._theme.wire), 1.2 * in_full)
-        marked = _among(marked_wires, wires)[:_MAX_MARKED_WIRES]
-        self._paint_wires(marked, QColor(self._theme.accent), 1.8 * (detailed and len(marked) < 40))
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        for frame in frames.tolist() if near else ():
-            self._label_frame(frame, detailed)
-        for box in leaves.tolist() if near else ():
-            painter.setOpacity(_DIMMED if self._scene_style.dimmed[box] else 1)
-            self._paint_box(box, detailed)
+                self._label_frame(frame, detailed)
+            for box in leaves.tolist():
+                painter.setOpacity(_DIMMED_OPACITY if self._scene_style.dimmed[box] else 1)
+                self._paint_box(box, detailed)
         painter.setOpacity(1)
-        self._ring(_among(selected, boxes)[:_MAX_NAMED_BOXES])
+        self._paint_selection(_among(selected, boxes)[:_MAX_NAMED_BOXES])
         painter.restore()
+
+    def _paint_frames_and_wires(self, frames: Ints, wires: Ints, full_detail: bool) -> None:
+        for frame in frames.tolist():
+            self._paint_frame(frame)
+        is_smooth = full_detail or len(wires) <= _MAX_ANTIALIASED_WIRES
+        self._painter.setRenderHint(QPainter.RenderHint.Antialiasing, is_smooth)
+        width = 1.2 if full_detail else _HAIRLINE
+        is_dimmed = self._scene_style.dimmed[self._layout.wires[wires, WIRE_SOURCE]]
+        self._paint_wires(wires[is_dimmed], self._theme.tinted(self._theme.line, 0.3), width)
+        self._paint_wires(wires[~is_dimmed], QColor(self._theme.wire), width)
 
     def _clipped(self, box: int) -> QRectF:
         # The rasterizer is slow on shapes that reach far beyond the screen.
         return self._scene.rect(box).intersected(self._area.adjusted(-40, -40, 40, 40))
 
     def _paint_frame(self, frame: int) -> None:
-        painter, theme, rect = self._painter, self._theme, self._clipped(frame)
-        painter.setPen(QPen(theme.tinted(theme.line, 0.7), 0))
+        painter = self._painter
+        theme = self._theme
+        rect = self._clipped(frame)
+        painter.setPen(QPen(theme.tinted(theme.line, 0.7), _HAIRLINE))
         painter.setBrush(Qt.BrushStyle.NoBrush)
         header = QRectF(rect.left(), self._scene.rect(frame).top(), rect.width(), FRAME_HEADER - 4)
         painter.fillRect(header, theme.window)
         painter.drawRect(rect)
 
     def _label_frame(self, frame: int, detailed: bool) -> None:
-        """The label stays in view while any of the header is."""
-        painter, theme, rect = self._painter, self._theme, self._scene.rect(frame)
+        """Writes a frame's header, whose label stays in view while any of the header is."""
+        painter = self._painter
+        theme = self._theme
+        rect = self._scene.rect(frame)
         line = QRectF(rect.left(), rect.top() + 2, rect.width(), FRAME_HEADER - 8)
         if not line.intersects(self._area):
             return
         line.setLeft(max(line.left(), self._area.left()) + 6)
         line.setRight(min(line.right(), self._area.right()) - 6)
-        caption, group = self._scene.caption(frame), self._scene.group(frame)
+        caption = self._scene.caption(frame)
+        group = self._scene.group(frame)
         assert group is not None
         if group.parent_node is None:
             self._triangle(QPointF(line.left() + 5, line.center().y()), folded=False)
             line.setLeft(line.left() + 15)
-        title = _LABEL if detailed else Style(18, True, Qt.TextElideMode.ElideLeft)
-        line.setLeft(line.left() + write(painter, line, caption.title, title, theme.text, "left", theme.window) + 9)
+        title_style = _LABEL if detailed else _FAR_LABEL
+        title_width = draw_text(painter, line, caption.title, title_style, theme.text, "left", theme.window)
+        line.setLeft(line.left() + title_width + 9)
         if detailed:
-            facts = (_alike(group), self._scene_style.badge(frame), caption.subtitle)
-            write(painter, line, " · ".join(filter(None, facts)), _SMALL, theme.muted, "left", theme.window)
+            facts = (_repeats_text(group), self._scene_style.badge(frame), caption.subtitle)
+            draw_text(painter, line, " · ".join(filter(None, facts)), _SMALL, theme.muted, "left", theme.window)
 
-    def _name_from_afar(self, frames: Ints) -> None:
+    def _label_overview_frames(self, frames: Ints) -> None:
+        """Names the frames that are large enough on screen, where their names would not overlap."""
+        theme = self._theme
         rects = self._layout.rects[frames] * self._zoom
+        is_large = (rects[:, 2] - rects[:, 0] > 40) & (rects[:, 3] - rects[:, 1] > 40)
         taken: list[QRectF] = []
-        for frame in frames[(rects[:, 2] - rects[:, 0] > 40) & (rects[:, 3] - rects[:, 1] > 40)][:40].tolist():
+        for frame in frames[is_large][:_MAX_OVERVIEW_LABELS].tolist():
             rect = self._to_screen.mapRect(self._scene.rect(frame).intersected(self._area))
             line = QRectF(rect.left() + 4, rect.top() + 1, rect.width() - 8, 13)
-            if rect.height() > 30 and not any(line.intersects(each) for each in taken):
-                title, theme = self._scene.caption(frame).title, self._theme
-                line.setWidth(write(self._painter, line, title, _NAME, theme.muted, "left", theme.canvas))
+            if rect.height() > 30 and not any(line.intersects(other) for other in taken):
+                title = self._scene.caption(frame).title
+                line.setWidth(draw_text(self._painter, line, title, _NAME, theme.muted, "left", theme.canvas))
                 taken.append(line)
 
-    def _name_folded_groups(self, boxes: Ints) -> None:
-        """They may hold most of the model, and would look like any node."""
+    def _label_folded_groups(self, leaves: Ints) -> None:
+        """Names the folded groups in an overview. They may hold most of the model, and would look like any node."""
+        theme = self._theme
+        groups = leaves[self._layout.items[leaves] >= self._scene.figure.topology.vertices]
+        if len(groups) > _MAX_OVERVIEW_LABELS:
+            return
         taken: list[QRectF] = []
-        for box in boxes.tolist() if len(boxes) <= 40 else ():
-            rect, theme = self._to_screen.mapRect(self._scene.rect(box)), self._theme
+        for box in groups.tolist():
+            rect = self._to_screen.mapRect(self._scene.rect(box))
             line = QRectF(rect.right() + 5, rect.center().y() - 7, 140, 14)
-            if not any(line.intersects(each) for each in taken):
-                line.setWidth(
-                    write(self._painter, line, self._scene.caption(box).title, _LABEL, theme.text, "left", theme.canvas)
-                )
+            if not any(line.intersects(other) for other in taken):
+                title = self._scene.caption(box).title
+                line.setWidth(draw_text(self._painter, line, title, _LABEL, theme.text, "left", theme.canvas))
                 taken.append(line)
 
     def _paint_wires(self, wires: Ints, colour: QColor, width: float) -> None:
-        """A width of 0 is one pixel at any zoom, which Qt draws many times faster."""
-        path, tips, arrows = QPainterPath(), QPainterPath(), set[tuple[int, int]]()
-        top, bottom = self._area.top() - 10, self._area.bottom() + 10
+        """Strokes wires as one path, and fills their arrowheads and the dots of their stubs as another."""
+        path = QPainterPath()
+        tips = QPainterPath()
+        arrows: set[tuple[int, int]] = set()
+        top = self._area.top() - 10
+        bottom = self._area.bottom() + 10
         for x1, y1, x2, y2, _, tip in self._layout.wires[wires].tolist():
             if x1 == x2:
                 path.moveTo(x1, max(y1, top))
                 path.lineTo(x1, min(y2, bottom))
             else:
-                end = y2 - 6 * (tip == Tip.ARROW)
+                end = y2 - 6 if tip == Tip.ARROW else y2
                 path.moveTo(x1, y1)
                 path.cubicTo(x1, (y1 + end) / 2, x2, (y1 + end) / 2, x2, end)
             if tip in (Tip.ARROW, Tip.STUB_IN) and self._area.left() - 4 < x2 < self._area.right() + 4:
                 arrows.add((x2, y2))
-            if tip >= Tip.STUB_OUT:
-                tips.addEllipse(QPointF(x1, y1) if tip == Tip.STUB_IN else QPointF(x2, y2), 3, 3)
+            if tip == Tip.STUB_IN:
+                tips.addEllipse(QPointF(x1, y1), 3, 3)
+            elif tip == Tip.STUB_OUT:
+                tips.addEllipse(QPointF(x2, y2), 3, 3)
         for x, y in sorted(arrows):  # Each once: thousands of wires may end in a few points.
             tips.addPolygon(QPolygonF([QPointF(x - 3.5, y - 7), QPointF(x + 3.5, y - 7), QPointF(x, y)]))
         self._painter.strokePath(path, QPen(colour, width))
@@ -149,67 +204,109 @@ class ScenePainter:
             self._painter.fillPath(tips, colour)
 
     def _paint_box(self, box: int, detailed: bool) -> None:
-        painter, theme, scene, tint = self._painter, self._theme, self._scene, self._scene_style.tint
-        rect, colour, node, group = scene.rect(box), self._scene_style.colour(box), scene.node(box), scene.group(box)
-        strength = 0.14 + 0.09 * int(tint.classes[box]) if tint.graded else 0.18
-        painter.setPen(QPen(QColor(colour or theme.wire), 0))
-        painter.setBrush(
-            theme.tinted(colour, strength) if colour else QColor(theme.base if node or group else theme.window)
-        )
+        """Paints a node, a terminal or a folded group."""
+        painter = self._painter
+        theme = self._theme
+        scene = self._scene
+        rect = scene.rect(box)
+        caption = scene.caption(box)
+        node = scene.node(box)
+        group = scene.group(box)
+        is_terminal = node is None and group is None
+        painter.setPen(QPen(QColor(self._scene_style.colour(box) or theme.wire), _HAIRLINE))
+        painter.setBrush(self._fill(box, is_terminal))
         if group and group.repeats > 1:
-            painter.drawRoundedRect(rect.translated(4, -4), 6, 6)
-        radius = 6 if node or group else rect.height() / 2
+            painter.drawRoundedRect(rect.translated(4, -4), 6, 6)  # like a stack of cards
+        radius = rect.height() / 2 if is_terminal else 6
         painter.drawRoundedRect(rect, radius, radius)
-        caption, inner = scene.caption(box), rect.adjusted(_PADDING, 0, -_PADDING, 0)
+
+        inner = rect.adjusted(_PADDING, 0, -_PADDING, 0)
         if not detailed:
-            write(painter, inner, caption.title, _FAR_TITLE, theme.text, "centre")
+            draw_text(painter, inner, caption.title, _FAR_TITLE, theme.text, "centre")
             return
         under = QRectF(rect.left() - 8, rect.bottom() + 5, rect.width() + 16, 13)
-        write(painter, under, caption.shapes, _SMALL, theme.muted, "centre", theme.canvas)
-        if not node and not group:
-            write(painter, inner, caption.title, Style(12), theme.text, "centre")
-            return
-        first = QRectF(inner.left(), rect.top() + 5, inner.width(), 17)
-        second, third = first.translated(0, 16), first.translated(0, 31)
+        draw_text(painter, under, caption.shapes, _SMALL, theme.muted, "centre", theme.canvas)
         if group:
-            self._triangle(QPointF(first.left() + 4, first.center().y()), folded=True)
-            first.setLeft(first.left() + 14)
-            second.translate(0, 2)
-            first.setRight(first.right() - write(painter, first, _alike(group), _SMALL, theme.muted, "right"))
-            self._paint_kinds(box, QRectF(inner.left(), rect.bottom() - 14, inner.width(), 5))
-        elif node and node.name in scene.figure.index.graph.bodies:
-            second.setRight(second.right() - write(painter, second, " enter ›", _SMALL, theme.accent, "right"))
-        crowded = first if not group else second if self._scene_style.colouring.shows_kinds else third.translated(0, 3)
-        crowded.setRight(
-            crowded.right() - write(painter, crowded, self._scene_style.badge(box), _SMALL, theme.text, "right") - 4
-        )
-        write(painter, first, caption.title, _LABEL if group else _TITLE, theme.text)
-        write(painter, second, caption.subtitle, _SMALL if group else _NAME, theme.text if tint.graded else theme.muted)
-        write(painter, third, caption.detail, _SMALL, theme.text)
+            self._label_group(box, group, caption, inner)
+        elif node:
+            self._label_node(box, caption, inner, has_bodies=node.name in scene.figure.index.graph.bodies)
+        else:
+            draw_text(painter, inner, caption.title, _TERMINAL, theme.text, "centre")
+
+    def _fill(self, box: int, is_terminal: bool) -> QColor:
+        colour = self._scene_style.colour(box)
+        if colour is None:
+            return QColor(self._theme.window if is_terminal else self._theme.base)
+        tint = self._scene_style.tint
+        strength = 0.14 + 0.09 * int(tint.classes[box]) if tint.graded else 0.18
+        return self._theme.tinted(colour, strength)
+
+    def _label_node(self, box: int, caption: Caption, inner: QRectF, *, has_bodies: bool) -> None:
+        painter = self._painter
+        theme = self._theme
+        title_line = QRectF(inner.left(), inner.top() + 5, inner.width(), 17)
+        name_line = title_line.translated(0, 16)
+        detail_line = title_line.translated(0, 31)
+        if has_bodies:
+            self._append_right(name_line, " enter ›", theme.accent)
+        self._append_right(title_line, self._scene_style.badge(box), theme.text, gap=4)
+        draw_text(painter, title_line, caption.title, _TITLE, theme.text)
+        draw_text(painter, name_line, caption.subtitle, _NAME, self._subtitle_colour())
+        draw_text(painter, detail_line, caption.detail, _SMALL, theme.text)
+
+    def _label_group(self, box: int, group: Group, caption: Caption, inner: QRectF) -> None:
+        painter = self._painter
+        theme = self._theme
+        title_line = QRectF(inner.left(), inner.top() + 5, inner.width(), 17)
+        size_line = title_line.translated(0, 18)
+        badge_line = title_line.translated(0, 34)
+        self._triangle(QPointF(title_line.left() + 4, title_line.center().y()), folded=True)
+        title_line.setLeft(title_line.left() + 14)
+        self._append_right(title_line, _repeats_text(group), theme.muted)
+        if self._scene_style.colouring.shows_kinds:
+            self._paint_kinds(box, QRectF(inner.left(), inner.bottom() - 14, inner.width(), 5))
+            badge_line = size_line  # The bar has taken the last line.
+        self._append_right(badge_line, self._scene_style.badge(box), theme.text, gap=4)
+        draw_text(painter, title_line, caption.title, _LABEL, theme.text)
+        draw_text(painter, size_line, caption.subtitle, _SMALL, self._subtitle_colour())
+
+    def _append_right(self, line: QRectF, text: str, colour: str, gap: int = 0) -> None:
+        """Writes small text at the right end of a line, and shrinks `line` to the room that is left."""
+        width = draw_text(self._painter, line, text, _SMALL, colour, "right")
+        line.setRight(line.right() - width - gap)
+
+    def _subtitle_colour(self) -> str:
+        # Muted text would be lost on the stronger fills of a heat scale.
+        return self._theme.text if self._scene_style.tint.graded else self._theme.muted
 
     def _paint_kinds(self, box: int, bar: QRectF) -> None:
+        """Paints a bar that shows each operator kind's share of a folded group."""
         counts = self._scene.kind_counts(box).tolist()
-        left, unit = bar.left(), bar.width() / max(sum(counts), 1)
-        for kind, count in zip(KINDS, counts, strict=True) if self._scene_style.colouring.shows_kinds else ():
+        left = bar.left()
+        unit = bar.width() / max(sum(counts), 1)
+        for kind, count in zip(KINDS, counts, strict=True):
             self._painter.fillRect(QRectF(left, bar.top(), count * unit, bar.height()), KIND_COLOURS[kind])
             left += count * unit
 
     def _triangle(self, centre: QPointF, *, folded: bool) -> None:
+        """Paints a group's disclosure triangle."""
         corners = [QPointF(-2.5, -4), QPointF(3.5, 0), QPointF(-2.5, 4)]
+        if not folded:
+            corners = [corner.transposed() for corner in corners]
         self._painter.setPen(Qt.PenStyle.NoPen)
         self._painter.setBrush(QColor(self._theme.muted))
-        self._painter.drawPolygon([centre + (each if folded else each.transposed()) for each in corners])
+        self._painter.drawPolygon([centre + corner for corner in corners])
 
-    def _ring(self, boxes: Ints) -> None:
-        reach = 3 / min(self._zoom, 1)
-        self._painter.setPen(QPen(QColor(self._theme.accent), 0.75 * reach))
+    def _paint_selection(self, boxes: Ints) -> None:
+        """Outlines the selected boxes, with a line that stays visible however far out the zoom is."""
+        gap = 3 / min(self._zoom, 1)
+        self._painter.setPen(QPen(QColor(self._theme.accent), 0.75 * gap))
         self._painter.setBrush(Qt.BrushStyle.NoBrush)
         for box in boxes.tolist():
-            grown = 0 if self._layout.is_frame[box] else reach
-            self._painter.drawRoundedRect(
-                self._clipped(box).adjusted(-grown, -grown, grown, grown), 2 + 2 * grown, 2 + 2 * grown
-            )
+            margin = 0 if self._layout.is_frame[box] else gap
+            radius = 2 + 2 * margin
+            self._painter.drawRoundedRect(self._clipped(box).adjusted(-margin, -margin, margin, margin), radius, radius)
 
 
-def _alike(group: Group) -> str:
+def _repeats_text(group: Group) -> str:
     return f" {group.repeats:,} alike" if group.repeats > 1 else ""

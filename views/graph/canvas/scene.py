@@ -1,77 +1,86 @@
-"""A laid-out graph: what lies where, and what each box says."""
+"""A laid-out graph, with the queries that painting, hit testing and selection need."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from string import digits
-from typing import NamedTuple
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF
 
-from onnxscope.engine.records.graph import Dim, NodeInfo, Shape, TensorInfo
-from onnxscope.engine.text.wording import counted, format_bytes, format_shape
+from onnxscope.engine.records.graph import NodeInfo
+from onnxscope.views.graph.canvas.captions import Caption, Captions
 from onnxscope.views.graph.layout.compound import FRAME_HEADER, Layout
 from onnxscope.views.graph.layout.grouping import Group
-from onnxscope.views.graph.layout.layered.wiring import LABEL_ROOM, Ints
-from onnxscope.views.graph.layout.topology import Figure
+from onnxscope.views.graph.layout.layered.wiring import LABEL_ROOM, WIRE_SOURCE, Ints
+from onnxscope.views.graph.layout.topology import Figure, Floats
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.kinds import KINDS
 
+# Gives a node's name in another file's graph, if it has a counterpart there.
 Renaming = Callable[[NodeInfo], str | None]
-
-_LONGEST_SHAPE = 34
-
-
-class Caption(NamedTuple):
-    title: str
-    subtitle: str = ""
-    detail: str = ""
-    shapes: str = ""
 
 
 class Scene:
+    """A figure with its layout. Boxes and wires are named by their numbers in the layout."""
+
     def __init__(self, figure: Figure, layout: Layout, parent_node: int) -> None:
-        self.figure, self.layout, self.parent_node = figure, layout, parent_node
-        self._sides, self._wire_sides = layout.box_sides, layout.wire_sides
-        right, bottom = (max(self._sides[n].max(initial=1), self._wire_sides[n].max(initial=1)) for n in (2, 3))
+        self.figure = figure
+        self.layout = layout
+        self.parent_node = parent_node
+        self._sides = layout.box_sides
+        self._wire_sides = layout.wire_sides
+        right, bottom = np.maximum(self._sides[2:].max(axis=1, initial=1), self._wire_sides[2:].max(axis=1, initial=1))
         self.bounds = QRectF(0, 0, right, bottom + LABEL_ROOM)
-        self._captions: dict[int, Caption] = {}
+        self._captions = Captions(figure, layout)
 
     def rect(self, box: int) -> QRectF:
         left, top, right, bottom = self.layout.rects[box].tolist()
         return QRectF(left, top, right - left, bottom - top)
 
+    def centres_x(self, boxes: Ints) -> Floats:
+        return np.asarray(self.layout.rects[boxes, ::2].mean(axis=1))
+
     def boxes_in(self, area: QRectF) -> Ints:
-        return _meeting(self._sides, area.adjusted(0, -LABEL_ROOM, 0, 0))
+        """Returns the boxes that meet an area, or whose shape label does."""
+        return _intersecting(self._sides, area.adjusted(0, -LABEL_ROOM, 0, 0))
 
     def wires_in(self, area: QRectF) -> Ints:
-        return _meeting(self._wire_sides, area.adjusted(-6, -6, 6, 6))
+        return _intersecting(self._wire_sides, area.adjusted(-6, -6, 6, 6))
 
     def box_at(self, point: QPointF) -> int | None:
-        """A frame is hit only in its header."""
-        for box in _meeting(self._sides, QRectF(point, point))[::-1].tolist():
+        """Returns the innermost box at a point. A frame is hit only in its header."""
+        for box in _intersecting(self._sides, QRectF(point, point))[::-1].tolist():
             if not self.layout.is_frame[box] or point.y() <= self.layout.rects[box, 1] + FRAME_HEADER:
                 return int(box)
         return None
 
     def handle_at(self, point: QPointF, area: QRectF) -> int | None:
-        """The box whose triangle, or whose word "enter", is there. A frame's triangle stays within `area`."""
-        if (box := self.box_at(point)) is None:
+        """Returns the box whose disclosure triangle or "enter" link is at a point.
+
+        A frame's triangle stays within the visible `area`.
+        """
+        box = self.box_at(point)
+        if box is None:
             return None
-        rect, node = self.rect(box), self.node(box)
+        rect = self.rect(box)
+        node = self.node(box)
         if node is not None and node.name in self.figure.index.graph.bodies:
-            return box if QRectF(rect.right() - 52, rect.top() + 21, 52, 18).contains(point) else None
-        left = max(rect.left(), area.left()) if self.layout.is_frame[box] else rect.left()
-        return box if self.group(box) and QRectF(left, rect.top(), 22, 24).contains(point) else None
+            handle = QRectF(rect.right() - 52, rect.top() + 21, 52, 18)
+        elif self.group(box) is not None:
+            left = max(rect.left(), area.left()) if self.layout.is_frame[box] else rect.left()
+            handle = QRectF(left, rect.top(), 22, 24)
+        else:
+            return None
+        return box if handle.contains(point) else None
 
     def tensor_at(self, point: QPointF) -> str | None:
-        """The tensor whose shape is written there."""
+        """Returns the tensor whose shape is written at a point."""
         box = self.box_at(point - QPointF(0, LABEL_ROOM))
         if box is None or self.layout.is_frame[box] or self.box_at(point) is not None:
             return None
-        return next(iter(self._results(box)), None)
+        return next(iter(self._captions.outputs(box)), None)
 
     def nearest(self, point: QPointF, count: int) -> list[int]:
+        """Returns up to `count` boxes that are not frames, nearest first."""
         left, top, right, _ = self._sides
         distances = np.where(self.layout.is_frame, np.inf, np.hypot((left + right) / 2 - point.x(), top - point.y()))
         near = np.argpartition(distances, count)[:count] if len(distances) > count else np.arange(len(distances))
@@ -89,7 +98,7 @@ class Scene:
         return Selection.of_item(self.figure, int(self.layout.items[box]))
 
     def boxes_of(self, selection: Selection | None) -> list[int]:
-        """The first is the one to go to."""
+        """Returns the boxes that show or hide a selection. The first is the one to go to."""
         if selection is None:
             return []
         items = [selection.item_in(self.figure, self.parent_node)]
@@ -99,120 +108,71 @@ class Scene:
         return list(dict.fromkeys(boxes[boxes >= 0].tolist()))
 
     def counterpart(self, box: int, other: "Scene", rename: Renaming | None = None) -> int | None:
-        item, topology = int(self.layout.items[box]), self.figure.topology
+        """Returns the box that corresponds to this one in another scene."""
+        item = int(self.layout.items[box])
+        topology = self.figure.topology
         if item >= topology.nodes:
             if same := other.boxes_of(self.selection(box)):
                 return same[0]
-            members = topology.members(item - topology.vertices) if item >= topology.vertices else ()
+            if item < topology.vertices:
+                return None
+            # A group that the other scene lacks goes by its middle node.
+            members = topology.members(item - topology.vertices)
             if not len(members):
                 return None
             item = int(members[len(members) // 2])
         node = self.figure.index.graph.nodes[item]
-        heir = (
-            other.figure.index.find(rename(node) or "") if rename else other.figure.index.find(node.name, node.origins)
-        )
-        return next(iter(other.boxes_of(heir and Selection(heir.name))), None)
+        index = other.figure.index
+        match = index.find(rename(node) or "") if rename else index.find(node.name, node.origins)
+        if match is None:
+            return None
+        return next(iter(other.boxes_of(Selection(match.name))), None)
 
     def neighbours(self, box: int, *, below: bool) -> Ints:
-        own, others = self.layout.links.T[:: 1 if below else -1]
-        return np.asarray(others[own == box])
+        """Returns a box's consumers (below) or its producers."""
+        sources, targets = self.layout.links.T
+        return np.asarray(targets[sources == box] if below else sources[targets == box])
 
     def wires_of(self, box: int) -> list[int]:
-        """All that leave a box, and those on the way to it."""
-        wires, (left, top, right, _) = self.layout.wires, self.layout.rects[box]
-        found: list[int] = np.flatnonzero(wires[:, 4] == box).tolist()
-        inbound = np.flatnonzero(np.isin(wires[:, 4], self.neighbours(box, below=False)) & (wires[:, 3] <= top))
-        pieces = wires[inbound].tolist()
-        by_end = {(x2, y2, net): at for at, (_, _, x2, y2, net, _) in enumerate(pieces)}
-        ends = [(x, y, net) for x, y, net in by_end if y == top and left <= x <= right]
+        """Returns the wires that leave a box, and those on the way to it."""
+        wires = self.layout.wires
+        left, top, right, _ = self.layout.rects[box]
+        found: list[int] = np.flatnonzero(wires[:, WIRE_SOURCE] == box).tolist()
+
+        # A producer's wires branch, so follow them upwards from this box's top edge.
+        from_producer = np.isin(wires[:, WIRE_SOURCE], self.neighbours(box, below=False))
+        inbound = np.flatnonzero(from_producer & (wires[:, 3] <= top))
+        segments = wires[inbound].tolist()
+        by_end = {(x2, y2, source): index for index, (_, _, x2, y2, source, _) in enumerate(segments)}
+        ends = [(x, y, source) for x, y, source in by_end if y == top and left <= x <= right]
         for end in ends:
-            if (at := by_end.pop(end, None)) is not None:
-                found.append(int(inbound[at]))
-                ends.append((pieces[at][0], pieces[at][1], pieces[at][4]))
+            index = by_end.pop(end, None)
+            if index is not None:
+                found.append(int(inbound[index]))
+                x1, y1, _, _, source, _ = segments[index]
+                ends.append((x1, y1, source))
         return found
 
     def caption(self, box: int) -> Caption:
-        if box not in self._captions:
-            tensors = self.figure.index.graph.tensors
-            results = (tensors[name].shape for name in self._results(box))
-            shapes = ", ".join(dict.fromkeys(_shape_text(shape) for shape in results if shape is not None))
-            self._captions[box] = self._words(box)._replace(shapes=shapes)
-        return self._captions[box]
+        return self._captions.of(box)
 
     def kind_counts(self, box: int) -> Ints:
-        """Of a group's nodes, by kind."""
+        """Returns how many of a group's nodes are of each kind."""
         return np.asarray(self._kind_counts[self.layout.items[box] - self.figure.topology.vertices])
 
     @cached_property
     def _kind_counts(self) -> Ints:
+        """By group and kind. Groups are numbered in preorder, so a total is a difference of running sums."""
         topology = self.figure.topology
         own = np.zeros((len(topology.groups) + 1, len(KINDS)), np.int64)
         np.add.at(own, (topology.group_of[: topology.nodes] + 1, topology.kinds), 1)
         running = own.cumsum(axis=0)
         return np.asarray(running[[group.end for group in topology.groups]] - running[:-1])
 
-    def _words(self, box: int) -> Caption:
-        graph, topology, item = self.figure.index.graph, self.figure.topology, self.layout.items[box]
-        if node := self.node(box):
-            constants = (graph.tensors[name] for name in node.inputs if name and graph.tensors[name].constant)
-            # Inside a group, the scope goes without saying.
-            name = (
-                node.name.rpartition("/".join(node.scope) + "/")[2]
-                if node.scope and self.layout.has_groups
-                else node.name
-            )
-            return Caption(node.op, name, "  ".join(map(_constant_text, constants)))
-        if group := self.group(box):
-            weights = topology.weight_bytes[item]
-            return Caption(
-                group.label,
-                counted(group.nodes, "node") + f" · {format_bytes(weights)} weights" * bool(weights >= 1024),
-            )
-        return Caption(topology.terminals[item - topology.nodes].name)
 
-    def _results(self, box: int) -> Sequence[str]:
-        topology, item = self.figure.topology, int(self.layout.items[box])
-        if item < topology.vertices:
-            return list(self._outputs(item))
-        if self.layout.is_frame[box]:
-            return ()
-        leaving = self._leaving_groups
-        return [name for vertex in leaving[leaving[:, 0] == box, 1][-3:].tolist() for name in self._outputs(vertex)]
-
-    def _outputs(self, vertex: int) -> Iterator[str]:
-        topology = self.figure.topology
-        if vertex < topology.nodes:
-            yield from filter(None, self.figure.index.graph.nodes[vertex].outputs)
-        elif topology.terminals[vertex - topology.nodes].role == "input":
-            yield topology.terminals[vertex - topology.nodes].name
-
-    @cached_property
-    def _leaving_groups(self) -> Ints:
-        """Each folded group's box, with each vertex in it whose results go elsewhere."""
-        topology = self.figure.topology
-        sources, targets = self.layout.box_of[topology.links].T
-        leaves = (sources != targets) & (targets >= 0) & (self.layout.items[sources] >= topology.vertices)
-        leaves &= ~topology.is_shape[topology.links[:, 0]]
-        return np.stack([sources[leaves], topology.links[leaves, 0]], axis=1)
-
-
-def _meeting(sides: np.ndarray, area: QRectF) -> Ints:
+def _intersecting(sides: np.ndarray, area: QRectF) -> Ints:
+    """Returns the numbers of the rectangles that intersect an area."""
     left, top, right, bottom = sides
     return np.flatnonzero(
         (top <= area.bottom()) & (bottom >= area.top()) & (left <= area.right()) & (right >= area.left())
     )
-
-
-def _shape_text(shape: Shape) -> str:
-    """Long names and formulas are cut first, so that the sizes after them still fit."""
-
-    def short(dim: Dim) -> Dim:
-        if not isinstance(dim, str) or len(dim) <= 8:
-            return dim
-        return "(…)" if any(sign in dim for sign in "+-*/(") else f"{dim[:5]}…{dim[len(dim.rstrip(digits)) :]}"
-
-    return text if len(text := format_shape(shape)) <= _LONGEST_SHAPE else format_shape([*map(short, shape)])
-
-
-def _constant_text(tensor: TensorInfo) -> str:
-    return tensor.preview if 0 < len(tensor.preview) <= 20 else f"⟨{format_shape(tensor.shape)}⟩"

@@ -1,4 +1,4 @@
-"""All that decides how a scene looks."""
+"""A scene together with its colours and emphasis."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,20 +7,23 @@ from typing import final
 import numpy as np
 
 from onnxscope.views.graph.canvas.scene import Scene
-from onnxscope.views.graph.colouring import Colouring, Tint
+from onnxscope.views.graph.colouring import UNCOLOURED, Colouring, Tint
 from onnxscope.views.graph.layout.topology import Flags
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class SceneStyle:
+    """All that painting a scene needs, apart from the theme and the selection."""
+
     scene: Scene
     colouring: Colouring
     emphasized: Flags | None = None  # by vertex; the rest are dimmed
-    largest_beside: float = 0.0  # in a graph that shares this one's scale of colours
+    largest_beside: float = 0.0  # the largest value in a graph that shares this one's colour scale
 
     @cached_property
     def largest(self) -> float:
+        """The largest value among the boxes, which tops the colour scale."""
         return self.colouring.largest(self.scene.layout.items, self.scene.layout.is_frame)
 
     @cached_property
@@ -29,11 +32,12 @@ class SceneStyle:
 
     @cached_property
     def dimmed(self) -> Flags:
-        """By box."""
+        """By box, whether it holds no emphasized vertex."""
         layout = self.scene.layout
         if self.emphasized is None:
             return np.zeros(len(layout.items), np.bool_)
-        dimmed, boxes = ~layout.is_frame, layout.box_of[np.flatnonzero(self.emphasized)]
+        dimmed = ~layout.is_frame
+        boxes = layout.box_of[np.flatnonzero(self.emphasized)]
         dimmed[boxes[boxes >= 0]] = False
         return dimmed
 
@@ -41,4 +45,5 @@ class SceneStyle:
         return self.colouring.badge(int(self.scene.layout.items[box])) if self.colouring.badge else ""
 
     def colour(self, box: int) -> str | None:
-        return self.tint.palette[self.tint.classes[box]] if self.tint.classes[box] >= 0 else None
+        colour_class = int(self.tint.classes[box])
+        return None if colour_class == UNCOLOURED else self.tint.palette[colour_class]

@@ -1,4 +1,4 @@
-"""The graph widget: its viewport, and what the mouse and the keys mean. It speaks in boxes."""
+"""The widget that shows a scene, pans and zooms it, and turns mouse and key events into signals."""
 
 import numpy as np
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
@@ -17,7 +17,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from onnxscope.views.graph.canvas.overlays import legend_height, paint_legend
+from onnxscope.views.graph.canvas.legend import legend_height, paint_legend
 from onnxscope.views.graph.canvas.painting import ScenePainter
 from onnxscope.views.graph.canvas.scene import Scene
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
@@ -25,19 +25,25 @@ from onnxscope.views.graph.layout.compound import BOX_WIDTH
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import current_theme, plain_tooltip
 
-READABLE_ZOOM, _MAX_ZOOM = 0.85, 4.0
-_MARGIN, _KEY_STEP = 28, 80
+READABLE_ZOOM = 0.85
+_MAX_ZOOM = 4.0
+_MARGIN = 28
+_KEY_STEP = 80
+_PAGE_STEP = 0.85
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
-_CONTROL, _SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
+_CONTROL = Qt.KeyboardModifier.ControlModifier
+_SHIFT = Qt.KeyboardModifier.ShiftModifier
 
 
 class GraphView(QWidget):
+    """A pannable, zoomable view of a scene. Its signals and methods name boxes by their numbers in the layout."""
+
     picked = Signal(object, bool)  # a list of boxes, and whether they join the selection
     activated = Signal(int)
     tensor_picked = Signal(str)
     arrow_pressed = Signal(int, int)  # an arrow key's direction, from the selection
     moved = Signal()  # by the user
-    changed = Signal()
+    changed = Signal()  # the visible area or the scene, for any reason
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -52,8 +58,9 @@ class GraphView(QWidget):
         self._marked_wires: list[int] = []
         self._pressed_at: QPointF | None = None
         self._dragged_to: QPointF | None = None
-        self._banding = self._just_activated = False
-        self.has_tensors = True
+        self._rubber_banding = False
+        self._just_activated = False
+        self.has_tensors = True  # whether a shape label can be clicked for the tensor's values
 
     @property
     def scene(self) -> Scene:
@@ -62,38 +69,46 @@ class GraphView(QWidget):
 
     @property
     def area(self) -> QRectF:
+        """The visible part of the scene."""
         return QRectF(self.to_scene(QPointF()), self.to_scene(QPointF(self.width(), self.height())))
 
     def show_scene(self, style: SceneStyle, selected: list[int]) -> None:
-        if self.scene_style is None or (self.scene, self.selected) != (style.scene, selected):
+        if self.scene_style is None or self.scene is not style.scene or self.selected != selected:
             self._marked_wires = style.scene.wires_of(selected[0]) if len(selected) == 1 else []
-        self.scene_style, self.selected = style, selected
+        self.scene_style = style
+        self.selected = selected
         self.setAccessibleDescription(" ".join(style.scene.caption(selected[0])) if selected else "")
         self.place(self.anchor, self.zoom)
 
     def place(self, anchor: QPointF, zoom: float) -> None:
-        self.anchor, self.zoom = anchor, zoom
+        """Sets the scroll position and the zoom."""
+        self.anchor = anchor
+        self.zoom = zoom
         self.update()
         self.changed.emit()
 
     def go_to_start(self) -> None:
-        """To the top, and sideways to where most of the first screen's boxes are."""
-        scene, width = self.scene, self.width() / READABLE_ZOOM
-        first = scene.boxes_in(QRectF(0, 0, scene.bounds.width(), 0.8 * self.height() / READABLE_ZOOM))
-        centres = np.sort(scene.layout.rects[first[~scene.layout.is_frame[first]], ::2].mean(axis=1))
-        ends = np.searchsorted(centres, centres + max(width - BOX_WIDTH - 2 * _MARGIN, 0), "right")
+        """Scrolls to the top, and sideways to where most of the first screen's boxes are."""
+        scene = self.scene
+        visible_width = self.width() / READABLE_ZOOM
+        first_screen = scene.boxes_in(QRectF(0, 0, scene.bounds.width(), 0.8 * self.height() / READABLE_ZOOM))
+        centres = np.sort(scene.centres_x(first_screen[~scene.layout.is_frame[first_screen]]))
         x = scene.bounds.center().x()
-        if len(centres) and scene.bounds.width() > width:
-            best = np.argmax(ends - np.arange(len(centres)))
-            x = (centres[best] + centres[ends[best] - 1]) / 2
+        if len(centres) and scene.bounds.width() > visible_width:
+            # Try a window that starts at each box, and take the fullest.
+            span = max(visible_width - BOX_WIDTH - 2 * _MARGIN, 0)
+            ends = np.searchsorted(centres, centres + span, "right")
+            fullest = np.argmax(ends - np.arange(len(centres)))
+            x = (centres[fullest] + centres[ends[fullest] - 1]) / 2
         self.place(QPointF(x, -_MARGIN), READABLE_ZOOM)
 
     def screen_rect(self, selection: Selection) -> QRectF:
         return self._to_screen().mapRect(self.scene.rect(self.scene.boxes_of(selection)[0]))
 
     def reveal(self, boxes: list[int]) -> None:
-        """Shows them all if they fit at a readable size, and else the first."""
-        first = whole = self.scene.rect(boxes[0])
+        """Scrolls to show all these boxes if they fit at a readable size, and else the first."""
+        first = self.scene.rect(boxes[0])
+        whole = first
         for box in boxes[1:50]:
             whole = whole.united(self.scene.rect(box))
         whole = whole.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
@@ -108,9 +123,11 @@ class GraphView(QWidget):
             self.centre_on(whole.center())
 
     def zoom_by(self, factor: float, around: QPointF | None = None) -> None:
+        """Zooms, holding one point of the widget still: by default, its centre."""
         point = QRectF(self.rect()).center() if around is None else around
         before = self.to_scene(point)
-        self.zoom = min(max(self.zoom * factor, min(self._fitting_zoom() / 2, 0.2)), _MAX_ZOOM)
+        min_zoom = min(self._fitting_zoom() / 2, 0.2)
+        self.zoom = min(max(self.zoom * factor, min_zoom), _MAX_ZOOM)
         self._move(self.anchor + before - self.to_scene(point))
 
     def fit(self) -> None:
@@ -128,12 +145,15 @@ class GraphView(QWidget):
         return self.anchor + (point - QPointF(self.width() / 2, 0)) / self.zoom
 
     def _move(self, anchor: QPointF) -> None:
-        """Some of the graph's bounds always stay in view."""
-        if self.scene_style is not None:
-            bounds, across, down = self.scene.bounds, self.width() / self.zoom, self.height() / self.zoom
-            x = min(max(anchor.x(), -0.45 * across), bounds.right() + 0.45 * across)
-            self.place(QPointF(x, min(max(anchor.y(), -0.9 * down), bounds.bottom() - 0.1 * down)), self.zoom)
-            self.moved.emit()
+        """Scrolls for the user, but no further than keeps some of the graph's bounds in view."""
+        if self.scene_style is None:
+            return
+        bounds = self.scene.bounds
+        width, height = self.width() / self.zoom, self.height() / self.zoom
+        x = min(max(anchor.x(), -0.45 * width), bounds.right() + 0.45 * width)
+        y = min(max(anchor.y(), -0.9 * height), bounds.bottom() - 0.1 * height)
+        self.place(QPointF(x, y), self.zoom)
+        self.moved.emit()
 
     def _fitting_zoom(self) -> float:
         size = self.scene.bounds.size() if self.scene_style else QRectF(self.rect()).size()
@@ -144,7 +164,7 @@ class GraphView(QWidget):
         return transform.translate(-self.anchor.x(), -self.anchor.y())
 
     def _box_at(self, point: QPointF) -> int | None:
-        return self.scene_style and self.scene.box_at(self.to_scene(point))
+        return None if self.scene_style is None else self.scene.box_at(self.to_scene(point))
 
     def _tensor_at(self, point: QPointF) -> str | None:
         return self.scene.tensor_at(self.to_scene(point)) if self.has_tensors else None
@@ -157,12 +177,11 @@ class GraphView(QWidget):
                 painter.setPen(theme.muted)
                 painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Laying out the graph…")
                 return
-            ScenePainter(painter, self.scene_style, theme, self.area, self._to_screen()).paint(
-                self.selected, self._marked_wires
-            )
+            scene_painter = ScenePainter(painter, self.scene_style, theme, self.area, self._to_screen())
+            scene_painter.paint(self.selected, self._marked_wires)
             strip = legend_height(self.scene_style.tint, self.width())
             paint_legend(painter, self.scene_style.tint, QRectF(0, self.height() - strip, self.width(), strip), theme)
-            if self._banding and self._pressed_at is not None and self._dragged_to is not None:
+            if self._rubber_banding and self._pressed_at is not None and self._dragged_to is not None:
                 painter.setPen(QPen(QColor(theme.accent), 1, Qt.PenStyle.DashLine))
                 painter.setBrush(Qt.BrushStyle.NoBrush)
                 painter.drawRect(QRectF(self._pressed_at, self._dragged_to))
@@ -175,39 +194,56 @@ class GraphView(QWidget):
             event.ignore()
             return
         self._just_activated = False
-        self._pressed_at, self._dragged_to, self._banding = event.position(), None, bool(event.modifiers() & _SHIFT)
+        self._pressed_at = event.position()
+        self._dragged_to = None
+        self._rubber_banding = bool(event.modifiers() & _SHIFT)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._pressed_at is None:
             return
-        moved = event.position() - (self._pressed_at if self._dragged_to is None else self._dragged_to)
-        if self._dragged_to is not None or moved.manhattanLength() >= QApplication.startDragDistance():
-            self._dragged_to = event.position()
-            self.setCursor(Qt.CursorShape.CrossCursor if self._banding else Qt.CursorShape.ClosedHandCursor)
-            self.pan(QPointF() if self._banding else moved)
+        previous = self._pressed_at if self._dragged_to is None else self._dragged_to
+        moved = event.position() - previous
+        if self._dragged_to is None and moved.manhattanLength() < QApplication.startDragDistance():
+            return
+        self._dragged_to = event.position()
+        self.setCursor(Qt.CursorShape.CrossCursor if self._rubber_banding else Qt.CursorShape.ClosedHandCursor)
+        self.pan(QPointF() if self._rubber_banding else moved)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        start, end, self._pressed_at, self._dragged_to = self._pressed_at, self._dragged_to, None, None
+        start = self._pressed_at
+        end = self._dragged_to
+        self._pressed_at = None
+        self._dragged_to = None
         self.unsetCursor()
         self.update()
         if self.scene_style is None or start is None or event.button() != Qt.MouseButton.LeftButton:
             return
-        joining = bool(event.modifiers() & _CONTROL)
-        if end is None and (tensor := self._tensor_at(start)) is not None:
-            self.tensor_picked.emit(tensor)
-        elif end is None and (handle := self.scene.handle_at(self.to_scene(start), self.area)) is not None:
-            self._just_activated = True
-            self.activated.emit(handle)
-        elif end is None:
-            self.picked.emit([] if (box := self._box_at(start)) is None else [box], joining)
-        elif self._banding:
+        extend = bool(event.modifiers() & _CONTROL)
+        if end is None:
+            self._click(start, extend)
+        elif self._rubber_banding:
             boxes = self.scene.boxes_in(QRectF(self.to_scene(start), self.to_scene(end)).normalized())
-            self.picked.emit(boxes[~self.scene.layout.is_frame[boxes]].tolist(), joining)
+            self.picked.emit(boxes[~self.scene.layout.is_frame[boxes]].tolist(), extend)
+
+    def _click(self, point: QPointF, extend: bool) -> None:
+        tensor = self._tensor_at(point)
+        if tensor is not None:
+            self.tensor_picked.emit(tensor)
+            return
+        handle = self.scene.handle_at(self.to_scene(point), self.area)
+        if handle is not None:
+            self._just_activated = True  # A double click on a handle must not undo its first click.
+            self.activated.emit(handle)
+            return
+        box = self._box_at(point)
+        self.picked.emit([] if box is None else [box], extend)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if event.button() != Qt.MouseButton.LeftButton:
             self.mousePressEvent(event)
-        elif not self._just_activated and (box := self._box_at(event.position())) is not None:
+            return
+        box = self._box_at(event.position())
+        if box is not None and not self._just_activated:
             self.activated.emit(box)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
@@ -215,7 +251,9 @@ class GraphView(QWidget):
             self.zoom_by(1.0015 ** event.angleDelta().y(), event.position())
             return
         delta = event.angleDelta() if event.pixelDelta().isNull() else event.pixelDelta()
-        self.pan(QPointF(delta.transposed() if event.modifiers() & _SHIFT and not delta.x() else delta))
+        if event.modifiers() & _SHIFT and not delta.x():
+            delta = delta.transposed()
+        self.pan(QPointF(delta))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key = Qt.Key(event.key())
@@ -223,13 +261,14 @@ class GraphView(QWidget):
             self.arrow_pressed.emit(*_ARROWS[key])
         elif key in _ARROWS:
             self.pan(QPointF(*_ARROWS[key]) * -_KEY_STEP)
-        elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
-            self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
+        elif key == Qt.Key.Key_PageUp:
+            self.pan(QPointF(0, _PAGE_STEP * self.height()))
+        elif key == Qt.Key.Key_PageDown:
+            self.pan(QPointF(0, -_PAGE_STEP * self.height()))
         elif key in (Qt.Key.Key_Home, Qt.Key.Key_End) and self.scene_style is not None:
             bounds = self.scene.bounds
-            ends = self.scene.nearest(
-                QPointF(bounds.center().x(), -1e7 if key == Qt.Key.Key_Home else bounds.bottom() + 1e7), 1
-            )
+            far_beyond = -1e7 if key == Qt.Key.Key_Home else bounds.bottom() + 1e7
+            ends = self.scene.nearest(QPointF(bounds.center().x(), far_beyond), 1)
             self.picked.emit(ends, False)
             self.reveal(ends)
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.selected:
@@ -239,26 +278,24 @@ class GraphView(QWidget):
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
-            QToolTip.showText(event.globalPos(), plain_tooltip(self._tip(QPointF(event.pos()))), self)
+            QToolTip.showText(event.globalPos(), plain_tooltip(self._tooltip(QPointF(event.pos()))), self)
             return True
         if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
             self.zoom_by(1 + event.value(), event.position())
             return True
         return super().event(event)
 
-    def _tip(self, point: QPointF) -> str:
+    def _tooltip(self, point: QPointF) -> str:
         if self.scene_style is None:
             return ""
-        if (box := self._box_at(point)) is None:
+        box = self._box_at(point)
+        if box is None:
             tensor = self._tensor_at(point)
             return "" if tensor is None else f"{tensor}\nClick to see its values"
-        caption, node, group = self.scene.caption(box), self.scene.node(box), self.scene.group(box)
-        alike = f"One of {group.repeats} blocks built alike" if group and group.repeats > 1 else ""
-        lines = (
-            caption.title,
-            node.name if node else caption.subtitle,
-            caption.detail,
-            self.scene_style.badge(box),
-            alike,
-        )
+        caption = self.scene.caption(box)
+        node = self.scene.node(box)
+        group = self.scene.group(box)
+        lines = [caption.title, node.name if node else caption.subtitle, caption.detail, self.scene_style.badge(box)]
+        if group and group.repeats > 1:
+            lines.append(f"One of {group.repeats} repeated blocks with the same operators")
         return "\n".join(filter(None, lines))

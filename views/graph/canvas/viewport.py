@@ -1,4 +1,4 @@
-"""One graph on show. It asks for layouts as they are needed, and keeps the user's place from one to the next."""
+"""A graph view with its minimap, which requests layouts as needed and keeps the user's place between them."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QPointF, Signal
+from PySide6.QtCore import QPointF, QRectF, Signal
 from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
-from onnxscope.views.graph.canvas.overlays import Minimap
+from onnxscope.views.graph.canvas.minimap import Minimap
 from onnxscope.views.graph.canvas.scene import Renaming, Scene
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
 from onnxscope.views.graph.canvas.view import GraphView
@@ -23,13 +23,16 @@ from onnxscope.views.widgets.layouts import stacked
 
 # Calls back with the layout, or with None if it failed.
 LayoutService = Callable[[Topology, Folding, int, Callable[[Layout | None], None]], None]
-_Key = tuple[Topology, Folding, int]
+_LayoutKey = tuple[Topology, Folding, int]
 
-_KEPT_LAYOUTS, _ANCHORS = 8, 6
+_MAX_CACHED_LAYOUTS = 8
+_ALIGNMENT_BOXES = 6
 
 
 @dataclass(frozen=True, eq=False)
 class ViewRequest:
+    """What a viewport should show, once it has the layout."""
+
     figure: Figure
     colouring: Colouring
     folding: Folding
@@ -38,25 +41,28 @@ class ViewRequest:
     emphasized: Flags | None = None
 
     @property
-    def key(self) -> _Key:
+    def key(self) -> _LayoutKey:
+        """What the layout depends on. In a graph without groups, most of the folding makes no difference."""
         topology = self.figure.topology
-        return (
-            topology,
-            self.folding if topology.groups else Folding(hide_shapes=self.folding.hide_shapes),
-            self.parent_node,
-        )
+        folding = self.folding if topology.groups else Folding(hide_shapes=self.folding.hide_shapes)
+        return topology, folding, self.parent_node
 
 
 class Viewport(QWidget):
-    settled = Signal()
+    """Shows the latest `ViewRequest`, and caches the last few layouts."""
+
+    settled = Signal()  # a new scene is on show
 
     def __init__(self, name: str, service: LayoutService) -> None:
         super().__init__()
-        self._service = service
-        self.view, self.minimap, self.heading = GraphView(name), Minimap(), ElidedLabel()
+        self._layout_service = service
+        self.view = GraphView(name)
+        self.minimap = Minimap()
+        self.heading = ElidedLabel()
         self.request: ViewRequest | None = None
-        self._layouts: OrderedDict[_Key, Layout] = OrderedDict()
-        self._asking = self._reveal = False
+        self._layouts: OrderedDict[_LayoutKey, Layout] = OrderedDict()
+        self._awaiting_layout = False
+        self._reveal = False
         self._largest_beside = 0.0
         self._place: tuple[QPointF, float] | None = None
         self.heading.setContentsMargins(8, 3, 8, 3)
@@ -68,119 +74,152 @@ class Viewport(QWidget):
 
     @property
     def is_settled(self) -> bool:
+        """Whether the view shows the layout of the latest request."""
         style = self.view.scene_style
-        return (
-            self.request is not None and style is not None and style.scene.layout is self._layouts.get(self.request.key)
-        )
+        if self.request is None or style is None:
+            return False
+        return style.scene.layout is self._layouts.get(self.request.key)
 
     def show_request(
         self, request: ViewRequest, *, reveal: bool = False, place: tuple[QPointF, float] | None = None
     ) -> None:
-        self.request, self._reveal, self._place = request, reveal or self._reveal, place or self._place
+        """Shows a request, now or when its layout arrives, and then reveals its selection or goes to `place`."""
+        self.request = request
+        self._reveal = reveal or self._reveal
+        self._place = place or self._place
         self._catch_up()
 
     def forget(self) -> None:
-        """The next graph is another model's."""
-        self.request, self.view.scene_style, self._reveal, self._place = None, None, False, None
+        """Drops the request, the scene and the cached layouts, because the next graph is another model's."""
+        self.request = None
+        self.view.scene_style = None
+        self._reveal = False
+        self._place = None
         self._layouts.clear()
         self.view.selected = []
         self.view.place(self.view.anchor, self.view.zoom)
 
     def share_scale(self, other: "Viewport") -> None:
-        """So that a value has one colour on both."""
+        """Extends the colour scale to the other viewport's values, so that a value has one colour on both."""
         self._largest_beside = other.view.scene_style.largest if other.view.scene_style else 0.0
-        if self.view.scene_style and self.view.scene_style.largest_beside != self._largest_beside:
-            self.view.show_scene(
-                replace(self.view.scene_style, largest_beside=self._largest_beside), self.view.selected
-            )
+        style = self.view.scene_style
+        if style and style.largest_beside != self._largest_beside:
+            self.view.show_scene(replace(style, largest_beside=self._largest_beside), self.view.selected)
 
     def follow(self, leader: "Viewport", rename: Renaming | None) -> None:
-        """Moves so that the counterparts of the boxes in the middle of the other view lie where those do."""
+        """Scrolls so that the counterparts of the boxes in the middle of the other view lie where those do."""
         if not (self.is_settled and leader.is_settled):
             return
-        theirs, ours, centre = leader.view.scene, self.view.scene, leader.view.area.center()
-        near = [*leader.view.selected[:1], *theirs.nearest(centre, _ANCHORS)]
-        pairs = [
-            (theirs.rect(box), ours.rect(twin))
-            for box in near
-            if (twin := theirs.counterpart(box, ours, rename)) is not None
-        ]
-        weights = [1 / (1 + (old.center() - centre).manhattanLength()) ** 2 for old, _ in pairs]
-        shifts = [(new.center().x() - old.center().x(), new.top() - old.top()) for old, new in pairs]
-        anchor = (
-            leader.view.anchor + QPointF(*np.average(shifts, axis=0, weights=weights)) if pairs else self.view.anchor
-        )
+        theirs = leader.view.scene
+        ours = self.view.scene
+        centre = leader.view.area.center()
+        shifts = []
+        weights = []
+        for box in (*leader.view.selected[:1], *theirs.nearest(centre, _ALIGNMENT_BOXES)):
+            counterpart = theirs.counterpart(box, ours, rename)
+            if counterpart is not None:
+                rect = theirs.rect(box)
+                shift = _shift_between(rect, ours.rect(counterpart))
+                shifts.append((shift.x(), shift.y()))
+                weights.append(1 / (1 + (rect.center() - centre).manhattanLength()) ** 2)
+        anchor = self.view.anchor
+        if shifts:
+            anchor = leader.view.anchor + QPointF(*np.average(shifts, axis=0, weights=weights))
         self.view.place(anchor, leader.view.zoom)
         self._keep_something_in_view()
 
+    def _is_blank(self) -> bool:
+        """Tells whether the view shows nothing but frames."""
+        scene = self.view.scene
+        return bool(scene.layout.is_frame[scene.boxes_in(self.view.area)].all())
+
     def _keep_something_in_view(self) -> None:
         view = self.view
-        if view.scene.layout.is_frame[view.scene.boxes_in(view.area)].all():
+        if self._is_blank():
             for box in view.scene.nearest(view.area.center(), 1):
                 view.place(view.anchor + view.scene.rect(box).center() - view.area.center(), view.zoom)
 
     def _go_near(self, point: QPointF) -> None:
+        """Centres the view on a point, or on the nearest box beside it if nothing is there."""
         self.view.centre_on(point)
-        if self.view.scene_style and self.view.scene.layout.is_frame[self.view.scene.boxes_in(self.view.area)].all():
+        if self.view.scene_style and self._is_blank():
             for box in self.view.scene.nearest(point, 1):
                 self.view.centre_on(QPointF(self.view.scene.rect(box).center().x(), point.y()))
 
     def _catch_up(self) -> None:
+        """Presents the latest request if its layout is cached, and else asks for that layout."""
         if self.request is None:
             return
         if self.request.key in self._layouts:
             self._layouts.move_to_end(self.request.key)
             self._present(self.request, self._layouts[self.request.key])
-        elif not self._asking:
+        elif not self._awaiting_layout:
             # One request at a time, so that those which are outdated meanwhile are never made.
-            self._asking = True
-            self._service(*self.request.key, partial(self._receive, self.request.key))
+            self._awaiting_layout = True
+            self._layout_service(*self.request.key, partial(self._receive, self.request.key))
 
-    def _receive(self, key: _Key, layout: Layout | None) -> None:
-        self._asking = False
+    def _receive(self, key: _LayoutKey, layout: Layout | None) -> None:
+        self._awaiting_layout = False
         if layout is not None:
             self._layouts[key] = layout
-            while len(self._layouts) > _KEPT_LAYOUTS:
+            while len(self._layouts) > _MAX_CACHED_LAYOUTS:
                 self._layouts.popitem(last=False)
         if layout is not None or (self.request is not None and self.request.key != key):
             self._catch_up()
 
     def _present(self, request: ViewRequest, layout: Layout) -> None:
-        view, old = self.view, self.view.scene_style
-        same = old is not None and old.scene.layout is layout and old.scene.figure is request.figure
-        scene = old.scene if old and same else Scene(request.figure, layout, request.parent_node)
-        unchanged = old and same and old.colouring is request.colouring and old.emphasized is request.emphasized
-        shift = QPointF() if old and old.scene.layout is layout else self._shift_to(scene)
-        view.show_scene(
-            old
-            if old and unchanged
-            else SceneStyle(scene, request.colouring, request.emphasized, self._largest_beside),
-            scene.boxes_of(request.selection),
-        )
+        view = self.view
+        previous = self.view.scene_style
+        style = self._style_for(request, layout)
+        is_new_scene = previous is None or previous.scene is not style.scene
+        is_same_layout = previous is not None and previous.scene.layout is layout
+        shift = QPointF() if is_same_layout else self._shift_to(style.scene)
+        view.show_scene(style, style.scene.boxes_of(request.selection))
         if self._place is not None:
             view.place(*self._place)
         elif shift is None:
             view.go_to_start()
         else:
             view.place(view.anchor + shift, view.zoom)
-        reveal, self._reveal, self._place = self._reveal, False, None
+
+        reveal = self._reveal
+        self._reveal = False
+        self._place = None
         if reveal and view.selected:
             view.reveal(view.selected)
-        elif not same:
+        elif is_new_scene:
             self._keep_something_in_view()
-        if not same:
+        if is_new_scene:
             self.settled.emit()
 
+    def _style_for(self, request: ViewRequest, layout: Layout) -> SceneStyle:
+        """Returns the style for a request. What is on show is reused where it can be, for its caches."""
+        shown = self.view.scene_style
+        if shown is None or shown.scene.layout is not layout or shown.scene.figure is not request.figure:
+            scene = Scene(request.figure, layout, request.parent_node)
+        elif shown.colouring is request.colouring and shown.emphasized is request.emphasized:
+            return shown
+        else:
+            scene = shown.scene
+        return SceneStyle(scene, request.colouring, request.emphasized, self._largest_beside)
+
     def _shift_to(self, scene: Scene) -> QPointF | None:
+        """Returns how far to scroll to keep the user's place in a new scene, or None if it has no such place."""
         view = self.view
         if view.scene_style is None or (view.scene.parent_node == MAIN_GRAPH) != (scene.parent_node == MAIN_GRAPH):
             return None
-        old, area = view.scene, view.area
+        old = view.scene
+        area = view.area
         # At the very top the inputs hold the place, and elsewhere the selection or what is in the middle.
         point = QPointF(area.center().x(), 0) if area.top() <= 0 else area.center()
-        held = [box for box in view.selected[:1] if area.intersects(old.rect(box))]
-        for box in (*held, *old.nearest(point, 40)):
-            if (twin := old.counterpart(box, scene)) is not None:
-                before, after = old.rect(box), scene.rect(twin)
-                return QPointF(after.center().x() - before.center().x(), after.top() - before.top())
+        selected_in_view = [box for box in view.selected[:1] if area.intersects(old.rect(box))]
+        for box in (*selected_in_view, *old.nearest(point, 40)):
+            counterpart = old.counterpart(box, scene)
+            if counterpart is not None:
+                return _shift_between(old.rect(box), scene.rect(counterpart))
         return None
+
+
+def _shift_between(before: QRectF, after: QRectF) -> QPointF:
+    """Returns how far the middle of a box's top edge has moved."""
+    return QPointF(after.center().x() - before.center().x(), after.top() - before.top())

@@ -8,49 +8,66 @@ from itertools import groupby
 
 from onnxscope.engine.records.graph import Scope, shared_scope
 
-_Run = tuple[str | None, list[int]]
+_Run = tuple[str | None, list[int]]  # consecutive nodes, with the name of the scope that they share
 
 
 @dataclass
 class Group:
+    """A set of nodes that is drawn in a frame: a module, a subgraph or a function's body."""
+
     key: str  # the same at every step
     label: str
     parent: int  # -1 for none
     nodes: int
     parent_node: int | None = None  # for a subgraph or a function's body, the node that holds it
-    repeats: int = 1  # how many of its siblings are built alike, itself included
+    repeats: int = 1  # how many of its siblings have the same operators, itself included
     end: int = 0  # the groups inside it are those numbered after it, up to here
 
 
 class Grouper:
-    def __init__(self, scopes: Sequence[Scope], sources: Sequence[Sequence[int]], traits: Sequence[str]) -> None:
-        """By vertex: its scope, the vertices that it reads, and what counts when blocks are compared."""
-        self._scopes, self._sources, self._traits = scopes, sources, traits
+    """Builds the tree of groups, in preorder, and records each vertex's innermost group."""
+
+    def __init__(self, scopes: Sequence[Scope], sources: Sequence[Sequence[int]], operators: Sequence[str]) -> None:
+        """Takes, by vertex: its scope, the vertices that it reads, and its operator for comparing blocks."""
+        self._scopes = scopes
+        self._sources = sources
+        self._operators = operators
         self.groups: list[Group] = []
         self.group_of = [-1] * len(sources)
 
     def add_body(self, key: str, label: str, parent_node: int, nodes: list[int], terminals: list[int]) -> None:
+        """Adds the group of a subgraph or a function's body, and the groups within it."""
         number = self._add(Group(key, label, -1, len(nodes), parent_node), [*nodes, *terminals])
         self.nest(nodes, number, key)
         self.groups[number].end = len(self.groups)
 
     def nest(self, nodes: list[int], parent: int = -1, path: str = "") -> None:
-        """The nodes are in running order. A scope that all of them share makes no group."""
+        """Groups nodes, given in topological order, by the first level at which their scopes differ, and recurses."""
         depth = len(shared_scope([self._scopes[node] for node in nodes]))
-        names = {node: scope[depth] if len(scope := self._scopes[node]) > depth else None for node in nodes}
+        names: dict[int, str | None] = {}
+        for node in nodes:
+            scope = self._scopes[node]
+            names[node] = scope[depth] if len(scope) > depth else None
         runs = [(name, members) for name, members in _runs(names, self._sources) if name and len(members) > 1]
-        parts, seen = Counter(name for name, _ in runs), Counter[str]()
-        alike = defaultdict(list)
+        parts = Counter(name for name, _ in runs)
+        seen: Counter[str] = Counter()
+        repeated = defaultdict(list)
         for name, members in runs:
             seen[name] += 1
             scope = shared_scope([self._scopes[node] for node in members])
-            label = "/".join(scope[depth:]) + (f" (part {seen[name]})" if parts[name] > 1 else "")
-            group = Group(f"{path}/{'/'.join(scope[: depth + 1])}#{seen[name]}", label, parent, len(members))
-            self.nest(members, self._add(group, members), path)
+            label = "/".join(scope[depth:])
+            if parts[name] > 1:
+                label += f" (part {seen[name]})"
+            module = "/".join(scope[: depth + 1])
+            group = Group(f"{path}/{module}#{seen[name]}", label, parent, len(members))
+            number = self._add(group, members)
+            self.nest(members, number, path)
             group.end = len(self.groups)
-            build = Counter(filter(None, (self._traits[node] for node in members)))
-            alike[re.sub(r"[._]?\d+", "", name), frozenset(build.items())].append(group)
-        for siblings in alike.values():
+
+            unnumbered_name = re.sub(r"[._]?\d+", "", name)
+            operator_counts = Counter(filter(None, (self._operators[node] for node in members)))
+            repeated[unnumbered_name, frozenset(operator_counts.items())].append(group)
+        for siblings in repeated.values():
             for group in siblings:
                 group.repeats = len(siblings)
 
@@ -62,35 +79,50 @@ class Grouper:
 
 
 def _runs(names: Mapping[int, str | None], sources: Sequence[Sequence[int]]) -> list[_Run]:
-    """An order to run the nodes in that keeps each name's nodes together, as far as their edges allow."""
+    """Returns a topological order that keeps each name's nodes together, as far as their edges allow."""
     runs = [(name, list(members)) for name, members in groupby(names, names.__getitem__)]
     named = [name for name, _ in runs if name]
-    return runs if len(named) == len(set(named)) else list(_scheduled(names, sources))
+    if len(named) == len(set(named)):
+        return runs
+    return list(_scheduled(names, sources))
 
 
 def _scheduled(names: Mapping[int, str | None], sources: Sequence[Sequence[int]]) -> Iterator[_Run]:
-    consumers, waiting, from_outside = defaultdict(list), Counter[int](), Counter[str | None]()
+    """Reorders nodes whose scopes interleave, by list scheduling that prefers a scope which can run to its end."""
+    consumers = defaultdict(list)
+    in_degree: Counter[int] = Counter()
+    outside_edges: Counter[str | None] = Counter()  # by name, the edges from other scopes that have yet to run
     ready: dict[str | None, list[int]] = {}
     for node, name in names.items():
-        for source in (each for each in sources[node] if each in names):
+        for source in sources[node]:
+            if source not in names:
+                continue
             consumers[source].append(node)
-            waiting[node] += 1
-            from_outside[name] += names[source] != name
-        if not waiting[node]:
+            in_degree[node] += 1
+            if names[source] != name:
+                outside_edges[name] += 1
+        if not in_degree[node]:
             ready.setdefault(name, []).append(node)
-    whole = [name for name in ready if name and not from_outside[name]]
+
+    unblocked = [name for name in ready if name and not outside_edges[name]]
     while ready:
-        # Only where every scope waits for another is one of them split.
-        name = None if None in ready else whole.pop() if whole else min(ready, key=lambda each: min(ready[each]))
+        if None in ready:
+            name = None
+        elif unblocked:
+            name = unblocked.pop()
+        else:
+            # Every scope waits for another, so the earliest is split.
+            name = min(ready, key=lambda each: min(ready[each]))
         members = ready[name]
-        for node in members:
+        for node in members:  # The list grows as more of this scope's nodes become ready.
             for consumer in consumers[node]:
                 other = names[consumer]
-                waiting[consumer] -= 1
-                from_outside[other] -= other != name
-                if not waiting[consumer]:
+                in_degree[consumer] -= 1
+                if not in_degree[consumer]:
                     ready.setdefault(other, []).append(consumer)
-                if other and other != name and not from_outside[other]:
-                    whole.append(other)
+                if other != name:
+                    outside_edges[other] -= 1
+                    if other and not outside_edges[other]:
+                        unblocked.append(other)
         del ready[name]
         yield name, sorted(members)

@@ -1,4 +1,4 @@
-"""A graph's structure in arrays: all that laying it out and colouring it need, and quick to send."""
+"""A graph's structure as arrays: all that layout and colouring need, and quick to send to a worker."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,19 +20,26 @@ Floats = npt.NDArray[np.float64]
 # These turn sizes into real tensors, so shape arithmetic ends at them.
 _KINDS_THAT_MAKE_TENSORS = (Kind.CREATION, Kind.RANDOM, Kind.CONTROL_FLOW)
 _OPS_THAT_MAKE_TENSORS = ("Expand", "Tile")
-_LARGEST_SHAPE_CONSTANT, _MANY_CONSTANT_NODES = 512, 12
+
+_MAX_SHAPE_CONSTANT_BYTES = 512
+_MANY_CONSTANT_NODES = 12
 
 
 class Terminal(NamedTuple):
+    """An input or output of a graph, a subgraph or a function's body."""
+
     role: Literal["input", "output"]
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Topology:
-    """The vertices are the snapshot's nodes, then the terminals. An item is a vertex, or after those a group."""
+    """A graph's vertices, edges and groups, by number.
 
-    nodes: int
+    The vertices are the snapshot's nodes, then the terminals. An item is a vertex or, numbered after those, a group.
+    """
+
+    nodes: int  # how many
     terminals: tuple[Terminal, ...]
     groups: tuple[Group, ...]
     links: Ints  # source and target; all links into a vertex come before those out of it
@@ -47,24 +54,31 @@ class Topology:
 
     @property
     def vertices(self) -> int:
+        """The number of vertices, which is also the item number of the first group."""
         return len(self.group_of)
 
     def members(self, group: int) -> Ints:
-        """The nodes in a group, at any depth."""
+        """Returns the nodes in a group, at any depth."""
         inside = self.group_of[: self.nodes]
         return np.flatnonzero((inside >= group) & (inside < self.groups[group].end))
 
     def around(self, item: int) -> list[int]:
-        """The groups that hold an item, innermost first."""
+        """Returns the groups that hold an item, innermost first."""
         group = int(self.group_of[item]) if item < self.vertices else self.groups[item - self.vertices].parent
-        return [] if group < 0 else [group, *self.around(self.vertices + group)]
+        enclosing = []
+        while group >= 0:
+            enclosing.append(group)
+            group = self.groups[group].parent
+        return enclosing
 
     def reached(self, starts: Sequence[int], *, downstream: bool) -> Flags:
-        """By vertex, whether it depends on these vertices, or they on it."""
+        """Returns by vertex whether it depends on `starts` (downstream), or they on it."""
         reached = bytearray(self.vertices)
         for start in starts:
             reached[start] = True
-        origins, ends = (self.links if downstream else self.links[::-1, ::-1]).T.tolist()
+        # The links are in topological order, so one sweep is enough. Upstream, both they and their order are reversed.
+        links = self.links if downstream else self.links[::-1, ::-1]
+        origins, ends = links.T.tolist()
         for origin, end in zip(origins, ends, strict=True):
             if reached[origin]:
                 reached[end] = True
@@ -73,6 +87,8 @@ class Topology:
 
 @dataclass(frozen=True, eq=False)
 class Figure:
+    """A graph as the views hold it: its records, indexed by name, and its topology."""
+
     index: GraphIndex
     topology: Topology
 
@@ -83,48 +99,50 @@ class Figure:
 
 
 def _topology(index: GraphIndex) -> Topology:
-    graph, nodes = index.graph, index.graph.nodes
+    """Numbers a graph's vertices, and finds its edges and groups."""
+    graph = index.graph
+    nodes = index.graph.nodes
     members = defaultdict(list)
     for number, node in enumerate(nodes):
         members[node.parent, node.body].append(number)
-    places: list[tuple[str | None, Body]] = [(None, Body("", graph.inputs, graph.outputs))]
-    places += [(parent_node, body) for parent_node, bodies in graph.bodies.items() for body in bodies]
+    bodies: list[tuple[str | None, Body]] = [(None, Body("", graph.inputs, graph.outputs))]
+    for name, own_bodies in graph.bodies.items():
+        bodies.extend((name, body) for body in own_bodies)
 
     terminals: list[Terminal] = []
     sources: list[list[int]] = [[] for _ in nodes]
-    ends = [_connect(graph, body, members[parent_node, body.name], terminals, sources) for parent_node, body in places]
-    links = np.array([(source, target) for target, reads in enumerate(sources) for source in reads], np.int64).reshape(
-        -1, 2
-    )
+    terminals_by_body = []
+    for parent_node, body in bodies:
+        terminals_by_body.append(_connect(graph, body, members[parent_node, body.name], terminals, sources))
+    links = [(source, target) for target, reads in enumerate(sources) for source in reads]
     consumers: list[list[int]] = [[] for _ in sources]
-    for source, target in links.tolist():
+    for source, target in links:
         consumers[source].append(target)
 
     is_shape = _shape_arithmetic(graph, sources, consumers)
-    traits = ["" if shape else node.op for node, shape in zip(nodes, is_shape, strict=False)]
-    grouper, parent_node_of = Grouper(_adopted_scopes(graph, consumers), sources, traits), np.full(len(sources), -1)
+    operators = ["" if shape else node.op for node, shape in zip(nodes, is_shape, strict=False)]
+    grouper = Grouper(_adopted_scopes(graph, consumers), sources, operators)
+    parent_node_of = np.full(len(sources), -1)
     grouper.nest(members[None, ""])
-    for (parent_node, body), own in zip(places, ends, strict=True):
+    for (parent_node, body), body_terminals in zip(bodies, terminals_by_body, strict=True):
         if parent_node is not None:
-            inside = members[parent_node, body.name]
-            grouper.add_body(
-                f"{parent_node}\n{body.name}", f"{body.name} of {parent_node}", index.numbers[parent_node], inside, own
-            )
-            parent_node_of[[*inside, *own]] = index.numbers[parent_node]
+            body_nodes = members[parent_node, body.name]
+            key = f"{parent_node}\n{body.name}"
+            label = f"{body.name} of {parent_node}"
+            grouper.add_body(key, label, index.numbers[parent_node], body_nodes, body_terminals)
+            parent_node_of[[*body_nodes, *body_terminals]] = index.numbers[parent_node]
 
+    items = range(len(sources) + len(grouper.groups))
     weights = {name for name, tensor in graph.tensors.items() if tensor.constant}
     return Topology(
         nodes=len(nodes),
         terminals=tuple(terminals),
         groups=tuple(grouper.groups),
-        links=links,
+        links=np.array(links, np.int64).reshape(-1, 2),
         group_of=np.array(grouper.group_of, np.int64),
         parent_node_of=parent_node_of,
         is_shape=np.array(is_shape, np.bool_),
-        outer=np.array(
-            [_next_outer(i, grouper.group_of, grouper.groups) for i in range(len(sources) + len(grouper.groups))],
-            np.int64,
-        ),
+        outer=np.array([_next_outer(item, grouper.group_of, grouper.groups) for item in items], np.int64),
         kinds=np.array([KIND_PLACES[node.kind] for node in nodes], np.int64),
         operators=tuple(Counter(node.op for node in nodes).most_common()),
         has_constants=np.array([not weights.isdisjoint(node.inputs) for node in nodes], np.bool_),
@@ -135,8 +153,12 @@ def _topology(index: GraphIndex) -> Topology:
 def _connect(
     graph: GraphSnapshot, body: Body, members: list[int], terminals: list[Terminal], sources: list[list[int]]
 ) -> list[int]:
-    """Enters what each of a body's nodes reads, and returns its terminals. Captured values count as inputs."""
-    first, producers = len(sources), dict[str, int]()
+    """Appends a body's terminals and fills in its nodes' sources. Returns the vertices of those terminals.
+
+    Values that the body captures from outside count as its inputs.
+    """
+    first = len(sources)
+    producers: dict[str, int] = {}
 
     def add(terminal: Terminal, reads: list[int]) -> int:
         terminals.append(terminal)
@@ -161,8 +183,11 @@ def _connect(
 
 
 def _weight_bytes(graph: GraphSnapshot, weights: set[str], grouper: Grouper) -> Ints:
-    vertices, groups = len(grouper.group_of), grouper.groups
-    totals, counted = [0] * (vertices + len(groups)), set[tuple[int, str]]()
+    """Returns by item the size of the distinct weights that are read in it."""
+    vertices = len(grouper.group_of)
+    groups = grouper.groups
+    totals = [0] * (vertices + len(groups))
+    counted: set[tuple[int, str]] = set()
     for number, node in enumerate(graph.nodes):
         for name in weights.intersection(node.inputs):
             item = number
@@ -174,48 +199,69 @@ def _weight_bytes(graph: GraphSnapshot, weights: set[str], grouper: Grouper) -> 
 
 
 def _next_outer(item: int, group_of: Sequence[int], groups: Sequence[Group]) -> int:
+    """Returns the item that directly contains this one, or -1. A body is contained in its parent node."""
     vertices = len(group_of)
-    if item >= vertices and (parent_node := groups[item - vertices].parent_node) is not None:
-        return parent_node
-    group = group_of[item] if item < vertices else groups[item - vertices].parent
-    return vertices + group if group >= 0 else -1
+    if item < vertices:
+        outer = group_of[item]
+    else:
+        group = groups[item - vertices]
+        if group.parent_node is not None:
+            return group.parent_node
+        outer = group.parent
+    return vertices + outer if outer >= 0 else -1
 
 
 def _shape_arithmetic(graph: GraphSnapshot, sources: list[list[int]], consumers: list[list[int]]) -> list[bool]:
-    """The nodes that work on sizes alone, and those that prepare constants only for such nodes."""
-    sizes, fixed = [False] * len(sources), [False] * len(sources)
+    """Marks by vertex the nodes that compute on shapes alone, and those that make constants only for them."""
+    is_shape = [False] * len(sources)
+    is_constant = [False] * len(sources)
     for number, node in enumerate(graph.nodes):
         reads = sources[number]
         makes_tensors = node.kind in _KINDS_THAT_MAKE_TENSORS or node.op in _OPS_THAT_MAKE_TENSORS
-        if all(sizes[each] or fixed[each] for each in reads) and not makes_tensors:
-            small = all(graph.tensors[name].bytes <= _LARGEST_SHAPE_CONSTANT for name in node.inputs if name)
-            sizes[number] = small and any(sizes[each] for each in reads)
-            fixed[number] = small and not sizes[number]
-        sizes[number] |= node.kind is Kind.SHAPE
+        if all(is_shape[each] or is_constant[each] for each in reads) and not makes_tensors:
+            small = all(graph.tensors[name].bytes <= _MAX_SHAPE_CONSTANT_BYTES for name in node.inputs if name)
+            is_shape[number] = small and any(is_shape[each] for each in reads)
+            is_constant[number] = small and not is_shape[number]
+        if node.kind is Kind.SHAPE:
+            is_shape[number] = True
     for number in reversed(range(len(graph.nodes))):
-        if fixed[number] and consumers[number]:
-            sizes[number] = all(sizes[each] for each in consumers[number])
-    return sizes
+        if is_constant[number] and consumers[number]:
+            is_shape[number] = all(is_shape[each] for each in consumers[number])
+    return is_shape
 
 
 def _adopted_scopes(graph: GraphSnapshot, consumers: list[list[int]]) -> list[Scope]:
-    """A node that a converter added has no scope. It joins its consumers, whose groups it would otherwise split."""
+    """Returns the scope to group each node by.
+
+    A node that a converter added has none. It joins its consumers, whose groups it would otherwise split.
+    """
     scopes = [node.scope for node in graph.nodes]
-    for number in reversed(range(len(scopes))) if any(scopes) else ():
-        if not scopes[number] and "/" not in graph.nodes[number].name and not graph.nodes[number].metadata:
-            scopes[number] = shared_scope([scopes[each] if each < len(scopes) else () for each in consumers[number]])
-    return _with_constants_apart(graph, scopes, consumers) if any(scopes) else scopes
+    if not any(scopes):
+        return scopes
+    for number in reversed(range(len(scopes))):
+        node = graph.nodes[number]
+        if not node.scope and "/" not in node.name and not node.metadata:
+            consumer_scopes = [scopes[vertex] if vertex < len(scopes) else () for vertex in consumers[number]]
+            scopes[number] = shared_scope(consumer_scopes)
+    return _with_constants_apart(graph, scopes, consumers)
 
 
 def _with_constants_apart(graph: GraphSnapshot, scopes: list[Scope], consumers: list[list[int]]) -> list[Scope]:
-    """Many nodes that depend on no input, such as those that build a fixed mask, would bury the module's real work."""
-    varies = [node.kind is Kind.RANDOM for node in graph.nodes] + [True] * (len(consumers) - len(scopes))
-    for vertex in (*range(len(scopes), len(consumers)), *range(len(scopes))):
-        for consumer in consumers[vertex] if varies[vertex] else ():
-            varies[consumer] = True
-    fixed = [not each for each in varies[: len(scopes)]]
-    counts = Counter(scope for scope, is_fixed in zip(scopes, fixed, strict=True) if is_fixed)
-    return [
-        (*s, "(constant)") if is_fixed and counts[s] >= _MANY_CONSTANT_NODES else s
-        for s, is_fixed in zip(scopes, fixed, strict=True)
-    ]
+    """Moves a scope's constant nodes into a scope of their own, where there are many.
+
+    Those that build a fixed mask, for example, would bury the module's real work.
+    """
+    nodes = range(len(scopes))
+    terminals = range(len(scopes), len(consumers))
+    varies = [node.kind is Kind.RANDOM for node in graph.nodes] + [True] * len(terminals)
+    for vertex in (*terminals, *nodes):
+        if varies[vertex]:
+            for consumer in consumers[vertex]:
+                varies[consumer] = True
+    constant_nodes = [number for number in nodes if not varies[number]]
+    counts = Counter(scopes[number] for number in constant_nodes)
+    result = list(scopes)
+    for number in constant_nodes:
+        if counts[scopes[number]] >= _MANY_CONSTANT_NODES:
+            result[number] = (*scopes[number], "(constant)")
+    return result

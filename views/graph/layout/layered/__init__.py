@@ -1,4 +1,5 @@
-"""Layered drawing of one acyclic graph whose vertices have sizes and ports.
+"""Layered (Sugiyama) drawing of one acyclic graph whose vertices have sizes and ports.
 
-All edges from one source share a lane, so a mask that feeds every layer costs one placeholder per row.
+`rows` assigns and orders the layers, `columns` assigns x coordinates, and `wiring` routes the edges. All edges from
+one source form a net and share a lane, so a mask that feeds every layer costs one dummy vertex per row.
 """

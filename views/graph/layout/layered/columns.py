@@ -1,4 +1,4 @@
-"""Horizontal places by the method of Brandes and Köpf: align vertices into blocks, pack those, and average."""
+"""Assigns x coordinates by the method of Brandes and Köpf: align vertices into blocks, pack those, and average."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,47 +7,81 @@ import numpy as np
 
 from onnxscope.views.graph.layout.layered.rows import Layers, Problem
 
-_BOX_MARGIN, _LANE_MARGIN, _BRANCHES_OF_A_TRUNK = 13, 7, 3
+_BOX_MARGIN = 13
+_LANE_MARGIN = 7
+_BRANCHES_OF_A_TRUNK = 3
+# The two horizontal directions, as steps through a row.
+_RIGHTWARD = 1
+_LEFTWARD = -1
 
 
 def place(problem: Problem, layers: Layers) -> list[int]:
-    """The x of each vertex's centre. The leftmost edge lies at 0."""
-    count = len(layers.row_of)
-    halves = [width // 2 for width, _ in problem.sizes] + [0] * (count - layers.real)
-    reach = [half + (_BOX_MARGIN if half else _LANE_MARGIN) for half in halves]
+    """Returns the x of each vertex's centre. The leftmost edge lies at 0."""
+    dummies = len(layers.row_of) - layers.real
+    half_widths = [width // 2 for width, _ in problem.sizes] + [0] * dummies
+    clearances = [half + (_BOX_MARGIN if half else _LANE_MARGIN) for half in half_widths]
     above, below = _alignable(layers)
     # Two boxes meet by their centres, or a chain of frames with unequal ports would drift sideways.
-    skew = {pair: shift for pair, shift in layers.skew.items() if shift and not (halves[pair[0]] and halves[pair[1]])}
-    upward_skew = {(lower, upper): -shift for (upper, lower), shift in skew.items()}
-    down, up = (layers.rows, above, skew), (layers.rows[::-1], below, upward_skew)
-    ways = [(down, 1), (down, -1)] if layers.is_large else [(down, 1), (down, -1), (up, 1), (up, -1)]
-    tries = np.array([_pack(layers.rows, reach, side, *_align(layers, *way, side)) for way, side in ways])
-    lefts, rights = (tries - halves).min(axis=1), (tries + halves).max(axis=1)
+    downward_skew = {
+        (upper, lower): shift
+        for (upper, lower), shift in layers.skew.items()
+        if shift and not (half_widths[upper] and half_widths[lower])
+    }
+    sweeps = [(layers.rows, above, downward_skew)]
+    if not layers.is_large:
+        upward_skew = {(lower, upper): -shift for (upper, lower), shift in downward_skew.items()}
+        sweeps.append((layers.rows[::-1], below, upward_skew))
+
+    placements = []
+    is_rightward = []
+    for rows, neighbours, skew in sweeps:
+        for direction in (_RIGHTWARD, _LEFTWARD):
+            block, offset = _align(layers, rows, neighbours, skew, direction)
+            placements.append(_pack(layers.rows, clearances, direction, block, offset))
+            is_rightward.append(direction == _RIGHTWARD)
+
+    # Line the placements up with the narrowest, and take their median.
+    candidates = np.array(placements)
+    lefts = (candidates - half_widths).min(axis=1)
+    rights = (candidates + half_widths).max(axis=1)
     narrowest = int(np.argmin(rights - lefts))
-    shifts = np.where([side > 0 for _, side in ways], lefts[narrowest] - lefts, rights[narrowest] - rights)
-    xs = np.floor(np.median(tries + shifts[:, None], axis=0)).astype(int)
-    return list((xs - (xs - halves).min()).tolist())
+    shifts = np.where(is_rightward, lefts[narrowest] - lefts, rights[narrowest] - rights)
+    xs = np.floor(np.median(candidates + shifts[:, None], axis=0)).astype(int)
+    xs -= (xs - half_widths).min()
+    return list(xs.tolist())
 
 
 def _alignable(layers: Layers) -> tuple[list[list[int]], list[list[int]]]:
-    """Each vertex's neighbours in order, without those whose edge crosses or touches a lane, which stays straight."""
-    real, position, loose = layers.real, layers.position, _trunk_ends(layers)
+    """Returns the neighbours above and below that each vertex may align with, in order.
+
+    Those whose edge crosses or touches a lane are left out, so that lanes stay straight.
+    """
+    real = layers.real
+    position = layers.position
+    trunk_ends = _trunk_ends(layers)
     above: list[list[int]] = [[] for _ in position]
     below: list[list[int]] = [[] for _ in position]
     for row in layers.rows:
-        bounds = [position[layers.above[v][0]] for v in reversed(row) if v >= real and layers.above[v][0] >= real]
+        # Where the lanes into this row leave the row above, rightmost first.
+        lane_positions = [
+            position[layers.above[vertex][0]]
+            for vertex in reversed(row)
+            if vertex >= real and layers.above[vertex][0] >= real
+        ]
         left = -1
         for vertex in row:
             uppers = layers.above[vertex]
             if vertex >= real and uppers[0] >= real:
-                left = bounds.pop()
+                left = lane_positions.pop()
             else:
-                right = bounds[-1] if bounds else len(position)
-                uppers = sorted((u for u in uppers if left < position[u] < right), key=position.__getitem__)
-                if vertex in loose:
-                    uppers = uppers if min(layers.below[layers.above[vertex][0]]) >= real else []
+                right = lane_positions[-1] if lane_positions else len(position)
+                uppers = sorted((upper for upper in uppers if left < position[upper] < right), key=position.__getitem__)
+                if vertex in trunk_ends:
+                    source = layers.above[vertex][0]
+                    if min(layers.below[source]) < real:
+                        uppers = []  # The source aligns with a real vertex instead.
                 elif len(uppers) > 1:
-                    uppers = [upper for upper in uppers if upper not in loose] or uppers
+                    uppers = [upper for upper in uppers if upper not in trunk_ends] or uppers
             above[vertex] = uppers
             for upper in uppers:
                 below[upper].append(vertex)
@@ -55,12 +89,16 @@ def _alignable(layers: Layers) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def _trunk_ends(layers: Layers) -> set[int]:
-    """A skip holds the main path in line. A lane that serves several rows may have to go far round, and would drag its
-    ends along."""
-    trunks = (
-        lane for lane in layers.lanes if sum(len(layers.below[each]) > 1 for each in lane) >= _BRANCHES_OF_A_TRUNK
-    )
-    return {end for lane in trunks for end in (lane[0], lane[-1])}
+    """Returns the first and last dummy vertex of each trunk, which is a lane that branches in several rows.
+
+    A skip connection holds the main path in line, but a trunk may have to go far round, and would drag its ends along.
+    """
+    ends: set[int] = set()
+    for lane in layers.lanes:
+        forks = [dummy for dummy in lane if len(layers.below[dummy]) > 1]
+        if len(forks) >= _BRANCHES_OF_A_TRUNK:
+            ends.update((lane[0], lane[-1]))
+    return ends
 
 
 def _align(
@@ -68,44 +106,57 @@ def _align(
     rows: Sequence[list[int]],
     neighbours: list[list[int]],
     skew: dict[tuple[int, int], int],
-    side: int,
+    direction: int,
 ) -> tuple[list[int], list[int]]:
-    """Each vertex's block, and its offset within it."""
+    """Aligns each vertex with a median neighbour, and returns each vertex's block and its offset within it."""
     position = layers.position
-    block, offset = list(range(len(position))), [0] * len(position)
+    block = list(range(len(position)))
+    offset = [0] * len(position)
     for row in rows:
-        taken = -len(position) - 1
-        for vertex in row[::side]:
-            near = neighbours[vertex]
-            for other in near if len(near) < 2 else (near[(len(near) - 1) // 2], near[len(near) // 2])[::side]:
-                if side * position[other] > taken:
-                    taken, block[vertex] = side * position[other], block[other]
+        last_aligned = -len(position) - 1
+        for vertex in row[::direction]:
+            medians = neighbours[vertex]
+            count = len(medians)
+            if count > 1:
+                medians = [medians[(count - 1) // 2], medians[count // 2]][::direction]
+            for median in medians:
+                if direction * position[median] > last_aligned:
+                    last_aligned = direction * position[median]
+                    block[vertex] = block[median]
                     if skew:
-                        offset[vertex] = offset[other] + skew.get((other, vertex), 0)
+                        offset[vertex] = offset[median] + skew.get((median, vertex), 0)
                     break
     return block, offset
 
 
-def _pack(rows: Sequence[list[int]], reach: list[int], side: int, block: list[int], offset: list[int]) -> list[int]:
-    after: dict[int, dict[int, int]] = {each: {} for each in block}
-    waiting = dict.fromkeys(after, 0)
+def _pack(
+    rows: Sequence[list[int]], clearances: list[int], direction: int, block: list[int], offset: list[int]
+) -> list[int]:
+    """Pushes the blocks together in one direction, and returns each vertex's x."""
+    # By block, the least distance to each block that follows it in some row.
+    followers: dict[int, dict[int, int]] = {root: {} for root in block}
+    in_degree = dict.fromkeys(followers, 0)
     for row in rows:
-        for first, second in pairwise(row[::side]):
-            distance = reach[first] + reach[second] + side * (offset[first] - offset[second])
-            known, later = after[block[first]], block[second]
-            if later not in known:
-                waiting[later] += 1
-                known[later] = distance
-            elif distance > known[later]:
-                known[later] = distance
-    xs, order = dict.fromkeys(after, 0), [each for each, count in waiting.items() if not count]
-    for each in order:
-        for later, distance in after[each].items():
-            xs[later] = max(xs[later], xs[each] + distance)
-            waiting[later] -= 1
-            if not waiting[later]:
-                order.append(later)
-    for each in reversed(order):
-        if after[each]:
-            xs[each] = min(xs[later] - distance for later, distance in after[each].items())
-    return [side * xs[each] + shift for each, shift in zip(block, offset, strict=True)]
+        for first, second in pairwise(row[::direction]):
+            distance = clearances[first] + clearances[second] + direction * (offset[first] - offset[second])
+            distances = followers[block[first]]
+            follower = block[second]
+            if follower not in distances:
+                in_degree[follower] += 1
+                distances[follower] = distance
+            elif distance > distances[follower]:
+                distances[follower] = distance
+
+    xs = dict.fromkeys(followers, 0)
+    order = [root for root, count in in_degree.items() if not count]
+    for root in order:  # The list grows into a topological order.
+        for follower, distance in followers[root].items():
+            xs[follower] = max(xs[follower], xs[root] + distance)
+            in_degree[follower] -= 1
+            if not in_degree[follower]:
+                order.append(follower)
+    # Close the gaps, by moving each block up to those that follow it.
+    for root in reversed(order):
+        if followers[root]:
+            xs[root] = min(xs[follower] - distance for follower, distance in followers[root].items())
+    return [direction * xs[root] + shift for root, shift in zip(block, offset, strict=True)]

@@ -1,26 +1,35 @@
-"""Puts vertices in rows, threads lanes through the rows between them, and orders each row."""
+"""Layer assignment and crossing reduction: puts vertices in rows, adds dummy vertices, and orders each row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# A lane costs a placeholder in each row that it crosses. Beyond this budget, the longest are left as stubs.
-_PLACEHOLDERS_PER_VERTEX, _FREE_PLACEHOLDERS = 4, 60_000
-_LARGE = 40_000
+# A lane costs a dummy vertex in each row that it crosses. Beyond this budget, the longest are left as stubs.
+_DUMMIES_PER_VERTEX = 4
+_FREE_DUMMIES = 60_000
+_LARGE = 40_000  # vertices, beyond which the layout makes fewer sweeps
 
 
 class End(NamedTuple):
+    """One end of an edge."""
+
     vertex: int
     offset: int | None  # of a fixed port from the vertex's centre
 
 
 class Net(NamedTuple):
+    """All the edges that leave one vertex."""
+
     source: End
     targets: tuple[End, ...]
 
 
 class Problem(NamedTuple):
-    """Entries are points in a first row of their own, and exits in a last one."""
+    """A graph to draw: each vertex's width and height, and the nets between them.
+
+    Entries and exits are the points where edges cross the drawing's border. Entries get a first row of their own, and
+    exits a last one.
+    """
 
     sizes: tuple[tuple[int, int], ...]
     nets: tuple[Net, ...]
@@ -30,15 +39,18 @@ class Problem(NamedTuple):
 
 @dataclass
 class Layers:
-    """Placeholders are numbered after the problem's vertices. Neighbours lie in adjacent rows."""
+    """A graph in rows, in which every edge joins adjacent rows.
 
-    real: int
-    row_of: list[int]
-    above: list[list[int]]
+    A longer edge passes through a lane of dummy vertices, which are numbered after the problem's own.
+    """
+
+    real: int  # the number of vertices that are not dummies
+    row_of: list[int]  # by vertex
+    above: list[list[int]]  # by vertex, its neighbours in the row above
     below: list[list[int]]
     rows: list[list[int]] = field(default_factory=list)
-    position: list[int] = field(default_factory=list)
-    lanes: list[range] = field(default_factory=list)  # each net's placeholders, from the top
+    position: list[int] = field(default_factory=list)  # by vertex, its index in its row
+    lanes: list[range] = field(default_factory=list)  # each net's dummy vertices, from the top
     # How far right of the upper vertex's centre the lower one's must lie for their edge to be straight.
     skew: dict[tuple[int, int], int] = field(default_factory=dict)
 
@@ -48,6 +60,7 @@ class Layers:
 
 
 def layer(problem: Problem) -> Layers:
+    """Puts a graph's vertices in ordered rows."""
     count = len(problem.sizes)
     layers = Layers(count, _assign_rows(problem), [[] for _ in range(count)], [[] for _ in range(count)])
     _thread_lanes(problem, layers)
@@ -59,28 +72,34 @@ def layer(problem: Problem) -> Layers:
 
 
 def _assign_rows(problem: Problem) -> list[int]:
+    """Returns each vertex's row, by longest path from the sources."""
     count = len(problem.sizes)
     consumers: list[list[int]] = [[] for _ in range(count)]
-    waiting = [0] * count
+    in_degree = [0] * count
     for (source, _), targets in problem.nets:
         for target, _ in targets:
             consumers[source].append(target)
-            waiting[target] += 1
-    fed = {vertex for vertex in range(count) if waiting[vertex]}
-    rows = [int(bool(problem.entries) and vertex not in problem.entries) for vertex in range(count)]
-    order = [vertex for vertex in range(count) if not waiting[vertex]]
-    for vertex in order:
+            in_degree[target] += 1
+    order = [vertex for vertex in range(count) if not in_degree[vertex]]
+    isolated = [vertex for vertex in order if not consumers[vertex]]
+
+    first_row = 1 if problem.entries else 0
+    rows = [first_row] * count
+    for vertex in problem.entries:
+        rows[vertex] = 0
+    for vertex in order:  # The list grows into a topological order.
         for target in consumers[vertex]:
             rows[target] = max(rows[target], rows[vertex] + 1)
-            waiting[target] -= 1
-            if not waiting[target]:
+            in_degree[target] -= 1
+            if not in_degree[target]:
                 order.append(target)
-    last = max((row for vertex, row in enumerate(rows) if vertex not in problem.exits), default=0) + 1
+
+    exit_row = max((row for vertex, row in enumerate(rows) if vertex not in problem.exits), default=0) + 1
     for vertex in problem.exits:
-        rows[vertex] = last
-    # What stands alone may be a whole subgraph, which would stretch any other row.
-    for vertex in (vertex for vertex in range(count) if not consumers[vertex] and vertex not in fed):
-        rows[vertex] = last - 1
+        rows[vertex] = exit_row
+    # An isolated vertex may be a whole subgraph, which would stretch any other row.
+    for vertex in isolated:
+        rows[vertex] = exit_row - 1
     # A side branch hangs just over the node that it feeds.
     for vertex in reversed(order):
         if consumers[vertex] and vertex not in problem.entries:
@@ -89,29 +108,41 @@ def _assign_rows(problem: Problem) -> list[int]:
 
 
 def _thread_lanes(problem: Problem, layers: Layers) -> None:
-    row_of, above, below = layers.row_of, layers.above, layers.below
-    gaps = [[row_of[end.vertex] - row_of[net.source.vertex] - 1 for end in net.targets] for net in problem.nets]
-    longest = _longest_affordable([max(each) for each in gaps], layers.real)
-    for ((source, out), targets), crossed in zip(problem.nets, gaps, strict=True):
-        length = max((each for each in crossed if each <= longest), default=0)
-        layers.lanes.append(lane := range(len(row_of), len(row_of) + length))
-        if length:
-            row_of += range(row_of[source] + 1, row_of[source] + 1 + length)
-            above += [[source], *([each] for each in lane[:-1])]
-            below += [*([each] for each in lane[1:]), []]
+    """Enters the edges in `layers`, with a lane of dummy vertices for each net that skips rows."""
+    row_of = layers.row_of
+    above = layers.above
+    below = layers.below
+    skips_by_net = [[row_of[end.vertex] - row_of[net.source.vertex] - 1 for end in net.targets] for net in problem.nets]
+    longest = _longest_affordable([max(skips) for skips in skips_by_net], layers.real)
+    for ((source, source_port), targets), skips in zip(problem.nets, skips_by_net, strict=True):
+        length = max((skipped for skipped in skips if skipped <= longest), default=0)
+        lane = range(len(row_of), len(row_of) + length)
+        layers.lanes.append(lane)
+        if lane:
+            row_of.extend(range(row_of[source] + 1, row_of[source] + 1 + length))
+            above.extend([upper] for upper in (source, *lane[:-1]))
+            below.extend([lower] for lower in lane[1:])
+            below.append([])
             below[source].append(lane[0])
-            layers.skew[source, lane[0]] = out or 0
-        for (target, into), rows in zip(targets, crossed, strict=True):
-            if rows <= length:
-                upper = lane[rows - 1] if rows else source
-                below[upper].append(target)
-                above[target].append(upper)
-                if skew := (0 if rows else out or 0) - (into or 0):
-                    layers.skew[upper, target] = skew
+            layers.skew[source, lane[0]] = source_port or 0
+        for (target, target_port), skipped in zip(targets, skips, strict=True):
+            if skipped > length:
+                continue  # This edge is drawn as a pair of stubs.
+            if skipped:
+                upper = lane[skipped - 1]
+                upper_port = 0
+            else:
+                upper = source
+                upper_port = source_port or 0
+            below[upper].append(target)
+            above[target].append(upper)
+            if skew := upper_port - (target_port or 0):
+                layers.skew[upper, target] = skew
 
 
 def _longest_affordable(lengths: Sequence[int], vertices: int) -> int:
-    budget = _FREE_PLACEHOLDERS + _PLACEHOLDERS_PER_VERTEX * vertices
+    """Returns the length of lane that keeps the dummy vertices within their budget."""
+    budget = _FREE_DUMMIES + _DUMMIES_PER_VERTEX * vertices
     longest = max(lengths, default=0)
     while sum(min(length, longest) for length in lengths) > budget:
         longest //= 2
@@ -119,34 +150,39 @@ def _longest_affordable(lengths: Sequence[int], vertices: int) -> int:
 
 
 def _order(problem: Problem, layers: Layers) -> None:
-    """Barycentre sweeps. The last goes down, where lanes cannot cross one another."""
-    layers.position = position = [0] * len(layers.row_of)
+    """Reduces crossings by barycentre sweeps. The last goes down, where lanes cannot cross one another."""
+    position = [0] * len(layers.row_of)
+    layers.position = position
     crowded = [row for row in layers.rows if len(row) > 1]
     for row in crowded:
-        for at, vertex in enumerate(row):
-            position[vertex] = at
+        for index, vertex in enumerate(row):
+            position[vertex] = index
     # Edges at the ports of one wide vertex have an order too.
-    lean_down, lean_up = [0.0] * len(position), [0.0] * len(position)
+    bias_down = [0.0] * len(position)
+    bias_up = [0.0] * len(position)
     for (upper, lower), skew in layers.skew.items():
-        width = max((problem.sizes[each][0] for each in (upper, lower) if each < layers.real), default=0) + 1
-        lean_down[lower] += skew / width / 2
-        lean_up[upper] -= skew / width / 2
+        width = max((problem.sizes[end][0] for end in (upper, lower) if end < layers.real), default=0) + 1
+        bias_down[lower] += skew / width / 2
+        bias_up[upper] -= skew / width / 2
 
-    def sweep(rows: Sequence[list[int]], neighbours: list[list[int]], lean: list[float]) -> None:
+    def sweep(rows: Sequence[list[int]], neighbours: list[list[int]], bias: list[float]) -> None:
         for row in rows:
-            keys, key = {}, -1.0
+            barycentres = {}
+            barycentre = -1.0
             for vertex in row:
+                adjacent = neighbours[vertex]
+                if len(adjacent) == 1:
+                    barycentre = position[adjacent[0]] + bias[vertex]
+                elif adjacent:
+                    barycentre = (sum(map(position.__getitem__, adjacent)) + bias[vertex]) / len(adjacent)
                 # A vertex without neighbours stays beside the one before it.
-                if len(near := neighbours[vertex]) == 1:
-                    key = position[near[0]] + lean[vertex]
-                elif near:
-                    key = (sum(map(position.__getitem__, near)) + lean[vertex]) / len(near)
-                keys[vertex] = key
-            row.sort(key=keys.__getitem__)
-            for at, vertex in enumerate(row):
-                position[vertex] = at
+                barycentres[vertex] = barycentre
+            row.sort(key=barycentres.__getitem__)
+            for index, vertex in enumerate(row):
+                position[vertex] = index
 
-    sweep(crowded, layers.above, lean_down)
-    for _ in range(1 if layers.is_large else 3):
-        sweep(crowded[::-1], layers.below, lean_up)
-        sweep(crowded, layers.above, lean_down)
+    sweep(crowded, layers.above, bias_down)
+    rounds = 1 if layers.is_large else 3
+    for _ in range(rounds):
+        sweep(crowded[::-1], layers.below, bias_up)
+        sweep(crowded, layers.above, bias_down)

@@ -1,22 +1,33 @@
-"""Heights of the rows, and the wires. A wire runs straight down through rows, and bends only between them."""
+"""Assigns y coordinates and routes the edges. A wire runs straight through rows, and bends only between them."""
 
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 import numpy.typing as npt
 
 from onnxscope.views.graph.layout.layered.columns import place
-from onnxscope.views.graph.layout.layered.rows import Layers, Problem, layer
+from onnxscope.views.graph.layout.layered.rows import End, Layers, Problem, layer
 
 Ints = npt.NDArray[np.int64]
 
+# A wire is one segment of an edge, as a row of six integers: x1, y1, x2, y2, and these two.
+WIRE_SOURCE = 4
+WIRE_TIP = 5
+_Wire = tuple[int, int, int, int, int, int]
+_Rect = tuple[int, int, int, int]
+
 LABEL_ROOM = 20  # under each row of boxes, for shapes
-_BEND, _PORT_BEND, _MAX_EXTRA_BEND, _STUB = 24, 10, 160, 14
+_BEND = 24  # between rows, for wires to bend in
+_PORT_BEND = 10  # the same, next to a row without boxes
+_MAX_EXTRA_BEND = 160
+_STUB = 14
 
 
 class Tip(IntEnum):
+    """How a wire ends."""
+
     NONE = 0
     ARROW = 1
     STUB_OUT = 2  # these two stand for an edge that is too long to draw
@@ -25,52 +36,74 @@ class Tip(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
+    """The coordinates of a problem's vertices and edges."""
+
     width: int
     height: int
     rects: Ints  # per vertex: left, top, right, bottom
-    wires: Ints  # per piece: x and y of both ends, its net, its tip
+    wires: Ints  # per segment: x and y of both ends, its net, its tip
 
 
 def draw(problem: Problem) -> Drawing:
+    """Lays out a graph from top to bottom."""
     layers = layer(problem)
     xs = place(problem, layers)
     tops, bottoms = _row_extents(problem, layers, xs)
-    rects = [
-        (xs[vertex] - width // 2, top := tops[layers.row_of[vertex]], xs[vertex] + width // 2, top + height)
-        for vertex, (width, height) in enumerate(problem.sizes)
-    ]
-    wires: list[tuple[int, ...]] = []
-    for number, ((source, out), targets) in enumerate(problem.nets):
-        first, lane = layers.row_of[source], layers.lanes[number]
-        branches: dict[int, list[tuple[int, int | None]]] = {}
-        for target, into in targets:
-            branches.setdefault(layers.row_of[target] - 1, []).append((target, into))
-        x, y = xs[source] + (out or 0), rects[source][3]
-        for row in range(first, first + len(lane) + 1):
-            onward = xs[lane[row - first]] if row - first < len(lane) else None
-            if onward == x and row not in branches:
-                continue
-            if y < bottoms[row]:
-                wires.append((x, y, x, y := bottoms[row], number, Tip.NONE))
-            for target, into in branches.pop(row, ()):
-                # Edges arrive on the side that they come from, which keeps their arrows apart.
-                reach = max(problem.sizes[target][0] // 2 - 24, 0)
-                arrival = max(-reach, min(reach, (x - xs[target]) // 4)) if into is None else into
-                wires.append((x, y, xs[target] + arrival, tops[row + 1], number, Tip(into is None)))
-            if onward is not None and onward != x:
-                wires.append((x, y, x := onward, y := tops[row + 1], number, Tip.NONE))
-        if branches:
-            wires.append((x, y, x + _STUB, y + _STUB, number, Tip.STUB_OUT))
-        for target, into in (end for ends in branches.values() for end in ends):
-            end, top = rects[target][2] - _STUB if into is None else xs[target] + into, rects[target][1]
-            wires.append((end, top - _STUB, end, top, number, Tip.STUB_IN))
+    rects: list[_Rect] = []
+    for vertex, (width, height) in enumerate(problem.sizes):
+        top = tops[layers.row_of[vertex]]
+        rects.append((xs[vertex] - width // 2, top, xs[vertex] + width // 2, top + height))
+    wires = _route(problem, layers, xs, rects, tops, bottoms)
     width = max(max(xs), *(rect[2] for rect in rects))
     return Drawing(width, bottoms[-1], np.array(rects, np.int64), np.array(wires, np.int64).reshape(-1, 6))
 
 
+def _route(
+    problem: Problem, layers: Layers, xs: list[int], rects: list[_Rect], tops: list[int], bottoms: list[int]
+) -> list[_Wire]:
+    """Follows each net down its lane, and branches off to its targets on the way."""
+    wires: list[_Wire] = []
+    for net, ((source, source_port), targets) in enumerate(problem.nets):
+        first_row = layers.row_of[source]
+        lane = layers.lanes[net]
+        branches: dict[int, list[End]] = {}  # by the row above their targets
+        for end in targets:
+            branches.setdefault(layers.row_of[end.vertex] - 1, []).append(end)
+
+        x, y = xs[source] + (source_port or 0), rects[source][3]
+        for row in range(first_row, first_row + len(lane) + 1):
+            next_x = xs[lane[row - first_row]] if row - first_row < len(lane) else None
+            if next_x == x and row not in branches:
+                continue
+            if y < bottoms[row]:
+                wires.append((x, y, x, bottoms[row], net, Tip.NONE))
+                y = bottoms[row]
+            for target, port in branches.pop(row, ()):
+                if port is None:
+                    # Edges arrive on the side that they come from, which keeps their arrows apart.
+                    limit = max(problem.sizes[target][0] // 2 - 24, 0)
+                    arrival = max(-limit, min(limit, (x - xs[target]) // 4))
+                    wires.append((x, y, xs[target] + arrival, tops[row + 1], net, Tip.ARROW))
+                else:
+                    wires.append((x, y, xs[target] + port, tops[row + 1], net, Tip.NONE))
+            if next_x is not None and next_x != x:
+                wires.append((x, y, next_x, tops[row + 1], net, Tip.NONE))
+                x, y = next_x, tops[row + 1]
+
+        # The targets that are left lie beyond the end of the lane.
+        if branches:
+            wires.append((x, y, x + _STUB, y + _STUB, net, Tip.STUB_OUT))
+        for target, port in chain.from_iterable(branches.values()):
+            _, top, right, _ = rects[target]
+            stub_x = right - _STUB if port is None else xs[target] + port
+            wires.append((stub_x, top - _STUB, stub_x, top, net, Tip.STUB_IN))
+    return wires
+
+
 def _row_extents(problem: Problem, layers: Layers, xs: list[int]) -> tuple[list[int], list[int]]:
-    """Where each row begins, and where its wires may start to bend."""
-    heights, spans = [0] * len(layers.rows), [0] * len(layers.rows)
+    """Returns the y at which each row begins, and that at which its wires may start to bend."""
+    heights = [0] * len(layers.rows)
+    spans = [0] * len(layers.rows)
     for (_, height), row in zip(problem.sizes, layers.row_of, strict=False):
         if height and height + LABEL_ROOM > heights[row]:
             heights[row] = height + LABEL_ROOM
@@ -79,9 +112,9 @@ def _row_extents(problem: Problem, layers: Layers, xs: list[int]) -> tuple[list[
             if span := abs(xs[vertex] + layers.skew.get((vertex, lower), 0) - xs[lower]):
                 spans[layers.row_of[vertex]] = max(spans[layers.row_of[vertex]], span)
     # Wires that travel far get more room to bend in, or they would lie on top of one another.
-    gaps = [
-        (_BEND if span or (height and following) else _PORT_BEND) + min(span // 14, _MAX_EXTRA_BEND)
-        for height, following, span in zip(heights, [*heights[1:], 0], spans, strict=True)
-    ]
+    gaps = []
+    for height, next_height, span in zip(heights, [*heights[1:], 0], spans, strict=True):
+        bend = _BEND if span or (height and next_height) else _PORT_BEND
+        gaps.append(bend + min(span // 14, _MAX_EXTRA_BEND))
     tops = list(accumulate((height + gap for height, gap in zip(heights[:-1], gaps, strict=False)), initial=0))
     return tops, [top + height for top, height in zip(tops, heights, strict=True)]

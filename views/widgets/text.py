@@ -1,4 +1,4 @@
-"""Writes single lines of text, cut to fit."""
+"""Paints single lines of text, elided to fit."""
 
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -8,29 +8,32 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication, QPainte
 
 from onnxscope.views.widgets.names import one_line
 
-_LONGEST = 300
+_MAX_CHARACTERS = 300
+_SLACK_ON_THE_LEFT = {"left": 0, "centre": 0.5, "right": 1}
 
 
-class Style(NamedTuple):
+class TextStyle(NamedTuple):
+    """A font's size and weight, and the end at which long text is elided."""
+
     pixels: int
     bold: bool = False
     elide: Qt.TextElideMode = Qt.TextElideMode.ElideRight
 
 
-def write(
+def draw_text(
     painter: QPainter,
     area: QRectF,
     text: str,
-    style: Style,
+    style: TextStyle,
     colour: str,
-    side: Literal["left", "centre", "right"] = "left",
+    align: Literal["left", "centre", "right"] = "left",
     background: str | QColor | None = None,
 ) -> float:
-    """Returns the width that the text took."""
+    """Paints one line, centred vertically in `area`, and returns the width that it took."""
     if not text or area.width() < style.pixels:
         return 0
     shown, width = _fitted(text, style, int(area.width()))
-    left = area.left() + {"left": 0, "centre": 0.5, "right": 1}[side] * (area.width() - width)
+    left = area.left() + _SLACK_ON_THE_LEFT[align] * (area.width() - width)
     if background is not None:
         painter.fillRect(QRectF(left - 2, area.top(), width + 4, area.height()), background)
     painter.setFont(_font(style))
@@ -39,12 +42,12 @@ def write(
     return width
 
 
-def width_of(text: str, style: Style) -> float:
+def text_width(text: str, style: TextStyle) -> float:
     return _fitted(text, style, 2**20)[1]
 
 
 @lru_cache(64)
-def _font(style: Style) -> QFont:
+def _font(style: TextStyle) -> QFont:
     font = QGuiApplication.font()
     font.setPixelSize(style.pixels)
     font.setBold(style.bold)
@@ -53,8 +56,9 @@ def _font(style: Style) -> QFont:
 
 
 @lru_cache(8192)
-def _fitted(text: str, style: Style, room: int) -> tuple[str, float]:
+def _fitted(text: str, style: TextStyle, max_width: int) -> tuple[str, float]:
+    """Returns the text as it is shown in `max_width` pixels, and its width."""
     metrics = QFontMetricsF(_font(style))
-    kept = text[-_LONGEST:] if style.elide == Qt.TextElideMode.ElideLeft else text[:_LONGEST]
-    shown = metrics.elidedText(one_line(kept), style.elide, room)
+    kept = text[-_MAX_CHARACTERS:] if style.elide == Qt.TextElideMode.ElideLeft else text[:_MAX_CHARACTERS]
+    shown = metrics.elidedText(one_line(kept), style.elide, max_width)
     return shown, metrics.horizontalAdvance(shown)
