@@ -1,18 +1,21 @@
 """Views of a profile's memory that the window and the report share."""
 
 from itertools import accumulate
+from typing import Literal
 
 from onnxscope.engine.records.profile import AllocationRecord, Profile, live_bytes
 from onnxscope.engine.text.wording import counted, format_bytes
 
+MemoryKind = Literal["weights", "activations", "staging", "uniforms"]
 
-def live_by_kind(profile: Profile) -> dict[str, tuple[list[int], int]]:
+
+def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
     """For each kind: the bytes in use during each kernel, and the bytes reserved for the whole run."""
     count = len(profile.kernels)
     memory = profile.memory
-    kinds = {
-        "Weights": ([memory.weight_bytes] * count, memory.weight_bytes),
-        "Activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
+    kinds: dict[MemoryKind, tuple[list[int], int]] = {
+        "weights": ([memory.weight_bytes] * count, memory.weight_bytes),
+        "activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
     }
     if profile.descriptors is not None and count:
         staged = [0] * count
@@ -20,8 +23,8 @@ def live_by_kind(profile: Profile) -> dict[str, tuple[list[int], int]]:
             # An upload belongs to the kernel after it, and a readback to the one before.
             kernel = each.before_kernel - 1 if each.direction == "readback" else each.before_kernel
             staged[min(max(kernel, 0), count - 1)] += each.bytes
-        kinds["Staging"] = staged, memory.staging_bytes
-        kinds["Uniforms"] = [profile.descriptors.parameter_bytes] * count, memory.uniform_bytes
+        kinds["staging"] = staged, memory.staging_bytes
+        kinds["uniforms"] = [profile.descriptors.parameter_bytes] * count, memory.uniform_bytes
     return kinds
 
 

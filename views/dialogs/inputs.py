@@ -1,4 +1,4 @@
-"""Sets the sizes and values that the model runs with."""
+"""The dialog for the sizes and values that the model runs with."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +34,10 @@ _FILES = f"Arrays and images (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;Al
 
 
 class InputsDialog(QDialog):
-    """It stays open after OK until it is told `accept` or `show_error`. An empty field keeps the default in grey."""
+    """Edits the input options. An empty field keeps the default that it shows in grey.
+
+    After OK it stays open, until its owner calls `accept` or `show_error`.
+    """
 
     submitted = Signal(object)  # InputOptions
 
@@ -47,18 +50,21 @@ class InputsDialog(QDialog):
         self.shapes: dict[str, QLineEdit] = {}
         self.values: dict[str, QLineEdit] = {}
         prefixes = tuple(f"{each.name}=" for each in declared)
-        self.bundle = QLineEdit(next((each for each in options.sources if not each.startswith(prefixes)), ""))
+        shared_sources = [source for source in options.sources if not source.startswith(prefixes)]
+        self.bundle = QLineEdit(shared_sources[0] if shared_sources else "")
         self.bundle.setPlaceholderText("A .npz file or a folder, with values for several inputs")
         self.seed = QSpinBox(maximum=2**31 - 1, value=options.seed)
         self.mean = QLineEdit(", ".join(map(str, options.mean)), placeholderText="0, or one for each channel")
         self.scale = QLineEdit(", ".join(map(str, options.scale)), placeholderText="255, or one for each channel")
         self.channel_order = QComboBox()
-        self.channel_order.addItems(["RGB", "BGR"])
-        self.channel_order.setCurrentText(options.channel_order.upper())
+        self.channel_order.addItem("RGB", "rgb")
+        self.channel_order.addItem("BGR", "bgr")
+        self.channel_order.setCurrentIndex(self.channel_order.findData(options.channel_order))
         self.banner = Banner()
 
         content = QWidget()
-        groups, current = QVBoxLayout(content), {each.name: each for each in used}
+        groups = QVBoxLayout(content)
+        current = {each.name: each for each in used}
         groups.addWidget(self._general_group(declared, current, options))
         for tensor in declared:
             groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
@@ -88,7 +94,7 @@ class InputsDialog(QDialog):
             sizes = used[tensor.name].shape if tensor.name in used else ()
             for axis, dim in enumerate(tensor.shape or ()):
                 if isinstance(dim, str) and dim not in self.dims:
-                    default = "".join(map(str, sizes[axis : axis + 1]))
+                    default = str(sizes[axis]) if axis < len(sizes) else ""
                     self.dims[dim] = QLineEdit(str(options.dims.get(dim, "")), placeholderText=default)
                     form.addRow(plain_label(dim, wrap=False), self.dims[dim])
         form.addRow("Values", self._with_browse(self.bundle))
@@ -104,42 +110,46 @@ class InputsDialog(QDialog):
             given = format_shape(options.shapes[name]) if name in options.shapes else ""
             self.shapes[name] = QLineEdit(given, placeholderText=format_shape(used.shape) if used else "1x3x224x224")
             form.addRow("Shape", self.shapes[name])
-        own = next((each.removeprefix(f"{name}=") for each in options.sources if each.startswith(f"{name}=")), "")
-        now = f"Generated: {used.source}. " if used and used.generated else ""
-        self.values[name] = QLineEdit(own, placeholderText=f"{now}Or give a file, or a value such as [1, 2]")
+        prefix = f"{name}="
+        sources = [source.removeprefix(prefix) for source in options.sources if source.startswith(prefix)]
+        placeholder = "Or give a file, or a value such as [1, 2]"
+        if used and used.generated:
+            placeholder = f"Generated: {used.source}. {placeholder}"
+        self.values[name] = QLineEdit(sources[0] if sources else "", placeholderText=placeholder)
         form.addRow("Values", self._with_browse(self.values[name]))
         return group
 
     def _image_group(self) -> QWidget:
         group = QGroupBox("Images become (pixel − mean) / scale, with pixels from 0 to 255")
         form = QFormLayout(group)
-        for title, field in (("Mean", self.mean), ("Scale", self.scale), ("Channel order", self.channel_order)):
-            form.addRow(title, field)
+        form.addRow("Mean", self.mean)
+        form.addRow("Scale", self.scale)
+        form.addRow("Channel order", self.channel_order)
         return group
 
     def _with_browse(self, field: QLineEdit) -> QHBoxLayout:
-        row, button = QHBoxLayout(), QPushButton("Browse…", autoDefault=False)
+        row = QHBoxLayout()
+        button = QPushButton("Browse…", autoDefault=False)
         button.clicked.connect(partial(self._browse, field))
         row.addWidget(field, 1)
         row.addWidget(button)
         return row
 
     def _browse(self, field: QLineEdit) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Input values", filter=_FILES)[0]:
+        path, _ = QFileDialog.getOpenFileName(self, "Input values", filter=_FILES)
+        if path:
             field.setText(path)
 
     def _submit(self) -> None:
-        def filled(fields: dict[str, QLineEdit]) -> dict[str, str]:
-            return {name: text for name, field in fields.items() if (text := field.text().strip())}
-
         try:
-            shapes = {name: parse_shape(text) for name, text in filled(self.shapes).items()}
-            dims = {name: parse_size(name, text) for name, text in filled(self.dims).items()}
-            mean, scale = parse_numbers("mean", self.mean.text()), parse_numbers("scale", self.scale.text())
+            shapes = {name: parse_shape(text) for name, text in _filled(self.shapes).items()}
+            dims = {name: parse_size(name, text) for name, text in _filled(self.dims).items()}
+            mean = parse_numbers("mean", self.mean.text())
+            scale = parse_numbers("scale", self.scale.text())
         except UsageError as error:
             self.show_error(str(error))
             return
-        sources = (self.bundle.text().strip(), *(f"{name}={text}" for name, text in filled(self.values).items()))
+        sources = (self.bundle.text().strip(), *(f"{name}={text}" for name, text in _filled(self.values).items()))
         self.submitted.emit(
             InputOptions(
                 sources=tuple(filter(None, sources)),
@@ -148,6 +158,12 @@ class InputsDialog(QDialog):
                 seed=self.seed.value(),
                 mean=mean,
                 scale=scale,
-                channel_order="bgr" if self.channel_order.currentIndex() else "rgb",
+                channel_order=self.channel_order.currentData(),
             )
         )
+
+
+def _filled(fields: dict[str, QLineEdit]) -> dict[str, str]:
+    """Returns the text of the fields that are not blank."""
+    texts = {name: field.text().strip() for name, field in fields.items()}
+    return {name: text for name, text in texts.items() if text}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLineEdit, QPushButton
 
 from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
@@ -11,38 +11,43 @@ from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, RED
 from onnxscope.views.widgets.layouts import side_by_side
-from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
+from onnxscope.views.widgets.plots import index_at, label_plot, new_plot, on_pointer, set_plot_range
 from onnxscope.views.widgets.tables import Column, RecordTable
 
-_ADVICE = "Hold this step against its original, or against another model, to rank the nodes that cost it accuracy."
-_FLOOR, _CEILING = 1e-8, 10
+_ADVICE = "Compare this step with its original, or with another model, to rank the nodes that cost it accuracy."
+# The range of errors that the plot's logarithmic axis shows.
+_MIN_ERROR = 1e-8
+_MAX_ERROR = 10
+_MARKED_NODES = 5
 
 
 def _column(number: int) -> Column:
-    def colour(row: Sensitivity) -> str | None:
-        return RED if row.overflow else None
-
-    width = None if number == 0 else 12
+    is_node_name = number == 0
     return Column(
         SENSITIVITY_COLUMNS[number],
-        lambda each: sensitivity_cells(each)[number],
-        width,
-        colour=colour,
-        keeps_end=not number,
+        lambda row: sensitivity_cells(row)[number],
+        width=None if is_node_name else 12,
+        colour=_colour,
+        elide_left=is_node_name,
     )
 
 
+def _colour(row: Sensitivity) -> str | None:
+    return RED if row.overflow else None
+
+
 class AccuracyPane(ControlledPane):
-    picked = Signal(object)
+    """Shows a diagnosis, with the controls that start one and the button that applies its keep list."""
+
+    picked = Signal(object)  # a Selection
 
     def __init__(self) -> None:
         super().__init__("Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
-        self.tolerance, self.samples = (
-            QLineEdit(placeholderText="by type"),
-            QLineEdit(placeholderText="the current inputs"),
-        )
-        self.against_original, self.against_model = QPushButton("Against the Original"), QPushButton("Against a Model…")
+        self.tolerance = QLineEdit(placeholderText="by type")
+        self.samples = QLineEdit(placeholderText="the current inputs")
+        self.against_original = QPushButton("Against the Original")
+        self.against_model = QPushButton("Against a Model…")
         self.apply = QPushButton("Convert, Keeping These")
         self.apply.setToolTip(
             "Converts the reference to float16, with the list that meets the tolerance kept in float32"
@@ -50,12 +55,10 @@ class AccuracyPane(ControlledPane):
         self.tolerance.setAccessibleName("Tolerance")
         self.tolerance.setMaximumWidth(80)
         self.samples.setAccessibleName("Folder of samples")
-        self.curve, self.most_sensitive = (
-            pg.PlotCurveItem(pen=pg.mkPen(BLUE, width=2)),
-            pg.ScatterPlotItem(pen=None, brush=RED, size=8),
-        )
+        self.curve = pg.PlotCurveItem(pen=pg.mkPen(BLUE, width=2))
+        self.most_sensitive = pg.ScatterPlotItem(pen=None, brush=RED, size=8)
         self.plot = new_plot("Error along the graph", self.curve, self.most_sensitive)
-        on_pointer(self.plot, self._at, lambda at: "{}\n{:.1e}".format(*self._drift[at]), self._pick)
+        on_pointer(self.plot, lambda point: index_at(point, len(self._drift)), self._describe, self._pick)
         self.table = RecordTable("Sensitivity", [_column(number) for number in range(len(SENSITIVITY_COLUMNS))])
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(lambda row: self.picked.emit(Selection(row.candidate_node)))
@@ -76,26 +79,32 @@ class AccuracyPane(ControlledPane):
             self.draw()
 
     def select(self, selection: Selection | None) -> None:
-        self.table.mark(selection and (lambda row: row.candidate_node in selection.members))
+        members = selection.members if selection else frozenset()
+        self.table.mark(lambda row: row.candidate_node in members)
 
     def draw(self) -> None:
-        if (found := self.diagnosis) is None:
+        diagnosis = self.diagnosis
+        if diagnosis is None:
             self.result.show_summary(None)
             return
-        summary = describe_diagnosis(found)
-        self.result.show_summary(" ".join((summary[0].upper() + summary[1:], describe_remedy(found), *found.notes)))
-        self.table.show_records(found.culprits)
-        levels = np.log10(np.clip([error for _, error in found.drift], _FLOOR, _CEILING))
-        top = {each.candidate_node for each in found.culprits[:5]}
-        marked = [at for at, (name, _) in enumerate(found.drift) if name in top]
-        self.curve.setData(np.arange(len(levels)), levels)
-        self.most_sensitive.setData(x=marked, y=levels[marked])
+        summary = describe_diagnosis(diagnosis)
+        sentences = [summary[0].upper() + summary[1:], describe_remedy(diagnosis), *diagnosis.notes]
+        self.result.show_summary(" ".join(sentences))
+        self.table.show_records(diagnosis.culprits)
+        exponents = np.log10(np.clip([error for _, error in diagnosis.drift], _MIN_ERROR, _MAX_ERROR))
+        top = {row.candidate_node for row in diagnosis.culprits[:_MARKED_NODES]}
+        marked = [index for index, (name, _) in enumerate(diagnosis.drift) if name in top]
+        self.curve.setData(np.arange(len(exponents)), exponents)
+        self.most_sensitive.setData(x=marked, y=exponents[marked])
         label_plot(self.plot, "Along the graph. Dots are the most sensitive nodes", "Error")
         self.plot.getAxis("left").setTicks([[(power, f"1e{power}") for power in range(-8, 2, 2)]])
-        frame(self.plot, -1, len(levels), levels.max(initial=-7) + 0.5, levels.min(initial=0) - 0.5)
+        low, high = exponents.min(initial=0), exponents.max(initial=-7)
+        set_plot_range(self.plot, x=(-1, len(exponents)), y=(low - 0.5, high + 0.5))
 
-    def _at(self, point: QPointF) -> int | None:
-        return at if 0 <= (at := round(point.x())) < len(self._drift) else None
+    def _describe(self, index: int) -> str:
+        node, error = self._drift[index]
+        return f"{node}\n{error:.1e}"
 
-    def _pick(self, at: int, _: bool) -> None:
-        self.picked.emit(Selection(self._drift[at][0]))
+    def _pick(self, index: int, _: bool) -> None:
+        node, _error = self._drift[index]
+        self.picked.emit(Selection(node))

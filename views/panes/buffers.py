@@ -1,12 +1,12 @@
-"""Memory over the run, where each tensor lies, and what is alive at the peak."""
+"""The Buffers pane: memory over the run, where each tensor lies, and what is live at the peak."""
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox
 
 from onnxscope.engine.records.profile import AllocationRecord, Profile
-from onnxscope.engine.text.memory import addresses, at_the_peak, describe_reuse, live_by_kind
+from onnxscope.engine.text.memory import MemoryKind, addresses, at_the_peak, describe_reuse, live_by_kind
 from onnxscope.engine.text.profile import describe_memory
 from onnxscope.engine.text.wording import format_bytes
 from onnxscope.views.panes.profile_pane import KERNEL_AXIS, ProfilePane
@@ -14,32 +14,61 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import AMBER, BLUE, GREEN, GREY, PINK, SKY
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.blocks import Blocks
-from onnxscope.views.widgets.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer, size_unit
-from onnxscope.views.widgets.tables import Column, RecordTable
+from onnxscope.views.widgets.plots import (
+    Legend,
+    dashed_pen,
+    index_at,
+    label_plot,
+    new_plot,
+    on_pointer,
+    set_plot_range,
+    size_unit,
+)
+from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
-_KINDS, _ALL = {"Activations": SKY, "Weights": GREY, "Staging": GREEN, "Uniforms": PINK}, "All kinds"
+_KIND_LABELS: dict[MemoryKind, str] = {
+    "activations": "Activations",
+    "weights": "Weights",
+    "staging": "Staging",
+    "uniforms": "Uniforms",
+}
+_KIND_COLOURS: dict[MemoryKind, str] = {"activations": SKY, "weights": GREY, "staging": GREEN, "uniforms": PINK}
+# Tensors alternate between the first two colours, so that neighbours can be told apart.
+_MAP_PALETTE = (BLUE, SKY, AMBER)
+_LIVE_AT_PEAK = _MAP_PALETTE.index(AMBER)
+_MAX_BUFFER_BORDERS = 64
 
 
 class BuffersPane(ProfilePane):
+    """Shows a plot of live memory, a map of tensors by address and lifetime, and the tensors at the peak."""
+
     tensor_picked = Signal(str)
 
     def __init__(self) -> None:
         super().__init__("Buffers", "Press Profile to see this step's memory over a run.")
-        self.kind, self.legend, self.map_legend = QComboBox(), Legend(), Legend()
-        self.kind.addItems([*_KINDS, _ALL])
+        self.kind = QComboBox()
+        self.legend = Legend()
+        self.map_legend = Legend()
+        for kind, label in _KIND_LABELS.items():
+            self.kind.addItem(label, kind)
+        self.kind.addItem("All kinds", None)
         self.kind.setAccessibleName("Kind of memory")
         self.kind.currentIndexChanged.connect(self.redraw)
-        self.live, self.reserved = Blocks(), pg.InfiniteLine(angle=0)
+        self.live = Blocks()
+        self.reserved = pg.InfiniteLine(angle=0)
         self.plot = new_plot("Memory over the run", self.live, self.reserved)
-        on_pointer(self.plot, self._kernel_at, self.describe_kernel, self.pick_kernel)
-        self.blocks, self.borders = Blocks(), pg.PlotCurveItem(connect="pairs")
+        on_pointer(self.plot, lambda point: index_at(point, len(self.kernels)), self.describe_kernel, self.pick_kernel)
+        self.blocks = Blocks()
+        self.borders = pg.PlotCurveItem(connect="pairs")
         self.map = new_plot("Tensors by address and time", self.borders, self.blocks)
-        on_pointer(self.map, self.blocks.at, self._describe, lambda at, double: self._pick(self._tensors[at], double))
-        columns = (
-            Column("Alive at the peak", lambda each: each.tensor),
-            Column("Size", lambda each: format_bytes(each.bytes), 9, lambda each: each.bytes),
+        on_pointer(
+            self.map, self.blocks.at, self._describe, lambda index, double: self._pick(self._tensors[index], double)
         )
-        self.table = RecordTable("Alive at the peak", columns)
+        columns = (
+            Column("Live at the peak", lambda allocation: allocation.tensor),
+            number_column("Size", lambda allocation: allocation.bytes, format_bytes, width=9),
+        )
+        self.table = RecordTable("Live at the peak", columns)
         self.table.setTextElideMode(Qt.TextElideMode.ElideLeft)
         self.table.chosen.connect(self._pick)
         self.table.activated.connect(lambda index: self._pick(self.table.records[index.row()], double=True))
@@ -52,78 +81,93 @@ class BuffersPane(ProfilePane):
         return self.drawn.allocations if self.drawn else ()
 
     def draw(self, profile: Profile) -> str:
-        peak, alive = at_the_peak(profile)
+        peak, live = at_the_peak(profile)
         self._draw_live(profile)
         self._draw_map(profile, peak)
-        self.table.show_records(alive)
+        self.table.show_records(live)
         memory = profile.memory
         return f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}. {describe_reuse(profile)}."
 
     def mark(self, members: frozenset[str]) -> None:
-        kernels, inputs = set(self.kernels_of(members)), self._inputs()
+        kernels = set(self.kernels_of(members))
+        inputs = self._inputs()
 
         def is_selected(tensor: AllocationRecord) -> bool:
             if tensor.tensor in inputs:
                 return self.selection == Selection(tensor.tensor, role="input")
             return tensor.first_kernel in kernels
 
-        self.blocks.mark([at for at, each in enumerate(self._tensors) if is_selected(each)] if self.selection else [])
+        marked = []
+        if self.selection:
+            marked = [index for index, tensor in enumerate(self._tensors) if is_selected(tensor)]
+        self.blocks.mark(marked)
         self.table.mark(is_selected)
 
     def _draw_live(self, profile: Profile) -> None:
-        kinds = {name: each for name, each in live_by_kind(profile).items() if self.kind.currentText() in (name, _ALL)}
-        reserved, count = sum(total for _, total in kinds.values()), len(profile.kernels)
-        unit, size = size_unit(reserved)
-        levels = np.cumsum([np.zeros(count), *(live for live, _ in kinds.values())], axis=0) / size
-        # One block for each stretch over which nothing changes.
+        """Draws the bytes in use during each kernel, stacked by kind."""
+        kinds = live_by_kind(profile)
+        chosen: MemoryKind | None = self.kind.currentData()
+        if chosen is not None:
+            kinds = {chosen: kinds[chosen]} if chosen in kinds else {}
+        reserved = sum(total for _, total in kinds.values())
+        count = len(profile.kernels)
+        unit, unit_bytes = size_unit(reserved)
+        levels = np.cumsum([np.zeros(count), *(live for live, _ in kinds.values())], axis=0) / unit_bytes
+
+        # One block for each kind and each stretch of kernels over which nothing changes.
         starts = np.flatnonzero(np.diff(levels, axis=1, prepend=-1).any(axis=0))
-        left, right = (np.tile(edges - 0.5, len(kinds)) for edges in (starts, np.append(starts, count)[1:]))
-        sides = left, levels[:-1, starts].ravel(), right, levels[1:, starts].ravel()
-        self.live.set_blocks(
-            sides, np.repeat(range(len(kinds)), len(starts)), [_KINDS[name] for name in kinds], parted=False
-        )
-        self.reserved.setPos(reserved / size)
-        self.reserved.setPen(dashed(AMBER))
-        self.reserved.setVisible(profile.adapter is not None)
-        in_use = [(name if len(kinds) > 1 else "In use", _KINDS[name]) for name in kinds]
-        self.legend.show_entries(in_use, [("Reserved", AMBER)] * (profile.adapter is not None))
+        ends = np.append(starts, count)[1:]
+        left = np.tile(starts - 0.5, len(kinds))
+        right = np.tile(ends - 0.5, len(kinds))
+        bottom = levels[:-1, starts].ravel()
+        top = levels[1:, starts].ravel()
+        classes = np.repeat(range(len(kinds)), len(starts))
+        palette = [_KIND_COLOURS[kind] for kind in kinds]
+        self.live.set_blocks((left, bottom, right, top), classes, palette, separated=False)
+
+        is_on_gpu = profile.adapter is not None
+        self.reserved.setPos(reserved / unit_bytes)
+        self.reserved.setPen(dashed_pen(AMBER))
+        self.reserved.setVisible(is_on_gpu)
+        labels = ["In use"] if len(kinds) == 1 else [_KIND_LABELS[kind] for kind in kinds]
+        lines = [("Reserved", AMBER)] if is_on_gpu else []
+        self.legend.show_entries(zip(labels, palette, strict=True), lines)
         label_plot(self.plot, KERNEL_AXIS, unit)
-        frame(self.plot, -0.5, count + 0.5, 1.1 * max(reserved / size, levels.max(initial=0)))
+        highest = max(reserved / unit_bytes, levels.max(initial=0))
+        set_plot_range(self.plot, x=(-0.5, count + 0.5), y=(0, 1.1 * highest))
 
     def _draw_map(self, profile: Profile, peak: int) -> None:
-        tensors, count, starts = profile.allocations, len(profile.kernels), np.array(addresses(profile))
-        ends = starts + [each.bytes for each in tensors]
-        first, last = (
-            np.array([each.first_kernel for each in tensors]),
-            np.array([each.last_kernel for each in tensors]),
-        )
-        unit, size = size_unit(top := max(ends.max(initial=0), sum(profile.memory.activation_buffers)))
-        classes = np.where((first <= peak) & (peak <= last), 2, np.arange(len(tensors)) % 2)
-        sides = first - 0.5, starts / size, last + 0.5, ends / size
-        self.blocks.set_blocks(sides, classes, (BLUE, SKY, AMBER), lambda at: tensors[at].tensor)
-        borders = np.cumsum(profile.memory.activation_buffers)[:64] / size
-        self.borders.setData(
-            np.tile([-0.5, count + 0.5], len(borders)),
-            np.repeat(borders, 2),
-            pen=dashed(current_theme().line),
-            connect="pairs",
-        )
-        ends_of_buffers = [("End of a buffer", current_theme().line)] * bool(len(borders))
-        self.map_legend.show_entries([("Tensor", BLUE), ("Alive at the peak", AMBER)], ends_of_buffers)
-        label_plot(self.map, KERNEL_AXIS, f"{'Address' if len(borders) else 'Stacked'} ({unit})")
-        frame(self.map, -0.5, count + 0.5, 1.03 * top / size)
+        """Draws each tensor as a block that spans its lifetime and its addresses. `peak` is a kernel's number."""
+        tensors = profile.allocations
+        count = len(profile.kernels)
+        buffers = profile.memory.activation_buffers
+        starts = np.array(addresses(profile))
+        ends = starts + [tensor.bytes for tensor in tensors]
+        first = np.array([tensor.first_kernel for tensor in tensors])
+        last = np.array([tensor.last_kernel for tensor in tensors])
+        highest = max(ends.max(initial=0), sum(buffers))
+        unit, unit_bytes = size_unit(highest)
+        classes = np.where((first <= peak) & (peak <= last), _LIVE_AT_PEAK, np.arange(len(tensors)) % 2)
+        sides = (first - 0.5, starts / unit_bytes, last + 0.5, ends / unit_bytes)
+        self.blocks.set_blocks(sides, classes, _MAP_PALETTE, lambda index: tensors[index].tensor)
+
+        borders = np.cumsum(buffers)[:_MAX_BUFFER_BORDERS] / unit_bytes
+        border_colour = current_theme().line
+        xs = np.tile([-0.5, count + 0.5], len(borders))
+        self.borders.setData(xs, np.repeat(borders, 2), pen=dashed_pen(border_colour), connect="pairs")
+        lines = [("End of a buffer", border_colour)] if buffers else []
+        self.map_legend.show_entries([("Tensor", BLUE), ("Live at the peak", AMBER)], lines)
+        label_plot(self.map, KERNEL_AXIS, f"Address ({unit})" if buffers else f"Stacked ({unit})")
+        set_plot_range(self.map, x=(-0.5, count + 0.5), y=(0, 1.03 * highest / unit_bytes))
 
     def _inputs(self) -> set[str]:
         return {each.name for each in self.drawn.inputs} if self.drawn else set()
 
-    def _kernel_at(self, point: QPointF) -> int | None:
-        return number if 0 <= (number := round(point.x())) < len(self.kernels) else None
-
-    def _describe(self, at: int) -> str:
-        tensor = self._tensors[at]
+    def _describe(self, index: int) -> str:
+        tensor = self._tensors[index]
         where = "" if tensor.buffer is None else f", in buffer {tensor.buffer} at {tensor.offset:,}"
-        life = f"Kernels {tensor.first_kernel} to {tensor.last_kernel}"
-        return f"{tensor.tensor}\n{format_bytes(tensor.bytes)}{where}\n{life}. Double-click for its values"
+        lifetime = f"Kernels {tensor.first_kernel} to {tensor.last_kernel}"
+        return f"{tensor.tensor}\n{format_bytes(tensor.bytes)}{where}\n{lifetime}. Double-click for its values"
 
     def _pick(self, tensor: AllocationRecord, double: bool = False) -> None:
         if double:

@@ -1,4 +1,4 @@
-"""Two profiles or models, node by node."""
+"""The Compare pane: the times of two profiles or models, node by node."""
 
 from collections.abc import Sequence
 
@@ -17,54 +17,72 @@ from onnxscope.views.widgets.blocks import Blocks
 from onnxscope.views.widgets.combo_box import ElidedComboBox
 from onnxscope.views.widgets.layouts import side_by_side
 from onnxscope.views.widgets.names import one_line
-from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
-from onnxscope.views.widgets.tables import Column, RecordTable
+from onnxscope.views.widgets.plots import label_plot, new_plot, on_pointer, set_plot_range
+from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
 _ADVICE = (
-    "Profile two steps or adapters to compare them here, or add a capture, or run another model in turns with this one."
+    "Profile two steps or adapters to compare them here, or add a capture, "
+    "or run another model interleaved with this one."
 )
-_TRENDS = {"same": GREY, "less": BLUE, "more": RED}
+_BAR_PALETTE = (GREY, BLUE, RED)
+_BAR_CLASSES = {"same": 0, "less": 1, "more": 2}  # by verdict, an index into the palette
 
 
-def _colour(node: NodeChange) -> str:
-    return {"same": current_theme().muted, "less": current_theme().accent, "more": RED}[node.time_ms.verdict]
+def _change_colour(node: NodeChange) -> str:
+    theme = current_theme()
+    colours = {"same": theme.muted, "less": theme.accent, "more": RED}
+    return colours[node.time_ms.verdict]
+
+
+def _change_ms(node: NodeChange) -> float:
+    return node.time_ms.after - node.time_ms.before
+
+
+def _ms_or_blank(time_ms: float) -> str:
+    return format_ms(time_ms) if time_ms else ""
 
 
 _COLUMNS = (
-    Column("Node", lambda node: node.name, tip=lambda node: "\n".join(node.nodes[:20]), keeps_end=True),
+    Column("Node", lambda node: node.name, tooltip=lambda node: "\n".join(node.nodes[:20]), elide_left=True),
     Column("Operators", describe_operators),
+    number_column("Baseline", lambda node: node.time_ms.before, _ms_or_blank, width=8),
+    number_column("Candidate", lambda node: node.time_ms.after, _ms_or_blank, width=9),
     Column(
-        "Baseline", lambda n: format_ms(n.time_ms.before) if n.time_ms.before else "", 8, lambda n: n.time_ms.before
+        "Change",
+        lambda node: describe_change(node.time_ms),
+        width=18,
+        align_right=True,
+        sort_key=_change_ms,
+        colour=_change_colour,
     ),
-    Column("Candidate", lambda n: format_ms(n.time_ms.after) if n.time_ms.after else "", 9, lambda n: n.time_ms.after),
-    Column("Change", lambda n: describe_change(n.time_ms), 18, lambda n: n.time_ms.after - n.time_ms.before, _colour),
 )
 
 
 class ComparePane(ControlledPane):
-    chosen = Signal()
-    picked = Signal(object)
+    """Shows a comparison, under the controls that choose its baseline and its candidate."""
+
+    chosen = Signal()  # another baseline or candidate
+    picked = Signal(object)  # a Selection or None
 
     def __init__(self) -> None:
         super().__init__("Compare", _ADVICE)
         self.comparison: Comparison | None = None
-        self.baseline, self.candidate = ElidedComboBox("Baseline", 34), ElidedComboBox("Candidate", 34)
-        self.add_capture, self.run_model = QPushButton("Add a Capture…"), QPushButton("Run Against a Model…")
+        self.baseline = ElidedComboBox("Baseline", 34)
+        self.candidate = ElidedComboBox("Candidate", 34)
+        self.add_capture = QPushButton("Add a Capture…")
+        self.run_model = QPushButton("Run Against a Model…")
         for box in (self.baseline, self.candidate):
             box.activated.connect(self.chosen)
-        self.bars, self.table = Blocks(), RecordTable("Changes by node", _COLUMNS)
+        self.bars = Blocks()
+        self.table = RecordTable("Changes by node", _COLUMNS)
         self.plot = new_plot("Change in time by node", self.bars)
-        on_pointer(
-            self.plot,
-            lambda point: self.bars.at(point, any_height=True),
-            self._describe,
-            lambda at, _: self._pick(self._nodes[at]),
-        )
+        on_pointer(self.plot, self.bars.bar_at, self._describe, lambda index, _: self._pick(self._nodes[index]))
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(self._pick)
         self.result.column.addWidget(side_by_side((self.plot, 30), (self.table, 70)), 1)
         fields = "Baseline", self.baseline, "Candidate", self.candidate
-        self.set_controls(*fields, gap := QWidget(), self.add_capture, self.run_model, stretch=gap)
+        gap = QWidget()
+        self.set_controls(*fields, gap, self.add_capture, self.run_model, stretch=gap)
 
     @property
     def _nodes(self) -> tuple[NodeChange, ...]:
@@ -78,7 +96,7 @@ class ComparePane(ControlledPane):
             box.setEnabled(len(titles) > 1)
 
     def show_pair(self, baseline: str, candidate: str) -> None:
-        """Names two that ran in turns, and are none of the choices."""
+        """Names two models that ran interleaved, and are none of the choices."""
         for box, title in ((self.baseline, baseline), (self.candidate, candidate)):
             box.setPlaceholderText(one_line(title))
             box.setCurrentIndex(-1)
@@ -89,34 +107,43 @@ class ComparePane(ControlledPane):
 
     def draw(self) -> None:
         self.table.show_records(self._nodes)
-        if (comparison := self.comparison) is None:
+        if self.comparison is None:
             self.result.show_summary(None)
             return
-        facts = " ".join(f"{name} {value}." for name, value in comparison_facts(comparison)[:8])
-        unlike = f" Not measured alike: {'; '.join(comparison.mismatches)}." * bool(comparison.mismatches)
-        self.result.show_summary(f"{facts}{unlike} {' '.join(comparison.notes)}")
-        deltas, places = (
-            np.array([n.time_ms.after - n.time_ms.before for n in self._nodes]),
-            np.arange(len(self._nodes)),
-        )
-        classes = [list(_TRENDS).index(node.time_ms.verdict) for node in self._nodes]
-        self.bars.set_blocks(
-            (places - 0.5, np.minimum(deltas, 0), places + 0.5, np.maximum(deltas, 0)), classes, list(_TRENDS.values())
-        )
+        self.result.show_summary(_summary(self.comparison))
+        changes = np.array([_change_ms(node) for node in self._nodes])
+        xs = np.arange(len(changes))
+        sides = (xs - 0.5, np.minimum(changes, 0), xs + 0.5, np.maximum(changes, 0))
+        classes = [_BAR_CLASSES[node.time_ms.verdict] for node in self._nodes]
+        self.bars.set_blocks(sides, classes, _BAR_PALETTE)
         label_plot(self.plot, "Nodes. Grey is within noise", "Change (ms)")
-        reach = 0.05 * np.abs(deltas).max(initial=1e-3)
-        frame(self.plot, -1, max(len(deltas), 8), deltas.max(initial=0) + reach, deltas.min(initial=0) - reach)
+        margin = 0.05 * np.abs(changes).max(initial=1e-3)
+        y_range = (changes.min(initial=0) - margin, changes.max(initial=0) + margin)
+        set_plot_range(self.plot, x=(-1, max(len(changes), 8)), y=y_range)
 
     def select(self, selection: Selection | None) -> None:
-        origins = {*selection.origins, *selection.members} if selection and self.isVisible() else set()
-        self.bars.mark(
-            [at for at, node in enumerate(self._nodes) if not origins.isdisjoint(node.nodes)] if origins else []
-        )
-        self.table.mark((lambda node: not origins.isdisjoint(node.nodes)) if origins else None)
+        if selection is None or not self.isVisible():
+            self.bars.mark([])
+            self.table.mark(None)
+            return
+        names = {*selection.origins, *selection.members}
 
-    def _describe(self, at: int) -> str:
-        node = self._nodes[at]
+        def is_selected(node: NodeChange) -> bool:
+            return not names.isdisjoint(node.nodes)
+
+        self.bars.mark([index for index, node in enumerate(self._nodes) if is_selected(node)])
+        self.table.mark(is_selected)
+
+    def _describe(self, index: int) -> str:
+        node = self._nodes[index]
         return f"{node.name}\n{describe_operators(node)}: {describe_change(node.time_ms)}"
 
     def _pick(self, node: NodeChange) -> None:
         self.picked.emit(Selection.of_nodes(node.nodes))
+
+
+def _summary(comparison: Comparison) -> str:
+    sentences = [f"{name} {value}." for name, value in comparison_facts(comparison)[:8]]
+    if comparison.mismatches:
+        sentences.append(f"Not measured alike: {'; '.join(comparison.mismatches)}.")
+    return " ".join([*sentences, *comparison.notes])

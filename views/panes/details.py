@@ -1,7 +1,8 @@
-"""The facts of the selection, or of the model when nothing is selected."""
+"""The Inspector's Details tab: the properties of the selection, or of the model when nothing is selected."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtGui import QBrush, QColor, QHelpEvent, QKeyEvent, QKeySequence
@@ -19,10 +20,15 @@ from onnxscope.views.widgets.names import one_line
 
 _Rows = Iterable[tuple[str, str]]
 _MAX_ROWS = 120
-_TENSOR, _TIP, _COPIED = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
+# Where an item keeps the name of the tensor that it links to, its tooltip, and the text that Copy takes.
+_TENSOR_ROLE = Qt.ItemDataRole.UserRole
+_TOOLTIP_ROLE = Qt.ItemDataRole.UserRole + 1
+_COPY_ROLE = Qt.ItemDataRole.UserRole + 2
 
 
 class Details(QTreeWidget):
+    """Sections of names and values, in which a tensor's name links to its values."""
+
     tensor_picked = Signal(str)
 
     def __init__(self) -> None:
@@ -35,7 +41,7 @@ class Details(QTreeWidget):
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Fixed)
         self.setColumnWidth(0, self.fontMetrics().horizontalAdvance("0" * 18))
-        self.itemClicked.connect(self._follow)
+        self.itemClicked.connect(self._follow_link)
 
     def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
         self.clear()
@@ -48,16 +54,18 @@ class Details(QTreeWidget):
             ("Size", format_bytes(model.size_bytes)),
         ]
         self._section("Model", facts)
-        self._tensors("Inputs", graph, graph.inputs)
-        assumed = dict.fromkeys(size.rpartition("=")[::2] for each in inputs for size in each.assumed)
-        self._section("Default sizes", assumed)
-        self._tensors("Outputs", graph, graph.outputs)
+        self._tensor_section("Inputs", graph, graph.inputs)
+        self._section("Default sizes", _default_size_rows(inputs))
+        self._tensor_section("Outputs", graph, graph.outputs)
         self._section("Metadata", model.metadata.items())
         self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.topology.operators])
 
-    def show_terminal(self, role: str, tensor: TensorInfo, graph: GraphSnapshot, used: InputInfo | None) -> None:
+    def show_terminal(
+        self, role: Literal["input", "output"], tensor: TensorInfo, graph: GraphSnapshot, used: InputInfo | None
+    ) -> None:
+        """Shows a graph's input or output. `used` is what an input is fed with."""
         self.clear()
-        self._tensors(role.capitalize(), graph, [tensor.name])
+        self._tensor_section("Input" if role == "input" else "Output", graph, [tensor.name])
         if used is not None:
             shape = describe_input_shape(used)
             self._section("Runs with", [("Shape", shape), ("Generated" if used.generated else "Values", used.source)])
@@ -70,14 +78,16 @@ class Details(QTreeWidget):
         kernels: Sequence[KernelRecord],
         estimate: CostEstimate | None,
     ) -> None:
+        """Shows one node. `members` are the node itself and the nodes in its bodies."""
         self.clear()
-        graph, inside = figure.index.graph, [figure.index.by_name[name] for name in members]
+        graph = figure.index.graph
+        inside = [figure.index.by_name[name] for name in members]
         places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", node.parent or "")]
-        self._section(node.op, [("Name", node.name), *(row for row in places if row[1])])
+        self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
         self._section("Attributes", node.attributes)
-        self._tensors("Inputs", graph, (*node.inputs, *node.captures))
-        self._tensors("Outputs", graph, node.outputs)
+        self._tensor_section("Inputs", graph, (*node.inputs, *node.captures))
+        self._tensor_section("Outputs", graph, node.outputs)
         self._section("Cost", _cost_rows(inside, graph, kernels, estimate))
         if node.origins != (node.name,):
             self._section("Original nodes", [(origin, "") for origin in node.origins])
@@ -91,63 +101,76 @@ class Details(QTreeWidget):
         kernels: Sequence[KernelRecord],
         estimate: CostEstimate | None,
     ) -> None:
+        """Shows the totals of a group, or of several selected nodes."""
         self.clear()
         nodes = [figure.index.by_name[name] for name in names]
         self._section(title, [("Nodes", f"{len(nodes):,}")])
         self._section("Measured", _measured_rows(kernels))
         self._section("Cost", _cost_rows(nodes, figure.index.graph, kernels, estimate))
-        self._section("Operators", [(op, f"{n:,}") for op, n in Counter(node.op for node in nodes).most_common()])
+        operators = Counter(node.op for node in nodes).most_common()
+        self._section("Operators", [(op, f"{count:,}") for op, count in operators])
 
     def text(self) -> str:
-        """Everything shown, a line per row."""
+        """Returns everything shown, a line per row."""
         items = self.findItems("", Qt.MatchFlag.MatchContains | Qt.MatchFlag.MatchRecursive)
         return "\n".join(f"{item.text(0)}\t{item.text(1)}".strip() for item in items)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         item = self.currentItem()
         if item is not None and event.matches(QKeySequence.StandardKey.Copy):
-            QApplication.clipboard().setText(item.data(0, _COPIED) or item.text(0))
+            QApplication.clipboard().setText(item.data(0, _COPY_ROLE) or item.text(0))
         elif item is not None and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            self._follow(item)
+            self._follow_link(item)
         else:
             super().keyPressEvent(event)
 
     def viewportEvent(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and (item := self.itemAt(event.pos())):
-            QToolTip.showText(event.globalPos(), plain_tooltip(item.data(0, _TIP) or item.text(0)), self)
-            return True
+        if isinstance(event, QHelpEvent):
+            item = self.itemAt(event.pos())
+            if item is not None:
+                QToolTip.showText(event.globalPos(), plain_tooltip(item.data(0, _TOOLTIP_ROLE) or item.text(0)), self)
+                return True
         return super().viewportEvent(event)
 
-    def _follow(self, item: QTreeWidgetItem) -> None:
-        if name := item.data(0, _TENSOR):
+    def _follow_link(self, item: QTreeWidgetItem) -> None:
+        if name := item.data(0, _TENSOR_ROLE):
             self.tensor_picked.emit(name)
 
-    def _tensors(self, title: str, graph: GraphSnapshot, names: Sequence[str]) -> None:
-        """Two lines each, since names and symbolic shapes are both long."""
+    def _tensor_section(self, title: str, graph: GraphSnapshot, names: Sequence[str]) -> None:
+        """Adds a section with two rows for each tensor, since names and symbolic shapes are both long."""
         names = [name for name in names if name]
-        items = self._section(title, [(line, "") for n in names for line in (n, f"  {_tensor_text(graph.tensors[n])}")])
+        rows = []
+        for name in names:
+            rows.append((name, ""))
+            rows.append((f"  {_tensor_text(graph.tensors[name])}", ""))
+        items = self._section(title, rows)
         for name, link, facts in zip(names, items[::2], items[1::2], strict=False):
-            link.setData(0, _TENSOR, name)
+            link.setData(0, _TENSOR_ROLE, name)
             link.setForeground(0, QColor(current_theme().accent))
-            link.setData(0, _TIP, f"{name}\nClick to see its values")
+            link.setData(0, _TOOLTIP_ROLE, f"{name}\nClick to see its values")
             facts.setForeground(0, QColor(current_theme().text))
 
     def _section(self, title: str, rows: _Rows) -> list[QTreeWidgetItem]:
-        if not (rows := list(rows)):
+        """Adds a section unless it has no rows, and returns the rows' items."""
+        rows = list(rows)
+        if not rows:
             return []
         if len(rows) > _MAX_ROWS:
             rows[_MAX_ROWS:] = [(f"and {len(rows) - _MAX_ROWS:,} more", "")]
-        heading, items, muted = QTreeWidgetItem(self, [one_line(title)]), [], QBrush(QColor(current_theme().muted))
+        heading = QTreeWidgetItem(self, [one_line(title)])
+        items = []
+        muted = QBrush(QColor(current_theme().muted))
         font = heading.font(0)
         font.setBold(True)
         heading.setFont(0, font)
         heading.setFirstColumnSpanned(True)
         for name, value in rows:
-            items.append(item := QTreeWidgetItem(heading, [one_line(name), one_line(value)]))
+            item = QTreeWidgetItem(heading, [one_line(name), one_line(value)])
+            items.append(item)
             item.setFirstColumnSpanned(not value)
             item.setForeground(0, muted)
-            item.setData(0, _TIP, f"{name}\n{value}".strip())
-            item.setData(0, _COPIED, value or name)
+            item.setData(0, _TOOLTIP_ROLE, f"{name}\n{value}".strip())
+            item.setData(0, _COPY_ROLE, value or name)
         heading.setExpanded(True)
         return items[:_MAX_ROWS]
 
@@ -155,38 +178,59 @@ class Details(QTreeWidget):
 def _tensor_text(tensor: TensorInfo) -> str:
     if tensor.preview:
         return f"{tensor.dtype} = {tensor.preview}"
-    return format_tensor(tensor.dtype, tensor.shape) + ", constant" * tensor.constant
+    text = format_tensor(tensor.dtype, tensor.shape)
+    return f"{text}, constant" if tensor.constant else text
+
+
+def _default_size_rows(inputs: Sequence[InputInfo]) -> _Rows:
+    """Yields each dynamic dimension that was given a default, with that size."""
+    for assumption in dict.fromkeys(text for info in inputs for text in info.assumed):
+        dimension, _, size = assumption.rpartition("=")
+        yield dimension, size
 
 
 def _cost_rows(
     nodes: Sequence[NodeInfo], graph: GraphSnapshot, kernels: Sequence[KernelRecord], estimate: CostEstimate | None
 ) -> _Rows:
-    leaves = [node for node in nodes if node.name not in graph.bodies]
-    costs = [estimate.costs[node.name] for node in leaves if node.name in estimate.costs] if estimate else []
+    """Yields the nodes' cost, from their profiled kernels if there are any, and else from the estimate."""
     if kernels:
-        yield "Work", format_flops(sum(each.flops for each in kernels))
-        yield "Traffic", format_bytes(sum(each.bytes for each in kernels))
-    elif costs:
-        unsized = f", without {counted(len(leaves) - len(costs), 'node')}" * (len(costs) < len(leaves))
-        yield "Work", format_flops(sum(each.flops for each in costs)) + unsized
-        yield "Results", format_bytes(sum(each.result_bytes for each in costs)) + unsized
+        yield "FLOPs", format_flops(sum(kernel.flops for kernel in kernels))
+        yield "Memory traffic", format_bytes(sum(kernel.bytes for kernel in kernels))
     elif estimate:
-        yield "Work", "only a profile can tell"
-    if weights := sum(graph.tensors[name].bytes for name in {name for node in nodes for name in node.inputs} if name):
-        yield "Weights", format_bytes(weights)
+        yield from _estimated_rows([node for node in nodes if node.name not in graph.bodies], estimate)
+    inputs = {name for node in nodes for name in node.inputs if name}
+    weight_bytes = sum(graph.tensors[name].bytes for name in inputs)
+    if weight_bytes:
+        yield "Weights", format_bytes(weight_bytes)
     if estimate and not kernels and len(nodes) == 1:
-        for title, problems in (("On the CPU", estimate.fallbacks), ("Cannot run", estimate.unsupported)):
-            yield from ((title, each.reason) for each in problems if each.node == nodes[0].name)
+        name = nodes[0].name
+        yield from (("On the CPU", problem.reason) for problem in estimate.fallbacks if problem.node == name)
+        yield from (("Cannot run", problem.reason) for problem in estimate.unsupported if problem.node == name)
+
+
+def _estimated_rows(nodes: Sequence[NodeInfo], estimate: CostEstimate) -> _Rows:
+    costs = [estimate.costs[node.name] for node in nodes if node.name in estimate.costs]
+    if not costs:
+        yield "FLOPs", "only a profile can tell"
+        return
+    unsized = len(nodes) - len(costs)
+    caveat = f", without {counted(unsized, 'node')}" if unsized else ""
+    yield "FLOPs", format_flops(sum(cost.flops for cost in costs)) + caveat
+    yield "Activations", format_bytes(sum(cost.result_bytes for cost in costs)) + caveat
 
 
 def _measured_rows(kernels: Sequence[KernelRecord]) -> _Rows:
+    """Yields what a profile found for these kernels."""
     if not kernels:
         return
-    clock = "GPU timestamps" if all(each.clock == "gpu" for each in kernels) else "host clock"
-    yield "Time", f"{format_ms(sum(each.time_ms for each in kernels))}, {clock}"
-    variants = "; ".join(dict.fromkeys(each.variant for each in kernels))
-    yield "Kernel" if len(kernels) == 1 else f"{len(kernels):,} kernels", variants
-    for reason in dict.fromkeys(each.fallback_reason for each in kernels if each.fallback_reason):
+    clock = "GPU timestamps" if all(kernel.clock == "gpu" for kernel in kernels) else "host clock"
+    time_ms = sum(kernel.time_ms for kernel in kernels)
+    yield "Time", f"{format_ms(time_ms)}, {clock}"
+    title = "Kernel" if len(kernels) == 1 else f"{len(kernels):,} kernels"
+    yield title, "; ".join(dict.fromkeys(kernel.variant for kernel in kernels))
+    for reason in dict.fromkeys(kernel.fallback_reason for kernel in kernels if kernel.fallback_reason):
         yield "On the CPU", reason
-    if kernels[0].name == kernels[-1].name:
-        yield "Result", kernels[0].shapes.rpartition(" → ")[2]
+    is_one_node = kernels[0].name == kernels[-1].name
+    if is_one_node:
+        _, _, output_shapes = kernels[0].shapes.rpartition(" → ")
+        yield "Result", output_shapes

@@ -1,6 +1,6 @@
-"""What a pass did, rewrite by rewrite, and what it left alone."""
+"""The Diff log pane: what a pass did, rewrite by rewrite, and the rewrites that it skipped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from textwrap import shorten
 
 from PySide6.QtCore import Signal
@@ -16,44 +16,60 @@ from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _Line = Rewrite | Declined
+_MAX_SCOPE_LENGTH = 28
+_ROWS_SAMPLED = 200
 
 
-def _where(line: _Line) -> str:
-    """The start that the names of a line's nodes share."""
-    return "".join(f"{part}/" for part in shared_scope([tuple(name.split("/")[:-1]) for name in _nodes_of(line)]))
+def _shared_prefix(line: _Line) -> str:
+    """Returns the module path that the names of a line's nodes start with."""
+    scopes = [tuple(name.split("/")[:-1]) for name in _nodes_of(line)]
+    return "".join(f"{part}/" for part in shared_scope(scopes))
 
 
-def _names(field: str, colour: Callable[[], str]) -> Column:
-    def text(line: _Line, start: int, most: int) -> str:
-        return listed([name[start:] for name in getattr(line, field)], most) if isinstance(line, Rewrite) else ""
-
-    return Column(
-        field.capitalize(),
-        lambda line: text(line, len(_where(line)), 4),
-        30,
-        colour=lambda _: colour(),
-        tip=lambda line: text(line, 0, 40),
-    )
+def _scope_text(line: _Line) -> str:
+    scope = _shared_prefix(line).strip("/")
+    if len(scope) <= _MAX_SCOPE_LENGTH:
+        return scope
+    return f"…{scope[1 - _MAX_SCOPE_LENGTH :]}"
 
 
-_COLUMNS = (
-    Column(
-        "In", lambda line: _ending(_where(line).strip("/"), 28), 25, colour=lambda _: current_theme().muted, tip=_where
-    ),
-    _names("removed", lambda: RED),
-    _names("added", lambda: current_theme().accent),
-    _names("changed", lambda: OCHRE),
-    Column(
-        "Reason",
-        lambda line: (
-            line.reason if isinstance(line, Rewrite) else f"Left {line.node[len(_where(line)) :]} alone: {line.reason}"
-        ),
-        colour=lambda line: None if isinstance(line, Rewrite) else current_theme().muted,
-    ),
+def _reason_text(line: _Line) -> str:
+    if isinstance(line, Rewrite):
+        return line.reason
+    return f"Skipped {line.node.removeprefix(_shared_prefix(line))}: {line.reason}"
+
+
+def _reason_colour(line: _Line) -> str | None:
+    return None if isinstance(line, Rewrite) else current_theme().muted
+
+
+def _nodes_column(title: str, nodes: Callable[[Rewrite], Sequence[str]], colour: Callable[[], str]) -> Column:
+    """Returns a column that lists some of each rewrite's nodes. `colour` is called late, to follow the theme."""
+
+    def text(line: _Line) -> str:
+        if not isinstance(line, Rewrite):
+            return ""
+        prefix = _shared_prefix(line)
+        return listed([name.removeprefix(prefix) for name in nodes(line)], 4)
+
+    def tooltip(line: _Line) -> str:
+        return listed(list(nodes(line)), 40) if isinstance(line, Rewrite) else ""
+
+    return Column(title, text, width=30, colour=lambda _: colour(), tooltip=tooltip)
+
+
+_HIDDEN_WHEN_EMPTY = (
+    Column("In", _scope_text, width=25, colour=lambda _: current_theme().muted, tooltip=_shared_prefix),
+    _nodes_column("Removed", lambda rewrite: rewrite.removed, lambda: RED),
+    _nodes_column("Added", lambda rewrite: rewrite.added, lambda: current_theme().accent),
+    _nodes_column("Changed", lambda rewrite: rewrite.changed, lambda: OCHRE),
 )
+_COLUMNS = (*_HIDDEN_WHEN_EMPTY, Column("Reason", _reason_text, colour=_reason_colour))
 
 
 class DiffPane(Pane):
+    """Lists a step's rewrites and skipped rewrites, each with its reason."""
+
     line_chosen = Signal(object)  # a Rewrite or a Declined
 
     def __init__(self) -> None:
@@ -64,33 +80,40 @@ class DiffPane(Pane):
         self.column.addWidget(self.table, 1)
 
     def show_step(self, step: StepInfo | None, *, of_files: bool = False) -> None:
-        """None stands for the original."""
+        """Shows a step, or for None the original. With `of_files`, the step is the difference between two files."""
         if step is None or self._step is None or step.diff is not self._step.diff:
             self.table.show_records([*step.rewrites, *step.declined] if step else [])
-            for number, column in enumerate(_COLUMNS[:-1]):
-                self.table.setColumnHidden(number, not any(map(column.text, self.table.records[:200])))
+            sample = self.table.records[:_ROWS_SAMPLED]
+            for number, column in enumerate(_HIDDEN_WHEN_EMPTY):
+                self.table.setColumnHidden(number, not any(map(column.text, sample)))
         self._step = step
-        if step is None:
-            self.show_summary(None)
-            return
-        diff = step.diff
-        changes = (
-            f"{counted(len(diff.removed), 'node')} removed, {len(diff.added):,} added, {len(diff.changed):,} changed"
-        )
-        declined = f", {len(step.declined):,} left alone" if step.declined else ""
-        notes = "".join(f" {shorten(note, 110, placeholder=' …')}" for note in step.notes)
-        verdict = f" Verification {describe_verification(step.verification)}." if step.verification else ""
-        nothing = "the same nodes and weights" if of_files else "nothing to change"
-        self.show_summary(f"{step.name}: {changes if step.rewrites else nothing}{declined}.{verdict}{notes}")
+        self.show_summary(None if step is None else _summary(step, of_files))
 
     def select(self, selection: Selection | None) -> None:
-        members = selection.members if selection and selection.role != "group" else frozenset()
-        self.table.mark((lambda line: not members.isdisjoint(_nodes_of(line))) if members else None)
+        if selection is None or selection.role == "group":
+            self.table.mark(None)
+        else:
+            self.table.mark(lambda line: not selection.members.isdisjoint(_nodes_of(line)))
 
 
 def _nodes_of(line: _Line) -> tuple[str, ...]:
     return (*line.added, *line.changed, *line.removed) if isinstance(line, Rewrite) else (line.node,)
 
 
-def _ending(text: str, most: int) -> str:
-    return text if len(text) <= most else f"…{text[1 - most :]}"
+def _summary(step: StepInfo, of_files: bool) -> str:
+    diff = step.diff
+    if step.rewrites:
+        changes = (
+            f"{counted(len(diff.removed), 'node')} removed, {len(diff.added):,} added, {len(diff.changed):,} changed"
+        )
+    elif of_files:
+        changes = "the same nodes and weights"
+    else:
+        changes = "nothing to change"
+    if step.declined:
+        changes += f", {len(step.declined):,} skipped"
+    sentences = [f"{step.name}: {changes}."]
+    if step.verification:
+        sentences.append(f"Verification {describe_verification(step.verification)}.")
+    sentences += [shorten(note, 110, placeholder=" …") for note in step.notes]
+    return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""What to do next, by the time affected."""
+"""The Findings pane: what to do next, ranked by the time affected."""
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
 
@@ -9,37 +9,34 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.tables import Column, RecordTable
 
-_ACTION_COLUMN = 4
-
 
 class FindingsPane(ProfilePane):
-    remedy_chosen = Signal(str)
+    """Lists a profile's findings. One that a pass would remedy offers to apply it."""
+
+    remedy_chosen = Signal(str)  # a pass's name
 
     def __init__(self) -> None:
         super().__init__("Findings", "Press Profile for a ranked list of what would make this step faster.")
         self.can_apply = True
-        self._latency = 1.0
+        self._total_ms = 1.0
+        action = Column("", self._action_text, width=23, colour=lambda _: current_theme().accent)
         columns = (
-            Column("Time affected", lambda f: "" if f.cost_ms is None else format_ms(f.cost_ms), 12, lambda _: 0),
-            Column("Share", lambda f: "" if f.cost_ms is None else f"{f.cost_ms / self._latency:.0%}", 5, lambda _: 0),
-            Column("Finding", lambda f: f.title),
-            Column("Next step", lambda f: f.advice, colour=lambda _: current_theme().muted),
-            Column(
-                "",
-                lambda f: f"Apply {f.remedy} ›" if f.remedy and self.can_apply else "",
-                23,
-                colour=lambda _: current_theme().accent,
-            ),
+            Column("Time affected", self._time_text, width=12, align_right=True),
+            Column("Share", self._share_text, width=5, align_right=True),
+            Column("Finding", lambda finding: finding.title),
+            Column("Next step", lambda finding: finding.advice, colour=lambda _: current_theme().muted),
+            action,
         )
+        self._action_column = columns.index(action)
         self.table = RecordTable("Findings", columns)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(self._pick)
-        self.table.clicked.connect(lambda index: self._apply(index) if index.column() == _ACTION_COLUMN else None)
+        self.table.clicked.connect(self._click)
         self.table.entered_by_key.connect(self._apply)
         self.add(self.table, 1)
 
     def draw(self, profile: Profile) -> str:
-        self._latency = sum([kernel.time_ms for kernel in profile.kernels]) or 1
+        self._total_ms = sum([kernel.time_ms for kernel in profile.kernels]) or 1
         self.table.show_records(profile.findings)
         if not profile.findings:
             return "Nothing stands out."
@@ -48,6 +45,21 @@ class FindingsPane(ProfilePane):
     def _pick(self, finding: Finding) -> None:
         self.picked.emit(Selection.of_nodes(finding.nodes))
 
+    def _click(self, index: QModelIndex) -> None:
+        if index.column() == self._action_column:
+            self._apply(index)
+
     def _apply(self, index: QModelIndex) -> None:
-        if self.can_apply and self.drawn is self.profile and (remedy := self.table.records[index.row()].remedy):
-            self.remedy_chosen.emit(remedy)
+        finding = self.table.records[index.row()]
+        is_current = self.drawn is self.profile
+        if self.can_apply and is_current and finding.remedy:
+            self.remedy_chosen.emit(finding.remedy)
+
+    def _time_text(self, finding: Finding) -> str:
+        return "" if finding.cost_ms is None else format_ms(finding.cost_ms)
+
+    def _share_text(self, finding: Finding) -> str:
+        return "" if finding.cost_ms is None else f"{finding.cost_ms / self._total_ms:.0%}"
+
+    def _action_text(self, finding: Finding) -> str:
+        return f"Apply {finding.remedy} ›" if finding.remedy and self.can_apply else ""

@@ -1,4 +1,4 @@
-"""The selection's details, its operator's documentation, and the WGSL that runs it."""
+"""The Inspector: the selection's details, its operator's documentation, and the WGSL that runs it."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,13 @@ _MARKDOWN = QTextDocument.MarkdownFeature(
 
 
 class Inspector(QTabWidget):
+    """Three tabs about the selection."""
+
     def __init__(self) -> None:
         super().__init__(documentMode=True)
         self.setAccessibleName("Inspector")
-        self.details, self.documentation = Details(), QTextBrowser(openLinks=False)
+        self.details = Details()
+        self.documentation = QTextBrowser(openLinks=False)
         self.wgsl = QPlainTextEdit(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap)
         font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
         font.setPointSizeF(self.font().pointSizeF() * 0.9)
@@ -27,14 +30,16 @@ class Inspector(QTabWidget):
             page.setAccessibleName(title)
             self.addTab(page, title)
 
-    def show_documentation(self, markdown: str | None, otherwise: str) -> None:
-        self.documentation.setPlaceholderText(otherwise)
+    def show_documentation(self, markdown: str | None, placeholder: str) -> None:
+        """Shows an operator's documentation, or the placeholder if there is none."""
+        self.documentation.setPlaceholderText(placeholder)
         self.documentation.document().setMarkdown(markdown or "", _MARKDOWN)
 
-    def show_shaders(self, sources: Sequence[str], otherwise: str) -> None:
-        self.wgsl.setPlaceholderText(abridged(otherwise))
-        numbered = (
-            f"// Shader {at} of {len(sources)}\n" * (len(sources) > 1) + text for at, text in enumerate(sources, 1)
-        )
-        if (text := "\n".join(numbered)) != self.wgsl.toPlainText():
+    def show_shaders(self, sources: Sequence[str], placeholder: str) -> None:
+        """Shows a node's shaders, or the placeholder if there are none."""
+        self.wgsl.setPlaceholderText(abridged(placeholder))
+        if len(sources) > 1:
+            sources = [f"// Shader {number} of {len(sources)}\n{source}" for number, source in enumerate(sources, 1)]
+        text = "\n".join(sources)
+        if text != self.wgsl.toPlainText():  # Setting it again would lose the scroll position.
             self.wgsl.setPlainText(text)

@@ -1,4 +1,4 @@
-"""The time of each kernel, node, operator or scope, as bars and as a table."""
+"""The Kernels pane: the time of each kernel, node, operator or scope, as bars and as a table."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -24,107 +24,121 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import KERNEL_PALETTE, OCHRE, RED, kernel_classes
 from onnxscope.views.widgets.blocks import Blocks
 from onnxscope.views.widgets.labels import plain_label
-from onnxscope.views.widgets.plots import frame, label_plot, new_plot, on_pointer
-from onnxscope.views.widgets.tables import Column, RecordTable
-
-_TIME_COLUMN = 4
+from onnxscope.views.widgets.plots import label_plot, new_plot, on_pointer, set_plot_range
+from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
 
-def _placement(kernel: KernelRecord) -> str:
+def _kernel_text(kernel: KernelRecord) -> str:
     return f"CPU: {kernel.fallback_reason}" if kernel.fallback_reason else kernel.variant
+
+
+def _kernel_colour(kernel: KernelRecord) -> str | None:
+    if kernel.fallback_reason:
+        return RED
+    is_from_model = bool(kernel.nodes)
+    return None if is_from_model else OCHRE
+
+
+def _name_tooltip(row: KernelRecord) -> str:
+    return "\n".join((row.name, row.shapes, *row.nodes[:12]))
 
 
 def _nodes(row: KernelRecord) -> tuple[str, ...]:
     return row.members if isinstance(row, KernelGroup) else (row.name,)
 
 
-def _time_in_full(row: KernelRecord) -> str:
+def _time_tooltip(row: KernelRecord) -> str:
     clock = CLOCK_NAMES[row.clock]
     return f"Median {format_ms(row.time_ms)}, p10 {format_ms(row.p10_ms)}, p90 {format_ms(row.p90_ms)}, by {clock}"
 
 
+_MEDIAN = number_column("Median", lambda row: row.time_ms, format_ms, width=8, tooltip=_time_tooltip)
+
+
 class KernelsPane(ProfilePane):
+    """Shows a profile's kernels, filtered and grouped as the user chooses."""
+
     def __init__(self) -> None:
         super().__init__("Kernels", "Press Profile to time each kernel of this step.")
         self.rows: Sequence[KernelRecord] = ()
-        self._total = 1.0
+        self._total_ms = 1.0
         self.bars = Blocks()
         self.plot = new_plot("Time per kernel", self.bars)
-        on_pointer(
-            self.plot,
-            lambda point: self.bars.at(point, any_height=True),
-            self._describe,
-            lambda at, _: self._pick(self.rows[at]),
-        )
-        self.grouping, self.filter, self.share = (
-            QComboBox(),
-            QLineEdit(placeholderText="Filter", clearButtonEnabled=True),
-            plain_label(muted=True, wrap=False),
-        )
-        self.grouping.addItems([f"By {each}" for each in get_args(Grouping)])
-        self.grouping.setAccessibleName("Add kernels up")
+        on_pointer(self.plot, self.bars.bar_at, self._describe, lambda index, _: self._pick(self.rows[index]))
+        self.grouping = QComboBox()
+        self.filter = QLineEdit(placeholderText="Filter", clearButtonEnabled=True)
+        self.share = plain_label(muted=True, wrap=False)
+        for grouping in get_args(Grouping):
+            self.grouping.addItem(f"By {grouping}", grouping)
+        self.grouping.setAccessibleName("Group kernels by")
         self.filter.setAccessibleName("Filter kernels")
         self.grouping.currentIndexChanged.connect(self.redraw)
         self.filter.textChanged.connect(self.redraw)
-        self.table = RecordTable("Kernels", self._columns())
+        columns = self._columns()
+        self.table = RecordTable("Kernels", columns)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.setSortingEnabled(True)
-        self.table.sortByColumn(_TIME_COLUMN, Qt.SortOrder.DescendingOrder)
+        self.table.sortByColumn(columns.index(_MEDIAN), Qt.SortOrder.DescendingOrder)
         self.table.chosen.connect(self._pick)
         self.add(self.plot, 3, self.grouping, self.filter, self.share)
         self.add(self.table, 7)
 
     def _columns(self) -> list[Column]:
         return [
-            Column("#", lambda row: str(row.number), 4, lambda row: row.number),
-            Column(
-                "Name",
-                lambda row: row.name,
-                tip=lambda row: "\n".join((row.name, row.shapes, *row.nodes[:12])),
-                keeps_end=True,
-            ),
-            Column("Operator", lambda row: row.op, 13),
-            Column(
-                "Kernel",
-                _placement,
-                17,
-                colour=lambda row: RED if row.fallback_reason else None if row.nodes else OCHRE,
-            ),
-            Column("Median", lambda row: format_ms(row.time_ms), 8, lambda row: row.time_ms, tip=_time_in_full),
-            Column("Spread", format_spread, 6, spread_of, tip=_time_in_full),
-            Column("Share", lambda row: f"{row.time_ms / self._total:.1%}", 5, lambda row: row.time_ms),
-            Column("GFLOP/s", lambda row: format_rate(row.gflops), 7, lambda row: row.gflops),
-            Column("GB/s", lambda row: format_rate(row.gbps), 5, lambda row: row.gbps),
-            Column("Clock", lambda row: " GPU" if row.clock == "gpu" else " host", 5),
+            number_column("#", lambda row: row.number, str, width=4),
+            Column("Name", lambda row: row.name, tooltip=_name_tooltip, elide_left=True),
+            Column("Operator", lambda row: row.op, width=13),
+            Column("Kernel", _kernel_text, width=17, colour=_kernel_colour),
+            _MEDIAN,
+            Column("Spread", format_spread, width=6, align_right=True, sort_key=spread_of, tooltip=_time_tooltip),
+            number_column("Share", lambda row: row.time_ms, self._share_text, width=5),
+            number_column("GFLOP/s", lambda row: row.gflops, format_rate, width=7),
+            number_column("GB/s", lambda row: row.gbps, format_rate, width=5),
+            Column("Clock", lambda row: " GPU" if row.clock == "gpu" else " host", width=5),
         ]
 
+    def _share_text(self, time_ms: float) -> str:
+        return f"{time_ms / self._total_ms:.1%}"
+
     def draw(self, profile: Profile) -> str:
-        by, kernels = get_args(Grouping)[self.grouping.currentIndex()], matching(profile.kernels, self.filter.text())
-        total = sum([kernel.time_ms for kernel in profile.kernels])
-        self._total, self.rows = total or 1, grouped(kernels, by)
-        if by != "dispatch":
+        grouping: Grouping = self.grouping.currentData()
+        query = self.filter.text()
+        kernels = matching(profile.kernels, query)
+        total_ms = sum([kernel.time_ms for kernel in profile.kernels])
+        self._total_ms = total_ms or 1
+        self.rows = grouped(kernels, grouping)
+        if grouping != "dispatch":
             self.rows = sorted(self.rows, key=lambda row: -row.time_ms)
-        self.share.setText(f"{sum(k.time_ms for k in kernels) / self._total:.1%}" if self.filter.text() else "")
+        self.share.setText(self._share_text(sum(kernel.time_ms for kernel in kernels)) if query else "")
         self.table.show_records(self.rows)
-        times, places = np.array([row.time_ms for row in self.rows]), np.arange(len(self.rows))
-        self.bars.set_blocks((places - 0.5, 0, places + 0.5, times), kernel_classes(self.rows), KERNEL_PALETTE)
-        label_plot(self.plot, "In running order" if by == "dispatch" else "Slowest first", "Time (ms)")
-        frame(self.plot, -1, max(len(self.rows), 8), 1.08 * times.max(initial=0))
-        used = {kernel.clock for kernel in profile.kernels}
-        timed_by = " and ".join(text for clock, text in CLOCK_NAMES.items() if clock in used)
-        summed = f"{counted(len(profile.kernels), 'kernel')} sum to {format_ms(total)} by {timed_by}. " * bool(used)
-        return f"Latency {describe_latency(profile.latency_ms)}. {summed}{' '.join(profile.notes)}"
+
+        times = np.array([row.time_ms for row in self.rows])
+        xs = np.arange(len(self.rows))
+        self.bars.set_blocks((xs - 0.5, 0, xs + 0.5, times), kernel_classes(self.rows), KERNEL_PALETTE)
+        label_plot(self.plot, "In running order" if grouping == "dispatch" else "Slowest first", "Time (ms)")
+        set_plot_range(self.plot, x=(-1, max(len(self.rows), 8)), y=(0, 1.08 * times.max(initial=0)))
+        return _summary(profile, total_ms)
 
     def mark(self, members: frozenset[str]) -> None:
         def is_selected(row: KernelRecord) -> bool:
             return members.issuperset(row.members) if isinstance(row, KernelGroup) else row.name in members
 
-        self.bars.mark([at for at, row in enumerate(self.rows) if is_selected(row)] if members else [])
-        self.table.mark(is_selected if len(self.bars.marked) else None)
+        marked = [index for index, row in enumerate(self.rows) if is_selected(row)] if members else []
+        self.bars.mark(marked)
+        self.table.mark(is_selected if marked else None)
 
     def _pick(self, row: KernelRecord) -> None:
         self.picked.emit(Selection.of_nodes(_nodes(row)))
 
-    def _describe(self, at: int) -> str:
-        row = self.rows[at]
-        return f"{row.name}\n{row.op}, {_placement(row)}\n{_time_in_full(row)}"
+    def _describe(self, index: int) -> str:
+        row = self.rows[index]
+        return f"{row.name}\n{row.op}, {_kernel_text(row)}\n{_time_tooltip(row)}"
+
+
+def _summary(profile: Profile, total_ms: float) -> str:
+    sentences = [f"Latency {describe_latency(profile.latency_ms)}."]
+    if profile.kernels:
+        clocks = {kernel.clock for kernel in profile.kernels}
+        timed_by = " and ".join(name for clock, name in CLOCK_NAMES.items() if clock in clocks)
+        sentences.append(f"{counted(len(profile.kernels), 'kernel')} sum to {format_ms(total_ms)} by {timed_by}.")
+    return " ".join([*sentences, *profile.notes])

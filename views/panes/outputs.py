@@ -1,4 +1,4 @@
-"""The results of the latest run."""
+"""The Outputs pane: the model's outputs in the latest run."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,17 @@ from onnxscope.engine.text.wording import OUTPUT_COLUMNS, describe_inputs, outpu
 from onnxscope.views.panes.pane import Pane
 from onnxscope.views.widgets.tables import Column, RecordTable
 
+_STRETCHED_COLUMNS = (0, 2)  # the name and the shape
+
 
 def _column(number: int) -> Column:
-    return Column(OUTPUT_COLUMNS[number], lambda output: output_cells(output)[number], None if number in (0, 2) else 12)
+    width = None if number in _STRETCHED_COLUMNS else 12
+    return Column(OUTPUT_COLUMNS[number], lambda output: output_cells(output)[number], width=width)
 
 
 class OutputsPane(Pane):
+    """Lists each output with its type, shape and statistics."""
+
     def __init__(self) -> None:
         super().__init__("Outputs", "Press Run to see this step's outputs.")
         self.table = RecordTable("Outputs", [_column(number) for number in range(len(OUTPUT_COLUMNS))])
@@ -21,7 +26,8 @@ class OutputsPane(Pane):
 
     def show_outputs(self, inputs: Sequence[InputInfo], outputs: Sequence[OutputSummary] | None) -> None:
         self.table.show_records(outputs or ())
-        origin = describe_inputs(any(each.generated for each in inputs))
-        self.show_summary(
-            None if outputs is None else f"On {origin}. Minimum, maximum and mean are of the finite values."
-        )
+        if outputs is None:
+            self.show_summary(None)
+            return
+        origin = describe_inputs(any(info.generated for info in inputs))
+        self.show_summary(f"On {origin}. Minimum, maximum and mean are of the finite values.")

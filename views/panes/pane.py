@@ -13,7 +13,7 @@ from onnxscope.views.widgets.layouts import stacked
 
 
 class Pane(QStackedWidget):
-    """Content under a line of summary, or advice on what to do while there is none."""
+    """A pane that shows its content under a line of summary, or advice on what to do while it has none."""
 
     def __init__(self, title: str, advice: str) -> None:
         super().__init__()
@@ -23,39 +23,41 @@ class Pane(QStackedWidget):
         self.advice.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.summary = plain_label()
         self.summary.setContentsMargins(4, 2, 4, 2)
-        content = QWidget()
-        self.column = QVBoxLayout(content)
+        self._content = QWidget()
+        self.column = QVBoxLayout(self._content)
         self.column.setContentsMargins(4, 2, 4, 2)
         self.column.setSpacing(2)
         self.column.addWidget(self.summary)
         self.addWidget(self.advice)
-        self.addWidget(content)
+        self.addWidget(self._content)
 
     @property
     def is_empty(self) -> bool:
         return self.currentWidget() is self.advice
 
     def show_summary(self, text: str | None) -> None:
-        """None shows the advice instead of the content."""
+        """Shows the content under this summary, or for None the advice instead."""
         self.summary.setText(text or "")
-        self.setCurrentIndex(text is not None)
+        self.setCurrentWidget(self.advice if text is None else self._content)
 
 
 class ControlledPane(QWidget):
-    """A row of controls that always shows, over the pane of their result."""
+    """A pane whose row of controls always shows, over the `Pane` of their result."""
 
     def __init__(self, title: str, advice: str) -> None:
         super().__init__()
-        self.title, self.result = title, Pane(title, advice)
+        self.title = title
+        self.result = Pane(title, advice)
 
     def set_controls(self, *controls: QWidget | str, stretch: QWidget) -> None:
-        """A string is the label of the control after it."""
+        """Lays out the controls. A string is the label of the control after it."""
         widgets = (plain_label(each, wrap=False) if isinstance(each, str) else each for each in controls)
         row = stacked(QHBoxLayout(), *widgets, stretch=stretch, spacing=6)
         row.setContentsMargins(8, 3, 4, 0)
         stacked(QVBoxLayout(self), row, self.result, stretch=self.result)
 
     def draw(self) -> None:
+        """Fills the result. It is also called when the theme changes."""
         raise NotImplementedError
 
     def changeEvent(self, event: QEvent) -> None:

@@ -1,4 +1,4 @@
-"""The pipeline: the steps so far with what they gained, and the passes still to come."""
+"""The Passes pane: the steps so far with what they gained, and the passes still to come."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,11 +17,14 @@ from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 from onnxscope.views.widgets.tables import Column, RecordTable
 
-_MARKS = {"passed": ("✓", GREEN), "failed": ("✗", RED), "unverified": ("?", OCHRE), "inconclusive": ("?", OCHRE)}
+_VERDICT_MARKS = {"passed": "✓", "failed": "✗", "unverified": "?", "inconclusive": "?"}
+_VERDICT_COLOURS = {"passed": GREEN, "failed": RED, "unverified": OCHRE, "inconclusive": OCHRE}
 
 
 @dataclass(frozen=True, eq=False)
 class StepRow:
+    """One row of the table: the original, an applied step, a pending pass or a pass that is switched off."""
+
     name: str
     summary: str
     number: int | None  # None for a pass that is switched off
@@ -30,12 +33,32 @@ class StepRow:
     gain: Gain | None = None
 
     @property
+    def is_original(self) -> bool:
+        return self.number == 0
+
+    @property
     def changed_something(self) -> bool:
-        return self.step is not None and bool(self.step.rewrites or not self.number)
+        return self.step is not None and (self.is_original or bool(self.step.rewrites))
 
 
-def _mark(row: StepRow) -> tuple[str, str | None]:
-    return _MARKS[row.step.verification.verdict] if row.step and row.step.verification else ("", None)
+def _checked(row: StepRow) -> bool | None:
+    return None if row.is_original else row.number is not None
+
+
+def _name(row: StepRow) -> str:
+    return row.name if row.number is None else f"{row.number}  {row.name}"
+
+
+def _verdict_mark(row: StepRow) -> str:
+    return _VERDICT_MARKS[row.step.verification.verdict] if row.step and row.step.verification else ""
+
+
+def _verdict_colour(row: StepRow) -> str | None:
+    return _VERDICT_COLOURS[row.step.verification.verdict] if row.step and row.step.verification else None
+
+
+def _verdict_tooltip(row: StepRow) -> str:
+    return describe_verification(row.step.verification) if row.step and row.step.verification else ""
 
 
 def _faded(row: StepRow) -> str | None:
@@ -61,50 +84,53 @@ def _latency(row: StepRow) -> str:
 
 
 def _latency_colour(row: StepRow) -> str | None:
-    if row.gain is None or not row.gain.beyond_noise:
-        return current_theme().muted if row.gain else None
+    if row.gain is None:
+        return None
+    if not row.gain.beyond_noise:
+        return current_theme().muted
     return GREEN if row.gain.after.latency_ms < row.gain.before.latency_ms else RED
 
 
-def _gain_in_full(row: StepRow) -> str:
-    if (gain := row.gain) is None:
+def _gain_tooltip(row: StepRow) -> str:
+    gain = row.gain
+    if gain is None:
         return ""
     latencies = f"{format_ms(gain.before.latency_ms)} → {format_ms(gain.after.latency_ms)}"
     return (
         f"Latency {latencies} ({describe_gain(gain)})\n"
         f"Dispatches {gain.before.dispatches:,} → {gain.after.dispatches:,}\n"
         f"Peak memory {format_bytes(gain.before.peak_bytes)} → {format_bytes(gain.after.peak_bytes)}\n"
-        f"{gain.runs} runs of each in turns, with {gain.device}"
+        f"{gain.runs} interleaved runs of each, with {gain.device}"
     )
 
 
 _COLUMNS = (
-    Column("", lambda _: "", 2, ticked=lambda row: None if row.number == 0 else row.number is not None),
-    Column(
-        "Step",
-        lambda row: row.name if row.number is None else f"{row.number}  {row.name}",
-        colour=_faded,
-        tip=lambda row: f"{row.name}: {row.summary}",
-    ),
-    Column("Nodes", _nodes, 8, lambda _: 0, _faded),
-    Column("", _change, 4, lambda _: 0, lambda _: current_theme().muted),
-    Column(
-        "",
-        lambda row: _mark(row)[0],
-        1,
-        colour=lambda row: _mark(row)[1],
-        tip=lambda row: describe_verification(row.step.verification) if row.step and row.step.verification else "",
-    ),
-    Column("Latency", _latency, 7, lambda _: 0, _latency_colour, _gain_in_full),
+    Column("", lambda _: "", width=2, checked=_checked),
+    Column("Step", _name, colour=_faded, tooltip=lambda row: f"{row.name}: {row.summary}"),
+    Column("Nodes", _nodes, width=8, align_right=True, colour=_faded),
+    Column("", _change, width=4, align_right=True, colour=lambda _: current_theme().muted),
+    Column("", _verdict_mark, width=1, colour=_verdict_colour, tooltip=_verdict_tooltip),
+    Column("Latency", _latency, width=7, align_right=True, colour=_latency_colour, tooltip=_gain_tooltip),
 )
+_CHECK_COLUMN = 0
+_NAME_COLUMN = 1
 
 
-def _look_alike(a: StepRow, b: StepRow) -> bool:
-    return (a.name, a.number, a.latency_ms, a.gain) == (b.name, b.number, b.latency_ms, b.gain) and a.step is b.step
+def _is_same_row(old: StepRow, new: StepRow) -> bool:
+    return (
+        old.name == new.name
+        and old.number == new.number
+        and old.step is new.step
+        and old.latency_ms == new.latency_ms
+        and old.gain == new.gain
+    )
 
 
 class PassTable(RecordTable):
-    """The highlight is the current step. The keys move a cursor of their own, since going to a step can take long."""
+    """The table of steps, whose passes can be ticked and dragged into order.
+
+    The highlight is the current step. The keys move a cursor of their own, since going to a step can take long.
+    """
 
     step_chosen = Signal(int)
     toggled = Signal(str)
@@ -120,32 +146,41 @@ class PassTable(RecordTable):
         self._drop_row: int | None = None
 
     def show_steps(self, rows: Sequence[StepRow], current: int) -> None:
-        cursor, scrolled = self._row_at_cursor(), self.verticalScrollBar().value()
+        """Shows the rows and highlights step `current`, keeping the cursor and the scroll position."""
+        cursor = self._row_at_cursor()
+        scrolled = self.verticalScrollBar().value()
         was_current = [self.records[index.row()].number for index in self.selectionModel().selectedRows()]
-        other_rows = len(rows) != len(self.records)
-        self.update_records(rows, _look_alike)
-        for number, column in list(enumerate(_COLUMNS))[2:]:
-            texts = [text for row in rows if (text := column.text(row))]
-            self.setColumnHidden(number, not texts)
-            self.setColumnWidth(number, max(map(self.fontMetrics().horizontalAdvance, (column.title, *texts))) + 10)
+        has_other_rows = len(rows) != len(self.records)
+        self.update_records(rows, _is_same_row)
+        self._fit_columns(rows)
         self.verticalScrollBar().setValue(scrolled)
         flag = QItemSelectionModel.SelectionFlag
-        for at, row in enumerate(rows):
+        for position, row in enumerate(rows):
+            index = self.model().index(position, _NAME_COLUMN)
             if cursor and row.name == cursor.name:
-                self.selectionModel().setCurrentIndex(self.model().index(at, 1), flag.NoUpdate)
-            if row.number == current and not self.selectionModel().isRowSelected(at):
+                self.selectionModel().setCurrentIndex(index, flag.NoUpdate)
+            if row.number == current and not self.selectionModel().isRowSelected(position):
                 self._marking = True
-                self.selectionModel().select(self.model().index(at, 1), flag.ClearAndSelect | flag.Rows)
+                self.selectionModel().select(index, flag.ClearAndSelect | flag.Rows)
                 self._marking = False
-        if other_rows or was_current != [current]:
+        if has_other_rows or was_current != [current]:
             self._reveal_current()
+
+    def _fit_columns(self, rows: Sequence[StepRow]) -> None:
+        """Fits the columns after the name to their contents, and hides the empty ones."""
+        for number in range(_NAME_COLUMN + 1, len(_COLUMNS)):
+            column = _COLUMNS[number]
+            texts = [column.text(row) for row in rows]
+            widest = max(self.fontMetrics().horizontalAdvance(text) for text in (column.title, *texts))
+            self.setColumnHidden(number, not any(texts))
+            self.setColumnWidth(number, widest + 10)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._reveal_current()
 
     def _reveal_current(self) -> None:
-        for index in self.selectionModel().selectedRows(1):
+        for index in self.selectionModel().selectedRows(_NAME_COLUMN):
             self.scrollTo(index)
 
     def _row_at_cursor(self) -> StepRow | None:
@@ -164,39 +199,45 @@ class PassTable(RecordTable):
         self.mousePressEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        point, row = event.position().toPoint(), self._row_at_cursor()
-        if self._pressed_at is None or row is None or row.number == 0:
+        point = event.position().toPoint()
+        row = self._row_at_cursor()
+        if self._pressed_at is None or row is None or row.is_original:
             return
-        if (
-            self._drop_row is not None
-            or (point - self._pressed_at).manhattanLength() > QApplication.startDragDistance()
-        ):
-            under = self.rowAt(max(point.y(), 0))
-            self._drop_row = len(self.records) - 1 if under < 0 else max(under, 1)
-            self.scrollTo(self.model().index(self._drop_row, 1))
-            self.viewport().update()
+        distance = (point - self._pressed_at).manhattanLength()
+        if self._drop_row is None and distance <= QApplication.startDragDistance():
+            return
+        under = self.rowAt(max(point.y(), 0))
+        # Nothing goes above the original, and below the last row means last.
+        self._drop_row = len(self.records) - 1 if under < 0 else max(under, 1)
+        self.scrollTo(self.model().index(self._drop_row, _NAME_COLUMN))
+        self.viewport().update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        point, target, row = self._pressed_at, self._drop_row, self._row_at_cursor()
+        point = self._pressed_at
+        target = self._drop_row
+        row = self._row_at_cursor()
         self._pressed_at = self._drop_row = None
         self.viewport().update()
         if point is None or row is None:
             return
         if target is not None:
             self.moved.emit(row.name, self.records[target].name)
-        elif row.number != 0 and event.button() == Qt.MouseButton.RightButton:
+        elif not row.is_original and event.button() == Qt.MouseButton.RightButton:
             self.options_requested.emit(row.name)
-        elif row.number != 0 and self.columnAt(point.x()) == 0:
+        elif not row.is_original and self.columnAt(point.x()) == _CHECK_COLUMN:
             self.toggled.emit(row.name)
         else:
             self._go(row)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        key, row, at = Qt.Key(event.key()), self._row_at_cursor(), self.currentIndex().row()
+        key = Qt.Key(event.key())
+        row = self._row_at_cursor()
+        position = self.currentIndex().row()
         if row and key in (Qt.Key.Key_Up, Qt.Key.Key_Down) and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
-            if at > 0 and 0 < (other := at + (1 if key == Qt.Key.Key_Down else -1)) < len(self.records):
+            other = position + 1 if key == Qt.Key.Key_Down else position - 1
+            if not row.is_original and 0 < other < len(self.records):
                 self.moved.emit(row.name, self.records[other].name)
-        elif row and key == Qt.Key.Key_Space and at > 0:
+        elif row and key == Qt.Key.Key_Space and not row.is_original:
             self.toggled.emit(row.name)
         elif row and key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._go(row)
@@ -208,19 +249,25 @@ class PassTable(RecordTable):
         with QPainter(self.viewport()) as painter:
             # The style's own outline of an empty box is lost in the dark theme.
             painter.setPen(current_theme().wire)
-            for at in (at for at, row in enumerate(self.records) if row.number is None):
-                painter.drawRect(3, self.rowViewportPosition(at) + (self.rowHeight(at) - 14) // 2, 13, 13)
-        if self._drop_row is not None:
-            below = self._drop_row > self.currentIndex().row()
-            y = self.rowViewportPosition(self._drop_row) + below * self.rowHeight(self._drop_row)
-            with QPainter(self.viewport()) as painter:
+            for position, row in enumerate(self.records):
+                if row.number is None:
+                    top = self.rowViewportPosition(position) + (self.rowHeight(position) - 14) // 2
+                    painter.drawRect(3, top, 13, 13)
+            if self._drop_row is not None:
+                y = self.rowViewportPosition(self._drop_row)
+                if self._drop_row > self.currentIndex().row():
+                    y += self.rowHeight(self._drop_row)
                 painter.fillRect(0, y - 1, self.width(), 2, QColor(current_theme().text))
 
 
 class PassesPane(QWidget):
+    """The table of steps under its toolbar, with a plot of their latencies once two have been measured."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.table, self.bar, self.plot = PassTable(), QToolBar(), new_plot("Latency by step")
+        self.table = PassTable()
+        self.bar = QToolBar()
+        self.plot = new_plot("Latency by step")
         self.plot.setMouseEnabled(x=False, y=False)
         self.plot.setFixedHeight(116)
         self.plot.hide()
@@ -233,8 +280,9 @@ class PassesPane(QWidget):
         def matters(row: StepRow) -> bool:
             return row.number == current or row.changed_something or (row.step is None and row.number is not None)
 
-        self.table.show_steps([row for row in rows if matters(row) or not self.hide_unchanged], current)
-        points = [(r.number, r.latency_ms) for r in rows if r.number is not None and r.latency_ms is not None]
+        shown = [row for row in rows if matters(row)] if self.hide_unchanged else rows
+        self.table.show_steps(shown, current)
+        points = [(row.number, row.latency_ms) for row in rows if row.number is not None and row.latency_ms is not None]
         if points != self._points:
             self._points = points
             self._draw()
@@ -247,11 +295,13 @@ class PassesPane(QWidget):
     def _draw(self) -> None:
         self.plot.setVisible(len(self._points) > 1)
         if self._points:
-            latencies, accent = [latency for _, latency in self._points], current_theme().accent
+            latencies = [latency for _, latency in self._points]
+            accent = current_theme().accent
             reset_plot(self.plot, "", "Latency (ms)")
             pen = pg.mkPen(accent, width=2)
             self.curve = self.plot.plot(
                 latencies, pen=pen, symbol="o", symbolSize=6, symbolBrush=accent, symbolPen=None, antialias=True
             )
-            self.plot.getAxis("bottom").setTicks([[(at, str(number)) for at, (number, _) in enumerate(self._points)]])
+            ticks = [(position, str(number)) for position, (number, _) in enumerate(self._points)]
+            self.plot.getAxis("bottom").setTicks([ticks])
             self.plot.setRange(xRange=(-0.5, len(latencies) - 0.5), yRange=(0, max(latencies) * 1.15), padding=0)

@@ -1,4 +1,4 @@
-"""What the panes that show a profile have in common."""
+"""The base class of the panes that show a profile."""
 
 from PySide6.QtCore import QEvent, QTimer, Signal
 from PySide6.QtGui import QShowEvent
@@ -14,14 +14,17 @@ KERNEL_AXIS = "Kernel, in running order"
 
 
 class ProfilePane(Pane):
-    """It draws only while it is visible, and in a turn of the event loop of its own."""
+    """A pane that shows a profile and shares the selection. Subclasses implement `draw` and `mark`.
 
-    picked = Signal(object)
+    It draws only while it is visible, and in a turn of the event loop of its own.
+    """
+
+    picked = Signal(object)  # a Selection or None
 
     def __init__(self, title: str, advice: str) -> None:
         super().__init__(title, advice)
         self.profile: Profile | None = None
-        self.drawn: Profile | None = None
+        self.drawn: Profile | None = None  # lags behind `profile` while the pane is hidden
         self.selection: Selection | None = None
         self._stale = False
         self._timer = QTimer(self, singleShot=True, interval=1)
@@ -39,11 +42,12 @@ class ProfilePane(Pane):
         return self.drawn.kernels if self.drawn else ()
 
     def add(self, widget: QWidget, share: int, *above: QWidget) -> None:
-        """With a row of controls over it."""
+        """Adds a widget with its share of the pane's width, under a row of the controls `above`."""
         if above:
             row = stacked(QHBoxLayout(), *above, spacing=6)
             row.addStretch()
-            stacked(QVBoxLayout(container := QWidget()), row, widget, stretch=widget, spacing=2)
+            container = QWidget()
+            stacked(QVBoxLayout(container), row, widget, stretch=widget, spacing=2)
             widget = container
         self._splitter.addWidget(widget)
         self._shares.append(share)
@@ -68,9 +72,10 @@ class ProfilePane(Pane):
         raise NotImplementedError
 
     def mark(self, members: frozenset[str]) -> None:
-        """Shows which of what is drawn belongs to the selected nodes."""
+        """Highlights what belongs to the selected nodes."""
 
     def kernels_of(self, members: frozenset[str]) -> list[int]:
+        """Returns the numbers of these nodes' kernels."""
         return [kernel.number for kernel in self.kernels if kernel.name in members] if members else []
 
     def pick_kernel(self, number: int, _: bool = False) -> None:
@@ -91,7 +96,8 @@ class ProfilePane(Pane):
 
     def _catch_up(self) -> None:
         if self._stale:
-            self._stale, self.drawn = False, self.profile
+            self._stale = False
+            self.drawn = self.profile
             self.show_summary(self.draw(self.profile) if self.profile else None)
         if not self.is_empty:
             self.mark(self.selection.members if self.selection else frozenset())

@@ -1,4 +1,4 @@
-"""Each kernel's speed against what the device can reach."""
+"""The Roofline pane: each kernel's throughput against its arithmetic intensity, under the device's peaks."""
 
 import heapq
 
@@ -12,69 +12,95 @@ from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.style.colours import AMBER, KERNEL_KINDS, KERNEL_PALETTE, kernel_classes
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.plots import Legend, dashed, frame, label_plot, new_plot, on_pointer
+from onnxscope.views.widgets.plots import Legend, dashed_pen, label_plot, new_plot, on_pointer, set_plot_range
 
-_MAX_DOTS, _REACH = 1500, 9
+_MAX_DOTS = 1500
+_HIT_RADIUS = 9  # in pixels
 
 
 class RooflinePane(ProfilePane):
+    """Shows a dot for each kernel. Both axes are logarithmic, so the plot's coordinates are exponents of ten."""
+
     def __init__(self) -> None:
-        super().__init__("Roofline", "Press Profile to see how near each kernel comes to the device's limits.")
+        super().__init__("Roofline", "Press Profile to see how near each kernel comes to peak compute or bandwidth.")
         self.shown: list[KernelRecord] = []
-        self.dots, self.rings, self.roofline = (
-            pg.ScatterPlotItem(pen=None),
-            pg.ScatterPlotItem(brush=None),
-            pg.PlotCurveItem(),
-        )
-        self.plot, self.legend = new_plot("Roofline", self.roofline, self.dots, self.rings), Legend()
+        self.dots = pg.ScatterPlotItem(pen=None)
+        self.rings = pg.ScatterPlotItem(brush=None)
+        self.roofline = pg.PlotCurveItem()
+        self.plot = new_plot("Roofline", self.roofline, self.dots, self.rings)
+        self.legend = Legend()
         self.plot.setMouseEnabled(x=False, y=False)
-        self._points, self._sizes = np.empty((0, 2)), np.empty(0)
-        on_pointer(self.plot, self._at, self._describe, lambda at, _: self.pick_kernel(self.shown[at].number))
+        self._points = np.empty((0, 2))
+        self._sizes = np.empty(0)
+        on_pointer(self.plot, self._dot_at, self._describe, lambda index, _: self.pick_kernel(self.shown[index].number))
         self.add(self.plot, 1, self.legend)
 
     def draw(self, profile: Profile) -> str | None:
-        if (peaks := profile.ceilings) is None:
+        peaks = profile.ceilings
+        if peaks is None:
             return None
-        working = [k for k in profile.kernels if k.flops and k.bytes and k.time_ms and not k.fallback_reason]
-        self.shown = shown = heapq.nlargest(_MAX_DOTS, working, key=lambda kernel: kernel.time_ms)
-        self._points = np.log10(np.array([(k.flops / k.bytes, k.gflops) for k in shown]).reshape(-1, 2))
-        self._sizes = np.rint(5 + 13 * np.sqrt([k.time_ms / shown[0].time_ms for k in shown]))
-        brushes, classes = [pg.mkBrush(f"{colour}b4") for colour in KERNEL_PALETTE], kernel_classes(shown)
-        self.dots.setData(pos=self._points, size=self._sizes, brush=[brushes[each] for each in classes])
-        ridge = np.log10([peaks.gflops / peaks.gbps, peaks.gflops])
-        low, high = (
-            pick(np.vstack([self._points, ridge]), axis=0) + side for pick, side in ((np.min, -0.3), (np.max, 0.3))
-        )
-        xs = np.array([low[0], ridge[0], high[0]])
-        self.roofline.setData(xs, np.minimum(xs - ridge[0], 0) + ridge[1], pen=dashed(AMBER))
-        label_plot(self.plot, "FLOP per byte", "GFLOP/s")
-        for side, start, end in zip(("bottom", "left"), low, high, strict=True):
-            self.plot.getAxis(side).setTicks(
-                [[(power, f"{10.0**power:g}") for power in range(int(start) - 1, int(end) + 2)]]
-            )
-        frame(self.plot, low[0], high[0], high[1], low[1])
-        self.legend.show_entries(
-            [(KERNEL_KINDS[n], KERNEL_PALETTE[n]) for n in sorted(set(classes))], [("Roof", AMBER)]
-        )
-        left_out = len(profile.kernels) - len(shown)
-        return (
-            f"The roof is at {format_rate(peaks.gflops)} GFLOP/s and {format_rate(peaks.gbps)} GB/s. "
+        computing = [kernel for kernel in profile.kernels if _has_intensity(kernel)]
+        self.shown = heapq.nlargest(_MAX_DOTS, computing, key=lambda kernel: kernel.time_ms)
+        self._draw_dots()
+        self._draw_roofline(peaks.gflops, peaks.gbps)
+
+        summary = (
+            f"Peak compute is {format_rate(peaks.gflops)} GFLOP/s, and peak bandwidth {format_rate(peaks.gbps)} GB/s. "
             "Data that fits in a cache can beat the slope. A larger dot is a slower kernel."
-            + f" Not shown: {counted(left_out, 'kernel')} that only move data, fell back, or are the shortest."
-            * bool(left_out)
         )
+        left_out = len(profile.kernels) - len(self.shown)
+        if left_out:
+            summary += f" Not shown: {counted(left_out, 'kernel')} that only move data, fell back, or are the shortest."
+        return summary
+
+    def _draw_dots(self) -> None:
+        kernels = self.shown
+        points = [(kernel.flops / kernel.bytes, kernel.gflops) for kernel in kernels]
+        self._points = np.log10(np.array(points).reshape(-1, 2))
+        shares_of_slowest = [kernel.time_ms / kernels[0].time_ms for kernel in kernels]
+        self._sizes = np.rint(5 + 13 * np.sqrt(shares_of_slowest))
+        brushes = [pg.mkBrush(f"{colour}b4") for colour in KERNEL_PALETTE]  # translucent
+        classes = kernel_classes(kernels)
+        self.dots.setData(pos=self._points, size=self._sizes, brush=[brushes[number] for number in classes])
+        entries = [(KERNEL_KINDS[number], KERNEL_PALETTE[number]) for number in sorted(set(classes))]
+        self.legend.show_entries(entries, [("Roofline", AMBER)])
+
+    def _draw_roofline(self, peak_gflops: float, peak_gbps: float) -> None:
+        """Draws the memory-bound slope and the compute-bound level, and fits the axes to them and the dots."""
+        ridge_x, ridge_y = np.log10([peak_gflops / peak_gbps, peak_gflops])
+        points = np.vstack([self._points, (ridge_x, ridge_y)])
+        left, bottom = points.min(axis=0) - 0.3
+        right, top = points.max(axis=0) + 0.3
+        xs = np.array([left, ridge_x, right])
+        self.roofline.setData(xs, np.minimum(xs - ridge_x, 0) + ridge_y, pen=dashed_pen(AMBER))
+        label_plot(self.plot, "Arithmetic intensity (FLOP per byte)", "GFLOP/s")
+        self.plot.getAxis("bottom").setTicks([_decade_ticks(left, right)])
+        self.plot.getAxis("left").setTicks([_decade_ticks(bottom, top)])
+        set_plot_range(self.plot, x=(left, right), y=(bottom, top))
 
     def mark(self, members: frozenset[str]) -> None:
-        chosen = [at for at, kernel in enumerate(self.shown) if kernel.name in members]
-        self.rings.setData(
-            pos=self._points[chosen], size=self._sizes[chosen] + 5, pen=pg.mkPen(current_theme().text, width=1.5)
-        )
+        marked = [index for index, kernel in enumerate(self.shown) if kernel.name in members]
+        pen = pg.mkPen(current_theme().text, width=1.5)
+        self.rings.setData(pos=self._points[marked], size=self._sizes[marked] + 5, pen=pen)
 
-    def _at(self, point: QPointF) -> int | None:
-        distances = np.hypot(*((self._points - point.toTuple()) / self.plot.getViewBox().viewPixelSize()).T)
-        return int(np.argmin(distances)) if distances.min(initial=np.inf) <= _REACH else None
+    def _dot_at(self, point: QPointF) -> int | None:
+        offsets = (self._points - point.toTuple()) / self.plot.getViewBox().viewPixelSize()
+        distances = np.hypot(offsets[:, 0], offsets[:, 1])
+        return int(np.argmin(distances)) if distances.min(initial=np.inf) <= _HIT_RADIUS else None
 
-    def _describe(self, at: int) -> str:
-        kernel, peaks = self.shown[at], self.drawn.ceilings if self.drawn else None
-        ideal = f"; at the roof it would take {format_ms(peaks.least_ms(kernel))}" if peaks else ""
-        return f"{self.describe_kernel(kernel.number)}\n{format_rate(kernel.gflops)} GFLOP/s{ideal}"
+    def _describe(self, index: int) -> str:
+        kernel = self.shown[index]
+        text = f"{self.describe_kernel(kernel.number)}\n{format_rate(kernel.gflops)} GFLOP/s"
+        peaks = self.drawn.ceilings if self.drawn else None
+        if peaks:
+            text += f"; on the roofline it would take {format_ms(peaks.least_ms(kernel))}"
+        return text
+
+
+def _has_intensity(kernel: KernelRecord) -> bool:
+    """Tells whether a kernel did arithmetic on the device, and so has a place on the plot."""
+    return bool(kernel.flops and kernel.bytes and kernel.time_ms) and not kernel.fallback_reason
+
+
+def _decade_ticks(low: float, high: float) -> list[tuple[int, str]]:
+    return [(exponent, f"{10.0**exponent:g}") for exponent in range(int(low) - 1, int(high) + 2)]

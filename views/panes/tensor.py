@@ -1,4 +1,4 @@
-"""One tensor: its statistics, its histogram, and a slice as a heat map and as values."""
+"""The Tensor pane: one tensor's statistics and histogram, and a slice of it as a heat map and as values."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,51 +6,27 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, QRectF, Qt, Signal
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QTableView, QWidget
+from PySide6.QtCore import QEvent, QRectF, Signal
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QTableView
 
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.wording import format_tensor
 from onnxscope.views.panes.pane import Pane
 from onnxscope.views.style.colours import BLUE
 from onnxscope.views.style.theme import current_theme
+from onnxscope.views.widgets.array_model import ArrayModel
 from onnxscope.views.widgets.labels import ElidedLabel, plain_label
 from onnxscope.views.widgets.layouts import side_by_side, stacked
-from onnxscope.views.widgets.names import one_line
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 
-_Index = QModelIndex | QPersistentModelIndex
-_ROOT, _MAX_AXES = QModelIndex(), 12
-_FLAW_COLOURS = np.array([(0, 0, 0, 0), (0, 0, 0, 255), (255, 0, 255, 255)], np.uint8)
-
-
-class _Values(QAbstractTableModel):
-    def __init__(self, parent: QWidget) -> None:
-        super().__init__(parent)
-        self.values: Any = np.empty((0, 0))
-        self.corner = 0, 0
-
-    def rowCount(self, parent: _Index = _ROOT) -> int:
-        return 0 if parent.isValid() else len(self.values)
-
-    def columnCount(self, parent: _Index = _ROOT) -> int:
-        return int(self.values.shape[1])
-
-    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        start = self.corner[orientation == Qt.Orientation.Horizontal]
-        return str(start + section) if role == Qt.ItemDataRole.DisplayRole else None
-
-    def data(self, index: _Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        value, inexact = self.values[index.row(), index.column()], self.values.dtype.kind in "fc"
-        if role == Qt.ItemDataRole.DisplayRole:
-            return f"{value:.4g}" if inexact else one_line(str(value))
-        if role == Qt.ItemDataRole.ToolTipRole and inexact:
-            return str(value)
-        right = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-        return right if role == Qt.ItemDataRole.TextAlignmentRole else None
+_MAX_AXES = 12
+_NAN_COLOUR = (0, 0, 0, 255)
+_INFINITY_COLOUR = (255, 0, 255, 255)
 
 
 class TensorPane(Pane):
+    """Shows one tensor. It holds only a slice of the values, and requests another when the user moves."""
+
     slice_requested = Signal(object)  # a SliceChoice
 
     def __init__(self) -> None:
@@ -58,33 +34,38 @@ class TensorPane(Pane):
         self.statistics: TensorStatistics | None = None
         self.shown: TensorSlice | None = None
         self._choice = SliceChoice(None, None, ())
-        self.heading, self.save = ElidedLabel(), QPushButton("Save as .npy…")
+        self.heading = ElidedLabel()
+        self.save = QPushButton("Save as .npy…")
         self.heading.setContentsMargins(4, 0, 4, 0)
-        self.rows, self.columns = QComboBox(), QComboBox()
+        self.rows = QComboBox()
+        self.columns = QComboBox()
         self.index_boxes = [QSpinBox(prefix=f"axis {axis} at ") for axis in range(_MAX_AXES)]
         self._labels = [plain_label(text, wrap=False) for text in ("Rows", "Columns")]
-        for name, box in (("rows", self.rows), ("columns", self.columns)):
-            box.setAccessibleName(f"Axis shown as {name}")
-            box.activated.connect(partial(self._choose_axis, name))
+        self.rows.setAccessibleName("Axis shown as rows")
+        self.rows.activated.connect(self._choose_row_axis)
+        self.columns.setAccessibleName("Axis shown as columns")
+        self.columns.activated.connect(self._choose_column_axis)
         for axis, spin in enumerate(self.index_boxes):
             spin.hide()
             spin.setKeyboardTracking(False)
             spin.setAccessibleName(f"Index on axis {axis}")
-            spin.valueChanged.connect(partial(self._move, axis))
+            spin.valueChanged.connect(partial(self._set_index, axis))
         controls = (self._labels[0], self.rows, self._labels[1], self.columns, *self.index_boxes)
-        self.column.insertLayout(
-            0, stacked(QHBoxLayout(), self.heading, *controls, self.save, stretch=self.heading, spacing=5)
-        )
+        top_row = stacked(QHBoxLayout(), self.heading, *controls, self.save, stretch=self.heading, spacing=5)
+        self.column.insertLayout(0, top_row)
 
-        self.histogram, self.heat = new_plot("Histogram"), new_plot("Heat map")
-        self.bars, self.image = pg.PlotDataItem(), pg.ImageItem(axisOrder="row-major")
+        self.histogram = new_plot("Histogram")
+        self.heat = new_plot("Heat map")
+        self.bars = pg.PlotDataItem()
+        self.image = pg.ImageItem(axisOrder="row-major")
         self.non_finite = pg.ImageItem(axisOrder="row-major")
         self._scale = pg.ColorBarItem(width=8, interactive=False, colorMapMenu=False)
         self._scale.setImageItem(self.image, insert_in=self.heat.getPlotItem())
         self.heat.setMouseEnabled(x=True, y=True)
         self.heat.invertY()
         self.heat.scene().sigMouseClicked.connect(self._go_to_cell)
-        self.table, self._values = QTableView(wordWrap=False), _Values(self)
+        self.table = QTableView(wordWrap=False)
+        self._values = ArrayModel(self)
         self.table.setAccessibleName("Values")
         self.table.setModel(self._values)
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("0" * 10))
@@ -92,7 +73,10 @@ class TensorPane(Pane):
         self.column.addWidget(side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40)), 1)
 
     def show_tensor(self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice) -> None:
-        self.statistics, self._choice, shape = statistics, first.choice, statistics.shape
+        """Shows a tensor and its first slice. `origin` is a sentence on where the values came from."""
+        self.statistics = statistics
+        self._choice = first.choice
+        shape = statistics.shape
         self.heading.setText(f"{name}: {format_tensor(statistics.dtype, shape)}")
         self.show_summary(f"{_describe(statistics)} {origin}")
         for box in (self.rows, self.columns):
@@ -104,30 +88,33 @@ class TensorPane(Pane):
         self._draw_histogram()
         self.show_slice(first)
 
-    def show_slice(self, piece: TensorSlice) -> None:
-        self.shown, choice = piece, piece.choice
-        self._values.beginResetModel()
-        top, left = (0 if axis is None else choice.place[axis] for axis in (choice.rows, choice.columns))
-        self._values.values, self._values.corner = piece.values, (top, left)
-        self._values.endResetModel()
-        self.heat.setVisible(piece.heat is not None)
-        if piece.heat is None:
-            return
-        finite = piece.heat[np.isfinite(piece.heat)]
-        low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
-        signed = low < 0 < high
-        low, high = (
-            (-max(-low, high), max(-low, high)) if signed else (low, high if high > low else low + max(abs(low), 1))
-        )
-        reset_plot(self.heat, "NaN is black, infinity magenta" * (finite.size < piece.heat.size), "")
+    def show_slice(self, tensor_slice: TensorSlice) -> None:
+        self.shown = tensor_slice
+        choice = tensor_slice.choice
+        first_row = 0 if choice.rows is None else choice.place[choice.rows]
+        first_column = 0 if choice.columns is None else choice.place[choice.columns]
+        self._values.show_array(tensor_slice.values, first_row, first_column)
+        self.heat.setVisible(tensor_slice.heat is not None)
+        if tensor_slice.heat is not None:
+            self._draw_heat_map(tensor_slice.heat, tensor_slice.cell)
+
+    def _draw_heat_map(self, values: np.ndarray, cell: tuple[int, int]) -> None:
+        """Draws values that each stand for `cell` rows and columns of the tensor."""
+        finite = values[np.isfinite(values)]
+        low, high = _colour_range(finite)
+        is_signed = finite.size > 0 and finite.min() < 0 < finite.max()
+        reset_plot(self.heat, "NaN is black, infinity magenta" if finite.size < values.size else "", "")
         self.heat.addItem(self.image)
         self.heat.addItem(self.non_finite)
-        self.image.setImage(np.clip(piece.heat, low, high), autoLevels=False)
-        self.non_finite.setImage(_FLAW_COLOURS[np.isnan(piece.heat) + 2 * np.isinf(piece.heat)], levels=(0, 255))
-        self._scale.setColorMap(pg.colormap.get("CET-D1" if signed else "viridis"))
+        self.image.setImage(np.clip(values, low, high), autoLevels=False)
+        overlay = np.zeros((*values.shape, 4), np.uint8)
+        overlay[np.isnan(values)] = _NAN_COLOUR
+        overlay[np.isinf(values)] = _INFINITY_COLOUR
+        self.non_finite.setImage(overlay, levels=(0, 255))
+        self._scale.setColorMap(pg.colormap.get("CET-D1" if is_signed else "viridis"))
         self._scale.setLevels((low, high))
         self._scale.getAxis("right").setTextPen(current_theme().muted)
-        height, width = np.multiply(piece.heat.shape, piece.cell).tolist()
+        height, width = np.multiply(values.shape, cell).tolist()
         for image in (self.image, self.non_finite):
             image.setRect(QRectF(-0.5, -0.5, width, height))
         self.heat.setRange(xRange=(-0.5, width - 0.5), yRange=(-0.5, height - 0.5), padding=0)
@@ -150,6 +137,7 @@ class TensorPane(Pane):
             self.histogram.autoRange(padding=0.03)
 
     def _show_choice(self) -> None:
+        """Sets the controls to the chosen axes and indices."""
         assert self.statistics is not None
         shape = self.statistics.shape
         self.rows.setCurrentIndex(self._choice.rows or 0)
@@ -162,32 +150,53 @@ class TensorPane(Pane):
                 spin.setValue(self._choice.place[axis])
                 spin.blockSignals(False)
 
-    def _ask(self, choice: SliceChoice) -> None:
+    def _request_slice(self, choice: SliceChoice) -> None:
         self._choice = choice
         self._show_choice()
         self.slice_requested.emit(choice)
 
-    def _choose_axis(self, role: str, axis: int) -> None:
-        rows, columns = self._choice.rows, self._choice.columns
-        if role == "rows":
-            self._ask(replace(self._choice, rows=axis, columns=rows if axis == columns else columns))
-        else:
-            self._ask(replace(self._choice, columns=axis, rows=columns if axis == rows else rows))
+    def _choose_row_axis(self, axis: int) -> None:
+        """Shows this axis as the rows. If it was the columns', the two swap."""
+        columns = self._choice.rows if axis == self._choice.columns else self._choice.columns
+        self._request_slice(replace(self._choice, rows=axis, columns=columns))
 
-    def _move(self, axis: int, index: int) -> None:
-        self._ask(replace(self._choice, place=(*self._choice.place[:axis], index, *self._choice.place[axis + 1 :])))
+    def _choose_column_axis(self, axis: int) -> None:
+        rows = self._choice.columns if axis == self._choice.rows else self._choice.rows
+        self._request_slice(replace(self._choice, rows=rows, columns=axis))
+
+    def _set_index(self, axis: int, index: int) -> None:
+        place = list(self._choice.place)
+        place[axis] = index
+        self._request_slice(replace(self._choice, place=tuple(place)))
 
     def _go_to_cell(self, event: Any) -> None:
+        """Moves the table of values to the cell that was clicked in the heat map."""
         assert self.statistics is not None
-        point, place = self.heat.getViewBox().mapSceneToView(event.scenePos()), list(self._choice.place)
-        for axis, at in ((self._choice.rows, point.y()), (self._choice.columns, point.x())):
+        point = self.heat.getViewBox().mapSceneToView(event.scenePos())
+        place = list(self._choice.place)
+        for axis, coordinate in ((self._choice.rows, point.y()), (self._choice.columns, point.x())):
             if axis is not None:
-                place[axis] = min(max(round(at), 0), self.statistics.shape[axis] - 1)
-        self._ask(replace(self._choice, place=tuple(place)))
+                place[axis] = min(max(round(coordinate), 0), self.statistics.shape[axis] - 1)
+        self._request_slice(replace(self._choice, place=tuple(place)))
+
+
+def _colour_range(finite: np.ndarray) -> tuple[float, float]:
+    """Returns the ends of the heat map's scale, which is centred on zero for values of both signs, and never empty."""
+    if not finite.size:
+        return 0.0, 1.0
+    low, high = float(finite.min()), float(finite.max())
+    if low < 0 < high:
+        limit = max(-low, high)
+        return -limit, limit
+    if low == high:
+        return low, low + max(abs(low), 1)
+    return low, high
 
 
 def _describe(statistics: TensorStatistics) -> str:
+    if statistics.dtype == "string":
+        return ""
     named = {"Min": statistics.minimum, "max": statistics.maximum, "mean": statistics.mean, "std": statistics.deviation}
-    figures = [f"{name} {value:.5g}" for name, value in named.items() if value is not None]
+    moments = ", ".join(f"{name} {value:.5g}" for name, value in named.items() if value is not None)
     counts = f"{statistics.nan:,} NaN, {statistics.infinite:,} infinite, {statistics.zeros:,} zero."
-    return "" if statistics.dtype == "string" else "; ".join(filter(None, (", ".join(figures), counts)))
+    return f"{moments}; {counts}" if moments else counts

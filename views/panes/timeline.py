@@ -1,25 +1,33 @@
-"""What the host and the GPU did, moment by moment."""
+"""The Timeline pane: what the host and the GPU did, moment by moment."""
 
 from collections import defaultdict
 
 import numpy as np
 from PySide6.QtWidgets import QComboBox
 
-from onnxscope.engine.records.profile import Event, Profile
+from onnxscope.engine.records.profile import Event, Profile, RunKind
 from onnxscope.engine.text.profile import CLOCK_NAMES, RUN_TITLES, describe_latency_parts
 from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.style.colours import PHASE_COLOURS
 from onnxscope.views.widgets.blocks import Blocks
-from onnxscope.views.widgets.plots import Legend, frame, label_plot, new_plot, on_pointer
+from onnxscope.views.widgets.plots import Legend, label_plot, new_plot, on_pointer, set_plot_range
+
+_TRACK_ROWS = {"gpu": 0, "host": 1}
+_PHASE_CLASSES = {phase: index for index, phase in enumerate(PHASE_COLOURS)}
 
 
 class TimelinePane(ProfilePane):
+    """Shows one run's events as spans, on a track for the host and one for the GPU."""
+
     def __init__(self) -> None:
         super().__init__("Timeline", "Press Profile to see what the host and the GPU do during a run.")
         self.events: list[Event] = []
-        self.run, self.legend, self.blocks = QComboBox(), Legend(), Blocks()
-        self.run.addItems(list(RUN_TITLES.values()))
+        self.run = QComboBox()
+        self.legend = Legend()
+        self.blocks = Blocks()
+        for run, title in RUN_TITLES.items():
+            self.run.addItem(title, run)
         self.run.setAccessibleName("Run shown")
         self.run.currentIndexChanged.connect(self.redraw)
         self.plot = new_plot("Timeline", self.blocks)
@@ -27,47 +35,61 @@ class TimelinePane(ProfilePane):
         self.add(self.plot, 1, self.run, self.legend)
 
     def draw(self, profile: Profile) -> str:
-        run, phases = list(RUN_TITLES)[self.run.currentIndex()], {phase: at for at, phase in enumerate(PHASE_COLOURS)}
-        self.events = events = [each for each in profile.events if each.run == run]
-        starts, rows = np.array([each.start_ms for each in events]), np.array([each.track == "host" for each in events])
-        ends, classes = starts + [each.duration_ms for each in events], [phases[each.phase] for each in events]
-        self.blocks.set_blocks(
-            (starts, rows + 0.12, ends, rows + 0.88), classes, list(PHASE_COLOURS.values()), self._name
-        )
-        present = set(classes)
-        self.legend.show_entries(pair for at, pair in enumerate(PHASE_COLOURS.items()) if at in present)
-        label_plot(self.plot, "Time (ms). The wheel zooms", "")
-        self.plot.getAxis("left").setTicks([[(1.5, "Host"), (0.5, "GPU")]])
-        frame(self.plot, 0, ends.max(initial=1e-3), 2, bottom=int(rows.all()))
+        run: RunKind = self.run.currentData()
+        self.events = [event for event in profile.events if event.run == run]
+        self._draw_events()
         if run == "instrumented":
             return "Timing each kernel slows a run down, so the latency comes from the undisturbed ones."
         if run == "steady":
             median = format_ms(profile.latency_ms.median)
             return f"The median latency of {median} is made of: {describe_latency_parts(profile)}."
+        return self._describe_cold_start(profile)
+
+    def _draw_events(self) -> None:
+        events = self.events
+        starts = np.array([event.start_ms for event in events])
+        ends = starts + [event.duration_ms for event in events]
+        rows = np.array([_TRACK_ROWS[event.track] for event in events])
+        classes = [_PHASE_CLASSES[event.phase] for event in events]
+        sides = (starts, rows + 0.12, ends, rows + 0.88)
+        self.blocks.set_blocks(sides, classes, list(PHASE_COLOURS.values()), self._name)
+        phases = {event.phase for event in events}
+        self.legend.show_entries((phase, colour) for phase, colour in PHASE_COLOURS.items() if phase in phases)
+        label_plot(self.plot, "Time (ms). The wheel zooms", "")
+        self.plot.getAxis("left").setTicks([[(_TRACK_ROWS["host"] + 0.5, "Host"), (_TRACK_ROWS["gpu"] + 0.5, "GPU")]])
+        lowest_row = rows.min(initial=_TRACK_ROWS["host"])  # An empty GPU track is left out.
+        set_plot_range(self.plot, x=(0, ends.max(initial=1e-3)), y=(float(lowest_row), len(_TRACK_ROWS)))
+
+    def _describe_cold_start(self, profile: Profile) -> str:
         totals: dict[str, float] = defaultdict(float)
-        for each in (each for each in events if each.track == "host"):
-            totals[each.phase] += each.duration_ms
-        parts = ", ".join(f"{phase} {format_ms(time)}" for phase, time in sorted(totals.items(), key=lambda p: -p[1]))
+        for event in self.events:
+            if event.track == "host":
+                totals[event.phase] += event.duration_ms
+        longest_first = sorted(totals, key=lambda phase: -totals[phase])
+        parts = ", ".join(f"{phase} {format_ms(totals[phase])}" for phase in longest_first)
         usage = profile.descriptors
-        warm = usage.pipelines - usage.created_by_first_run.get("pipeline", 0) if usage else 0
-        parts += f"; {counted(warm, 'pipeline')} had been compiled for earlier work" * (warm > 0)
+        cached = usage.pipelines - usage.created_by_first_run.get("pipeline", 0) if usage else 0
+        if cached > 0:
+            parts += f"; {counted(cached, 'pipeline')} had been compiled for earlier work"
         caveat = " Drivers may compile while the host waits." if profile.adapter else ""
         return f"From the file to the first result: {parts}.{caveat}"
 
     def mark(self, members: frozenset[str]) -> None:
-        chosen = set(self.kernels_of(members))
-        self.blocks.mark([at for at, each in enumerate(self.events) if each.kernel in chosen] if chosen else [])
+        kernels = set(self.kernels_of(members))
+        marked = [index for index, event in enumerate(self.events) if event.kernel in kernels] if kernels else []
+        self.blocks.mark(marked)
 
-    def _name(self, at: int) -> str:
-        event = self.events[at]
+    def _name(self, index: int) -> str:
+        event = self.events[index]
         return event.title if event.kernel is None else self.kernels[event.kernel].op
 
-    def _describe(self, at: int) -> str:
-        event = self.events[at]
+    def _describe(self, index: int) -> str:
+        event = self.events[index]
         name = event.title if event.kernel is None else self.kernels[event.kernel].name
         clock = CLOCK_NAMES[event.track]
         return f"{name}\n{format_ms(event.duration_ms)} in this run, from {format_ms(event.start_ms)}, by {clock}"
 
-    def _pick(self, at: int, _: bool) -> None:
-        if (kernel := self.events[at].kernel) is not None:
+    def _pick(self, index: int, _: bool) -> None:
+        kernel = self.events[index].kernel
+        if kernel is not None:
             self.pick_kernel(kernel)

@@ -16,6 +16,8 @@ _MAX_RECENT_SHOWN = 4
 
 
 class WelcomePage(QWidget):
+    """Offers to open a model, a sample or a recent file."""
+
     browse = Signal()
     chosen = Signal(object)  # a Path
 
@@ -71,6 +73,7 @@ def _link(title: str, summary: str) -> QCommandLinkButton:
 
 
 def _heading(text: str, scale: float) -> QLabel:
+    """Returns a bold label, at `scale` times the usual size."""
     label = plain_label(text)
     font = label.font()
     font.setPointSizeF(font.pointSizeF() * scale)

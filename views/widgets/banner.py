@@ -13,6 +13,8 @@ _MAX_LINES = 8
 
 
 class Banner(QFrame):
+    """A coloured strip with a message, a button to dismiss it, and optionally one that acts on it."""
+
     def __init__(self) -> None:
         super().__init__()
         self._colour = AMBER
@@ -24,7 +26,7 @@ class Banner(QFrame):
         close.clicked.connect(self.hide)
         self.offer = QPushButton()
         self.offer.clicked.connect(self._accept)
-        self._act: Callable[[], None] | None = None
+        self._on_accept: Callable[[], None] | None = None
         row = QHBoxLayout(self)
         row.setContentsMargins(13, 4, 4, 4)
         row.addWidget(self.label, 1)
@@ -35,14 +37,16 @@ class Banner(QFrame):
     def show_message(
         self, text: str, *, colour: str = AMBER, offer: tuple[str, Callable[[], None]] | None = None
     ) -> None:
-        """`offer` is a button's text and what it does."""
+        """Shows a message. `offer` is a button's text and what it does."""
         self.offer.setVisible(offer is not None)
         if offer is not None:
-            self.offer.setText(offer[0])
-            self._act = offer[1]
+            title, self._on_accept = offer
+            self.offer.setText(title)
         lines = text.splitlines()
         if len(lines) > _MAX_LINES:
-            lines[_MAX_LINES - 2 : -1] = [f"  and {len(lines) - _MAX_LINES + 1:,} more"]
+            first_lines = lines[: _MAX_LINES - 2]
+            left_out = len(lines) - len(first_lines) - 1
+            lines = [*first_lines, f"  and {left_out:,} more", lines[-1]]
         self.label.setText("\n".join(lines))
         self._colour = colour
         self.show()
@@ -56,5 +60,5 @@ class Banner(QFrame):
 
     def _accept(self) -> None:
         self.hide()
-        if self._act is not None:
-            self._act()
+        if self._on_accept is not None:
+            self._on_accept()

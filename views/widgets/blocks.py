@@ -1,4 +1,4 @@
-"""Many rectangles, drawn in a few calls."""
+"""A plot item that draws many rectangles in a few batched calls."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,17 +8,21 @@ import numpy.typing as npt
 import pyqtgraph as pg
 from pyqtgraph.Qt.internals import PrimitiveArray
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPen
+from PySide6.QtGui import QColor, QPainter, QPen, QTransform
 
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.text import TextStyle, draw_text
 
 Sides = npt.NDArray[np.float64]  # rows of left, top, right, bottom
 
-_MAX_LABELS, _MAX_MARKS, _LABEL = 60, 400, TextStyle(11, elide=Qt.TextElideMode.ElideLeft)
+_MAX_LABELS = 60
+_MAX_MARKS = 400
+_MIN_LABELLED_SIZE = (36, 13)
+_LABEL = TextStyle(11, elide=Qt.TextElideMode.ElideLeft)
 
 
 def draw_rects(painter: QPainter, sides: Sides) -> None:
+    """Draws rectangles in one call, straight from an array."""
     if len(sides):
         batch = PrimitiveArray(QRectF, 4)
         batch.resize(len(sides))
@@ -26,20 +30,25 @@ def draw_rects(painter: QPainter, sides: Sides) -> None:
         painter.drawRects(*batch.drawargs())
 
 
-def without_repeats(pixels: Sides) -> Sides:
-    return pixels[np.unique(pixels @ [2.0**39, 2.0**26, 2.0**13, 1], return_index=True)[1]]
+def _distinct(pixels: Sides) -> Sides:
+    """Drops the rectangles that cover the same pixels as another."""
+    keys = pixels @ [2.0**39, 2.0**26, 2.0**13, 1]  # 13 bits for each side
+    _, firsts = np.unique(keys, return_index=True)
+    return np.asarray(pixels[firsts])
 
 
 class Blocks(pg.GraphicsObject):  # type: ignore[misc]
-    """A plot item. Each block is at least a pixel wide, and says its name where there is room."""
+    """Rectangles in a plot, such as bars or spans. Each is at least a pixel wide, and labelled if there is room."""
 
     def __init__(self) -> None:
         super().__init__()
         self.sides: Sides = np.empty((0, 4))  # x0, y0, x1, y1, in the plot's units
-        self.classes, self.palette = np.empty(0, np.int64), list[str]()
+        self.classes = np.empty(0, np.int64)
+        self.palette: list[str] = []
         self.marked: Any = np.empty(0, np.int64)
         self._label: Callable[[int], str] | None = None
-        self._bounds, self._parted = QRectF(), True
+        self._bounds = QRectF()
+        self._separated = True
 
     def set_blocks(
         self,
@@ -48,23 +57,32 @@ class Blocks(pg.GraphicsObject):  # type: ignore[misc]
         palette: Sequence[str],
         label: Callable[[int], str] | None = None,
         *,
-        parted: bool = True,
+        separated: bool = True,
     ) -> None:
-        """`sides` are four columns, or single values that hold for all blocks."""
+        """Replaces the blocks.
+
+        `sides` are x0, y0, x1 and y1, each an array or one value for all. `classes` are indices into `palette`. With
+        `separated`, a line of background parts neighbours.
+        """
         self.prepareGeometryChange()
-        self._parted = parted
-        self.classes, self.palette, self._label = np.asarray(classes, np.int64), list(palette), label
-        self.sides = np.stack([np.broadcast_to(np.asarray(each, np.float64), len(self.classes)) for each in sides], 1)
-        low, high = self.sides[:, :2].min(axis=0, initial=0), self.sides[:, 2:].max(axis=0, initial=1)
+        self._separated = separated
+        self.classes = np.asarray(classes, np.int64)
+        self.palette = list(palette)
+        self._label = label
+        columns = [np.broadcast_to(np.asarray(side, np.float64), len(self.classes)) for side in sides]
+        self.sides = np.stack(columns, axis=1)
+        low = self.sides[:, :2].min(axis=0, initial=0)
+        high = self.sides[:, 2:].max(axis=0, initial=1)
         self._bounds = QRectF(QPointF(*low), QPointF(*high))
         self.mark([])
 
     def mark(self, numbers: Any) -> None:
+        """Outlines these blocks as selected."""
         self.marked = np.asarray(numbers, np.int64)
         self.update()
 
     def at(self, point: QPointF, *, any_height: bool = False) -> int | None:
-        """Of the blocks within two pixels, the nearest; among bars that share a pixel, the tallest."""
+        """Returns the nearest block within two pixels of a point; among bars that share a pixel, the tallest."""
         x0, y0, x1, y1 = self.sides.T
         distances = np.maximum(np.maximum(x0 - point.x(), point.x() - x1), 0) / (self.pixelWidth() or 1)
         slack = np.inf if any_height else 2 * self.pixelHeight()
@@ -72,37 +90,50 @@ class Blocks(pg.GraphicsObject):  # type: ignore[misc]
         if not len(near):
             return None
         misses = np.maximum(np.maximum(y0 - point.y(), point.y() - y1), 0)[near]
-        return int(near[np.lexsort((-y1[near], np.ceil(distances[near] - 0.5), misses > 0))[0]])
+        whole_pixels_away = np.ceil(distances[near] - 0.5)
+        ranking = np.lexsort((-y1[near], whole_pixels_away, misses > 0))  # The last key counts most.
+        return int(near[ranking[0]])
+
+    def bar_at(self, point: QPointF) -> int | None:
+        """Returns the bar in a point's column, so that a short one is as easy to hit as a tall one."""
+        return self.at(point, any_height=True)
 
     def boundingRect(self) -> QRectF:
         return self._bounds
 
     def paint(self, painter: QPainter, *_: object) -> None:
-        to_screen, theme = painter.transform(), current_theme()
-        screen = to_screen.mapRect(self.viewRect())
-        pixels = (
-            self.sides[:, [0, 3, 2, 1]] * ([to_screen.m11(), to_screen.m22()] * 2)
-            + [to_screen.dx(), to_screen.dy()] * 2
-        )
-        seen = (pixels[:, 2] >= screen.left()) & (pixels[:, 0] <= screen.right())
-        pixels = np.rint(
-            np.clip(pixels, [screen.left() - 2, screen.top() - 2] * 2, [screen.right() + 2, screen.bottom() + 2] * 2)
-        )
-        # A line of background parts neighbours that are large enough.
-        pixels[:, 2:] = np.maximum(
-            pixels[:, 2:] - (pixels[:, 2:] - pixels[:, :2] > 3) * self._parted, pixels[:, :2] + 1
-        )
+        pixels, visible = self._on_screen(painter.transform())
         painter.resetTransform()
         painter.setPen(Qt.PenStyle.NoPen)
         for number, colour in enumerate(self.palette):
             painter.setBrush(QColor(colour))
-            draw_rects(painter, without_repeats(pixels[seen & (self.classes == number)]))
-        roomy = np.flatnonzero(seen & (pixels[:, 2:] - pixels[:, :2] > [36, 13]).all(axis=1))
-        for number in roomy[:_MAX_LABELS].tolist() if self._label else ():
-            area = QRectF(QPointF(*pixels[number, :2]), QPointF(*pixels[number, 2:])).adjusted(3, 0, -3, 0)
-            ink = "#1c2026" if QColor(self.palette[self.classes[number]]).lightness() > 110 else "#ffffff"
-            draw_text(painter, area, self._label(number) if self._label else "", _LABEL, ink)
-        painter.setPen(QPen(QColor(theme.text), 1.5))
+            draw_rects(painter, _distinct(pixels[visible & (self.classes == number)]))
+
+        if self._label is not None:
+            has_room = (pixels[:, 2:] - pixels[:, :2] > _MIN_LABELLED_SIZE).all(axis=1)
+            for number in np.flatnonzero(visible & has_room)[:_MAX_LABELS].tolist():
+                area = QRectF(QPointF(*pixels[number, :2]), QPointF(*pixels[number, 2:])).adjusted(3, 0, -3, 0)
+                is_light = QColor(self.palette[self.classes[number]]).lightness() > 110
+                draw_text(painter, area, self._label(number), _LABEL, "#1c2026" if is_light else "#ffffff")
+
+        painter.setPen(QPen(QColor(current_theme().text), 1.5))
         painter.setBrush(Qt.BrushStyle.NoBrush)
-        marks = without_repeats(pixels[self.marked[seen[self.marked]]])[:_MAX_MARKS]
+        visible_marked = self.marked[visible[self.marked]]
+        marks = _distinct(pixels[visible_marked])[:_MAX_MARKS]
         draw_rects(painter, marks + np.array([-1.5, -1.5, 1.5, 1.5]))
+
+    def _on_screen(self, to_screen: QTransform) -> tuple[Sides, npt.NDArray[np.bool_]]:
+        """Returns each block's sides in whole pixels, clipped to the plot, and whether it is visible."""
+        screen = to_screen.mapRect(self.viewRect())
+        scale = [to_screen.m11(), to_screen.m22()] * 2
+        shift = [to_screen.dx(), to_screen.dy()] * 2
+        pixels = self.sides[:, [0, 3, 2, 1]] * scale + shift  # The screen's y axis points down.
+        visible = (pixels[:, 2] >= screen.left()) & (pixels[:, 0] <= screen.right())
+        limits = screen.adjusted(-2, -2, 2, 2)
+        pixels = np.rint(np.clip(pixels, [limits.left(), limits.top()] * 2, [limits.right(), limits.bottom()] * 2))
+        starts = pixels[:, :2]
+        ends = pixels[:, 2:]
+        if self._separated:
+            ends = np.where(ends - starts > 3, ends - 1, ends)
+        pixels[:, 2:] = np.maximum(ends, starts + 1)
+        return pixels, visible

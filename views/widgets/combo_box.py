@@ -14,7 +14,7 @@ from onnxscope.views.style.theme import plain_tooltip
 
 
 class ElidedComboBox(QComboBox):
-    """A drop-down of a fixed width. Its list and its tooltip have the whole of a label that does not fit."""
+    """A combo box of a fixed width. Its list and its tooltip have the whole of a label that does not fit."""
 
     def __init__(self, name: str, characters: int) -> None:
         super().__init__()
@@ -27,16 +27,19 @@ class ElidedComboBox(QComboBox):
         return self.currentText() if self.currentIndex() >= 0 else self.placeholderText()
 
     def shown_option(self) -> QStyleOptionComboBox:
-        self.initStyleOption(option := QStyleOptionComboBox())
+        """Returns the style option to paint with, which holds the elided label."""
+        option = QStyleOptionComboBox()
+        self.initStyleOption(option)
         field = QStyle.SubControl.SC_ComboBoxEditField
         room = self.style().subControlRect(QStyle.ComplexControl.CC_ComboBox, option, field, self).width() - 2
         option.currentText = self.fontMetrics().elidedText(self.label, Qt.TextElideMode.ElideRight, room)
         return option
 
     def paintEvent(self, event: QPaintEvent) -> None:
+        option = self.shown_option()
         painter = QStylePainter(self)
         with painter:
-            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option := self.shown_option())
+            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
     def showPopup(self) -> None:

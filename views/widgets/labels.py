@@ -12,11 +12,14 @@ from onnxscope.views.widgets.names import abridged, one_line
 
 
 class _PlainLabel(QLabel):
+    """A label that abridges whatever text it is given."""
+
     def setText(self, text: str) -> None:
         super().setText(abridged(text))
 
 
 def plain_label(text: str = "", *, muted: bool = False, wrap: bool = True) -> QLabel:
+    """Returns a label that never reads its text as HTML."""
     label = _PlainLabel(wordWrap=wrap, textFormat=Qt.TextFormat.PlainText)
     label.setText(text)
     if wrap:
@@ -27,7 +30,7 @@ def plain_label(text: str = "", *, muted: bool = False, wrap: bool = True) -> QL
 
 
 class ElidedLabel(QLabel):
-    """One line that never asks for more width."""
+    """A label of one line that elides its text, and so never asks for more width."""
 
     def __init__(self) -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)

@@ -13,14 +13,16 @@ def stacked(layout: QBoxLayout, *parts: QWidget | QLayout, stretch: object = Non
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(spacing)
     for part in parts:
+        factor = 1 if part is stretch else 0
         if isinstance(part, QWidget):
-            layout.addWidget(part, part is stretch)
+            layout.addWidget(part, factor)
         else:
-            layout.addLayout(part, part is stretch)
+            layout.addLayout(part, factor)
     return layout
 
 
 def side_by_side(*shares: tuple[QWidget, int]) -> QSplitter:
+    """Returns a splitter of these widgets, each with its share of the width."""
     splitter = QSplitter(childrenCollapsible=False)
     for widget, _ in shares:
         splitter.addWidget(widget)

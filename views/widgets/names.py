@@ -1,45 +1,56 @@
-"""How names from a model reach Qt: without control characters, and at a length that fits a window."""
+"""Makes names from a model safe to show: without control characters, and at a length that fits a window."""
 
 import re
 
 from onnxscope.engine.text.wording import printable
 
-_LONGEST_NAME, _LONGEST_WORD, _LONGEST_LINE, _LONGEST_TEXT, _FOLD = 80, 200, 800, 3000, 100
+_MAX_NAME_LENGTH = 80
+_MAX_WORD_LENGTH = 200
+_MAX_LINE_LENGTH = 800
+_MAX_TEXT_LENGTH = 3000
+_WRAP_COLUMN = 100
 _LEFT_TO_RIGHT = "\u200e"
 _RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
 _END_OF_RIGHT_TO_LEFT = re.compile(f"{_RIGHT_TO_LEFT}(?! ?{_RIGHT_TO_LEFT})")
 
 
 def one_line(text: str) -> str:
-    """For a control that elides what does not fit."""
-    return _inert(" ".join(_shortened(text, _LONGEST_LINE).splitlines()))
+    """Returns text on one line, for a control that elides what does not fit."""
+    return _sanitized(" ".join(_shortened(text, _MAX_LINE_LENGTH).splitlines()))
 
 
 def short_name(text: str) -> str:
-    """For a control that grows to fit its text."""
-    return one_line(_shortened(text, _LONGEST_NAME))
+    """Returns text on one short line, for a control that grows to fit it."""
+    return one_line(_shortened(text, _MAX_NAME_LENGTH))
 
 
 def button_text(text: str) -> str:
-    """For buttons, menus and group boxes, which take & for the mark of a shortcut."""
+    """Returns a short name with & escaped, which buttons, menus and group boxes take for a mnemonic."""
     return short_name(text).replace("&", "&&")
 
 
 def abridged(text: str) -> str:
-    """For a message, whose own words must outlast the names in it."""
-    return _inert(_shortened(re.sub(r"\S+", lambda word: _shortened(word[0], _LONGEST_WORD), text), _LONGEST_TEXT))
+    """Returns a message with its long names shortened first, so that its own words survive."""
+    with_short_words = re.sub(r"\S+", lambda word: _shortened(word[0], _MAX_WORD_LENGTH), text)
+    return _sanitized(_shortened(with_short_words, _MAX_TEXT_LENGTH))
 
 
-def folded(text: str) -> str:
-    """For a place to read a long name in, since Qt does not break words."""
-    return re.sub(rf"\S{{{_FOLD}}}(?=\S)", "\\g<0>\n", _inert(_shortened(text, _LONGEST_TEXT)))
+def hard_wrapped(text: str) -> str:
+    """Returns text with line breaks inside its long words, since Qt does not break words."""
+    shown = _sanitized(_shortened(text, _MAX_TEXT_LENGTH))
+    return re.sub(rf"\S{{{_WRAP_COLUMN}}}(?=\S)", "\\g<0>\n", shown)
 
 
-def _inert(text: str) -> str:
-    """After a Hebrew or Arabic name, a shape would read backwards without an invisible mark between them."""
-    marked, count = _END_OF_RIGHT_TO_LEFT.subn(f"\\g<0>{_LEFT_TO_RIGHT}", printable(text.replace(_LEFT_TO_RIGHT, "")))
-    return _LEFT_TO_RIGHT * bool(count) + marked
+def _sanitized(text: str) -> str:
+    """Escapes control characters, and isolates right-to-left text.
+
+    After a Hebrew or Arabic name, a shape would read backwards without an invisible mark between them.
+    """
+    escaped = printable(text.replace(_LEFT_TO_RIGHT, ""))
+    marked, count = _END_OF_RIGHT_TO_LEFT.subn(f"\\g<0>{_LEFT_TO_RIGHT}", escaped)
+    return _LEFT_TO_RIGHT + marked if count else marked
 
 
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+def _shortened(text: str, limit: int) -> str:
+    """Cuts the middle out of text that is longer than `limit`."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"

@@ -1,7 +1,7 @@
 """Tables that show one record in each row."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
@@ -22,33 +22,53 @@ _ROOT = QModelIndex()
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a `RecordTable`. Each of its functions takes a row's record."""
+
     title: str
     text: Callable[[Any], str]
+    _: KW_ONLY
     width: int | None = None  # in digits; None shares out what is left
-    number: Callable[[Any], float] | None = None  # sorts by this, and is set flush right
-    colour: Callable[[Any], str | None] = lambda _: None
-    tip: Callable[[Any], str] | None = None
-    keeps_end: bool = False  # for paths, whose ends tell them apart
-    ticked: Callable[[Any], bool | None] = lambda _: None
+    align_right: bool = False
+    sort_key: Callable[[Any], float] | None = None  # by default, the text
+    colour: Callable[[Any], str | None] = lambda record: None
+    tooltip: Callable[[Any], str] | None = None  # by default, the text
+    elide_left: bool = False  # for paths, whose ends tell them apart
+    checked: Callable[[Any], bool | None] = lambda record: None  # None for no check box
 
 
-def _alignment(column: Column, _: object) -> int:
-    return _FLUSH_RIGHT if column.number else _FLUSH_LEFT
+def number_column(
+    title: str, value: Callable[[Any], float], format_value: Callable[[float], str], *, width: int, **options: Any
+) -> Column:
+    """Returns a right-aligned column that shows a number and sorts by it."""
+    return Column(
+        title, lambda record: format_value(value(record)), width=width, align_right=True, sort_key=value, **options
+    )
+
+
+def _alignment(column: Column) -> int:
+    return _FLUSH_RIGHT if column.align_right else _FLUSH_LEFT
+
+
+def _foreground(column: Column, record: object) -> QColor | None:
+    colour = column.colour(record)
+    return QColor(colour) if colour else None
 
 
 _FLUSH_LEFT = (Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter).value
 _FLUSH_RIGHT = (Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter).value
-_TICKS = {None: None, True: Qt.CheckState.Checked, False: Qt.CheckState.Unchecked}
-_ANSWERS: dict[int, Callable[[Column, Any], Any]] = {
+_CHECK_STATES = {None: None, True: Qt.CheckState.Checked, False: Qt.CheckState.Unchecked}
+_DATA_BY_ROLE: dict[int, Callable[[Column, Any], Any]] = {
     Qt.ItemDataRole.DisplayRole: lambda column, record: one_line(column.text(record)),
-    Qt.ItemDataRole.ToolTipRole: lambda column, record: plain_tooltip((column.tip or column.text)(record)),
-    Qt.ItemDataRole.TextAlignmentRole: _alignment,
-    Qt.ItemDataRole.CheckStateRole: lambda column, record: _TICKS[column.ticked(record)],
-    Qt.ItemDataRole.ForegroundRole: lambda column, record: QColor(c) if (c := column.colour(record)) else None,
+    Qt.ItemDataRole.ToolTipRole: lambda column, record: plain_tooltip((column.tooltip or column.text)(record)),
+    Qt.ItemDataRole.TextAlignmentRole: lambda column, record: _alignment(column),
+    Qt.ItemDataRole.CheckStateRole: lambda column, record: _CHECK_STATES[column.checked(record)],
+    Qt.ItemDataRole.ForegroundRole: _foreground,
 }
 
 
-class _Rows(QAbstractTableModel):
+class _RecordModel(QAbstractTableModel):
+    """The Qt model over a list of records."""
+
     def __init__(self, columns: Sequence[Column], parent: QWidget) -> None:
         super().__init__(parent)
         self.columns = columns
@@ -64,28 +84,34 @@ class _Rows(QAbstractTableModel):
         if orientation != Qt.Orientation.Horizontal:
             return None
         if role == Qt.ItemDataRole.TextAlignmentRole:
-            return _alignment(self.columns[section], None)
+            return _alignment(self.columns[section])
         return self.columns[section].title if role == Qt.ItemDataRole.DisplayRole else None
 
     def data(self, index: _Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         # Qt asks for each role of each cell at each paint, so this avoids the slow look-up of enum members.
-        answer = _ANSWERS.get(role)
-        return answer and answer(self.columns[index.column()], self.records[index.row()])
+        data_of = _DATA_BY_ROLE.get(role)
+        if data_of is None:
+            return None
+        return data_of(self.columns[index.column()], self.records[index.row()])
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
         self.beginResetModel()
-        key = self.columns[column].number or self.columns[column].text
+        key = self.columns[column].sort_key or self.columns[column].text
         self.records.sort(key=key, reverse=order == Qt.SortOrder.DescendingOrder)
         self.endResetModel()
 
 
-class _KeepingTheEnd(QStyledItemDelegate):
+class _ElideLeftDelegate(QStyledItemDelegate):
+    """Elides one column's text at its start, whatever the table's mode."""
+
     def initStyleOption(self, option: Any, index: _Index) -> None:
         super().initStyleOption(option, index)
         option.textElideMode = Qt.TextElideMode.ElideLeft
 
 
 class RecordTable(QTableView):
+    """A read-only table with one record in each row, and a single selected row."""
+
     chosen = Signal(object)  # the record that the user moved to
     entered_by_key = Signal(QModelIndex)
 
@@ -94,8 +120,8 @@ class RecordTable(QTableView):
         self.setAlternatingRowColors(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setAccessibleName(name)
-        self._rows = _Rows(columns, self)
-        self._marking = False
+        self._rows = _RecordModel(columns, self)
+        self._marking = False  # while the program, and not the user, changes the selection
         self.setModel(self._rows)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
@@ -104,14 +130,14 @@ class RecordTable(QTableView):
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 7)
         self.horizontalHeader().setHighlightSections(False)
         for number, column in enumerate(columns):
-            if column.keeps_end:
-                self.setItemDelegateForColumn(number, _KeepingTheEnd(self))
+            if column.elide_left:
+                self.setItemDelegateForColumn(number, _ElideLeftDelegate(self))
             if column.width is None:
                 self.horizontalHeader().setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
             else:
                 self.setColumnWidth(number, self.fontMetrics().horizontalAdvance("0" * column.width) + 10)
         self.horizontalHeader().setMinimumSectionSize(12)
-        self.selectionModel().selectionChanged.connect(self._announce)
+        self.selectionModel().selectionChanged.connect(self._emit_chosen)
 
     @property
     def records(self) -> list[Any]:
@@ -126,19 +152,23 @@ class RecordTable(QTableView):
             self._rows.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
 
     def update_records(self, records: Sequence[Any], same: Callable[[Any, Any], bool]) -> None:
-        """Repaints only the rows that differ."""
+        """Replaces the records, and repaints only the rows that are not the `same` as before."""
         if len(records) != len(self.records):
             self.show_records(records)
-        old, self._rows.records = self.records, list(records)
-        for row in (row for row, pair in enumerate(zip(old, records, strict=True)) if not same(*pair)):
-            for column in range(self._rows.columnCount()):
-                self.update(self._rows.index(row, column))
+        old = self.records
+        self._rows.records = list(records)
+        for row, (before, after) in enumerate(zip(old, records, strict=True)):
+            if not same(before, after):
+                for column in range(self._rows.columnCount()):
+                    self.update(self._rows.index(row, column))
 
     def mark(self, wanted: Callable[[Any], bool] | None) -> None:
-        """Selects the first such record, unless one is selected already, and does not announce it."""
-        if wanted and any(wanted(self.records[index.row()]) for index in self.selectionModel().selectedRows()):
-            return
-        row = next((row for row, record in enumerate(self.records) if wanted(record)), None) if wanted else None
+        """Selects the first wanted record, unless one is selected already, without emitting `chosen`."""
+        row = None
+        if wanted is not None:
+            if any(wanted(self.records[index.row()]) for index in self.selectionModel().selectedRows()):
+                return
+            row = next((row for row, record in enumerate(self.records) if wanted(record)), None)
         self._marking = True
         if row is None:
             self.clearSelection()
@@ -151,6 +181,7 @@ class RecordTable(QTableView):
             self.entered_by_key.emit(self.currentIndex())
         super().keyPressEvent(event)
 
-    def _announce(self) -> None:
-        if not self._marking and (rows := self.selectionModel().selectedRows()):
+    def _emit_chosen(self) -> None:
+        rows = self.selectionModel().selectedRows()
+        if rows and not self._marking:
             self.chosen.emit(self.records[rows[0].row()])

@@ -18,7 +18,7 @@ def test_metadata_cost_documentation_and_wgsl(user, tmp_path):
     inspector = user.open(save_model(tmp_path, model)).panes.inspector
     assert {"licence\t<i>free</i>", "MatMul\t1"} <= set(user.details.splitlines())
     user.click("y")
-    assert {"Work\t1.02 kFLOP", "Weights\t512 B", "Results\t256 B"} <= set(user.details.splitlines())
+    assert {"FLOPs\t1.02 kFLOP", "Weights\t512 B", "Activations\t256 B"} <= set(user.details.splitlines())
     for page, text in ((1, "as of opset 13"), (2, "fn main")):
         user.qtbot.mouseClick(inspector.tabBar(), LEFT, pos=inspector.tabBar().tabRect(page).center())
         user.wait()
