@@ -1,7 +1,9 @@
+"""The values and badges that the graph's colourings give to nodes and groups."""
+
 import numpy as np
 
 from onnxscope.engine import Document, RunOptions
-from onnxscope.views.graph.colouring import Colouring, by_flops, by_memory
+from onnxscope.views.graph.colouring import UNCOLOURED, Colouring, by_flops, by_memory
 from onnxscope.views.graph.layout.topology import Figure
 from support.models import make_model, named_like_modules, noise, save_model, with_bodies
 
@@ -15,13 +17,20 @@ def test_a_shared_weight_counts_once_in_each_group_that_reads_it(tmp_path):
 
 def test_a_body_is_unknown_until_it_has_run_and_then_counts_once(tmp_path):
     document = Document(save_model(tmp_path, with_bodies()))
-    figure, estimate = Figure.of(document.graph()), document.forecast(by_node=True)
-    profile, numbers = document.profile(RunOptions(backend="numpy"), runs=1), figure.index.numbers
-    assert [by_flops(figure, estimate, None).badge(numbers[name]) for name in "ry"] == ["3 FLOP", ""]
+    figure = Figure.of(document.graph())
+    numbers = figure.index.numbers
+
+    estimated = by_flops(figure, document.forecast(by_node=True), None)
+    assert estimated.badge(numbers["r"]) == "3 FLOP"
+    assert estimated.badge(numbers["y"]) == ""
+
+    profile = document.profile(RunOptions(backend="numpy"), runs=1)
     assert by_flops(figure, None, profile).badge(numbers["y"]) == "6 FLOP"
     assert by_memory(figure, None, profile).badge(numbers["Twice_2"]) == "24 B"
 
 
-def test_a_view_without_values_is_plain_however_large_the_others_are():
-    tint = Colouring("Work", np.array([1e15, np.inf, np.nan])).tint(np.array([2]), np.array([False]))
-    assert (list(tint.classes), tint.legend) == ([-1], ())
+def test_a_view_without_values_is_uncoloured_however_large_the_others_are():
+    colouring = Colouring("FLOPs", np.array([1e15, np.inf, np.nan]))
+    tint = colouring.tint(items=np.array([2]), is_frame=np.array([False]))
+    assert list(tint.classes) == [UNCOLOURED]
+    assert tint.legend == ()
