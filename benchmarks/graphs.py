@@ -39,9 +39,8 @@ def chain(length: int) -> onnx.ModelProto:
 
 def fan(consumers: int) -> onnx.ModelProto:
     names = [f"y{at}" for at in range(consumers)]
-    return _parsed(
-        f"s = Neg(x0) {' '.join(f'{name} = Relu(s)' for name in names)} z = Sum({', '.join(names)})", "float[8] z"
-    )
+    branches = " ".join(f"{name} = Relu(s)" for name in names)
+    return _parsed(f"s = Neg(x0) {branches} z = Sum({', '.join(names)})", "float[8] z")
 
 
 def perceptron(layers: int, rows: int = 64, width: int = 256) -> onnx.ModelProto:

@@ -24,7 +24,8 @@ def optimize(document: Document) -> float:
 
 
 def row(folder: Path) -> str:
-    document, inputs = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document = Document(folder / "model.onnx")
+    inputs = folder / "inputs.npz"
     document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
     seconds = optimize(document)
     exported = [step for step in document.steps[1:] if find_pass(step.name).kind == "standard"][-1]
@@ -36,8 +37,10 @@ def scaling() -> None:
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
         for layers in (200, 2000):
-            onnx.save(transformer_like(layers), path := Path(folder) / "model.onnx")
-            seconds.append(optimize(document := Document(path)))
+            path = Path(folder) / "model.onnx"
+            onnx.save(transformer_like(layers), path)
+            document = Document(path)
+            seconds.append(optimize(document))
             print(
                 f"{document.info.nodes:,} → {document.steps[-1].nodes_after:,} nodes: {seconds[-1]:.1f} s", flush=True
             )

@@ -1,8 +1,8 @@
 """onnxscope against ONNX Runtime: python benchmarks/peer.py [--cpu] [--cold] [--conv-transpose] FOLDER...
 
 Each folder holds model.onnx, and inputs.npz unless the inputs can be generated. Runs are interleaved, with upload and
-readback: on wgpu against the WebGPU provider, or with --cpu on NumPy against the CPU provider. --cold times loading,
-the passes and the first run instead, each in a new process without the driver's shader cache.
+readback: on wgpu against the WebGPU execution provider, or with --cpu on NumPy against the CPU one. --cold times
+loading, the passes and the first run instead, each in a new process without the driver's shader cache.
 
 It needs the dependency group `benchmark`. On a software adapter, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1.
 """
@@ -27,11 +27,14 @@ from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.verify.metrics import compare
 
 Run = Callable[[], list[np.ndarray]]
-SECONDS, MIN_ROUNDS, TOLERANCE = 6, 5, 2e-3
+SECONDS = 6
+MIN_ROUNDS = 5
+TOLERANCE = 2e-3
 
 
 def feeds_of(folder: Path) -> dict[str, np.ndarray]:
-    document, given = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document = Document(folder / "model.onnx")
+    given = folder / "inputs.npz"
     document.set_inputs(InputOptions(sources=(str(given),) if given.exists() else ()))
     return {each.name: document.tensor(each.name, RunOptions(backend="numpy")) for each in document.inputs}
 
@@ -73,8 +76,9 @@ def interleaved(peer: Run, *own: Run) -> list[float]:
     deadline = time.perf_counter() + SECONDS
     while len(times[peer]) < MIN_ROUNDS or time.perf_counter() < deadline:
         for run, samples in times.items():
-            # The first run of each turn finds cold caches, and the other side's threads still awake.
-            for _ in range(4 if samples and samples[-1] < 200 else 1):
+            # The first run of each round finds cold caches, and the other side's threads still awake.
+            repeats = 4 if samples and samples[-1] < 200 else 1
+            for _ in range(repeats):
                 start = time.perf_counter()
                 run()
             samples.append(1000 * (time.perf_counter() - start))
@@ -97,7 +101,8 @@ def measure(folder: Path, cpu: bool, cold: bool) -> list[float]:
 
 
 def conv_transpose(folder: Path) -> None:
-    onnx.save(graphs.conv_transpose(), model := folder / "model.onnx")
+    model = folder / "model.onnx"
+    onnx.save(graphs.conv_transpose(), model)
     arguments = model, feeds_of(folder), False
     peer, matmul, direct = interleaved(
         theirs(*arguments), ours(*arguments, "convtranspose-to-matmul"), ours(*arguments, "none")
@@ -107,14 +112,16 @@ def conv_transpose(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    flags, ratios = {each for each in sys.argv[1:] if each.startswith("--")}, []
+    flags = {each for each in sys.argv[1:] if each.startswith("--")}
+    folders = [Path(each) for each in sys.argv[1:] if each not in flags]
+    ratios = []
     print("| Model | ONNX Runtime, ms | onnxscope, ms | Speed-up |\n| --- | ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["ONNXSCOPE_CACHE_DIR"] = scratch  # So that nothing is tuned.
-        for each in (Path(each) for each in sys.argv[1:] if each not in flags):
-            peer_ms, own_ms = measure(each, "--cpu" in flags, "--cold" in flags)
+        os.environ["ONNXSCOPE_CACHE_DIR"] = scratch  # So that no autotuning result is used.
+        for folder in folders:
+            peer_ms, own_ms = measure(folder, "--cpu" in flags, "--cold" in flags)
             ratios.append(peer_ms / own_ms)
-            print(f"| {each.name} | {peer_ms:,.1f} | {own_ms:,.1f} | {ratios[-1]:.2f} |", flush=True)
+            print(f"| {folder.name} | {peer_ms:,.1f} | {own_ms:,.1f} | {ratios[-1]:.2f} |", flush=True)
         if ratios:
             print(f"| Geometric mean | | | {geometric_mean(ratios):.2f} |")
         if "--conv-transpose" in flags:

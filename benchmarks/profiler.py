@@ -13,23 +13,27 @@ import graphs
 import onnx
 
 from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine.profile import timeline
 from onnxscope.engine.profile.comparison import compare_profiles
 
 TRIES = 20
 
 
 def account(folder: Path) -> str:
-    document, inputs = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document = Document(folder / "model.onnx")
+    inputs = folder / "inputs.npz"
     document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
     profile = document.profile(RunOptions(backend="wgpu"), runs=12)
-    latency, parts = profile.latency_ms.median, profile.latency_parts_ms
+    latency = profile.latency_ms.median
+    parts = profile.latency_parts_ms
+    gemm_flops = sum(kernel.flops for kernel in profile.kernels if kernel.op in ("Conv", "Gemm", "MatMul"))
     cells = (
         folder.name,
-        f"{sum(k.flops for k in profile.kernels if k.op in ('Conv', 'Gemm', 'MatMul')) / 1e9:.2f}",
+        f"{gemm_flops / 1e9:.2f}",
         f"{latency:.0f}",
         f"{sum(kernel.time_ms for kernel in profile.kernels) / profile.gpu_span_ms:.3f}",
-        f"{parts['GPU work'] / latency:.1%}",
-        f"{parts['other host work'] / latency:.2%}",
+        f"{parts[timeline.GPU_WORK] / latency:.1%}",
+        f"{parts[timeline.OTHER_HOST_WORK] / latency:.2%}",
     )
     return f"| {' | '.join(cells)} |"
 
@@ -46,19 +50,22 @@ def compare(options: RunOptions, folder: Path) -> None:
             candidate = Document(folder / f"{layers}.onnx")
             profile = candidate.profile(options)
             for way, captured in captures.items():
-                regressions[way, layers] += compare_profiles(captured, profile).latency_ms.verdict == "more"
-            regressions["Models in turns", layers] += candidate.compare(baseline, options).latency_ms.verdict == "more"
+                if compare_profiles(captured, profile).latency_ms.verdict == "more":
+                    regressions[way, layers] += 1
+            if candidate.compare(baseline, options).latency_ms.verdict == "more":
+                regressions["Models, interleaved", layers] += 1
     print(f"| Regressions in {TRIES} tries | Against itself | 30% slower |\n| --- | ---: | ---: |")
-    for way in ("Models in turns", *captures):
+    for way in ("Models, interleaved", *captures):
         print(f"| {way} | {regressions[way, 10]} | {regressions[way, 13]} |")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--compare"]:
+        backend = sys.argv[2] if len(sys.argv) > 2 else "auto"
         with tempfile.TemporaryDirectory() as scratch:
-            compare(RunOptions(backend=[*sys.argv, "auto"][2]), Path(scratch))
+            compare(RunOptions(backend=backend), Path(scratch))
     else:
-        print("| Model | Products, GFLOP | Latency, ms | Kernels / GPU span | GPU work | In no named phase |")
+        print("| Model | Conv and GEMM, GFLOP | Latency, ms | Kernels / GPU span | GPU work | In no named phase |")
         print("| --- |" + " ---: |" * 5)
         for each in sys.argv[1:]:
             print(account(Path(each)), flush=True)

@@ -10,16 +10,19 @@ from onnxscope.engine import Document, InputOptions, RunOptions
 
 
 def row(folder: Path) -> str:
-    document, inputs = Document(folder / "model.onnx"), folder / "inputs.npz"
+    document = Document(folder / "model.onnx")
+    inputs = folder / "inputs.npz"
     document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
     profile = document.profile(RunOptions(backend="wgpu"), warmup=0, runs=1)
-    memory, kernels = profile.memory, profile.kernels
-    on_gpu = sum(kernel.flops for kernel in kernels if kernel.device == "gpu") / sum(kernel.flops for kernel in kernels)
+    memory = profile.memory
+    kernels = profile.kernels
+    on_gpu = [kernel for kernel in kernels if kernel.device == "gpu"]
+    gpu_share = sum(kernel.flops for kernel in on_gpu) / sum(kernel.flops for kernel in kernels)
     cells = (
         folder.name,
-        f"{sum(kernel.device == 'gpu' for kernel in kernels):,}",
-        sum(kernel.device == "cpu" for kernel in kernels),
-        f"{on_gpu:.3%}",
+        f"{len(on_gpu):,}",
+        len(kernels) - len(on_gpu),
+        f"{gpu_share:.3%}",
         f"{memory.activation_bytes / memory.activation_lower_bound_bytes:.2f}",
         profile.descriptors.created_per_run,
     )

@@ -1,4 +1,4 @@
-"""python benchmarks/shipping.py FOLDER... | --against OLD_FOLDER NEW_FOLDER
+"""Checks attribution and sensitivity: python benchmarks/shipping.py FOLDER... | --against OLD_FOLDER NEW_FOLDER
 
 With folders, each holding model.onnx and inputs.npz, it prints how much of ONNX Runtime's kernel time lands on nodes.
 With --against, it ranks the new model's nodes, then disturbs one weight of the old, and then plants an overflow in it.
@@ -25,7 +25,8 @@ def opened(model: Path, folder: Path) -> Document:
 
 def attribution(folder: Path) -> None:
     kernels = opened(folder / "model.onnx", folder).profile(RunOptions(backend="onnxruntime"), runs=5).kernels
-    total, inserted = (sum(k.time_ms for k in kernels if kind in (None, k.variant)) for kind in (None, INSERTED))
+    total = sum(kernel.time_ms for kernel in kernels)
+    inserted = sum(kernel.time_ms for kernel in kernels if kernel.variant == INSERTED)
     placed = sum(kernel.time_ms for kernel in kernels if kernel.nodes)
     print(f"{folder.name}: {placed / (total - inserted):.1%} on nodes; inserted kernels take {inserted / total:.1%}")
 
@@ -42,26 +43,27 @@ def plant(folder: Path, scratch: Path) -> None:
     model = onnx.load(folder / "model.onnx")
     weights = {each.name: each for each in model.graph.initializer}
     layers = [node for node in model.graph.node if node.op_type in ("MatMul", "Conv") and node.input[1] in weights]
-    victim = layers[len(layers) // 2]
-    right = onnx.numpy_helper.to_array(weights[victim.input[1]])
+    target = layers[len(layers) // 2]
+    right = onnx.numpy_helper.to_array(weights[target.input[1]])
 
     def with_weight(array: np.ndarray) -> Document:
-        weights[victim.input[1]].CopyFrom(onnx.numpy_helper.from_array(array, victim.input[1]))
+        weights[target.input[1]].CopyFrom(onnx.numpy_helper.from_array(array, target.input[1]))
         onnx.save(model, scratch / "planted.onnx")
         return opened(scratch / "planted.onnx", folder)
 
-    print(f"The victim is {victim.name}")
+    print(f"The planted fault is in {target.name}")
     noise = np.random.default_rng(0).standard_normal(right.shape, np.float32)
     rank("Disturbed", with_weight(right + 0.2 * right.std() * noise), opened(folder / "model.onnx", folder))
     # The same function, but for a detour through values that float16 cannot hold.
-    result, victim.output[0] = victim.output[0], "scaled"
-    model.graph.initializer.append(
-        onnx.numpy_helper.from_array(scale := np.float32(6e4 / max(np.abs(right).max(), 1)), "scale")
-    )
+    result = target.output[0]
+    target.output[0] = "scaled"
+    scale = np.float32(6e4 / max(np.abs(right).max(), 1))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(scale, "scale"))
     model.graph.node.insert(
-        list(model.graph.node).index(victim) + 1, onnx.helper.make_node("Div", ["scaled", "scale"], [result])
+        list(model.graph.node).index(target) + 1, onnx.helper.make_node("Div", ["scaled", "scale"], [result])
     )
-    (document := with_weight(right * scale)).apply("to-float16")
+    document = with_weight(right * scale)
+    document.apply("to-float16")
     rank("Overflow", document, None, seconds=20)
 
 

@@ -11,6 +11,8 @@ FOLDER = Path(__file__).resolve().parent.parent / "resources" / "samples"
 
 
 class Network:
+    """Collects nodes and weights. Each method returns the name of the tensor that it adds."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
@@ -34,21 +36,21 @@ class Network:
 
     def conv(self, name: str, x: str, inputs: int, outputs: int, stride: int = 1) -> str:
         weight = self.noise(f"{name}.weight", outputs, inputs, 3, 3, scale=(inputs * 9 / 2) ** -0.5)
-        return self.batch_norm(
-            f"{name}/norm", self.node(f"{name}/conv", "Conv", x, weight, pads=[1] * 4, strides=[stride] * 2), outputs
-        )
+        conv = self.node(f"{name}/conv", "Conv", x, weight, pads=[1] * 4, strides=[stride] * 2)
+        return self.batch_norm(f"{name}/norm", conv, outputs)
 
     def linear(self, name: str, x: str, inputs: int, outputs: int) -> str:
-        """In float16, with the weight stored transposed as PyTorch has it."""
+        """A linear layer in float16, with the weight stored transposed as PyTorch has it."""
         stored = self.noise(f"{name}.weight", outputs, inputs, scale=inputs**-0.5, dtype=np.float16)
-        product = self.node(f"{name}/matmul", "MatMul", x, self.node(f"{name}/transpose", "Transpose", stored))
-        return self.node(f"{name}/add", "Add", product, self.noise(f"{name}.bias", outputs, dtype=np.float16))
+        matmul = self.node(f"{name}/matmul", "MatMul", x, self.node(f"{name}/transpose", "Transpose", stored))
+        return self.node(f"{name}/add", "Add", matmul, self.noise(f"{name}.bias", outputs, dtype=np.float16))
 
     def model(
         self, name: str, inputs: dict[str, list], outputs: dict[str, tuple[str, list]], *functions: onnx.FunctionProto
     ) -> onnx.ModelProto:
         for output, (value, _) in outputs.items():
-            next(node for node in self.nodes if node.output[0] == value).output[0] = output
+            producer = next(node for node in self.nodes if node.output[0] == value)
+            producer.output[0] = output
         graph = helper.make_graph(
             self.nodes,
             name,
@@ -131,17 +133,14 @@ def attention(n: Network, x: str, width: int, heads: int) -> str:
     def by_head(role: str, position: int) -> str:
         part = n.node(f"attention/{role}", "SequenceAt", parts, n.constant(f"attention.{role}", position, np.int64))
         sizes = n.constant(f"attention.{role}.heads", [heads, width // heads], np.int64)
-        shape = n.node(
-            f"attention/{role}/shape", "Concat", n.node(f"attention/{role}/rows", "Shape", part, end=2), sizes, axis=0
-        )
-        return n.node(
-            f"attention/{role}/heads",
-            "Transpose",
-            n.node(f"attention/{role}/reshape", "Reshape", part, shape),
-            perm=[0, 2, 1, 3],
-        )
+        rows = n.node(f"attention/{role}/rows", "Shape", part, end=2)
+        shape = n.node(f"attention/{role}/shape", "Concat", rows, sizes, axis=0)
+        split = n.node(f"attention/{role}/reshape", "Reshape", part, shape)
+        return n.node(f"attention/{role}/heads", "Transpose", split, perm=[0, 2, 1, 3])
 
-    q, k, v = (by_head(role, position) for position, role in enumerate(("query", "key", "value")))
+    q = by_head("query", 0)
+    k = by_head("key", 1)
+    v = by_head("value", 2)
     scores = n.node("attention/scores", "MatMul", q, n.node("attention/key/turn", "Transpose", k, perm=[0, 1, 3, 2]))
     root = n.node("attention/root", "Sqrt", n.constant("attention.head_size", width / heads, np.float16))
     weights = n.node("attention/softmax", "Softmax", n.node("attention/scale", "Div", scores, root))
@@ -150,24 +149,22 @@ def attention(n: Network, x: str, width: int, heads: int) -> str:
     mixed = n.node("attention/mix/transpose", "Transpose", cast(n, "attention/mix/widen", mixed), perm=[0, 2, 1, 3])
     mixed = cast(n, "attention/mix/narrow", mixed, TensorProto.FLOAT16)
     mixed = n.node("attention/join", "Reshape", mixed, n.constant("attention.joined", [0, 0, width], np.int64))
-    return n.node(
-        "attention/residual", "Add", x, cast(n, "attention/widen", n.linear("attention/output", mixed, width, width))
-    )
+    output = n.linear("attention/output", mixed, width, width)
+    return n.node("attention/residual", "Add", x, cast(n, "attention/widen", output))
 
 
 def feed_forward(n: Network, x: str, width: int) -> str:
-    mean = n.node(
-        "feed/norm/mean", "ReduceMean", n.node("feed/norm/square", "Mul", x, x), n.constant("feed.last", [-1], np.int64)
-    )
+    squares = n.node("feed/norm/square", "Mul", x, x)
+    mean = n.node("feed/norm/mean", "ReduceMean", squares, n.constant("feed.last", [-1], np.int64))
     root = n.node("feed/norm/root", "Sqrt", n.node("feed/norm/pad", "Add", mean, n.constant("feed.epsilon", 1e-5)))
-    normal = n.node(
-        "feed/norm/scale", "Mul", n.node("feed/norm/divide", "Div", x, root), n.noise("feed.scale", width, mean=1)
-    )
+    divided = n.node("feed/norm/divide", "Div", x, root)
+    normal = n.node("feed/norm/scale", "Mul", divided, n.noise("feed.scale", width, mean=1))
     up = n.linear("feed/up", cast(n, "feed/narrow", normal, TensorProto.FLOAT16), width, 4 * width)
-    two, one, half = (n.constant(f"feed.gelu.{at}", value, np.float16) for at, value in enumerate((2**0.5, 1, 0.5)))
-    gate = n.node(
-        "feed/gelu/shift", "Add", n.node("feed/gelu/erf", "Erf", n.node("feed/gelu/divide", "Div", up, two)), one
-    )
+    root_two = n.constant("feed.gelu.0", 2**0.5, np.float16)
+    one = n.constant("feed.gelu.1", 1, np.float16)
+    half = n.constant("feed.gelu.2", 0.5, np.float16)
+    erf = n.node("feed/gelu/erf", "Erf", n.node("feed/gelu/divide", "Div", up, root_two))
+    gate = n.node("feed/gelu/shift", "Add", erf, one)
     hidden = n.node("feed/gelu/halve", "Mul", n.node("feed/gelu/gate", "Mul", up, gate), half)
     return n.node("feed/residual", "Add", x, cast(n, "feed/widen", n.linear("feed/down", hidden, 4 * width, width)))
 

@@ -23,7 +23,9 @@ def test_run_saves_outputs_by_name_in_order(tmp_path, backend, adapter):
 
 def test_profile_keeps_the_json_contract(adapter):
     result = as_json("profile", CNN, "--backend", "wgpu", "--runs", 2, "--dim", "batch=2")
-    assert (result["backend"], result["passes"], result["model"]["inputs"][0]["shape"]) == ("wgpu", [], [2, 3, 64, 64])
+    assert result["backend"] == "wgpu"
+    assert result["passes"] == []
+    assert result["model"]["inputs"][0]["shape"] == [2, 3, 64, 64]
     contract = {
         "adapter": "name type api",
         "model": "sha256 inputs",
@@ -37,13 +39,17 @@ def test_profile_keeps_the_json_contract(adapter):
     assert result["gpu_span_ms"] > 0
     for kernel in result["kernels"]:
         assert kernel.keys() >= {"name", "op", "nodes", "flops", "bytes"}
-        assert (kernel["device"], kernel["clock"], kernel["time_ms"] > 0) == ("gpu", "gpu", True)
+        assert kernel["device"] == "gpu"
+        assert kernel["clock"] == "gpu"
+        assert kernel["time_ms"] > 0
 
 
 def test_optimize_reports_each_pass(tmp_path):
     result = as_json("optimize", CNN, "-o", tmp_path / "out.onnx")
     step = next(step for step in result["passes"] if step["name"] == "fold-bn")
-    assert (step["nodes_before"] - step["nodes_after"], step["verdict"], step["declined"]) == (5, "passed", [])
+    assert step["nodes_before"] - step["nodes_after"] == 5
+    assert step["verdict"] == "passed"
+    assert step["declined"] == []
     assert step["error"] < 1e-5
     assert step["rewrites"][0].keys() >= {"removed", "added", "reason"}
     assert "fuse-conv" in result["left_out"]
@@ -60,9 +66,11 @@ def test_optimize_writes_nothing_when_verification_fails(quick, tmp_path):
 
 def test_optimize_freezes_converts_and_measures_and_diff_tells(quick, tmp_path, adapter):
     options = ["--freeze", "--dim=batch=2", "--opset=21", "--target=engine", "--measure", "--backend=wgpu", "--runs=1"]
-    result = quick.json("optimize", CNN, "-o", out := tmp_path / "out.onnx", "--passes", "fold-bn,fuse-conv", *options)
+    out = tmp_path / "out.onnx"
+    result = quick.json("optimize", CNN, "-o", out, "--passes", "fold-bn,fuse-conv", *options)
     gain = result["passes"][-1]["gain"]
-    assert (result["verdict"], gain["before"]["dispatches"] - gain["after"]["dispatches"]) == ("passed", 6)
+    assert result["verdict"] == "passed"
+    assert gain["before"]["dispatches"] - gain["after"]["dispatches"] == 6
     difference = as_json("diff", CNN, out)
     assert "opset ai.onnx: 20 → 21" in difference["interface"]
     assert "float32 2×3×64×64" in difference["interface"][0]
@@ -84,7 +92,8 @@ def test_listings(adapter):
 def test_a_fallback_is_never_silent_and_names_stay_text(quick, tmp_path, adapter):
     model = make_model("y = Det(x)", {"x": noise(2, 2)})
     model.graph.node[0].name = "[bold]\x1b[2J"
-    path, shown = save_model(tmp_path, model), "[bold]\\x1b[2J"
+    path = save_model(tmp_path, model)
+    shown = "[bold]\\x1b[2J"
     assert f"there is no GPU kernel for Det ({shown})" in quick("info", path).stdout
     assert f"no GPU kernel for Det: {shown}" in quick("run", path, "--backend", "wgpu").stderr
     assert f"no GPU kernel for Det: {shown}" in quick("profile", path, "--runs", 1).stdout
@@ -122,21 +131,22 @@ def test_without_an_adapter():
 
 
 def test_a_profile_is_kept_exported_shown_again_and_gated(quick, tmp_path):
-    files = {
-        flag: tmp_path / name
-        for flag, name in (("-o", "a.oxs"), ("--trace", "t.json"), ("--csv", "k.csv"), ("--html", "r.html"))
-    }
+    capture = tmp_path / "a.oxs"
+    trace = tmp_path / "t.json"
+    table = tmp_path / "k.csv"
+    report = tmp_path / "r.html"
+    files = ("-o", capture, "--trace", trace, "--csv", table, "--html", report)
     brief = ("--backend", "numpy", "--runs", 5)
-    taken = quick.json(
-        "profile", CNN, *brief, "--sweep", "batch=1,2", *(part for pair in files.items() for part in pair)
-    )
+    taken = quick.json("profile", CNN, *brief, "--sweep", "batch=1,2", *files)
     assert [point["size"] for point in taken["sweep"]["points"]] == [1, 2]
-    assert all(path.stat().st_size > 1000 for path in files.values())
-    assert quick.json("profile", files["-o"]) == taken
-    assert "encoder/2 " in quick("profile", files["-o"], "--by", "scope").stdout
-    same = quick.json("compare", files["-o"], files["-o"], "--max-increase", "latency=0%,memory=0")
-    assert (same["verdict"], same["regression"], len(same["checks"])) == ("passed", False, 2)
-    other = ("compare", files["-o"], CNN, "--runs", 5, "--dim", "batch=2", "--max-increase", "memory=1KiB")
+    assert all(path.stat().st_size > 1000 for path in (capture, trace, table, report))
+    assert quick.json("profile", capture) == taken
+    assert "encoder/2 " in quick("profile", capture, "--by", "scope").stdout
+    same = quick.json("compare", capture, capture, "--max-increase", "latency=0%,memory=0")
+    assert same["verdict"] == "passed"
+    assert same["regression"] is False
+    assert len(same["checks"]) == 2
+    other = ("compare", capture, CNN, "--runs", 5, "--dim", "batch=2", "--max-increase", "memory=1KiB")
     assert "input shapes: 1×3×64×64 → 2×3×64×64" in quick(*other, status=2).stderr
     assert "hungrier" in quick(*other, "--allow-different", status=1).stdout
     assert "must not replace" in quick("profile", CNN, "--csv", tmp_path / "model.onnx", status=2).stderr
@@ -146,7 +156,7 @@ def test_two_models_are_gated_on_latency_size_and_results(quick, tmp_path):
     def model(name, body, **weights):
         return save_model(tmp_path, make_model(body, {"x": noise(96, 96)}, {"w": noise(96, 96), **weights}), name)
 
-    # No product, because on a busy machine BLAS can wait longer for its threads than all the padding takes.
+    # No matmul, because on a busy machine BLAS can wait longer for its threads than all the padding takes.
     plain = model("plain.onnx", "y = Sub(x, w)")
     padding = " ".join(f"n{at + 1} = Neg(n{at})" for at in range(600))
     candidates = {
@@ -163,26 +173,24 @@ def test_two_models_are_gated_on_latency_size_and_results(quick, tmp_path):
     )
     assert as_json("compare", plain, plain, *gate)["verdict"] == "passed"
     for word, candidate in candidates.items():
-        (failure,) = (
-            each
-            for each in quick.json("compare", plain, candidate, *gate, status=1)["checks"]
-            if each["verdict"] != "passed"
-        )
+        checks = quick.json("compare", plain, candidate, *gate, status=1)["checks"]
+        (failure,) = [each for each in checks if each["verdict"] != "passed"]
         assert word in failure["message"]
 
 
 def test_verify_against_a_model_over_a_folder_of_samples(quick, tmp_path):
-    old, new = (
-        save_model(tmp_path, make_model(f"a = {op}(x) y = Neg(a)", {"x": noise(8)}), f"{op}.onnx")
-        for op in ("Abs", "Relu")
-    )
+    old = save_model(tmp_path, make_model("a = Abs(x) y = Neg(a)", {"x": noise(8)}), "Abs.onnx")
+    new = save_model(tmp_path, make_model("a = Relu(x) y = Neg(a)", {"x": noise(8)}), "Relu.onnx")
     (tmp_path / "samples").mkdir()
     for seed in range(3):
         np.savez(tmp_path / "samples" / f"{seed}.npz", x=noise(8, seed=seed))
     found = quick.json("verify", new, "--against", old, "--input", tmp_path / "samples", status=1)
-    assert (found["verdict"], found["samples"], found["culprits"][0]["node"]) == ("failed", 3, "a")
+    assert found["verdict"] == "failed"
+    assert found["samples"] == 3
+    assert found["culprits"][0]["node"] == "a"
     shown = quick("verify", new, "--against", old, status=1)
-    assert ("to-float16.keep=a" in shown.stdout, "inputs were generated" in shown.stderr) == (True, True)
+    assert "to-float16.keep=a" in shown.stdout
+    assert "inputs were generated" in shown.stderr
 
 
 def test_render_draws_every_body_without_a_display(tmp_path):
@@ -203,14 +211,12 @@ def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
     assert "Qt could not start" in onnxscope(CNN, status=2, QT_QPA_PLATFORM="nonesuch").stderr
 
 
-def test_pictures_are_inputs_and_samples(tmp_path):
+def test_images_are_inputs_and_samples(tmp_path):
     (tmp_path / "my photos").mkdir()
     for colour in ("red", "navy"):
         Image.new("RGB", (9, 7), colour).save(tmp_path / "my photos" / f"{colour}.png")
-    path, out = (
-        save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(1, 3, 2, 2)}), "Модель.ONNX"),
-        tmp_path / "o.npz",
-    )
+    path = save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(1, 3, 2, 2)}), "Модель.ONNX")
+    out = tmp_path / "o.npz"
     how = ("--mean", "0,0,55", "--scale", 100, "--channel-order", "bgr")
     shown = onnxscope(
         "run", path, "--input", tmp_path / "my photos" / "red.png", *how, "-o", out, PYTHONIOENCODING="ascii"

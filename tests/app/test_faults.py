@@ -21,7 +21,7 @@ from support.window import LEFT
 
 INTERRUPTER = Path(__file__).parents[1] / "support" / "interrupter.py"
 
-# Its trips, and the size of one tensor, depend on data.
+# Its iterations, and the size of one tensor, depend on data.
 MODEL = make_model(
     """i = Identity(x) size = Abs(n) zeros = ConstantOfShape(size) total = ReduceSum(zeros) start = Add(i, total)
     y = Loop(trips, "", start) <body = b (int64 t, bool c, float[2] v) => (bool d, float[2] w) {
@@ -103,7 +103,8 @@ def test_ctrl_c_while_the_workers_start(qtbot, arguments, workers):
 )
 def test_ctrl_c_at_an_awkward_moment(qtbot, arguments, moments):
     with started(qtbot, *arguments, program=(sys.executable, INTERRUPTER, ",".join(moments))) as command:
-        assert (command.wait(60), command.stdout.read().split()) == (130, moments)
+        assert command.wait(60) == 130
+        assert command.stdout.read().split() == moments
 
 
 @on_linux
@@ -111,23 +112,30 @@ def test_a_background_job_ignores_ctrl_c(qtbot):
     program = (sys.executable, INTERRUPTER, "Worker.call")
     with started(qtbot, "passes", program=program, ctrl_c=signal.SIG_IGN) as command:
         first, *listing = command.stdout.read().split()
-        assert (command.wait(60), first, "clean-up" in listing) == (0, "Worker.call", True)
+        assert command.wait(60) == 0
+        assert first == "Worker.call"
+        assert "clean-up" in listing
 
 
 @on_linux
 def test_a_worker_stopped_inside_a_finalizer_ends_quietly_and_tidies_up(tmp_path, capfd):
-    (target := tmp_path / "out.onnx").write_bytes(b"precious")
+    target = tmp_path / "out.onnx"
+    target.write_bytes(b"precious")
     with pytest.raises(WorkerDied, match="status 0"):
         Worker(print).call(be_terminated_while_writing, target)
-    assert (target.read_bytes(), list(tmp_path.iterdir()), capfd.readouterr().err) == (b"precious", [target], "")
+    assert target.read_bytes() == b"precious"
+    assert list(tmp_path.iterdir()) == [target]
+    assert capfd.readouterr().err == ""
 
 
 @on_linux
 def test_a_full_disk_and_a_kill_leave_the_old_file(qtbot, tmp_path):
-    (target := tmp_path / "out.onnx").write_bytes(b"precious")
+    target = tmp_path / "out.onnx"
+    target.write_bytes(b"precious")
     failed = onnxscope("optimize", CNN, "-o", target, "--passes", "none", status=2, caps={"FSIZE": 50_000})
-    assert (f"cannot write {target}" in failed.stderr, list(tmp_path.iterdir())) == (True, [target])
-    # The written file is verified before it is moved into place, which takes a while with so many trips.
+    assert f"cannot write {target}" in failed.stderr
+    assert list(tmp_path.iterdir()) == [target]
+    # The written file is verified before it is moved into place, which takes a while with so many iterations.
     with started(
         qtbot, "optimize", save_model(tmp_path, MODEL), "-o", target, "--passes", "none", "--input", "trips=99999"
     ) as command:

@@ -11,7 +11,8 @@ from onnxscope.engine import DeviceError, Document, ModelError, RunOptions, Usag
 from support.command import on_linux, onnxscope
 from support.models import ints, make_model, noise, save_model
 
-X, NUMPY = {"x": noise(1)}, RunOptions(backend="numpy")
+X = {"x": noise(1)}
+NUMPY = RunOptions(backend="numpy")
 MEMORY_CAP = 1500 * 2**20
 
 
@@ -22,16 +23,19 @@ def nested_functions(depth, calls):
         return f'<domain: "custom", opset_import: ["" : 17, "custom" : 1]> F{level} (v0) => (v{calls}) {{ {body} }}'
 
     model = make_model("y = Neg(x)", X)
-    model.graph.node[0].domain, model.graph.node[0].op_type = "custom", "F0"
+    model.graph.node[0].domain = "custom"
+    model.graph.node[0].op_type = "F0"
     model.functions.extend(onnx.parser.parse_function(function(level)) for level in range(depth))
     return model
 
 
 def nested_branches(depth):
-    graph = (model := make_model("y = Neg(x)", {"c": np.array(True), **X})).graph
+    model = make_model("y = Neg(x)", {"c": np.array(True), **X})
+    graph = model.graph
     del graph.node[:]
     for level in range(depth):
-        node, other = graph.node.add(op_type="If", input=["c"], output=[graph.output[0].name]), f"e{level}"
+        node = graph.node.add(op_type="If", input=["c"], output=[graph.output[0].name])
+        other = f"e{level}"
         node.attribute.append(
             onnx.helper.make_attribute(
                 "else_branch", onnx.parser.parse_graph(f"e () => (float[1] {other}) {{ {other} = Abs(x) }}")
@@ -43,10 +47,14 @@ def nested_branches(depth):
     return model
 
 
-def looping(trips, condition="d = Identity(c)"):
+def looping(iterations, condition="d = Identity(c)"):
     body = f"b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {{ {condition} w = Neg(v) }}"
-    weights = {"yes": np.array(True), **({} if trips is None else {"n": np.array(trips)})}
-    return make_model(f"y = Loop({'n' if trips else chr(34) * 2}, yes, x) <body = {body}>", X, weights)
+    weights = {"yes": np.array(True)}
+    limit = '""'
+    if iterations is not None:
+        weights["n"] = np.array(iterations)
+        limit = "n"
+    return make_model(f"y = Loop({limit}, yes, x) <body = {body}>", X, weights)
 
 
 def many_alive(count, elements):
@@ -55,7 +63,8 @@ def many_alive(count, elements):
 
 
 def sparse_weight():
-    model, one = make_model("y = Add(x, w)", X), onnx.numpy_helper.from_array(np.float32([5]), "w")
+    model = make_model("y = Add(x, w)", X)
+    one = onnx.numpy_helper.from_array(np.float32([5]), "w")
     model.graph.sparse_initializer.append(
         onnx.helper.make_sparse_tensor(one, onnx.numpy_helper.from_array(ints(0)), [2**32])
     )
@@ -74,10 +83,11 @@ def sparse_weight():
         (lambda: many_alive(100, 2**26), 3, "(Tile) makes, the run needs at least"),
         (sparse_weight, 3, "The sparse weight 'w' needs"),
     ],
-    ids=["nodes", "functions", "subgraphs", "trips", "endless", "activations", "sparse"],
+    ids=["nodes", "functions", "subgraphs", "iterations", "endless", "activations", "sparse"],
 )
 def test_refused_under_a_memory_cap(tmp_path, make, status, message):
-    (path := tmp_path / "model.onnx").write_bytes(make().SerializeToString())
+    path = tmp_path / "model.onnx"
+    path.write_bytes(make().SerializeToString())
     done = onnxscope("run", path, "--backend", "numpy", status=status, caps={"DATA": MEMORY_CAP}, OMP_NUM_THREADS="1")
     assert message in done.stderr
 
@@ -115,7 +125,8 @@ def test_archives_that_unpack_to_too_much_are_refused_under_a_memory_cap(tmp_pat
     ],
 )
 def test_each_limit_is_exact_and_adjustable(tmp_path, monkeypatch, variable, needed, make):
-    path, name = save_model(tmp_path, make()), f"ONNXSCOPE_MAX_{variable}"
+    path = save_model(tmp_path, make())
+    name = f"ONNXSCOPE_MAX_{variable}"
     monkeypatch.setenv(name, str(needed))
     assert Document(path).run(NUMPY)["y"].any()
     for value, error in ((needed - 1, (ModelError, DeviceError)), ("lots", UsageError)):
@@ -126,7 +137,9 @@ def test_each_limit_is_exact_and_adjustable(tmp_path, monkeypatch, variable, nee
 
 def test_a_model_too_large_to_run_is_still_viewed_counted_and_exported(tmp_path):
     document = Document(save_model(tmp_path, make_model("t = Expand(x, n) y = Exp(t)", X, {"n": ints(10**6, 10**6)})))
-    assert (len(document.graph().nodes), document.forecast().flops) == (2, 10**12)
+    assert len(document.graph().nodes) == 2
+    assert document.forecast().flops == 10**12
     report = document.export(tmp_path / "out.onnx")
-    assert (report.written, report.verification.verdict) == (True, "unverified")
+    assert report.written is True
+    assert report.verification.verdict == "unverified"
     assert "float32 1000000×1000000" in report.verification.note

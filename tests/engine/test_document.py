@@ -4,7 +4,6 @@ import runpy
 from pathlib import Path
 
 import onnx
-import onnx_ir
 import onnx_ir as ir
 import pytest
 import wgpu
@@ -62,7 +61,8 @@ def test_the_optimized_samples_run_on_the_gpu(sample, adapter):
 @each_sample
 def test_earlier_steps_stay_untouched(sample):
     document = Document(sample.path)
-    graph, outputs = document.graph(), document.run(NUMPY)
+    graph = document.graph()
+    outputs = document.run(NUMPY)
     for name in catalog.PASSES:
         document.apply(name)
     assert document.verify().verdict == "passed"
@@ -79,19 +79,19 @@ def test_earlier_steps_stay_untouched(sample):
 @pytest.mark.parametrize("target", ["standard", "engine"])
 def test_exports_run_on_onnxruntime(sample, target, tmp_path):
     document = optimized(sample.path)
-    report = document.export(path := tmp_path / "out.onnx", target=target)
-    assert (report.written, report.verification.verdict) == (True, "passed")
+    path = tmp_path / "out.onnx"
+    report = document.export(path, target=target)
+    assert report.written is True
+    assert report.verification.verdict == "passed"
     assert ("fuse-conv" in report.left_out) == (target == "standard")
     onnx.checker.check_model(path, full_check=True)
     assert ("onnxscope" in {node.domain for node in onnx.load(path).graph.node}) == (target == "engine")
     inputs = {info.name: noise(2, *info.shape[1:]) for info in document.inputs}
-    assert_same(
-        on_onnxruntime(path, inputs),
-        on_onnxruntime(sample.path, inputs),
-        1e-1 if "transformer" in sample.path.name else 1e-4,
-    )
+    tolerance = 1e-1 if "transformer" in sample.path.name else 1e-4
+    assert_same(on_onnxruntime(path, inputs), on_onnxruntime(sample.path, inputs), tolerance)
 
-    assert Document(path).export(again := tmp_path / "again.onnx").verification.verdict == "passed"
+    again = tmp_path / "again.onnx"
+    assert Document(path).export(again).verification.verdict == "passed"
     assert {node.domain for node in onnx.load(again).graph.node} == {""}
 
 
@@ -101,7 +101,8 @@ def test_a_standard_export_replays_around_engine_passes(tmp_path):
         document.apply(name)
     report = document.export(tmp_path / "out.onnx")
     operators = Document(tmp_path / "out.onnx").info.operators
-    assert ([step.name for step in report.steps], report.left_out) == (["fold-bn"], ("gemm-to-fc",))
+    assert [step.name for step in report.steps] == ["fold-bn"]
+    assert report.left_out == ("gemm-to-fc",)
     assert "Gemm" in operators
     assert "BatchNormalization" not in operators
 
@@ -115,14 +116,18 @@ def test_a_wrong_rewrite_is_named_and_nothing_is_written(tmp_path, monkeypatch, 
     monkeypatch.setitem(catalog.PASSES, "drop-relu", catalog.Pass("drop-relu", "standard", drop_relu, ""))
     lines = (f"a{at} = {'Sin' if at == wrong else 'Abs'}(r{at}) r{at + 1} = Relu(a{at})" for at in range(9))
     body = f"r0 = Mul(x, k) {' '.join(lines)} i = Identity(r9) y = Neg(i)"
-    document = Document(path := save_model(tmp_path, make_model(body, {"x": noise(50)}, {"k": noise(50) * 9})))
+    path = save_model(tmp_path, make_model(body, {"x": noise(50)}, {"k": noise(50) * 9}))
+    document = Document(path)
     for name in ("clean-up", "drop-relu", "fuse-elementwise"):
         document.apply(name)
     report = document.export(tmp_path / "out.onnx")
-    assert (report.written, list(tmp_path.iterdir())) == (False, [path])
+    assert report.written is False
+    assert list(tmp_path.iterdir()) == [path]
     for result in (report.verification, document.verify()):
         fault = result.faulty_rewrite
-        assert (fault.pass_name, fault.number, fault.rewrite.removed) == ("drop-relu", wrong + 1, (f"r{wrong + 1}",))
+        assert fault.pass_name == "drop-relu"
+        assert fault.number == wrong + 1
+        assert fault.rewrite.removed == (f"r{wrong + 1}",)
 
 
 def test_a_gain_compares_a_step_with_the_one_before(adapter):
@@ -130,7 +135,9 @@ def test_a_gain_compares_a_step_with_the_one_before(adapter):
     removed = document.apply("fold-bn").diff.removed
     gain = document.gain(RunOptions(backend="wgpu"), runs=2)
     assert gain.before.dispatches - gain.after.dispatches == len(removed)
-    assert (gain.runs, gain.beyond_noise, gain.after.latency_ms > 0) == (2, False, True)
+    assert gain.runs == 2
+    assert gain.beyond_noise is False
+    assert gain.after.latency_ms > 0
 
 
 def test_frozen_steps_refuse_other_shapes(tmp_path):
@@ -152,16 +159,19 @@ def test_an_unknown_operator_is_optimized_around(tmp_path, caplog):
     model.metadata_props.add(key="licence", value="kept")
     with caplog.at_level(logging.INFO, "onnxscope"):
         report = optimized(save_model(tmp_path, model)).export(tmp_path / "out.onnx")
-    assert (report.written, report.verification.verdict) == (True, "unverified")
+    assert report.written is True
+    assert report.verification.verdict == "unverified"
     assert "clean-up: removed i; changed b: Identity passes its input on" in caplog.messages
     written = ir.load(tmp_path / "out.onnx")
-    assert ([node.op_type for node in written.graph], written.metadata_props) == (["Blur", "Add"], {"licence": "kept"})
+    assert [node.op_type for node in written.graph] == ["Blur", "Add"]
+    assert written.metadata_props == {"licence": "kept"}
 
 
 def test_the_backend_takes_lists_and_mappings_and_leaves_the_model_alone():
     inputs = {"a": noise(2), "b": noise(2, seed=1)}
     model = make_model("y = Sub(a, b)", inputs)
-    before, prepared = model.SerializeToString(), backend.prepare(model)
+    before = model.SerializeToString()
+    prepared = backend.prepare(model)
     for given in (list(inputs.values()), dict(reversed(inputs.items()))):
         assert_same([prepared.run(given)["y"]], [inputs["a"] - inputs["b"]])
     assert model.SerializeToString() == before
@@ -170,7 +180,8 @@ def test_the_backend_takes_lists_and_mappings_and_leaves_the_model_alone():
 
 
 def test_a_lost_device_is_replaced(adapter):
-    document, options = Document(SAMPLES[1].path), RunOptions(backend="wgpu")
+    document = Document(SAMPLES[1].path)
+    options = RunOptions(backend="wgpu")
     expected = document.run(options)
     lose_the_device(None, options)
     with pytest.raises(DeviceError, match="The GPU refused"):
@@ -182,11 +193,12 @@ def test_cycles_of_work_leave_no_gpu_object_and_no_model_behind(tmp_path, adapte
     path = save_model(tmp_path, make_model("i = Identity(x) y = Relu(i)", {"x": noise(4)}))
 
     def cycle():
-        (document := Document(path)).apply("clean-up")
+        document = Document(path)
+        document.apply("clean-up")
         document.profile(RunOptions(backend="wgpu"), runs=1)
         del document
         gc.collect()
-        models = sum(type(each) is onnx_ir.Model for each in gc.get_objects())
+        models = len([each for each in gc.get_objects() if type(each) is ir.Model])
         return wgpu.diagnostics.object_counts.get_dict()["total"]["count"], models
 
     assert len({cycle() for _ in range(4)}) == 1

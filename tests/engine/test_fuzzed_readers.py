@@ -20,6 +20,7 @@ from onnxscope.engine.inputs.feeds import make_feeds
 from onnxscope.engine.profile.reports.capture import read_capture
 from onnxscope.engine.records.errors import suppress_expected_errors
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size, parse_sweep
+from support.json_values import places_in
 from support.models import make_model, noise, profile_with_onnxruntime, save_model, to_ir, with_bodies
 
 X = noise(1, 3, 5, 6)
@@ -44,7 +45,8 @@ def edited(data, edits, head=None):
 
 
 def written(write):
-    write(stream := io.BytesIO())
+    stream = io.BytesIO()
+    write(stream)
     return stream.getvalue()
 
 
@@ -70,10 +72,13 @@ def folder(tmp_path_factory):
 @many
 @given(edits=EDITS)
 def test_input_files(folder, name, edits):
-    (folder / name).write_bytes(edited(INPUT_FILES[name], edits, 128 * (name == "x.npy")))
+    head = 128 if name == "x.npy" else None
+    (folder / name).write_bytes(edited(INPUT_FILES[name], edits, head))
     with suppress(UsageError):
         (value,) = make_feeds(GRAPH, InputOptions(sources=(str(folder / name),))).values
-        assert (value.dtype, value.ndim, value.shape[1]) == (np.float32, 4, 3)
+        assert value.dtype == np.float32
+        assert value.ndim == 4
+        assert value.shape[1] == 3
         assert name != "x.npz" or np.array_equal(value, X)  # Only an archive has a checksum.
 
 
@@ -107,22 +112,19 @@ def ort_profile(folder):
     return Document(path), profile_with_onnxruntime(path, {"x": X}).read_text()
 
 
-def places_in(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield value, key
-        yield from places_in(item)
-
-
 @pytest.mark.parametrize(
     "new", [None, -1, 1e308, 10**400, "", "-5", "9" * 400, [], [[]], {}, {"a": 1}], ids=reprlib.repr
 )
 def test_onnx_runtimes_profiles(folder, ort_profile, new):
     """Each field of the last event of each kind. A real profile varies, so a seed would not fix a random choice."""
-    document, content = ort_profile[0], json.loads(ort_profile[1])
-    for holder, key in list(places_in(list({event["cat"]: event for event in content}.values()))):
-        old, holder[key] = holder[key], new
+    document = ort_profile[0]
+    content = json.loads(ort_profile[1])
+    last_of_each_kind = list({event["cat"]: event for event in content}.values())
+    for container, key in list(places_in(last_of_each_kind)):
+        old = container[key]
+        container[key] = new
         (folder / "ort.json").write_text(json.dumps(content))
-        holder[key] = old
+        container[key] = old
         with suppress(UsageError):
             profile = document.import_ort_profile(folder / "ort.json")
             assert all(0 <= kernel.time_ms < np.inf for kernel in profile.kernels)

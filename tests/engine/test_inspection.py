@@ -40,16 +40,19 @@ def test_cuts_run_on_onnxruntime_and_give_the_models_values(sample, passes, tmp_
     names = [node.name for node in before.nodes if node.parent is None]
     for chosen in (names[2:7], names[1::3], names):
         inputs = document.cut(chosen, tmp_path / "cut.onnx")
-        onnx.checker.check_model(cut := onnx.load(tmp_path / "cut.onnx"))
+        cut = onnx.load(tmp_path / "cut.onnx")
+        onnx.checker.check_model(cut)
         expected = [document.tensor(output.name, NUMPY) for output in cut.graph.output]
         assert_same(on_onnxruntime(cut, dict(np.load(inputs))), expected, tolerance=0.1)
     assert document.graph() == before
 
 
 def test_a_cut_takes_subgraphs_and_functions_along_and_spares_its_source(tmp_path):
-    document = Document(path := save_model(tmp_path, with_bodies()))
+    path = save_model(tmp_path, with_bodies())
+    document = Document(path)
     inputs = dict(np.load(document.cut(["y"], tmp_path / "cut.onnx")))
-    assert (set(inputs), len(onnx.load(tmp_path / "cut.onnx").functions)) == ({"c", "r"}, 1)
+    assert set(inputs) == {"c", "r"}
+    assert len(onnx.load(tmp_path / "cut.onnx").functions) == 1
     assert_same(on_onnxruntime(tmp_path / "cut.onnx", inputs), [document.run(NUMPY)["y"]])
     with pytest.raises(UsageError, match="must not replace"):
         document.cut(["y"], path)
@@ -81,7 +84,8 @@ def test_scopes_come_from_metadata_and_survive_fusion(tmp_path):
     ids=lambda array: f"{array.dtype}{array.shape}",
 )
 def test_statistics(array):
-    found, exact = statistics_of(array), array.astype(np.longdouble)
+    found = statistics_of(array)
+    exact = array.astype(np.longdouble)
     figures = (found.minimum, found.maximum, found.mean, found.deviation)
     np.testing.assert_allclose(figures, np.array([exact.min(), exact.max(), exact.mean(), exact.std()], float), 1e-9)
     assert list(found.counts) == np.histogram(exact, np.array(found.edges, np.longdouble))[0].tolist()
@@ -96,9 +100,12 @@ def test_tensors_without_figures():
 
 def test_a_shrunken_heat_map_keeps_outliers():
     array = noise(2000, 3, 1100)
-    array[1234, 1, 1099], array[7, 1, 8] = -99, np.nan
+    array[1234, 1, 1099] = -99
+    array[7, 1, 8] = np.nan
     piece = slice_of(array, SliceChoice(rows=2, columns=0, place=(1230, 1, 1098)))
-    assert (piece.cell, piece.heat[1099 // 3, 1234 // 4], piece.values[1, 4]) == ((3, 4), -99, -99)
+    assert piece.cell == (3, 4)
+    assert piece.heat[1099 // 3, 1234 // 4] == -99
+    assert piece.values[1, 4] == -99
     assert np.isnan(piece.heat).sum() == 1
     assert first_slice((64, 32, 3, 3)) == SliceChoice(0, 1, (0, 0, 0, 0))
 
@@ -119,6 +126,8 @@ def test_counting_computes_no_large_weight(tmp_path):
     document = Document(save_model(tmp_path, make_model(body, {"x": noise(1, 2048)}, {"n": np.int64([4096, 2048])})))
     document.forecast()  # What this imports must not count.
     tracemalloc.start()
-    flops, peak = document.forecast().flops, tracemalloc.get_traced_memory()[1]
+    flops = document.forecast().flops
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (flops, peak < 2**21) == (2 * 4096 * 2048, True)
+    assert flops == 2 * 4096 * 2048
+    assert peak < 2**21

@@ -28,20 +28,20 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loa
 
 
 def onnxscope(*arguments, status=0, caps=None, **environment):
-    """`caps` are resource limits by name, such as {"AS": bytes}."""
+    """Runs the installed command. `caps` are resource limits by name, such as {"AS": bytes}."""
 
     def cap():
         import resource
 
-        for kind, most in caps.items():
-            resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (most, most))
+        for kind, limit in caps.items():
+            resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (limit, limit))
 
     done = subprocess.run(
         [COMMAND, *map(str, arguments)],
         capture_output=True,
         text=True,
         env=HEADLESS | environment,
-        preexec_fn=caps and cap,
+        preexec_fn=cap if caps else None,
     )
     assert done.returncode == status, done.stderr
     assert "--debug" in arguments or "Traceback" not in done.stderr
@@ -74,7 +74,7 @@ class SharedWorker:
         )
 
     def __call__(self, *arguments, status=0):
-        """Any status will do for None."""
+        """Runs a command, and checks its exit status unless `status` is None."""
         with (
             mock.patch.object(terminal, "Worker", self._borrow),
             redirect_stdout(io.StringIO()) as out,

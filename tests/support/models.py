@@ -28,7 +28,7 @@ def floats(*values):
 
 
 def make_model(body, inputs, weights=None, outputs="y", opset=17, shapes=None, functions=""):
-    """`shapes` declares some inputs otherwise than by their values, as with named dimensions."""
+    """A model from a graph's body. `shapes` overrides the inputs' declared shapes, as for named dimensions."""
     opsets = f'"" : {opset}, "com.microsoft" : 1, "custom" : 1'
     model = onnx.parser.parse_model(
         f"<ir_version: 10, opset_import: [{opsets}]> g () => ({outputs}) {{ {body} }} {functions}"
@@ -46,7 +46,9 @@ def make_model(body, inputs, weights=None, outputs="y", opset=17, shapes=None, f
 
 def node_text(op, inputs, outputs="y", **attributes):
     listed = ", ".join(f"{name}={json.dumps(value)}" for name, value in attributes.items() if value is not None)
-    return f"{outputs} = {op}{f'<{listed}>' if listed else ''}({inputs})"
+    if listed:
+        return f"{outputs} = {op}<{listed}>({inputs})"
+    return f"{outputs} = {op}({inputs})"
 
 
 def save_model(folder, model, name="model.onnx"):
@@ -83,7 +85,8 @@ def assert_same(actual, expected, tolerance=None):
         if isinstance(want, list):
             assert_same(got, want, tolerance)
             continue
-        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        assert got.shape == want.shape
+        assert got.dtype == want.dtype
         if want.dtype.kind == "f":
             allowed = tolerance or (1e-2 if want.dtype == np.float16 else 1e-4)
             np.testing.assert_allclose(got, want, rtol=allowed, atol=allowed)
@@ -92,7 +95,7 @@ def assert_same(actual, expected, tolerance=None):
 
 
 def named_like_modules(model):
-    """A node whose result is `a__b__c` is called `a/b/c`."""
+    """Renames the nodes, so that one whose result is `a__b__c` is called `a/b/c`."""
     for node in model.graph.node:
         node.name = node.name.replace("__", "/")
     return model
@@ -127,7 +130,8 @@ def with_bodies():
 def profile_with_onnxruntime(path, inputs):
     """The file that ONNX Runtime's own profiler writes of three runs."""
     options = onnxruntime.SessionOptions()
-    options.enable_profiling, options.profile_file_prefix = True, str(path.with_name("ort"))
+    options.enable_profiling = True
+    options.profile_file_prefix = str(path.with_name("ort"))
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     for _ in range(3):
         session.run(None, inputs)

@@ -38,13 +38,12 @@ def owners(profile):
 def test_fused_kernels_land_on_their_nodes_and_inserted_ones_on_none(residual):
     profile = Document(residual).profile(ORT, runs=3)
     found = owners(profile)
-    assert (set(found), [found[name] for name in "abcdhy"]) == (set("abcdefghy"), list("aacchh"))
+    assert set(found) == set("abcdefghy")
+    assert [found[name] for name in "abcdhy"] == list("aacchh")
     assert all((kernel.variant == INSERTED) == kernel.op.startswith("Reorder") for kernel in profile.kernels)
     assert next(k.flops for k in profile.kernels if k.name == "node a") == 32 * 256 * (2 * 32 * 9 + 1)
-    assert (profile.backend, describe_profile_device(profile)) == (
-        "onnxruntime",
-        "ONNX Runtime, CPU, 1 threads, level all",
-    )
+    assert profile.backend == "onnxruntime"
+    assert describe_profile_device(profile) == "ONNX Runtime, CPU, 1 threads, level all"
     assert len(Document(residual).profile(RunOptions(backend="onnxruntime", level="none"), runs=1).kernels) == 9
 
 
@@ -52,11 +51,9 @@ def test_fused_kernels_land_on_their_nodes_and_inserted_ones_on_none(residual):
 def test_a_profile_from_elsewhere(residual, installed, monkeypatch):
     path = profile_with_onnxruntime(residual, {"x": noise(1, 32, 16, 16)})
     events = json.loads(path.read_text())
-    strange = [{**e, "name": "odd_kernel_time", "args": {"op_name": "Odd"}} for e in events if e["name"] == "model_run"]
-    path.write_bytes(
-        b"\xef\xbb\xbf"
-        + json.dumps(events + [e | {"cat": "Node"} for e in strange], indent=1).replace("\n", "\r\n").encode()
-    )
+    odd_kernel = {"name": "odd_kernel_time", "cat": "Node", "args": {"op_name": "Odd"}}
+    odd_events = [event | odd_kernel for event in events if event["name"] == "model_run"]
+    path.write_text(json.dumps(events + odd_events, indent=1), encoding="utf-8-sig", newline="\r\n")
     if not installed:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     profile = Document(residual).import_ort_profile(path)

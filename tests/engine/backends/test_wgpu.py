@@ -3,6 +3,7 @@
 import gc
 import threading
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ def chain(length):
 
 
 def traced(session, inputs):
-    outputs = session.run(list(inputs.values()), trace=(trace := Trace(detailed=True)))
+    trace = Trace(detailed=True)
+    outputs = session.run(list(inputs.values()), trace=trace)
     return outputs, trace
 
 
@@ -43,9 +45,11 @@ def live_handles():
 def test_a_repeat_run_creates_nothing(device):
     session = WgpuSession(to_program(chain(5)), device)
     session.run([X["x"]])
-    created, handles = device.created.copy(), live_handles()
+    created = device.created.copy()
+    handles = live_handles()
     assert_same(session.run([X["x"] * 2]), [X["x"] * 2 + 5])
-    assert (device.created, live_handles()) == (created, handles)
+    assert device.created == created
+    assert live_handles() == handles
 
 
 def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adapter):
@@ -62,7 +66,8 @@ def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adap
 
 def test_descriptor_storage_grows_without_harming_live_plans(adapter):
     device = Device(adapter)
-    small, large = (WgpuSession(to_program(chain(length)), device) for length in (3, 2100))
+    small = WgpuSession(to_program(chain(3)), device)
+    large = WgpuSession(to_program(chain(2100)), device)
     traced(small, X)
     outputs, trace = traced(large, X)
     assert_same(outputs, [X["x"] + 2100], 1e-3)
@@ -79,11 +84,21 @@ def test_one_write_for_all_inputs_and_one_mapping_for_all_outputs(device, monkey
     inputs = {"a": noise(3), "b": noise(5, 3), "flags": np.array([True, False, True])}
     body = "y = Add(a, b) z = Mul(a, a) v = Reshape(a, column) u = Where(flags, v, b3)"
     model = make_model(body, inputs, {"column": ints(3, 1), "b3": noise(3, 3)}, "y, z, u")
-    session, calls = WgpuSession(to_program(model), device), []
+    session = WgpuSession(to_program(model), device)
+    calls = []
     session.run(list(inputs.values()))
-    for name in ("write", "read"):
+
+    def record_calls_of(name):
         real = getattr(device.buffers, name)
-        monkeypatch.setattr(device.buffers, name, lambda *a, name=name, real=real: (calls.append(name), real(*a))[1])
+
+        def recording(*arguments):
+            calls.append(name)
+            return real(*arguments)
+
+        monkeypatch.setattr(device.buffers, name, recording)
+
+    record_calls_of("write")
+    record_calls_of("read")
     assert_same(session.run(list(inputs.values())), on_numpy(model, inputs))
     assert calls == ["write", "read"]
     transfers = [(each.direction, each.tensors) for each in traced(session, inputs)[1].transfers]
@@ -96,18 +111,17 @@ def test_an_input_is_uploaded_once_across_a_fallback(device):
     outputs, trace = traced(WgpuSession(to_program(model), device), inputs)
     assert_same(outputs, on_numpy(model, inputs))
     assert [each.tensors for each in trace.transfers if each.direction == "upload"] == [("x",), ("d",)]
-    assert [(k.device, k.clock, k.fallback_reason) for k in trace.kernels][1] == (
-        "cpu",
-        "host",
-        "there is no GPU kernel for Det",
-    )
+    fallback = trace.kernels[1]
+    assert fallback.device == "cpu"
+    assert fallback.clock == "host"
+    assert fallback.fallback_reason == "there is no GPU kernel for Det"
     with pytest.raises(FallbackError, match=r"node 'd' \(Det\) would run on the CPU"):
         WgpuSession(to_program(model), device, fallback=False).run([inputs["x"]])
 
 
 def test_any_outputs_stay_valid(device):
     many = [f"o{at}" for at in range(70)]
-    body = " ".join(f"{name} = Add({(['x', *many])[at]}, w)" for at, name in enumerate(many))
+    body = " ".join(f"{result} = Add({operand}, w)" for operand, result in pairwise(["x", *many]))
     model = make_model(body, X, {"w": noise(64)}, ", ".join([*many, "x", "w", "o3"]))
     session = WgpuSession(to_program(model), device)
     first = session.run([X["x"]])
@@ -126,10 +140,16 @@ def test_staging_is_split_at_the_buffer_limit(device, monkeypatch):
 
 
 def test_pipelines_compile_in_parallel(adapter, monkeypatch):
-    device, meeting = Device(adapter), threading.Barrier(2, timeout=20)
+    device = Device(adapter)
+    meeting = threading.Barrier(2, timeout=20)
     compile_one = device._compile
+
+    def compile_with_another(*arguments):
+        meeting.wait()
+        return compile_one(*arguments)
+
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    monkeypatch.setattr(device, "_compile", lambda *given: (meeting.wait(), compile_one(*given))[1])
+    monkeypatch.setattr(device, "_compile", compile_with_another)
     model = make_model("r = Relu(x) y = Tanh(r)", X)
     assert_same(WgpuSession(to_program(model), device).run([X["x"]]), on_numpy(model, X))
 
@@ -147,8 +167,10 @@ def test_new_data_dependent_sizes_compile_nothing_and_the_cache_is_bounded(adapt
     body = "kept = Greater(x, zero) at = NonZero(kept) picked = Gather(x, at) n = ReduceMax<keepdims=0>(at) "
     body += "steps = Range(start, n, one) y = Exp(picked) z = Add(steps, n)"
     weights = {"zero": floats(0), "start": np.array(0), "one": np.array(1)}
-    model, device = make_model(body, {"x": noise(64)}, weights, "y, z"), Device(adapter)
-    session, history = WgpuSession(to_program(model), device), []
+    model = make_model(body, {"x": noise(64)}, weights, "y, z")
+    device = Device(adapter)
+    session = WgpuSession(to_program(model), device)
+    history = []
     for count in range(5, 5 + 4 * MAX_PLANS):
         inputs = {"x": np.where(np.arange(64) < count, 1, -1).astype(np.float32)}
         assert_same(session.run([inputs["x"]]), on_numpy(model, inputs))
@@ -160,7 +182,8 @@ def test_new_data_dependent_sizes_compile_nothing_and_the_cache_is_bounded(adapt
 def test_memory_strategies_agree_and_rank(device):
     body = "a = Relu(x) b = Concat<axis=1>(a, a, a) c = Tanh(b) d = Sigmoid(c) "
     body += "e = Add(d, b) f = ReduceSum(e, one) y = Add(f, a)"
-    model, reserved = make_model(body, X, {"one": ints(1)}), {}
+    model = make_model(body, X, {"one": ints(1)})
+    reserved = {}
     for strategy in ("plan", "pool", "none"):
         session = WgpuSession(to_program(model), device, memory=strategy)
         outputs, trace = traced(session, X)
@@ -172,7 +195,8 @@ def test_memory_strategies_agree_and_rank(device):
 
 @given(st.data(), st.sampled_from(["plan", "pool"]))
 def test_reused_memory_never_changes_a_result(device, data, strategy):
-    values, lines = ["x"], []
+    values = ["x"]
+    lines = []
     for at in range(data.draw(st.integers(1, 40))):
         a, b = (data.draw(st.sampled_from(values)) for _ in range(2))
         forms = [
@@ -184,9 +208,8 @@ def test_reused_memory_never_changes_a_result(device, data, strategy):
         ]
         lines.append(data.draw(st.sampled_from(forms)))
         values.append(f"v{at}")
-    model = make_model(
-        " ".join(lines), X, outputs=", ".join(data.draw(st.sets(st.sampled_from(values), min_size=1).map(sorted)))
-    )
+    outputs = sorted(data.draw(st.sets(st.sampled_from(values), min_size=1)))
+    model = make_model(" ".join(lines), X, outputs=", ".join(outputs))
     session = WgpuSession(to_program(model), device, memory=strategy)
     unshared = WgpuSession(to_program(model), device, memory="none")
     for x in (X["x"], -X["x"]):
@@ -205,21 +228,22 @@ def test_adapters_are_chosen_by_type_or_name(monkeypatch):
     kinds = [("Fast 9000", "discrete"), ("Chip with software in its name", "integrated"), ("llvmpipe", "software")]
     found = tuple(adapters.Adapter(AdapterInfo(name, kind, "Vulkan", "", ()), None) for name, kind in kinds)
     monkeypatch.setattr(adapters, "list_adapters", lambda: found)
-    assert [found.index(adapters.choose_adapter(text)) for text in (None, "integrated", "software", "LLVM")] == [
-        0,
-        1,
-        2,
-        2,
-    ]
+    discrete, integrated, software = found
+    assert adapters.choose_adapter(None) == discrete
+    assert adapters.choose_adapter("integrated") == integrated
+    assert adapters.choose_adapter("software") == software
+    assert adapters.choose_adapter("LLVM") == software
     with pytest.raises(UsageError, match="Fast 9000"):
         adapters.choose_adapter("npu")
 
 
-def test_a_loop_with_a_plan_for_each_trip_replays_them_all(device):
-    body = """y = Loop(trips, "", x) <body = b (int64 i, bool c, float[4,64] v) => (bool d, float[4,64] w) {
+def test_a_loop_with_a_plan_for_each_iteration_replays_them_all(device):
+    body = """y = Loop(iterations, "", x) <body = b (int64 i, bool c, float[4,64] v) => (bool d, float[4,64] w) {
         d = Identity(c) at = Unsqueeze(i, zero) rest = Slice(v, at, end, one)
         top = ReduceMax(rest) w = Sub(v, top) }>"""
-    model = make_model(body, X, {"trips": np.array(3 * MAX_PLANS), "zero": ints(0), "one": ints(1), "end": ints(64)})
+    model = make_model(
+        body, X, {"iterations": np.array(3 * MAX_PLANS), "zero": ints(0), "one": ints(1), "end": ints(64)}
+    )
     session = WgpuSession(to_program(model), device)
     session.run([X["x"]])
     created = device.created.copy()

@@ -1,4 +1,4 @@
-"""Verdicts on made-up times, so that no test depends on the machine's mood."""
+"""Verdicts on made-up times, so that no test depends on the machine's speed."""
 
 from dataclasses import replace
 
@@ -15,7 +15,8 @@ from onnxscope.resources import SAMPLES
 
 @pytest.fixture(scope="module")
 def steps():
-    document, numpy = Document(SAMPLES[0].path), RunOptions(backend="numpy")
+    document = Document(SAMPLES[0].path)
+    numpy = RunOptions(backend="numpy")
     plain = document.profile(numpy, runs=1)
     document.apply("fold-bn")
     document.apply("fuse-conv")
@@ -24,16 +25,21 @@ def steps():
 
 def timed(profile, samples, slow=()):
     """Each kernel takes a millisecond for each of its nodes, and those of `slow` nodes twice that."""
-    times = (len(k.nodes) * (1 + any(node in slow for node in k.nodes)) for k in profile.kernels)
-    kernels = (
-        replace(k, time_ms=t, p10_ms=0.95 * t, p90_ms=1.1 * t) for k, t in zip(profile.kernels, times, strict=True)
-    )
+    kernels = []
+    for kernel in profile.kernels:
+        time_ms = len(kernel.nodes)
+        if any(node in slow for node in kernel.nodes):
+            time_ms *= 2
+        kernels.append(replace(kernel, time_ms=time_ms, p10_ms=0.95 * time_ms, p90_ms=1.1 * time_ms))
     return replace(profile, latency_ms=latency_of(list(samples)), kernels=tuple(kernels))
 
 
 def noisy(random, scale=1.0, count=15):
     """Jitter, with now and then a run that was disturbed."""
-    return scale * (1 + random.exponential(0.03, count) + (random.random(count) < 0.1) * random.random(count))
+    jitter = random.exponential(0.03, count)
+    is_disturbed = random.random(count) < 0.1
+    spikes = np.where(is_disturbed, random.random(count), 0)
+    return scale * (1 + jitter + spikes)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
@@ -44,15 +50,15 @@ def test_noise_is_no_regression_and_a_slowdown_is_one(steps, interleaved):
         pairs = ((timed(steps[0], noisy(random)), timed(steps[0], noisy(random, scale))) for _ in range(40))
         return {compare_profiles(*pair, interleaved=interleaved).latency_ms.verdict for pair in pairs}
 
-    assert (verdicts(1.0), verdicts(1.3), verdicts(0.6)) == ({"same"}, {"more"}, {"less"})
+    assert verdicts(1.0) == {"same"}
+    assert verdicts(1.3) == {"more"}
+    assert verdicts(0.6) == {"less"}
 
 
-def test_runs_in_turns_cancel_a_drift_and_too_few_decide_nothing():
+def test_interleaved_runs_cancel_a_drift_and_too_few_decide_nothing():
     drift = np.linspace(1, 3, 12)
-    assert (paired_change(drift, 1.06 * drift).verdict, paired_change(drift[:5], 9 * drift[:5]).verdict) == (
-        "more",
-        "same",
-    )
+    assert paired_change(drift, 1.06 * drift).verdict == "more"
+    assert paired_change(drift[:5], 9 * drift[:5]).verdict == "same"
 
 
 @pytest.mark.parametrize(("time", "interleaved", "warned"), [(2, False, True), (1, False, False), (2, True, False)])
@@ -62,10 +68,13 @@ def test_a_change_between_captures_may_be_the_machine(steps, time, interleaved, 
 
 
 def test_fused_nodes_are_compared_with_all_that_they_replace(steps):
-    before, after = timed(steps[0], [1] * 9), timed(steps[1], [1] * 9, slow={"encoder/2/norm"})
+    before = timed(steps[0], [1] * 9)
+    after = timed(steps[1], [1] * 9, slow={"encoder/2/norm"})
     worst, *others = compare_profiles(before, after).nodes
     assert set(worst.nodes) == {"encoder/2/conv", "encoder/2/norm", "encoder/2/relu"}
-    assert (worst.time_ms.before, worst.time_ms.after, worst.time_ms.verdict) == (3, 6, "more")
+    assert worst.time_ms.before == 3
+    assert worst.time_ms.after == 6
+    assert worst.time_ms.verdict == "more"
     assert describe_operators(worst) == "Conv, BatchNormalization, Relu → FusedConv"
     assert {each.time_ms.verdict for each in others} == {"same"}
 
@@ -82,17 +91,22 @@ def test_fused_nodes_are_compared_with_all_that_they_replace(steps):
 )
 def test_the_gate(steps, samples, budget, verdict):
     comparison = compare_profiles(timed(steps[0], [10] * 9), timed(steps[0], samples))
-    assert [each.verdict for each in check(comparison, parse_budgets([budget]), None, allow_different=False)] == [
-        verdict
-    ]
+    checks = check(comparison, parse_budgets([budget]), None, allow_different=False)
+    assert [each.verdict for each in checks] == [verdict]
 
 
 @pytest.mark.parametrize("change", [{"machine": "another"}, {"backend": "wgpu"}, {"inputs": ()}])
 def test_the_gate_refuses_what_was_not_measured_alike(steps, change):
-    comparison, budgets = compare_profiles(steps[0], replace(steps[0], **change)), parse_budgets(["memory=1%"])
+    comparison = compare_profiles(steps[0], replace(steps[0], **change))
+    budgets = parse_budgets(["memory=1%"])
     with pytest.raises(UsageError, match="--allow-different"):
         check(comparison, budgets, None, allow_different=False)
     assert check(comparison, budgets, None, allow_different=True)[0].verdict == "passed"
+
+
+def test_two_unknown_machines_are_not_taken_for_the_same(steps):
+    unknown = replace(steps[0], machine="")
+    assert compare_profiles(unknown, unknown).mismatches == ("machine: unknown → unknown",)
 
 
 @pytest.mark.parametrize("text", ["latency=5", "speed=5%", "latency=-1%", "memory=5ms", "5%", "", "latency=nan%"])

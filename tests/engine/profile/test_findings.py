@@ -43,14 +43,17 @@ def test_findings_are_ranked_by_their_measured_cost(profile):
         ("default limits", None, None),
     ]
     assert "2 transfers of 32.0 KiB" in found[2].title
-    assert (found[-1].nodes, "shader-f16" in found[-1].title) == (("c", "n1", "n2", "n3", "y"), True)
+    assert found[-1].nodes == ("c", "n1", "n2", "n3", "y")
+    assert "shader-f16" in found[-1].title
 
 
 def test_no_pass_is_offered_for_a_tensor_that_is_too_large(profile):
     fallback = {"fallback_reason": "too large", "fallback_cause": FallbackCause.BINDING_SIZE}
     large = replace(profile, kernels=tuple(replace(k, **fallback) for k in profile.kernels))
     found = findings_of(large, {"clean-up": [Rewrite(("a/m", "a/b/h"), (), (), "")]})[0]
-    assert (found.kind, found.remedy, "smaller input shapes" in found.advice) == ("fallback", None, True)
+    assert found.kind == "fallback"
+    assert found.remedy is None
+    assert "smaller input shapes" in found.advice
 
 
 def test_a_pass_is_offered_only_if_it_would_rewrite_something(measured):

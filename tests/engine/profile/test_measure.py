@@ -20,7 +20,8 @@ from onnxscope.engine.text.memory import addresses, at_the_peak
 from onnxscope.resources import SAMPLES
 from support.models import ints, make_model, noise, save_model, to_program
 
-X, WEIGHTS = {"x": noise(8, 32)}, {"w": noise(32, 16), "b": noise(16), "flat": ints(-1)}
+X = {"x": noise(8, 32)}
+WEIGHTS = {"w": noise(32, 16), "b": noise(16), "flat": ints(-1)}
 MODEL = make_model("m = MatMul(x, w) a = Add(m, b) r = Relu(a) v = Reshape(r, flat) y = Softmax(v)", X, WEIGHTS)
 
 
@@ -38,18 +39,18 @@ def test_a_fused_kernel_is_charged_to_its_original_nodes(adapter, tmp_path):
         ("FullyConnected", ("m", "a", "r"), "gpu", "gpu"),
         ("Softmax", ("y",), "gpu", "gpu"),
     ]
-    assert (profile.kernels[0].flops, profile.kernels[0].bytes) == (
-        2 * 8 * 32 * 16,
-        4 * (8 * 32 + 32 * 16 + 16 + 8 * 16),
-    )
-    assert (profile.passes, len(profile.latency_ms.samples)) == (("gemm-to-fc",), 4)
+    assert profile.kernels[0].flops == 2 * 8 * 32 * 16
+    assert profile.kernels[0].bytes == 4 * (8 * 32 + 32 * 16 + 16 + 8 * 16)
+    assert profile.passes == ("gemm-to-fc",)
+    assert len(profile.latency_ms.samples) == 4
     assert 0 < profile.gpu_span_ms <= profile.latency_ms.median
-    assert (profile.memory.weight_bytes, profile.memory.activation_lower_bound_bytes) == (
-        4 * (512 + 16),
-        4 * (256 + 128),
-    )
+    assert profile.memory.weight_bytes == 4 * (512 + 16)
+    assert profile.memory.activation_lower_bound_bytes == 4 * (256 + 128)
     usage = profile.descriptors
-    assert (usage.bind_groups, usage.bindings, usage.pipelines, usage.created_per_run) == (2, 5 + 3, 2, 0)
+    assert usage.bind_groups == 2
+    assert usage.bindings == 5 + 3
+    assert usage.pipelines == 2
+    assert usage.created_per_run == 0
     assert any("software adapter" in note for note in profile.notes) == (adapter.info.type == "software")
 
 
@@ -58,7 +59,9 @@ def test_numpy_is_timed_on_the_host_and_views_cost_no_memory(tmp_path):
     assert {(kernel.device, kernel.clock, kernel.fallback_reason) for kernel in profile.kernels} == {
         ("cpu", "host", None)
     }
-    assert (profile.adapter, profile.gpu_span_ms, profile.descriptors) == (None, None, None)
+    assert profile.adapter is None
+    assert profile.gpu_span_ms is None
+    assert profile.descriptors is None
     spans = [(each.tensor, each.first_kernel, each.last_kernel) for each in profile.allocations]
     assert spans == [("x", 0, 0), ("m", 0, 1), ("a", 1, 2), ("r", 2, 4), ("y", 4, 4)]
 
@@ -80,7 +83,7 @@ def test_ticks_are_scaled_by_the_adapters_period(adapter):
 
 
 def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
-    # The first run, which compiles, then latency and kernel runs in turns.
+    # The first run, which compiles, then interleaved latency and kernel runs.
     durations = iter([500, 9, 2, 9, -1e6, 9, 4])
 
     def collect(timestamps):
@@ -88,7 +91,8 @@ def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
 
     monkeypatch.setattr(Timestamps, "collect", collect)
     profile = profile_on(devices["full"])
-    assert ({kernel.time_ms for kernel in profile.kernels}, profile.gpu_span_ms) == ({3}, 9)
+    assert {kernel.time_ms for kernel in profile.kernels} == {3}
+    assert profile.gpu_span_ms == 9
     assert {each.phase for each in profile.events if (each.run, each.track) == ("cold", "gpu")} == {"compile"}
 
 
@@ -96,9 +100,11 @@ def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
 def test_the_cost_estimate_matches_the_run(tmp_path):
     body = "m = MatMul(x, w) h = Hardmax(m) s = Shape(h) r = Reshape(h, s) y = Relu(r)"
     document = Document(save_model(tmp_path, make_model(body, X, WEIGHTS, shapes={"x": ["batch", 32]})))
-    forecast, kernels = document.forecast(), document.profile(RunOptions(backend="wgpu"), runs=1).kernels
-    assert (forecast.flops, forecast.unsized_nodes) == (sum(kernel.flops for kernel in kernels), 0)
-    assert [(each.node, each.reason) for each in forecast.fallbacks] == [("h", kernels[1].fallback_reason)]
+    estimate = document.forecast()
+    kernels = document.profile(RunOptions(backend="wgpu"), runs=1).kernels
+    assert estimate.flops == sum(kernel.flops for kernel in kernels)
+    assert estimate.unsized_nodes == 0
+    assert [(each.node, each.reason) for each in estimate.fallbacks] == [("h", kernels[1].fallback_reason)]
 
 
 def test_counts_agree_with_wgpus_own_and_nothing_outlives_its_session(adapter):
@@ -118,9 +124,8 @@ def test_counts_agree_with_wgpus_own_and_nothing_outlives_its_session(adapter):
         usage = measurement.profile("", ()).descriptors
         created = [usage.created_by_first_run[kind] for kind in ("buffer", "bind group", "pipeline", "layout")]
         # Two more buffers hold the timestamps.
-        assert (
-            list(live() - before) == created == [usage.buffers + 2, usage.bind_groups, usage.pipelines, usage.layouts]
-        )
+        assert created == [usage.buffers + 2, usage.bind_groups, usage.pipelines, usage.layouts]
+        assert list(live() - before) == created
         del measurement
         assert list(live() - before) == [3, 0, usage.pipelines, usage.layouts]
     finally:
@@ -130,7 +135,8 @@ def test_counts_agree_with_wgpus_own_and_nothing_outlives_its_session(adapter):
 def test_timing_beyond_one_query_set(adapter):
     body = " ".join(f"v{at + 1} = Neg(v{at})" for at in range(2100)).replace("(v0)", "(x)")
     profile = profile_on(Device(adapter), make_model(body, X, outputs="v2100"), runs=1)
-    assert (len(profile.kernels), min(kernel.time_ms for kernel in profile.kernels) > 0) == (2100, True)
+    assert len(profile.kernels) == 2100
+    assert min(kernel.time_ms for kernel in profile.kernels) > 0
     dispatches = [each for each in profile.events if (each.run, each.track) == ("instrumented", "gpu")]
     assert [each.kernel for each in dispatches] == list(range(2100))
     assert [g.capacity_after for g in profile.descriptors.growths if g.storage == "queries"] == [4096, 8192]
@@ -145,11 +151,13 @@ def test_the_timeline_accounts_for_the_latency(backend, tmp_path, adapter):
         events = [each for each in profile.events if (each.run, each.track) == place]
         assert all(a.start_ms + a.duration_ms <= b.start_ms + 1e-9 for a, b in pairwise(events))
     phases = {run: {each.phase for each in profile.events if each.run == run} for run in ("cold", "steady")}
-    assert phases["cold"] - phases["steady"] == {"load", "plan"} | ({"compile"} if backend == "wgpu" else set())
+    only_when_cold = {"wgpu": {"load", "plan", "compile"}, "numpy": {"load", "plan"}}
+    assert phases["cold"] - phases["steady"] == only_when_cold[backend]
     assert sorted(each.kernel for each in profile.events if each.kernel is not None) == [0, 1, 2]
     if backend == "wgpu":
         assert phases["steady"] == {"upload", "encode", "wait", "readback", "compute", "host", "dispatch"}
-        assert (profile.descriptors.submits, len(profile.transfers)) == (2, 4)
+        assert profile.descriptors.submits == 2
+        assert len(profile.transfers) == 4
 
 
 @pytest.mark.parametrize("backend", ["wgpu", "numpy"])
@@ -175,17 +183,23 @@ def test_a_planted_slow_node_ranks_first_under_its_own_name_after_fusion(tmp_pat
 def test_runs_end_when_the_median_is_stable_or_the_time_is_up(monkeypatch):
     clock = iter(np.arange(0, 1e4, 0.1))
     monkeypatch.setattr("time.perf_counter", lambda: next(clock))
-    assert (len(list(repeats(7, 3.95, lambda: True))), len(list(repeats(None, 3.95, lambda: False)))) == (7, 40)
+    assert len(list(repeats(7, 3.95, lambda: True))) == 7
+    assert len(list(repeats(None, 3.95, lambda: False))) == 40
     assert len(list(repeats(None, 3.95, lambda: True))) == 10
     assert [median_interval(range(count)) for count in (3, 6, 9, 100)] == [(0, 2), (0, 5), (1, 7), (39, 60)]
-    calm, wild = latency_of([100, 101] * 6), latency_of([100, 150] * 6)
-    assert (calm.stable, wild.stable, wild.noise, latency_of([1, 1]).noise) == (True, False, 0.2, None)
+    calm = latency_of([100, 101] * 6)
+    wild = latency_of([100, 150] * 6)
+    assert calm.stable
+    assert not wild.stable
+    assert wild.noise == 0.2
+    assert latency_of([1, 1]).noise is None
 
 
 def test_peaks_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
     first = WgpuBackend(devices["minimal"]).peaks()
-    assert WgpuBackend(devices["minimal"]).peaks() == first != NumpyBackend().peaks()
+    assert WgpuBackend(devices["minimal"]).peaks() == first
+    assert NumpyBackend().peaks() != first
     for file in tmp_path.glob("ceilings-*"):
         file.write_text("{")
     assert first != WgpuBackend(devices["minimal"]).peaks()
@@ -193,7 +207,8 @@ def test_peaks_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_pat
 
 def test_a_sweep_goes_on_past_a_size_that_cannot_run(tmp_path):
     model = make_model("r = Reshape(x, s) y = Relu(r)", {"x": noise(2, 3)}, {"s": ints(-1, 2)}, shapes={"x": [None, 3]})
-    document, numpy = Document(save_model(tmp_path, model)), RunOptions(backend="numpy")
+    document = Document(save_model(tmp_path, model))
+    numpy = RunOptions(backend="numpy")
     points = document.sweep("x:0", [2, 3, 8], numpy, runs=1).points
     assert [point.memory and point.memory.activation_bytes for point in points] == [48, None, 192]
     assert "cannot run on float32 3×3" in points[1].problem
