@@ -119,8 +119,8 @@ def test_archives_that_unpack_to_too_much_are_refused_under_a_memory_cap(tmp_pat
         ("NODES", 1 + 2 + 4 + 8, lambda: nested_functions(3, calls=2)),
         ("NESTING", 64, lambda: nested_functions(64, calls=1)),
         ("NESTING", 20, lambda: nested_branches(20)),
-        ("LOOP_ITERATIONS", 30, lambda: looping(30)),
-        ("LOOP_ITERATIONS", 30, lambda: looping(None, "last = Constant<value_int = 29>() d = Less(i, last)")),
+        ("LOOP_TRIPS", 30, lambda: looping(30)),
+        ("LOOP_TRIPS", 30, lambda: looping(None, "last = Constant<value_int = 29>() d = Less(i, last)")),
         ("MEMORY_MIB", 3, lambda: many_alive(2, 2**18)),
     ],
 )
