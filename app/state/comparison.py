@@ -57,6 +57,7 @@ class Comparisons:
 
     def set_result(self, result: Comparison | None) -> None:
         self.result = result
+        self.interleaved_models = None
         self._events.emit(Event.COMPARISON)
 
     def set_interleaved_result(self, result: Comparison, baseline: str, candidate: str) -> None:

@@ -51,11 +51,13 @@ class Settings:
         self._store.setValue("auto_reload", wanted)
 
     def restore_geometry(self, window: QMainWindow) -> None:
-        if isinstance(stored := self._store.value("geometry"), QByteArray):
+        stored = self._store.value("geometry")
+        if isinstance(stored, QByteArray):
             window.restoreGeometry(stored)
 
     def restore_docks(self, window: QMainWindow) -> None:
-        if isinstance(stored := self._store.value("docks"), QByteArray):
+        stored = self._store.value("docks")
+        if isinstance(stored, QByteArray):
             window.restoreState(stored)
 
     def save(self, window: QMainWindow, with_docks: bool) -> None:

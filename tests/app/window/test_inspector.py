@@ -73,7 +73,8 @@ def test_a_selection_is_cut_out_with_its_inputs(user, tmp_path):
     user.click("encoder/2/norm", CONTROL)
     user.answer(tmp_path / "bug.onnx")
     user.keys("Ctrl+Shift+X")
-    onnx.checker.check_model(cut := onnx.load(tmp_path / "bug.onnx"), full_check=True)
+    cut = onnx.load(tmp_path / "bug.onnx")
+    onnx.checker.check_model(cut, full_check=True)
     assert [node.op_type for node in cut.graph.node] == ["Conv", "BatchNormalization"]
     user.click("encoder/2/norm")
     user.answer(tmp_path / "norm.npy")

@@ -144,7 +144,8 @@ def test_a_finding_is_applied_and_the_two_steps_are_compared(profiled):
 
 
 def test_a_sweep_and_a_capture_that_opens_without_its_model(user, tmp_path):
-    user.open(model := shutil.copy(CNN, tmp_path / "gone.onnx")).use_numpy().press(user.actions.step)
+    model = shutil.copy(CNN, tmp_path / "gone.onnx")
+    user.open(model).use_numpy().press(user.actions.step)
     user.press(user.actions.profile)
     sweep = user.show(user.panes.sweep)
     sweep.sizes.setText("2, 1")

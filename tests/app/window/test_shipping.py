@@ -13,7 +13,8 @@ X = {"x": noise(4, 32)}
 
 def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path):
     body = "b = Mul(x, big) s = Mul(b, b) r = ReduceMean<axes=[1]>(s) q = Sqrt(r) y = Div(b, q)"
-    document = Document(old := save_model(tmp_path, make_model(body, X, {"big": floats(2000)}), "old.onnx"))
+    old = save_model(tmp_path, make_model(body, X, {"big": floats(2000)}), "old.onnx")
+    document = Document(old)
     document.apply("to-float16")
     document.export(tmp_path / "half.onnx", verify=False)
     pane = user.open(tmp_path / "half.onnx").use_numpy().panes.accuracy

@@ -257,7 +257,8 @@ def test_a_message_follows_a_change_of_theme(user):
         user.wait()
         window.controllers.theme.choose(then)
         user.wait()
-        assert (window.banner.label.palette().windowText().color().lightness() > 128) == (then is ThemeChoice.DARK)
+        has_light_text = window.banner.label.palette().windowText().color().lightness() > 128
+        assert has_light_text == (then is ThemeChoice.DARK)
     window.controllers.theme.choose(ThemeChoice.LIGHT)
 
 
