@@ -41,11 +41,12 @@ class Limit:
         if amount <= limit:
             return
         shown = format_bytes if self.unit == _MIB else "{:,}".format
-        error = error or self.error
-        raise error(
+        refusal = (error or self.error)(
             f"{what} {shown(min(amount, 2**100))}, over the limit of {shown(limit)}. "
             f"If that is meant, raise {self.variable}."
         )
+        refusal.is_over_limit = True
+        raise refusal
 
 
 @cache

@@ -79,7 +79,7 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
         return random.standard_normal(shape, np.float32).astype(dtype), "standard normal"
     if re.search(r"type_id|segment", name):
         return np.zeros(shape, dtype), "zeros"
-    rows = min(_rows_picked(value, shapes), default=0)
+    rows = min(rows_picked(value, shapes), default=0)
     if "position" in name and shape:
         period = rows or shape[-1] or 1
         return np.broadcast_to(np.arange(shape[-1]) % period, shape).astype(dtype), "counting up"
@@ -92,7 +92,7 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
     return np.asarray(random.integers(0, limit, shape)).astype(dtype), f"integers below {limit}"
 
 
-def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+def readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     """The nodes that get these very values, each with the place of that input."""
     pending = [value]
     seen = set()
@@ -120,9 +120,9 @@ def _known_shape(value: ir.Value | None, shapes: Mapping[str, Sizes]) -> Sizes:
     return shapes.get(name_of(value), ()) if tensor is None else tuple(tensor.shape.numpy())
 
 
-def _rows_picked(indices: ir.Value, shapes: Mapping[str, Sizes]) -> Iterator[int]:
+def rows_picked(indices: ir.Value, shapes: Mapping[str, Sizes]) -> Iterator[int]:
     """The size of each axis that these values pick from, where it is known."""
-    for node, position in _readers(indices):
+    for node, position in readers(indices):
         if position == 1 and is_op(node, "Gather", "GatherElements", "ScatterElements"):
             table = _known_shape(node.inputs[0], shapes)
             axis = node.attributes.get_int("axis", 0)
@@ -134,7 +134,7 @@ def _rows_picked(indices: ir.Value, shapes: Mapping[str, Sizes]) -> Iterator[int
 def _length_for(value: ir.Value, shapes: Mapping[str, Sizes]) -> int | None:
     """The length of the sequence that these values describe, if their use or their name says they are lengths."""
     is_length = bool(re.search(r"length|(^|_)lens?$", name_of(value).lower()))
-    for node, position in _readers(value):
+    for node, position in readers(value):
         if (position, node.op_type) in ((4, "LSTM"), (4, "GRU"), (4, "RNN"), (1, "ReverseSequence")):
             is_length = True
             axis = node.attributes.get_int("time_axis", node.attributes.get_int("layout", 0))

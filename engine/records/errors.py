@@ -8,6 +8,7 @@ class OnnxscopeError(Exception):
     """Base of every error that onnxscope raises on purpose."""
 
     exit_status = 2
+    is_over_limit = False  # whether a stated limit refused the work, which no other runtime should then try
 
 
 class ModelError(OnnxscopeError):

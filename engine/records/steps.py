@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnxscope.engine.records.backends import RuntimeName
+
 OptionValue = bool | int | float | str | tuple[str, ...]
 FlatValue = int | float | str  # an option's value in JSON and in captures: a switch is 0 or 1, and names are one text
 OptionType = Literal["boolean", "integer", "float", "choice", "names"]
@@ -92,6 +94,7 @@ class OutputError:
     cosine: float
     tolerance: float
     problem: str = ""  # a mismatch that no number describes, such as another shape
+    wrong_shape: bool = False  # or another type, or no output at all, which rounding never excuses
 
     @property
     def passed(self) -> bool:
@@ -133,6 +136,9 @@ class Verification:
     first_divergence: Culprit | None = None
     first_non_finite: Culprit | None = None
     faulty_rewrite: FaultyRewrite | None = None
+    judges: tuple[RuntimeName, ...] = ()  # the runtimes that ran the original to check against
+    cases: tuple[str, ...] = ()  # the sets of inputs that were tried beyond the first
+    never_ran: tuple[str, ...] = ()  # changed nodes, in subgraphs that no case reached
 
     @property
     def error(self) -> float | None:

@@ -1,6 +1,7 @@
 """Describes what a step changed, its verdict and its gain."""
 
 from onnxscope.engine.records.steps import Gain, Rewrite, Verification
+from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs, listed
 
 
@@ -17,7 +18,13 @@ def describe_verification(verification: Verification) -> str:
     inputs = describe_inputs(verification.generated_inputs)
     text = f"{verification.verdict}: error {verification.error or 0:.1e} on {inputs}"
     if verification.shapes_checked > 1:
-        text += " at 2 shapes" if verification.generated_inputs else ", and on generated ones of another shape"
+        text += (
+            f" at {verification.shapes_checked} shapes"
+            if verification.generated_inputs
+            else ", and on generated ones of another shape"
+        )
+    if verification.judges:
+        text += f", judged by {' and '.join(RUNTIME_TITLES[judge] for judge in verification.judges)}"
     if verification.note:
         text += f"; {verification.note}"
     if fault := verification.faulty_rewrite:

@@ -16,7 +16,7 @@ from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.verify.probe import probe
-from onnxscope.engine.verify.verifier import run_reference
+from onnxscope.engine.verify.streaming import run_reference
 
 
 def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Path:

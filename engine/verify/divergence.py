@@ -1,6 +1,5 @@
 """Compares two programs value by value. Values are paired by name, which passes preserve."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +13,13 @@ from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.steps import Culprit, OutputError, Verification
 from onnxscope.engine.verify.metrics import compare, compare_between_models
 from onnxscope.engine.verify.sensitivity.pairing import pair_tensors
-
-RunProgram = Callable[[Program, Feeds], list[Value]]
+from onnxscope.engine.verify.streaming import (
+    ReferenceValues,
+    RunProgram,
+    given_values,
+    results_on_backend,
+    results_on_numpy,
+)
 
 
 def _exposing_all(program: Program) -> Program:
@@ -26,7 +30,7 @@ def _exposing_all(program: Program) -> Program:
 def _all_values(program: Program, run: RunProgram, feeds: Feeds) -> dict[str, Value]:
     exposed = _exposing_all(program)
     results = zip(exposed.outputs, run(exposed, feeds), strict=True)
-    return {**program.constants, **dict(zip(program.inputs, feeds.values, strict=True)), **dict(results)}
+    return given_values(program, feeds) | dict(results)
 
 
 def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
@@ -55,41 +59,81 @@ def _is_finite(value: Value) -> bool:
     return not isinstance(value, np.ndarray) or not is_float(value.dtype) or bool(np.isfinite(value).all())
 
 
+def _made_by(program: Program) -> set[str]:
+    return {name for call in program.calls for name in call.outputs if name}
+
+
 def find_divergence(
-    result: Verification, reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
+    result: Verification,
+    reference: Program,
+    candidate: Program,
+    run: RunProgram | None,
+    feeds: Feeds,
+    tolerance: float,
 ) -> Verification:
-    """`result` with the nodes that differ, and the first that turns finite inputs into NaN or infinity."""
-    want = reference_values(reference, feeds)
-    got = _all_values(candidate, run, feeds)
+    """`result` with the nodes that differ, and the first that turns finite inputs into NaN or infinity.
+
+    The candidate runs through `run`, or without it on NumPy.
+    """
+    expected = ReferenceValues(reference, feeds, _made_by(candidate))
+    results = results_on_numpy(candidate, feeds) if run is None else results_on_backend(candidate, feeds, run)
     tainted: set[str] = set()  # the values that are wrong, or follow from a wrong one and cannot be compared
+    not_finite = {name for name, value in given_values(candidate, feeds).items() if not _is_finite(value)}
     culprits: list[Culprit] = []
-    non_finite = None
-    for call in candidate.calls:
+    first_non_finite = None
+    for call, got in results:
+        want = expected.take(got)
         clean = tainted.isdisjoint(call.reads)
         error = _worst(call, got, want, tolerance)
         if error:
             culprits.append(Culprit(call.name, call.op, call.origins, error.name, error.error, error.problem, clean))
-        comparable = any(_is_array(want.get(name)) for name in call.outputs)
+        comparable = any(map(_is_array, want.values()))
         if error or (not clean and not comparable):
-            tainted.update(filter(None, call.outputs))
-        if non_finite is None:
-            non_finite = _turns_non_finite(call, got, want, error)
+            tainted.update(got)
+        if first_non_finite is None:
+            broken = [name for name, value in got.items() if not _is_finite(value)]
+            if broken and not_finite.isdisjoint(call.reads):
+                first_non_finite = _non_finite_culprit(call, broken[0], want, error)
+            not_finite.update(broken)
     ranked = sorted(culprits, key=lambda each: (not each.source, -each.error))
     first = culprits[0] if culprits else None
-    return replace(result, culprits=tuple(ranked), first_divergence=first, first_non_finite=non_finite)
+    return replace(result, culprits=tuple(ranked), first_divergence=first, first_non_finite=first_non_finite)
 
 
-def _turns_non_finite(
-    call: Call, got: dict[str, Value], want: dict[str, Value], error: OutputError | None
-) -> Culprit | None:
-    """The call as a culprit, if it makes NaN or infinity out of finite inputs."""
-    broken = next((name for name in call.outputs if not _is_finite(got.get(name))), None)
-    if not broken or not all(_is_finite(got[name]) for name in call.reads):
-        return None
+def _non_finite_culprit(call: Call, tensor: str, want: dict[str, Value], error: OutputError | None) -> Culprit:
     problem = "it turns finite values into NaN or infinity"
-    if not _is_finite(want.get(broken)):
+    if not _is_finite(want.get(tensor)):
         problem += ", in the reference too"
-    return Culprit(call.name, call.op, call.origins, broken, error.error if error else 0.0, problem, True)
+    return Culprit(call.name, call.op, call.origins, tensor, error.error if error else 0.0, problem, True)
+
+
+def first_wrong_in_isolation(
+    reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
+) -> str | None:
+    """Describes the first of the candidate's nodes that is wrong by itself, if any is.
+
+    Each runs on the reference's values, so that no error carries over from another.
+    """
+    expected = ReferenceValues(reference, feeds, _made_by(candidate))
+    scope = given_values(candidate, feeds)
+    for call, expiring in zip(candidate.calls, candidate.expiring, strict=True):
+        variables = tuple(name for name in call.reads if name not in candidate.constants)
+        constants = {name: scope[name] for name in call.reads if name in candidate.constants}
+        alone = Program(variables, tuple(filter(None, call.outputs)), (call,), constants)
+        try:
+            results = run(alone, replace(feeds, values=tuple(scope[name] for name in variables)))
+        except UnsupportedError:
+            return None
+        except ModelError:
+            return call.describe()
+        got = dict(zip(alone.outputs, results, strict=True))
+        want = expected.take(got)
+        if _worst(call, got, want, tolerance):
+            return call.describe()
+        scope |= got | want
+        for name in expiring:
+            scope.pop(name, None)
+    return None
 
 
 def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feeds: Feeds) -> dict[str, float]:
@@ -106,29 +150,3 @@ def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feed
         if found := compare_between_models({name: got[name] for name in right}, right, 0):
             errors[call.name] = max(each.error for each in found)
     return errors
-
-
-def first_wrong_in_isolation(
-    reference: Program, candidate: Program, run: RunProgram, feeds: Feeds, tolerance: float
-) -> str | None:
-    """Describes the first of the candidate's nodes that is wrong by itself, if any is.
-
-    Each runs on the reference's values, so that no error carries over from another.
-    """
-    want = reference_values(reference, feeds)
-    scope = {**want, **candidate.constants}
-    for call in candidate.calls:
-        variables = tuple(name for name in call.reads if name not in candidate.constants)
-        constants = {name: scope[name] for name in call.reads if name in candidate.constants}
-        alone = Program(variables, tuple(filter(None, call.outputs)), (call,), constants)
-        try:
-            results = run(alone, replace(feeds, values=tuple(scope[name] for name in variables)))
-        except UnsupportedError:
-            return None
-        except ModelError:
-            return call.describe()
-        got = dict(zip(alone.outputs, results, strict=True))
-        if _worst(call, got, want, tolerance):
-            return call.describe()
-        scope.update((name, value) for name, value in got.items() if name not in want)
-    return None

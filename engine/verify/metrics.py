@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +17,8 @@ from onnxscope.engine.text.wording import format_tensor
 FLOAT32_TOLERANCE = 1e-3
 FLOAT16_TOLERANCE = 2e-2
 QUANTIZED_TOLERANCE = 1e-1
+# Elements that are widened at a time, so that comparing takes little memory beside the tensors.
+_BLOCK = 2**18
 _HALF_ONNX_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
@@ -89,40 +92,70 @@ def compare(name: str, got: Array | None, want: Array | None, tolerance: float) 
     equal, and so must NaNs and infinities.
     """
 
-    def mismatch(problem: str) -> OutputError:
-        return OutputError(name, math.inf, math.inf, 0.0, tolerance, problem)
+    def mismatch(problem: str, wrong_shape: bool = False) -> OutputError:
+        return OutputError(name, math.inf, math.inf, 0.0, tolerance, problem, wrong_shape)
 
     if got is None or want is None:
-        return mismatch("it is missing" if got is None else "the reference lacks it")
-    if want.dtype.kind in "OU" and got.dtype.kind in "OU":
-        same = np.array_equal(got, want)
-        return OutputError(name, 0.0, 0.0, 1.0, 0.0) if same else mismatch("its text differs")
-    if (got.dtype, got.shape) != (want.dtype, want.shape):
-        return mismatch(f"it is {format_tensor(got.dtype, got.shape)}, not {format_tensor(want.dtype, want.shape)}")
+        return mismatch("it is missing" if got is None else "the reference lacks it", wrong_shape=True)
+    is_text = want.dtype.kind in "OU" and got.dtype.kind in "OU"
+    if got.shape != want.shape or (got.dtype != want.dtype and not is_text):
+        problem = f"it is {format_tensor(got.dtype, got.shape)}, not {format_tensor(want.dtype, want.shape)}"
+        return mismatch(problem, wrong_shape=True)
+    if is_text:
+        return OutputError(name, 0.0, 0.0, 1.0, 0.0) if np.array_equal(got, want) else mismatch("its text differs")
+    sums = _sums(got, want)
+    if sums is None:
+        return mismatch("its NaN or infinite values differ")
     exact = not is_float(want.dtype) and want.dtype.kind != "c"
-    wide = np.complex128 if want.dtype.kind == "c" else np.float64
-    a = got.astype(wide).ravel()
-    b = want.astype(wide).ravel()
-    finite = np.isfinite(a) & np.isfinite(b)
-    if not finite.all():
-        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            return mismatch("its NaN or infinite values differ")
-        a = a[finite]
-        b = b[finite]
-    error = _ratio(np.abs(a - b).max(initial=0), np.abs(b).max(initial=0))
+    error = _ratio(sums.max_difference, sums.max_reference)
     if exact and not error and not np.array_equal(got, want):
         return mismatch("its integers differ beyond float64's precision")
-    relative_l2 = _ratio(float(np.linalg.norm(a - b)), float(np.linalg.norm(b)))
-    return OutputError(name, error, relative_l2, _cosine(a, b), 0.0 if exact else tolerance)
+    relative_l2 = _ratio(sums.difference_norm, sums.reference_norm)
+    return OutputError(name, error, relative_l2, sums.cosine, 0.0 if exact else tolerance)
 
 
-def _cosine(a: Array, b: Array) -> float:
-    """The cosine similarity. A vector of zeros is like another such, and unlike all others."""
-    norm_a = np.linalg.norm(a)
-    norm_b = np.linalg.norm(b)
-    if norm_a and norm_b:
-        return float(np.vdot(a, b).real / (norm_a * norm_b))
-    return 1.0 if norm_a == norm_b else 0.0
+@dataclass
+class _Sums:
+    """What the metrics need of two tensors' finite values."""
+
+    max_difference: float = 0.0
+    max_reference: float = 0.0
+    difference_norm: float = 0.0
+    result_norm: float = 0.0
+    reference_norm: float = 0.0
+    dot_product: float = 0.0
+
+    @property
+    def cosine(self) -> float:
+        """The cosine similarity. A vector of zeros is like another such, and unlike all others."""
+        if self.result_norm and self.reference_norm:
+            return self.dot_product / (self.result_norm * self.reference_norm)
+        return 1.0 if self.result_norm == self.reference_norm else 0.0
+
+
+def _sums(got: Array, want: Array) -> _Sums | None:
+    """Adds up block by block. None if the two differ in a value that is not finite."""
+    sums = _Sums()
+    wide = np.complex128 if want.dtype.kind == "c" else np.float64
+    results = got.reshape(-1)
+    references = want.reshape(-1)
+    for start in range(0, want.size, _BLOCK):
+        result = results[start : start + _BLOCK].astype(wide)
+        reference = references[start : start + _BLOCK].astype(wide)
+        finite = np.isfinite(result) & np.isfinite(reference)
+        if not finite.all():
+            if not np.array_equal(result[~finite], reference[~finite], equal_nan=True):
+                return None
+            result = result[finite]
+            reference = reference[finite]
+        difference = result - reference
+        sums.max_difference = max(sums.max_difference, float(np.abs(difference).max(initial=0)))
+        sums.max_reference = max(sums.max_reference, float(np.abs(reference).max(initial=0)))
+        sums.difference_norm = math.hypot(sums.difference_norm, np.linalg.norm(difference))
+        sums.result_norm = math.hypot(sums.result_norm, np.linalg.norm(result))
+        sums.reference_norm = math.hypot(sums.reference_norm, np.linalg.norm(reference))
+        sums.dot_product += float(np.vdot(result, reference).real)
+    return sums
 
 
 def _ratio(difference: float, scale: float) -> float:

@@ -9,7 +9,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.interpreter import Interpreter, Observer, require_supported
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.verify.divergence import RunProgram
+from onnxscope.engine.verify.streaming import RunProgram
 
 
 def weight_named(model: ir.Model, program: Program, name: str) -> Array | None:

@@ -1,17 +1,22 @@
 """Verifies steps against their original, and finds the rewrite at fault."""
 
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from onnxscope.engine.graph.load import load
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.bisection import find_faulty_rewrite
-from onnxscope.engine.verify.divergence import RunProgram
+from onnxscope.engine.verify.ort_judge import OrtJudge
+from onnxscope.engine.verify.streaming import RunProgram
 from onnxscope.engine.verify.verifier import Verifier
 
 
@@ -39,19 +44,37 @@ class StepChecker:
         verdicts[tolerance] = verdict
         return verdict
 
-    def verify_on(self, run: RunProgram, history: Sequence[Step], tolerance: float | None) -> Verification:
-        """The verdict of the step on another backend, with the nodes that differ there."""
+    def verify_on(self, run: RunProgram | None, history: Sequence[Step], tolerance: float | None) -> Verification:
+        """The step's verdict on another backend, or without `run` on NumPy, with the nodes that differ."""
         verifier = self._verifier(history, tolerance)
-        result = verifier.check(history[-1].program, run, by_node=True, frozen=is_frozen(history))
+        result = verifier.check(
+            history[-1].program, run, by_node=True, frozen=is_frozen(history), changed=_changed_nodes(history)
+        )
         return self._with_faulty_rewrite(result, history, tolerance)
 
     def check(self, history: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
-        """Verifies a program that stands for the last step, such as its export as read back."""
+        """Verifies a program that stands for the last step, on NumPy."""
         try:
             verifier = self._verifier(history, tolerance)
         except _NoInputs as error:
             return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {error}")
-        return verifier.check(program, frozen=is_frozen(history))
+        return verifier.check(program, frozen=is_frozen(history), changed=_changed_nodes(history))
+
+    def check_file(
+        self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
+    ) -> Verification:
+        """Verifies the last step's export: as read back on NumPy, and on ONNX Runtime beside the `source` file."""
+        ours = self.check(history, tolerance, flatten(load(path).model))
+        gc.collect()  # A graph is full of cycles, and this one holds a second copy of the weights.
+        try:
+            judge = OrtJudge(self._verifier(history, tolerance), source, is_frozen(history))
+        except _NoInputs:
+            return ours
+        result = judge.add_verdict(ours, path)
+        if result.verdict != "failed" or ours.verdict == "failed":
+            return result
+        fault = find_faulty_rewrite(history, lambda step: judge.judge_model(step.model).verdict == "failed")
+        return replace(result, faulty_rewrite=fault)
 
     def _with_faulty_rewrite(
         self, result: Verification, history: Sequence[Step], tolerance: float | None
@@ -80,6 +103,12 @@ class StepChecker:
 
 class _NoInputs(UsageError):
     """The model cannot be fed. Unlike a bad tolerance, this leaves a step unverified."""
+
+
+def _changed_nodes(history: Sequence[Step]) -> set[str]:
+    """The names of all nodes that a pass removed, added or changed."""
+    diffs = (step.info.diff for step in history)
+    return {name for diff in diffs for name in (*diff.removed, *diff.added, *diff.changed)}
 
 
 def is_frozen(history: Sequence[Step]) -> bool:

@@ -1,159 +1,224 @@
-"""Checks a step, or a backend, against the reference NumPy run of the original."""
+"""Checks a step, or a backend, against the plain NumPy run of the original."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.inputs.feeds import Feeds, at_other_shapes
+from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.common import is_float
-from onnxscope.engine.ops.interpreter import Interpreter, require_supported
-from onnxscope.engine.ops.operators import Trait
-from onnxscope.engine.ops.program import Call, Program, Value
-from onnxscope.engine.records.errors import (
-    InternalError,
-    ModelError,
-    OnnxscopeError,
-    UnsupportedError,
-    UsageError,
-    suppress_expected_errors,
-)
-from onnxscope.engine.records.steps import OutputError, Verification
-from onnxscope.engine.text.wording import format_shape, listed
-from onnxscope.engine.verify.divergence import RunProgram, find_divergence, first_wrong_in_isolation
+from onnxscope.engine.ops.program import Program
+from onnxscope.engine.records.errors import InternalError, ModelError, OnnxscopeError, UnsupportedError, UsageError
+from onnxscope.engine.records.steps import OutputError, Verdict, Verification
+from onnxscope.engine.text.wording import counted, listed
+from onnxscope.engine.verify.cases import Case, Cases
+from onnxscope.engine.verify.coverage import ControlFlow, Subgraph
+from onnxscope.engine.verify.divergence import find_divergence, first_wrong_in_isolation
 from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, default_tolerance, named_arrays
+from onnxscope.engine.verify.rounding import is_within_rounding
+from onnxscope.engine.verify.streaming import RunProgram, run_reference
 
-
-def run_reference(program: Program, feeds: Feeds) -> list[Value]:
-    """Runs a program on the NumPy interpreter, whose results define what is right."""
-    require_supported(program)
-    return Interpreter(feeds.seed).run(program, feeds.values)
-
-
-@dataclass(frozen=True)
-class _Case:
-    """One set of inputs, with the original's outputs for it."""
-
-    feeds: Feeds
-    expected: dict[str, Array]
+# Each is a run of both models.
+_MAX_FORCED_CASES = 24
 
 
 class Verifier:
-    """Checks programs against an original. It keeps the original's outputs, so each check costs one run per shape."""
+    """Keeps the original's outputs, so that each further step costs one run for each case."""
 
     def __init__(
         self, model: ir.Model, original: Program, feeds: Feeds, tolerance: float | None = None, lossy: bool = False
     ) -> None:
-        """Sets the reference and the tolerance. `lossy` raises the default to float16's."""
-        if tolerance is not None and not 0 <= tolerance < math.inf:
-            raise UsageError(f"The tolerance must be a number of at least 0, not {tolerance}.")
-        self._model = model
-        self._original = original
-        self._feeds = feeds
+        """`lossy` is for steps that turn to float16 on purpose."""
         if tolerance is None:
-            tolerance = default_tolerance(original, feeds.values)
-            if lossy:
-                tolerance = max(tolerance, FLOAT16_TOLERANCE)
-        self._tolerance = tolerance
-
-    def check(
-        self, candidate: Program, run: RunProgram = run_reference, *, by_node: bool = False, frozen: bool = False
-    ) -> Verification:
-        """Runs a candidate, and compares its outputs with the original's.
-
-        With `by_node`, the nodes at fault are looked for too. A `frozen` candidate takes only the first shapes.
-        """
-        if isinstance(self._cases, str):
-            return Verification("unverified", self._feeds.generated, note=self._cases)
-        result = Verification("passed", self._feeds.generated)
-        cases = self._cases[:1] if frozen else self._cases
-        for count, case in enumerate(cases, 1):
-            try:
-                errors = self._errors(candidate, run(candidate, case.feeds), case)
-            except (ModelError, UnsupportedError) as error:
-                failure = OutputError(candidate.outputs[0], math.inf, math.inf, 0.0, self._tolerance, str(error))
-                result = replace(result, verdict="failed", outputs=(failure,), shapes_checked=count, note=str(error))
-                return _note_second_shape(case, result)
-            worse = count == 1 or max((each.error for each in errors), default=0) > (result.error or 0)
-            failing = not all(each.passed for each in errors)
-            result = replace(result, shapes_checked=count)
-            if worse or failing:
-                result = replace(result, outputs=errors)
-            if by_node and (failing or count == 1):
-                result = find_divergence(result, self._original, candidate, run, case.feeds, self._tolerance)
-            if failing:
-                return _note_second_shape(case, self._judge(result, candidate, run, case))
-        return result
+            tolerance = max(default_tolerance(original, feeds.values), FLOAT16_TOLERANCE if lossy else 0)
+        elif not 0 <= tolerance < math.inf:
+            raise UsageError(f"The tolerance must be a number of at least 0, not {tolerance}.")
+        self.model = model
+        self.original = original
+        self.feeds = feeds
+        self.tolerance = tolerance
 
     @cached_property
-    def _cases(self) -> list[_Case] | str:
-        """The inputs to check on, or the reason why the original cannot run."""
+    def cases(self) -> Cases | OnnxscopeError:
+        """The cases, or the error that kept the original from running."""
         try:
-            cases = [self._case(self._feeds)]
+            return Cases(self.model, self.original, self.feeds)
         except InternalError:
             raise
         except OnnxscopeError as error:
-            return f"the original cannot run: {error}"
-        # Many models declare a dimension dynamic and run with one size only.
-        with suppress_expected_errors():
-            other = at_other_shapes(self._model, self._feeds)
-            if other is not None:
-                cases.append(self._case(other))
-        return cases
+            # Its traceback would keep the failed run's tensors alive.
+            error.__cause__ = error.__context__ = None
+            return error.with_traceback(None)
 
-    def _case(self, feeds: Feeds) -> _Case:
-        return _Case(feeds, named_arrays(self._original.outputs, run_reference(self._original, feeds)))
+    def check(
+        self,
+        candidate: Program,
+        run: RunProgram | None = None,
+        *,
+        by_node: bool = False,
+        frozen: bool = False,
+        changed: Collection[str] = (),
+    ) -> Verification:
+        """Runs the candidate on every case, through `run` or else on NumPy.
 
-    def _errors(self, program: Program, outputs: list[Value], case: _Case) -> tuple[OutputError, ...]:
-        return compare_all(named_arrays(program.outputs, outputs), case.expected, self._tolerance)
-
-    def _judge(self, result: Verification, candidate: Program, run: RunProgram, case: _Case) -> Verification:
-        """Decides whether outputs beyond the tolerance are a failure, or inconclusive.
-
-        A difference is excused only if rounding moves the original as far, and each node is right in itself.
+        With `by_node`, the nodes at fault are looked for too. A `frozen` candidate takes only the first shapes.
+        `changed` names the nodes that passes touched, which must all have run for the verdict to be "passed".
         """
+        if isinstance(self.cases, OnnxscopeError):
+            return Verification("unverified", self.feeds.generated, note=f"the original cannot run: {self.cases}")
+        natural = self.cases.natural
+        if frozen:
+            natural = [case for case in natural if case.shapes == natural[0].shapes]
+        trial = _Trial(self, self.cases, candidate, run, by_node)
+        for case in natural:
+            trial.add(case)
+        if changed and run is None:
+            trial.force_unreached(natural, changed)
+        return trial.verdict(changed)
+
+
+class _Trial:
+    """One candidate's way through the cases. After a failure, further cases are ignored."""
+
+    def __init__(
+        self, verifier: Verifier, cases: Cases, candidate: Program, run: RunProgram | None, by_node: bool
+    ) -> None:
+        self._verifier = verifier
+        self._cases = cases
+        self._candidate = candidate
+        self._flow = ControlFlow(candidate)
+        self._run = run
+        self._by_node = by_node
+        self._tried: list[Case] = []
+        self._reached: set[Subgraph] = set()
+        self._result = Verification("passed", verifier.feeds.generated, judges=(NumpyBackend.name,))
+
+    def add(self, case: Case) -> None:
+        if self._result.verdict == "failed":
+            return
+        self._tried.append(case)
         try:
-            noisy = Interpreter(case.feeds.seed).run(self._original, case.feeds.values, observer=_rounding_noise())
-            drift = {each.name: each.error for each in self._errors(self._original, noisy, case)}
-        except ModelError:
-            drift = {}
-        failing = [each for each in result.outputs if not each.passed]
-        if not all(drift.get(each.name, 0) > max(each.tolerance, min(each.error, 1) / 4) for each in failing):
-            problems = (f"{each.name}: {each.problem}" for each in failing if each.problem)
-            return replace(result, verdict="failed", note=next(problems, ""))
-        if wrong := first_wrong_in_isolation(self._original, candidate, run, case.feeds, self._tolerance):
-            return replace(result, verdict="failed", note=f"{wrong} is off even when given the original's values")
+            errors = compare_all(self._outputs(case), case.expected, self._verifier.tolerance)
+        except (ModelError, UnsupportedError) as error:
+            name = self._candidate.outputs[0]
+            failure = OutputError(name, math.inf, math.inf, 0.0, self._verifier.tolerance, str(error))
+            self._result = replace(self._result, outputs=(failure,))
+            self._conclude("failed", case, str(error))
+            return
+        failing = [each for each in errors if not each.passed]
+        is_worst = max((each.error for each in errors), default=0) > (self._result.error or 0)
+        is_first = len(self._tried) == 1
+        if is_first or failing or (is_worst and self._result.verdict == "passed"):
+            self._result = replace(self._result, outputs=errors)
+        if self._by_node and (is_first or failing) and not case.forced:
+            verifier = self._verifier
+            self._result = find_divergence(
+                self._result, verifier.original, self._candidate, self._run, case.feeds, verifier.tolerance
+            )
+        if failing:
+            self._judge(case, failing)
+
+    def force_unreached(self, bases: Sequence[Case], changed: Collection[str]) -> None:
+        """Forces the subgraphs that no inputs reached: first all at once, and then those that are left one by one."""
+        unreached = [
+            each for each in self._flow.bodies if each not in self._reached and each in self._cases.flow.bodies
+        ]
+        unreached.sort(key=lambda each: not self._changed_in(each, changed))
+        attempts = [unreached[::-1], *([each] for each in unreached)]
+        for subgraphs in attempts[:_MAX_FORCED_CASES]:
+            if self._result.verdict == "failed" or self._reached.issuperset(subgraphs):
+                continue
+            if case := next(self._forced_cases(bases, subgraphs), None):
+                self.add(case)
+
+    def verdict(self, changed: Collection[str]) -> Verification:
+        result = replace(
+            self._result,
+            shapes_checked=len({case.shapes for case in self._tried}),
+            cases=tuple(case.description for case in self._tried[1:]),
+        )
+        if result.verdict == "failed":
+            return result
+        unreached = (each for each in self._flow.bodies if each not in self._reached)
+        never_ran = tuple(dict.fromkeys(name for each in unreached for name in self._changed_in(each, changed)))
+        doubts = []
+        if never_ran:
+            doubts.append(f"no inputs reached {counted(len(never_ran), 'changed node')}: {listed(never_ran)}")
+        if changed and (blank := _only_nan(self._tried)):
+            doubts.append(f"the original gives only NaN on these inputs, in {listed(blank, 3)}")
+        if not doubts:
+            return result
+        return replace(result, verdict="inconclusive", never_ran=never_ran, note=join_notes(result.note, *doubts))
+
+    def _outputs(self, case: Case) -> dict[str, Array]:
+        if self._run is None:
+            outputs, entered = self._flow.run(case.feeds, case.forced, case.tensors)
+        else:
+            # Another backend does not say what it entered, but with the same results it took the same way.
+            outputs = self._run(self._candidate, case.feeds)
+            entered = case.entered
+        self._reached.update(entered)
+        return named_arrays(case.tensors or self._candidate.outputs, outputs)
+
+    def _forced_cases(self, bases: Sequence[Case], subgraphs: Sequence[Subgraph]) -> Iterator[Case]:
+        """Cases that enter these subgraphs. One is checked alone if what follows cannot take its result."""
+        choices: list[tuple[str, ...] | None] = [None]
+        if len(subgraphs) == 1:
+            own = self._flow.outermost_call(subgraphs[0]).outputs
+            shared = tuple(name for name in self._cases.flow.outermost_call(subgraphs[0]).outputs if name in own)
+            if any(shared):
+                choices.append(tuple(filter(None, shared)))
+        for tensors in choices:
+            for base in bases:
+                case = self._cases.forced(base, subgraphs, tensors)
+                if case and any(case.entered[each] for each in subgraphs):
+                    yield case
+
+    def _changed_in(self, subgraph: Subgraph, changed: Collection[str]) -> list[str]:
+        """The changed nodes of a subgraph, or if there are none, those that were removed from it."""
+        for flow in (self._flow, self._cases.flow):
+            body = flow.bodies.get(subgraph)
+            names = [call.name for call in body.calls if call.name in changed] if body else []
+            if names:
+                return names
+        return []
+
+    def _judge(self, case: Case, failing: Sequence[OutputError]) -> None:
+        """Excuses a difference only if rounding moves the original as far, and each node is right in itself."""
+        original = self._verifier.original
+        if not is_within_rounding(original, case, failing):
+            self._conclude(
+                "failed", case, next((f"{each.name}: {each.problem}" for each in failing if each.problem), "")
+            )
+            return
+        run = self._run or run_reference
+        if wrong := first_wrong_in_isolation(original, self._candidate, run, case.feeds, self._verifier.tolerance):
+            self._conclude("failed", case, f"{wrong} is off even when given the original's values")
+            return
         note = "rounding alone moves the original this much, and each node is right on the original's values"
-        return replace(result, verdict="inconclusive", note=note)
+        self._conclude("inconclusive", case, note)
+
+    def _conclude(self, verdict: Verdict, case: Case, note: str) -> None:
+        where = f"this shows with {case.description}" if case.description else ""
+        self._result = replace(
+            self._result, verdict=verdict, generated_inputs=case.feeds.generated, note=join_notes(where, note)
+        )
 
 
-def _note_second_shape(case: _Case, result: Verification) -> Verification:
-    """Adds a note if the fault shows only at the second shape, whose inputs are generated."""
-    if result.shapes_checked == 1:
-        return result
-    shapes = listed([f"{info.name} {format_shape(info.shape)}" for info in case.feeds.infos])
-    note = f"the first shape passed, and the second is {shapes}"
-    if result.note:
-        note += f"; {result.note}"
-    return replace(result, generated_inputs=True, note=note)
+def join_notes(*notes: str) -> str:
+    return "; ".join(filter(None, notes))
 
 
-def _rounding_noise() -> Callable[[Call, list[Value]], list[Value]]:
-    """An observer that moves the result of each computing node by a few units in its last place."""
-    random = np.random.default_rng(0)
+def _only_nan(cases: Sequence[Case]) -> list[str]:
+    """The outputs that hold nothing but NaN in every case, where any rewrite would match."""
 
-    def disturb(call: Call, value: Value) -> Value:
-        if not isinstance(value, np.ndarray) or not is_float(value.dtype) or value.itemsize < 2:
-            return value
-        if call.operator.has(Trait.DATA_MOVEMENT):
-            return value
-        ulps = 1 if value.itemsize == 2 else 4
-        size = float(ml_dtypes.finfo(value.dtype).eps) * ulps
-        return np.asarray(value * (1 + random.uniform(-size, size, value.shape))).astype(value.dtype)
+    def is_blank(array: Array | None) -> bool:
+        return array is not None and is_float(array.dtype) and array.size > 0 and bool(np.isnan(array).all())
 
-    return lambda call, results: [disturb(call, value) for value in results]
+    whole = [case for case in cases if case.tensors is None]
+    return [name for name in whole[0].expected if all(is_blank(case.expected.get(name)) for case in whole)]

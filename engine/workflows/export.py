@@ -8,10 +8,8 @@ from typing import get_args
 import onnx_ir as ir
 
 from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
-from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile
-from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.records.backends import RunOptions
@@ -54,8 +52,8 @@ def export_step(
             save(_model_to_write(exported, target), staged)
             if verify:
                 context.progress("Verifying the file")
-                read_back = flatten(load(staged.path).model)
-                verification = context.workspace.checker.check(exported.history, tolerance, read_back)
+                workspace = context.workspace
+                verification = workspace.checker.check_file(exported.history, tolerance, staged.path, workspace.source)
         if _has_failed(verification):
             return ExportReport(str(path), False, infos, left_out, verification)
         staged.commit()

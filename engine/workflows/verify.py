@@ -18,7 +18,7 @@ from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.divergence import errors_by_node
 from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
-from onnxscope.engine.verify.verifier import run_reference
+from onnxscope.engine.verify.streaming import run_reference
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.run import backend_for
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -41,7 +41,8 @@ def verify_step(
     context.feeds()
     if backend.is_reference and context.number == 0:
         _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
-    return checker.verify_on(partial(run_once, backend), context.history, tolerance)
+    run = None if backend.is_reference else partial(run_once, backend)
+    return checker.verify_on(run, context.history, tolerance)
 
 
 @workflow

@@ -39,6 +39,8 @@ class Workspace:
 
     def __init__(self, path: Path) -> None:
         start = time.perf_counter()
+        self._path = path.absolute()
+        self._stamp = _stamp_of(path)
         loaded = load(path)
         self.load_ms = (time.perf_counter() - start) * 1000
         self.info = summarize(loaded)
@@ -48,6 +50,11 @@ class Workspace:
         # The value that was looked at last, with its step, options and name.
         self.last_tensor: tuple[tuple[Step, RunOptions, str], Array] | None = None
         self._use(Feeder(self.steps[0], InputOptions(), None, self.stale_annotations.warn))
+
+    @property
+    def source(self) -> Path | None:
+        """The model's file, unless it has changed since it was read."""
+        return self._path if self._stamp and _stamp_of(self._path) == self._stamp else None
 
     @cached_property
     def scopes(self) -> dict[str, Scope]:
@@ -83,6 +90,14 @@ class Workspace:
         self.feeder = feeder
         self.checker = StepChecker(feeder.feeds_for)
         self.last_tensor = None
+
+
+def _stamp_of(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True)

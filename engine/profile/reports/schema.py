@@ -65,9 +65,13 @@ def _step_fields(step: StepInfo) -> Fields:
 
 
 def _verdict_fields(verification: Verification | None) -> Fields:
-    keys = ("verdict", "error", "generated_inputs", "note", "faulty_rewrite")
-    fields = verify_fields(verification) if verification else {"verdict": "unverified", "note": "verification was off"}
-    return {key: fields.get(key) for key in keys}
+    keys = ("verdict", "error", "generated_inputs", "note", "faulty_rewrite", "judges", "cases", "never_ran")
+    if verification is None:
+        fields = verify_fields(Verification("unverified", False, note="verification was off"))
+        fields["generated_inputs"] = None
+    else:
+        fields = verify_fields(verification)
+    return {key: fields[key] for key in keys}
 
 
 def verify_fields(result: Verification | Diagnosis) -> Fields:

@@ -16,11 +16,10 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputOptions, is_sample
 from onnxscope.engine.records.steps import OutputError
-from onnxscope.engine.verify.divergence import RunProgram
 from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
-from onnxscope.engine.verify.verifier import run_reference
+from onnxscope.engine.verify.streaming import RunProgram, run_reference
 
 _GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
 _NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."

@@ -1,0 +1,203 @@
+"""ONNX Runtime as a second judge: it runs an exported file beside the original.
+
+Our engine may share a mistake with a rewrite, or accept a file that no other runtime loads.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
+from onnxscope.engine.backends.onnxruntime.isolated import Outcome, Request, is_installed, run_isolated
+from onnxscope.engine.graph.save import save
+from onnxscope.engine.graph.staging import StagedFile, scratch_folder
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.variations import Variation
+from onnxscope.engine.ops.fused.export import with_definitions
+from onnxscope.engine.ops.interpreter import is_random
+from onnxscope.engine.ops.program import Program, Value
+from onnxscope.engine.records.errors import OnnxscopeError
+from onnxscope.engine.records.steps import OutputError, Verdict, Verification
+from onnxscope.engine.text.wording import listed
+from onnxscope.engine.verify.cases import plain_inputs
+from onnxscope.engine.verify.metrics import compare_all, named_arrays
+from onnxscope.engine.verify.rounding import is_within_rounding
+from onnxscope.engine.verify.verifier import Verifier, join_notes
+
+# Only a hang should take this long: the sum of this, and a multiple of what our slower engine took.
+_BASE_SECONDS = 120
+_TIMES_OUR_ENGINE = 10
+_SEVERITY: tuple[Verdict, ...] = ("unverified", "passed", "inconclusive", "failed")
+
+
+class OrtJudge:
+    """Judges files against one original. It keeps the original's outputs."""
+
+    def __init__(self, verifier: Verifier, source: Path | None, frozen: bool) -> None:
+        """`source` is the original's own file, if that still holds it."""
+        self._verifier = verifier
+        self._source = source
+        cases = verifier.cases
+        self._cases = [] if isinstance(cases, OnnxscopeError) else cases.natural
+        self._is_over_limit = isinstance(cases, OnnxscopeError) and cases.is_over_limit
+        inputs = [Variation(case.description, case.feeds) for case in self._cases]
+        inputs = inputs or plain_inputs(verifier.model, verifier.feeds)
+        self._inputs = [each for each in inputs if not frozen or _shapes(each.feeds) == _shapes(verifier.feeds)]
+        self._seconds = _BASE_SECONDS + _TIMES_OUR_ENGINE * (0 if isinstance(cases, OnnxscopeError) else cases.seconds)
+        self._random = _random_outputs(verifier.original)
+        self._originals: dict[bool, list[Outcome]] = {}
+
+    def add_verdict(self, ours: Verification, path: Path) -> Verification:
+        """The verdict on a file, with this judge's opinion added. The more severe of the two counts."""
+        if ours.verdict == "failed" or self._is_over_limit or not is_installed():
+            return ours
+        theirs = self.judge(path)
+        if theirs.verdict == "unverified":
+            return replace(ours, note=join_notes(ours.note, theirs.note))
+        if ours.verdict == "unverified":
+            return replace(theirs, note=join_notes(theirs.note, f"NumPy is no judge, as {ours.note}"))
+        decisive = max(ours, theirs, key=lambda each: (_SEVERITY.index(each.verdict), each.error or 0))
+        return replace(
+            ours,
+            verdict=decisive.verdict,
+            outputs=decisive.outputs,
+            generated_inputs=decisive.generated_inputs,
+            note=join_notes(ours.note, theirs.note),
+            judges=(*ours.judges, *theirs.judges),
+        )
+
+    def judge(self, path: Path) -> Verification:
+        """This judge's own verdict. It runs both files as users do, with ONNX Runtime's graph optimizations."""
+        optimized = not isinstance(self._original(optimized=True)[0], str)
+        expected = self._original(optimized)
+        if isinstance(expected[0], str):
+            note = f"ONNX Runtime is no judge, as it cannot run the original ({expected[0]})"
+            return Verification("unverified", self._verifier.feeds.generated, note=note)
+        actual = self._run(path, optimized)
+        result = self._compare(actual, expected)
+        if result.verdict != "passed" and optimized:
+            result = self._without_optimizations(result, path, actual)
+        if self._random and result.verdict != "failed":
+            note = f"ONNX Runtime checked only the type and rank of the random {listed(sorted(self._random), 3)}"
+            result = replace(result, note=join_notes(result.note, note))
+        return result
+
+    def _without_optimizations(self, result: Verification, path: Path, optimized: Sequence[Outcome]) -> Verification:
+        """Looks again at a difference, which ONNX Runtime's optimizations may have put into the original."""
+        truth = self._original(optimized=False)
+        if isinstance(truth[0], str):
+            return result
+        against_truth = self._compare(optimized, truth)
+        if against_truth.verdict == "passed":
+            return against_truth
+        plain = self._compare(self._run(path, optimized=False), truth)
+        if plain.verdict == "failed":
+            return plain
+        runs_at_all = all(
+            isinstance(got, dict) for got, want in zip(optimized, truth, strict=True) if isinstance(want, dict)
+        )
+        if runs_at_all and self._compare(self._original(optimized=True), truth).verdict != "passed":
+            note = "ONNX Runtime judged without its graph optimizations, which change the original's results too"
+            return replace(plain, note=join_notes(plain.note, note))
+        return replace(result, note=join_notes(result.note, "that is so only with its graph optimizations on"))
+
+    def _compare(self, actual: Sequence[Outcome], expected: Sequence[Outcome]) -> Verification:
+        # Inputs that the original refuses are no case for this judge.
+        runs = [
+            (inputs, got, want)
+            for inputs, got, want in zip(self._inputs, actual, expected, strict=True)
+            if isinstance(want, dict)
+        ]
+        result = Verification(
+            "passed",
+            self._verifier.feeds.generated,
+            shapes_checked=len({_shapes(inputs.feeds) for inputs, _, _ in runs}),
+            judges=(OrtBackend.name,),
+            cases=tuple(inputs.description for inputs, _, _ in runs[1:]),
+        )
+        for inputs, got, want in runs:
+            errors = self._errors(got, want)
+            failing = [each for each in errors if not each.passed]
+            if failing:
+                verdict, note = self._explain(inputs, got, failing)
+                result = replace(
+                    result, verdict=verdict, outputs=errors, note=note, generated_inputs=inputs.feeds.generated
+                )
+                if verdict == "failed":
+                    break
+            elif result.verdict == "passed" and max((each.error for each in errors), default=0) >= (result.error or 0):
+                result = replace(result, outputs=errors)
+        return result
+
+    def _errors(self, got: Outcome, want: dict[str, Value]) -> tuple[OutputError, ...]:
+        tolerance = self._verifier.tolerance
+        if isinstance(got, str):
+            return (OutputError(next(iter(want), ""), math.inf, math.inf, 0.0, tolerance, got, wrong_shape=True),)
+        return compare_all(self._comparable(got), self._comparable(want), tolerance)
+
+    def _comparable(self, outputs: dict[str, Value]) -> dict[str, Array]:
+        """The outputs as arrays. A random one becomes zeros of its type and rank, as each session draws its own."""
+        arrays: dict[str, Array] = {}
+        for name, value in outputs.items():
+            for item, array in named_arrays((name,), [value]).items():
+                arrays[item] = np.zeros((1,) * array.ndim, array.dtype) if name in self._random else array
+        return arrays
+
+    def _explain(self, inputs: Variation, got: Outcome, failing: Sequence[OutputError]) -> tuple[Verdict, str]:
+        where = f" with {inputs.description}" if inputs.description else ""
+        if isinstance(got, str):
+            return "failed", f"ONNX Runtime runs the original{where}, but not the export: {got}"
+        case = next((case for case in self._cases if case.feeds is inputs.feeds), None)
+        if case and is_within_rounding(self._verifier.original, case, failing):
+            return "inconclusive", f"it differs on ONNX Runtime{where}, but rounding alone moves the original this much"
+        problem = next((f" ({each.name}: {each.problem})" for each in failing if each.problem), "")
+        return "failed", f"it differs from the original on ONNX Runtime{where}{problem}"
+
+    def _original(self, optimized: bool) -> list[Outcome]:
+        if optimized not in self._originals:
+            outcomes = self._run(self._source, optimized) if self._source else None
+            if outcomes is None or isinstance(outcomes[0], str):
+                # We open files that it refuses, such as those in a text form or with unsorted nodes.
+                outcomes = self._run_model(self._verifier.model, optimized)
+            self._originals[optimized] = outcomes
+        return self._originals[optimized]
+
+    def judge_model(self, model: ir.Model) -> Verification:
+        """`judge` for a model in memory."""
+        with _saved(model) as path:
+            return self.judge(path)
+
+    def _run_model(self, model: ir.Model, optimized: bool) -> list[Outcome]:
+        with _saved(model) as path:
+            return self._run(path, optimized)
+
+    def _run(self, path: Path, optimized: bool) -> list[Outcome]:
+        names = self._verifier.original.inputs
+        feeds = [dict(zip(names, each.feeds.values, strict=True)) for each in self._inputs]
+        return run_isolated(Request(str(path), feeds, optimized), self._seconds)
+
+
+@contextmanager
+def _saved(model: ir.Model) -> Iterator[Path]:
+    with scratch_folder("onnxscope-") as folder, StagedFile(Path(folder) / "model.onnx") as staged:
+        save(with_definitions(model), staged)
+        yield staged.path
+
+
+def _shapes(feeds: Feeds) -> tuple[tuple[int, ...], ...]:
+    return tuple(info.shape for info in feeds.infos)
+
+
+def _random_outputs(program: Program) -> set[str]:
+    """The outputs that follow from random numbers."""
+    random: set[str] = set()
+    for call in program.calls:
+        if is_random(call) or not random.isdisjoint(call.reads):
+            random.update(call.outputs)
+    return random & set(program.outputs)
