@@ -46,14 +46,16 @@ class StaleAnnotations:
 def without_stale(model: ir.Model, facts: Facts, original: ir.Model, original_facts: Facts) -> ir.Model:
     """The model for export, with inferred annotations if the original had a stale one.
 
-    Runtimes reject or act on wrong annotations, and where one is wrong, none can be trusted.
+    Runtimes reject or act on wrong annotations, and where one is wrong, none can be trusted. The model's outputs
+    keep their types, on which its callers rely.
     """
     if next(_stale(original, original_facts), None) is None:
         return model
     model = model.clone()
+    typed_outputs = {value for value in model.graph.outputs if value.type is not None}
     for value in _results(model):
         fact = facts.get(name_of(value), Fact())
-        if isinstance(fact.type, TensorType):
+        if isinstance(fact.type, TensorType) and value not in typed_outputs:
             value.type = fact.type.to_ir()
         if fact.shape is not None:
             value.shape = ir.Shape(fact.shape)
@@ -84,7 +86,7 @@ def _results(model: ir.Model) -> Iterator[ir.Value]:
 
 
 def _stale(model: ir.Model, facts: Facts) -> Iterator[ir.Value]:
-    """The results whose annotations contradict what inference found."""
+    """The results whose annotations contradict what inference proved."""
     for value in _results(model):
         fact = facts.get(name_of(value))
         if value.type is None or fact is None:

@@ -1,13 +1,13 @@
-"""Types and symbolic shapes of all values: onnx's own inference merged with onnx-shape-inference.
+"""Types and symbolic shapes of all values: what is proven, for rewrites, and what is likely, for display.
 
-Only the inputs' annotations are trusted, because those inside a file are often stale. onnx-shape-inference finds many
-more sizes, but by assuming the usual: that x[:10] has 10 elements, or that two dynamic sizes which broadcast are equal.
-So its sizes are only shown, and rewrites get just its ranks and types.
+Only the inputs' annotations are trusted, because those inside a file are often stale. The proof is onnx's inference,
+with the rules of inference_rules.py. onnx-shape-inference finds much more, but by assuming the usual: that x[:10] has
+10 elements, that both branches of an If give one rank, or that a Loop keeps its values' shapes. So it is only shown.
 """
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,15 +15,18 @@ import onnx
 import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
+from onnxscope.engine.graph.inference_rules import STAND_IN_DOMAIN, is_extension, make_stand_in
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, TensorType, ValueType, tensor_dtype
 from onnxscope.engine.graph.values import (
+    ENGINE_DOMAIN,
     Array,
     DType,
     constant_of,
     declared_shape,
     is_op,
     name_of,
+    root_graphs,
     stored_tensor,
     values_of,
 )
@@ -34,9 +37,10 @@ from onnxscope.engine.records.graph import Dim, Shape
 class Fact:
     """What inference knows of a value."""
 
-    type: ValueType | None = None
-    shape: Shape | None = None  # holds for every input
+    type: ValueType | None = None  # holds for every input
+    shape: Shape | None = None  # and so does this
     likely_shape: Shape | None = None  # holds for the usual inputs, so it is only displayed
+    likely_type: ValueType | None = None  # a guess for display, where the type is not proven
 
     @property
     def dtype(self) -> DType | None:
@@ -48,7 +52,6 @@ Facts = Mapping[str, Fact]
 
 # Inference reads the values of shape parameters only, and those are short.
 _MAX_SHAPE_PARAMETER_SIZE = 256
-_HIDDEN_DOMAIN = "onnxscope.hidden"
 _INVENTED_SYMBOL = re.compile(r"\b(unk__|_d)\d+\b")
 
 _log = logging.getLogger(__name__)
@@ -64,41 +67,28 @@ def infer_shapes(
     """
     skeleton = skeleton_of(model, earlier, input_shapes)
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
-    proto = ir.serde.serialize_model(skeleton)
-    doubtful = _doubtful(model)
+    proven = _infer_with_onnx(_proto_for_inference(skeleton))
     try:
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
-    except Exception:  # A young library: what it found before failing still holds.
+    except Exception:  # A young library: what it found before failing is still worth showing.
         _log.debug("symbolic shape inference stopped early", exc_info=True)
-    # It also guesses which dynamic sizes a Squeeze without axes removes.
-    knows_ranks = not any(map(_is_squeeze_without_axes, model.graph.all_nodes()))
     facts = dict(earlier or {})
-    by_library = _annotations(skeleton)
-    _hide_from_onnx(proto.graph, {name: by_library[name] for name in doubtful if name in by_library})
-    by_onnx = _infer_with_onnx(proto)
-    for name, symbolic in by_library.items():
-        plain = by_onnx.get(name, DeclaredValue(name))
+    for name, guessed in _annotations(skeleton).items():
+        found = proven.get(name, DeclaredValue(name))
         known = facts.get(name, Fact())
-        shape = _merge(_in_terms_of(plain.shape, symbols), known.shape)
-        likely = _merge(_merge(shape, _in_terms_of(symbolic.shape, symbols)), known.likely_shape)
-        if shape is None and likely is not None and knows_ranks:
-            shape = (None,) * len(likely)
-        facts[name] = Fact(plain.type or symbolic.type or known.type, shape, likely)
+        shape = _merge(_in_terms_of(found.shape, symbols), known.shape)
+        likely = _merge(_merge(shape, _in_terms_of(guessed.shape, symbols)), known.likely_shape)
+        facts[name] = Fact(found.type or known.type, shape, likely, guessed.type or known.likely_type)
     return facts
-
-
-def _is_squeeze_without_axes(node: ir.Node) -> bool:
-    return is_op(node, "Squeeze") and len(node.inputs) + len(node.attributes) < 2
 
 
 def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     """What onnx alone can tell of the tensors in a run on these inputs. It is quick, and assumes nothing."""
     skeleton = skeleton_of(model, None, {name: array.shape for name, array in inputs.items()})
-    proto = ir.serde.serialize_model(skeleton)
+    proto = _proto_for_inference(skeleton)
     for name, array in inputs.items():
         if array.size <= _MAX_SHAPE_PARAMETER_SIZE and array.dtype.kind in "if":
             proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    _hide_from_onnx(proto.graph, {name: DeclaredValue(name) for name in _doubtful(model)})
     return {name: Fact(each.type, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
 
 
@@ -119,15 +109,29 @@ def skeleton_of(
             for value in graph.inputs:
                 value.shape = None
         for node in graph:
+            is_opaque = _is_opaque(node, skeleton)
             for value in node.outputs:
-                known = earlier.get(name_of(value)) if node.domain else None
+                known = earlier.get(name_of(value)) if is_opaque else None
                 _set_shape(value, known.shape if known else None)
-                if not node.domain:
+                if not is_opaque:
                     value.type = None
                 elif known and isinstance(known.type, TensorType) and value.type is None:
                     value.type = known.type.to_ir()
     without_large_weights(skeleton)
     return skeleton
+
+
+def _is_opaque(node: ir.Node, model: ir.Model) -> bool:
+    """Whether inference has no definition of the node, so that only its declaration can tell its results' types."""
+    if node.domain == ENGINE_DOMAIN:
+        return True
+    if not node.domain or node.op_identifier() in model.functions:
+        return False
+    return not onnx.defs.has(node.op_type, node.domain) and not is_extension(node.domain, node.op_type, _opset(model))
+
+
+def _opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", 1)
 
 
 def without_large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
@@ -160,17 +164,23 @@ def _set_shape(value: ir.Value, shape: Shape | None) -> None:
     value.shape = None if shape is None else ir.Shape(shape)
 
 
-def _doubtful(model: ir.Model) -> set[str]:
-    """The names of the results whose sizes onnx may get wrong."""
-    return {name_of(node.outputs[0]) for node in model.graph.all_nodes() if node.outputs and _is_misjudged(node, model)}
+def is_beyond_onnx(node: ir.Node, model: ir.Model) -> bool:
+    """Whether runtimes run the node, though onnx does not know its operator or may get its results' shapes wrong."""
+    if node.op_identifier() in model.functions:
+        return False
+    return is_extension(node.domain, node.op_type, _opset(model)) or _is_misjudged(node, model)
 
 
 def _is_misjudged(node: ir.Node, model: ir.Model) -> bool:
     """Whether onnx's inference can give this node other sizes than runtimes do."""
-    if (function := model.functions.get(node.op_identifier())) is not None:
-        return any(_is_misjudged(inner, model) for inner in function.all_nodes())
+    if is_op(node, "Squeeze"):
+        return _has_empty_axes(node)
     if not is_op(node, "Resize", "Upsample", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"):
         return False
+    if any(attribute.is_ref() for attribute in node.attributes.values()):
+        return True
+    if is_op(node, "Resize", "Upsample") and _reads_function_input(node.inputs[1:], model):
+        return True
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     if is_op(node, "Resize", "Upsample"):
         scales = [given.get("scales", ()), *(constant_of(value) for value in node.inputs[1:])]
@@ -181,22 +191,57 @@ def _is_misjudged(node: ir.Node, model: ir.Model) -> bool:
     return bool(given.get("ceil_mode"))
 
 
-def _hide_from_onnx(graph: onnx.GraphProto, results: Mapping[str, DeclaredValue]) -> None:
-    """Makes the nodes with these results unknown operators, of which only the type and the rank are given."""
-    if not results:
-        return
-    for node in graph.node:
-        if node.output and (known := results.get(node.output[0])):
-            node.domain = _HIDDEN_DOMAIN
-            if isinstance(known.type, TensorType) and known.shape is not None:
-                rank_only = [None] * len(known.shape)
-                graph.value_info.append(onnx.helper.make_tensor_value_info(known.name, known.type.element, rank_only))
-        for attribute in node.attribute:
-            _hide_from_onnx(attribute.g, results)
+def _has_empty_axes(squeeze: ir.Node) -> bool:
+    """Whether a Squeeze lists no axes. To onnx it then removes none, and to runtimes all of size 1."""
+    if "axes" in squeeze.attributes:
+        return not squeeze.attributes["axes"].value
+    axes = constant_of(squeeze.inputs[1]) if len(squeeze.inputs) > 1 else None
+    return axes is not None and not axes.size
+
+
+def _reads_function_input(values: Iterable[ir.Value | None], model: ir.Model) -> bool:
+    """Whether one of the values is an argument, which onnx looks up at each call and this module does not."""
+    return any(value in function.inputs for function in model.functions.values() for value in values)
+
+
+def _misses_rank(node: ir.Node, model: ir.Model) -> bool:
+    """Whether it is a Reshape to a computed target, whose length older opsets' inference does not look at."""
+    if not is_op(node, "Reshape") or _opset(model) >= 14:
+        return False
+    target = node.inputs[1:]
+    return not _reads_function_input(target, model) and all(x is None or stored_tensor(x) is None for x in target)
+
+
+def serialized(
+    model: ir.Model, is_chosen: Callable[[ir.Node], bool], change: Callable[[onnx.NodeProto], None]
+) -> onnx.ModelProto:
+    """The model as a protobuf, with the chosen nodes changed, in subgraphs and functions too."""
+    proto = ir.serde.serialize_model(model)
+
+    def visit(graph: ir.Graph, nodes: Iterable[onnx.NodeProto]) -> None:
+        for node, written in zip(graph, nodes, strict=True):
+            for attribute in written.attribute:
+                if attribute.HasField("g"):
+                    visit(node.attributes[attribute.name].as_graph(), attribute.g.node)
+            if is_chosen(node):
+                change(written)
+
+    roots: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    for graph, root in zip(root_graphs(model), roots, strict=True):
+        visit(graph, root.node)
+    for importer in (proto, *proto.functions):
+        importer.opset_import.add(domain=STAND_IN_DOMAIN, version=1)
+    return proto
+
+
+def _proto_for_inference(skeleton: ir.Model) -> onnx.ModelProto:
+    def needs_rule(node: ir.Node) -> bool:
+        return is_beyond_onnx(node, skeleton) or _misses_rank(node, skeleton)
+
+    return serialized(skeleton, needs_rule, make_stand_in)
 
 
 def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, DeclaredValue]:
-    proto.opset_import.add(domain=_HIDDEN_DOMAIN, version=1)
     try:
         inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):

@@ -160,7 +160,7 @@ def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
             name, dtype_name(stored.dtype), tuple(stored.shape.numpy()), True, _preview(stored), stored_bytes(stored)
         )
     if fact := facts.get(name):
-        return TensorInfo(name, type_text(fact.type), fact.likely_shape)
+        return TensorInfo(name, type_text(fact.type or fact.likely_type), fact.likely_shape)
     if value.is_graph_input():
         return replace(declared(value).to_record(), name=name)
     return TensorInfo(name)

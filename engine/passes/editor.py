@@ -89,9 +89,8 @@ class Editor:
         return str(found) if isinstance(found, TensorType) else None
 
     def value_type(self, value: ir.Value | None) -> ValueType | None:
-        """Returns the inferred type, or else the declared one."""
-        fact = self.facts.get(name_of(value))
-        if fact is not None and fact.type is not None:
+        """Returns the proven type. A value that a rewrite made, and did not describe, has the one that it was given."""
+        if (fact := self.facts.get(name_of(value))) is not None:
             return fact.type
         return None if value is None else type_from_ir(value.type)
 

@@ -1,0 +1,176 @@
+"""Types and ranks of the results that onnx's inference does not know, or gets wrong.
+
+Such a node is swapped for a stand-in operator, whose inference applies the rules here. A rule holds for every input
+that the operator accepts, and says nothing where it would have to guess.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx
+from onnx.defs import OpSchema
+
+from onnxscope.engine.records.graph import Dim, Shape
+
+STAND_IN_DOMAIN = "onnxscope.inference"
+_STAND_IN = "StandIn"
+
+_InputShapes = Sequence[Shape | None]
+_ShapeRule = Callable[[_InputShapes], Shape | None]
+
+
+def _unknown(shapes: _InputShapes) -> Shape | None:
+    return None
+
+
+def _same_shape(shapes: _InputShapes) -> Shape | None:
+    return shapes[0]
+
+
+def _same_rank(shapes: _InputShapes) -> Shape | None:
+    return None if shapes[0] is None else (None,) * len(shapes[0])
+
+
+def _rank(rank: int) -> _ShapeRule:
+    return lambda shapes: (None,) * rank
+
+
+def _broadcast_rank(*inputs: int) -> _ShapeRule:
+    def rule(shapes: _InputShapes) -> Shape | None:
+        ranks = [len(shape) for index, shape in enumerate(shapes) if index in inputs and shape is not None]
+        return (None,) * max(ranks) if len(ranks) == len(inputs) else None
+
+    return rule
+
+
+def _matmul_rank(shapes: _InputShapes) -> Shape | None:
+    # A vector among the operands takes an axis away.
+    if any(shape is None or len(shape) < 2 for shape in shapes[:2]):
+        return None
+    return _broadcast_rank(0, 1)(shapes)
+
+
+def _gather_rank(shapes: _InputShapes) -> Shape | None:
+    table, indices = shapes[:2]
+    return None if table is None or indices is None else (None,) * (len(table) - 1 + len(indices))
+
+
+def _rank_of_target(shapes: _InputShapes) -> Shape | None:
+    target = shapes[1]
+    if target is None or len(target) != 1 or not isinstance(target[0], int):
+        return None
+    return (None,) * target[0]
+
+
+@dataclass(frozen=True)
+class _Result:
+    """What is certain of one of an operator's outputs."""
+
+    shape: _ShapeRule = _unknown
+    type_of: int | None = 0  # the input whose element type it has
+    element: int = onnx.TensorProto.UNDEFINED  # its type where that input is left out, or where none decides it
+
+
+_LIKE_INPUT = _Result(_same_shape)
+_OF_INPUTS_RANK = _Result(_same_rank)
+_STATISTIC = _Result(_same_rank, type_of=None)
+_FLOAT = onnx.TensorProto.FLOAT
+_MASK_INDEX = _Result(_rank(1), type_of=None, element=onnx.TensorProto.INT32)
+_SKIP_NORM = (_LIKE_INPUT, _STATISTIC, _STATISTIC, _LIKE_INPUT)
+
+# The standard's operators, for the nodes whose sizes onnx gets wrong or whose rank it misses.
+_STANDARD: dict[str, tuple[_Result, ...]] = {
+    **dict.fromkeys(("Resize", "Upsample", "ConvTranspose", "AveragePool", "LpPool"), (_OF_INPUTS_RANK,)),
+    "MaxPool": (_OF_INPUTS_RANK, _Result(_same_rank, type_of=None, element=onnx.TensorProto.INT64)),
+    "Range": (_Result(_rank(1)),),
+    "Reshape": (_Result(_rank_of_target),),
+    "Squeeze": (_Result(),),
+}
+# ONNX Runtime files these in the standard domain. Their result has the scale's type, which may not be the input's.
+_NORMS: dict[str, tuple[_Result, ...]] = {
+    "LayerNormalization": (_Result(_same_shape, type_of=1), _STATISTIC, _STATISTIC),
+    "SimplifiedLayerNormalization": (_Result(_same_shape, type_of=1), _STATISTIC),
+}
+_MICROSOFT: dict[str, tuple[_Result, ...]] = {
+    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "RotaryEmbedding"), (_LIKE_INPUT,)),
+    **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"), (_LIKE_INPUT,)),
+    **dict.fromkeys(("FusedConv", "MatMulNBits", "QLinearAveragePool", "QLinearGlobalAveragePool"), (_OF_INPUTS_RANK,)),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP_NORM),
+    **dict.fromkeys(("FusedMatMul", "DynamicQuantizeMatMul"), (_Result(_matmul_rank),)),
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), (_Result(_broadcast_rank(0, 3)),)),
+    "Attention": (_Result(_rank(3)), _Result(_rank(5))),
+    "QAttention": (_Result(_rank(3), type_of=3), _Result(_rank(5), type_of=3)),
+    "MultiHeadAttention": (_Result(_rank(3)), _Result(_rank(4)), _Result(_rank(4))),
+    "GroupQueryAttention": (_Result(_rank(3)), _Result(_rank(4), type_of=3), _Result(_rank(4), type_of=4)),
+    "EmbedLayerNormalization": (_Result(_rank(3), type_of=2), _MASK_INDEX, _Result(_rank(3), type_of=2)),
+    "QEmbedLayerNormalization": (_Result(_rank(3), type_of=8), _MASK_INDEX),
+    "GatherBlockQuantized": (_Result(_gather_rank, type_of=2),),
+    "FusedGemm": (_Result(_rank(2)),),
+    "QGemm": (_Result(_rank(2), type_of=8, element=_FLOAT),),
+    "MatMulIntegerToFloat": (_Result(_matmul_rank, type_of=2),),
+    "DynamicQuantizeLSTM": (_Result(_rank(4)), _Result(_rank(3)), _Result(_rank(3))),
+    "QuantizeLinear": (_Result(_same_shape, type_of=2, element=onnx.TensorProto.UINT8),),
+    "DequantizeLinear": (_Result(_same_shape, type_of=1),),
+    "QLinearConcat": (_Result(_broadcast_rank(2), type_of=1),),
+    "QLinearWhere": (_Result(_broadcast_rank(0, 1, 4), type_of=1),),
+}
+_RULES = {"": _STANDARD | _NORMS, "com.microsoft": _MICROSOFT}
+
+
+def is_extension(domain: str, op: str, opset: int) -> bool:
+    """Whether ONNX Runtime defines the operator at this opset of the standard, and a rule here covers it."""
+    if domain:
+        return op in _RULES.get(domain, {})
+    return op in _NORMS and not onnx.defs.has(op, opset)
+
+
+def make_stand_in(node: onnx.NodeProto) -> None:
+    """Has the node's results inferred by the rules here. Without a rule, nothing is known of them."""
+    original = {"domain": node.domain, "op": node.op_type}
+    del node.attribute[:]
+    node.attribute.extend(onnx.helper.make_attribute(key, text) for key, text in original.items())
+    node.domain = STAND_IN_DOMAIN
+    node.op_type = _STAND_IN
+
+
+def _infer_stand_in(context: onnx.shape_inference.InferenceContext) -> None:
+    domain, op = (context.get_attribute(key).s.decode() for key in ("domain", "op"))
+    inputs = [context.get_input_type(index) for index in range(context.get_num_inputs())]
+    shapes = [_shape_of(each) for each in inputs]
+    # No rule reads more than two shapes by position, and a faulty node may have fewer inputs.
+    shapes += [None, None]
+    results = _RULES.get(domain, {}).get(op, ())
+    for index, result in enumerate(results[: context.get_num_outputs()]):
+        element = result.element
+        if result.type_of is not None and context.has_input(result.type_of):
+            element = inputs[result.type_of].tensor_type.elem_type
+        if element != onnx.TensorProto.UNDEFINED:
+            context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, result.shape(shapes)))
+
+
+def _shape_of(value_type: onnx.TypeProto | None) -> Shape | None:
+    if value_type is None or not value_type.tensor_type.HasField("shape"):
+        return None
+    return tuple(map(_dim_of, value_type.tensor_type.shape.dim))
+
+
+def _dim_of(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    return dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None
+
+
+def _register_stand_in() -> None:
+    variadic = OpSchema.FormalParameterOption.Variadic
+    any_values = OpSchema.FormalParameter("values", "T", param_option=variadic, is_homogeneous=False, min_arity=0)
+    schema = OpSchema(
+        _STAND_IN,
+        STAND_IN_DOMAIN,
+        since_version=1,
+        inputs=[any_values],
+        outputs=[any_values],
+        type_constraints=[("T", ["tensor(float)"], "Never checked.")],
+    )
+    schema.set_type_and_shape_inference_function(_infer_stand_in)
+    onnx.defs.register_schema(schema)
+
+
+_register_stand_in()
