@@ -23,6 +23,7 @@ from onnxscope.engine.graph.values import (
     values_of,
     without_trailing_gaps,
 )
+from onnxscope.engine.passes.growth import GrowthBudget, array_bytes, freed_bytes, node_bytes
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.records.steps import Declined, Rewrite
@@ -39,12 +40,18 @@ class Editor:
     """
 
     def __init__(
-        self, model: ir.Model, facts: Facts, input_shapes: Mapping[str, tuple[int, ...]], limit: int | None
+        self,
+        model: ir.Model,
+        facts: Facts,
+        input_shapes: Mapping[str, tuple[int, ...]],
+        limit: int | None,
+        budget: GrowthBudget,
     ) -> None:
         self.model = model
         self.input_shapes = input_shapes
         self.opset = model.opset_imports.get("", 1)
         self.facts = dict(facts)
+        self.budget = budget
         self.rewrites: list[Rewrite] = []
         self.declined: dict[Declined, None] = {}
         self.notes: list[str] = []
@@ -122,15 +129,24 @@ class Editor:
         *,
         domain: str = "",
     ) -> ir.Node:
-        """Puts one node in the place of a chain, with the last one's output. It is named after the first."""
+        """Puts one node in the place of a chain, with the last one's output. It is named after the first.
+
+        Arrays become new weights, so the rewrite is declined if the file has no room for them.
+        """
+        if arrays := [x for x in inputs if isinstance(x, np.ndarray)]:
+            kept = [x for x in inputs if isinstance(x, ir.Value)]
+            added = sum(array_bytes(array, name_of(nodes[0])) for array in arrays)
+            self.budget.spend(added - freed_bytes(nodes, kept) - sum(map(node_bytes, nodes[1:])))
         patch = self.patch(nodes[-1])
         node = patch.node(op, inputs, attributes, domain=domain, like=nodes[0])
         patch.commit({nodes[-1].outputs[0]: node.outputs[0]}, reason)
         return node
 
     def substitute(self, node: ir.Node, values: Sequence[ir.Value | Array | None], reason: str) -> None:
-        """Replaces the node's outputs with values that exist, or with constants."""
+        """Replaces the node's outputs with values that exist, or with constants if the file has room for them."""
         pairs = {old: new for old, new in zip(node.outputs, values, strict=False) if new is not None and is_used(old)}
+        if added := sum(array_bytes(new, name_of(old)) for old, new in pairs.items() if isinstance(new, np.ndarray)):
+            self.budget.spend(added - freed_bytes([node]) - node_bytes(node))
         self.patch(node).commit(pairs, reason)
 
     def bypass(self, node: ir.Node, reason: str) -> None:

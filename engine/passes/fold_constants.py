@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
+from onnxscope.engine.graph.value_types import TensorType
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of
 from onnxscope.engine.ops.casts import convert
 from onnxscope.engine.ops.flatten import call_of
@@ -13,19 +14,31 @@ from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.matching import Decline, graph_of
+from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, freed_bytes, node_bytes
+from onnxscope.engine.passes.matching import Decline, graph_of, required_constant
 from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.text.wording import format_bytes, format_shape
+from onnxscope.engine.text.wording import format_shape
+
+# Up to this many elements, a constant is a scalar or a list of sizes rather than a weight.
+_MAX_PARAMETER_SIZE = 8
 
 
 @graph_pass("fold-constants", "standard", "Fold constant nodes, and take constant branches", reveals_shapes=True)
 def fold_constants(
     editor: Editor,
     *,
-    max_growth_bytes: Annotated[int, Option("How much folding one node may grow the file, in bytes.")] = 2**20,
+    max_growth_bytes: Annotated[
+        int, Option("How much all passes together may grow the file, in bytes.")
+    ] = MAX_GROWTH_BYTES,
 ) -> None:
     """f(constants) → its result. Fixed shapes and known types count as constants."""
+    editor.budget.limit = max_growth_bytes
+    fold_constant_nodes(editor)
+
+
+def fold_constant_nodes(editor: Editor) -> None:
+    """Folds whatever can be folded within the editor's budget for growth."""
     for node in editor.nodes():
         with editor.attempt(node):
             if kind_of(node) is Kind.SHAPE and constant_of(node.inputs[0]) is None:
@@ -35,7 +48,7 @@ def fold_constants(
             elif is_op(node, "CastLike") and constant_of(node.inputs[1]) is None:
                 _fold_cast_like(editor, node)
             elif not is_op(node, "Constant"):
-                _fold(editor, node, max_growth_bytes)
+                _fold(editor, node)
 
 
 def _take_branch(editor: Editor, node: ir.Node) -> None:
@@ -79,7 +92,7 @@ def _fold_shape(editor: Editor, node: ir.Node) -> None:
         editor.substitute(node, [result], f"its input's shape is always {format_shape(shape)}")
 
 
-def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
+def _fold(editor: Editor, node: ir.Node) -> None:
     inputs: dict[ir.Value, Array] = {}
     for value in filter(None, node.inputs):
         if (array := constant_of(value)) is None:
@@ -92,11 +105,13 @@ def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
         raise Decline("it draws new random numbers on each run")
     if call.op == "DequantizeLinear":
         raise Decline("folding it would undo the quantization")
+    if _widens_weight(editor, node):
+        raise Decline("folding it would store a narrow weight in a wider type")
     if implementation_of(call) is None:
         raise Decline("the engine cannot compute it")
 
-    freed = sum(x.nbytes for value, x in inputs.items() if len(value.consumers()) == 1 and not value.is_graph_output())
-    _check_growth(sum(_expected_bytes(editor, value) for value in node.outputs) - freed, max_growth_bytes)
+    expected = sum(_expected_bytes(editor, value) for value in node.outputs if is_used(value))
+    editor.budget.require(expected - freed_bytes([node]) - node_bytes(node))
     try:
         results = Interpreter().evaluate(call, {name_of(value): array for value, array in inputs.items()})
     except InternalError:
@@ -106,16 +121,29 @@ def _fold(editor: Editor, node: ir.Node, max_growth_bytes: int) -> None:
     kept = [result for value, result in zip(node.outputs, results, strict=False) if is_used(value)]
     if not all(isinstance(result, np.ndarray) for result in kept):
         raise Decline("its result is not a tensor")
-    _check_growth(sum(result.nbytes for result in kept) - freed, max_growth_bytes)
     editor.substitute(node, results, "all its inputs are constants")
 
 
 def _expected_bytes(editor: Editor, value: ir.Value) -> int:
     """Returns a lower bound on the value's size, so that a huge result is declined before it is computed."""
     shape = editor.shape(value)
-    return 0 if shape is None else math.prod(dim if isinstance(dim, int) else 0 for dim in shape)
+    if shape is None:
+        return 0
+    return math.prod(dim if isinstance(dim, int) else 0 for dim in shape) * (_bits(editor, value) or 8) // 8
 
 
-def _check_growth(growth: int, allowed: int) -> None:
-    if growth > allowed:
-        raise Decline(f"the file would grow by at least {format_bytes(growth)}, more than max_growth_bytes={allowed}")
+def _widens_weight(editor: Editor, node: ir.Node) -> bool:
+    """Whether the node casts a weight that was stored in under 32 bits, to save room, to a wider type."""
+    if not is_op(node, "Cast", "CastLike"):
+        return False
+    weight = required_constant(node.inputs[0], "its input")
+    stored = _bits(editor, node.inputs[0])
+    if weight.size <= _MAX_PARAMETER_SIZE or weight.dtype == bool or stored is None:
+        return False
+    return stored < 32 and stored < (_bits(editor, node.outputs[0]) or 0)
+
+
+def _bits(editor: Editor, value: ir.Value | None) -> int | None:
+    """Returns the size of a tensor's elements, if that is known and fixed."""
+    dtype = editor.dtype(value)
+    return None if dtype in (None, "string", "object") else TensorType.of(dtype).element.bitwidth

@@ -10,7 +10,7 @@ from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.fold_constants import fold_constants
+from onnxscope.engine.passes.fold_constants import fold_constant_nodes
 from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 
@@ -57,7 +57,7 @@ def fold_shapes(editor: Editor) -> None:
                     result = elements.astype(dtype or np.int64)
                     editor.substitute(node, [result], "the dimensions that it picks never change")
     if editor.rewrites:
-        fold_constants.run(editor)
+        fold_constant_nodes(editor)
 
 
 def _dimensions(editor: Editor, value: ir.Value) -> list[int | _Symbol] | None:

@@ -15,6 +15,7 @@ from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.editor import Editor, LimitReached
+from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, GrowthBudget, OriginalSize
 from onnxscope.engine.records.steps import PassChoice, StepInfo
 from onnxscope.engine.text.steps import describe_rewrite
 
@@ -48,8 +49,18 @@ class _State:
 class Step:
     """A model after some passes, with the log of the last one."""
 
-    def __init__(self, state: _State, info: StepInfo, choice: PassChoice | None, input_shapes: InputShapes) -> None:
+    def __init__(
+        self,
+        state: _State,
+        info: StepInfo,
+        choice: PassChoice | None,
+        input_shapes: InputShapes,
+        original_size: OriginalSize,
+        max_growth_bytes: int,
+    ) -> None:
         self._state = state
+        self._original_size = original_size
+        self._max_growth_bytes = max_growth_bytes  # as the last pass with that option set it
         self.model = state.model
         self.info = info
         self.choice = choice
@@ -59,7 +70,8 @@ class Step:
     def original(model: ir.Model) -> "Step":
         nodes = count_nodes(model)
         info = StepInfo("original", nodes_before=nodes, nodes_after=nodes)
-        return Step(_State(model, known=None, complete=False), info, choice=None, input_shapes={})
+        state = _State(model, known=None, complete=False)
+        return Step(state, info, None, {}, OriginalSize(model), MAX_GROWTH_BYTES)
 
     @property
     def facts(self) -> Facts:
@@ -80,7 +92,8 @@ class Step:
         with without_garbage_collection():
             model = state.spare or state.model.clone()
             state.spare = None
-            editor = Editor(model, self.facts, input_shapes or {}, limit)
+            budget = GrowthBudget(model, self._original_size, self._max_growth_bytes)
+            editor = Editor(model, self.facts, input_shapes or {}, limit, budget)
             with suppress(LimitReached):
                 chosen.run(editor, **options)
             if editor.rewrites:
@@ -100,7 +113,9 @@ class Step:
             )
         if limit is None:
             _report(info)
-        return Step(after, info, PassChoice(choice.name, options), input_shapes or {})
+        return Step(
+            after, info, PassChoice(choice.name, options), input_shapes or {}, self._original_size, budget.limit
+        )
 
     def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
         """Applies this step's pass, with the same options, to another step."""

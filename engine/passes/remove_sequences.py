@@ -3,10 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import constant_of
+from onnxscope.engine.graph.values import constant_of, name_of
 from onnxscope.engine.ops import sequences
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
+from onnxscope.engine.passes.growth import NAME_SUFFIX_BYTES
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand, required_constant
 
 
@@ -46,13 +47,18 @@ def _split(editor: Editor, node: ir.Node) -> None:
         raise Decline("the sequence is a graph output")
     sizes = sequences.sequence_sizes(total, split)
 
+    squeezes = split is None and not node.attributes.get_int("keepdims", 1)
+    # Each part is named twice and has a size. Its Squeeze names four more things, and brings a weight.
+    names_per_part = 8 if squeezes else 2
+    editor.budget.spend(len(sizes) * names_per_part * (len(name_of(node)) + NAME_SUFFIX_BYTES))
+
     patch = editor.patch(node)
     if editor.opset >= 13:
         splitter = patch.node("Split", [x, np.array(sizes, np.int64)], {"axis": axis}, outputs=len(sizes))
     else:
         splitter = patch.node("Split", [x], {"axis": axis, "split": sizes}, outputs=len(sizes))
     parts = list(splitter.outputs)
-    if split is None and not node.attributes.get_int("keepdims", 1):
+    if squeezes:
         parts = [patch.with_axes("Squeeze", part, [axis]) for part in parts]
     patch.commit({node.outputs[0]: patch.add("SequenceConstruct", *parts)}, f"it always has {len(sizes)} parts")
 
@@ -77,7 +83,11 @@ def _resolve(editor: Editor, node: ir.Node) -> None:
         editor.replace([node], "SequenceConstruct", sequences.sequence_erase(items, constant_of(position)), {}, reason)
     elif node.op_type == "ConcatFromSequence" and items:
         axis = node.attributes.get_int("axis", 0)
+        stacks = node.attributes.get_int("new_axis", 0)
+        if stacks:
+            # Each item's Unsqueeze names four more things, and brings a weight.
+            editor.budget.spend(len(items) * 6 * (len(name_of(node)) + NAME_SUFFIX_BYTES))
         patch = editor.patch(node)
-        if node.attributes.get_int("new_axis", 0):
+        if stacks:
             items = [patch.with_axes("Unsqueeze", item, [axis]) for item in items]
         patch.commit({node.outputs[0]: patch.add("Concat", *items, axis=axis)}, reason)

@@ -13,7 +13,7 @@ from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
-from onnxscope.engine.passes.inline_functions import inline_functions
+from onnxscope.engine.passes.inline_functions import inline, own_functions
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
 
 _VERSION = Option("The opset to convert to.", minimum=OLDEST_OPSET, maximum=onnx.defs.onnx_opset_version())
@@ -25,7 +25,7 @@ def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None
     if version == editor.opset:
         return
     # The converter silently drops local functions.
-    inline_functions.run(editor)
+    inline(editor, own_functions(editor.model))
     model = editor.model
     if any(node.domain == ENGINE_DOMAIN or node.op_identifier() in model.functions for node in editor.nodes()):
         raise UsageError("The opset cannot change around fused nodes, or functions that do not inline. Set it first.")

@@ -25,7 +25,8 @@ NOT_ALWAYS_MATRICES = {
         r = Loop<body = g (int64 k, bool c, float[] p) => (bool d, float[] q) {
             d = Identity(c) q = Unsqueeze(p, zero) }>(two, yes, m)""",
     "a Squeeze without axes": "r = Squeeze(x)",
-    "a Squeeze with empty axes": "m = ReduceMean<axes=[0]>(x) n = ReduceMean<axes=[1], keepdims=0>(m) r = Squeeze(n, none)",
+    "a Squeeze with empty axes": """m = ReduceMean<axes=[0]>(x) n = ReduceMean<axes=[1], keepdims=0>(m)
+        r = Squeeze(n, none)""",
     "items of several ranks": f"""{SQUEEZE_IF} m = ReduceMean<axes=[1], keepdims=0>(x) q = SequenceConstruct(m, u)
         at = Cast<to=7>(pool) r = SequenceAt(q, at)""",
     "a target whose length varies": f"""{SQUEEZE_IF} all = Shape(u) last = Slice(all, one, nine) rest = Neg(one)
