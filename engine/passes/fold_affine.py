@@ -9,6 +9,7 @@ from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.layers import LAYERS, Layer, per_channel_values
 from onnxscope.engine.passes.matching import Decline, made_by, operand, operand_orders, require_private, sole_consumer
+from onnxscope.engine.passes.runtime_fusions import require_unfused_scale
 from onnxscope.engine.text.wording import format_shape
 
 
@@ -82,6 +83,7 @@ def _fold_into_consumer(editor: Editor, node: ir.Node, x: ir.Value, constant: Ar
     if consumer is None or len(node.outputs[0].uses()) != 1 or operand(consumer) is not node.outputs[0]:
         return
     layer = Layer(editor, consumer)
+    require_unfused_scale(node)
     shape = editor.shape(x)
     if constant.ndim and (shape is None or len(shape) != layer.rank):
         raise Decline("its constant may add axes to its input")

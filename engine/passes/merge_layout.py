@@ -10,6 +10,7 @@ from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, require_private
+from onnxscope.engine.passes.runtime_fusions import require_unfused_unsqueeze
 
 _VIEWS = names_with(Trait.VIEW)
 _NO_END = 2**63 - 1
@@ -88,6 +89,7 @@ def _merge_views(editor: Editor, node: ir.Node) -> None:
     if shape is not None and None not in shape and shape == editor.shape(source):
         editor.substitute(node, [source], "the two reshapes cancel")
     elif first.op_type == node.op_type == "Unsqueeze":
+        require_unfused_unsqueeze(node)
         _merge_unsqueezes(editor, first, node)
     elif target is not None and target.all():
         editor.replace([node], "Reshape", [source, operand(node, 1)], {}, reason)

@@ -1,4 +1,4 @@
-"""Writes decomposed GELU, SiLU and HardSwish as standard operators, where the model's opset has them."""
+"""Writes decomposed GELU and HardSwish as standard operators, where the model's opset has them."""
 
 from typing import Any
 
@@ -11,14 +11,13 @@ from onnxscope.engine.passes.matching import Decline
 _OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {
     "Gelu": ("Gelu", 20, {}),
     "GeluTanh": ("Gelu", 20, {"approximate": "tanh"}),
-    "SiLU": ("Swish", 24, {}),
     "HardSwish": ("HardSwish", 14, {}),
 }
 
 
-@graph_pass("recognize-activations", "standard", "Write decomposed GELU, SiLU and HardSwish as one node")
+@graph_pass("recognize-activations", "standard", "Write decomposed GELU and HardSwish as one node")
 def recognize_activations(editor: Editor) -> None:
-    """factor × x × gate(x) → Gelu(x), Swish(x) or HardSwish(x).
+    """factor × x × gate(x) → Gelu(x) or HardSwish(x).
 
     activation_patterns.py has each formula. Before opset 14, x × Clip(x + 3, 0, 6) / 6 → x × HardSigmoid(x).
     """
@@ -29,6 +28,8 @@ def recognize_activations(editor: Editor) -> None:
 
 
 def _rewrite(editor: Editor, match: ActivationMatch) -> None:
+    if match.activation == "SiLU":
+        raise Decline("ONNX Runtime fuses x × Sigmoid(x) into one kernel, and has none for Swish")
     op, since, attributes = _OPERATORS[match.activation]
     x = match.operand()
     last = match.nodes[-1]

@@ -19,7 +19,7 @@ ACTIVATIONS = {
     "Gelu halved first": "h = Mul(half, c) d = Div(c, root) e = Erf(d) g = Add(one, e) y = Mul(h, g)",
     "Gelu tanh": "p = Pow(c, three) q = Mul(p, cubic) s = Add(c, q) u = Mul(s, outer) t = Tanh(u) g = Add(t, one) "
     "h = Mul(g, half) y = Mul(c, h)",
-    "Swish": "s = Sigmoid(c) y = Mul(c, s)",
+    "SiLU": "s = Sigmoid(c) y = Mul(c, s)",
     "HardSwish": "a = Add(c, three) k = Clip(a, zero, six) m = Mul(c, k) y = Div(m, six)",
 }
 
@@ -31,7 +31,8 @@ def fused(body, name, device=None, inputs=X, outputs="y", opset=17, **weights):
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_decomposed_activations_become_standard_operators_or_epilogues(device, activation):
     body = f"c = MatMul(x, w) {ACTIVATIONS[activation]}"
-    assert ops_of(fused(body, "recognize-activations", opset=24, w=noise(8, 5))) == ["MatMul", activation.split()[0]]
+    standard = ["Sigmoid", "Mul"] if activation == "SiLU" else [activation.split()[0]]
+    assert ops_of(fused(body, "recognize-activations", opset=24, w=noise(8, 5))) == ["MatMul", *standard]
     assert ops_of(fused(body, "gemm-to-fc", device, opset=11, w=noise(8, 5))) == ["FullyConnected"]
 
 

@@ -39,7 +39,7 @@ EXPAND = "e# = Expand(c#, square) OUT = MatMul(IN, e#)"
 # Each link can add 256 KiB.
 LINKS = {
     "folded constants": EXPAND,
-    "constants that fold-shapes reveals": "s# = Shape(x) t# = Gather(s#, twice) e# = Expand(c#, t#) OUT = MatMul(IN, e#)",
+    "constants from fold-shapes": "s# = Shape(x) t# = Gather(s#, twice) e# = Expand(c#, t#) OUT = MatMul(IN, e#)",
     "a shared weight, transposed": "a# = Add(w, c#) t# = Transpose(a#) OUT = MatMul(IN, t#)",
     "a shared weight before a norm": "g# = Gemm(IN, w) OUT = BatchNormalization(g#, c#, c#, c#, variance)",
     "a shared weight before a scale": "g# = Gemm(IN, w) m# = Mul(g#, c#) OUT = Tanh(m#)",
