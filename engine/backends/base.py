@@ -35,6 +35,10 @@ class Session(Protocol):
         """Completes the detailed traces so far, on a runtime that reports its kernels only after the last run."""
         return
 
+    def measure_memory(self, arguments: Sequence[Value], seed: int, trace: Trace) -> None:
+        """Adds temporaries to the detailed trace of these arguments, where a further, untimed run can measure them."""
+        return
+
 
 class Tuner(Protocol):
     """The capability of autotuning."""

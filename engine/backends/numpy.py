@@ -10,13 +10,17 @@ import numpy as np
 from onnxscope.engine.backends.base import Backend, Session, refuse_adapter_options, refuse_provider_options
 from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.backends.trace import Trace, cpu_kernel
+from onnxscope.engine.backends.traced_memory import TracedMemory
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, Observer, require_supported
 from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
 from onnxscope.engine.records.backends import BackendInfo, RunOptions, RuntimeName
-from onnxscope.engine.records.profile import AllocationRecord, DevicePeaks
+from onnxscope.engine.records.profile import AllocationRecord, DevicePeaks, live_bytes
 from onnxscope.engine.text.backends import describe_device
+
+# Less than this is Python's own objects, and no array worth showing.
+_MIN_TEMPORARY_BYTES = 2**14
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,18 @@ class NumpySession(Session):
         trace.latency_ms = trace.watch.enter("host")
         return outputs
 
+    def measure_memory(self, arguments: Sequence[Value], seed: int, trace: Trace) -> None:
+        count = len(trace.kernels)
+        peaks = np.zeros(count, np.int64)
+        with TracedMemory() as memory:
+            _MeasuringMemory(seed, memory, peaks).run(self._program, arguments)
+        # The inputs were there before the run, so its peaks do not include them.
+        made = tuple(each for each in trace.allocations if each.tensor not in self._program.inputs)
+        beyond_tensors = peaks - np.array(live_bytes(made, count), np.int64)
+        trace.add_temporaries(np.where(beyond_tensors < _MIN_TEMPORARY_BYTES, 0, beyond_tensors).tolist())
+
     def _run_in_detail(self, arguments: Sequence[Value], seed: int, trace: Trace) -> list[Value]:
-        interpreter = _Tracing(seed, trace)
+        interpreter = _Tracing(seed, trace, dict(zip(self._program.inputs, arguments, strict=True)))
         trace.watch.restart("host")
         outputs = interpreter.run(self._program, arguments)
         trace.latency_ms = trace.watch.enter("host")
@@ -72,12 +86,35 @@ class NumpySession(Session):
         return outputs
 
 
+class _MeasuringMemory(Interpreter):
+    """An interpreter that writes the peak memory during each kernel into `peaks`, and keeps nothing else."""
+
+    def __init__(self, seed: int, memory: TracedMemory, peaks: Array) -> None:
+        super().__init__(seed)
+        self._memory = memory
+        self._peaks = peaks
+        self._kernels_run = 0
+
+    def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
+        if not call.bodies:
+            self._kernels_run += 1
+            self._memory.take_peak()  # This one holds the tensors that expired after the kernel before.
+        results = super().evaluate(call, scope)
+        # Control flow has no kernel, so what it gathers at its end counts for the latest one.
+        if 0 < self._kernels_run <= len(self._peaks):
+            latest = self._kernels_run - 1
+            self._peaks[latest] = max(self._peaks[latest], self._memory.take_peak())
+        return results
+
+
 class _Tracing(Interpreter):
     """An interpreter that records each call. It follows memory by the arrays that own it, so views cost nothing."""
 
-    def __init__(self, seed: int, trace: Trace) -> None:
+    def __init__(self, seed: int, trace: Trace, inputs: Mapping[str, Value]) -> None:
         super().__init__(seed)
         self._trace = trace
+        # A subgraph may be the first to read an input, under a name of its own.
+        self._input_names = {id(_owner(array)): name for name, value in inputs.items() for array in tensors_in(value)}
         self._rows: dict[int, int] = {}  # from an owner's id to its place in the trace's allocations
         self._owners: list[weakref.ref[Array]] = []
         self._weights: dict[int, Array] = {}
@@ -101,6 +138,7 @@ class _Tracing(Interpreter):
             operands = [scope[name] if name else None for name in call.inputs]
             self._trace.kernels.append(cpu_kernel(call, operands, results, elapsed))
             self._touch(call.inputs, operands, born=0)
+        if self._trace.kernels:
             self._touch(call.outputs, results, born=len(self._trace.kernels) - 1)
         return results
 
@@ -123,7 +161,8 @@ class _Tracing(Interpreter):
                 elif id(owner) not in self._weights:
                     self._rows[id(owner)] = len(allocations)
                     self._owners.append(weakref.ref(owner))
-                    allocations.append(AllocationRecord(name, owner.nbytes, born, now))
+                    tensor = self._input_names.get(id(owner), name)
+                    allocations.append(AllocationRecord(tensor, owner.nbytes, born, now))
 
 
 def _owner(array: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
@@ -60,6 +60,18 @@ class Trace:
         """Sets `memory` from the allocations, for a backend whose tensors each have memory of their own."""
         live = self.peak_live_bytes
         self.memory = MemoryUsage(weight_bytes + live, weight_bytes, live, live, staging_bytes=0, uniform_bytes=0)
+
+    def add_temporaries(self, sizes: Sequence[int]) -> None:
+        """Enters the bytes that each kernel was measured to hold beyond the live tensors, and raises the peak."""
+        self.kernels = [replace(kernel, temporary_bytes=size) for kernel, size in zip(self.kernels, sizes, strict=True)]
+        live = live_bytes(tuple(self.allocations), len(self.kernels))
+        highest = max((tensors + size for tensors, size in zip(live, sizes, strict=True)), default=0)
+        self.memory = replace(
+            self.memory,
+            peak_bytes=self.memory.weight_bytes + highest,
+            temporary_bytes=highest - self.memory.activation_bytes,
+            method="measured",
+        )
 
 
 def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:

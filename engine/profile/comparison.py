@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
-from onnxscope.engine.profile.statistics import median_interval
+from onnxscope.engine.profile.statistics import sequential_median_interval
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend, relative_change
-from onnxscope.engine.records.profile import KernelRecord, Profile
+from onnxscope.engine.records.profile import KernelRecord, MemoryUsage, Profile
 from onnxscope.engine.text.backends import describe_adapter
+from onnxscope.engine.text.profile import MEMORY_METHODS
 from onnxscope.engine.text.wording import format_shape, listed
 
 # The shares by which two measurements of the same model can differ, even when each is steady.
@@ -18,9 +19,11 @@ _INTERLEAVED_BIAS = 0.02
 _UNPAIRED_BIAS = 0.1
 _NODE_BIAS = 0.15
 _MIN_RUNS = 3
-_MIN_PAIRS = 6
 _MANY_RUNS = 10
 _MIN_NODE_SHARE = 0.005  # of the total kernel time; a node's change below it is noise
+# Measured temporaries include Python's own objects, which vary a little from one process to the next.
+_MEMORY_NOISE_BYTES = 2**16
+_MEMORY_NOISE_SHARE = 0.01
 
 # Whether a node's name is valid in the later model, and that name.
 _NodeKey = tuple[bool, str]
@@ -33,10 +36,23 @@ def exact_change(before: float, after: float) -> Change:
 
 
 def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
-    """The change in latency between interleaved runs, from the ratio within each pair."""
-    low, high = median_interval([new / old - 1 for old, new in zip(before, after, strict=True)])
-    enough_runs = len(before) >= _MIN_PAIRS
+    """The change in latency between interleaved runs, from the ratio within each pair.
+
+    Equal models are called different at most 1% of the time, even by a caller that stops at the first difference.
+    """
+    low, high = sequential_median_interval([new / old - 1 for old, new in zip(before, after, strict=True)])
+    enough_runs = math.isfinite(high)
     return _bounded(median(before), median(after), low - _INTERLEAVED_BIAS, high + _INTERLEAVED_BIAS, enough_runs)
+
+
+def _memory_change(before: MemoryUsage, after: MemoryUsage) -> Change:
+    """The change in peak memory. Only its temporaries are measured, so only they have noise."""
+    temporaries = max(before.temporary_bytes, after.temporary_bytes)
+    if not temporaries or not before.peak_bytes:
+        return exact_change(before.peak_bytes, after.peak_bytes)
+    margin = min(temporaries, _MEMORY_NOISE_BYTES + _MEMORY_NOISE_SHARE * temporaries) / before.peak_bytes
+    relative = relative_change(before.peak_bytes, after.peak_bytes)
+    return _bounded(before.peak_bytes, after.peak_bytes, relative - margin, relative + margin, enough_runs=True)
 
 
 def _unpaired_change(before: Sequence[float], after: Sequence[float]) -> Change:
@@ -98,11 +114,18 @@ def compare_profiles(
             "They were measured at different times, so the change may be in the machine's speed. "
             "Comparing two models in interleaved runs rules that out."
         )
+    mismatches = list(_mismatches(before, after))
+    conditions_match = not mismatches
+    if before.memory.method != after.memory.method:
+        mismatches.append(
+            f"peak memory: {MEMORY_METHODS[before.memory.method]} → {MEMORY_METHODS[after.memory.method]}"
+        )
     return Comparison(
         latency_ms=latency,
-        peak_bytes=exact_change(before.memory.peak_bytes, after.memory.peak_bytes),
+        peak_bytes=_memory_change(before.memory, after.memory),
         nodes=tuple(nodes),
-        mismatches=tuple(_mismatches(before, after)),
+        mismatches=tuple(mismatches),
+        only_memory_mismatched=conditions_match and bool(mismatches),
         interleaved=interleaved,
         generated_inputs=any(each.generated for each in after.inputs),
         notes=tuple(notes),

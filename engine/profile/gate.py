@@ -59,7 +59,8 @@ def check(
     comparison: Comparison, budgets: Sequence[Budget], tolerance: float | None, *, allow_different: bool
 ) -> list[Check]:
     """Checks each budget, and the outputs if there is a tolerance."""
-    if comparison.mismatches and not allow_different and any(each.measure != "size" for each in budgets):
+    affected = ("memory",) if comparison.only_memory_mismatched else ("memory", "latency")
+    if comparison.mismatches and not allow_different and any(each.measure in affected for each in budgets):
         raise UsageError(
             f"The two were not measured alike ({'; '.join(comparison.mismatches)}), so a budget would say little. "
             "Measure them alike, or add --allow-different."
@@ -99,7 +100,9 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
         return Check(budget.measure, "passed", summary)
     if change.verdict == "more":
         return Check(budget.measure, "failed", f"The candidate is {quantity.when_worse}: {quantity.name} {facts}.")
-    if excess <= _MAX_EXCUSED * change.before and change.high < math.inf:
+    # The margin of a measured size is fixed, so measuring for longer would not narrow it.
+    is_excused = budget.measure == "memory" or excess <= _MAX_EXCUSED * change.before
+    if is_excused and change.high < math.inf:
         return Check(budget.measure, "passed", f"{summary} The noise is wider than the budget.")
     why = "The runs are too few or too noisy to tell; measure for longer."
     return Check(budget.measure, "inconclusive", f"{summary} {why}")

@@ -47,6 +47,7 @@ class Measurement:
         self._undisturbed: list[Trace] = []
         self._instrumented: list[Trace] = []
         self._growths: list[Growth] = []
+        self._completed: Trace | None = None
         start = time.perf_counter()
         self._session = backend.open(program)
         self._open_ms = (time.perf_counter() - start) * 1000
@@ -120,8 +121,14 @@ class Measurement:
 
     @property
     def _last_instrumented(self) -> Trace:
-        self._session.finish_traces()
-        return self._instrumented[-1]
+        """The latest instrumented run, completed with what the session can tell only after the timed runs."""
+        last = self._instrumented[-1]
+        if last is not self._completed:
+            self._session.finish_traces()
+            self._progress("Measuring memory")
+            self._session.measure_memory(self._feeds.values, self._feeds.seed, last)
+            self._completed = last
+        return last
 
     def _run(self, label: str, detailed: bool = False) -> Trace:
         self._progress(label)

@@ -6,6 +6,7 @@ from onnxscope.engine.records.profile import Latency, Profile
 from onnxscope.engine.text.wording import counted
 
 _NOTABLE_OVERHEAD = 1.25
+_NOTABLE_SHORTFALL = 0.8
 _NOTABLE_SPREAD = 1.5
 _NOTABLE_NOISE = 0.05
 
@@ -19,6 +20,7 @@ def notes_on(profile: Profile) -> Iterator[str]:
     overhead = sum(kernel.time_ms for kernel in profile.kernels) / profile.latency_ms.median
     if overhead > _NOTABLE_OVERHEAD:
         yield f"Timed one by one, the kernels sum to {overhead:.1f}× the latency, so short ones are overstated."
+    yield from _shortfall_notes(profile)
     yield from _noise_notes(profile.latency_ms)
     if profile.descriptors and profile.descriptors.created_per_run:
         yield "The model needs more plans than are kept, so the latency includes planning some of them again."
@@ -26,6 +28,17 @@ def notes_on(profile: Profile) -> Iterator[str]:
         yield f"{counted(len(fallbacks), 'node')} fell back to the CPU. Peak memory counts only GPU buffers."
     if borrowed := {kernel.name for kernel in profile.kernels if kernel.variant == "onnx.reference"}:
         yield f"{counted(len(borrowed), 'node')} ran on onnx.reference, which is not written for speed."
+
+
+def _shortfall_notes(profile: Profile) -> Iterator[str]:
+    if not profile.gpu_span_ms:
+        return
+    share = sum(kernel.time_ms for kernel in profile.kernels if kernel.clock == "gpu") / profile.gpu_span_ms
+    if share < _NOTABLE_SHORTFALL:
+        yield (
+            f"The kernels sum to only {share:.0%} of the GPU span, so their times understate a run. "
+            "The rest lies between them, or something else was using the device."
+        )
 
 
 def _noise_notes(latency: Latency) -> Iterator[str]:

@@ -58,7 +58,7 @@ class Comparison:
     latency_ms: Change
     peak_bytes: Change
     nodes: tuple[NodeChange, ...]  # real changes first, the largest of them first
-    mismatches: tuple[str, ...]  # in hardware, backend or shapes
+    mismatches: tuple[str, ...]  # in hardware, backend, shapes, or how the memory was obtained
     interleaved: bool
     size_bytes: Change | None = None
     interface: tuple[str, ...] = ()
@@ -66,3 +66,4 @@ class Comparison:
     generated_inputs: bool = False
     notes: tuple[str, ...] = ()
     more_on_the_cpu: bool = False  # whether fallbacks hold more memory, which the peak does not count
+    only_memory_mismatched: bool = False  # whether the latencies can be compared despite the mismatches

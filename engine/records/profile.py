@@ -12,6 +12,8 @@ from onnxscope.engine.records.operators import Kind
 
 Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
+# Summed from the sizes of buffers or tensors; or measured during a run, and so with temporaries.
+MemoryMethod = Literal["counted", "measured"]
 Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback", "compute", "host", "dispatch"]
 # The first run; an undisturbed later one; and one with each kernel timed.
 RunKind = Literal["cold", "steady", "instrumented"]
@@ -72,6 +74,8 @@ class KernelRecord:
     needs: tuple[str, ...] = ()  # what it asks beyond WebGPU's default limits and features
     kind: Kind = Kind.OTHER
     fallback_cause: FallbackCause | None = None  # for logic; `fallback_reason` is for people
+    temporary_bytes: int = 0  # held during it beyond the tensors that are alive, where memory is measured
+    flops_partial: bool = False  # whether `flops` leaves out work that could not be counted
 
     @property
     def gflops(self) -> float:
@@ -147,6 +151,8 @@ class MemoryUsage:
     staging_bytes: int
     uniform_bytes: int
     activation_buffers: tuple[int, ...] = ()  # their sizes
+    temporary_bytes: int = 0  # what temporaries add to the peak
+    method: MemoryMethod = "counted"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 from onnxscope.engine.records.profile import AllocationRecord, Profile, live_bytes
 from onnxscope.engine.text.wording import counted, format_bytes
 
-MemoryKind = Literal["weights", "activations", "staging", "uniforms"]
+MemoryKind = Literal["weights", "activations", "temporaries", "staging", "uniforms"]
 
 
 def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
@@ -17,6 +17,8 @@ def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
         "weights": ([memory.weight_bytes] * count, memory.weight_bytes),
         "activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
     }
+    if memory.method == "measured":
+        kinds["temporaries"] = [kernel.temporary_bytes for kernel in profile.kernels], memory.temporary_bytes
     if profile.descriptors is not None and count:
         staged = [0] * count
         for each in profile.transfers:
@@ -28,9 +30,15 @@ def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
     return kinds
 
 
+def live_with_temporaries(profile: Profile) -> list[int]:
+    """The bytes of activations and temporaries during each kernel."""
+    tensors = live_bytes(profile.allocations, len(profile.kernels))
+    return [size + kernel.temporary_bytes for size, kernel in zip(tensors, profile.kernels, strict=True)]
+
+
 def at_the_peak(profile: Profile) -> tuple[int, list[AllocationRecord]]:
-    """The first kernel during which most is alive, and those tensors, largest first."""
-    live = live_bytes(profile.allocations, len(profile.kernels))
+    """The first kernel during which most memory is in use, and the tensors alive then, largest first."""
+    live = live_with_temporaries(profile)
     peak = live.index(max(live)) if live else 0
     alive = (each for each in profile.allocations if each.first_kernel <= peak <= each.last_kernel)
     return peak, sorted(alive, key=lambda each: -each.bytes)
@@ -47,6 +55,12 @@ def describe_reuse(profile: Profile) -> str:
     memory = profile.memory
     total = sum(each.bytes for each in profile.allocations)
     tensors = f"{counted(len(profile.allocations), 'tensor')} of {format_bytes(total)} in all"
+    if memory.temporary_bytes:
+        peak, _ = at_the_peak(profile)
+        kernel = profile.kernels[peak]
+        return f"{tensors}. At the peak, {kernel.name} holds {format_bytes(kernel.temporary_bytes)} of temporaries"
+    if memory.method == "measured":
+        return tensors
     if not memory.activation_buffers:
         return f"{tensors}, without temporaries"
     waste = max(memory.activation_bytes - memory.activation_lower_bound_bytes, 0)

@@ -1,10 +1,11 @@
 """Describes a profile's device, latency, memory and descriptors."""
 
-from onnxscope.engine.records.profile import DescriptorUsage, Latency, MemoryUsage, Profile, RunKind
+from onnxscope.engine.records.profile import DescriptorUsage, Latency, MemoryMethod, MemoryUsage, Profile, RunKind
 from onnxscope.engine.text.backends import describe_device
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms
 
 CLOCK_NAMES = {"gpu": "GPU timestamps", "host": "the host's clock"}
+MEMORY_METHODS: dict[MemoryMethod, str] = {"counted": "counted from sizes", "measured": "measured with temporaries"}
 RUN_TITLES: dict[RunKind, str] = {
     "instrumented": "Steady state, kernel by kernel",
     "steady": "Steady state, undisturbed",
@@ -30,6 +31,8 @@ def describe_latency_parts(profile: Profile) -> str:
 
 def describe_memory(memory: MemoryUsage) -> str:
     text = f"weights {format_bytes(memory.weight_bytes)}, activations {format_bytes(memory.activation_bytes)}"
+    if memory.method == "measured":
+        return f"{text}, temporaries {format_bytes(memory.temporary_bytes)} more"
     if not memory.staging_bytes:
         return text
     needed = format_bytes(memory.activation_lower_bound_bytes)

@@ -28,11 +28,18 @@ from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
 _KIND_LABELS: dict[MemoryKind, str] = {
     "activations": "Activations",
+    "temporaries": "Temporaries",
     "weights": "Weights",
     "staging": "Staging",
     "uniforms": "Uniforms",
 }
-_KIND_COLOURS: dict[MemoryKind, str] = {"activations": SKY, "weights": GREY, "staging": GREEN, "uniforms": PINK}
+_KIND_COLOURS: dict[MemoryKind, str] = {
+    "activations": SKY,
+    "temporaries": BLUE,
+    "weights": GREY,
+    "staging": GREEN,
+    "uniforms": PINK,
+}
 # Tensors alternate between the first two colours, so that neighbours can be told apart.
 _MAP_PALETTE = (BLUE, SKY, AMBER)
 _LIVE_AT_PEAK = _MAP_PALETTE.index(AMBER)
@@ -108,11 +115,14 @@ class BuffersPane(ProfilePane):
         kinds = live_by_kind(profile)
         chosen: MemoryKind | None = self.kind.currentData()
         if chosen is not None:
-            kinds = {chosen: kinds[chosen]} if chosen in kinds else {}
+            # Temporaries lie on top of the activations, so that the plot's highest point is the peak.
+            shown = (chosen, "temporaries") if chosen == "activations" else (chosen,)
+            kinds = {kind: sizes for kind, sizes in kinds.items() if kind in shown}
         reserved = sum(total for _, total in kinds.values())
         count = len(profile.kernels)
-        unit, unit_bytes = size_unit(reserved)
-        levels = np.cumsum([np.zeros(count), *(live for live, _ in kinds.values())], axis=0) / unit_bytes
+        stacked = np.cumsum([np.zeros(count), *(live for live, _ in kinds.values())], axis=0)
+        unit, unit_bytes = size_unit(max(reserved, stacked.max(initial=0)))
+        levels = stacked / unit_bytes
 
         # One block for each kind and each stretch of kernels over which nothing changes.
         starts = np.flatnonzero(np.diff(levels, axis=1, prepend=-1).any(axis=0))

@@ -60,8 +60,9 @@ def _check_profile(profile: Profile) -> None:
     count = len(profile.kernels)
     buffers = len(profile.memory.activation_buffers)
     _require(_is_sound(profile.latency_ms), "a profile has no latency")
+    _require(count > 0 or not profile.memory.temporary_bytes, "temporaries belong to no kernel")
     for number, kernel in enumerate(profile.kernels):
-        figures = (kernel.time_ms, kernel.p10_ms, kernel.p90_ms, kernel.flops, kernel.bytes)
+        figures = (kernel.time_ms, kernel.p10_ms, kernel.p90_ms, kernel.flops, kernel.bytes, kernel.temporary_bytes)
         _require(
             kernel.number == number and all(0 <= each < 2**63 for each in figures), "a kernel's figures are impossible"
         )

@@ -120,7 +120,8 @@ def _buffer_map(profile: Profile) -> Chart:
 
 
 def _live(profile: Profile) -> Chart:
-    live, reserved = memory.live_by_kind(profile)["activations"]
+    live = memory.live_with_temporaries(profile)
+    reserved = profile.memory.activation_bytes + profile.memory.temporary_bytes
     x_axis = _kernel_axis(profile)
     chart = Chart(x_axis, Axis("Activations (MiB)", 0, (reserved or 1) * 1.1 / _MIB), height=170)
     chart.line([(at + side, size / _MIB) for at, size in enumerate(live) for side in (-0.5, 0.5)], "")

@@ -47,7 +47,12 @@ def test_noise_is_no_regression_and_a_slowdown_is_one(steps, interleaved):
     random = np.random.default_rng(0)
 
     def verdicts(scale):
-        pairs = ((timed(steps[0], noisy(random)), timed(steps[0], noisy(random, scale))) for _ in range(40))
+        # An interleaved comparison goes on while it is undecided, so noisy runs get more pairs.
+        count = 40 if interleaved else 15
+        pairs = (
+            (timed(steps[0], noisy(random, 1.0, count)), timed(steps[0], noisy(random, scale, count)))
+            for _ in range(40)
+        )
         return {compare_profiles(*pair, interleaved=interleaved).latency_ms.verdict for pair in pairs}
 
     assert verdicts(1.0) == {"same"}

@@ -167,7 +167,9 @@ def test_tensors_that_are_alive_together_never_share_an_address(backend, adapter
     for (start, a), (other, b) in combinations(placed, 2):
         together = a.first_kernel <= b.last_kernel and b.first_kernel <= a.last_kernel
         assert not together or start + a.bytes <= other or other + b.bytes <= start
-    assert sum(each.bytes for each in at_the_peak(profile)[1]) == profile.memory.activation_lower_bound_bytes
+    peak, alive = at_the_peak(profile)
+    in_use = sum(each.bytes for each in alive) + profile.kernels[peak].temporary_bytes
+    assert in_use == profile.memory.activation_lower_bound_bytes + profile.memory.temporary_bytes
 
 
 def test_a_planted_slow_node_ranks_first_under_its_own_name_after_fusion(tmp_path, adapter):
