@@ -26,15 +26,16 @@ __all__ = [
     "RunOptions",
     "UnsupportedError",
     "UsageError",
+    "check_budgets",
     "read_capture",
 ]
 
 if TYPE_CHECKING:
-    from onnxscope.engine.document import Document, read_capture
+    from onnxscope.engine.document import Document, check_budgets, read_capture
 else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use, so that importing the records does not bring in onnx and wgpu.
-        if name not in ("Document", "read_capture"):
+        if name not in ("Document", "check_budgets", "read_capture"):
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         return getattr(import_module("onnxscope.engine.document"), name)

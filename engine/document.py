@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from onnxscope.engine import workflows
 from onnxscope.engine.graph.values import Array
@@ -12,8 +13,8 @@ from onnxscope.engine.ops.program import Value
 from onnxscope.engine.profile.reports import capture as capture_files
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import CostEstimate, RunOptions, Tuned
-from onnxscope.engine.records.captures import Capture
-from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.captures import Capture, NamedProfile, ReportFormat
+from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
@@ -35,6 +36,17 @@ _log = logging.getLogger("onnxscope")
 
 _AUTOMATIC = RunOptions()
 _GENERATED = InputOptions()
+
+
+def check_budgets(
+    comparison: Comparison,
+    budgets: Sequence[str] = (),
+    *,
+    tolerance: float | None = None,
+    allow_different: bool = False,
+) -> Gate:
+    """Holds a comparison against budgets written as for --max-increase, and its outputs against a tolerance."""
+    return workflows.check_budgets(comparison, budgets, tolerance=tolerance, allow_different=allow_different)
 
 
 def read_capture(path: FilePath) -> Capture:
@@ -134,7 +146,7 @@ class Document:
 
     def compare(
         self,
-        baseline: "Document",
+        baseline: "Document | FilePath",
         options: RunOptions = _AUTOMATIC,
         *,
         tolerance: float | None = None,
@@ -143,14 +155,28 @@ class Document:
         seconds: float = COMPARE_DEFAULTS.seconds,
         progress: ReportProgress = _log.debug,
     ) -> Comparison:
-        """Measures the latest steps of both with their runs interleaved, on the baseline's inputs where they fit."""
+        """Measures the latest steps of both with their runs interleaved, on the baseline's inputs where they fit.
+
+        The baseline may also be the path of a capture, whose latest profile this step is then compared with.
+        """
         measuring = MeasureOptions(warmup=warmup, runs=runs, seconds=seconds)
         candidate = self._workspace.at(-1, progress)
+        if not isinstance(baseline, Document):
+            return workflows.compare_with_capture(candidate, Path(baseline), options, measuring)
         return workflows.compare_steps(candidate, baseline._workspace.at(), options, measuring, tolerance)
 
     def capture(self, path: FilePath, profiles: Iterable[Profile] = (), sweep: Sweep | None = None) -> None:
         """Saves the graph, log and verdict of every step, with these profiles and a sweep of the latest."""
         workflows.save_capture(self._workspace.at(), Path(path), tuple(profiles), sweep)
+
+    def report(
+        self, path: FilePath, profile: Profile, sweep: Sweep | None = None, *, kind: ReportFormat = "html"
+    ) -> None:
+        """Writes a profile as an HTML report, a Chrome trace, CSV or JSON."""
+        if kind not in get_args(ReportFormat):
+            raise UsageError(f"A report's kind is one of {', '.join(get_args(ReportFormat))}, not '{kind}'.")
+        named = NamedProfile(Path(self.info.path).name, profile, self.info.size_bytes, sweep)
+        workflows.write_report(named, kind, Path(path))
 
     def tune(
         self, options: RunOptions = _AUTOMATIC, *, step: int = -1, progress: ReportProgress = _log.debug

@@ -9,7 +9,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
 from onnxscope.app.worker import workflows
 from onnxscope.app.worker.process import report_progress
-from onnxscope.engine.profile.gate import check, overall_verdict, parse_budgets
+from onnxscope.engine.profile.gate import parse_budgets
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.recipe import Recipe
@@ -43,7 +43,8 @@ def compare(
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
-    budgets = parse_budgets(max_increase or ())
+    budgets = max_increase or []
+    parse_budgets(budgets)  # A slip is found before the measuring.
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings or ())
         before = Recipe(baseline, inputs, choices)
@@ -51,19 +52,20 @@ def compare(
         result = worker.run_function(
             workflows.compare_files, before, after, running, measuring, tolerance, report_progress
         )
-    checks = check(result, budgets, tolerance, allow_different=allow_different)
-    verdict = overall_verdict(checks)
+        gate = worker.run_function(
+            workflows.check_budgets, result, budgets, tolerance=tolerance, allow_different=allow_different
+        )
     if as_json:
-        show_json(schema.comparison_fields(result, checks, verdict))
+        show_json(schema.comparison_fields(result, gate))
     else:
         _show(result, len(result.nodes) if verbosity else _NODES_SHOWN)
-        for each in checks:
+        for each in gate.checks:
             say(f"{each.verdict}: {each.message}", "bold green" if each.verdict == "passed" else "bold red")
     for mismatch in result.mismatches:
         warn(f"The two differ in their {mismatch}")
     for note in result.notes:
         warn(note, "note")
-    if verdict != "passed":
+    if gate.verdict != "passed":
         raise Exit(1)
 
 

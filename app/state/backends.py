@@ -65,8 +65,14 @@ class Backends:
 
     @property
     def configurable(self) -> BackendInfo | None:
-        """The backend to which a provider, threads and a level apply."""
-        return next((each for each in self.available if each.has_settings), None)
+        """The backend whose settings can be edited: the selected one if it has any, or else the first that has."""
+        candidates = filter(None, (self.info, *self.available))
+        return next((each for each in candidates if each.has_settings), None)
+
+    @property
+    def profile_importer(self) -> BackendInfo | None:
+        """The backend under which an imported profile is filed."""
+        return next((each for each in self.available if each.imports_profiles), None)
 
     def set_available(self, available: tuple[BackendInfo, ...]) -> None:
         """Selects the first of them."""
@@ -75,8 +81,11 @@ class Backends:
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
     def configure(self, options: RunOptions) -> None:
-        """Gives the configurable backend these options, and selects it."""
-        self.available = tuple(replace(each, options=options) if each.has_settings else each for each in self.available)
+        """Gives the backend that these options name those settings, and selects it."""
+        self.available = tuple(
+            replace(each, options=options) if each.options.backend == options.backend else each
+            for each in self.available
+        )
         self.options = options
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 

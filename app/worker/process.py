@@ -122,8 +122,10 @@ class Worker:
         """Runs a job that needs the worker's context, such as one that sends its results piece by piece."""
         try:
             self._connection.send((job, arguments, keywords))
-            while not isinstance(message := self._receive(), _Finished):
+            message = self._receive()
+            while not isinstance(message, _Finished):
                 self._listener(message)
+                message = self._receive()
         except (EOFError, OSError):
             self._process.join(1)
             raise WorkerDied(_describe_death(self._process.exitcode)) from None

@@ -5,16 +5,14 @@ part of the `Trace` that the others leave empty.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import ClassVar, Protocol
 
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import AdapterInfo, BackendInfo, RunOptions, RuntimeName, Tuned
-from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.measuring import ReportProgress
-from onnxscope.engine.records.profile import DevicePeaks
+from onnxscope.engine.records.profile import DevicePeaks, KernelRecord
 
 # For each reason why nodes fell back to the CPU, their names.
 Fallbacks = Mapping[str, Collection[str]]
@@ -55,14 +53,16 @@ class Backend(Protocol):
     has_own_kernels: ClassVar[bool]
     # Whether it is what verification holds the other backends against.
     is_reference: ClassVar[bool] = False
+    # The fields of RunOptions that it takes. Any other that is set is refused.
+    option_names: ClassVar[frozenset[str]] = frozenset()
 
     @classmethod
     def from_options(cls, options: RunOptions) -> "Backend":
-        """The backend with these settings. It refuses settings that are another backend's."""
+        """Makes the backend with these settings."""
 
     @classmethod
     def choices(cls) -> Sequence[BackendInfo]:
-        """Its entries in the list of backends, such as one for each adapter."""
+        """Lists its entries among the places where a model can run, such as one for each adapter."""
 
     @property
     def description(self) -> str:
@@ -78,6 +78,10 @@ class Backend(Protocol):
     def peaks(self) -> DevicePeaks | None:
         """The device's peak compute and bandwidth, where they can be measured."""
         return None
+
+    def caveats(self, kernels: Sequence[KernelRecord]) -> Sequence[str]:
+        """Says what a reader must know about the figures of a profile with these kernels."""
+        return ()
 
     @property
     def adapter(self) -> AdapterInfo | None:
@@ -97,16 +101,3 @@ class Backend(Protocol):
     @property
     def tuner(self) -> Tuner | None:
         return None
-
-
-def refuse_adapter_options(options: RunOptions) -> None:
-    """For a backend that has no adapter to choose."""
-    if not options.fallback or options.adapter is not None:
-        raise UsageError("This backend is not wgpu, so it takes no adapter and cannot forbid fallback.")
-
-
-def refuse_provider_options(options: RunOptions) -> None:
-    """For a backend that has no execution provider."""
-    default = RunOptions()
-    if replace(options, provider=default.provider, threads=default.threads, level=default.level) != options:
-        raise UsageError("A provider, threads and a level are for ONNX Runtime. Add --backend onnxruntime.")

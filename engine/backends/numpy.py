@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from onnxscope.engine.backends.base import Backend, Session, refuse_adapter_options, refuse_provider_options
+from onnxscope.engine.backends.base import Backend, Session
 from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.backends.trace import Trace, cpu_kernel
 from onnxscope.engine.backends.traced_memory import TracedMemory
@@ -28,11 +28,10 @@ class NumpyBackend(Backend):
     name: ClassVar[RuntimeName] = "numpy"
     has_own_kernels: ClassVar[bool] = True
     is_reference: ClassVar[bool] = True
+    option_names: ClassVar[frozenset[str]] = frozenset({"memory"})  # which has no effect here
 
     @classmethod
     def from_options(cls, options: RunOptions) -> "NumpyBackend":
-        refuse_provider_options(options)
-        refuse_adapter_options(options)
         return cls()
 
     @classmethod

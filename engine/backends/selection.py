@@ -1,6 +1,7 @@
 """The backends by name, and what `auto` chooses."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import get_args
 
 from onnxscope.engine.backends.base import Backend
@@ -20,16 +21,29 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     """The backend that the options ask for, and a note where `auto` chose one that the user might not expect."""
     _require_one_of(options.backend, ("auto", *BACKENDS))
     _require_one_of(options.memory, get_args(MemoryStrategy))
-    if options.backend != "auto":
-        return BACKENDS[options.backend].from_options(options), None
-    if note := _why_not_wgpu(options, measuring):
-        return NumpyBackend.from_options(options), note
-    return WgpuBackend.from_options(options), None
+    note = None
+    if options.backend == "auto":
+        note = _why_not_wgpu(options, measuring)
+        chosen: type[Backend] = NumpyBackend if note else WgpuBackend
+    else:
+        chosen = BACKENDS[options.backend]
+    _refuse_foreign_options(options, chosen)
+    return chosen.from_options(options), note
 
 
-def list_backends() -> tuple[BackendInfo, ...]:
-    """Every place where a model can run, the best first."""
-    return tuple(choice for backend in BACKENDS.values() for choice in backend.choices())
+def list_backends(with_adapters: bool = True) -> tuple[BackendInfo, ...]:
+    """Every place where a model can run, the best first. Without `with_adapters`, no GPU driver is loaded."""
+    backends = (each for each in BACKENDS.values() if with_adapters or "adapter" not in each.option_names)
+    return tuple(choice for backend in backends for choice in backend.choices())
+
+
+def _refuse_foreign_options(options: RunOptions, chosen: type[Backend]) -> None:
+    """Refuses an option that the chosen backend would silently ignore."""
+    defaults = asdict(RunOptions(backend=options.backend))
+    for name, value in asdict(options).items():
+        if value != defaults[name] and name not in chosen.option_names:
+            owner = next(each.name for each in BACKENDS.values() if name in each.option_names)
+            raise UsageError(f"The backend {chosen.name} has no option '{name}'. Use --backend {owner} for that.")
 
 
 def _require_one_of(value: str, choices: Sequence[str]) -> None:

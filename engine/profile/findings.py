@@ -190,8 +190,8 @@ def _below_roofline(profile: Profile, peaks: DevicePeaks) -> Iterator[Finding]:
         return kernel.time_ms > _ROOFLINE_FACTOR * peaks.least_ms(kernel)
 
     def family_of(kernel: KernelRecord) -> list[str]:
-        # ONNX Runtime's variants name single kernels, so they form no families.
-        if profile.backend == "onnxruntime":
+        # Another runtime's variants name single kernels, so they form no families.
+        if not profile.has_own_kernels:
             return [kernel.op]
         return [f"{kernel.op} ({kernel.variant})"]
 

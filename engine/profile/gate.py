@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxscope.engine.records.comparisons import Change, Check, Comparison
+from onnxscope.engine.records.comparisons import Change, Check, CheckVerdict, Comparison, Gate
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.comparisons import describe_change
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
@@ -35,6 +35,18 @@ class _Quantity:
     name: str
     when_worse: str
     format: Callable[[float], str]
+
+
+def check_budgets(
+    comparison: Comparison,
+    budgets: Sequence[str] = (),
+    *,
+    tolerance: float | None = None,
+    allow_different: bool = False,
+) -> Gate:
+    """Holds a comparison against budgets such as "latency=5%", and its outputs against a tolerance."""
+    checks = check(comparison, parse_budgets(budgets), tolerance, allow_different=allow_different)
+    return Gate(_overall_verdict(checks), tuple(checks))
 
 
 def parse_budgets(texts: Sequence[str]) -> list[Budget]:
@@ -68,7 +80,7 @@ def check(
     return [*(_check_budget(comparison, each) for each in budgets), *_check_outputs(comparison, tolerance)]
 
 
-def overall_verdict(checks: Sequence[Check]) -> str:
+def _overall_verdict(checks: Sequence[Check]) -> CheckVerdict:
     """The worst verdict among the checks."""
     verdicts = {each.verdict for each in checks}
     if "failed" in verdicts:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxscope.engine.backends.onnxruntime.attribution import OrtNode
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
+from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import short_provider_name
 from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
 from onnxscope.engine.backends.onnxruntime.session import fill_traces
@@ -18,7 +19,7 @@ from onnxscope.engine.profile.timeline import events_of
 from onnxscope.engine.records.backends import NodeCost, RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.profile import INSERTED, UNMATCHED, Profile
+from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.text.wording import listed
 
 
@@ -63,7 +64,7 @@ def import_profile(
         allocations=with_offsets(traces[-1].allocations),
         memory=traces[-1].memory,
         descriptors=None,
-        notes=tuple(notes),
+        notes=(*notes, *ort_caveats(traces[-1].kernels)),
         events=tuple(events_of(traces[-1], "instrumented")),
         runtime=f"ONNX Runtime, {providers}, imported",
     )
@@ -83,18 +84,9 @@ def _optimized_graph(program: Program, options: RunOptions) -> Mapping[str, OrtN
 
 
 def with_node_costs(profile: Profile, costs: Mapping[str, NodeCost]) -> Profile:
-    """Gives each kernel the FLOPs of its original nodes, and says how much of the time found no node."""
+    """Gives each kernel the FLOPs of its original nodes, for a runtime that counts none."""
     kernels = tuple(
         replace(kernel, flops=sum(costs[name].flops for name in kernel.nodes if name in costs))
         for kernel in profile.kernels
     )
-    total = sum(kernel.time_ms for kernel in kernels) or 1
-    inserted = sum(kernel.time_ms for kernel in kernels if kernel.variant == INSERTED) / total
-    unmatched = sum(kernel.time_ms for kernel in kernels if kernel.variant == UNMATCHED) / total
-    notes = [
-        f"Kernels that ONNX Runtime inserted take {inserted:.1%} of the time, and unmatched ones {unmatched:.1%}.",
-        "Memory is the sum of its tensors' sizes, without its arena.",
-    ]
-    if any(kernel.device == "gpu" for kernel in kernels):
-        notes.append("On a GPU, its profiler times the launch of a kernel, not its work.")
-    return replace(profile, kernels=kernels, notes=(*profile.notes, *notes))
+    return replace(profile, kernels=kernels)

@@ -117,7 +117,7 @@ class Measurement:
                 *events_of(_median_runs(alike)[0], "instrumented"),
             ),
         )
-        return replace(profile, notes=tuple(notes_on(profile)))
+        return replace(profile, notes=(*notes_on(profile), *backend.caveats(profile.kernels)))
 
     @property
     def _last_instrumented(self) -> Trace:

@@ -42,7 +42,8 @@ class BackendInfo:
     options: RunOptions  # that choose it
     adapter: AdapterInfo | None = None
     can_tune: bool = False
-    has_settings: bool = False  # whether the provider, threads and level apply to it
+    has_settings: bool = False  # whether it has options of its own, for which the window has a dialog
+    imports_profiles: bool = False  # whether profiles that its runtime wrote elsewhere can be read
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from onnxscope.engine.records.steps import OutputError
 
+CheckVerdict = Literal["passed", "failed", "inconclusive"]
 Trend = Literal["more", "less", "same"]  # the last also where a change is within noise
 
 
@@ -47,8 +48,16 @@ class Check:
     """The outcome of one budget or tolerance."""
 
     name: str
-    verdict: Literal["passed", "failed", "inconclusive"]
+    verdict: CheckVerdict
     message: str
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The checks of a comparison, with the worst of their verdicts."""
+
+    verdict: CheckVerdict
+    checks: tuple[Check, ...]
 
 
 @dataclass(frozen=True)

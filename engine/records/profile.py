@@ -255,6 +255,11 @@ class Profile:
     runtime: str = ""  # ONNX Runtime's settings, in words
     runtime_options: RunOptions | None = None
 
+    @property
+    def has_own_kernels(self) -> bool:
+        """Whether onnxscope's kernels ran, and not another runtime's."""
+        return not self.runtime
+
 
 def live_bytes(allocations: tuple[AllocationRecord, ...], kernels: int) -> list[int]:
     """The bytes of activations that are alive during each kernel."""

@@ -5,10 +5,17 @@ Most take a `StepContext` first, which is one step of an open model.
 
 from onnxscope.engine.backends.selection import list_backends
 from onnxscope.engine.profile.comparison import compare_named_profiles
+from onnxscope.engine.profile.gate import check_budgets
 from onnxscope.engine.profile.reports.capture import read_named_profile, write_capture
 from onnxscope.engine.profile.reports.files import write_report
 from onnxscope.engine.workflows.captures import save_capture
-from onnxscope.engine.workflows.compare import compare_files, compare_steps, diff_files, match_steps
+from onnxscope.engine.workflows.compare import (
+    compare_files,
+    compare_steps,
+    compare_with_capture,
+    diff_files,
+    match_steps,
+)
 from onnxscope.engine.workflows.export import cut_nodes, export_step
 from onnxscope.engine.workflows.info import (
     estimate_cost,
@@ -32,11 +39,13 @@ from onnxscope.engine.workflows.tensors import describe_tensor, fetch_value, sav
 from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_step, node_errors, verify_step
 
 __all__ = [
+    "check_budgets",
     "check_dimension",
     "choose_passes",
     "compare_files",
     "compare_named_profiles",
     "compare_steps",
+    "compare_with_capture",
     "cut_nodes",
     "describe_tensor",
     "diagnose_against_file",

@@ -18,7 +18,7 @@ from onnxscope.engine.workflows.workspace import StepContext, workflow
 def save_capture(
     context: StepContext, path: Path, profiles: Sequence[Profile] = (), sweep: Sweep | None = None
 ) -> None:
-    """Saves every step up to this one, each with its verdict, its graph and its profiles. The sweep is this step's."""
+    """Saves every step up to this one, with its verdict, graph, gains and profiles. The sweep is this step's."""
     check_capture_name(path)
     model = context.workspace.info
     for profile in profiles:
@@ -38,4 +38,6 @@ def _captured(context: StepContext) -> CapturedStep:
         return CapturedStep(step.info, step_graph(context))
     verification = context.workspace.checker.known_verdict(step) or verify_step(context)
     graph = step_graph(context) if step.info.rewrites else None
-    return CapturedStep(replace(step.info, verification=verification), graph, flat_options(step.choice.options))
+    gains = tuple(context.workspace.gains.get(step, {}).values())
+    info = replace(step.info, verification=verification)
+    return CapturedStep(info, graph, flat_options(step.choice.options), gains=gains)

@@ -84,10 +84,12 @@ def compare_files(
         return compare_named_profiles(read_named_profile(baseline.path), read_named_profile(candidate.path))
     if is_capture(baseline.path):
         before = read_named_profile(baseline.path)
-        return compare_named_profiles(before, _profile_like(before.profile, candidate, options, measuring, progress))
+        step = _open_like(before.profile, candidate, progress)
+        return compare_named_profiles(before, _profile_like(before.profile, step, options, measuring))
     if is_capture(candidate.path):
         after = read_named_profile(candidate.path)
-        return compare_named_profiles(_profile_like(after.profile, baseline, options, measuring, progress), after)
+        step = _open_like(after.profile, baseline, progress)
+        return compare_named_profiles(_profile_like(after.profile, step, options, measuring), after)
     baseline_step = open_step(baseline, progress)
     candidate_step = open_step(Recipe(candidate.path), progress)
     # Its own inputs count only if it cannot take the baseline's, and may name what only the baseline has.
@@ -96,20 +98,32 @@ def compare_files(
     return compare_steps(_after(candidate.passes, candidate_step), baseline_step, options, measuring, tolerance)
 
 
-def _profile_like(
-    captured: Profile, recipe: Recipe, options: RunOptions, measuring: MeasureOptions, progress: ReportProgress
-) -> NamedProfile:
-    """Profiles a model on the capture's backend and shapes, unless the user chose others."""
-    if options.backend == "auto" and options.adapter is None:
-        options = captured.runtime_options or replace(options, backend=captured.backend)
+@workflow
+def compare_with_capture(
+    candidate: StepContext, baseline: Path, options: RunOptions, measuring: MeasureOptions = COMPARE_DEFAULTS
+) -> Comparison:
+    """Profiles a step on the capture's backend, unless the options name another, and compares it with the capture."""
+    before = read_named_profile(baseline)
+    return compare_named_profiles(before, _profile_like(before.profile, candidate, options, measuring))
+
+
+def _open_like(captured: Profile, recipe: Recipe, progress: ReportProgress) -> StepContext:
+    """Opens a step at the capture's input shapes, unless the recipe chooses its own."""
     original = open_step(replace(recipe, passes=()), progress)
-    model = original.workspace.info
     if recipe.inputs == InputOptions(seed=recipe.inputs.seed):
-        names = {each.name for each in model.inputs}
+        names = {each.name for each in original.workspace.info.inputs}
         shapes = {each.name: each.shape for each in captured.inputs if each.name in names}
         original.workspace.set_inputs(replace(recipe.inputs, shapes=shapes))
-    profile = profile_step(_after(recipe.passes, original), options, measuring)
-    return NamedProfile(recipe.path.name, profile, model.size_bytes)
+    return _after(recipe.passes, original)
+
+
+def _profile_like(
+    captured: Profile, context: StepContext, options: RunOptions, measuring: MeasureOptions
+) -> NamedProfile:
+    if options.backend == "auto" and options.adapter is None:
+        options = captured.runtime_options or replace(options, backend=captured.backend)
+    model = context.workspace.info
+    return NamedProfile(Path(model.path).name, profile_step(context, options, measuring), model.size_bytes)
 
 
 def _after(passes: Sequence[PassChoice], context: StepContext) -> StepContext:

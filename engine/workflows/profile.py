@@ -49,7 +49,7 @@ def profile_step(context: StepContext, options: RunOptions, measuring: MeasureOp
     del measurement  # Its session's memory is needed for measuring the peaks.
     context.progress("Looking for findings")
     notes = (note, *profile.notes) if note else profile.notes
-    return _explained(context, replace(profile, ceilings=backend.peaks(), notes=notes), backend.has_own_kernels)
+    return _explained(context, replace(profile, ceilings=backend.peaks(), notes=notes))
 
 
 @workflow
@@ -58,7 +58,7 @@ def import_ort_profile(context: StepContext, path: Path, options: RunOptions) ->
     context.progress(f"Reading {path.name}")
     sha256 = context.workspace.info.sha256
     profile = import_profile(path, context.step.program, options, sha256, context.feeds().infos)
-    return _explained(context, replace(profile, passes=context.passes), has_own_kernels=False)
+    return _explained(context, replace(profile, passes=context.passes))
 
 
 @workflow
@@ -112,7 +112,9 @@ def measure_gain(context: StepContext, options: RunOptions, measuring: MeasureOp
         for each in (context.earlier(context.number - 1), context)
     )
     change = run_interleaved(before, after, measuring, kernels=False)
-    return Gain(backend.description, before.cost, after.cost, before.runs, beyond_noise=change.verdict != "same")
+    gain = Gain(backend.description, before.cost, after.cost, before.runs, beyond_noise=change.verdict != "same")
+    context.workspace.gains.setdefault(context.step, {})[backend.description] = gain
+    return gain
 
 
 @workflow
@@ -124,12 +126,12 @@ def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
     return backend.tuner.tune(context.step.program, context.feeds(), context.progress)
 
 
-def _explained(context: StepContext, profile: Profile, has_own_kernels: bool) -> Profile:
+def _explained(context: StepContext, profile: Profile) -> Profile:
     """Adds what only the model can tell: each kernel's module, and the findings."""
     scopes = context.workspace.scopes
     kernels = tuple(replace(each, scope="/".join(common_scope(each.nodes, scopes))) for each in profile.kernels)
     profile = replace(profile, kernels=kernels)
-    if has_own_kernels:
+    if profile.has_own_kernels:
         return replace(profile, findings=findings_of(profile, _try_passes(context)))
     # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
     profile = with_node_costs(profile, _original_costs(context))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 from onnxscope.engine.backends.sessions import SessionCache
 from onnxscope.engine.graph.annotations import StaleAnnotations
@@ -25,7 +26,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Scope
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.measuring import ReportProgress
-from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.records.steps import Gain, PassChoice
 from onnxscope.engine.verify.steps import StepChecker
 
 _Arguments = ParamSpec("_Arguments")
@@ -89,6 +90,8 @@ class Workspace:
     def _use(self, feeder: Feeder) -> None:
         self.feeder = feeder
         self.checker = StepChecker(feeder.feeds_for)
+        # Each step's latest gain on each device.
+        self.gains: WeakKeyDictionary[Step, dict[str, Gain]] = WeakKeyDictionary()
         self.last_tensor = None
 
 

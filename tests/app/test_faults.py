@@ -175,7 +175,9 @@ def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapte
             os.kill(worker.pid, signal.SIGKILL)
     user.wait()
     user.qtbot.waitUntil(lambda: not worker.alive)
-    assert (message in user.message, bool(user.message), state.results.profile is kept) == (True, bool(message), True)
+    assert message in user.message
+    assert bool(user.message) == bool(message)
+    assert state.results.profile is kept
 
     profile("trips=3")
     assert user.panes.kernels.profile.passes[-1] == "clean-up"

@@ -10,6 +10,7 @@ import numpy as np
 from onnxscope.engine.records.backends import CostEstimate, NodeCost
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.steps import GraphDiff
+from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import format_bytes, format_flops, format_ms
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.graph.layout.topology import Figure, Flags, Floats, Topology
@@ -165,8 +166,8 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
 
     if profile.adapter:
         title = f"Time, {profile.adapter.type} adapter"
-    elif profile.runtime:
-        title = "Time on ONNX Runtime"
+    elif not profile.has_own_kernels:
+        title = f"Time on {RUNTIME_TITLES[profile.backend]}"
     else:
         title = "Time on the CPU"
     return Colouring(title, times, badge, format_value=format_ms)

@@ -11,11 +11,11 @@ from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, workflows
 from onnxscope.engine.records.graph import GraphIndex
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs
 
 _ARRAYS = FileType("NumPy arrays", (".npy",))
 _MAX_NAME_IN_FILE_NAME = 80
-_BACKEND_NAMES: dict[str, str] = {"numpy": "NumPy", "onnxruntime": "ONNX Runtime"}
 
 
 class InspectionController:
@@ -88,7 +88,7 @@ class InspectionController:
         if lies_in_subgraph(index, name):
             backend = "NumPy, and from the last iteration if it is in a loop"
         else:
-            backend = _BACKEND_NAMES.get(state.backends.options.backend, state.backends.options.backend)
+            backend = RUNTIME_TITLES[state.backends.options.backend]
         return f"At step {state.steps.number}, on {inputs}, with {backend}."
 
 

@@ -11,7 +11,6 @@ from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, window_jobs, workflows
-from onnxscope.engine.records.backends import BackendInfo, RunOptions
 from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.recipe import Recipe
@@ -20,11 +19,6 @@ from onnxscope.views.dialogs.inputs import InputsDialog
 _MODELS_AND_CAPTURES = FileType("Models and captures", (*MODEL_SUFFIXES, ".oxs"))
 # A new worker starts sooner than the old one frees the steps of a larger graph.
 _MAX_NODES_FREED_BY_WORKER = 5000
-# On offer when listing the backends fails, as it does if a GPU driver crashes.
-_WITHOUT_ADAPTERS = (
-    BackendInfo("NumPy on the CPU", RunOptions(backend="numpy")),
-    BackendInfo("ONNX Runtime", RunOptions(backend="onnxruntime"), has_settings=True),
-)
 
 
 class ModelController:
@@ -104,7 +98,8 @@ class ModelController:
         state = self._state
 
         def do_without_adapters(problem: str) -> None:
-            state.backends.set_available(_WITHOUT_ADAPTERS)
+            # A GPU driver that crashes leaves the other backends usable.
+            self._engine.run_function(workflows.list_backends, with_adapters=False).then(state.backends.set_available)
             state.activity.fail(f"The GPU adapters could not be listed. {problem}")
 
         self._engine.run_function(workflows.list_passes).then(state.pipeline.set_catalog)

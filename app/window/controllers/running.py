@@ -82,8 +82,9 @@ class RunController:
 
     def import_ort_profile(self) -> None:
         state = self._state
-        assert state.backends.configurable is not None
+        importer = state.backends.profile_importer
+        assert importer is not None
         if path := self._files.ask_to_open("Import an ONNX Runtime profile", _ORT_PROFILES, ALL_FILES):
-            state.backends.select(state.backends.configurable.options)
+            state.backends.select(importer.options)
             job = self._engine.run(state.current_recipe, workflows.import_ort_profile, path, state.backends.options)
             job.then(partial(state.set_profile, state.results))

@@ -4,27 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from onnxscope.engine.backends.base import Backend, refuse_adapter_options
+from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, short_provider_name
 from onnxscope.engine.backends.onnxruntime.session import OPTIMIZATION_LEVELS, OrtSession
 from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import BackendInfo, RunOptions, RuntimeName
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.profile import DevicePeaks
+from onnxscope.engine.records.profile import DevicePeaks, KernelRecord
 
 
 @dataclass(frozen=True)
 class OrtBackend(Backend):
     name: ClassVar[RuntimeName] = "onnxruntime"
     has_own_kernels: ClassVar[bool] = False
+    option_names: ClassVar[frozenset[str]] = frozenset({"provider", "threads", "level", "memory"})
 
     options: RunOptions
     provider: str  # the execution provider's full name
 
     @classmethod
     def from_options(cls, options: RunOptions) -> "OrtBackend":
-        refuse_adapter_options(options)
         available = load_onnxruntime().get_available_providers()
         providers = {short_provider_name(name).lower(): name for name in available}
         provider = providers.get(options.provider.lower().removesuffix("executionprovider"))
@@ -37,7 +38,7 @@ class OrtBackend(Backend):
 
     @classmethod
     def choices(cls) -> Sequence[BackendInfo]:
-        return [BackendInfo("ONNX Runtime", RunOptions(backend=cls.name), has_settings=True)]
+        return [BackendInfo("ONNX Runtime", RunOptions(backend=cls.name), has_settings=True, imports_profiles=True)]
 
     @property
     def description(self) -> str:
@@ -54,6 +55,9 @@ class OrtBackend(Backend):
 
     def open(self, program: Program) -> OrtSession:
         return OrtSession(program, self.options, self.provider)
+
+    def caveats(self, kernels: Sequence[KernelRecord]) -> Sequence[str]:
+        return ort_caveats(kernels)
 
     def peaks(self) -> DevicePeaks | None:
         # NumPy's figures say nothing of another provider's device.

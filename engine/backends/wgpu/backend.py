@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import ClassVar
 
-from onnxscope.engine.backends.base import Backend, Tuner, refuse_provider_options
+from onnxscope.engine.backends.base import Backend, Tuner
 from onnxscope.engine.backends.peaks import cached_peaks
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.backends.wgpu.tuning import tune
@@ -25,6 +25,7 @@ from onnxscope.engine.text.backends import describe_adapter, describe_device
 class WgpuBackend(Backend):
     name: ClassVar[RuntimeName] = "wgpu"
     has_own_kernels: ClassVar[bool] = True
+    option_names: ClassVar[frozenset[str]] = frozenset({"adapter", "fallback", "memory"})
 
     device: Device
     fallback: bool = True
@@ -32,7 +33,6 @@ class WgpuBackend(Backend):
 
     @classmethod
     def from_options(cls, options: RunOptions) -> "WgpuBackend":
-        refuse_provider_options(options)
         index = list_adapters().index(choose_adapter(options.adapter))
         if _device_of(index).has_failed:
             _device_of.cache_clear()

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from onnxscope.engine.records.accuracy import Diagnosis
-from onnxscope.engine.records.comparisons import Check, Comparison
+from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.summaries import ModelSummary, RunSummary
@@ -85,10 +85,10 @@ def profile_fields(profile: Profile, sweep: Sweep | None) -> Fields:
     return {"model": model, **fields, "sweep": asdict(sweep) if sweep else None}
 
 
-def comparison_fields(comparison: Comparison, checks: Sequence[Check], verdict: str) -> Fields:
+def comparison_fields(comparison: Comparison, gate: Gate) -> Fields:
     return {
-        "verdict": verdict,
+        "verdict": gate.verdict,
         "regression": comparison.latency_ms.verdict == "more",
         **asdict(comparison),
-        "checks": [asdict(each) for each in checks],
+        "checks": [asdict(each) for each in gate.checks],
     }

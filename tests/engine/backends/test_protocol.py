@@ -1,6 +1,6 @@
 """A backend needs only what the protocol asks for, and a session outlives a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -73,6 +73,9 @@ def test_a_new_backend_serves_every_workflow(tmp_path, monkeypatch):
     assert document.gain(TOY, runs=2).device == "A toy runtime"
     assert [point.size for point in document.sweep("n", [1, 3], TOY, runs=1).points] == [1, 3]
     assert document.compare(document, TOY, runs=2).outputs[0].passed
+    assert not any("ONNX Runtime" in note for note in profile.notes)
+    with pytest.raises(UsageError, match="no option 'threads'"):
+        document.run(replace(TOY, threads=2))
     with pytest.raises(UsageError, match="variants to tune"):
         document.tune(TOY)
 

@@ -6,7 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from onnxscope.engine import Document, InputOptions, ModelError, read_capture, workflows
+from onnxscope.engine import (
+    Document,
+    InputOptions,
+    ModelError,
+    RunOptions,
+    UsageError,
+    check_budgets,
+    read_capture,
+    workflows,
+)
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.verify.verifier import Verifier
@@ -86,3 +95,26 @@ def test_the_command_line_starts_without_the_engine():
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "typer" in imported
     assert not {"onnx", "wgpu", "numpy", "PySide6"} & set(imported)
+
+
+def test_python_gates_against_a_capture_and_writes_reports(tmp_path):
+    numpy = RunOptions(backend="numpy")
+    document = Document(save_model(tmp_path, make_model("i = Identity(x) y = Neg(i)", {"x": noise(4)})))
+    document.apply("clean-up")
+    gain = document.gain(numpy, runs=1)
+    profile = document.profile(numpy, runs=1)
+    document.capture(tmp_path / "baseline.oxs", [profile])
+    assert read_capture(tmp_path / "baseline.oxs").steps[1].gains == (gain,)
+
+    larger = make_model("i = Identity(x) y = Add(i, w)", {"x": noise(4)}, {"w": noise(4)})
+    candidate = Document(save_model(tmp_path, larger, "larger.onnx"))
+    candidate.apply("clean-up")
+    comparison = candidate.compare(tmp_path / "baseline.oxs", runs=1)
+    assert not comparison.mismatches
+    assert check_budgets(comparison, ["size=0%"]).verdict == "failed"
+    assert check_budgets(comparison, ["size=1MiB"]).verdict == "passed"
+
+    document.report(tmp_path / "kernels.csv", profile, kind="csv")
+    assert "Neg" in (tmp_path / "kernels.csv").read_text()
+    with pytest.raises(UsageError, match="kind is one of"):
+        document.report(tmp_path / "kernels.pdf", profile, kind="pdf")
