@@ -11,7 +11,10 @@ Entries = tuple[PipelineEntry, ...]
 
 
 class Pipeline:
-    """The `with_…` methods change nothing. They return the entries to give to `WindowState.set_pipeline`."""
+    """A list of entries, which are addressed by position because a pass can appear twice.
+
+    The `with_…` methods change nothing. They return the entries to give to `WindowState.set_pipeline`.
+    """
 
     def __init__(self, events: EventBus) -> None:
         self._events = events
@@ -51,7 +54,7 @@ class Pipeline:
             return
         entries = list(self.entries)
         for position, entry in enumerate(entries):
-            if entry.choice.options.get("keep"):
+            if self._names_nodes(entry.choice):
                 entries[position] = PipelineEntry(PassChoice(entry.choice.name), enabled=False)
         self.set_entries(tuple(entries))
 
@@ -60,35 +63,43 @@ class Pipeline:
         freezing = {each.name for each in self.catalog if each.freezes_shapes}
         return any(choice.name in freezing for choice in self.passes[:number])
 
-    def with_toggled(self, name: str) -> Entries:
-        entry = self.entries[self._position(name)]
-        return self._with_entry(replace(entry, enabled=not entry.enabled))
+    def position_of(self, number: int) -> int:
+        """The position of the entry that makes this step."""
+        return [position for position, entry in enumerate(self.entries) if entry.enabled][number - 1]
+
+    def with_toggled(self, position: int) -> Entries:
+        entry = self.entries[position]
+        return self._with_entry(position, replace(entry, enabled=not entry.enabled))
 
     def with_choice(self, choice: PassChoice) -> Entries:
-        """Gives a pass these options, and switches it on."""
-        return self._with_entry(PipelineEntry(choice, enabled=True))
+        """Gives the first entry of that pass these options, and switches it on."""
+        position = [entry.choice.name for entry in self.entries].index(choice.name)
+        return self._with_entry(position, PipelineEntry(choice, enabled=True))
 
-    def with_moved(self, name: str, onto: str) -> Entries:
+    def with_moved(self, position: int, onto: int) -> Entries:
         entries = list(self.entries)
-        moved = entries.pop(self._position(name))
-        entries.insert(self._position(onto), moved)
+        entries.insert(onto, entries.pop(position))
         return tuple(entries)
+
+    def with_inserted(self, choice: PassChoice, after_step: int) -> Entries:
+        """Adds an entry just after that step."""
+        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        return (*self.entries[:place], PipelineEntry(choice, enabled=True), *self.entries[place:])
 
     def with_next(self, name: str, after_step: int) -> Entries:
-        """Switches on a pass that is still to come, and moves it to just after that step."""
-        entries = list(self.entries)
-        moved = entries.pop(self._position(name))
-        place = 0
-        if after_step > 0:
-            names = [entry.choice.name for entry in entries]
-            place = names.index(self.passes[after_step - 1].name) + 1
-        entries.insert(place, replace(moved, enabled=True))
-        return tuple(entries)
+        """Moves a pass to just after that step, and switches it on. One that has been applied is added again."""
+        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        for position, entry in enumerate(self.entries):
+            is_applied = entry.enabled and position < place
+            if entry.choice.name == name and not is_applied:
+                entries = list(self.with_inserted(entry.choice, after_step))
+                del entries[position if position < place else position + 1]
+                return tuple(entries)
+        return self.with_inserted(PassChoice(name), after_step)
 
-    def _position(self, name: str) -> int:
-        return [entry.choice.name for entry in self.entries].index(name)
+    def _names_nodes(self, choice: PassChoice) -> bool:
+        options = (option for each in self.catalog if each.name == choice.name for option in each.typed_options)
+        return any(option.names_nodes and choice.options.get(option.name) for option in options)
 
-    def _with_entry(self, entry: PipelineEntry) -> Entries:
-        entries = list(self.entries)
-        entries[self._position(entry.choice.name)] = entry
-        return tuple(entries)
+    def _with_entry(self, position: int, entry: PipelineEntry) -> Entries:
+        return (*self.entries[:position], entry, *self.entries[position + 1 :])

@@ -26,6 +26,7 @@ class Option:
     help: str = ""
     minimum: float | None = None
     maximum: float | None = None
+    names_nodes: bool = False  # whether its value holds only for one model
     check: Callable[[Any], None] | None = None  # raises UsageError for a wrong value of the right type
 
 
@@ -133,4 +134,5 @@ def _describe(parameter: inspect.Parameter) -> PassOption:
         details.help,
         minimum=details.minimum,
         maximum=details.maximum,
+        names_nodes=details.names_nodes,
     )

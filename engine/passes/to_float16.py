@@ -29,7 +29,9 @@ _LOWEST = float(np.finfo(np.float16).min)
     "to-float16", "standard", "Convert to float16 or mixed precision, which loses precision", default=False, lossy=True
 )
 def to_float16(
-    editor: Editor, *, keep: Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.")] = ()
+    editor: Editor,
+    *,
+    keep: Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.", names_nodes=True)] = (),
 ) -> None:
     """f(x, W) → Cast32(f(Cast16(x), W in float16)). The casts between two converted nodes cancel."""
     kept = _kept_nodes(editor, keep)

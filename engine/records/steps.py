@@ -25,6 +25,7 @@ class PassOption:
     choices: tuple[int | str, ...] = ()  # of a choice
     minimum: float | None = None  # of a number
     maximum: float | None = None
+    names_nodes: bool = False  # whether its value holds only for one model
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def test_untouched_options_come_back_as_they_were(open_dialog):
 
 def test_a_wrong_value_is_named_and_nothing_is_submitted(open_dialog):
     dialog = open_dialog()
-    dialog.fields["sample", "ratio"].setText("3")
+    dialog.fields[0, "ratio"].setText("3")
     assert submit(dialog) == []
     assert "sample.ratio takes a number of at most 1" in dialog.banner.label.text()
 

@@ -24,15 +24,15 @@ class PipelineDialog(QDialog):
         self.setWindowTitle("Passes")
         self._catalog = {info.name: info for info in catalog}
         self._choices = [entry.choice for entry in entries]
-        self.switches: dict[str, QCheckBox] = {}
-        self.fields: dict[tuple[str, str], OptionField] = {}  # by pass and option
+        self.switches: list[QCheckBox] = []
+        self.fields: dict[tuple[int, str], OptionField] = {}  # by position and option
         self.banner = Banner()
 
         content = QWidget()
         grid = QGridLayout(content)
         grid.setColumnStretch(3, 1)
-        for entry in entries:
-            self._add_rows(grid, entry)
+        for position, entry in enumerate(entries):
+            self._add_rows(grid, position, entry)
         self._scroll = QScrollArea(widgetResizable=True)
         self._scroll.setWidget(content)
 
@@ -50,19 +50,19 @@ class PipelineDialog(QDialog):
         column.addWidget(self.buttons)
         self.resize(content.sizeHint().width() + 50, 640)
 
-    def go_to(self, name: str) -> None:
+    def go_to(self, position: int) -> None:
         """Focuses the first option of this pass, or its switch if it has none."""
-        options = self._catalog[name].typed_options
-        widget = self.fields[name, options[0].name] if options else self.switches[name]
+        options = self._catalog[self._choices[position].name].typed_options
+        widget = self.fields[position, options[0].name] if options else self.switches[position]
         widget.setFocus()
         self._scroll.ensureWidgetVisible(widget)
 
-    def _add_rows(self, grid: QGridLayout, entry: PipelineEntry) -> None:
+    def _add_rows(self, grid: QGridLayout, position: int, entry: PipelineEntry) -> None:
         """Adds a row for the pass, and one for each of its options."""
         info = self._catalog[entry.choice.name]
         switch = QCheckBox(info.name)
         switch.setChecked(entry.enabled)
-        self.switches[info.name] = switch
+        self.switches.append(switch)
         row = grid.rowCount()
         grid.addWidget(switch, row, 0)
         grid.addWidget(plain_label(f"{info.summary} ({info.kind})", muted=True, wrap=False), row, 1, 1, 3)
@@ -73,32 +73,38 @@ class PipelineDialog(QDialog):
             field.show_value(values[option.name])
             field.setAccessibleName(f"{info.name} {option.name}")
             field.setMinimumWidth(200)
-            self.fields[info.name, option.name] = field
+            self.fields[position, option.name] = field
             row = grid.rowCount()
             grid.addWidget(plain_label(option.name, wrap=False), row, 1)
             grid.addWidget(field, row, 2)
             grid.addWidget(plain_label(option.help, muted=True, wrap=False), row, 3)
 
     def _restore_defaults(self) -> None:
-        for name, switch in self.switches.items():
+        names = [choice.name for choice in self._choices]
+        for position, name in enumerate(names):
             info = self._catalog[name]
-            switch.setChecked(info.default)
+            is_repeat = name in names[:position]
+            self.switches[position].setChecked(info.default and not is_repeat)
             for option in info.typed_options:
-                self.fields[name, option.name].show_value(option.default)
+                self.fields[position, option.name].show_value(option.default)
 
     def _submit(self) -> None:
         try:
-            choices = [self._edited(choice) for choice in self._choices]
+            entries = tuple(
+                PipelineEntry(self._edited(position), switch.isChecked())
+                for position, switch in enumerate(self.switches)
+            )
         except UsageError as error:
             self.banner.show_message(str(error), colour=RED)
             return
-        self.submitted.emit(tuple(PipelineEntry(each, self.switches[each.name].isChecked()) for each in choices))
+        self.submitted.emit(entries)
         self.accept()
 
-    def _edited(self, choice: PassChoice) -> PassChoice:
+    def _edited(self, position: int) -> PassChoice:
         """Returns the choice with the options in its fields. An untouched one stays equal, which keeps its step."""
+        choice = self._choices[position]
         info = self._catalog[choice.name]
-        entered = {option.name: self.fields[info.name, option.name].entered() for option in info.typed_options}
+        entered = {option.name: self.fields[position, option.name].entered() for option in info.typed_options}
         values = _typed_values(info, entered)
         if values == _typed_values(info, choice.options):
             return choice

@@ -28,6 +28,7 @@ class StepRow:
     name: str
     summary: str
     number: int | None  # None for a pass that is switched off
+    position: int | None = None  # of its entry in the pipeline; the original has none
     step: StepInfo | None = None  # None while pending
     latency_ms: float | None = None
     gain: Gain | None = None
@@ -119,6 +120,7 @@ _NAME_COLUMN = 1
 def _is_same_row(old: StepRow, new: StepRow) -> bool:
     return (
         old.name == new.name
+        and old.position == new.position
         and old.number == new.number
         and old.step is new.step
         and old.latency_ms == new.latency_ms
@@ -133,9 +135,9 @@ class PassTable(RecordTable):
     """
 
     step_chosen = Signal(int)
-    toggled = Signal(str)
-    moved = Signal(str, str)  # a pass, to the place of another
-    options_requested = Signal(str)
+    toggled = Signal(int)  # these three give positions in the pipeline
+    moved = Signal(int, int)  # a pass, to the place of another
+    options_requested = Signal(int)
 
     def __init__(self) -> None:
         super().__init__("Passes", _COLUMNS)
@@ -144,10 +146,15 @@ class PassTable(RecordTable):
         self.setToolTip("Tick passes, drag them into order, and right-click for their options")
         self._pressed_at: QPoint | None = None
         self._drop_row: int | None = None
+        self._moved_to: int | None = None  # where the cursor follows a pass that is being moved
 
     def show_steps(self, rows: Sequence[StepRow], current: int) -> None:
         """Shows the rows and highlights step `current`, keeping the cursor and the scroll position."""
         cursor = self._row_at_cursor()
+        cursor_position = self._moved_to
+        if cursor and cursor_position is None:
+            cursor_position = cursor.position
+        self._moved_to = None
         scrolled = self.verticalScrollBar().value()
         was_current = [self.records[index.row()].number for index in self.selectionModel().selectedRows()]
         has_other_rows = len(rows) != len(self.records)
@@ -157,7 +164,7 @@ class PassTable(RecordTable):
         flag = QItemSelectionModel.SelectionFlag
         for position, row in enumerate(rows):
             index = self.model().index(position, _NAME_COLUMN)
-            if cursor and row.name == cursor.name:
+            if cursor and row.position == cursor_position:
                 self.selectionModel().setCurrentIndex(index, flag.NoUpdate)
             if row.number == current and not self.selectionModel().isRowSelected(position):
                 self._marking = True
@@ -190,6 +197,10 @@ class PassTable(RecordTable):
         if row.number is not None:
             self.step_chosen.emit(row.number)
 
+    def _move(self, row: StepRow, onto: StepRow) -> None:
+        self._moved_to = onto.position
+        self.moved.emit(row.position, onto.position)
+
     def mousePressEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()
         self._pressed_at = point if self.indexAt(point).isValid() else None
@@ -221,11 +232,11 @@ class PassTable(RecordTable):
         if point is None or row is None:
             return
         if target is not None:
-            self.moved.emit(row.name, self.records[target].name)
+            self._move(row, self.records[target])
         elif not row.is_original and event.button() == Qt.MouseButton.RightButton:
-            self.options_requested.emit(row.name)
+            self.options_requested.emit(row.position)
         elif not row.is_original and self.columnAt(point.x()) == _CHECK_COLUMN:
-            self.toggled.emit(row.name)
+            self.toggled.emit(row.position)
         else:
             self._go(row)
 
@@ -236,9 +247,9 @@ class PassTable(RecordTable):
         if row and key in (Qt.Key.Key_Up, Qt.Key.Key_Down) and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             other = position + 1 if key == Qt.Key.Key_Down else position - 1
             if not row.is_original and 0 < other < len(self.records):
-                self.moved.emit(row.name, self.records[other].name)
+                self._move(row, self.records[other])
         elif row and key == Qt.Key.Key_Space and not row.is_original:
-            self.toggled.emit(row.name)
+            self.toggled.emit(row.position)
         elif row and key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._go(row)
         else:

@@ -27,20 +27,20 @@ class PassController:
         else:
             state.set_pipeline(entries)
 
-    def toggle(self, name: str) -> None:
-        self.set_pipeline(self._state.pipeline.with_toggled(name))
+    def toggle(self, position: int) -> None:
+        self.set_pipeline(self._state.pipeline.with_toggled(position))
 
-    def move(self, name: str, onto: str) -> None:
-        self.set_pipeline(self._state.pipeline.with_moved(name, onto))
+    def move(self, position: int, onto: int) -> None:
+        self.set_pipeline(self._state.pipeline.with_moved(position, onto))
 
-    def edit_options(self, name: str | None = None) -> None:
-        """Opens the pipeline's dialog, at the pass of that name."""
+    def edit_options(self, position: int | None = None) -> None:
+        """Opens the pipeline's dialog, at that entry."""
         dialog = PipelineDialog(self._state.pipeline.catalog, self._state.pipeline.entries, self._window)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.submitted.connect(self.set_pipeline)
         dialog.open()
-        if name is not None:
-            dialog.go_to(name)
+        if position is not None:
+            dialog.go_to(position)
 
     def apply_next(self, name: str) -> None:
         """Moves a pass that is still to come to just after the current step, and applies it."""

@@ -24,12 +24,12 @@ def _pipeline_rows(state: WindowState) -> list[StepRow]:
     summaries = {each.name: each.summary for each in state.pipeline.catalog}
     rows = [StepRow("original", "The model as it is in the file", 0)]
     number = 0
-    for entry in state.pipeline.entries:
+    for position, entry in enumerate(state.pipeline.entries):
         if entry.enabled:
             number += 1
         options = [f"{key} = {value}" for key, value in flat_options(entry.choice.options).items()]
         summary = "\n".join([summaries.get(entry.choice.name, ""), *options])
-        rows.append(StepRow(entry.choice.name, summary, number if entry.enabled else None))
+        rows.append(StepRow(entry.choice.name, summary, number if entry.enabled else None, position))
     return rows
 
 

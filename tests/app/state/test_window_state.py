@@ -104,17 +104,25 @@ def test_a_change_announces_itself_and_nothing_else(state):
 
 def test_the_pipeline_is_rearranged(state):
     pipeline = state.pipeline
-    assert names_of(pipeline.with_toggled("fold-bn")) == ["clean-up", "fuse-conv"]
-    assert names_of(pipeline.with_moved("clean-up", onto="fuse-conv")) == ["fold-bn", "fuse-conv", "clean-up"]
-    pipeline.set_entries(pipeline.with_toggled("fuse-conv"))
+    assert names_of(pipeline.with_toggled(1)) == ["clean-up", "fuse-conv"]
+    assert names_of(pipeline.with_moved(0, onto=2)) == ["fold-bn", "fuse-conv", "clean-up"]
+    pipeline.set_entries(pipeline.with_toggled(2))
     assert names_of(pipeline.with_next("fuse-conv", after_step=0)) == ["fuse-conv", "clean-up", "fold-bn"]
     assert names_of(pipeline.with_next("fuse-conv", after_step=1)) == ["clean-up", "fuse-conv", "fold-bn"]
+
+
+def test_a_pass_can_appear_twice(state):
+    pipeline = state.pipeline
+    pipeline.set_entries(pipeline.with_next("clean-up", after_step=2))
+    assert names_of(pipeline.entries) == ["clean-up", "fold-bn", "clean-up", "fuse-conv"]
+    assert names_of(pipeline.with_toggled(2)) == NAMES
+    assert names_of(pipeline.with_toggled(0)) == ["fold-bn", "clean-up", "fuse-conv"]
 
 
 def test_a_changed_pipeline_discards_the_steps_from_the_change_on(state, profile):
     state.set_profile(state.results_of(1), profile)
     state.set_profile(state.results_of(3), profile)
-    state.set_pipeline(state.pipeline.with_toggled("fold-bn"))
+    state.set_pipeline(state.pipeline.with_toggled(1))
     assert [step.info.name for step in state.steps] == ["original", "clean-up"]
     assert state.results.profile is profile
     assert [choice.title.partition(":")[0] for choice in state.comparisons.choices] == ["Step 1, clean-up"]

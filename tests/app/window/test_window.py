@@ -104,8 +104,9 @@ def test_passes_and_their_options_are_chosen_in_a_dialog(user):
     user.actions.pass_options.trigger()
     dialog = user.window.findChild(PipelineDialog)
     accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
-    dialog.switches["to-nhwc"].click()
-    dialog.fields["convtranspose-to-matmul", "min_channels"].setValue(99)
+    names = [entry.choice.name for entry in user.state.pipeline.entries]
+    dialog.switches[names.index("to-nhwc")].click()
+    dialog.fields[names.index("convtranspose-to-matmul"), "min_channels"].setValue(99)
     user.qtbot.mouseClick(accept, LEFT)
     assert user.state.steps.current.info.name == "fuse-conv"
     user.press(user.actions.run_all)
