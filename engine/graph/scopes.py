@@ -1,14 +1,18 @@
-"""The module that each node came from, as exporters record it in metadata or in names."""
+"""Each node's module, as exporters record it in metadata or in names, or else as the structure shows."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import name_of
+from onnxscope.engine.graph.structure.dataflow import KindOf
+from onnxscope.engine.graph.structure.hierarchy import structural_scopes
+from onnxscope.engine.graph.values import is_op, name_of, subgraphs_of
 from onnxscope.engine.records.graph import Scope, shared_scope
 
 _MAX_DEPTH = 24
+# A smaller graph is read at a glance, without groups.
+_MIN_NODES_TO_GROUP = 40
 _QUOTED = re.compile(r"'([^']*)'")
 
 
@@ -37,11 +41,24 @@ def _scope_in_names(node: ir.Node) -> Scope:
     return ()
 
 
-def scopes_of(model: ir.Model) -> dict[str, Scope]:
+def scopes_of(model: ir.Model, kind_of: KindOf) -> dict[str, Scope]:
     """Each node's scope, by its name. Equal scopes share one tuple, to save memory."""
     shared: dict[Scope, Scope] = {}
-    found = ((name_of(node), scope_of(node)) for node in model.graph.all_nodes())
-    return {name: shared.setdefault(scope, scope) for name, scope in found}
+    return {name: shared.setdefault(scope, scope) for name, scope in _scopes_in(model.graph, (), kind_of)}
+
+
+def _scopes_in(graph: ir.Graph, outer: Scope, kind_of: KindOf) -> Iterator[tuple[str, Scope]]:
+    """The recorded scopes, and where most nodes have none, those of the graph's structure within `outer`."""
+    recorded = {node: scope_of(node) for node in graph}
+    working = [node for node in recorded if not is_op(node, "Constant")]
+    unnamed = sum(1 for node in working if not recorded[node])
+    needs_groups = unnamed >= _MIN_NODES_TO_GROUP and unnamed > len(working) / 2
+    found = structural_scopes(graph, kind_of) if needs_groups else {}
+    for node, own in recorded.items():
+        structural = outer + found.get(node, ())
+        yield name_of(node), own or structural
+        for subgraph in subgraphs_of(node):
+            yield from _scopes_in(subgraph, () if own else structural, kind_of)
 
 
 def common_scope(origins: Sequence[str], scopes: Mapping[str, Scope]) -> Scope:

@@ -1,6 +1,6 @@
 """Freezes a graph into records, and compares two such snapshots."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.scopes import common_scope, scope_of
 from onnxscope.engine.graph.shapes import Facts
+from onnxscope.engine.graph.structure.dataflow import KindOf
 from onnxscope.engine.graph.summary import declared, metadata_of
 from onnxscope.engine.graph.value_types import type_text
 from onnxscope.engine.graph.values import (
@@ -23,13 +24,10 @@ from onnxscope.engine.graph.values import (
     values_of,
 )
 from onnxscope.engine.records.graph import Body, GraphSnapshot, NodeInfo, Scope, TensorInfo
-from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.wording import counted, format_tensor
 
 Contents = dict[str, object]
-# Operators are declared in a layer above this one, so the caller tells their kinds.
-KindOf = Callable[[ir.Node], Kind]
 
 _PREVIEWED_VALUES = 8
 # Functions that call one another can multiply without bound. Beyond this, calls cannot be entered.

@@ -18,6 +18,7 @@ from onnxscope.engine.graph.summary import summarize
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.history import Step
@@ -60,7 +61,7 @@ class Workspace:
     @cached_property
     def scopes(self) -> dict[str, Scope]:
         """The modules that each original node lies in."""
-        return scopes_of(self.steps[0].model)
+        return scopes_of(self.steps[0].model, kind_of)
 
     def at(self, index: int = -1, progress: ReportProgress = _log.debug) -> "StepContext":
         """The step with this index. The original is 0, and the latest -1."""

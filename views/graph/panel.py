@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QPointF, QSize, Qt, Signal
+from PySide6.QtCore import QPoint, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QSizePolicy, QSplitter, QToolBar, QVBoxLayout, QWidget
 
@@ -43,6 +43,9 @@ class GraphPanel(QWidget):
 
     picked = Signal(object, bool)  # a Selection or None, and whether it is one of the graph before
     tensor_picked = Signal(str)
+    # After a right click has selected its target: the Selection or None, the tensor's name if the click was on an edge
+    # or a shape and else None, and the place on the screen.
+    menu_requested = Signal(object, object, QPoint)
     changed = Signal()
 
     def __init__(self, service: LayoutService) -> None:
@@ -69,6 +72,7 @@ class GraphPanel(QWidget):
             viewport.view.picked.connect(partial(self._pick, viewport))
             viewport.view.activated.connect(partial(self._activate, viewport))
             viewport.view.arrow_pressed.connect(partial(self._move_selection, viewport))
+            viewport.view.menu_requested.connect(partial(self._request_menu, viewport))
             viewport.view.moved.connect(partial(self._lead, viewport))
             viewport.settled.connect(lambda: self._lead(self._leader))
             viewport.settled.connect(self._share_scale)
@@ -322,6 +326,12 @@ class GraphPanel(QWidget):
             self.history.leave(self._visit())
         self._leader = viewport
         self.picked.emit(selection, viewport is self.before)
+
+    def _request_menu(self, viewport: Viewport, box: int | None, tensor: str | None, position: QPoint) -> None:
+        """Selects the box, unless it is one of several that are selected, and passes the request on."""
+        if box not in viewport.view.selected or tensor is not None:
+            self._pick(viewport, [] if box is None else [box], extend=False)
+        self.menu_requested.emit(self._selections.get(viewport), tensor, position)
 
     def _activate(self, viewport: Viewport, box: int) -> None:
         """Selects a box, and folds or unfolds its group, or enters its node's bodies."""

@@ -74,9 +74,32 @@ class Scene:
 
     def tensor_at(self, point: QPointF) -> str | None:
         """Returns the tensor whose shape is written at a point."""
+        box = self.label_source_at(point)
+        return None if box is None else self.tensor_of(box)
+
+    def label_source_at(self, point: QPointF) -> int | None:
+        """Returns the box whose output shapes are written at a point."""
         box = self.box_at(point - QPointF(0, LABEL_ROOM))
         if box is None or self.layout.is_frame[box] or self.box_at(point) is not None:
             return None
+        return box
+
+    def wire_source_at(self, point: QPointF, reach: float) -> int | None:
+        """Returns the box whose edge passes nearest to a point, if one passes within `reach`."""
+        around = QRectF(point, point).adjusted(-reach, 0, reach, 0)
+        wires = self.layout.wires[_intersecting(self._wire_sides, around)]
+        if not len(wires):
+            return None
+        x1, y1, x2, y2 = wires.T[:4]
+        along = (point.y() - y1) / (y2 - y1)
+        eased = along * along * (3 - 2 * along)  # close to the curve that is painted
+        # A shallow curve is hit by its height, which is a long way sideways.
+        distances = np.abs(x1 + eased * (x2 - x1) - point.x()) / np.hypot(1, (x2 - x1) / (y2 - y1))
+        nearest = int(np.argmin(distances))
+        return int(wires[nearest, WIRE_SOURCE]) if distances[nearest] <= reach else None
+
+    def tensor_of(self, box: int) -> str | None:
+        """Returns the first tensor that leaves a box."""
         return next(iter(self._captions.outputs(box)), None)
 
     def nearest(self, point: QPointF, count: int) -> list[int]:

@@ -1,9 +1,10 @@
 """The widget that shows a scene, pans and zooms it, and turns mouse and key events into signals."""
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
+    QContextMenuEvent,
     QHelpEvent,
     QKeyEvent,
     QMouseEvent,
@@ -29,6 +30,7 @@ READABLE_ZOOM = 0.85
 _MAX_ZOOM = 4.0
 _MARGIN = 28
 _KEY_STEP = 80
+_EDGE_REACH = 5  # in pixels
 _PAGE_STEP = 0.85
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 _CONTROL = Qt.KeyboardModifier.ControlModifier
@@ -41,6 +43,7 @@ class GraphView(QWidget):
     picked = Signal(object, bool)  # a list of boxes, and whether they join the selection
     activated = Signal(int)
     tensor_picked = Signal(str)
+    menu_requested = Signal(object, object, QPoint)  # a box or None, a tensor or None, and the place on the screen
     arrow_pressed = Signal(int, int)  # an arrow key's direction, from the selection
     moved = Signal()  # by the user
     changed = Signal()  # the visible area or the scene, for any reason
@@ -245,6 +248,23 @@ class GraphView(QWidget):
         box = self._box_at(event.position())
         if box is not None and not self._just_activated:
             self.activated.emit(box)
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if self.scene_style is None:
+            return
+        if event.reason() == QContextMenuEvent.Reason.Keyboard:
+            self.menu_requested.emit(next(iter(self.selected), None), None, event.globalPos())
+            return
+        point = self.to_scene(QPointF(event.pos()))
+        box = self.scene.box_at(point)
+        tensor = None
+        if box is None:
+            box = self.scene.label_source_at(point)
+            if box is None:
+                box = self.scene.wire_source_at(point, _EDGE_REACH / self.zoom)
+            if box is not None and self.has_tensors:
+                tensor = self.scene.tensor_of(box)
+        self.menu_requested.emit(box, tensor, event.globalPos())
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         if event.modifiers() & _CONTROL:

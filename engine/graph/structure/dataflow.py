@@ -1,0 +1,95 @@
+"""A graph reduced to the nodes that compute on activations, numbered in topological order."""
+
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+
+import onnx_ir as ir
+
+from onnxscope.engine.graph.values import captures_of, is_op
+from onnxscope.engine.records.operators import Kind
+
+# Operators are declared in a layer above this one, so the caller tells their kinds.
+KindOf = Callable[[ir.Node], Kind]
+
+# A layer starts at one of these, and takes in the cheap nodes after it.
+ANCHORS = frozenset({Kind.CONVOLUTION, Kind.MATMUL, Kind.ATTENTION, Kind.RECURRENT, Kind.POOLING, Kind.RESIZE})
+_MIN_MASK_READERS = 3
+
+
+class Dataflow:
+    """Leaves out the nodes that only prepare weights, sizes or masks, whose edges would hide the structure."""
+
+    def __init__(self, graph: ir.Graph, kind_of: KindOf) -> None:
+        kinds = {node: kind_of(node) for node in graph if not is_op(node, "Constant")}
+        sources = _activation_sources(graph, kinds)
+        masks = _mask_nodes(sources, kinds)
+        self.nodes = [node for node in sources if node not in masks]
+        numbers = {node: number for number, node in enumerate(self.nodes)}
+        self.auxiliary = [node for node in kinds if node not in numbers]  # those that are left out, in order
+        self.kinds = [kinds[node] for node in self.nodes]
+        self.sources = [[numbers[each] for each in sources[node] if each in numbers] for node in self.nodes]
+        self.ops = [node.op_type for node in self.nodes]
+        self.resampling = [_resampling(node, kind) for node, kind in zip(self.nodes, self.kinds, strict=True)]
+        self._anchors_before = list(accumulate((1 if kind in ANCHORS else 0 for kind in self.kinds), initial=0))
+
+    def anchors_in(self, start: int, stop: int) -> int:
+        """How many layers start among these nodes."""
+        return self._anchors_before[stop] - self._anchors_before[start]
+
+
+def _activation_sources(graph: ir.Graph, kinds: Mapping[ir.Node, Kind]) -> dict[ir.Node, list[ir.Node]]:
+    """The nodes that depend on an input's values, each with those of them that it reads."""
+    sources: dict[ir.Node, list[ir.Node]] = {}
+    for node, kind in kinds.items():
+        if kind is Kind.SHAPE:
+            continue
+        reads = [value for value in node.inputs if value is not None]
+        if kind is Kind.CONTROL_FLOW:
+            reads += captures_of(node)
+        producers = (value.producer() for value in reads)
+        own = [producer for producer in producers if producer is not None and producer in sources]
+        if own or any(_comes_from_outside(value, graph) for value in reads):
+            sources[node] = own
+    return sources
+
+
+def _mask_nodes(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node, Kind]) -> set[ir.Node]:
+    """The nodes that prepare, from the inputs alone, a value that several later layers each read, as a mask is."""
+    after_a_layer: set[ir.Node] = set()
+    readers: dict[ir.Node, list[ir.Node]] = {node: [] for node in sources}
+    for node, own in sources.items():
+        if kinds[node] in ANCHORS or not after_a_layer.isdisjoint(own):
+            after_a_layer.add(node)
+        for source in own:
+            readers[source].append(node)
+
+    masks: set[ir.Node] = set()
+    for node in reversed(readers):
+        if node in after_a_layer or not readers[node]:
+            continue
+        late = {reader for reader in readers[node] if reader in after_a_layer and kinds[reader] not in ANCHORS}
+        if len(late) >= _MIN_MASK_READERS or masks.issuperset(readers[node]):
+            masks.add(node)
+    return masks
+
+
+def _comes_from_outside(value: ir.Value, graph: ir.Graph) -> bool:
+    """Whether a value is an input of the graph, or an activation of a graph around it."""
+    producer = value.producer()
+    if producer is None:
+        return not value.is_initializer()
+    return producer.graph is not graph and not is_op(producer, "Constant")
+
+
+def _resampling(node: ir.Node, kind: Kind) -> int:
+    """1 for a node that lowers the resolution, −1 for one that raises it, and else 0."""
+    if kind is Kind.RESIZE or node.op_type == "DepthToSpace":
+        return -1
+    if node.op_type == "SpaceToDepth":
+        return 1
+    if kind not in (Kind.CONVOLUTION, Kind.POOLING):
+        return 0
+    strides = node.attributes.get("strides")
+    if strides is None or strides.type != ir.AttributeType.INTS or max(strides.value or (), default=1) <= 1:
+        return 0
+    return -1 if node.op_type.startswith("ConvTranspose") else 1
