@@ -28,6 +28,7 @@ class Dataflow:
         self.auxiliary = [node for node in kinds if node not in numbers]  # those that are left out, in order
         self.kinds = [kinds[node] for node in self.nodes]
         self.sources = [[numbers[each] for each in sources[node] if each in numbers] for node in self.nodes]
+        self.input_readers = _input_readers(graph, numbers)
         self.ops = [node.op_type for node in self.nodes]
         self.resampling = [_resampling(node, kind) for node, kind in zip(self.nodes, self.kinds, strict=True)]
         self._anchors_before = list(accumulate((1 if kind in ANCHORS else 0 for kind in self.kinds), initial=0))
@@ -71,6 +72,16 @@ def _mask_nodes(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node
         if len(late) >= _MIN_MASK_READERS or masks.issuperset(readers[node]):
             masks.add(node)
     return masks
+
+
+def _input_readers(graph: ir.Graph, numbers: Mapping[ir.Node, int]) -> list[range]:
+    """For each input, the nodes from its first reader to its last."""
+    spans = []
+    for value in graph.inputs:
+        readers = [numbers[use.node] for use in value.uses() if use.node in numbers]
+        if readers and not value.is_initializer():
+            spans.append(range(min(readers), max(readers) + 1))
+    return spans
 
 
 def _comes_from_outside(value: ir.Value, graph: ir.Graph) -> bool:

@@ -59,12 +59,17 @@ def _blocks(flow: Dataflow, nodes: range, rounds: int) -> list[range]:
 
 
 def _regions(flow: Dataflow, nodes: range) -> list[range]:
-    """Cuts after each node that no edge bypasses. Edges from outside these nodes do not count."""
+    """Cuts after each node that no edge bypasses. Edges from nodes outside these do not count."""
     changes = [0] * (len(nodes) + 1)
     for target in nodes:
         for source in flow.sources[target]:
             if nodes.start <= source < target - 1 and flow.anchors_in(source + 1, target) <= _MAX_LAYERS_SKIPPED:
                 changes[source + 2 - nodes.start] += 1
                 changes[target + 1 - nodes.start] -= 1
+    if len(nodes) == len(flow.nodes):
+        for readers in flow.input_readers:
+            if flow.anchors_in(readers.start, readers.stop) <= _MAX_LAYERS_SKIPPED:
+                changes[readers.start + 1] += 1
+                changes[readers.stop] -= 1
     cuts = [position for position, bypasses in enumerate(accumulate(changes), nodes.start) if not bypasses]
     return [range(start, stop) for start, stop in pairwise(cuts)]
