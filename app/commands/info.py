@@ -12,7 +12,8 @@ from onnxscope.engine.records.backends import CostEstimate, NodeProblem
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.summaries import ModelSummary
 from onnxscope.engine.text.backends import describe_adapter
-from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_shape, listed
+from onnxscope.engine.text.costs import describe_estimated_flops
+from onnxscope.engine.text.wording import counted, format_bytes, format_shape, listed
 
 
 def info(
@@ -52,13 +53,9 @@ def _show(summary: ModelSummary) -> None:
 
 
 def _describe_work(summary: ModelSummary) -> str:
-    estimate = summary.estimate
-    if estimate is None:
+    if summary.estimate is None:
         return f"not counted: {summary.note}"
-    flops = format_flops(estimate.flops)
-    if estimate.unsized_nodes:
-        return f"{flops}, without {counted(estimate.unsized_nodes, 'node')} whose shapes only a run can tell"
-    return flops
+    return describe_estimated_flops(summary.estimate)
 
 
 def _tensor_cells(tensor: TensorInfo) -> tuple[str, str, str]:

@@ -20,6 +20,7 @@ from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.backends import describe_tuning
+from onnxscope.engine.text.costs import describe_kernel_flops
 from onnxscope.engine.text.inputs import describe_input
 from onnxscope.engine.text.kernels import Grouping, format_rate, format_spread, grouped
 from onnxscope.engine.text.parsing import parse_sweep
@@ -30,7 +31,7 @@ from onnxscope.engine.text.profile import (
     describe_memory,
     describe_profile_device,
 )
-from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, listed, printable
+from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed, printable
 
 _KERNELS_SHOWN = 15
 _FINDINGS_SHOWN = 6
@@ -132,7 +133,7 @@ def _show_facts(result: Profile) -> None:
         facts += [("GPU span", f"{format_ms(result.gpu_span_ms)} by GPU timestamps")]
     facts += [
         ("First run", f"{format_ms(result.first_run_ms)}, with planning and compilation"),
-        ("Work", f"{format_flops(sum(each.flops for each in kernels))} in {counted(len(kernels), 'kernel')}"),
+        ("Work", f"{describe_kernel_flops(kernels)} in {counted(len(kernels), 'kernel')}"),
         ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}"),
     ]
     if result.descriptors:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.engine.backends.base import Backend, Session
 from onnxscope.engine.backends.peaks import cpu_peaks
-from onnxscope.engine.backends.trace import Trace, cpu_kernel
+from onnxscope.engine.backends.trace import Trace, cpu_kernel, weight_bytes_of
 from onnxscope.engine.backends.traced_memory import TracedMemory
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, Observer, require_supported
@@ -144,9 +144,7 @@ class _Tracing(Interpreter):
     def finish(self, program: Program, outputs: Sequence[Value]) -> None:
         if self._trace.kernels:
             self._touch(program.outputs, outputs, born=len(self._trace.kernels) - 1)
-        bodies = (body for call in program.all_calls() for body in call.bodies)
-        weights = {(w.ctypes.data, w.nbytes) for each in (program, *bodies) for w in each.constants.values()}
-        self._trace.count_host_memory(sum(size for _, size in weights))
+        self._trace.count_host_memory(weight_bytes_of(program))
 
     def _touch(self, names: Sequence[str], values: Sequence[Value], born: int) -> None:
         """Notes that these values are alive during the latest kernel."""

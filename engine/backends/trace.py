@@ -12,7 +12,7 @@ from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import implementation_of
 from onnxscope.engine.ops.node_errors import describe_values
-from onnxscope.engine.ops.program import Call, Value, tensors_in
+from onnxscope.engine.ops.program import Call, Program, Value, tensors_in
 from onnxscope.engine.records.profile import (
     AllocationRecord,
     DescriptorUsage,
@@ -74,6 +74,13 @@ class Trace:
         )
 
 
+def weight_bytes_of(program: Program) -> int:
+    """The size of the weights, with those of subgraphs. One that several graphs read counts once."""
+    bodies = (body for call in program.all_calls() for body in call.bodies)
+    weights = {(w.ctypes.data, w.nbytes) for each in (program, *bodies) for w in each.constants.values()}
+    return sum(size for _, size in weights)
+
+
 def describe_signature(operands: Sequence[Any], results: Sequence[Any]) -> str:
     return f"{describe_values(operands)} → {describe_values(results)}"
 
@@ -86,6 +93,7 @@ def cpu_kernel(
     reason: str | None = None,
     cause: FallbackCause | None = None,
 ) -> KernelRecord:
+    flops = flops_of(call, operands, results)
     return KernelRecord(
         name=call.name,
         op=call.op,
@@ -94,8 +102,8 @@ def cpu_kernel(
         device="cpu",
         clock="host",
         time_ms=time_ms,
-        flops=flops_of(call, operands, results),
-        bytes=bytes_of(call, list(tensors_in(list(operands))), list(tensors_in(list(results)))),
+        flops=flops,
+        bytes=bytes_of(call, list(tensors_in(list(operands))), list(tensors_in(list(results))), flops),
         variant=implementation_of(call) or "",
         shapes=describe_signature(operands, results),
         fallback_reason=reason,

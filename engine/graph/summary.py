@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -20,12 +21,52 @@ from onnxscope.engine.graph.values import (
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 
 
+class _Packing(NamedTuple):
+    """Which of an operator's inputs holds several weights in each byte, and which only help to decode them."""
+
+    weight_input: int
+    scale_inputs: tuple[int, ...]
+
+
+_PACKINGS = {
+    "MatMulNBits": _Packing(1, (2, 3, 4)),
+    "MatMulBnb4": _Packing(1, (2,)),
+    "GatherBlockQuantized": _Packing(0, (2, 3)),
+}
+
+
 def weights_of(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    """The tensors of all initializers and Constant nodes, in subgraphs too."""
-    for graph in model.graphs():
+    """The tensors of all initializers and Constant nodes, in subgraphs and functions too."""
+    return (tensor for _, tensor in _stored_values(model))
+
+
+def _stored_values(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
+    in_functions = (graph for function in model.functions.values() for graph in (function.graph, *function.subgraphs()))
+    for graph in (*model.graphs(), *in_functions):
         for value in values_of(graph):
             if (tensor := stored_tensor(value)) is not None:
-                yield tensor
+                yield value, tensor
+
+
+def count_parameters(model: ir.Model) -> int:
+    """The weights' elements. A packed weight counts as the numbers that it stands for, without its scales."""
+    return sum(_parameters_in(value, tensor) for value, tensor in _stored_values(model))
+
+
+def _parameters_in(weight: ir.Value, tensor: ir.TensorProtocol) -> int:
+    for node, index in weight.uses():
+        packing = _PACKINGS.get(node.op_type) if node.domain == "com.microsoft" else None
+        if packing is None:
+            continue
+        if index in packing.scale_inputs:
+            return 0
+        if index != packing.weight_input or tensor.dtype != ir.DataType.UINT8:
+            continue
+        if node.op_type == "GatherBlockQuantized":
+            return tensor.size * 8 // max(node.attributes.get_int("bits", 4), 1)
+        # A matmul's last block may be padded.
+        return node.attributes.get_int("K", 0) * node.attributes.get_int("N", 0) or tensor.size
+    return tensor.size
 
 
 def declared(value: ir.Value) -> DeclaredValue:
@@ -57,7 +98,7 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         outputs=tuple(declared(value).to_record() for value in model.graph.outputs),
         operators=dict(operators.most_common()),
         nodes=count_nodes(model),
-        parameters=sum(weight.size for weight in weights),
+        parameters=count_parameters(model),
         parameter_bytes=sum(map(stored_bytes, weights)),
         warnings=loaded.warnings,
         metadata=given | metadata_of(model.graph) | metadata_of(model),

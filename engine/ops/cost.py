@@ -18,13 +18,17 @@ def _shapes(values: Sequence[Any]) -> list[Sizes]:
 
 def flops_of(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> int:
     """The call's FLOPs. Operands and results need only a `shape`."""
-    return call.operator.cost(NodeShapes(_shapes(operands), _shapes(results), call.attributes))
+    return call.operator.cost(NodeShapes(_shapes(operands), _shapes(results), call.attributes, call.version, operands))
 
 
-def bytes_of(call: Call, operands: Sequence[Array], results: Sequence[Array]) -> int:
+def bytes_of(call: Call, operands: Sequence[Array], results: Sequence[Array], flops: int) -> int:
     """The fewest bytes that a CPU call reads and writes. A view moves nothing, and a gather only what it picks."""
     new_results = [result for result in results if not any(np.may_share_memory(result, x) for x in operands)]
     written = sum(result.nbytes for result in new_results)
     if not written or call.operator.kind is Kind.SHAPE or call.operator.has(Trait.GATHERS):
         return 2 * written
-    return written + sum(x.nbytes for x in operands)
+    read = sum(x.nbytes for x in operands)
+    if call.operator.kind is Kind.RESIZE:
+        # It reads only what it samples, which is at most one element for each FLOP.
+        read = min(read, flops * operands[0].itemsize + sum(x.nbytes for x in operands[1:]))
+    return written + read

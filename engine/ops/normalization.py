@@ -7,7 +7,7 @@ import numpy as np
 from onnxscope.engine.graph.values import Array, numpy_dtype
 from onnxscope.engine.ops.common import InvalidNodeError, axis_in, per_channel, widened
 from onnxscope.engine.ops.context import Context
-from onnxscope.engine.ops.operators import per_element
+from onnxscope.engine.ops.operators import NodeShapes, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
@@ -96,7 +96,12 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     return np.where(norm == 0, 0, x / norm)
 
 
-@op("LRN", kind=Kind.NORMALIZATION, cost=per_element(1), widen=True)
+def _lrn_flops(node: NodeShapes) -> int:
+    """A sum over `size` channels for each element, and five more operations around it."""
+    return int(node.output_size * (node.attributes["size"] + 5))
+
+
+@op("LRN", kind=Kind.NORMALIZATION, cost=_lrn_flops, widen=True)
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:

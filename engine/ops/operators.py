@@ -7,6 +7,7 @@ from enum import Flag, auto
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.ops.common import Sizes
@@ -29,7 +30,8 @@ class Trait(Flag):
     GATHERS = auto()
     # Each element of its result depends only on the inputs' elements at that position, after broadcasting.
     ELEMENTWISE = auto()
-    # It quantizes activations, or computes on quantized ones. Quantized weights alone do not count.
+    # It quantizes activations, or computes on quantized ones. A runtime may do so inside it, as in MatMulNBits.
+    # Weights that are only stored quantized do not count.
     QUANTIZED = auto()
     # It can draw random numbers.
     RANDOM = auto()
@@ -44,6 +46,13 @@ class NodeShapes:
     inputs: Sequence[Sizes]
     outputs: Sequence[Sizes]
     attributes: Mapping[str, Any]
+    version: int = 1
+    operands: Sequence[Any] = ()  # arrays, where their values are known
+
+    def integer_input(self, index: int) -> int | None:
+        """The value of an input that holds one integer, such as an axis, if it is given and known."""
+        operand = self.operands[index] if index < len(self.operands) else None
+        return int(operand.item()) if isinstance(operand, np.ndarray) and operand.size == 1 else None
 
     @property
     def output_size(self) -> int:
@@ -67,6 +76,16 @@ def per_element(flops: int) -> Cost:
     def cost(node: NodeShapes) -> int:
         sizes = [math.prod(shape) for shape in (*node.inputs[:1], *node.outputs[:1])]
         return flops * max(sizes, default=0)
+
+    return cost
+
+
+@cache
+def per_output_element(flops: int) -> Cost:
+    """The cost of `flops` for each element of the first output, however large the input that it picks from."""
+
+    def cost(node: NodeShapes) -> int:
+        return flops * node.output_size
 
     return cost
 

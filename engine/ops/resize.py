@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in, ints, is_float
-from onnxscope.engine.ops.operators import Trait, per_element
+from onnxscope.engine.ops.operators import NodeShapes, Trait
 from onnxscope.engine.ops.reduction import value_range
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -149,7 +149,22 @@ def legacy_options(mode: str) -> dict[str, Any]:
     return {"mode": mode, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
 
 
-@op("Resize", kind=Kind.RESIZE, cost=per_element(1), since=11, widen=True, also=RESIZE_ATTRIBUTES)
+def interpolation_flops(mode: str, axes: int) -> int:
+    """The FLOPs of one result that is interpolated along this many axes: a multiply-add for each element it reads."""
+    radius = _FILTER_RADII.get(mode.removeprefix("bi"))
+    return 1 if radius is None else int(2 * (2 * radius) ** axes)
+
+
+def _resize_flops(node: NodeShapes) -> int:
+    """The work follows the result's size. Only antialiasing makes a shrinking Resize read all of its input."""
+    sizes = [(old, new) for old, new in zip(node.inputs[0], node.outputs[0], strict=True) if old != new]
+    flops: float = node.output_size * interpolation_flops(node.attributes.get("mode", "nearest"), len(sizes))
+    if node.attributes.get("antialias") and node.attributes.get("mode") in _FILTER_RADII:
+        flops *= math.prod(old / new for old, new in sizes if 0 < new < old)
+    return round(flops)
+
+
+@op("Resize", kind=Kind.RESIZE, cost=_resize_flops, since=11, widen=True, also=RESIZE_ATTRIBUTES)
 def resize(
     x: Array,
     roi: Array | None = None,
@@ -180,7 +195,7 @@ def resize(
     return result
 
 
-@op("Resize", kind=Kind.RESIZE, cost=per_element(1), since=7, widen=True)
-@op("Upsample", kind=Kind.RESIZE, cost=per_element(1), traits=Trait.UNSAFE_IN_FLOAT16, since=7, widen=True)
+@op("Resize", kind=Kind.RESIZE, cost=_resize_flops, since=7, widen=True)
+@op("Upsample", kind=Kind.RESIZE, cost=_resize_flops, traits=Trait.UNSAFE_IN_FLOAT16, since=7, widen=True)
 def upsample(x: Array, scales: Array | list[float], *, mode: str = "nearest") -> Array:
     return resize(x, None, np.asarray(scales, np.float32), **legacy_options(mode))

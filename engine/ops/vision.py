@@ -8,9 +8,9 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import InvalidNodeError, scalar
-from onnxscope.engine.ops.operators import per_element
+from onnxscope.engine.ops.operators import NodeShapes, per_element
 from onnxscope.engine.ops.registry import op
-from onnxscope.engine.ops.resize import filter_taps
+from onnxscope.engine.ops.resize import filter_taps, interpolation_flops
 from onnxscope.engine.records.operators import Kind
 
 
@@ -49,7 +49,11 @@ def _grid_taps(x: Array, size: int, mode: str, padding: str, align_corners: int)
     return list(zip(indices.T, weights.T, strict=True))
 
 
-@op("GridSample", kind=Kind.RESIZE, cost=per_element(1), widen=True)
+def _grid_sample_flops(node: NodeShapes) -> int:
+    return node.output_size * interpolation_flops(node.attributes.get("mode", "linear"), len(node.inputs[0]) - 2)
+
+
+@op("GridSample", kind=Kind.RESIZE, cost=_grid_sample_flops, widen=True)
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
@@ -82,7 +86,13 @@ def _bin_taps(start: float, length: float, bins: int, ratio: int, size: int) -> 
     return np.stack([low, np.minimum(low + 1, size - 1)], -1), weights
 
 
-@op("RoiAlign", kind=Kind.RESIZE, cost=per_element(1), since=16, widen=True)
+def _roi_align_flops(node: NodeShapes) -> int:
+    """Without a sampling ratio, the samples depend on the boxes' sizes. The usual 2 × 2 for each bin are assumed."""
+    ratio: int = node.attributes.get("sampling_ratio") or 2
+    return node.output_size * ratio**2 * interpolation_flops("linear", 2)
+
+
+@op("RoiAlign", kind=Kind.RESIZE, cost=_roi_align_flops, since=16, widen=True)
 def roi_align(
     x: Array,
     rois: Array,
@@ -117,7 +127,7 @@ def roi_align(
 @op(
     "RoiAlign",
     kind=Kind.RESIZE,
-    cost=per_element(1),
+    cost=_roi_align_flops,
     since=10,
     widen=True,
     also=frozenset({"mode", "output_height", "output_width", "sampling_ratio", "spatial_scale"}),

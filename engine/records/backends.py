@@ -59,10 +59,13 @@ class NodeProblem:
 class NodeCost:
     """The estimated cost of one node."""
 
-    flops: int
+    flops: int  # in a whole run, so over all of a loop's iterations
     result_bytes: int
     dispatches: int  # none for a view, for shape arithmetic and on the CPU
     shaders: tuple[int, ...] = ()  # places in the estimate's list
+    calls: int = 1  # in a run; 0 in a branch that is not taken
+    flops_per_call: int | None = 0  # on average, or if it were called; None where that is unknown
+    partial: bool = False  # whether only a run can tell all its calls, so that `flops` is a lower bound
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,14 @@ class CostEstimate:
     flops: int
     fallbacks: tuple[NodeProblem, ...]
     unsupported: tuple[NodeProblem, ...]
-    unsized_nodes: int  # behind data-dependent shapes: left out of `flops`, and placed by operator alone
+    unsized_nodes: int  # that `flops` counts in part or not at all, since their shapes or iterations are unknown
     costs: Mapping[str, NodeCost] = field(default_factory=dict)  # of the sized nodes, where asked for
     shaders: tuple[str, ...] = ()  # WGSL
+    assumed_branches: tuple[str, ...] = ()  # the Ifs whose condition is unknown, and whose larger branch is counted
+
+    @property
+    def flops_partial(self) -> bool:
+        return self.unsized_nodes > 0
 
 
 @dataclass(frozen=True)

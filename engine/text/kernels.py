@@ -75,6 +75,7 @@ def _total(name: str, kernels: Sequence[KernelRecord]) -> KernelGroup:
         clock=slowest.clock,
         time_ms=sum(each.time_ms for each in kernels),
         flops=sum(each.flops for each in kernels),
+        flops_partial=any(each.flops_partial for each in kernels),
         bytes=sum(each.bytes for each in kernels),
         variant=distinct(each.variant for each in kernels),
         shapes=slowest.shapes if len({each.name for each in kernels}) == 1 else "",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
 from onnxscope.engine.records.backends import CostEstimate, NodeCost
 from onnxscope.engine.records.profile import Profile
@@ -178,7 +179,9 @@ def by_flops(figure: Figure, estimate: CostEstimate | None, profile: Profile | N
     if profile is None:
         return _estimated("FLOPs", figure, estimate, lambda cost: cost.flops, 0, format_flops)
     flops = _by_node(figure, ((kernel.name, kernel.flops) for kernel in profile.kernels))
-    return _measured("FLOPs", _totals(figure.topology, flops, np.add), format_flops)
+    partial = _by_node(figure, ((kernel.name, float(kernel.flops_partial)) for kernel in profile.kernels)) > 0
+    title = "FLOPs (some could not be counted)" if any(each.flops_partial for each in profile.kernels) else "FLOPs"
+    return _with_lower_bounds(title, figure, _totals(figure.topology, flops, np.add), partial, format_flops)
 
 
 def by_memory(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:
@@ -204,13 +207,21 @@ def _estimated(
     extra: Ints | int,
     format_value: Callable[[float], str],
 ) -> Colouring:
-    """Colours by a cost estimate plus `extra`. A total that lacks some of its nodes is marked as a lower bound."""
+    """Colours by a cost estimate plus `extra`."""
     costs = estimate.costs if estimate else {}
     amounts = _by_node(figure, ((name, amount(cost)) for name, cost in costs.items()))
     unknown = np.isnan(amounts)
     parent_nodes = [figure.index.numbers[name] for name in figure.index.graph.bodies]
     unknown[parent_nodes] = False  # They cost what their bodies do.
+    unknown |= _by_node(figure, ((name, float(cost.partial)) for name, cost in costs.items())) > 0
     totals = _totals(figure.topology, amounts, np.add) + extra
+    return _with_lower_bounds(_with_caveat(title, estimate), figure, totals, unknown, format_value)
+
+
+def _with_lower_bounds(
+    title: str, figure: Figure, totals: Floats, unknown: NDArray[np.bool_], format_value: Callable[[float], str]
+) -> Colouring:
+    """Colours by `totals`. One that holds any of the `unknown` nodes is marked as a lower bound."""
     is_lower_bound = _totals(figure.topology, unknown.astype(np.float64), np.maximum) > 0
     totals[is_lower_bound & (totals == 0)] = np.nan
     total_badge = _badge(totals, format_value)
@@ -219,7 +230,7 @@ def _estimated(
         text = total_badge(item)
         return f"≥ {text}" if text and is_lower_bound[item] else text
 
-    return Colouring(_with_caveat(title, estimate), totals, badge, format_value=format_value)
+    return Colouring(title, totals, badge, format_value=format_value)
 
 
 def by_error(figure: Figure, errors: Mapping[str, float], title: str) -> Colouring:

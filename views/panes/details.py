@@ -12,6 +12,7 @@ from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
+from onnxscope.engine.text.costs import describe_kernel_flops
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, format_tensor
 from onnxscope.views.graph.layout.topology import Figure
@@ -194,7 +195,7 @@ def _cost_rows(
 ) -> _Rows:
     """Yields the nodes' cost, from their profiled kernels if there are any, and else from the estimate."""
     if kernels:
-        yield "FLOPs", format_flops(sum(kernel.flops for kernel in kernels))
+        yield "FLOPs", describe_kernel_flops(kernels)
         yield "Memory traffic", format_bytes(sum(kernel.bytes for kernel in kernels))
     elif estimate:
         yield from _estimated_rows([node for node in nodes if node.name not in graph.bodies], estimate)
@@ -215,7 +216,12 @@ def _estimated_rows(nodes: Sequence[NodeInfo], estimate: CostEstimate) -> _Rows:
         return
     unsized = len(nodes) - len(costs)
     caveat = f", without {counted(unsized, 'node')}" if unsized else ""
-    yield "FLOPs", format_flops(sum(cost.flops for cost in costs)) + caveat
+    flops = format_flops(sum(cost.flops for cost in costs))
+    if any(cost.partial for cost in costs):
+        flops = f"at least {flops}, in a loop that only a profile can count"
+    elif not any(cost.calls for cost in costs):
+        flops = "none, in a subgraph that is not counted as running"
+    yield "FLOPs", flops + caveat
     yield "Activations", format_bytes(sum(cost.result_bytes for cost in costs)) + caveat
 
 

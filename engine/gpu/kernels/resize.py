@@ -46,6 +46,7 @@ def resize(
             "table": [0, *accumulate(each.sources.size for each in samplings[:-1])],
         },
         threads=result.size,
+        touches_all=result.size * math.prod(taps) >= x.size,
         loop_iterations=math.prod(count + 2 for count in taps),
         rank=x.ndim,
         axes=tuple(lengths),

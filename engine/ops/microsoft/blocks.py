@@ -6,7 +6,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import axis_in, ceil_div
 from onnxscope.engine.ops.indexing import gather
 from onnxscope.engine.ops.linear import matmul_flops
-from onnxscope.engine.ops.operators import Trait, per_element
+from onnxscope.engine.ops.operators import Trait, per_output_element
 from onnxscope.engine.ops.quantization import dequantize_linear
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, op
 from onnxscope.engine.records.operators import Kind
@@ -30,7 +30,7 @@ def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits
     return stored[:, :blocks].astype(np.float32)
 
 
-@op("MatMulNBits", kind=Kind.MATMUL, cost=matmul_flops, domain=MICROSOFT_DOMAIN, widen=True)
+@op("MatMulNBits", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED, domain=MICROSOFT_DOMAIN, widen=True)
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -54,7 +54,13 @@ def matmul_n_bits(
     return np.asarray(result if bias is None else result + bias)
 
 
-@op("GatherBlockQuantized", kind=Kind.INDEXING, cost=per_element(1), traits=Trait.GATHERS, domain=MICROSOFT_DOMAIN)
+@op(
+    "GatherBlockQuantized",
+    kind=Kind.INDEXING,
+    cost=per_output_element(2),
+    traits=Trait.GATHERS,
+    domain=MICROSOFT_DOMAIN,
+)
 def gather_block_quantized(
     table: Array,
     indices: Array,

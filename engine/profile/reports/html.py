@@ -7,7 +7,7 @@ import jinja2
 
 from onnxscope.engine.profile.reports.charts import Axis, Chart
 from onnxscope.engine.records.profile import DevicePeaks, KernelRecord, Profile, RunKind, Sweep
-from onnxscope.engine.text import kernels, memory
+from onnxscope.engine.text import costs, kernels, memory
 from onnxscope.engine.text import profile as profile_text
 from onnxscope.engine.text import wording as text
 from onnxscope.engine.text.inputs import describe_input
@@ -31,6 +31,7 @@ def report_text(name: str, profile: Profile, sweep: Sweep | None) -> str:
         text=text,
         profile_text=profile_text,
         describe_input=describe_input,
+        costs=costs,
         kernels=kernels,
         memory=memory,
         bars=_bars(profile),

@@ -37,8 +37,9 @@ def info_fields(summary: ModelSummary) -> Fields:
         fields[side] = [{key: tensor[key] for key in ("name", "dtype", "shape")} for tensor in fields[side]]
     fields["run_inputs"] = [asdict(each) for each in summary.inputs]
     estimate = asdict(summary.estimate) if summary.estimate else {}
-    for key in ("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes"):
+    for key in ("adapter", "flops", "fallbacks", "unsupported", "unsized_nodes", "assumed_branches"):
         fields[key] = estimate.get(key)
+    fields["flops_partial"] = summary.estimate.flops_partial if summary.estimate else None
     fields["note"] = summary.note or None
     return fields
 

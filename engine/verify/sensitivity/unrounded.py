@@ -37,7 +37,8 @@ class Unrounded(Interpreter):
                 zero = zero.reshape(-1, *[1] * (second.ndim - 1))
             operands = {"a": _float(x) - _float(third), "b": _float(second) - zero}
             return super().evaluate(replace(call, op=call.op.removesuffix("Integer"), inputs=("a", "b")), operands)
-        if call.operator.has(Trait.QUANTIZED):
+        # Our MatMulNBits never rounds its activations.
+        if call.operator.has(Trait.QUANTIZED) and call.op != "MatMulNBits":
             raise UnsupportedError(f"{call.describe()} has no form without rounding.")
         results = super().evaluate(call, scope)
         if call.op == "Cast" and results[0].dtype in HALF_TYPES:
