@@ -28,6 +28,7 @@ from onnxscope.engine.graph.values import (
     name_of,
     root_graphs,
     stored_tensor,
+    subgraphs_of,
     values_of,
 )
 from onnxscope.engine.records.graph import Dim, Shape
@@ -109,6 +110,8 @@ def skeleton_of(
             for value in graph.inputs:
                 value.shape = None
         for node in graph:
+            if is_op(node, "Loop"):
+                _detach_condition(node)
             is_opaque = _is_opaque(node, skeleton)
             for value in node.outputs:
                 known = earlier.get(name_of(value)) if is_opaque else None
@@ -119,6 +122,16 @@ def skeleton_of(
                     value.type = known.type.to_ir()
     without_large_weights(skeleton)
     return skeleton
+
+
+def _detach_condition(loop: ir.Node) -> None:
+    """Keeps onnx from taking the first condition's shape for that of every iteration's."""
+    if len(loop.inputs) < 2:
+        return
+    loop.replace_input_with(1, None)
+    for body in subgraphs_of(loop):
+        for condition in list(body.inputs)[1:2]:
+            condition.type = ir.TensorType(ir.DataType.BOOL)
 
 
 def _is_opaque(node: ir.Node, model: ir.Model) -> bool:

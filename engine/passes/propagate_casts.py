@@ -22,6 +22,7 @@ from onnxscope.engine.passes.float16 import (
     overflows,
     rounded,
 )
+from onnxscope.engine.passes.growth import freed_bytes
 from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.steps import OptionValue
@@ -279,6 +280,11 @@ class _Propagation:
         removed = len(dead_up_casts) + len(dead_down_casts)
         if added > removed:
             raise Decline(f"moving it would add {counted(added, 'cast')} and remove {removed}")
+
+        # A weight that other nodes read too stays beside its float16 copy.
+        copies = sum(array.nbytes // 2 for array in map(constant_of, inputs) if array is not None)
+        indices = {value for node in region for value in node.inputs if value and value not in inputs}
+        self._editor.budget.spend(copies - freed_bytes(region, kept=indices))
 
     def _retype(self, region: _Region) -> None:
         """Replaces the region's nodes, which come in the graph's order, with float16 ones."""

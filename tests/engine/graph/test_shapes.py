@@ -60,6 +60,14 @@ def test_an_old_reshape_has_the_rank_of_its_targets_length():
     assert infer_shapes(to_ir(model))["y"].shape == (None, None, None)
 
 
+def test_a_loops_condition_may_change_its_rank():
+    body = """y = Loop<body = g (int64 k, bool[1] c) => (bool[1] d, int64[] rank) {
+        d = Reshape(c, one) s = Shape(c) rank = Size(s) }>(two, yes)"""
+    facts = infer_shapes(to_ir(make_model(body, {"x": noise(2)}, WEIGHTS, "int64[2] y")))
+    assert facts["c"].dtype == bool
+    assert facts["c"].shape is None
+
+
 def test_a_guess_is_still_shown():
     body = """y = Loop<body = g (int64 k, bool c, float[] p) => (bool d, float[] q) {
         d = Identity(c) q = Neg(p) }>(two, yes, x)"""

@@ -75,6 +75,13 @@ def test_the_option_holds_for_the_passes_after_it(limit):
     assert limit - MIB / 2 < growth(model, step) <= limit
 
 
+def test_casts_move_only_while_there_is_room_for_copies_of_shared_weights():
+    tables = {f"t{at}": noise(512, 256, dtype=np.float16, seed=at).astype(np.float32) for at in range(12)}
+    link = "g# = Gather(t#, rows) h# = Cast<to=10>(g#) f# = Cast<to=1>(h#) s# = ReduceSum(t#) OUT = Sum(IN, f#, s#)"
+    model = make_model(chain(link), X | {"rows": ints(0, 1)}, tables)
+    assert MIB / 2 < growth(model, apply(model, "propagate-casts")) <= MIB
+
+
 def test_strings_count_with_their_length():
     weights = {"text": np.array(["long" * 500], object), "size": ints(1000)}
     model = make_model("e = Expand(text, size) y = Gather(e, x)", {"x": ints(3)}, weights)
