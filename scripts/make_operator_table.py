@@ -9,6 +9,7 @@ from onnxscope.engine.gpu.builder import KERNELS, NotOnGpu
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
 from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.ops.disputes import DISPUTES, Dispute
 from onnxscope.engine.ops.interpreter import implementation_of
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import OPERATORS
@@ -30,7 +31,8 @@ OPSET = onnx.defs.onnx_opset_version()
 HEADING = """\
 # Operators
 
-`scripts/make_operator_table.py` generates this page.
+`scripts/make_operator_table.py` generates this page. Its last section lists
+[where ONNX Runtime and the standard disagree](#where-onnx-runtime-and-the-standard-disagree).
 
 **Kind** is the family that the operator declares. Colours, findings and `kernels[].kind` in a profile follow it.
 
@@ -45,6 +47,17 @@ Everything else falls back to the `CPU`, and says so.
 `shader-int64`; without it, i64 can still be moved, cast and used as indices.
 
 | Operator | Kind | NumPy | wgpu | Types |
+| --- | --- | --- | --- | --- |
+"""
+
+DISPUTES_HEADING = """
+## Where ONNX Runtime and the standard disagree
+
+The engine follows ONNX Runtime where exporters rely on it, or where the standard leaves the result open. Elsewhere it
+follows the standard. No pass folds or replaces a node that it knows to be such a case, so an export gives each runtime
+the result that the original did. ONNX Runtime alone defines the `com.microsoft` operators and their defaults.
+
+| Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |
 """
 
@@ -221,10 +234,17 @@ def row(op: str, domain: str) -> str:
     return f"| {domain + '.' if domain else ''}{op} | {call.operator.kind} | {on_cpu} | {route} | {types} |\n"
 
 
+def dispute_row(dispute: Dispute) -> str:
+    cells = [", ".join(dispute.operators), dispute.case, dispute.standard, dispute.onnx_runtime, dispute.follows]
+    return f"| {' | '.join(cells)} |\n"
+
+
 def page() -> str:
     standard = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
     implemented = {(entry.domain, entry.op) for entry in OPERATORS}
-    return HEADING + "".join(row(op, domain) for domain, op in sorted(standard | implemented))
+    operators = "".join(row(op, domain) for domain, op in sorted(standard | implemented))
+    disputes = "".join(map(dispute_row, sorted(DISPUTES, key=lambda dispute: dispute.operators)))
+    return HEADING + operators + DISPUTES_HEADING + disputes
 
 
 if __name__ == "__main__":

@@ -93,6 +93,13 @@ def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:
     return {name: Fact(each.type, _in_terms_of(each.shape, set())) for name, each in _infer_with_onnx(proto).items()}
 
 
+def completed_annotations(model: ir.Model) -> dict[str, DeclaredValue]:
+    """The model's own annotations with what onnx infers from them, which is what ONNX Runtime knows of each value."""
+    light = model.clone()
+    without_large_weights(light)
+    return _infer_with_onnx(ir.serde.serialize_model(light))
+
+
 def skeleton_of(
     model: ir.Model, earlier: Facts | None = None, input_shapes: Mapping[str, tuple[int, ...]] | None = None
 ) -> ir.Model:

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.limits import LOOP_ITERATIONS
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.disputes import Authority, declare_dispute
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.ops.registry import op
@@ -24,12 +26,19 @@ def branch(condition: Array, *, then_branch: Program, else_branch: Program, cont
 
 
 def _stack(body: Program, index: int, items: Sequence[Array], axis: int = 0) -> Array:
-    """Stacks the values of one scan output. Without any, the declared type and shape must serve."""
+    """Stacks the values of one scan output. Without any, its annotation must serve, with 0 for each unknown size."""
     if items:
         return np.stack(items, axis)
-    declared = body.output_types[index]
+    declared = body.output_types()[index]
     shape = [dim if isinstance(dim, int) else 0 for dim in declared.shape or ()]
     return np.moveaxis(np.zeros((0, *shape), declared.dtype or np.float32), 0, axis)
+
+
+def _as_declared(single: Array, declared: DeclaredValue) -> Array:
+    """A loop's counter or first condition: a scalar if the body declares one, and a vector if it declares any axes."""
+    if declared.shape is None:
+        return single
+    return single.reshape((1,) if declared.shape else ())
 
 
 @_control_flow("Loop")
@@ -39,7 +48,10 @@ def loop(
     if trip_count is not None and trip_count.dtype.kind not in "iuf":
         raise InvalidNodeError("its trip count must be a number")
     count = math.inf if trip_count is None else trip_count.item()
-    keep_going = np.array(True) if condition is None else condition
+    if len(body.inputs) != 2 + len(carried):
+        raise InvalidNodeError(f"its body takes {len(body.inputs)} inputs, not {2 + len(carried)}")
+    counter_type, condition_type = body.input_types[:2]
+    keep_going = _as_declared(np.array(True) if condition is None else condition, condition_type)
     if keep_going.item() and not _can_stop(body):
         if trip_count is None:
             raise InvalidNodeError("it has no trip count and its condition never changes, so it would never end")
@@ -55,7 +67,8 @@ def loop(
         if context.iterations[context.call] >= max_iterations:
             _check_iterations(context, 1)
         context.iterations[context.call] += 1
-        results = context.run(body, [np.array(iteration, np.int64), keep_going, *state])
+        counter = _as_declared(np.array(iteration, np.int64), counter_type)
+        results = context.run(body, [counter, keep_going, *state])
         keep_going = results[0]
         state = results[1:first_scan]
         for items, item in zip(scans, results[first_scan:], strict=True):
@@ -63,6 +76,29 @@ def loop(
         iteration += 1
     stacked = [_stack(body, index, items) for index, items in enumerate(scans, first_scan)]
     return *state, *stacked
+
+
+declare_dispute(
+    "Loop",
+    case="a body that declares its counter or its condition with a rank of 1",
+    standard="passes scalars",
+    onnx_runtime="passes vectors of one element",
+    follows=Authority.ONNX_RUNTIME,
+)
+declare_dispute(
+    "Loop",
+    case="a Loop without a condition among its inputs",
+    standard="ignores the condition that the body returns",
+    onnx_runtime="stops when that is false",
+    follows=Authority.ONNX_RUNTIME,
+)
+declare_dispute(
+    "Loop",
+    case="the scan outputs of no iterations",
+    standard="leaves their shapes open",
+    onnx_runtime="takes the body's declared or inferred shapes, with 0 for each dynamic size",
+    follows=Authority.ONNX_RUNTIME,
+)
 
 
 def _can_stop(body: Program) -> bool:

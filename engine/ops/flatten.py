@@ -1,13 +1,16 @@
 """Builds programs from graphs, inlining functions on the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.shapes import completed_annotations
 from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
     Array,
@@ -33,6 +36,7 @@ class _Scope:
     origins: tuple[str, ...] = ()
     arguments: Mapping[ir.Value, str] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    annotations: Callable[[], Mapping[str, DeclaredValue]] = dict
 
     def name(self, value: ir.Value | None) -> str:
         if value is None or not value.name:
@@ -42,7 +46,9 @@ class _Scope:
 
 def flatten(model: ir.Model) -> Program:
     """The model's program."""
-    return replace(_flatten_graph(model.graph, _Scope(model.functions, model.opset_imports)), model=model)
+    annotations = cache(lambda: completed_annotations(model))
+    scope = _Scope(model.functions, model.opset_imports, annotations=annotations)
+    return replace(_flatten_graph(model.graph, scope), model=model)
 
 
 def call_of(node: ir.Node, model: ir.Model) -> Call:
@@ -64,7 +70,14 @@ def _flatten_graph(graph: ir.Graph, scope: _Scope) -> Program:
     _add_nodes(graph, scope, calls, constants)
     inputs = tuple(map(scope.name, graph.inputs))
     outputs = tuple(map(scope.name, graph.outputs))
-    return Program(inputs, outputs, tuple(calls), constants, tuple(map(declared, graph.outputs)))
+    declared_outputs = tuple(map(declared, graph.outputs))
+
+    def output_types() -> list[DeclaredValue]:
+        # Inference does not annotate the values inside functions.
+        inferred = {} if scope.prefix else scope.annotations()
+        return [inferred.get(each.name, each) for each in declared_outputs]
+
+    return Program(inputs, outputs, tuple(calls), constants, tuple(map(declared, graph.inputs)), output_types)
 
 
 def _add_nodes(graph: ir.Graph, scope: _Scope, calls: list[Call], constants: dict[str, Array]) -> None:

@@ -58,7 +58,9 @@ class Program:
     outputs: tuple[str, ...]
     calls: tuple[Call, ...]
     constants: Mapping[str, Array]
-    output_types: tuple[DeclaredValue, ...] = ()  # as declared; a loop of no iterations has nothing else to go by
+    input_types: tuple[DeclaredValue, ...] = ()  # as declared
+    # As declared or inferred. Only a loop of no iterations asks, so inference waits until then.
+    output_types: Callable[[], Sequence[DeclaredValue]] = tuple
     model: ir.Model | None = None  # that it was flattened from, for another runtime
 
     @cached_property

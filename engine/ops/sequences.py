@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import InvalidNodeError
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.layout import split_at, split_sizes
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
@@ -88,7 +89,31 @@ def sequence_sizes(total: int, split: Array | None) -> list[int]:
     return [min(each, total - start) for start in range(0, total, each)]
 
 
+def drops_split_axis(sizes: list[int], split: Array | None, keepdims: int) -> bool:
+    """Whether SplitToSequence's parts lose the axis that they were split along."""
+    # torch.unbind is exported with a split of 1, beside which the standard would ignore keepdims.
+    is_listed = split is not None and split.ndim > 0
+    return not keepdims and not is_listed and all(size == 1 for size in sizes)
+
+
 @_sequence_op("SplitToSequence")
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Array]:
-    parts = split_at(x, sequence_sizes(x.shape[axis], split), axis)
-    return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
+    sizes = sequence_sizes(x.shape[axis], split)
+    parts = split_at(x, sizes, axis)
+    return [part.squeeze(axis) for part in parts] if drops_split_axis(sizes, split, keepdims) else parts
+
+
+def _is_unbind(node: KnownNode) -> bool:
+    # A split that is not a constant keeps a node from being rewritten anyway.
+    has_scalar_split = any(split is not None and split.ndim == 0 for split in node.constants[1:])
+    return has_scalar_split and not node.attributes.get("keepdims", 1)
+
+
+declare_dispute(
+    "SplitToSequence",
+    case="a scalar split with keepdims=0, as torch.unbind is exported",
+    standard="ignores keepdims",
+    onnx_runtime="drops the axis from parts of size 1",
+    follows=Authority.ONNX_RUNTIME,
+    applies=_is_unbind,
+)

@@ -1,7 +1,7 @@
 """The geometry of sliding windows, shared by convolution and pooling on both backends."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -35,10 +35,41 @@ class Window:
         return len(self.input)
 
     @property
+    def spans(self) -> Sizes:
+        """How many positions one window covers, the gaps between its taps included."""
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def padded_input(self) -> Sizes:
+        return tuple(map(sum, zip(self.pads_begin, self.input, self.pads_end, strict=True)))
+
+    @property
+    def slack(self) -> Sizes:
+        """How far the window can slide within the padded input. It is negative where the window does not fit."""
+        return tuple(size - span for size, span in zip(self.padded_input, self.spans, strict=True))
+
+    @property
     def reach(self) -> Sizes:
         """How far the last window extends from the start of the padding."""
-        axes = zip(self.output, self.strides, self.kernel, self.dilations, strict=True)
-        return tuple(max((size - 1) * stride + (k - 1) * dilation + 1, 0) for size, stride, k, dilation in axes)
+        axes = zip(self.output, self.strides, self.spans, strict=True)
+        return tuple(max((size - 1) * stride + span, 0) for size, stride, span in axes)
+
+    def with_overhang_as_padding(self) -> "Window":
+        """The same windows, with as much trailing padding as the last of them reaches."""
+        axes = zip(self.reach, self.pads_begin, self.input, self.pads_end, strict=True)
+        return replace(self, pads_end=tuple(max(reach - before - size, after) for reach, before, size, after in axes))
+
+    def tap_counts(self, axis: int, with_padding: bool = False) -> Array:
+        """For each output position along an axis, how many of its taps meet the input, or the padded input."""
+        starts = np.arange(self.output[axis])[:, None] * self.strides[axis]
+        positions = starts + np.arange(self.kernel[axis]) * self.dilations[axis]
+        first = 0 if with_padding else self.pads_begin[axis]
+        size = self.padded_input[axis] if with_padding else self.input[axis]
+        return np.asarray(((positions >= first) & (positions < first + size)).sum(1))
+
+    def misses_input(self) -> bool:
+        """Whether some window meets nothing but padding, as a dilated one can."""
+        return not all(self.tap_counts(axis).all() for axis in range(self.rank))
 
     def padded(self, x: Array, fill: float = 0) -> Array:
         """x with as much padding as the windows reach."""
@@ -87,47 +118,65 @@ def _kernel(shape: Sizes, kernel: Sequence[int], kernel_shape: Sequence[int] | N
     return tuple(kernel)
 
 
-def sliding_window(
+def _padded_window(
     shape: Sizes,
     kernel: Sequence[int] | None = None,
     *,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     dilations: Sequence[int] | None = None,
     kernel_shape: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Window:
-    """The window of a convolution or a pool over an input of this shape."""
+    """A window with its padding worked out. Its `output` is left to the caller, and is empty."""
     kernel = _kernel(shape, kernel or kernel_shape or (), kernel_shape)
     rank = len(shape) - 2
     strides = _per_axis("strides", strides, rank, 1)
     dilations = _per_axis("dilations", dilations, rank, 1)
     pads = _per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+    begins = list(pads[:rank])
+    ends = list(pads[rank:])
+    if auto_pad.startswith("SAME"):
+        for axis, size in enumerate(shape[2:]):
+            span = (kernel[axis] - 1) * dilations[axis] + 1
+            needed = (ceil_div(size, strides[axis]) - 1) * strides[axis] + span
+            begins[axis], ends[axis] = _split_padding(max(needed - size, 0), auto_pad)
+    return Window(shape[2:], (), kernel, strides, dilations, tuple(begins), tuple(ends))
+
+
+def _does_not_fit(window: Window, axis: int) -> InvalidNodeError:
+    span = window.spans[axis]
+    return InvalidNodeError(f"a window of {span} does not fit into a padded size of {window.padded_input[axis]}")
+
+
+def sliding_window(shape: Sizes, kernel: Sequence[int] | None = None, **geometry: Any) -> Window:
+    """The window of a convolution over an input of this shape."""
+    window = _padded_window(shape, kernel, **geometry)
     output = []
-    begins = []
-    ends = []
-    for axis, size in enumerate(shape[2:]):
-        span = (kernel[axis] - 1) * dilations[axis] + 1
-        stride = strides[axis]
-        before = pads[axis]
-        after = pads[axis + rank]
-        if auto_pad.startswith("SAME"):
-            needed = (ceil_div(size, stride) - 1) * stride + span
-            before, after = _split_padding(max(needed - size, 0), auto_pad)
-        slack = size + before + after - span
-        count = slack // stride + 1
-        # Rounding up adds a window only if it starts before the trailing padding.
-        if ceil_mode and slack % stride:
-            count += 1
-        if ceil_mode and (count - 1) * stride >= size + before:
+    for axis, slack in enumerate(window.slack):
+        if slack < 0 and window.input[axis]:
+            raise _does_not_fit(window, axis)
+        output.append(max(slack // window.strides[axis] + 1, 0))
+    return replace(window, output=tuple(output))
+
+
+def pool_window(shape: Sizes, *, ceil_mode: int = 0, **geometry: Any) -> Window:
+    """The window of a pool over an input of this shape. Unlike a convolution's, it may be larger than the input."""
+    window = _padded_window(shape, **geometry)
+    output = []
+    for axis, slack in enumerate(window.slack):
+        size = window.input[axis]
+        stride = window.strides[axis]
+        # ONNX Runtime's division rounds towards zero, which is upwards where the window does not fit.
+        rounds_up = ceil_mode or (slack < 0 and size > 0)
+        count = 1 + (ceil_div(slack, stride) if rounds_up else slack // stride)
+        # The last window must start before the trailing padding.
+        if ceil_mode and (count - 1) * stride >= window.pads_begin[axis] + size:
             count -= 1
-        if count < 1 and size:
-            raise InvalidNodeError(f"a window of {span} does not fit into a padded size of {size + before + after}")
+        if count < 0 and size:
+            raise _does_not_fit(window, axis)
         output.append(max(count, 0))
-        begins.append(before)
-        ends.append(after)
-    return Window(shape[2:], tuple(output), kernel, strides, dilations, tuple(begins), tuple(ends))
+    return replace(window, output=tuple(output))
 
 
 def transposed_window(

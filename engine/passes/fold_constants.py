@@ -13,6 +13,7 @@ from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, is_random
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.definition import Option, graph_pass
+from onnxscope.engine.passes.disputed import require_undisputed
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, freed_bytes, node_bytes
 from onnxscope.engine.passes.matching import Decline, graph_of, required_constant
@@ -101,6 +102,7 @@ def _fold(editor: Editor, node: ir.Node) -> None:
     call = call_of(node, editor.model)
     if call.bodies or node.op_identifier() in editor.model.functions:
         return
+    require_undisputed(editor, node)
     if is_random(call):
         raise Decline("it draws new random numbers on each run")
     if call.op == "DequantizeLinear":

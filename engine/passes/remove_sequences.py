@@ -6,6 +6,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import constant_of, name_of
 from onnxscope.engine.ops import sequences
 from onnxscope.engine.passes.definition import graph_pass
+from onnxscope.engine.passes.disputed import require_undisputed
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.growth import NAME_SUFFIX_BYTES
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand, required_constant
@@ -32,6 +33,7 @@ def remove_sequences(editor: Editor) -> None:
 
 def _split(editor: Editor, node: ir.Node) -> None:
     """SplitToSequence(x) → SequenceConstruct(Split(x)), if the number of parts is fixed."""
+    require_undisputed(editor, node)
     x = operand(node)
     axis = node.attributes.get_int("axis", 0)
     given = input_of(node, 1)

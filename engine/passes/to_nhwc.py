@@ -10,6 +10,7 @@ from onnxscope.engine.ops.common import channels_first_order, channels_last_orde
 from onnxscope.engine.ops.operators import Trait, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.definition import graph_pass
+from onnxscope.engine.passes.disputed import require_undisputed
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, required_constant
 
@@ -60,6 +61,7 @@ class _Mover:
         elif is_op(node, "Concat"):
             self._move(node, operator, range(len(node.inputs)), {"axis": self._axis(attributes["axis"])})
         elif is_op(node, "MaxPool", "AveragePool"):
+            require_undisputed(editor, node)
             self._move(node, (ENGINE_DOMAIN, "ChannelsLastPool"), [0], {**attributes, "pool": node.op_type})
         elif is_op(node, "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"):
             self._reduction(node)

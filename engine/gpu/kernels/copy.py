@@ -9,7 +9,7 @@ from onnxscope.engine.gpu.builder import Builder, kernel, same_type
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.ops import layout
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in
-from onnxscope.engine.ops.sequences import sequence_sizes
+from onnxscope.engine.ops.sequences import drops_split_axis, sequence_sizes
 
 _Ints = Tensor | list[int]
 
@@ -120,8 +120,9 @@ def split(
 def split_to_sequence(
     k: Builder, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Tensor]:
-    parts = _split(k, x, sequence_sizes(x.shape[axis], k.value(split)), axis)
-    if keepdims or split is not None:
+    sizes = sequence_sizes(x.shape[axis], k.value(split))
+    parts = _split(k, x, sizes, axis)
+    if not drops_split_axis(sizes, k.value(split), keepdims):
         return parts
     return [part.view(*layout.squeezed(part.shape, [axis])) for part in parts]
 

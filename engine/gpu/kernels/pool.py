@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from onnxscope.engine.gpu.builder import Builder, kernel
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.reduce import fold_forms
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, result_shape, window_iterations, window_parameters
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
 from onnxscope.engine.ops.fused.channels_last_pool import CHANNELS_LAST_POOL_ATTRIBUTES
-from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, sliding_window
+from onnxscope.engine.ops.pooling import average_pool_window
+from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, pool_window
+from onnxscope.engine.records.profile import FallbackCause
 
 
 def _pool(
@@ -25,15 +27,22 @@ def _pool(
     channels_last = k.call.domain == ENGINE_DOMAIN
     shape = channels_first_shape(x, channels_last)
     batch, channels = shape[:2]
-    window = sliding_window(shape, **geometry)
+    window = (
+        average_pool_window(shape, k.call.opsets[""], **geometry) if counts_padding else pool_window(shape, **geometry)
+    )
+    if window.misses_input():
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "some of its windows meet only padding")
     forms = fold_forms(k, fold, x.dtype)
     result = k.new(result_shape(batch, channels, window.output, channels_last), x.dtype)
-    padded = [sum(sizes) for sizes in zip(window.pads_begin, window.input, window.pads_end, strict=True)]
     k.dispatch(
         "pool",
         {"x": x},
         {"y": result},
-        {**window_parameters(window, channels, channels, channels_last), "padded_size": padded, "exponent": exponent},
+        {
+            **window_parameters(window, channels, channels, channels_last),
+            "padded_size": window.padded_input,
+            "exponent": exponent,
+        },
         threads=result.size,
         loop_iterations=window_iterations(window),
         rank=window.rank,

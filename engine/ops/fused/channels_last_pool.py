@@ -6,9 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import widened
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.fused.declaration import FunctionBody, fused_op
-from onnxscope.engine.ops.pooling import pool_flops
+from onnxscope.engine.ops.pooling import average_pool, pool_flops
 from onnxscope.engine.ops.windows import POOL_ATTRIBUTES
 from onnxscope.engine.records.operators import Kind
 
@@ -28,5 +29,10 @@ def _define(body: FunctionBody, x: ir.Value, *, pool: str, **geometry: Any) -> i
     also=CHANNELS_LAST_POOL_ATTRIBUTES,
 )
 def channels_last_pool(x: Array, *, pool: str, context: Context, **geometry: Any) -> Array:
-    channels_first = context.apply(pool, np.moveaxis(x, -1, 1), **geometry)
-    return np.ascontiguousarray(np.moveaxis(channels_first, 1, -1))
+    channels_first = np.moveaxis(x, -1, 1)
+    if pool == "AveragePool":
+        # Its divisor depends on the model's opset, which `context.apply` would not pass on.
+        pooled = average_pool(widened(channels_first), context=context, **geometry)
+    else:
+        pooled = context.apply(pool, channels_first, **geometry)
+    return np.ascontiguousarray(np.moveaxis(pooled, 1, -1), x.dtype)

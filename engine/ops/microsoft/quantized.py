@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import activations, arithmetic, pooling  # noqa: F401  (they declare the float forms)
-from onnxscope.engine.ops.common import channels_first_order, channels_last_order
+from onnxscope.engine.ops.common import Sizes, channels_first_order, channels_last_order
 from onnxscope.engine.ops.composing import as_type, plus, reshape, scaled
 from onnxscope.engine.ops.context import Composer, Context, Operand
 from onnxscope.engine.ops.linear import matmul_flops
@@ -17,7 +17,7 @@ from onnxscope.engine.ops.operators import Trait, find_operator, per_element
 from onnxscope.engine.ops.quantization import dequantize_linear, dynamic_quantize_linear
 from onnxscope.engine.ops.recurrent import RECURRENT_ATTRIBUTES, Operands, recurrent_flops, run_lstm
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN, microsoft_composite, op
-from onnxscope.engine.ops.windows import POOL_ATTRIBUTES
+from onnxscope.engine.ops.windows import POOL_ATTRIBUTES, pool_window
 from onnxscope.engine.records.operators import Kind
 
 
@@ -60,6 +60,18 @@ def _register_elementwise(name: str, inputs: int, attributes: frozenset[str] = f
         return _quantized(context, result, operands[0], *operands[3 * inputs :])
 
 
+def _counting_whole_windows(shape: Sizes, *, count_include_pad: int, **geometry: Any) -> dict[str, Any]:
+    """The attributes of an AveragePool that always divides by the kernel's size, as the quantized one does."""
+    window = pool_window(shape, **geometry).with_overhang_as_padding()
+    return {
+        "kernel_shape": window.kernel,
+        "strides": window.strides,
+        "dilations": window.dilations,
+        "pads": [*window.pads_begin, *window.pads_end],
+        "count_include_pad": count_include_pad,
+    }
+
+
 def _register_pool(name: str, attributes: frozenset[str] = frozenset()) -> None:
     """Registers the QLinear form of a pool, which may have its channels last."""
 
@@ -70,6 +82,8 @@ def _register_pool(name: str, attributes: frozenset[str] = frozenset()) -> None:
         (x,) = _dequantized(g, *operands[:3])
         if channels_last:
             x = g.apply("Transpose", x, perm=channels_first_order(rank))
+        if geometry.get("count_include_pad"):
+            geometry = _counting_whole_windows(x.shape, **geometry)
         result = g.apply(name, x, **geometry)
         if channels_last:
             result = g.apply("Transpose", result, perm=channels_last_order(rank))
