@@ -8,21 +8,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 import onnx
-import onnx.inliner
-import onnx.version_converter
 import onnx_ir as ir
 
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.forms import HEAD_BYTES, check_head, parse
 from onnxscope.engine.graph.identity import assign_identities
+from onnxscope.engine.graph.old_opsets import OLDEST_OPSET, upgraded
 from onnxscope.engine.graph.ordering import put_in_order
 from onnxscope.engine.graph.validate import validate
 from onnxscope.engine.graph.values import has_placeholder_size, name_of, root_graphs
 from onnxscope.engine.graph.weights import WeightReader, densify
-from onnxscope.engine.records.errors import ModelError
+from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.text.wording import counted, listed
-
-OLDEST_OPSET = 7
 
 # onnx-ir logs the faults that the checks below report as errors.
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)
@@ -100,10 +97,9 @@ def _with_known_opset(proto: onnx.ModelProto, warnings: list[str]) -> onnx.Model
     if opset >= OLDEST_OPSET:
         return proto
     try:
-        # The converter silently drops local functions.
-        converted = onnx.version_converter.convert_version(onnx.inliner.inline_local_functions(proto), OLDEST_OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
-        warnings.append(f"Opset {opset} could not be converted to {OLDEST_OPSET}, so some nodes may not run.")
+        converted = upgraded(proto, opset)
+    except (UnsupportedError, RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        warnings.append(f"Opset {opset} could not be converted to {OLDEST_OPSET}, so some nodes may not run: {error}.")
         return proto
     warnings.append(f"Converted from opset {opset} to {OLDEST_OPSET}, the oldest that the engine runs.")
     return converted

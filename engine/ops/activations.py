@@ -26,7 +26,7 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return np.asarray(np.maximum(x, x * alpha) if 0 < alpha <= 1 else np.where(x < 0, x * alpha, x))
 
 
-@_activation("PRelu")
+@_activation("PRelu", since=7)  # Before that, its slopes lie along the channels.
 def prelu(x: Array, slope: Array) -> Array:
     return np.where(x < 0, x * slope, x)
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.load import OLDEST_OPSET
+from onnxscope.engine.graph.old_opsets import OLDEST_OPSET
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.flatten import flatten_function
 from onnxscope.engine.ops.program import Call, Program, Value

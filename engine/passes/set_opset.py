@@ -7,7 +7,7 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import assign_identities, origins_of, set_origins
-from onnxscope.engine.graph.load import OLDEST_OPSET
+from onnxscope.engine.graph.old_opsets import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import without_large_weights
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
 from onnxscope.engine.graph.weights import WeightReader

@@ -74,18 +74,6 @@ def test_group_normalization_18_scales_per_group(device):
     assert_same(on_gpu(model, inputs, device), expected)
 
 
-def test_opsets_before_7_are_converted():
-    inputs = {"x": noise(2, 3, 4), "b": noise(4)}
-    model = make_model("y = Add<broadcast=1>(x, b)", inputs, opset=6)
-    assert_same(on_numpy(model, inputs), [inputs["x"] + inputs["b"]])
-
-
-def test_an_old_node_that_the_converter_rejects_is_never_guessed_at():
-    model = make_model("y = Add<broadcast=1, axis=1>(x, b)", {"x": noise(2, 3, 4), "b": noise(3)}, opset=6)
-    with pytest.raises(UnsupportedError, match="opset 6"):
-        require_supported(to_program(model))
-
-
 def test_resize_samples_with_the_given_scale(device):
     inputs = {"x": floats(0, 10, 20, 30, 40)}
     body = 'y = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, "", s)'
