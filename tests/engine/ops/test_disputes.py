@@ -11,7 +11,7 @@ from support.models import assert_same, floats, ints, make_model, node_text, noi
 from support.passes import apply, checked, ops_of, reasons_of
 
 YES = np.array(True)
-FOLDING = ("remove-sequences", "fold-constants", "fold-shapes")
+FOLDING = ("remove-sequences", "fold-shapes", "fold-constants")
 
 
 def without_output_shapes(model):
