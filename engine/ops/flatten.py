@@ -145,7 +145,7 @@ def _call(node: ir.Node, scope: _Scope) -> Call:
             attributes[name] = scope.attributes[attribute.ref_attr_name]
     # A function's nodes need not have names, but its values do.
     own_name = name_of(node.outputs[0]) if scope.prefix and node.outputs else name_of(node)
-    return Call(
+    call = Call(
         name=scope.prefix + own_name,
         op=node.op_type,
         domain=node.domain,
@@ -155,6 +155,8 @@ def _call(node: ir.Node, scope: _Scope) -> Call:
         attributes=attributes,
         origins=scope.origins or origins_of(node),
     )
+    entry = OPERATORS.find(call)
+    return call if entry is None else entry.without_defaults(call)
 
 
 def _convert(attribute: ir.Attr, scope: _Scope) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -27,10 +27,19 @@ class Entry:
     widen: bool  # compute 16-bit floats in float32
     composite: bool  # written with `Composer.apply` alone, so that either backend can run it
     also: frozenset[str]  # attributes that the function takes through **keywords
+    only_default: Mapping[str, Any]  # attributes that the function lacks, with the default that it behaves as
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
+
+    def without_defaults(self, call: Call) -> Call:
+        """The call without the attributes of `only_default` that it spells out at their defaults."""
+        defaults = self.only_default
+        idle = {name for name, value in call.attributes.items() if name in defaults and value == defaults[name]}
+        if not idle:
+            return call
+        return replace(call, attributes={name: value for name, value in call.attributes.items() if name not in idle})
 
     def unknown_attribute(self, call: Call) -> str | None:
         """An attribute that the function would not act on. Ignoring it could give a wrong result."""
@@ -54,11 +63,12 @@ class Registry:
         widen: bool = False,
         composite: bool = False,
         also: frozenset[str] = frozenset(),
+        only_default: Mapping[str, Any] | None = None,
     ) -> Callable[[_Function], _Function]:
         def decorate(function: _Function) -> _Function:
             for name in ops:
                 variants = self._entries[domain, name]
-                variants.append(Entry(name, domain, since, function, widen, composite, also))
+                variants.append(Entry(name, domain, since, function, widen, composite, also, only_default or {}))
                 variants.sort(key=lambda entry: -entry.since)
             return function
 
@@ -86,10 +96,13 @@ def op(
     widen: bool = False,
     composite: bool = False,
     also: frozenset[str] = frozenset(),
+    only_default: Mapping[str, Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Declares operators, and registers the decorated function as their meaning from the opset `since` on."""
     declare(*names, kind=kind, cost=cost, traits=traits, domain=domain)
-    return OPERATORS.register(*names, since=since, domain=domain, widen=widen, composite=composite, also=also)
+    return OPERATORS.register(
+        *names, since=since, domain=domain, widen=widen, composite=composite, also=also, only_default=only_default
+    )
 
 
 microsoft_composite = partial(op, domain=MICROSOFT_DOMAIN, composite=True)

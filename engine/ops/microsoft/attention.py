@@ -14,10 +14,17 @@ from onnxscope.engine.ops.operators import NodeShapes, Trait, per_element
 from onnxscope.engine.ops.registry import microsoft_composite
 from onnxscope.engine.records.operators import Kind
 
-_SELF_ATTENTION_ATTRIBUTES = frozenset({
-    "num_heads", "scale", "mask_filter_value", "qkv_hidden_sizes", "unidirectional", "do_rotary",
-    "rotary_embedding_dim", "past_present_share_buffer",
-})  # fmt: skip
+_SELF_ATTENTION_ATTRIBUTES = frozenset(
+    {"num_heads", "scale", "mask_filter_value", "qkv_hidden_sizes", "unidirectional", "rotary_embedding_dim"}
+)
+_SELF_ATTENTION_DEFAULTS = {"do_rotary": 0, "past_present_share_buffer": 0}
+_GROUP_QUERY_DEFAULTS = {
+    "qk_output": 0,
+    "sliding_window_cache": 0,
+    "k_quant_type": "NONE",
+    "v_quant_type": "NONE",
+    "kv_cache_bit_width": 0,
+}
 
 
 def _self_attention_flops(node: NodeShapes, past_index: int) -> int:
@@ -37,7 +44,11 @@ def _group_query_attention_flops(node: NodeShapes) -> int:
 
 
 @microsoft_composite(
-    "Attention", kind=Kind.ATTENTION, cost=partial(_self_attention_flops, past_index=4), also=_SELF_ATTENTION_ATTRIBUTES
+    "Attention",
+    kind=Kind.ATTENTION,
+    cost=partial(_self_attention_flops, past_index=4),
+    also=_SELF_ATTENTION_ATTRIBUTES,
+    only_default=_SELF_ATTENTION_DEFAULTS,
 )
 def attention(
     x: Operand,
@@ -46,6 +57,7 @@ def attention(
     mask: Operand = None,
     past: Operand = None,
     attention_bias: Operand = None,
+    shared_buffer_length: Operand = None,  # only past_present_share_buffer reads it
     *,
     context: Composer,
     **options: Any,
@@ -60,6 +72,7 @@ def attention(
     cost=partial(_self_attention_flops, past_index=8),
     traits=Trait.QUANTIZED,
     also=_SELF_ATTENTION_ATTRIBUTES,
+    only_default=_SELF_ATTENTION_DEFAULTS,
 )
 def quantized_attention(
     x: Operand,
@@ -91,13 +104,9 @@ def _self_attention(
     mask_filter_value: float = -10000.0,
     qkv_hidden_sizes: Sequence[int] = (),
     unidirectional: int = 0,
-    do_rotary: int = 0,
-    rotary_embedding_dim: int = 0,
-    past_present_share_buffer: int = 0,
+    rotary_embedding_dim: int = 0,  # only do_rotary reads it
 ) -> tuple[Operand, ...]:
     """Attention on a tensor that holds Q, K and V side by side, and the present KV cache if the node has one."""
-    if do_rotary or past_present_share_buffer:
-        raise NotImplementedError("do_rotary and past_present_share_buffer are not supported")
     q_width, k_width, v_width = qkv_hidden_sizes or [projected.shape[2] // 3] * 3
     v_start = q_width + k_width
     q = split_heads(g, part(g, projected, 2, 0, q_width), num_heads)
@@ -108,7 +117,8 @@ def _self_attention(
         k = g.apply("Concat", g.apply("Gather", past, np.array(0)), k, axis=2)
         v = g.apply("Concat", g.apply("Gather", past, np.array(1)), v, axis=2)
 
-    result = _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional)
+    first_query = k.shape[2] - q.shape[2] if unidirectional else None
+    result = _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, first_query)
     if g.output_count == 1:
         return (result,)
     present = g.apply("Concat", reshape(g, k, 1, *k.shape), reshape(g, v, 1, *v.shape), axis=0)
@@ -147,10 +157,14 @@ def multi_head_attention(
     q = as_heads(q, 0)
     k = as_heads(k, width)
     v = as_heads(v, 2 * width)
+    cache_length = 0
     if past_key is not None:
+        cache_length = past_key.shape[2]
         k = g.apply("Concat", past_key, k, axis=2)
         v = g.apply("Concat", past_value, v, axis=2)
-    return _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, unidirectional), k, v
+    # The queries start where the new keys do, however many of those there are.
+    first_query = cache_length if unidirectional else None
+    return _attend(g, (q, k, v), mask, attention_bias, scale, mask_filter_value, first_query), k, v
 
 
 def _attend(
@@ -160,9 +174,12 @@ def _attend(
     bias: Operand,
     scale: float | None,
     penalty: float,
-    causal: int,
+    first_query: int | None,
 ) -> Operand:
-    """Attention on Q, K and V that are split into heads. A masked score gets `penalty` added."""
+    """Attention on Q, K and V that are split into heads. A masked score gets `penalty` added.
+
+    It is causal if there is a `first_query`, which is that query's position among the keys.
+    """
     q, k, v = heads
     scores = plus(g, attention_scores(g, q, k, scale), bias)
     queries, keys = scores.shape[2:]
@@ -170,8 +187,9 @@ def _attend(
         kept = _kept_keys(g, mask, q.shape[0], queries, keys)
         penalties = g.apply("Where", kept, np.zeros((), scores.dtype), np.array(penalty, scores.dtype))
         scores = plus(g, scores, penalties)
-    if causal:
-        earlier = np.tri(queries, keys, keys - queries, bool)
+    if first_query is not None:
+        earlier = np.tri(queries, keys, first_query, bool)
+        earlier[-1:] = True  # ONNX Runtime hides no key from the last query.
         scores = g.apply("Where", earlier, scores, np.array(np.finfo(scores.dtype).min))
     result = weighted_values(g, g.apply("Softmax", scores), v)
     return join_heads(g, as_type(g, result, q.dtype))
@@ -182,17 +200,20 @@ def _kept_keys(g: Composer, mask: Operand, batch: int, queries: int, keys: int) 
     if len(mask.shape) in (2, 3):
         rows = queries if len(mask.shape) == 3 else 1
         return g.apply("Greater", reshape(g, mask, mask.shape[0], 1, rows, -1), np.zeros((), mask.dtype))
-    if mask.shape not in ((batch,), (2 * batch,)):
+    # The longest form follows the ends with offsets, which only packed batches need.
+    if mask.shape not in ((batch,), (2 * batch,), (3 * batch + 2,)):
         raise NotImplementedError(f"a mask of shape {list(mask.shape)} is not supported")
     bounds = reshape(g, mask, -1, 1, 1, 1)
     columns = np.arange(keys, dtype=mask.dtype)
     kept = g.apply("Less", columns, part(g, bounds, 0, 0, batch))
-    if mask.shape == (batch,):
+    if mask.shape != (2 * batch,):
         return kept
     return g.apply("And", kept, g.apply("GreaterOrEqual", columns, part(g, bounds, 0, batch, 2 * batch)))
 
 
-@microsoft_composite("GroupQueryAttention", kind=Kind.ATTENTION, cost=_group_query_attention_flops)
+@microsoft_composite(
+    "GroupQueryAttention", kind=Kind.ATTENTION, cost=_group_query_attention_flops, only_default=_GROUP_QUERY_DEFAULTS
+)
 def group_query_attention(
     q: Operand,
     k: Operand,
@@ -213,11 +234,18 @@ def group_query_attention(
     local_window_size: int = -1,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
-    smooth_softmax: int = 0,
+    smooth_softmax: int = -1,
+    causal: int = 1,
+    # These three act only with the QK norms' weights, which are among the other inputs.
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
     context: Composer,
 ) -> tuple[Operand, ...]:
     if smooth_softmax == 1 or any(each is not None for each in others):
         raise NotImplementedError("smooth_softmax, head sinks, quantized KV caches and QK norms are not supported")
+    if not causal and local_window_size >= 0:
+        raise NotImplementedError("a local window is supported only where attention is causal")
     g = context
     batch, length, _ = q.shape
     if k is None:
@@ -230,15 +258,23 @@ def group_query_attention(
         q = split_heads(g, q, num_heads)
         k = split_heads(g, k, kv_num_heads)
         v = split_heads(g, v, kv_num_heads)
+    if k.shape[2] != length:
+        raise NotImplementedError("keys of another length than the queries are not supported")
 
     # A composite sees no values, but it does see the length of a Range.
     (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
     ends = plus(g, reshape(g, last_positions, batch, 1, 1, 1), np.array(1))
     # A first prompt is padded at its end. Later tokens follow their own sequence's past.
-    starts = np.zeros(ends.shape, np.int32) if total == length else plus(g, ends, np.array(-length))
+    is_first_prompt = total == length
+    starts = np.zeros(ends.shape, np.int32) if is_first_prompt else plus(g, ends, np.array(-length))
     positions = g.apply("Add", starts, np.arange(length, dtype=np.int32)[:, None])
     if do_rotary:
-        angles = reshape(g, positions, batch, length) if rotary_positions is None else rotary_positions
+        if rotary_positions is None:
+            angles = reshape(g, positions, batch, length)
+        elif is_first_prompt:  # Every sequence counts on from the very first position.
+            angles = part(g, reshape(g, rotary_positions, -1), 0, 0, 1)
+        else:
+            angles = rotary_positions
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1], "context": g}
         q = rotary_embedding(q, angles, cos, sin, **options)
         k = rotary_embedding(k, angles, cos, sin, **options)
@@ -247,7 +283,9 @@ def group_query_attention(
     columns = np.arange(max(total, cache_length), dtype=np.int32)
     k = _appended(g, past_key, k, starts, columns)
     v = _appended(g, past_value, v, starts, columns)
-    visible = g.apply("And", g.apply("LessOrEqual", columns, positions), g.apply("Less", columns, ends))
+    visible = g.apply("Less", columns, ends)
+    if causal:
+        visible = g.apply("And", visible, g.apply("LessOrEqual", columns, positions))
     if local_window_size >= 0:
         visible = g.apply("And", visible, g.apply("Greater", columns + np.int32(local_window_size), positions))
     if bias is not None:
@@ -276,7 +314,9 @@ def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns
     return g.apply("Gather", reshape(g, rows, batch * heads * count, size), indices)
 
 
-@microsoft_composite("RotaryEmbedding", kind=Kind.ELEMENTWISE, cost=per_element(3))
+@microsoft_composite(
+    "RotaryEmbedding", kind=Kind.ELEMENTWISE, cost=per_element(3), only_default={"scale": 1.0, "is_packed_batching": 0}
+)
 def rotary_embedding(
     x: Operand,
     positions: Operand,
@@ -286,12 +326,8 @@ def rotary_embedding(
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-    is_packed_batching: int = 0,
     context: Composer,
 ) -> Operand:
-    if scale != 1 or is_packed_batching:
-        raise NotImplementedError("scale and is_packed_batching are not supported")
     if len(positions.shape) < 2:  # Only the first position is given.
         positions = plus(context, np.arange(x.shape[-2], dtype=np.int32)[None], positions)
     options = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim}

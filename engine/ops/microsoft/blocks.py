@@ -30,7 +30,15 @@ def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits
     return stored[:, :blocks].astype(np.float32)
 
 
-@op("MatMulNBits", kind=Kind.MATMUL, cost=matmul_flops, traits=Trait.QUANTIZED, domain=MICROSOFT_DOMAIN, widen=True)
+@op(
+    "MatMulNBits",
+    kind=Kind.MATMUL,
+    cost=matmul_flops,
+    traits=Trait.QUANTIZED,
+    domain=MICROSOFT_DOMAIN,
+    widen=True,
+    only_default={"weight_prepacked": 0},
+)
 def matmul_n_bits(
     a: Array,
     b: Array,

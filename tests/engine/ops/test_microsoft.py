@@ -5,6 +5,7 @@ import pytest
 
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import Interpreter
+from support.microsoft import with_defaults_spelled_out
 from support.models import assert_same, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime, to_program
 
 
@@ -70,7 +71,10 @@ def check(device, body, inputs, weights, outputs):
     model = make_model(body, inputs, weights, outputs)
     expected = on_onnxruntime(model, inputs)
     assert_same(on_numpy(model, inputs), expected)
+    spelled_out = with_defaults_spelled_out(model)
+    assert_same(on_numpy(spelled_out, inputs), expected)
     assert_same(on_gpu(model, inputs, device), expected)
+    assert_same(on_gpu(spelled_out, inputs, device), expected)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -134,6 +138,28 @@ def test_multi_head_attention(device, operands, attributes):
     check(device, body, inputs, {"b": noise(24)}, outputs)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(3, 5), (3, 2), (1, 4), (3, 3)])
+@pytest.mark.parametrize("past", [None, 2])
+@pytest.mark.parametrize("mask", [None, "flags", "lengths", "lengths and offsets"])
+def test_causal_attention_over_unequal_lengths(device, queries, keys, past, mask):
+    total = keys + (past or 0)
+    inputs = {"q": noise(2, queries, 8), "k": noise(2, keys, 8, seed=1), "v": noise(2, keys, 8, seed=2)}
+    masks = {
+        "flags": int32([1] * total, [1, 0] + [1] * (total - 2)),
+        "lengths": int32(total, total - 1),
+        "lengths and offsets": int32(total, total - 1, 0, queries, 2 * queries, 0, total, 2 * total),
+    }
+    operands = 'q, k, v, "", ' + ("mask" if mask else '""')
+    if mask:
+        inputs["mask"] = masks[mask]
+    if past:
+        inputs |= {"past_k": noise(2, 2, past, 4), "past_v": noise(2, 2, past, 4, seed=1)}
+        operands += ', "", past_k, past_v'
+    outputs = "y, keys, values"
+    body = node_text("com.microsoft.MultiHeadAttention", operands, outputs, num_heads=2, unidirectional=1)
+    check(device, body, inputs, {}, outputs)
+
+
 ANGLES = {"cos": np.cos(noise(12, 8)), "sin": np.sin(noise(12, 8))}
 
 
@@ -142,6 +168,8 @@ ANGLES = {"cos": np.cos(noise(12, 8)), "sin": np.sin(noise(12, 8))}
     [
         pytest.param(5, 0, [4, 4], {}, id="prompt"),
         pytest.param(5, 0, [4, 2], {"do_rotary": 1}, id="padded prompt"),
+        pytest.param(5, 0, [4, 1], {"local_window_size": 2}, id="padded prompt with a window"),
+        pytest.param(3, 2, [4], {"causal": 0}, id="bidirectional"),
         pytest.param(1, 6, [6, 3], {"do_rotary": 1, "rotary_interleaved": 1}, id="next token"),
         pytest.param(1, 9, [4, 3], {"scale": 0.4, "softcap": 1.5}, id="preallocated cache"),
         pytest.param(3, 4, [6], {"do_rotary": 1, "local_window_size": 3}, id="later prompt"),
@@ -162,6 +190,14 @@ def test_group_query_attention(device, form, length, past, last_positions, attri
     outputs = "y, keys, values"
     heads = {"num_heads": 4, "kv_num_heads": 2}
     body = node_text("com.microsoft.GroupQueryAttention", operands, outputs, **heads, **attributes)
+    check(device, body, inputs, ANGLES, outputs)
+
+
+def test_a_first_prompt_counts_on_from_the_first_of_its_positions(device):
+    inputs = {"x": noise(2, 3, 16), "last": int32(2, 2), "total": int32(3), "at": np.array([[2, 3, 4], [7, 8, 9]])}
+    operands = 'x, x, x, "", "", last, total, cos, sin, at'
+    outputs = "y, keys, values"
+    body = node_text("com.microsoft.GroupQueryAttention", operands, outputs, num_heads=1, kv_num_heads=1, do_rotary=1)
     check(device, body, inputs, ANGLES, outputs)
 
 
