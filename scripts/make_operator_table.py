@@ -54,8 +54,11 @@ DISPUTES_HEADING = """
 ## Where ONNX Runtime and the standard disagree
 
 The engine follows ONNX Runtime where exporters rely on it, or where the standard leaves the result open. Elsewhere it
-follows the standard. No pass folds or replaces a node that it knows to be such a case, so an export gives each runtime
-the result that the original did. ONNX Runtime alone defines the `com.microsoft` operators and their defaults.
+follows the standard, or NumPy if neither gives a steady result. A node that is known to be such a case is not folded,
+so each runtime still decides its result in an export.
+
+ONNX Runtime alone defines the `com.microsoft` operators and their defaults. An attribute may always be spelled out at
+its default, and a value that the engine cannot honour is refused as unsupported.
 
 | Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |

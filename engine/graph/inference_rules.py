@@ -80,7 +80,7 @@ _SKIP_NORM = (_LIKE_INPUT, _STATISTIC, _STATISTIC, _LIKE_INPUT)
 
 # The standard's operators, for the nodes whose sizes onnx gets wrong or whose rank it misses.
 _STANDARD: dict[str, tuple[_Result, ...]] = {
-    **dict.fromkeys(("Resize", "Upsample", "ConvTranspose", "AveragePool", "LpPool"), (_OF_INPUTS_RANK,)),
+    **dict.fromkeys(("Resize", "Upsample", "Slice", "ConvTranspose", "AveragePool", "LpPool"), (_OF_INPUTS_RANK,)),
     "MaxPool": (_OF_INPUTS_RANK, _Result(_same_rank, type_of=None, element=onnx.TensorProto.INT64)),
     "Range": (_Result(_rank(1)),),
     "Reshape": (_Result(_rank_of_target),),

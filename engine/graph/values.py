@@ -17,6 +17,8 @@ _Item = TypeVar("_Item")
 
 ENGINE_DOMAIN = "onnxscope"
 
+# What exporters write for a Slice that runs to the end.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 _CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import InvalidNodeError, in_blocks, is_float
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.registry import elementwise_op
 from onnxscope.engine.records.operators import Kind
@@ -74,6 +75,22 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     return np.asarray(np.fmod(a, b) if fmod else np.mod(a, b))
 
 
+def _divides_by_integer_zero(node: KnownNode) -> bool:
+    divisor = node.constants[-1]
+    return divisor is not None and not is_float(divisor.dtype) and not divisor.all()
+
+
+declare_dispute(
+    "Div",
+    "Mod",
+    case="an integer divided by zero",
+    standard="leaves it open",
+    onnx_runtime="fails, where NumPy gives 0",
+    follows=Authority.NUMPY,
+    applies=_divides_by_integer_zero,
+)
+
+
 @elementwise_op("Pow", widen=True)
 def power(x: Array, y: Array) -> Array:
     if is_float(x.dtype):
@@ -104,20 +121,23 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 
 @elementwise_op("Clip", kind=Kind.ACTIVATION, widen=True)
 def clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
-    # In this order, so that max wins where the bounds cross.
-    for bound, limit in ((min, np.maximum), (max, np.minimum)):
-        if bound is not None:
-            if np.size(bound) != 1:
-                raise InvalidNodeError("its bounds must be scalars")
-            x = limit(x, np.asarray(bound, x.dtype).reshape(()))
-    return x
+    for bound in (min, max):
+        if bound is not None and np.size(bound) != 1:
+            raise InvalidNodeError("its bounds must be scalars")
+    # A bound that is left out is the type's largest finite number, so it still clips an infinity.
+    limits: Any = np.finfo(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
+    low = np.asarray(limits.min if min is None else min, x.dtype).reshape(())
+    high = np.asarray(limits.max if max is None else max, x.dtype).reshape(())
+    # Where the bounds cross, max wins.
+    return np.asarray(np.clip(x, low, high))
 
 
-# erf(x) is tanh(x·P(x²)) within float32's precision. P is a minimax fit up to _ERF_REACH, highest power first.
+# erf(x) is tanh(x·P(x²)) within float32's precision. P is a minimax fit up to 4, highest power first.
 _ERF_POLYNOMIAL = (
     1.4185214e-07, -5.66847323e-06, 8.76373058e-05, -0.000619784579, -0.000191830924, 0.102769056, 1.12837927
 )  # fmt: skip
-_ERF_REACH = 4.0
+# P keeps rising beyond 4, and by here the result is exactly ±1. Any less would leave Gelu a share of a huge x.
+_ERF_REACH = 5.0
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:

@@ -1,11 +1,14 @@
 """Conversions between element types."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 import onnx
 
 from onnxscope.engine.graph.values import Array, DType, numpy_dtype
 from onnxscope.engine.ops.common import InvalidNodeError, is_float
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -55,9 +58,43 @@ def _is_from_ml_dtypes(dtype: DType) -> bool:
 def _parse(text: str, dtype: DType) -> float:
     # A float would round a large integer.
     is_whole = text.strip().lstrip("+-").isdigit()
-    return int(text) if is_whole and dtype.kind in "iu" else float(text)
+    try:
+        return int(text) if is_whole and dtype.kind in "iu" else float(text)
+    except ValueError as error:
+        raise InvalidNodeError(f"{text!r} is not a number") from error
 
 
-def _as_text(number: np.generic) -> str:
-    text = str(int(number) if isinstance(number, np.bool_) else number)
+def _as_text(number: Any) -> str:
+    text = f"{float(number):.8g}" if is_float(number.dtype) else str(int(number))
     return {"nan": "NaN", "inf": "INF", "-inf": "-INF"}.get(text, text)
+
+
+def _parses_exponent_as_integer(node: KnownNode) -> bool:
+    texts = node.constants[0]
+    if texts is None or texts.dtype.kind != "O" or "to" not in node.attributes:
+        return False
+    return numpy_dtype(node.attributes["to"]).kind in "iu" and any("e" in text.lower() for text in texts.flat)
+
+
+declare_dispute(
+    "Cast",
+    case="a float to a string",
+    standard="leaves the digits open",
+    onnx_runtime="writes up to 8 significant digits, so 1.0 becomes `1`",
+    follows=Authority.ONNX_RUNTIME,
+)
+declare_dispute(
+    "Cast",
+    case="a string with an exponent, such as `1e3`, to an integer",
+    standard="reads the whole number",
+    onnx_runtime="stops at the `e`",
+    follows=Authority.STANDARD,
+    applies=_parses_exponent_as_integer,
+)
+declare_dispute(
+    "Cast",
+    case="a float that is out of an integer type's range",
+    standard="leaves it open",
+    onnx_runtime="gives what the processor does, as NumPy does; a GPU may saturate instead",
+    follows=Authority.NUMPY,
+)

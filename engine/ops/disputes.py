@@ -18,6 +18,7 @@ class Authority(StrEnum):
 
     ONNX_RUNTIME = "ONNX Runtime"  # where exporters rely on it, or the standard leaves the result open
     STANDARD = "the standard"
+    NUMPY = "NumPy"  # where the standard leaves the result open, and ONNX Runtime gives no steady one
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ def non_zero(x: Array) -> Array:
 
 @_indexing("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    return x.compress(condition, axis)
+    length = x.size if axis is None else x.shape[axis_in(axis, x.ndim)]
+    return x.compress(condition[:length], axis)
 
 
 @op("TopK", kind=Kind.REDUCTION, cost=per_element(1))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.values import OPEN_ENDS, Array
 from onnxscope.engine.ops.arithmetic import require_one_type
 from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, axis_in, ceil_div, ints
 from onnxscope.engine.ops.context import Context
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.operators import Trait, no_flops
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.ops.registry import op
@@ -56,7 +57,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
     """Squeeze's result shape."""
-    if axes is None:
+    if axes is None or not ints(axes):
         return tuple(size for size in shape if size != 1)
     dropped = {axis_in(axis, len(shape)) for axis in ints(axes)}
     if any(shape[axis] != 1 for axis in dropped):
@@ -67,6 +68,21 @@ def squeezed(shape: Sizes, axes: Ints | None) -> Sizes:
 @_view("Squeeze")
 def squeeze(x: Array, axes: Ints | None = None) -> Array:
     return x.reshape(squeezed(x.shape, axes))
+
+
+def _lists_no_axes(node: KnownNode) -> bool:
+    listed = [node.attributes.get("axes"), *node.constants[1:]]
+    return any(axes is not None and not np.size(axes) for axes in listed)
+
+
+declare_dispute(
+    "Squeeze",
+    case="an empty list of axes",
+    standard="removes no axis",
+    onnx_runtime="removes every axis of size 1",
+    follows=Authority.ONNX_RUNTIME,
+    applies=_lists_no_axes,
+)
 
 
 def unsqueezed(shape: Sizes, axes: Ints) -> Sizes:
@@ -141,8 +157,9 @@ def slice_ranges(shape: Sizes, starts: Ints, ends: Ints, axes: Ints | None, step
     strides = [1] * len(firsts) if steps is None else ints(steps)
     for axis, start, end, step in zip(chosen, firsts, ints(ends), strides, strict=True):
         size = shape[axis_in(axis, len(shape))]
+        stop = None if end in OPEN_ENDS else end
         # Python would take nothing from a backward start before the first element; ONNX clamps it.
-        ranges[axis] = range(size)[max(start, -size) : end : step]
+        ranges[axis] = range(size)[max(start, -size) : stop : step]
     return ranges
 
 
@@ -152,6 +169,26 @@ def slice_of(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps
     # The ellipsis keeps a result of rank 0 an array.
     index: Any = (*map(_as_slice, ranges), ...)
     return np.asarray(x[index])
+
+
+def _steps_back_to_open_end(node: KnownNode) -> bool:
+    if len(node.constants) < 5:
+        return False
+    ends = node.constants[2]
+    steps = node.constants[4]
+    if ends is None or steps is None:
+        return False
+    return any(end in OPEN_ENDS and step < 0 for end, step in zip(ints(ends), ints(steps), strict=False))
+
+
+declare_dispute(
+    "Slice",
+    case="a negative step with the largest int32 or int64 as the end",
+    standard="takes nothing",
+    onnx_runtime="runs back to the first element",
+    follows=Authority.ONNX_RUNTIME,
+    applies=_steps_back_to_open_end,
+)
 
 
 def _as_slice(positions: range) -> slice:

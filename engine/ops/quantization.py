@@ -33,9 +33,9 @@ def _broadcastable(parameter: Array, x: Array, axis: int, block_size: int) -> Ar
 
 
 def _saturated(values: Array, dtype: DType) -> Array:
-    """Whole numbers as an integer type, clamped to that type's range."""
+    """Whole numbers as an integer type, clamped to that type's range. NaN becomes the lowest, as in ONNX Runtime."""
     limits = ml_dtypes.iinfo(dtype)
-    return np.asarray(np.clip(values, limits.min, limits.max)).astype(np.int64).astype(dtype)
+    return np.asarray(np.minimum(np.fmax(values, limits.min), limits.max)).astype(np.int64).astype(dtype)
 
 
 @op("QuantizeLinear", kind=Kind.CAST, cost=per_element(1), traits=Trait.QUANTIZED | Trait.UNSAFE_IN_FLOAT16)

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import Ints, Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
@@ -42,6 +43,17 @@ def _sum(x: Array, axes: Sizes) -> Any:
     return x.sum(axes, np.float64 if is_long else None, keepdims=True)
 
 
+def _mean(x: Array, axes: Sizes) -> Any:
+    # The standard leaves the mean of nothing open, and ONNX Runtime gives 0.
+    return _sum(x, axes) / max(math.prod(x.shape[axis] for axis in axes), 1)
+
+
+def _euclidean_norm(x: Array, axes: Sizes) -> Any:
+    # The squares of integers overflow long before their root does.
+    x = x if is_float(x.dtype) else x.astype(np.float64)
+    return np.sqrt(_sum(x * x, axes))
+
+
 def _log_sum_exp(x: Array, axes: Sizes) -> Any:
     x = x if is_float(x.dtype) else x.astype(np.float64)
     largest = x.max(axes, keepdims=True, initial=-np.inf)
@@ -51,12 +63,12 @@ def _log_sum_exp(x: Array, axes: Sizes) -> Any:
 
 _REDUCERS: dict[str, Callable[[Array, Sizes], Any]] = {
     "ReduceSum": _sum,
-    "ReduceMean": lambda x, axes: _sum(x, axes) / math.prod(x.shape[axis] for axis in axes),
+    "ReduceMean": _mean,
     "ReduceProd": lambda x, axes: x.prod(axes),
     "ReduceMax": lambda x, axes: x.max(axes, initial=value_range(x.dtype)[0]),
     "ReduceMin": lambda x, axes: x.min(axes, initial=value_range(x.dtype)[1]),
     "ReduceL1": lambda x, axes: _sum(np.abs(x), axes),
-    "ReduceL2": lambda x, axes: np.sqrt(_sum(x * x, axes)),
+    "ReduceL2": _euclidean_norm,
     "ReduceSumSquare": lambda x, axes: _sum(x * x, axes),
     "ReduceLogSum": lambda x, axes: np.log(_sum(x, axes)),
     "ReduceLogSumExp": _log_sum_exp,
@@ -107,3 +119,36 @@ _reduction_op("ArgMax")(_arg_reduction(np.argmax))
 _reduction_op("ArgMin")(_arg_reduction(np.argmin))
 _reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.add))
 _reduction_op("CumProd")(_cumulative(np.multiply))
+
+
+def _reads_nan(node: KnownNode) -> bool:
+    x = node.constants[0]
+    return x is not None and is_float(x.dtype) and bool(np.isnan(x).any())
+
+
+declare_dispute(
+    "ArgMax",
+    "ArgMin",
+    "Hardmax",
+    "ReduceMax",
+    "ReduceMin",
+    case="an input with NaN",
+    standard="leaves it open",
+    onnx_runtime="skips NaN at some positions, where NumPy always picks it",
+    follows=Authority.NUMPY,
+    applies=_reads_nan,
+)
+declare_dispute(
+    "ReduceMean",
+    case="the mean of no elements",
+    standard="leaves it open",
+    onnx_runtime="gives 0",
+    follows=Authority.ONNX_RUNTIME,
+)
+declare_dispute(
+    "ReduceSum",
+    case="a sum of integers that overflows",
+    standard="leaves it open",
+    onnx_runtime="saturates, where NumPy wraps around",
+    follows=Authority.NUMPY,
+)

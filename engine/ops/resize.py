@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in, ints, is_float
+from onnxscope.engine.ops.disputes import Authority, KnownNode, declare_dispute
 from onnxscope.engine.ops.operators import NodeShapes, Trait
 from onnxscope.engine.ops.reduction import value_range
 from onnxscope.engine.ops.registry import op
@@ -54,6 +55,8 @@ def resize_samplings(
         regions = roi.reshape(2, -1).T.tolist()
     inputs = [shape[axis] for axis in chosen]
     outputs, factors = _sizes_and_scales(inputs, scales, sizes, keep_aspect_ratio_policy)
+    if outputs == inputs and not cropping:
+        return []
     samplings = []
     for axis, size, output, scale, region in zip(chosen, inputs, outputs, factors, regions, strict=True):
         if scale == 1 and tuple(region) == (0, 1):
@@ -199,3 +202,32 @@ def resize(
 @op("Upsample", kind=Kind.RESIZE, cost=_resize_flops, traits=Trait.UNSAFE_IN_FLOAT16, since=7, widen=True)
 def upsample(x: Array, scales: Array | list[float], *, mode: str = "nearest") -> Array:
     return resize(x, None, np.asarray(scales, np.float32), **legacy_options(mode))
+
+
+def _scales_without_resizing(node: KnownNode) -> bool:
+    """Whether some scale is not 1, and yet no size changes."""
+    shape = node.shapes[0]
+    # The scales are an attribute at first, then the second input, and in a later Resize the third.
+    scales = node.attributes.get("scales", node.constants[:3][-1])
+    if shape is None or scales is None or np.shape(scales) != (len(shape),):
+        return False
+    scaled = [(size, scale) for size, scale in zip(shape, scales, strict=True) if scale != 1]
+    return bool(scaled) and all(isinstance(size, int) and int(size * scale) == size for size, scale in scaled)
+
+
+declare_dispute(
+    "Resize",
+    "Upsample",
+    case="scales so close to 1 that no size changes",
+    standard="samples with those scales",
+    onnx_runtime="copies its input",
+    follows=Authority.ONNX_RUNTIME,
+    applies=_scales_without_resizing,
+)
+declare_dispute(
+    "Resize",
+    case="tf_crop_and_resize to the input's own size",
+    standard="samples the region",
+    onnx_runtime="may copy its input",
+    follows=Authority.STANDARD,
+)

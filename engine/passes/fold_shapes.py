@@ -9,6 +9,7 @@ from onnxscope.engine.graph.values import Array, constant_of, is_op, numpy_dtype
 from onnxscope.engine.ops.flatten import call_of
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.passes.definition import graph_pass
+from onnxscope.engine.passes.disputed import require_undisputed
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fold_constants import fold_constant_nodes
 from onnxscope.engine.passes.matching import Decline, operand
@@ -83,6 +84,7 @@ def _evaluate(editor: Editor, node: ir.Node, known: dict[ir.Value, Array]) -> Ar
         return None
     if editor.dtype(node.outputs[0]) not in ("int32", "int64"):
         return None
+    require_undisputed(editor, node)
     moved = len(node.inputs) if node.op_type == "Concat" else 1
     scope = {
         value.name or "": _elements(editor, value, known) if index < moved else constant_of(value)

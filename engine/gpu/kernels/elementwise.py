@@ -47,7 +47,7 @@ _BINARY: dict[str, _Forms] = {
     "Add": {"fiu": "a + b"},
     "Sub": {"fiu": "a - b"},
     "Mul": {"fiu": "a * b"},
-    "Div": {"fiu": "a / b"},
+    "Div": {"f": "a / b", "iu": "select(a / b, {T}(0), b == 0)"},
     "Max": {"f": "maximum(a, b)", "iu": "max(a, b)"},
     "Min": {"f": "minimum(a, b)", "iu": "min(a, b)"},
     "PRelu": {"fiu": "select(a, a * b, a < {T}(0))"},
@@ -130,7 +130,7 @@ def mod(k: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     if a.dtype.kind == "f":
         raise NotOnGpu(FallbackCause.PRECISION, "WGSL's remainder of floats is inexact")
     # Drivers disagree on % for negative operands.
-    rest = "(a - a / b * b)"
+    rest = "select(a - a / b * b, {T}(0), b == 0)"
     floored = f"{rest} + select({{T}}(0), b, {rest} != 0 && ({rest} < 0) != (b < 0))"
     return _apply(k, {"u": "a % b", "i": rest if fmod else floored}, a, b)
 
@@ -161,6 +161,11 @@ def clip(k: Builder, x: Tensor, min: Tensor | float | None = None, max: Tensor |
     expression = "a"
     operands = {"a": x}
     larger, smaller = ("maximum", "minimum") if k.computed_type(x.dtype) == "f32" else ("max", "min")
+    if x.dtype == FLOAT32:
+        # A bound that is left out still clips an infinity.
+        largest = float(np.finfo(np.float32).max)
+        min = -largest if min is None else min
+        max = largest if max is None else max
     for name, bound, function in (("low", min, larger), ("high", max, smaller)):
         if bound is not None:
             operands[name] = bound.view() if isinstance(bound, Tensor) else Tensor.of(np.array(bound, x.dtype))

@@ -29,7 +29,7 @@ class _Reduction:
 
 _REDUCTIONS = {
     "ReduceSum": _Reduction("sum"),
-    "ReduceMean": _Reduction("sum", finish="a / {T}(p.count)"),
+    "ReduceMean": _Reduction("sum", finish="a / {T}(max(p.count, 1))"),
     "ReduceProd": _Reduction("product"),
     "ReduceMax": _Reduction("max"),
     "ReduceMin": _Reduction("min"),

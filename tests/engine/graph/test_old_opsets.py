@@ -1,4 +1,4 @@
-"""Opsets before 7 keep their meaning through loading. ONNX Runtime cannot run them, so NumPy gives the expected values."""
+"""Opsets before 7 keep their meaning through loading. NumPy is the oracle, as ONNX Runtime cannot run them."""
 
 import numpy as np
 import onnx

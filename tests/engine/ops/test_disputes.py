@@ -199,3 +199,36 @@ def test_the_index_of_a_nan_maximum_is_that_of_the_nan():
     inputs = {"x": floats(1, 2, 3, np.nan).reshape(1, 1, 4)}
     _, at = on_numpy(make_model("y, at = MaxPool<kernel_shape=[2]>(x)", inputs, outputs="y, at"), inputs)
     assert at.ravel().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        *(
+            ("Slice(w, last, end, first, last)", {"w": noise(5), "last": ints(-1), "end": ints(end), "first": ints(0)})
+            for end in (2**31 - 1, 2**63 - 1)
+        ),
+        ("Squeeze(w, none)", {"w": noise(1, 2, 1), "none": ints()}),
+        ('Resize<mode="linear">(w, "", scales)', {"w": noise(4, 5), "scales": floats(1.1, 1.1)}),
+    ],
+)
+def test_a_disputed_node_of_constants_is_not_folded(device, node, weights):
+    inputs = {"x": floats(1)}
+    model = make_model(f"r = {node} s = Shape(r) y = Add(r, x)", inputs, weights, "y, s")
+    expected = follows_onnxruntime(device, model, inputs)
+    step = apply(model, *FOLDING)
+    assert "ONNX Runtime and the standard disagree" in reasons_of(step)
+    assert_same(on_onnxruntime(ir.to_proto(step.model), inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("node", "weights"),
+    [
+        ("Div(a, b)", {"a": ints(1, 2), "b": ints(1, 0)}),
+        ("ArgMax(a)", {"a": floats(1, np.nan, 3)}),
+        ("Cast<to=7>(a)", {"a": np.array(["1e3"], object)}),
+    ],
+)
+def test_the_engines_own_reading_is_not_written_into_an_export(node, weights):
+    step = apply(make_model(f"r = {node} y = Add(r, x)", {"x": ints(1)}, weights), "fold-constants")
+    assert "ONNX Runtime and the standard disagree" in reasons_of(step)
