@@ -172,7 +172,8 @@ def _take(node: onnx.NodeProto, name: str) -> onnx.AttributeProto | None:
     """Removes the attribute and returns it, if the node has it."""
     for index, attribute in enumerate(node.attribute):
         if attribute.name == name:
-            return node.attribute.pop(index)
+            taken: onnx.AttributeProto = node.attribute.pop(index)
+            return taken
     return None
 
 

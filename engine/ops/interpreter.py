@@ -76,7 +76,7 @@ def unsupported_nodes(program: Program) -> list[NodeProblem]:
 def _why_unsupported(call: Call) -> str:
     if (entry := OPERATORS.find(call)) is not None:
         name = entry.unknown_attribute(call)
-        if name in entry.only_default:
+        if name is not None and name in entry.only_default:
             return f"the attribute '{name}' is supported only at its default, {entry.only_default[name]}"
         return f"the attribute '{name}' is unknown in opset {call.version}"
     return f"there is no operator {call.op} in {call.domain or 'ai.onnx'} version {call.version}"
