@@ -1,13 +1,24 @@
 """Unique, stable names for nodes and values, and each node's link to the original model."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import is_op, is_used, name_of, values_of
 
 _ORIGINS = "onnxscope.origins"
+_STORED = "onnxscope.stored"
+
+
+@dataclass(frozen=True)
+class StoredNode:
+    """A node's name and place in a file. Constant nodes are not counted, as in ONNX Runtime."""
+
+    name: str
+    index: int  # within its own graph
+    graph_size: int
 
 
 class NameScope:
@@ -36,6 +47,8 @@ def value_names(model: ir.Model) -> NameScope:
 
 def assign_identities(model: ir.Model) -> list[str]:
     """Makes node names, and value names, unique over all subgraphs. Returns the node names that were shared."""
+    for node, stored in _numbered(model):
+        node.meta[_STORED] = stored
     scope = node_names(model)
     seen = {""}
     shared: dict[str, None] = {}
@@ -48,6 +61,18 @@ def assign_identities(model: ir.Model) -> list[str]:
 
     _make_value_names_unique(model)
     return [name for name in shared if name]
+
+
+def stored_nodes(model: ir.Model, *, as_loaded: bool) -> dict[str, StoredNode]:
+    """By each node's name: how the model's file has it, or without `as_loaded`, how saving it now would."""
+    return {name_of(node): node.meta.get(_STORED, now) if as_loaded else now for node, now in _numbered(model)}
+
+
+def _numbered(model: ir.Model) -> Iterator[tuple[ir.Node, StoredNode]]:
+    for graph in model.graphs():
+        nodes = [node for node in graph if not is_op(node, "Constant")]
+        for index, node in enumerate(nodes):
+            yield node, StoredNode(name_of(node), index, len(nodes))
 
 
 def _make_value_names_unique(model: ir.Model) -> None:

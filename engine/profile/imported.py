@@ -1,54 +1,59 @@
 """Profiles whose kernels are ONNX Runtime's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
-from onnxscope.engine.backends.onnxruntime.attribution import OrtNode
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import short_provider_name
+from onnxscope.engine.backends.onnxruntime.matching import OrtNode
+from onnxscope.engine.backends.onnxruntime.placement import Placement
 from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
-from onnxscope.engine.backends.onnxruntime.session import fill_traces
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.ops.program import Program
+from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.measure import median_kernels
 from onnxscope.engine.profile.memory import with_offsets
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.profile.timeline import events_of
-from onnxscope.engine.records.backends import NodeCost, RunOptions
+from onnxscope.engine.records.backends import Level, NodeCost, RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.profile import Profile
-from onnxscope.engine.text.wording import listed
+from onnxscope.engine.records.profile import UNMATCHED, KernelRecord, Profile
+from onnxscope.engine.text.wording import counted, listed
 
 
 def import_profile(
-    path: Path, program: Program, options: RunOptions, sha256: str, inputs: tuple[InputInfo, ...]
+    path: Path, step: Step, options: RunOptions, sha256: str, inputs: tuple[InputInfo, ...], *, is_original: bool
 ) -> Profile:
-    """Reads a profile that ONNX Runtime wrote elsewhere, and places its kernels on the program's nodes."""
+    """Reads a profile that ONNX Runtime wrote elsewhere, and places its kernels on the step's nodes."""
     first, *later = read_ort_profile(path)
     candidates = later or [first]
     last = candidates[-1]
     runs = [run for run in candidates if _signature(run) == _signature(last)]
-    optimized = _optimized_graph(program, options)
+    placement = _best_placement(last, step, options, is_original)
     traces = [Trace(detailed=True, latency_ms=run.time_ms) for run in runs]
-    fill_traces(traces, runs, program, optimized)
+    placement.fill_traces(traces, runs)
     if not any(kernel.nodes for kernel in traces[-1].kernels):
-        raise UsageError(f"No kernel in {path} belongs to this model. Give the model that it was made with.")
+        advice = "Give the model that it was made with."
+        if not placement.optimized:
+            advice += " Kernels from functions can be placed only where ONNX Runtime loads the model."
+        raise UsageError(f"No kernel in {path} belongs to this model. {advice}")
 
     notes = ["This profile was made elsewhere. Its latency includes the cost of ONNX Runtime's profiler."]
     if not later:
         notes.append("It has one run only, which is usually slower than later ones.")
     if len(runs) < len(later):
         notes.append(f"Of its later runs, the {len(runs)} with the shapes of the last were used.")
-    unknown = {kernel.op for kernel in last.kernels} - {node.op for node in optimized.values()}
-    if optimized and unknown:
+    unknown = {kernel.op for kernel in last.leaves()} - set(_operators_in(placement.optimized))
+    if placement.optimized and unknown:
         notes.append(
             f"Here this model has no {listed(sorted(unknown))}. If the profile is of another model, and not just of "
             "another machine or level, its times land on the wrong nodes."
         )
-    providers = ", ".join(dict.fromkeys(short_provider_name(kernel.provider) for kernel in last.kernels))
+    providers = ", ".join(dict.fromkeys(short_provider_name(kernel.provider) for kernel in last.leaves()))
     return Profile(
         backend=OrtBackend.name,
         adapter=None,
@@ -71,22 +76,57 @@ def import_profile(
 
 
 def _signature(run: OrtRun) -> list[tuple[str, str]]:
-    return [(kernel.name, kernel.shapes) for kernel in run.kernels]
+    return [(kernel.name, kernel.shapes) for kernel in run.leaves()]
 
 
-def _optimized_graph(program: Program, options: RunOptions) -> Mapping[str, OrtNode]:
-    """The graph that ONNX Runtime makes here, which helps to place the kernels. Empty if it cannot make one."""
+def _best_placement(run: OrtRun, step: Step, options: RunOptions, as_loaded: bool) -> Placement:
+    """Places the kernels with the help of the graph that ONNX Runtime makes here, at the level that fits them best."""
+    kernel_count = len(run.leaves())
+    scored = []
+    for level in dict.fromkeys((options.level, *reversed(get_args(Level)))):
+        optimized = _optimized_graph(step.program, replace(options, level=level))
+        placement = Placement(step.program, optimized, as_loaded=as_loaded, facts=step.facts)
+        aligned = len([each for each in placement.place(run) if each.node is not None])
+        scored.append((aligned, placement))
+        if not optimized or aligned == kernel_count:
+            break
+    _, best = max(scored, key=lambda each: each[0])
+    return best
+
+
+def _optimized_graph(program: Program, options: RunOptions) -> list[OrtNode]:
+    """The graph that ONNX Runtime makes here. Empty if it cannot make one."""
     wanted = replace(options, backend=OrtBackend.name, adapter=None, fallback=True)
     try:
         return OrtBackend.from_options(wanted).open(program).optimized_graph()
     except (ModelError, UnsupportedError, UsageError):
-        return {}
+        return []
 
 
-def with_node_costs(profile: Profile, costs: Mapping[str, NodeCost]) -> Profile:
-    """Gives each kernel the FLOPs of its original nodes, for a runtime that counts none."""
-    kernels = tuple(
-        replace(kernel, flops=sum(costs[name].flops for name in kernel.nodes if name in costs))
-        for kernel in profile.kernels
-    )
-    return replace(profile, kernels=kernels)
+def _operators_in(nodes: Sequence[OrtNode]) -> Iterator[str]:
+    for node in nodes:
+        yield node.op
+        for body in node.bodies.values():
+            yield from _operators_in(body)
+
+
+def with_node_costs(profile: Profile, costs: Mapping[str, NodeCost], program: Program) -> Profile:
+    """Gives each kernel the estimated FLOPs of its nodes, for a runtime that counts none, and notes what is missing."""
+    per_call = {name: cost.flops_per_call for name, cost in costs.items() if cost.flops_per_call is not None}
+    control_flow = {call.name for call in program.all_calls() if call.bodies}
+
+    def with_flops(kernel: KernelRecord) -> KernelRecord:
+        # A kernel lies on control flow itself only where its own node is not known.
+        names = [name for name in kernel.counted_nodes if name not in control_flow]
+        is_lost = kernel.variant == UNMATCHED or (bool(kernel.counted_nodes) and not names)
+        is_partial = is_lost or any(name not in per_call for name in names)
+        return replace(kernel, flops=sum(per_call.get(name, 0) for name in names), flops_partial=is_partial)
+
+    kernels = tuple(map(with_flops, profile.kernels))
+    notes = list(profile.notes)
+    if partial := [kernel for kernel in kernels if kernel.flops_partial]:
+        notes.append(
+            f"FLOPs are estimated from the model. Those of {counted(len(partial), 'kernel')} could not be, "
+            "so totals are lower bounds."
+        )
+    return replace(profile, kernels=kernels, notes=tuple(notes))

@@ -76,6 +76,7 @@ class KernelRecord:
     fallback_cause: FallbackCause | None = None  # for logic; `fallback_reason` is for people
     temporary_bytes: int = 0  # held during it beyond the tensors that are alive, where memory is measured
     flops_partial: bool = False  # whether `flops` leaves out work that could not be counted
+    counted_nodes: tuple[str, ...] = ()  # on another runtime: the profiled step's nodes whose estimates make `flops`
 
     @property
     def gflops(self) -> float:

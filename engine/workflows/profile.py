@@ -57,7 +57,9 @@ def import_ort_profile(context: StepContext, path: Path, options: RunOptions) ->
     """Reads a profile that ONNX Runtime wrote for this step. FLOPs are those of the current inputs' shapes."""
     context.progress(f"Reading {path.name}")
     sha256 = context.workspace.info.sha256
-    profile = import_profile(path, context.step.program, options, sha256, context.feeds().infos)
+    profile = import_profile(
+        path, context.step, options, sha256, context.feeds().infos, is_original=context.number == 0
+    )
     return _explained(context, replace(profile, passes=context.passes))
 
 
@@ -134,13 +136,13 @@ def _explained(context: StepContext, profile: Profile) -> Profile:
     if profile.has_own_kernels:
         return replace(profile, findings=findings_of(profile, _try_passes(context)))
     # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
-    profile = with_node_costs(profile, _original_costs(context))
+    profile = with_node_costs(profile, _node_costs(context), context.step.program)
     return replace(profile, findings=findings_of(profile, {}))
 
 
-def _original_costs(context: StepContext) -> Mapping[str, NodeCost]:
+def _node_costs(context: StepContext) -> Mapping[str, NodeCost]:
     try:
-        return estimate_cost(context.earlier(0), by_node=True).costs
+        return estimate_cost(context, by_node=True).costs
     except ModelError:
         return {}
 

@@ -1,22 +1,16 @@
-"""Finds the nodes whose work each of ONNX Runtime's kernels does. Most of its kernels are not named after one."""
+"""Finds the nodes whose work each of one graph's kernels does. Most of ONNX Runtime's are not named after one."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
+from typing import Any
 
-from onnxscope.engine.backends.onnxruntime.kernel_names import INSERTED_OPS, kind_of_kernel
-from onnxscope.engine.backends.onnxruntime.profile_reader import OrtKernel
-from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain, names_with
+from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTED_OPS, is_anchor
+from onnxscope.engine.backends.onnxruntime.matching import Match
 from onnxscope.engine.ops.program import Call, Program
-from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.records.profile import INSERTED, UNMATCHED, KernelRecord
+from onnxscope.engine.ops.standard_bodies import schema_of
 
-# ONNX Runtime wraps its fused kernels in these.
-_GLUE_OPS = names_with(Trait.VIEW) | {"Cast", "Transpose"}
-# Its fusions grow around a node of one of these kinds.
-_ANCHOR_KINDS = (Kind.CONVOLUTION, Kind.MATMUL, Kind.POOLING, Kind.RESIZE)
 _EPILOGUE_OPS = (
     "Add",
     "Sum",
@@ -29,179 +23,256 @@ _EPILOGUE_OPS = (
     "Tanh",
     "Identity",
 )
+# How far before a kernel's readers its own call is looked for.
+_MAX_CALLS_SEARCHED = 200
 _NCHWC = re.compile(r"(_(bn|mul))?_nchwc(_token_\d+)?$")
 _TOKEN = re.compile(r"_token_\d+$")
-
-
-@dataclass(frozen=True)
-class OrtNode:
-    """A node of the graph that ONNX Runtime optimized."""
-
-    op: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
+# What ONNX Runtime puts before the names in a function or an operator that it inlines, and in a constant If's branch.
+_INLINED = "_inlfunc_"
+_BRANCH = re.compile(r"^(_if_(then|else)_branch_+)+")
 
 
 class Attribution:
-    """Assigns the nodes of a program to the kernels that ONNX Runtime ran for it."""
+    """Assigns the calls of a graph to the kernels that ONNX Runtime ran for it."""
 
-    def __init__(self, program: Program, optimized: Mapping[str, OrtNode], kernels: Sequence[OrtKernel]) -> None:
-        calls = list(program.all_calls())
-        self._by_name = {call.name: call for call in calls}
+    def __init__(self, graph: Program, matches: Sequence[Match]) -> None:
+        # A subgraph's calls are among them if ONNX Runtime folded its If.
+        calls = list(graph.all_calls())
+        self._by_name = {call.name: call for call in graph.calls}
         self._order = {call: position for position, call in enumerate(calls)}
         self._producer = {name: call for call in calls for name in call.outputs if name}
         self._consumers: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             for name in call.reads:
                 self._consumers[name].append(call)
-        self._optimized = optimized
         self._reordered: dict[str, str] = {}  # each tensor's name after an inserted layout conversion
-        for node in optimized.values():
-            if node.op in INSERTED_OPS and node.inputs and node.outputs:
-                self._reordered[node.inputs[0]] = node.outputs[0]
-        ops = {kernel.name: kernel.op for kernel in kernels if kernel.op not in INSERTED_OPS}
-        self._calls: dict[str, list[Call]] = {name: [] for name in ops}
-        self._owner: dict[Call, str] = {}  # the kernel that has claimed each call
-        self._assign(ops)
+        self._reading: dict[str, list[Match]] = defaultdict(list)
+        for match in matches:
+            inputs = match.node.inputs if match.node else ()
+            for name in inputs:
+                self._reading[name].append(match)
+            if match.op in INSERTED_OPS and inputs and match.outputs:
+                self._reordered[inputs[0]] = match.outputs[0]
+        self._calls: dict[Match, list[Call]] = {match: [] for match in matches}
+        self._owner: dict[Call, Match] = {}  # the kernel that has claimed each call
+        self._part_of: dict[Match, Call] = {}  # the decomposed call that a kernel does a part of
+        self._assign([match for match in matches if match.op not in INSERTED_OPS])
+        for match, call in self._part_of.items():
+            # A decomposed call's FLOPs are those of its convolution or its matmul.
+            if is_anchor(match.op) and not is_anchor(self._owner[call].op):
+                self._claim(match, [call], steal=True)
+        for claimed in self._calls.values():
+            claimed.sort(key=lambda call: self._order[call])
 
-    def _assign(self, ops: Mapping[str, str]) -> None:
-        """Lets each kernel claim its calls. `ops` has the kernels' operators by name, in running order.
+    def calls_of(self, match: Match) -> Sequence[Call]:
+        """The calls whose work the kernel does, in whole or in part."""
+        whole = self._part_of.get(match)
+        claimed = self._calls[match]
+        return claimed if whole is None or whole in claimed else [whole, *claimed]
+
+    def counted_for(self, match: Match) -> Sequence[Call]:
+        """The calls whose FLOPs are this kernel's. Each call counts for one kernel only."""
+        return self._calls[match]
+
+    def _assign(self, matches: Sequence[Match]) -> None:
+        """Lets each kernel claim its calls. `matches` is in running order.
 
         Surer signs go first: each kernel's own node, then what it writes, and only then what lies between kernels.
         """
-        for name, op in ops.items():
-            if name in self._by_name and self._by_name[name].op in op:
-                self._claim(name, [self._by_name[name]])
-        for name in ops:
-            self._claim(name, self._writers(name))
-        anchors = [name for name, op in ops.items() if _is_anchor(op)]
-        for name in anchors:
-            self._claim_upstream(name, up_to_an_anchor=True)
-        for name in reversed(anchors):
-            if _NCHWC.search(name):
-                self._claim_epilogue(name)
-        fused = [name for name, op in ops.items() if self._is_fused(name, op)]
-        for name in fused:
+        for match in matches:
+            if match.call is not None:
+                self._claim(match, [match.call])
+        for match in matches:
+            self._claim(match, self._writers(match))
+        for match in reversed(matches):
+            if not self._calls[match]:
+                self._claim_inlined(match)
+            if is_anchor(match.op):
+                self._claim(match, self._anchor_upstream(match))
+        for match in reversed(matches):
+            if is_anchor(match.op) and _NCHWC.search(match.name):
+                self._claim_epilogue(match)
+        fused = [match for match in matches if self._is_fused(match)]
+        for match in fused:
             # Glue that only passes a fused result on leaves the nodes behind it to the kernel that did the work.
-            self._claim(name, self._passed_on(name), steal=True)
-        following = dict(pairwise(ops))
-        for name in reversed(fused):
-            if not self._calls[name]:
-                readers = self._readers(name) or [following.get(name, "")]
-                self._claim(name, self._feeding(readers))
-        anchors_last = sorted(fused, key=lambda name: _is_anchor(ops[name]))
-        for name in anchors_last:
-            self._claim_upstream(name, up_to_an_anchor=False)
+            self._claim(match, self._passed_on(match), steal=True)
+        following = {match: [after] for match, after in pairwise(matches)}
+        for match in reversed(fused):
+            if not self._calls[match]:
+                self._claim_before(match, self._readers(match) or following.get(match, []))
+        for match in sorted(fused, key=lambda match: is_anchor(match.op)):
+            self._claim(match, self._unowned_upstream(self._calls[match]))
 
-    def _is_fused(self, name: str, op: str) -> bool:
-        is_original = name in self._by_name and self._by_name[name].op == op
-        return op not in _GLUE_OPS and not is_original
+    def _is_fused(self, match: Match) -> bool:
+        """Whether the kernel may do several calls' work. ONNX Runtime names those that it fuses."""
+        is_original = match.call is not None and match.call.op == match.op
+        is_inlined = _is_inlined(match) and not _NCHWC.search(match.name)
+        is_plain = is_original or is_inlined or match in self._part_of
+        return not is_plain and match.op not in GLUE_OPS and match.kernel.inner is None
 
-    def record(self, kernel: OrtKernel) -> KernelRecord:
-        """A kernel's record, named after its main node."""
-        calls = sorted(self._calls.get(kernel.name, ()), key=lambda call: self._order[call])
-        provider = kernel.provider.removesuffix("ExecutionProvider")
-        name = kernel.name
-        if calls:
-            main = next((call for call in calls if _is_anchor(call.op)), calls[0])
-            name = main.name
-            variant = f"{provider}: {kernel.name}"
-        elif kernel.op in INSERTED_OPS or (kernel.op in _GLUE_OPS and self._optimized):
-            variant = INSERTED
-        else:
-            variant = UNMATCHED
-        return KernelRecord(
-            name=name,
-            op=kernel.op,
-            kind=kind_of_kernel(kernel.op),
-            nodes=tuple(dict.fromkeys(origin for call in calls for origin in call.origins)),
-            device="cpu" if provider in ("CPU", "") else "gpu",
-            clock="host",
-            time_ms=kernel.time_ms,
-            flops=0,
-            bytes=_traffic(kernel),
-            variant=variant,
-            shapes=kernel.shapes,
-        )
-
-    def _written(self, name: str) -> tuple[str, ...]:
-        return self._optimized[name].outputs if name in self._optimized else ()
-
-    def _writers(self, name: str) -> Iterator[Call]:
+    def _writers(self, match: Match) -> Iterator[Call]:
         """The calls that produce what a kernel writes, or the tensor or the node that its name starts with."""
-        written = [self._reordered.get(each, each) for each in self._written(name)]
-        yield from self._producers([*written, _NCHWC.sub("", name)])
-        stem = _TOKEN.sub("", name).removeprefix("fused ")
+        written = [self._reordered.get(each, each) for each in match.outputs]
+        if _NCHWC.search(match.name):
+            written.append(_NCHWC.sub("", match.name))
+        for call in self._producers(_BRANCH.sub("", name) for name in written):
+            yield call
+            if call.op == "If" and match.kernel.inner is None:
+                yield from self._in_folded_branch(call, match, written)
+        stem = _without_token(match.name).removeprefix("fused ")
         for start in (stem, stem.removesuffix("_quant"), stem.rstrip("/").rpartition("/")[0]):
             if start in self._by_name:
                 yield self._by_name[start]
 
-    def _passed_on(self, name: str) -> Iterator[Call]:
+    def _in_folded_branch(self, branching: Call, match: Match, written: Sequence[str]) -> list[Call]:
+        """The calls that give a folded If these results, where the kernel's name tells the branch."""
+        names = (match.name, *(match.node.inputs if match.node else ()))
+        prefix = next(filter(None, map(_BRANCH.match, names)), None)
+        if prefix is None:
+            return []
+        results = zip(branching.outputs, branching.attributes[f"{prefix[2]}_branch"].outputs, strict=False)
+        return self._producers(inner for outer, inner in results if outer in written)
+
+    def _claim_inlined(self, match: Match) -> None:
+        """Places a kernel from inside a function or a decomposed operator. The kernels after it are placed already."""
+        readers = self._placed_readers(match)
+        known = [call for reader in readers for call in self.calls_of(reader)]
+        upstream = list(islice(self._unowned_upstream(known), _MAX_CALLS_SEARCHED))
+        names = (*match.outputs[:1], _NCHWC.sub("", match.name) if _NCHWC.search(match.name) else "")
+        tensor = next((_without_token(name) for name in names if _INLINED in name), None)
+        if tensor is not None:
+            in_function = (call for call in upstream if _is_value_in_function(tensor, call))
+            if (found := next(in_function, None)) is not None:
+                self._claim(match, [found])
+                return
+            # A reader of one of the operator's own tensors is a part of it too.
+            nearby = [*known, *upstream] if tensor in map(_without_token, match.outputs) else upstream
+            wholes = [call for call in nearby if f"{_INLINED}{call.op}_" in tensor][:1]
+        elif _is_inlined(match):
+            # The blocked layout renames tensors, which leaves only the operators to go by.
+            before = [call for call in self._feeding(readers) if call not in self._owner]
+            wholes = [call for call in before if call.op == match.op or match.op in _operators_in(call)]
+            if not wholes:
+                parts = [call for reader in readers if _is_inlined(reader) for call in self.calls_of(reader)]
+                wholes = [call for call in dict.fromkeys(parts) if match.op in _operators_in(call)]
+        else:
+            return
+        if len(wholes) == 1:
+            (whole,) = wholes
+            self._claim(match, [whole])
+            self._part_of[match] = whole
+            self._part_of.setdefault(self._owner[whole], whole)
+
+    def _placed_readers(self, match: Match) -> list[Match]:
+        """The nearest kernels that have calls, among those that its results flow to."""
+        pending = self._readers(match)
+        seen = set(pending)
+        for reader in pending:
+            if not self.calls_of(reader):
+                further = [each for each in self._readers(reader) if each not in seen]
+                seen.update(further)
+                pending.extend(further)
+        return [reader for reader in pending if self.calls_of(reader)]
+
+    def _passed_on(self, match: Match) -> Iterator[Call]:
         """The calls claimed by inserted glue that reads this kernel's result.
 
         A GEMM's result may reach its original name only through a Reshape that was put in after it.
         """
-        written = set(self._written(name))
-        if written and written.isdisjoint(self._producer):
-            for other, node in self._optimized.items():
-                if node.op in _GLUE_OPS and other not in self._by_name and not written.isdisjoint(node.inputs):
-                    yield from (call for call in self._calls.get(other, ()) if call.op != node.op)
+        if not any(name in self._producer for name in match.outputs):
+            for reader in self._readers(match):
+                if reader.op in GLUE_OPS and reader.call is None:
+                    yield from (call for call in self._calls[reader] if call.op != reader.op)
 
-    def _readers(self, name: str) -> list[str]:
-        written = {new for each in self._written(name) for new in (each, self._reordered.get(each))}
-        return [other for other, node in self._optimized.items() if not written.isdisjoint(node.inputs)]
+    def _readers(self, match: Match) -> list[Match]:
+        written = (new for each in match.outputs for new in (each, self._reordered.get(each)) if new)
+        return list(dict.fromkeys(reader for name in written for reader in self._reading.get(name, ())))
 
-    def _feeding(self, kernels: Iterable[str]) -> list[Call]:
-        """The calls just before these kernels. A kernel with no known name or tensor does those before its readers."""
-        calls = [call for kernel in kernels for call in self._calls.get(kernel, ())]
-        return self._producers(tensor for call in calls for tensor in call.reads)
+    def _feeding(self, matches: Iterable[Match]) -> list[Call]:
+        """The calls just before these kernels."""
+        calls = [call for match in matches for call in self.calls_of(match)]
+        return list(dict.fromkeys(self._producers(tensor for call in calls for tensor in call.reads)))
+
+    def _claim_before(self, match: Match, readers: Iterable[Match]) -> None:
+        """Claims the calls before its readers, for a kernel with no known name or tensor, if they can be its work."""
+        calls = [call for call in self._feeding(readers) if call not in self._owner]
+        has_anchor = any(is_anchor(call.op) for call in (*calls, *self._unowned_upstream(calls)))
+        if has_anchor or not is_anchor(match.op):
+            self._claim(match, calls)
 
     def _producers(self, tensors: Iterable[str]) -> list[Call]:
         return [self._producer[tensor] for tensor in tensors if tensor in self._producer]
 
-    def _claim(self, name: str, calls: Iterable[Call], *, steal: bool = False) -> None:
+    def _claim(self, match: Match, calls: Iterable[Call], *, steal: bool = False) -> None:
         for call in list(calls):
             if steal and call in self._owner:
                 self._calls[self._owner.pop(call)].remove(call)
             if call not in self._owner:
-                self._owner[call] = name
-                self._calls[name].append(call)
+                self._owner[call] = match
+                self._calls[match].append(call)
 
-    def _claim_upstream(self, name: str, *, up_to_an_anchor: bool) -> None:
-        """Claims the unowned calls that lead up to a kernel's own."""
-        pending = list(self._calls[name])
+    def _unowned_upstream(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """The calls without a kernel that lead up to these, the nearest first."""
+        pending = list(calls)
+        seen = set(calls)
         for call in pending:
-            if up_to_an_anchor and any(_is_anchor(each.op) for each in self._calls[name]):
-                return
             for source in self._producers(call.reads):
-                if source not in self._owner:
-                    self._claim(name, [source])
+                if source not in self._owner and source not in seen:
+                    seen.add(source)
                     pending.append(source)
+                    yield source
 
-    def _claim_epilogue(self, name: str) -> None:
+    def _anchor_upstream(self, match: Match) -> list[Call]:
+        """The calls on the way from the nearest unclaimed anchor to the kernel's own, if these have no anchor."""
+        own = self.calls_of(match)
+        if any(is_anchor(call.op) for call in own):
+            return []
+        visited = []
+        for call in self._unowned_upstream(own):
+            visited.append(call)
+            if is_anchor(call.op):
+                break
+        else:
+            return []
+        path = [visited.pop()]
+        for call in reversed(visited):
+            if any(each in path for each in self._producers(call.reads)):
+                path.append(call)
+        return path
+
+    def _claim_epilogue(self, match: Match) -> None:
         """Claims the sum and the activation after a blocked convolution, which fuses them and keeps its name."""
-        if not self._calls[name]:
+        if not self._calls[match]:
             return
-        last = max(self._calls[name], key=lambda call: self._order[call])
+        last = max(self._calls[match], key=lambda call: self._order[call])
         while True:
             readers = self._consumers[last.outputs[0]]
             if len(readers) != 1 or readers[0].op not in _EPILOGUE_OPS:
                 return
             last = readers[0]
-            if self._owner.get(last, name) != name:
+            if self._owner.get(last, match) is not match:
                 return
-            self._claim(name, [last])
+            self._claim(match, [last])
 
 
-def _is_anchor(op: str) -> bool:
-    return kind_of_kernel(op) in _ANCHOR_KINDS
+def _is_inlined(match: Match) -> bool:
+    """Whether ONNX Runtime made the kernel's node by inlining, and not by fusing."""
+    name = match.name
+    is_function_node = name.startswith(_INLINED) and "/" not in name
+    return match.call is None and (not name or is_function_node or _BRANCH.match(name) is not None)
 
 
-def _traffic(kernel: OrtKernel) -> int:
-    """The bytes that the kernel reads and writes. A view moves nothing, and a gather only what it picks."""
-    operator = find_operator_in_any_domain(kernel.op)
-    if operator.has(Trait.VIEW) or operator.kind is Kind.SHAPE:
-        return 0
-    if operator.has(Trait.GATHERS):
-        return 2 * kernel.written_bytes
-    return kernel.read_bytes + kernel.written_bytes
+def _without_token(name: str) -> str:
+    return _TOKEN.sub("", name)
+
+
+def _is_value_in_function(tensor: str, call: Call) -> bool:
+    """Whether ONNX Runtime's name for a tensor inside a function is that of this call's result."""
+    _, in_function, local_name = call.outputs[0].rpartition("::")
+    return bool(in_function) and tensor.endswith(f"_{local_name}")
+
+
+def _operators_in(call: Call) -> set[str]:
+    """The operators that the standard decomposes the call into, where that does not depend on its inputs."""
+    schema: Any = schema_of(call)
+    return {node.op_type for node in schema.function_body.node} if schema and schema.has_function else set()

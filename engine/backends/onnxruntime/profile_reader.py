@@ -2,6 +2,8 @@
 
 import json
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ from onnxscope.engine.text.wording import format_tensor
 _KERNEL = "_kernel_time"
 _HUGE = 2**63  # ONNX Runtime counts in 64 bits.
 
+# What tells one graph's kernels apart: the name, the operator and the index.
+KernelKey = tuple[str, str, int | None]
+
 
 @dataclass(frozen=True)
 class OrtKernel:
@@ -31,14 +36,37 @@ class OrtKernel:
     read_bytes: int
     written_bytes: int
     shapes: str
+    index: int | None = None  # of its node, within its own graph
+    result_shape: tuple[int, ...] | None = None
+    inner: "list[OrtKernel] | None" = None  # of control flow: the kernels of its subgraphs, which make up its time
+
+    @property
+    def key(self) -> KernelKey:
+        return self.name, self.op, self.index
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether it has the name that an unnamed node gets."""
+        return self.name == f"{self.op}_{self.index}"
+
+    def leaves(self) -> Iterator["OrtKernel"]:
+        """Itself, or the kernels inside it if it is control flow."""
+        if self.inner is None:
+            yield self
+        for kernel in self.inner or ():
+            yield from kernel.leaves()
 
 
 @dataclass(frozen=True)
 class OrtRun:
-    """One run of the model, with its kernels in order."""
+    """One run of the model, with the kernels of its main graph in order."""
 
     time_ms: float
     kernels: list[OrtKernel] = field(default_factory=list)
+
+    def leaves(self) -> list[OrtKernel]:
+        """All its kernels but those of control flow."""
+        return [leaf for kernel in self.kernels for leaf in kernel.leaves()]
 
 
 @dataclass(frozen=True)
@@ -49,7 +77,11 @@ class _Event:
     cat: str = ""
     ts: float = 0
     dur: float = 0
+    tid: int | str = 0
     args: dict[str, Any] = field(default_factory=dict)
+
+
+_TimedRun = tuple[_Event, OrtRun]
 
 
 def read_ort_profile(path: Path) -> list[OrtRun]:
@@ -59,7 +91,7 @@ def read_ort_profile(path: Path) -> list[OrtRun]:
             CAPTURE_SIZE.check(path.stat().st_size, f"{path}: this profile takes")
             content = json.load(file)
         events = msgspec.convert(content["traceEvents"] if isinstance(content, dict) else content, list[_Event])
-        runs = _runs_of(sorted(events, key=lambda each: each.ts))
+        runs = _runs_of(sorted(events, key=lambda each: (each.ts, -each.dur)))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise UsageError(
             f"{path}: this is no profile of ONNX Runtime's, or it is cut short ({str(error)[:150]})."
@@ -72,33 +104,60 @@ def read_ort_profile(path: Path) -> list[OrtRun]:
 def _runs_of(events: list[_Event]) -> list[OrtRun]:
     if not all(0 <= each.dur < _HUGE and abs(each.ts) < _HUGE for each in events):
         raise ValueError("an event has an impossible time")
-    run_events = [each for each in events if each.name == "model_run" and each.dur]
-    run_starts = [each.ts for each in run_events]
-    runs = [OrtRun(each.dur / 1000) for each in run_events]
+    timed = [(each, OrtRun(each.dur / 1000)) for each in events if each.name == "model_run" and each.dur]
+    by_thread = defaultdict(list)
+    for run_event, run in timed:
+        by_thread[run_event.tid].append((run_event, run))
+    # For each thread, the control flow that is under way, with the time at which it ends.
+    enclosing: dict[object, list[tuple[float, list[OrtKernel]]]] = defaultdict(list)
     for event in events:
         if event.cat != "Node" or not event.name.endswith(_KERNEL):
             continue
-        number = bisect_right(run_starts, event.ts) - 1
-        if number < 0 or event.ts > run_starts[number] + run_events[number].dur:
+        found = _run_around(event, by_thread.get(event.tid), timed)
+        if found is None:
             continue
-        # The time of control flow is that of the nodes inside, which have events of their own.
-        if kind_of_kernel(str(event.args.get("op_name"))) is not Kind.CONTROL_FLOW:
-            runs[number].kernels.append(_kernel_of(event, run_starts[number]))
-    return runs
+        run_event, run = found
+        stack = enclosing[event.tid]
+        while stack and event.ts >= stack[-1][0]:
+            stack.pop()
+        kernel = _kernel_of(event, run_event.ts)
+        siblings = stack[-1][1] if stack else run.kernels
+        siblings.append(kernel)
+        if kernel.inner is not None:
+            stack.append((event.ts + event.dur, kernel.inner))
+    return [run for _, run in timed]
+
+
+def _run_around(event: _Event, own_thread: list[_TimedRun] | None, all_runs: list[_TimedRun]) -> _TimedRun | None:
+    """The run that a kernel belongs to. Concurrent runs differ by thread, unless a thread pool runs their kernels."""
+    candidates = all_runs
+    if own_thread is not None:
+        started = bisect_right(own_thread, event.ts, key=lambda each: each[0].ts)
+        candidates = own_thread[max(started - 1, 0) : started]
+    around = [(each, run) for each, run in candidates if each.ts <= event.ts <= each.ts + each.dur]
+    return around[0] if len(around) == 1 else None
 
 
 def _kernel_of(event: _Event, run_start: float) -> OrtKernel:
     inputs = _describe(event.args.get("input_type_shape", ()))
-    outputs = _describe(event.args.get("output_type_shape", ()))
+    results = event.args.get("output_type_shape", ())
+    outputs = _describe(results)
+    result_shapes = [tuple(shape) for each in results for shape in each.values()]
+    op = str(event.args.get("op_name", ""))
+    # Older versions give the index the second name.
+    index = event.args.get("node_index", event.args.get("graph_index"))
     return OrtKernel(
         name=event.name.removesuffix(_KERNEL),
-        op=str(event.args.get("op_name", "")),
+        op=op,
         provider=str(event.args.get("provider", "")),
         start_ms=(event.ts - run_start) / 1000,
         time_ms=event.dur / 1000,
         read_bytes=_size(event, "activation_size") + _size(event, "parameter_size"),
         written_bytes=_size(event, "output_size"),
         shapes=f"{inputs} → {outputs}",
+        index=None if index is None else int(index),
+        result_shape=result_shapes[0] if result_shapes else None,
+        inner=[] if kind_of_kernel(op) is Kind.CONTROL_FLOW else None,
     )
 
 

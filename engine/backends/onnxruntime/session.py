@@ -1,6 +1,6 @@
 """Runs one program on ONNX Runtime, and turns its profiles into traces."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +8,10 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.backends.base import Session
-from onnxscope.engine.backends.onnxruntime.attribution import Attribution, OrtNode
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, ort_errors
-from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
+from onnxscope.engine.backends.onnxruntime.matching import OrtNode
+from onnxscope.engine.backends.onnxruntime.placement import Placement
+from onnxscope.engine.backends.onnxruntime.profile_reader import read_ort_profile
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
@@ -19,7 +20,6 @@ from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
-from onnxscope.engine.records.profile import AllocationRecord
 
 OPTIMIZATION_LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -63,18 +63,18 @@ class OrtSession(Session):
         # A session's profile can be read only once, and ends its profiling.
         if self._profiled is not None:
             _warm_up, *runs = read_ort_profile(Path(self._profiled.end_profiling()))
-            fill_traces(self._unfinished, runs, self._program, self.optimized_graph())
+            Placement(self._program, self.optimized_graph()).fill_traces(self._unfinished, runs)
             self._profiled = None
             self._unfinished = []
 
-    def optimized_graph(self) -> dict[str, OrtNode]:
-        """The nodes after ONNX Runtime's own rewrites. Empty where the provider compiles them, and saves no graph."""
+    def optimized_graph(self) -> list[OrtNode]:
+        """The nodes after ONNX Runtime's own rewrites, in running order. Empty where the provider saves no graph."""
         path = self._path.with_name("optimized.onnx")
         try:
             self._open(optimized=path)
         except ModelError:
-            return {}
-        return dict(_nodes_in(onnx.load(path, load_external_data=False).graph))
+            return []
+        return _nodes_in(onnx.load(path, load_external_data=False).graph)
 
     def _profiling_session(self, feeds: Mapping[str, Value]) -> Any:
         if self._profiled is None:
@@ -116,34 +116,9 @@ def _write_model(source: ir.Model, wanted: Sequence[str], path: Path) -> list[st
     return outputs
 
 
-def fill_traces(
-    traces: Sequence[Trace], runs: Sequence[OrtRun], program: Program, optimized: Mapping[str, OrtNode]
-) -> None:
-    """Enters each run's kernels, on the program's own nodes, into its trace."""
-    attribution = Attribution(program, optimized, runs[-1].kernels if runs else [])
-    weight_bytes = sum(each.nbytes for each in program.constants.values())
-    for trace, run in zip(traces, runs, strict=False):
-        trace.kernels = [attribution.record(kernel) for kernel in run.kernels]
-        trace.watch.laps = []
-        for number, kernel in enumerate(run.kernels):
-            trace.watch.laps.append((kernel.start_ms, "compute", number))
-            trace.watch.laps.append((kernel.start_ms + kernel.time_ms, "host", None))
-        trace.allocations = list(_allocations(run, optimized))
-        trace.count_host_memory(weight_bytes)
-
-
-def _allocations(run: OrtRun, optimized: Mapping[str, OrtNode]) -> Iterator[AllocationRecord]:
-    """What each kernel writes, alive until the last kernel that reads it."""
-    nodes = [optimized.get(kernel.name, OrtNode("", (), ())) for kernel in run.kernels]
-    last_read = {name: number for number, node in enumerate(nodes) for name in node.inputs}
-    for number, (kernel, node) in enumerate(zip(run.kernels, nodes, strict=True)):
-        if node.outputs:
-            last = max(number, *(last_read.get(name, number) for name in node.outputs))
-            yield AllocationRecord(node.outputs[0], kernel.written_bytes, number, last)
-
-
-def _nodes_in(graph: onnx.GraphProto) -> Iterator[tuple[str, OrtNode]]:
+def _nodes_in(graph: onnx.GraphProto) -> list[OrtNode]:
+    nodes = []
     for node in graph.node:
-        yield node.name, OrtNode(node.op_type, tuple(node.input), tuple(node.output))
-        for attribute in node.attribute:
-            yield from _nodes_in(attribute.g)
+        bodies = {each.name: _nodes_in(each.g) for each in node.attribute if each.HasField("g")}
+        nodes.append(OrtNode(node.name, node.op_type, tuple(node.input), tuple(node.output), bodies))
+    return nodes

@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
-from onnxscope.engine.backends.onnxruntime.attribution import Attribution, OrtNode
-from onnxscope.engine.backends.onnxruntime.profile_reader import OrtKernel
+from onnxscope.engine.backends.onnxruntime.matching import OrtNode
+from onnxscope.engine.backends.onnxruntime.placement import Placement
+from onnxscope.engine.backends.onnxruntime.profile_reader import OrtKernel, OrtRun
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.resources import SAMPLES
@@ -79,15 +80,15 @@ def test_it_runs_verifies_and_measures_steps_with_fused_nodes():
 def test_a_kernel_with_no_known_name_or_tensor_is_placed_by_its_neighbours():
     body = "a = Conv(x, w) d = Div(a, s) e = Erf(d) p = Add(e, s) m = Mul(a, p) y = Conv(m, w)"
     program = to_program(make_model(body, {"x": noise(1, 2, 2, 2)}, {"w": noise(2, 2, 1, 1), "s": noise()}))
-    nodes = {
-        "a_nchwc": OrtNode("Conv", ("x",), ("t1",)),
-        "Gelu": OrtNode("Gelu", ("t1",), ("t2",)),
-        "y_nchwc": OrtNode("Conv", ("t2",), ("t3",)),
-    }
-    kernels = [OrtKernel(name, node.op, "CPU", 0, 1, 0, 0, "") for name, node in nodes.items()]
-    for optimized in (nodes, {}):
-        attribution = Attribution(program, optimized, kernels)
-        assert ["".join(attribution.record(kernel).nodes) for kernel in kernels] == ["a", "depm", "y"]
+    nodes = [
+        OrtNode("a_nchwc", "Conv", ("x",), ("t1",)),
+        OrtNode("Gelu", "Gelu", ("t1",), ("t2",)),
+        OrtNode("y_nchwc", "Conv", ("t2",), ("t3",)),
+    ]
+    run = OrtRun(3, [OrtKernel(node.name, node.op, "CPU", 0, 1, 0, 0, "") for node in nodes])
+    for optimized in (nodes, []):
+        placed = Placement(program, optimized).place(run)
+        assert ["".join(call.name for call in each.calls) for each in placed] == ["a", "depm", "y"]
 
 
 def test_wrong_options(residual, monkeypatch):
