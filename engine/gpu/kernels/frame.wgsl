@@ -1,8 +1,10 @@
 {# Surrounds every kernel: its parameters, its bindings with their accessors, and the entry point. #}
-{% if shader.slots | selectattr("dtype", "eq", "float16") | first is defined or (rounds_to_f16 is defined and rounds_to_f16) %}
+{% if shader.slots | selectattr("dtype", "eq", "float16") | first is defined %}
 enable f16;
 
 {% endif %}
+{% include "float16.wgsl" %}
+
 struct Parameters {
 {% for name, type in shader.parameters %}
     {{ name }}: {{ type }},
@@ -38,6 +40,8 @@ fn read_{{ name }}(i: i32) -> {{ slot.value }} { return {{ slot.value }}({{ "unp
 fn write_{{ name }}(i: i32, value: {{ slot.value }}) {
     {% if slot.bits < 32 and slot.value in ("i32", "u32") %}
     {{ data }}[i] = extractBits(value, 0u, {{ slot.bits }}u);
+    {% elif slot.dtype == "float16" %}
+    {{ data }}[i] = f16(round_to_f16(value));
     {% else %}
     {{ data }}[i] = {{ slot.element }}(value);
     {% endif %}

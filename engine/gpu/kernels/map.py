@@ -4,8 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
 from onnxscope.engine.gpu.tensors import FLOAT32, Storage, Tensor, broadcast_strides, merge_axes
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
@@ -106,7 +104,6 @@ def _dispatch(k: Builder, links: Sequence[_Link]) -> None:
         vectors=("y", *dense) if in_vectors else (),
         variant=variant,
         steps=tuple(chain.lines),
-        rounds_to_f16=any(link.result.dtype == np.float16 for link in links),
         operands=tuple(access.items()),
         rank=len(sizes) if strided else 0,
     )

@@ -28,7 +28,7 @@ fn element(i: i32{% for name in dense %}, {{ name }}: {{ slots[name].value }}{% 
     {% for name, source in bindings %}
         let {{ name }} = {{ source }};
     {% endfor %}
-        v{{ loop.index0 }} = {{ "f32(f16(%s))" % expression if dtype == "float16" and not loop.last else expression }};
+        v{{ loop.index0 }} = {{ "round_to_f16(%s)" % expression if dtype == "float16" and not loop.last else expression }};
     }
 {% endfor %}
     return v{{ steps | length - 1 }};

@@ -56,7 +56,7 @@ def quantize_linear(
     if zero is not None:
         dtype = zero.dtype
     # The quotient has the scale's precision.
-    steps = "f32(f16(f32(x) / scale))" if scale.dtype == np.float16 else "f32(x) / scale"
+    steps = "round_to_f16(f32(x) / scale)" if scale.dtype == np.float16 else "f32(x) / scale"
     return rounded(k, steps, dtype, {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)})
 
 
