@@ -49,7 +49,7 @@ class Trace:
     shaders: dict[int, Shader] = field(default_factory=dict)  # by pipeline
     buffers: WeakSet[Buffer] = field(default_factory=WeakSet)  # without those of plans that were dropped
     bind_groups: dict[object, int] = field(default_factory=dict)  # numbered in order of first use
-    activation_buffers: dict[int, tuple[int, int]] = field(default_factory=dict)  # by id: its number and size
+    activation_buffers: dict[int, tuple[int, int]] = field(default_factory=dict)  # by Buffer.number: index, size
 
     @property
     def peak_live_bytes(self) -> int:

@@ -104,6 +104,13 @@ class Batch:
         parameters = {buffer for buffer, _ in self._slots}
         return tensors | staging | parameters
 
+    @property
+    def staging_bytes(self) -> int:
+        """The memory that its transfers hold. Uploads are gathered on the host first, and so count twice."""
+        uploads = sum(each.buffer.size for each in self._uploads)
+        readbacks = sum(each.buffer.size for each in self._readbacks)
+        return 2 * uploads + readbacks
+
     def region(self, storage: Storage) -> Region | None:
         return self._regions.get(storage)
 

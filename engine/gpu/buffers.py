@@ -22,6 +22,7 @@ _MAX_UNSUBMITTED_BYTES = 64 * 2**20
 class Buffer:
     """One buffer on the device, which is freed with this object."""
 
+    number: int
     handle: Any
     size: int
     kind: MemoryKind
@@ -81,7 +82,7 @@ class Buffers:
     def _create(self, size: int, kind: MemoryKind, usage: int) -> Buffer:
         if self._shares_host_memory:
             MEMORY.check(self.live_bytes + size, "With these inputs, the software adapter's buffers need at least")
-        buffer = Buffer(self._device.create_buffer(size=size, usage=usage), size, kind)
+        buffer = Buffer(self._created["buffer"], self._device.create_buffer(size=size, usage=usage), size, kind)
         self._created["buffer"] += 1
         self.live_bytes += size
         weakref.finalize(buffer, self._forget, size)

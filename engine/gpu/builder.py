@@ -28,6 +28,10 @@ WHY_RANDOM_ON_CPU = "random numbers are drawn on the CPU, so that every backend 
 Parameter = int | float | Sequence[int]
 # A Tensor, a list of them, or None.
 Symbol = Any
+# Takes the contents of some tensors, and returns an array.
+HostFunction = Callable[..., Array]
+# Gives a tensor that the host computes in each run, with this function of these tensors.
+Derive = Callable[[HostFunction, Sequence[Tensor]], Tensor]
 
 
 class NotOnGpu(Exception):
@@ -79,6 +83,7 @@ class Builder:
         capabilities: Capabilities,
         read: Callable[[Tensor], Array],
         lower: Callable[["Builder", Call, Sequence[Symbol]], list[Symbol]],
+        derive: Derive | None = None,
     ) -> None:
         self.call = call
         self.capabilities = capabilities
@@ -88,6 +93,7 @@ class Builder:
         self._made: set[Storage] = set()
         self._read = read
         self._lower = lower
+        self._derive = derive
 
     @property
     def output_count(self) -> int:
@@ -123,11 +129,34 @@ class Builder:
             return tensor.constant
         if not tensor.size:
             return np.empty(tensor.shape, tensor.dtype)
+        self._require_outside(tensor)
+        return self._read(tensor)
+
+    def on_host(self, function: HostFunction, *operands: Tensor | Ints | None) -> Tensor:
+        """What `function` makes of the operands' contents. The host computes it in each run.
+
+        Where `value` ties the plan to a content, this ties it only to the result's shape. So it suits offsets,
+        which differ in each iteration of a loop. The result is a constant if the operands are.
+        """
+        contents = [self.value(x) if isinstance(x, Tensor) and _is_known(x) else x for x in operands]
+        variables = {at: x for at, x in enumerate(contents) if isinstance(x, Tensor)}
+
+        def compute(*arrays: Array) -> Array:
+            arrived = dict(zip(variables, arrays, strict=True))
+            return function(*(arrived.get(at, content) for at, content in enumerate(contents)))
+
+        if not variables or self._derive is None:
+            return Tensor.of(compute(*(self.value(x) for x in variables.values())))
+        for tensor in variables.values():
+            self._require_outside(tensor)
+        return self._derive(compute, list(variables.values()))
+
+    def _require_outside(self, tensor: Tensor) -> None:
+        """The host cannot wait in the middle of a node, so it cannot read what the node's own dispatches write."""
         if tensor.storage in self._made:
             raise NotOnGpu(
                 FallbackCause.DATA_DEPENDENT_SHAPE, "one of its shapes depends on a value that it computes itself"
             )
-        return self._read(tensor)
 
     @overload
     def ints(self, given: Tensor | Ints) -> list[int]: ...
@@ -272,6 +301,10 @@ class Builder:
         # The dispatch's index takes one more word.
         if parameter_bytes + 4 > PARAMETER_BYTES:
             raise NotOnGpu(FallbackCause.DEVICE_LIMIT, "its tensors have too many dimensions")
+
+
+def _is_known(tensor: Tensor) -> bool:
+    return tensor.constant is not None or not tensor.size
 
 
 def _pack(parameters: Mapping[str, Parameter]) -> tuple[tuple[tuple[str, str], ...], bytes]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 import onnxscope.engine.gpu.kernels  # noqa: F401
-from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Dispatch, NotOnGpu, Offers, Symbol
+from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Derive, Dispatch, NotOnGpu, Offers, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
@@ -28,9 +28,13 @@ def lower(
     capabilities: Capabilities,
     read: Callable[[Tensor], Array],
     offers: Offers | None = None,
+    derive: Derive | None = None,
 ) -> tuple[list[Symbol], list[Dispatch]]:
-    """The call's results and the dispatches that compute them. Raises NotOnGpu. `offers` gets the choices made."""
-    builder = Builder(call, capabilities, read, _lower)
+    """The call's results and the dispatches that compute them. Raises NotOnGpu. `offers` gets the choices made.
+
+    Without `derive`, what the host would compute in each run becomes a constant, from the values that `read` gives.
+    """
+    builder = Builder(call, capabilities, read, _lower, derive)
     if offers is not None:
         builder.offers = offers
     with node_error_context(call, operands), np.errstate(all="ignore"):

@@ -36,6 +36,12 @@ class Storage:
     label: str = ""
     constant: Array | None = None
     packing: Packing | None = None
+    capture: Hashable | None = None  # names a tensor that a subgraph takes from outside
+
+    @property
+    def is_plan_memory(self) -> bool:
+        """Whether each plan finds room for it. Weights and captures have buffers that plans share."""
+        return self.constant is None and self.capture is None
 
     @property
     def stored_dtype(self) -> DType:

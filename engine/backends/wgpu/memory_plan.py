@@ -78,7 +78,7 @@ class _Lifetimes:
         self.apart: dict[Storage, set[Storage]] = defaultdict(set)
         for index, dispatch in enumerate(dispatches):
             pairs = zip(dispatch.storages, dispatch.shader.slots, strict=True)
-            used = [(storage, slot.writable) for storage, slot in pairs if storage.constant is None]
+            used = [(storage, slot.writable) for storage, slot in pairs if storage.is_plan_memory]
             for storage, writable in used:
                 self.first.setdefault(storage, index)
                 self.last[storage] = index

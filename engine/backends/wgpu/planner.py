@@ -7,6 +7,8 @@ shapes and values found there, so the segments of a program form a tree, and a p
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from onnxscope.engine.backends.wgpu.captures import CaptureBuffers
+from onnxscope.engine.backends.wgpu.guards import Guard, HostReads, OnDevice, passes
 from onnxscope.engine.backends.wgpu.memory_plan import MemoryPlan, plan_memory
 from onnxscope.engine.gpu.batch import Batch, Region
 from onnxscope.engine.gpu.buffers import Buffer
@@ -18,6 +20,10 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Call, Program, Value, map_tensors, tensors_in
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.profile import FallbackCause
+
+# Rough sizes of the objects behind a dispatch (its parameters, bind group and description) and behind a tensor.
+_BYTES_PER_DISPATCH = 8192
+_BYTES_PER_TENSOR = 512
 
 
 @dataclass(frozen=True)
@@ -41,9 +47,11 @@ class Segment:
     position: int = 0  # of the next call
     awaited: tuple[str, ...] = ()  # the values that the host hands to the next segment
     arrivals: list[Symbol] = field(default_factory=list)  # those that this one was handed
-    guards: dict[Storage, bytes] = field(default_factory=dict)  # the values that its planning read
+    signature: object = None  # their shapes and types
+    guards: list[Guard] = field(default_factory=list)  # on the values that its planning read
     calls: list[LoweredCall] = field(default_factory=list)
     uploads: list[Storage] = field(default_factory=list)
+    captures: dict[Storage, Buffer] = field(default_factory=dict)  # those that its dispatches read
     readbacks: list[Storage] = field(default_factory=list)
     batch: Batch | None = None
     cpu_reason: str | None = None  # why the next call runs on the host, if it does
@@ -51,6 +59,7 @@ class Segment:
     finished: bool = False
     memory: MemoryPlan = field(default_factory=MemoryPlan)
     buffers: tuple[Buffer, ...] = ()
+    own_bytes: int = 0  # the memory that it holds beyond its parent's, without the model's weights
     children: list["Segment"] = field(default_factory=list)
 
     @property
@@ -58,24 +67,17 @@ class Segment:
         """The activations that later segments may still read."""
         return _variable_storages(list(self.scope.values()))
 
-    def accepts(self, values: Sequence[Value], host: dict[Storage, Array]) -> bool:
-        """Whether this segment was planned for such values. If so, they are entered into `host`."""
-        if _signature(self.arrivals) != _signature(list(values)):
-            return False
-        arrived = _pair_up(self.arrivals, values)
-        for storage, seen in self.guards.items():
-            content = arrived[storage] if storage in arrived else host[storage]
-            if content.tobytes() != seen:
-                return False
-        host.update(arrived)
-        return True
-
-
-class _OnDevice(Exception):
-    """Planning needs a value that has not been read back yet."""
-
-    def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+    def child_for(self, values: Sequence[Value], host: dict[Storage, Array]) -> "Segment | None":
+        """The next segment, if one was planned for such values. They are then entered into `host`."""
+        signature = _signature(list(values))
+        for child in self.children:
+            if child.signature != signature:
+                continue
+            contents = host | _pair_up(child.arrivals, values)
+            if passes(child.guards, contents):
+                host.update(contents)
+                return child
+        return None
 
 
 class Planner:
@@ -86,6 +88,7 @@ class Planner:
         self._device = device
         self._strategy = strategy
         self._weights = {name: Tensor.of(array, name) for name, array in program.constants.items()}
+        self._capture_buffers = CaptureBuffers(device.buffers)
 
     def symbol(self, name: str, scope: Mapping[str, Symbol]) -> Symbol:
         """The weight or the value of this name, or None for an input that is left out."""
@@ -97,13 +100,21 @@ class Planner:
         """The segment after `parent`, given the values that it awaits. They are entered into `host`."""
         named = list(zip(parent.awaited, values, strict=True))
         segment = Segment(arrivals=[symbol_like(value, name) for name, value in named], position=parent.position)
+        segment.signature = _signature(segment.arrivals)
         segment.scope = parent.scope | dict(zip(parent.awaited, segment.arrivals, strict=True))
+        for name in set(parent.awaited).intersection(self._program.captures):
+            for index, tensor in enumerate(tensors_in(segment.scope[name])):
+                tensor.storage.capture = (name, index)
         host.update(_pair_up(segment.arrivals, values))
         if parent.cpu_reason is not None:
             self._advance(segment)
         wanted = self._lower_calls(segment, host)
         segment.readbacks = [storage for storage in wanted if storage not in host]
+        created_before = self._capture_buffers.created_bytes
         self._bind(segment, parent, host)
+        # A capture's buffer counts for the first segment that needs it.
+        new_capture_bytes = self._capture_buffers.created_bytes - created_before
+        segment.own_bytes = self._own_bytes(segment, parent) + new_capture_bytes
         return segment
 
     def _advance(self, segment: Segment) -> None:
@@ -112,28 +123,24 @@ class Planner:
             del segment.scope[name]
         segment.position += 1
 
-    def _lower_calls(self, segment: Segment, host: Mapping[Storage, Array]) -> list[Storage]:
+    def _lower_calls(self, segment: Segment, host: dict[Storage, Array]) -> list[Storage]:
         """Goes as far as the GPU can, and returns what the host needs at that point."""
-
-        def read(tensor: Tensor) -> Array:
-            if tensor.storage not in host:
-                raise _OnDevice(tensor.storage)
-            segment.guards[tensor.storage] = host[tensor.storage].tobytes()
-            # A copy, because the plan may keep it while the caller reuses the array.
-            return host[tensor.storage].reshape(tensor.shape).copy()
-
         while segment.position < len(self._program.calls):
             call = self._program.calls[segment.position]
             operands = [self.symbol(name, segment.scope) for name in call.inputs]
+            reads = HostReads(call, operands, host)
             try:
-                results, dispatches = lower(call, operands, self._device.capabilities, read)
-            except _OnDevice as missing:
-                return [missing.storage]
+                results, dispatches = lower(call, operands, self._device.capabilities, reads.read, derive=reads.derive)
+            except OnDevice as missing:
+                # The next segment lowers the call again, so nothing in this one rests on what it has read.
+                return missing.storages
             except NotOnGpu as reason:
+                segment.guards += reads.guards
                 segment.cpu_reason = str(reason)
                 segment.cpu_cause = reason.cause
                 segment.awaited = call.outputs
                 return _variable_storages([self.symbol(name, segment.scope) for name in call.reads])
+            segment.guards += reads.guards
             for name, result in zip(call.outputs, results, strict=True):
                 segment.scope[name] = result
                 for tensor in tensors_in(result):
@@ -150,18 +157,36 @@ class Planner:
         dispatches = [dispatch for each in segment.calls for dispatch in each.dispatches]
         used = dict.fromkeys(storage for dispatch in dispatches for storage in dispatch.storages)
         on_device = dict(parent.memory.places)
-        segment.uploads = [storage for storage in used if storage in host and storage not in on_device]
+        from_host = [storage for storage in used if storage in host and storage not in on_device]
+        segment.uploads = [storage for storage in from_host if storage.capture is None]
+        captured = [storage for storage in from_host if storage.capture is not None]
+        segment.captures = {storage: self._capture_buffers.buffer(storage) for storage in captured}
         alive = segment.alive
         plan = plan_memory(dispatches, segment.uploads, alive, parent.memory, self._strategy)
         added = (self._device.buffers.storage(size, "activation") for size in plan.buffer_sizes[len(parent.buffers) :])
         segment.buffers = (*parent.buffers, *added)
         regions = {storage: Region(segment.buffers[place.buffer], place.offset) for storage, place in plan.places}
+        regions |= {storage: Region(buffer, 0) for storage, buffer in segment.captures.items()}
         kept = set(alive)
         segment.memory = replace(
             plan, places=tuple((storage, place) for storage, place in plan.places if storage in kept)
         )
         if dispatches or segment.readbacks:
             segment.batch = Batch(self._device, dispatches, regions, segment.uploads, segment.readbacks)
+
+    def _own_bytes(self, segment: Segment, parent: Segment) -> int:
+        """Estimates the memory that dropping the segment would free, on the device and on the host."""
+        dispatches = [dispatch for each in segment.calls for dispatch in each.dispatches]
+        tensors = list(tensors_in([*segment.scope.values(), *segment.arrivals]))
+        storages = {storage for dispatch in dispatches for storage in dispatch.storages}
+        storages.update(tensor.storage for tensor in tensors)
+
+        # Constants that planning computed, such as masks, lie on both sides. Packed weights keep their labels.
+        constants = [each for each in storages if each.constant is not None and each.label not in self._weights]
+        total = 2 * sum(storage.nbytes for storage in constants)
+        total += sum(buffer.size for buffer in segment.buffers[len(parent.buffers) :])
+        total += segment.batch.staging_bytes if segment.batch else 0
+        return total + len(dispatches) * _BYTES_PER_DISPATCH + len(tensors) * _BYTES_PER_TENSOR
 
 
 def symbol_like(value: Value, name: str) -> Symbol:

@@ -1,16 +1,17 @@
 """Runs a program on a wgpu device: plans each segment when it is first met, and replays it afterwards."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, pairwise
+from itertools import count
 
 import numpy as np
 
 from onnxscope.engine.backends.base import Fallbacks, Session
 from onnxscope.engine.backends.trace import Trace, cpu_kernel
+from onnxscope.engine.backends.wgpu.captures import CaptureUploads
+from onnxscope.engine.backends.wgpu.plan_cache import PlanCache
 from onnxscope.engine.backends.wgpu.planner import LoweredCall, Planner, Segment
-from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch
+from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch, record_transfer
 from onnxscope.engine.backends.wgpu.usage import descriptor_usage, device_memory
 from onnxscope.engine.gpu.batch import Batch, Outcome
 from onnxscope.engine.gpu.builder import Symbol
@@ -26,10 +27,6 @@ from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import FallbackError, ModelError
 from onnxscope.engine.records.profile import AllocationRecord
 
-MAX_PLANS = 8
-# A loop whose shapes change with each iteration needs a plan for each, and would otherwise plan them anew in every run.
-_MAX_PLANS_IN_ONE_RUN = 512
-
 
 @dataclass
 class _Run:
@@ -38,6 +35,8 @@ class _Run:
     number: int
     interpreter: Interpreter
     trace: Trace | None
+    captures: CaptureUploads
+    plans: PlanCache
     fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
     submitted: list[tuple[Outcome, int | None]] = field(default_factory=list)  # each with its first row in the trace
 
@@ -54,8 +53,7 @@ class WgpuSession(Session):
         self._planner = Planner(self._program, device, memory)
         self._root = Segment(awaited=(*program.inputs, *program.captures))
         self._captures = program.captures
-        # By its last segment, each path with the latest run that took it; the oldest comes first.
-        self._plans: OrderedDict[Segment, tuple[list[Segment], int]] = OrderedDict()
+        self.plans = PlanCache()  # with those of the subgraphs
         self._run_numbers = count()
         self._bodies: dict[Program, WgpuSession] = {}
 
@@ -68,10 +66,13 @@ class WgpuSession(Session):
             if body not in self._bodies:
                 self._bodies[body] = WgpuSession(body, self.device, self._fallback, self._memory)
             session = self._bodies[body]
-            return session._walk([*inputs, *(captured[name] for name in session._captures)], run)
+            outputs = session._walk([*inputs, *(captured[name] for name in session._captures)], run)
+            return [map_tensors(output, _detached) for output in outputs]
 
         device = self.device
-        run = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace)
+        run = _Run(
+            next(self._run_numbers), Interpreter(seed, run_body), trace, CaptureUploads(device.buffers), self.plans
+        )
         self._fallbacks = run.fallbacks
         created_before = device.created.copy()
         growths_before = len(device.growths)
@@ -102,9 +103,7 @@ class WgpuSession(Session):
 
     def lowered_calls(self) -> Iterator[LoweredCall]:
         """The calls of every plan that is kept, subgraphs included."""
-        yield from (each for path, _ in self._plans.values() for segment in path for each in segment.calls)
-        for session in self._bodies.values():
-            yield from session.lowered_calls()
+        return (each for segment in self.plans.segments() for each in segment.calls)
 
     def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
         host: dict[Storage, Array] = {}
@@ -113,7 +112,7 @@ class WgpuSession(Session):
         try:
             while not path[-1].finished:
                 parent = path[-1]
-                segment = next((child for child in parent.children if child.accepts(values, host)), None)
+                segment = parent.child_for(values, host)
                 if segment is None:
                     self.device.watch.enter("plan")
                     segment = self._planner.plan(parent, values, host)
@@ -125,24 +124,10 @@ class WgpuSession(Session):
                 host = {storage: host[storage] for storage in segment.alive if storage in host}
                 values = () if segment.cpu_reason is None else self._run_on_cpu(segment, host, run)
         finally:
-            self._remember(path, run)
+            run.plans.remember(path, run.number)
         if run.trace is not None:
             run.trace.allocations += lifetimes.values()
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
-
-    def _remember(self, path: list[Segment], run: _Run) -> None:
-        """Keeps this run's plan, and drops the oldest ones past the limit."""
-        self._plans[path[-1]] = path, run.number
-        self._plans.move_to_end(path[-1])
-        while len(self._plans) > MAX_PLANS:
-            oldest, last_run = next(iter(self._plans.values()))
-            is_in_use = last_run >= run.number - 1
-            if is_in_use and len(self._plans) <= _MAX_PLANS_IN_ONE_RUN:
-                return
-            self._plans.popitem(last=False)
-            for parent, child in reversed(list(pairwise(oldest))):
-                if not child.children and child not in self._plans:
-                    parent.children.remove(child)
 
     def _run_batch(
         self,
@@ -154,6 +139,8 @@ class WgpuSession(Session):
     ) -> dict[Storage, Array]:
         """Submits a segment's dispatches, and returns what they read back."""
         trace = run.trace
+        if segment.captures:
+            self._upload_captures(segment, host, run)
         first_row = None
         if trace is None:
             outcome = batch.run(host, "off", 0)
@@ -173,6 +160,14 @@ class WgpuSession(Session):
             if trace.detailed:
                 record_batch(trace, segment, batch, outcome, lifetimes)
         return outcome.arrays
+
+    def _upload_captures(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> None:
+        watch = self.device.watch
+        start = watch.enter("upload")
+        uploaded = run.captures.refresh(segment.captures, host)
+        elapsed = watch.enter("host") - start
+        if run.trace is not None and run.trace.detailed:
+            record_transfer(run.trace, "upload", uploaded, elapsed)
 
     def _run_on_cpu(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> list[Value]:
         """Runs the call that ends a segment: control flow, or a fallback."""
@@ -200,6 +195,16 @@ def _on_host(symbol: Symbol, host: Mapping[Storage, Array]) -> Value:
     def content(tensor: Tensor) -> Array:
         if tensor.constant is not None:
             return tensor.constant
-        return host[tensor.storage].reshape(tensor.shape) if tensor.size else np.empty(tensor.shape, tensor.dtype)
+        if not tensor.size:
+            return np.empty(tensor.shape, tensor.dtype)
+        # The very array where it can be, so that an inner loop can tell that its capture is on the device already.
+        array = host[tensor.storage]
+        return array if array.shape == tensor.shape else array.reshape(tensor.shape)
 
     return map_tensors(symbol, content)
+
+
+def _detached(array: Array) -> Array:
+    """Copies a small part of a large readback, all of which a loop's scan output would otherwise keep alive."""
+    is_small_part = isinstance(array.base, np.ndarray) and 2 * array.nbytes < array.base.nbytes
+    return array.copy() if is_small_part else array

@@ -29,8 +29,8 @@ def record_batch(
 
     upload_ms, readback_ms = outcome.transfer_ms
     start = len(trace.kernels)
-    _record_transfer(trace, "upload", segment.uploads, upload_ms)
-    touch(segment.uploads, start)
+    record_transfer(trace, "upload", segment.uploads, upload_ms)
+    touch([*segment.uploads, *segment.captures], start)
     for lowered in segment.calls:
         shapes = describe_signature(lowered.operands, lowered.results)
         for dispatch, flops in zip(lowered.dispatches, _flops_by_dispatch(lowered), strict=True):
@@ -56,7 +56,7 @@ def record_batch(
                     kind=lowered.call.operator.kind,
                 )
             )
-    _record_transfer(trace, "readback", segment.readbacks, readback_ms)
+    record_transfer(trace, "readback", segment.readbacks, readback_ms)
     touch([storage for storage in segment.alive if storage in lifetimes], len(trace.kernels) - 1)
     for storage, last in last_uses.items():
         lifetimes[storage] = replace(lifetimes[storage], last_kernel=last)
@@ -73,11 +73,11 @@ def _flops_by_dispatch(lowered: LoweredCall) -> list[int]:
 
 def _allocation(trace: Trace, storage: Storage, region: Region, kernel: int) -> AllocationRecord:
     known = trace.activation_buffers
-    number, _ = known.setdefault(id(region.buffer), (len(known), region.buffer.size))
+    number, _ = known.setdefault(region.buffer.number, (len(known), region.buffer.size))
     return AllocationRecord(storage.label, storage.nbytes, kernel, kernel, number, region.offset)
 
 
-def _record_transfer(trace: Trace, direction: Direction, storages: Sequence[Storage], time_ms: float) -> None:
+def record_transfer(trace: Trace, direction: Direction, storages: Sequence[Storage], time_ms: float) -> None:
     if storages:
         names = tuple(storage.label for storage in storages)
         size = sum(storage.nbytes for storage in storages)

@@ -2,36 +2,48 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, kernel, same_type
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import layout
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes, axis_in
 from onnxscope.engine.ops.sequences import drops_split_axis, sequence_sizes
 
 _Ints = Tensor | list[int]
+_Start = Tensor | int  # a tensor, if it may differ from run to run
 
 
 def copy_box(
-    k: Builder, box: Sizes, x: Tensor, x_start: int, x_strides: list[int], y: Tensor, y_start: int, y_strides: list[int]
+    k: Builder,
+    box: Sizes,
+    x: Tensor,
+    x_start: _Start,
+    x_strides: list[int],
+    y: Tensor,
+    y_start: int,
+    y_strides: list[int],
 ) -> None:
     """Copies a box of elements from x to y. Each side has its own start and strides, in elements."""
     sizes, (x_steps, y_steps) = merge_axes(box, [x_strides, y_strides])
     parameters = {"size": sizes, "x_stride": x_steps, "y_stride": y_steps}
+    start = x_start if isinstance(x_start, Tensor) else None
+    fixed_start = 0 if isinstance(x_start, Tensor) else x_start
     k.dispatch(
         "copy",
-        {"x": x},
+        {"x": x, "start": start},
         {"y": y},
-        {**parameters, "x_start": x_start, "y_start": y_start},
+        {**parameters, "x_start": fixed_start, "y_start": y_start},
         threads=math.prod(box),
         touches_all=False,
         rank=len(sizes),
     )
 
 
-def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], start: int = 0) -> Tensor:
+def restrided(k: Builder, x: Tensor, shape: Sequence[int], strides: list[int], start: _Start = 0) -> Tensor:
     """The dense tensor that walking x with these strides gives: a view, if the walk is x's own order."""
     shape = tuple(shape)
     _, (steps,) = merge_axes(shape, [strides])
@@ -72,10 +84,24 @@ def tile(k: Builder, x: Tensor, repeats: Tensor) -> Tensor:
 def slice_of(
     k: Builder, x: Tensor, starts: _Ints, ends: _Ints, axes: _Ints | None = None, steps: _Ints | None = None
 ) -> Tensor:
-    ranges = layout.slice_ranges(x.shape, k.ints(starts), k.ints(ends), k.ints(axes), k.ints(steps))
-    pairs = list(zip(ranges, strides_of(x.shape), strict=True))
-    start = sum(each.start * stride for each, stride in pairs)
-    return restrided(k, x, list(map(len, ranges)), [each.step * stride for each, stride in pairs], start)
+    """The plan depends on how much the slice takes, and not on where it starts."""
+    strides = strides_of(x.shape)
+
+    def sizes_and_strides(*bounds: Any) -> Array:
+        ranges = layout.slice_ranges(x.shape, *bounds)
+        sizes = [len(each) for each in ranges]
+        walk = [each.step * stride if len(each) > 1 else 0 for each, stride in zip(ranges, strides, strict=True)]
+        return np.array([sizes, walk], np.int64)
+
+    def first_element(*bounds: Any) -> Array:
+        ranges = layout.slice_ranges(x.shape, *bounds)
+        first = sum(each.start * stride for each, stride in zip(ranges, strides, strict=True))
+        # A tensor too large for 32-bit positions is too large for a binding, and goes to the CPU.
+        return np.array(first, np.int32 if x.size < 2**31 else np.int64)
+
+    shape, walk = k.value(k.on_host(sizes_and_strides, starts, ends, axes, steps)).tolist()
+    start = k.on_host(first_element, starts, ends, axes, steps)
+    return restrided(k, x, shape, walk, start if start.constant is None else start.constant.item())
 
 
 @kernel("Concat")

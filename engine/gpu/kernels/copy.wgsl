@@ -2,5 +2,6 @@
 {% from "coordinates.wgsl" import split, offset %}
 fn run(i: i32) {
     {{ split("i", rank) }}
-    write_y(p.y_start + {{ offset(rank, "y_stride") }}, read_x(p.x_start + {{ offset(rank, "x_stride") }}));
+    let x_start = {{ "read_start(0)" if "start" in slots else "p.x_start" }};
+    write_y(p.y_start + {{ offset(rank, "y_stride") }}, read_x(x_start + {{ offset(rank, "x_stride") }}));
 }

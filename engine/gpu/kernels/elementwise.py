@@ -9,7 +9,7 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.activations import ACTIVATIONS, activation_expression
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.tensors import BOOL, FLOAT32, Tensor
-from onnxscope.engine.graph.values import DType
+from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.records.profile import FallbackCause
 
 # By the kind of element: float, signed, unsigned, bool. {T} is the WGSL type.
@@ -193,8 +193,12 @@ def is_inf(k: Builder, x: Tensor, *, detect_negative: int = 1, detect_positive: 
 @kernel("Trilu")
 def trilu(k: Builder, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
     rows, columns = x.shape[-2:]
-    offset = 0 if diagonal is None else int(np.clip(k.value(diagonal).item(), -rows, columns))
+
+    def clipped(given: Array | None) -> Array:
+        return np.array(0 if given is None else np.clip(given.item(), -rows, columns), np.int32)
+
+    operands = {"a": x, "offset": k.on_host(clipped, diagonal)}
     comparison = ">=" if upper else "<="
-    kept = f"i % p.columns - i / p.columns % p.rows {comparison} p.offset"
+    kept = f"i % p.columns - i / p.columns % p.rows {comparison} offset"
     expression = f"select({k.stored_type(x.dtype)}(), a, {kept})"
-    return map_elements(k, expression, x.dtype, {"a": x}, rows=rows, columns=columns, offset=offset)
+    return map_elements(k, expression, x.dtype, operands, rows=rows, columns=columns)

@@ -6,7 +6,9 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import WHY_RANDOM_ON_CPU, Builder, NotOnGpu, Symbol, kernel
 from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import layout, sequences
+from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.records.profile import FallbackCause
 
 
@@ -60,10 +62,24 @@ def eye_like(builder: Builder, x: Tensor, **attributes: int) -> Any:
     return builder.apply("EyeLike", np.broadcast_to(np.zeros((), x.dtype), x.shape), **attributes)
 
 
-@kernel("Range", "ConstantOfShape", also=frozenset({"value", "stash_type"}))
-def from_shape_parameters(k: Builder, *operands: Tensor, **attributes: Any) -> Any:
-    """Reads the operands' values, which makes the result a constant of the plan."""
-    return k.apply(k.call.op, *map(k.value, operands), **attributes)
+@kernel("ConstantOfShape", also=frozenset({"value"}))
+def constant_of_shape(k: Builder, shape: Tensor, **attributes: Any) -> Any:
+    """Reads the shape's value, which makes the result a constant of the plan."""
+    return k.apply("ConstantOfShape", k.value(shape), **attributes)
+
+
+@kernel("Range", also=frozenset({"stash_type"}))
+def range_of(k: Builder, start: Tensor, limit: Tensor, delta: Tensor, **attributes: Any) -> Any:
+    """A range with a fixed start is a constant of the plan. One whose start moves shares a plan for each length."""
+    if start.constant is not None:
+        return k.apply("Range", start, k.value(limit), k.value(delta), **attributes)
+    call = k.call
+
+    def compute(*operands: Array) -> Array:
+        (result,) = Interpreter().evaluate(call, dict(zip(call.inputs, operands, strict=True)))
+        return np.asarray(result)
+
+    return k.on_host(compute, start, limit, delta)
 
 
 @kernel("SequenceConstruct")
@@ -78,7 +94,10 @@ def sequence_length(k: Builder, items: list[Tensor]) -> Tensor:
 
 @kernel("SequenceAt")
 def sequence_at(k: Builder, items: list[Tensor], position: Tensor) -> Tensor:
-    return sequences.sequence_at(items, k.value(position))
+    """The host picks the item at a position that may change, so that items of one shape share a plan."""
+    if position.constant is not None:
+        return sequences.sequence_at(items, position.constant)
+    return k.on_host(lambda at, *arrays: sequences.sequence_at(list(arrays), at), position, *items)
 
 
 @kernel("SequenceInsert")

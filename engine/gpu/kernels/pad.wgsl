@@ -19,7 +19,8 @@ fn run(i: i32) {
     var at = 0;
     var inside = true;
 {% for axis in range(rank) %}
-    let from{{ axis }} = source(c{{ axis }} - p.before{{ axis }}, p.x_size{{ axis }});
+    let before{{ axis }} = {{ "read_before(%d)" % axis if "before" in slots else "p.before%d" % axis }};
+    let from{{ axis }} = source(c{{ axis }} - before{{ axis }}, p.x_size{{ axis }});
     at = at * p.x_size{{ axis }} + from{{ axis }};
     inside = inside && from{{ axis }} >= 0;
 {% endfor %}

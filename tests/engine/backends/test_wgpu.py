@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from onnxscope.engine import DeviceError, FallbackError, UsageError
 from onnxscope.engine.backends.trace import Trace
-from onnxscope.engine.backends.wgpu.session import MAX_PLANS, WgpuSession
+from onnxscope.engine.backends.wgpu.plan_cache import MAX_PLANS
+from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.gpu import adapters
 from onnxscope.engine.gpu.buffers import Buffers
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
