@@ -7,6 +7,7 @@ from onnxscope.engine.graph.values import constant_of, is_op, is_used, numpy_dty
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import input_of, operand_orders
+from onnxscope.engine.passes.norm_regions import separates_cast_from_norm
 
 # The operand that leaves the other as it is.
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
@@ -62,6 +63,8 @@ def _why_it_does_nothing(editor: Editor, node: ir.Node) -> str | None:
             return f"its input is {dtype} already"
         case "Transpose" if _moves_no_axis(node):
             return "its permutation moves no axis"
+        case "Sum" if separates_cast_from_norm(node):
+            return None
         case "Sum" | "Max" | "Min" | "Mean" | "Split" if len(node.inputs) == len(node.outputs) == 1:
             return f"{node.op_type} of a single part is that part"
         case "Pad" if _is_all(input_of(node, 1), 0) or not any(node.attributes.get_ints("pads", [1])):

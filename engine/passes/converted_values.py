@@ -31,10 +31,17 @@ class ConvertedValues:
         """Returns the value's converted form, and adds the conversion if there is none."""
         if value in self._native:
             return self._native[value]
-        key = (value, patch.anchor.graph)
-        if key not in self._converted or _was_removed(self._converted[key]):
-            self._converted[key] = self._there(patch, value)
-        return self._converted[key]
+        # A weight in the value's own graph serves every subgraph. A node there might come too late in the order.
+        shared = self._converted.get((value, value.graph))
+        if shared is not None and shared.producer() is None:
+            return shared
+        known = self._converted.get((value, patch.anchor.graph))
+        if known is not None and not _was_removed(known):
+            return known
+        converted = self._there(patch, value)
+        home = converted.graph if converted.producer() is None else patch.anchor.graph
+        self._converted[value, home] = converted
+        return converted
 
     def back(self, patch: Patch, converted: ir.Value) -> ir.Value:
         """Adds the conversion of a moved node's result back to the original form."""

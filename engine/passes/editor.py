@@ -55,6 +55,7 @@ class Editor:
         self.rewrites: list[Rewrite] = []
         self.declined: dict[Declined, None] = {}
         self.notes: list[str] = []
+        self.earlier_node_names: frozenset[str] = frozenset()  # of all steps so far, removed nodes included
         self._limit = limit
         self._scopes: tuple[NameScope, NameScope] | None = None
 
@@ -245,11 +246,15 @@ class Patch:
             return self.add(op, x, axes=list(axes), **attributes)
         return self.add(op, x, np.array(axes, np.int64), **attributes)
 
-    def weight(self, array: Array, name: str) -> ir.Value:
-        """Adds a weight. Existing ones are never changed, because other nodes and earlier steps share them."""
+    def weight(self, array: Array, name: str, beside: ir.Value | None = None) -> ir.Value:
+        """Adds a weight to the anchor's graph, or to that of the value `beside`.
+
+        Existing ones are never changed, because other nodes and earlier steps share them.
+        """
         tensor = to_tensor(array)
         value = ir.val(self._editor.fresh_value_name(name), tensor.dtype, array.shape, const_value=tensor)
-        graph_of(self.anchor).register_initializer(value)
+        home = beside.graph if beside is not None else None
+        (home if isinstance(home, ir.Graph) else graph_of(self.anchor)).register_initializer(value)
         return value
 
     def describe(self, value: ir.Value, dtype: str | None, shape: Shape | None) -> ir.Value:

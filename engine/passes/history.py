@@ -11,6 +11,7 @@ from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
+from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import find_pass
@@ -27,15 +28,23 @@ InputShapes = Mapping[str, tuple[int, ...]]
 class _State:
     """A graph with what is derived from it. The steps of passes that change nothing share one."""
 
-    def __init__(self, model: ir.Model, known: Facts | None, complete: bool) -> None:
+    def __init__(
+        self, model: ir.Model, known: Facts | None, complete: bool, earlier_names: frozenset[str] = frozenset()
+    ) -> None:
         self.model = model
         self.spare: ir.Model | None = None  # a clone that a pass left untouched
         self._known = known
+        self._earlier_names = earlier_names
         self._complete = complete  # whether inference would add nothing to what is known
 
     @cached_property
     def facts(self) -> Facts:
         return self._known if self._known is not None and self._complete else infer_shapes(self.model, self._known)
+
+    @cached_property
+    def node_names(self) -> frozenset[str]:
+        """The names of its nodes, and of those of all earlier steps."""
+        return self._earlier_names.union(map(name_of, self.model.graph.all_nodes()))
 
     @cached_property
     def program(self) -> Program:
@@ -94,11 +103,12 @@ class Step:
             state.spare = None
             budget = GrowthBudget(model, self._original_size, self._max_growth_bytes)
             editor = Editor(model, self.facts, input_shapes or {}, limit, budget)
+            editor.earlier_node_names = state.node_names
             with suppress(LimitReached):
                 chosen.run(editor, **options)
             if editor.rewrites:
                 editor.drop_unused_weights()
-                after = _State(model, editor.facts, complete=not chosen.reveals_shapes)
+                after = _State(model, editor.facts, complete=not chosen.reveals_shapes, earlier_names=state.node_names)
             else:
                 after = state
                 state.spare = model

@@ -131,6 +131,7 @@ class _Propagation:
         self._allowed = allowed
         self._level = level
         self._slots: dict[ir.Node, DataSlots] = {}  # of the allowed nodes of the graph in hand
+        self._half_weights: dict[ir.Value, ir.Value] = {}  # shared by all regions and subgraphs
         self.retyped: list[str] = []
 
     def cast_names(self) -> dict[str, None]:
@@ -318,7 +319,9 @@ class _Propagation:
     def _to_half(self, patch: Patch, value: ir.Value) -> ir.Value:
         """Returns the float16 form of a value that enters the region."""
         if (constant := constant_of(value)) is not None:
-            return add_half_weight(patch, value, constant)
+            if value not in self._half_weights:
+                self._half_weights[value] = add_half_weight(patch, value, constant)
+            return self._half_weights[value]
         producer = value.producer()
         if producer is not None and self._is_up_cast(producer):
             return operand(producer)

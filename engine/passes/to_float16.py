@@ -1,19 +1,22 @@
 """Conversion to float16 or mixed precision. Inputs, outputs and the kept nodes stay float32."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.identity import origins_of, set_origins
 from onnxscope.engine.graph.values import Array, constant_of, is_op, is_used, name_of, to_array
-from onnxscope.engine.ops.operators import Trait, kind_of, names_with, operator_of
+from onnxscope.engine.ops.operators import Trait, names_with, operator_of
 from onnxscope.engine.passes.converted_values import ConvertedValues
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
+from onnxscope.engine.passes.exact_values import exact_nodes
 from onnxscope.engine.passes.float16 import add_down_cast, add_half_weight, add_up_cast, data_slots, overflows, rounded
 from onnxscope.engine.passes.matching import Decline, input_of, operand
+from onnxscope.engine.passes.norm_regions import layer_norm_sources, norm_nodes
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.operators import Kind
 
@@ -22,6 +25,8 @@ _MASK_CARRIERS = names_with(Trait.COPIES_VALUES) | {
     "Add", "Cast", "ConstantOfShape", "Elementwise", "Max", "Min", "Mul", "Pad", "ScatterND", "Sub",
 }  # fmt: skip
 _MASK_ENDS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
+_IN_A_NORM = "it is part of a decomposed normalization, which would overflow in float16 and could not be fused"
+_BEFORE_A_NORM = "it is the addition before a decomposed normalization, which runtimes fuse with it"
 _LOWEST = float(np.finfo(np.float16).min)
 
 
@@ -34,9 +39,14 @@ def to_float16(
     keep: Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.", names_nodes=True)] = (),
 ) -> None:
     """f(x, W) → Cast32(f(Cast16(x), W in float16)). The casts between two converted nodes cancel."""
-    kept = _kept_nodes(editor, keep)
+    norms = norm_nodes(editor)
+    norm_sources = layer_norm_sources(norms)
+    reasons_to_stay = exact_nodes(editor)
+    reasons_to_stay |= dict.fromkeys(norms, _IN_A_NORM)
+    reasons_to_stay |= {node: _BEFORE_A_NORM for node in norm_sources if is_op(node, "Add")}
+    reasons_to_stay |= dict.fromkeys(_kept_nodes(editor, keep), "it is on the list to keep in float32")
     masks = _mask_values(editor)
-    size_arithmetic = _size_arithmetic(editor)
+    names_before = set(map(name_of, editor.nodes()))
 
     def to_half(patch: Patch, value: ir.Value) -> ir.Value:
         if (constant := constant_of(value)) is not None:
@@ -45,15 +55,22 @@ def to_float16(
             value = _clipped(editor, patch, value)
         return add_down_cast(editor, patch, value)
 
-    converted = ConvertedValues(to_half, add_up_cast)
+    def to_full(patch: Patch, half: ir.Value) -> ir.Value:
+        full = add_up_cast(patch, half)
+        # ONNX Runtime takes a Cast right before a layer normalization into its fusion, and then either gives up
+        # or makes a node that it cannot load. A Sum of one term is the only copy that it leaves between the two.
+        if patch.anchor in norm_sources:
+            return patch.add("Sum", patch.describe(full, "float32", editor.shape(half)))
+        return full
+
+    converted = ConvertedValues(to_half, to_full)
     for node in editor.nodes():
         if _may_convert(node) and any(editor.dtype(value) == "float32" for value in node.inputs):
             with editor.attempt(node):
-                if node in kept:
-                    raise Decline("it is on the list to keep in float32")
-                if node in size_arithmetic:
-                    raise Decline("it computes with sizes, which float16 holds exactly only up to 2,048")
+                if node in reasons_to_stay:
+                    raise Decline(reasons_to_stay[node])
                 _convert(editor, node, converted)
+    _forget_passing_casts(editor, names_before)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")
 
@@ -62,22 +79,27 @@ def _kept_nodes(editor: Editor, keep: tuple[str, ...]) -> set[ir.Node]:
     """Returns the nodes that the list names by operator, by name, or by the name of an original node."""
     labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
     known = {label for each in labels.values() for label in each}
-    names = {name if name in known else name.strip() for name in keep} - {""}
+    names = {name if name in known or name in editor.earlier_node_names else name.strip() for name in keep} - {""}
     for name in sorted(names - known):
-        if not onnx.defs.has(name):
+        if name in editor.earlier_node_names:
+            editor.notes.append(f"'{name}' is on the list to keep, but an earlier pass has removed it.")
+        elif not onnx.defs.has(name):
             raise UsageError(f"to-float16.keep names '{name}', which is neither a node nor an operator.")
     return {node for node, own in labels.items() if own & names}
 
 
-def _size_arithmetic(editor: Editor) -> set[ir.Node]:
-    """Returns the nodes whose results depend on tensors' sizes and on constants, and on nothing else."""
-    nodes: set[ir.Node] = set()
-    for node in editor.nodes():
-        variables = [value for value in node.inputs if value and constant_of(value) is None]
-        reads_only_sizes = bool(variables) and all(value.producer() in nodes for value in variables)
-        if kind_of(node) is Kind.SHAPE or reads_only_sizes:
-            nodes.add(node)
-    return nodes
+def _forget_passing_casts(editor: Editor, names_before: set[str]) -> None:
+    """Takes the casts out of the log that one rewrite added and the next removed, and so are in neither graph."""
+    real = names_before.union(map(name_of, editor.nodes()))
+    editor.rewrites[:] = [
+        replace(
+            rewrite,
+            removed=tuple(name for name in rewrite.removed if name in real),
+            added=tuple(name for name in rewrite.added if name in real),
+            changed=tuple(name for name in rewrite.changed if name in real),
+        )
+        for rewrite in editor.rewrites
+    ]
 
 
 def _may_convert(node: ir.Node) -> bool:
@@ -148,6 +170,11 @@ def _convert(editor: Editor, node: ir.Node, converted: ConvertedValues) -> None:
         elif is_used(old):
             results[old] = new
     patch.commit(results, "its operator takes float16")
+
+    # The casts that this has cancelled did none of their nodes' work, so their origins are not to be inherited.
+    for value in results.values():
+        if (producer := value.producer()) is not None:
+            set_origins(producer, origins_of(node))
 
 
 def _check_range(value: ir.Value) -> None:
