@@ -73,7 +73,7 @@ def _why_it_does_nothing(editor: Editor, node: ir.Node) -> str | None:
             return "it repeats nothing"
         case "Reshape" | "Flatten" | "Expand" if _keeps_shape(editor, node):
             return "its output has its input's shape"
-        case "Slice" if _keeps_shape(editor, node) and _is_all(input_of(node, 4), 1, if_absent=True):
+        case "Slice" if _takes_everything(editor, node):
             return "it takes all of its input"
     return None
 
@@ -89,6 +89,14 @@ def _is_all(value: ir.Value | None, wanted: int, if_absent: bool = False) -> boo
 def _moves_no_axis(transpose: ir.Node) -> bool:
     order = list(transpose.attributes.get_ints("perm", ()))
     return bool(order) and order == list(range(len(order)))
+
+
+def _takes_everything(editor: Editor, node: ir.Node) -> bool:
+    """Whether a Slice is x[0:], or has steps of 1 and keeps its input's shape."""
+    if not _is_all(input_of(node, 4), 1, if_absent=True):
+        return False
+    is_unbounded = _is_all(input_of(node, 1), 0) and _is_all(input_of(node, 2), np.iinfo(np.int64).max)
+    return is_unbounded or _keeps_shape(editor, node)
 
 
 def _keeps_shape(editor: Editor, node: ir.Node) -> bool:

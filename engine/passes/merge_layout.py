@@ -24,6 +24,9 @@ class _Range(NamedTuple):
     step: int
 
 
+_WHOLE_AXIS = _Range(0, _NO_END, step=1)
+
+
 @graph_pass("merge-layout", "standard", "Merge runs of Transpose, Reshape and Slice", removes_kernels=True)
 def merge_layout(editor: Editor) -> None:
     """f(g(x)) → h(x), for two transposes, two reshapes or two slices, until none are left."""
@@ -141,6 +144,8 @@ def _merge_slices(editor: Editor, node: ir.Node) -> None:
     ranges = _ranges(editor, first)
     for axis, later in _ranges(editor, node).items():
         ranges[axis] = _within(ranges[axis], later, axis) if axis in ranges else later
+    # Runtimes fuse sibling slices into one Split only if each names a single axis.
+    ranges = {axis: each for axis, each in ranges.items() if each != _WHOLE_AXIS} or ranges
     starts = [each.start for each in ranges.values()]
     ends = [each.end for each in ranges.values()]
     steps = [each.step for each in ranges.values()]

@@ -2,6 +2,7 @@
 
 from random import Random
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from hypothesis import settings
@@ -13,7 +14,6 @@ from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.steps import PassChoice
-from onnxscope.engine.verify.metrics import compare
 from support.models import on_onnxruntime, to_ir
 from support.random_graphs import ALL_FORMS, inputs_for, random_model
 
@@ -37,7 +37,11 @@ def random_pipeline(random):
 
 
 def assert_close(actual, expected, tolerance):
-    assert max(compare("", got, want, 0).error for got, want in zip(actual, expected, strict=True)) < tolerance
+    for got, want in zip(actual, expected, strict=True):
+        assert got.shape == want.shape
+        assert got.dtype == want.dtype
+        # The inputs are of the order of 1, so a smaller result may carry rounding errors of their size.
+        np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * max(1, np.abs(want).max()))
 
 
 def contents(step):

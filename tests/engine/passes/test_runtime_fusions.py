@@ -24,6 +24,7 @@ WEIGHTS = {name: np.array(value, np.float32) for name, value in NUMBERS.items()}
     **{f"m{at}": noise(16, 16, seed=at) for at in range(4)},
     **{f"b{at}": noise(16, seed=at) for at in range(6)},
     "last": ints(-1), "heads": ints(0, 0, 4, 4), "hidden": ints(0, 0, 16), "middle": np.uint8(128), "none": np.int8(0),
+    "begin": ints(0), "end": ints(2**63 - 1), "channels": ints(1), "rows": ints(2), "eight": ints(8),
     "levels": (30 * noise(16, 16, 1, 1)).astype(np.int8),
 }  # fmt: skip
 ERF = "d = Div(a, root) e = Erf(d) g = Add(e, one)"
@@ -108,6 +109,17 @@ def test_groups_between_dequantize_and_quantize(tmp_path, weight):
         a = DequantizeLinear(i, step, middle) c = Conv(a, k) o = QuantizeLinear(c, step, middle)
         y = DequantizeLinear(o, step, middle)"""
     assert "QLinearConv" in assert_still_fused(model_of(body, {"x": noise(1, 16, 4, 4)}, opset=13), tmp_path)
+
+
+@pytest.mark.parametrize("passes", [STANDARD, ["merge-layout"]], ids=["default", "merge-layout"])
+def test_slices_that_make_a_split(tmp_path, passes):
+    body = """c = Conv(x, w0) a = Slice(c, begin, end, begin) b = Slice(c, begin, end, rows)
+        low_half = Slice(a, begin, eight, channels) high_half = Slice(b, eight, end, channels)
+        y = Mul(low_half, high_half)"""
+    model = model_of(body, {"x": noise(1, 16, 4, 4)}, opset=13)
+    model.graph.input[0].type.tensor_type.shape.dim[0].Clear()
+    assert "Split" in kernels(model, tmp_path)
+    assert "Split" in kernels(ir.to_proto(apply(model, *passes).model), tmp_path)
 
 
 def test_a_scale_after_a_whole_gelu_still_folds_and_the_engine_fuses_the_rest():
