@@ -57,8 +57,9 @@ def read_capture(path: FilePath) -> Capture:
 class Document:
     """An open model. `step` always counts from the original at 0, and defaults to the latest."""
 
-    def __init__(self, path: FilePath) -> None:
-        self._workspace = Workspace(Path(path))
+    def __init__(self, path: FilePath, *, keep_initializer_inputs: bool = False) -> None:
+        """Loads a model. With `keep_initializer_inputs`, weights that are listed as inputs stay inputs."""
+        self._workspace = Workspace(Path(path), keep_initializer_inputs)
         self.info: ModelInfo = self._workspace.info
 
     @property

@@ -1,7 +1,6 @@
 """Makes a function a command: its groups of options are spread out, and its errors become messages and statuses."""
 
 import inspect
-import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -55,9 +54,6 @@ def _reporting(debug: bool) -> Iterator[None]:
         yield
     except Exit:
         raise
-    except BrokenPipeError:  # The reader has seen enough, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise Exit(0) from None
     except Exception as error:
         failure = reportable(error)
         if debug:

@@ -35,6 +35,7 @@ def compare(
         bool, Option("--allow-different", help="Apply budgets even if the hardware, backend or shapes differ.")
     ] = False,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
@@ -47,8 +48,8 @@ def compare(
     parse_budgets(budgets)  # A slip is found before the measuring.
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings or ())
-        before = Recipe(baseline, inputs, choices)
-        after = Recipe(candidate, inputs, choices)
+        before = Recipe(baseline, inputs, choices, keep_initializer_inputs=keep_inputs)
+        after = Recipe(candidate, inputs, choices, keep_initializer_inputs=keep_inputs)
         result = worker.run_function(
             workflows.compare_files, before, after, running, measuring, tolerance, report_progress
         )

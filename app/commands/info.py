@@ -20,13 +20,14 @@ def info(
     *,
     model: o.Model,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     adapter: o.Adapter = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters and FLOPs, and what would fall back to the CPU."""
     with working(verbosity) as worker:
-        summary = worker.run(open_model(worker, model, inputs), workflows.summarize_model, adapter)
+        summary = worker.run(open_model(worker, model, inputs, keep_inputs), workflows.summarize_model, adapter)
     if as_json:
         show_json(schema.info_fields(summary))
     else:

@@ -11,11 +11,17 @@ from onnxscope.engine.records.recipe import Recipe
 
 
 def open_model(
-    worker: Worker, path: Path, inputs: InputOptions, passes: str = "none", settings: Sequence[str] | None = None
+    worker: Worker,
+    path: Path,
+    inputs: InputOptions,
+    keep_initializer_inputs: bool,
+    passes: str = "none",
+    settings: Sequence[str] | None = None,
 ) -> Recipe:
     """Reads the file once, shows its warnings, and returns the recipe for the step that the command works on."""
     choices = worker.run_function(workflows.choose_passes, passes, settings or ())
-    model = worker.run(Recipe(path), workflows.model_info)
+    recipe = Recipe(path, inputs, choices, keep_initializer_inputs=keep_initializer_inputs)
+    model = worker.run(recipe.original(), workflows.model_info)
     for warning in model.warnings:
         warn(warning)
-    return Recipe(path, inputs, choices, model.sha256)
+    return recipe.pinned_to(model)

@@ -11,7 +11,7 @@ from onnxscope.app.commands.terminal import say, show_json, show_table, warn, wo
 from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target
-from onnxscope.engine.text.steps import describe_gain, describe_verification
+from onnxscope.engine.text.steps import describe_gain, describe_verification, describe_written_files
 from onnxscope.engine.text.wording import format_bytes, format_ms
 
 
@@ -30,6 +30,7 @@ def optimize(
     no_verify: Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")] = False,
     tolerance: o.Tolerance = None,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     running: o.Running,
     passes: o.Passes = "default",
     settings: o.Settings = None,
@@ -47,7 +48,7 @@ def optimize(
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings, target)
         report = worker.run(
-            open_model(worker, model, inputs),
+            open_model(worker, model, inputs, keep_inputs),
             workflows.export_step,
             output,
             target,
@@ -92,7 +93,7 @@ def _show(report: ExportReport) -> None:
         checked = (
             f", verification {describe_verification(report.verification)}" if report.verification else ", unverified"
         )
-        say(f"\nWrote {report.path}{checked}")
+        say(f"\nWrote {describe_written_files(report)}{checked}")
 
 
 def _show_gains(steps: tuple[StepInfo, ...]) -> None:

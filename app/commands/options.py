@@ -28,7 +28,7 @@ _Sources = Annotated[
     Option(
         "--input",
         metavar="SOURCE",
-        help="F.npz, an image, DIR, NAME=FILE or NAME=VALUE. Repeatable.",
+        help="A file of arrays, an image, audio, CSV, JSON or raw bytes; or DIR, NAME=FILE or NAME=VALUE. Repeatable.",
         rich_help_panel=_INPUTS,
     ),
 ]
@@ -70,6 +70,14 @@ _ChannelOrder = Annotated[
         "--channel-order",
         case_sensitive=False,
         help="The order of an image tensor's channels, and of its mean and scale.",
+        rich_help_panel=_INPUTS,
+    ),
+]
+KeepInputs = Annotated[
+    bool,
+    Option(
+        "--keep-initializer-inputs",
+        help="Keep weights that are also listed as inputs as inputs with a default value, which no pass folds.",
         rich_help_panel=_INPUTS,
     ),
 ]

@@ -59,6 +59,7 @@ def profile(
     csv: Annotated[Path | None, Option(metavar="F", help="A row for each kernel.", rich_help_panel=_FILES)] = None,
     html: Annotated[Path | None, Option(metavar="F", help="A report with plots.", rich_help_panel=_FILES)] = None,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
@@ -81,7 +82,7 @@ def profile(
                 raise UsageError(f"{model} is a capture, which can be shown and exported but not run.")
             result = worker.run_function(workflows.read_named_profile, model)
         else:
-            recipe = open_model(worker, model, inputs, passes, settings)
+            recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
             if tune:
                 warn(describe_tuning(worker.run(recipe, workflows.tune_step, running)), "note")
             result = _measure(worker, recipe, running, measuring, swept, from_ort)

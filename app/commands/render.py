@@ -20,6 +20,7 @@ def render(
     hide_shapes: Annotated[bool, Option("--hide-shape-arithmetic", help="Leave out nodes that compute sizes.")] = False,
     dark: Annotated[bool, Option("--dark", help="Use the dark theme.")] = False,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     passes: o.Passes = "none",
     settings: o.Settings = None,
     as_json: o.Json = False,
@@ -29,7 +30,7 @@ def render(
     from onnxscope.app.worker import drawing_jobs  # It brings in NumPy, which other commands start without.
 
     with working(verbosity) as worker:
-        recipe = open_model(worker, model, inputs, passes, settings)
+        recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
         nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark)
     if as_json:
         show_json({"path": str(output), "nodes": nodes})

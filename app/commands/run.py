@@ -21,6 +21,7 @@ def run(
         Path | None, Option("-o", "--output", metavar="OUT.npz", help="Save the outputs by name.")
     ] = None,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
@@ -29,7 +30,7 @@ def run(
 ) -> None:
     """Run a model once."""
     with working(verbosity) as worker:
-        recipe = open_model(worker, model, inputs, passes, settings)
+        recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
         summary = worker.run(recipe, workflows.run_and_summarize, running, output)
     if as_json:
         show_json(schema.run_fields(summary, output))

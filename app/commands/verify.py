@@ -15,7 +15,7 @@ from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.inputs import is_sample
+from onnxscope.engine.records.inputs import samples_among
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
@@ -37,6 +37,7 @@ def verify(
     seconds: Annotated[float, Option(min=0, help="Time limit for ranking the nodes, in seconds.")] = DIAGNOSIS_SECONDS,
     tolerance: o.Tolerance = None,
     inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
     running: o.Running,
     passes: o.Passes = "none",
     settings: o.Settings = None,
@@ -44,17 +45,17 @@ def verify(
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Compare a backend, after any passes, with the unoptimized NumPy run, or a model with a reference."""
-    samples = None
-    if against:
-        samples = next((source for source in inputs.sources if _holds_samples(Path(source))), None)
-        inputs = replace(inputs, sources=tuple(source for source in inputs.sources if source != samples))
     result: Verification | Diagnosis
     with working(verbosity) as worker:
-        recipe = open_model(worker, model, inputs, passes, settings)
+        recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
         if against is None:
             result = worker.run(recipe, workflows.verify_step, running, tolerance)
         else:
             options = None if running == RunOptions() else running
+            names = {each.name for each in worker.run(recipe.original(), workflows.model_info).inputs}
+            samples = next((source for source in inputs.sources if _holds_samples(Path(source), names)), None)
+            others = tuple(source for source in inputs.sources if source != samples)
+            recipe = replace(recipe, inputs=replace(inputs, sources=others))
             folder = Path(samples) if samples else None
             result = worker.run(recipe, workflows.diagnose_against_file, against, options, folder, tolerance, seconds)
     if as_json:
@@ -70,10 +71,13 @@ def verify(
         raise Exit(1)
 
 
-def _holds_samples(path: Path) -> bool:
-    """Whether a folder is many samples (.npz files, images or folders), and not one set of .npy or .pb inputs."""
+def _holds_samples(path: Path, input_names: set[str]) -> bool:
+    """Whether a folder is many samples, and not one set of inputs with a file for each."""
     files = list(path.glob("*")) if os.path.isdir(path) else []
-    return any(map(is_sample, files)) and not any(f.suffix.lower() in (".npy", ".pb") for f in files)
+    if any(file.suffix.lower() in (".npy", ".pb") for file in files):
+        return False
+    samples = samples_among(files)
+    return any(sample.stem not in input_names or sample.is_dir() for sample in samples)
 
 
 def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:

@@ -111,7 +111,8 @@ class MainWindow(QMainWindow):
 
     def _show_model(self) -> None:
         path = self.state.recipe.path
-        self._watcher.watch(path)
+        data_files = self.state.model.data_files if self.state.model and self.state.can_run else ()
+        self._watcher.watch([path, *(Path(each.path) for each in data_files)])
         # Qt takes "[*]" in a title for its mark of unsaved changes.
         self.setWindowTitle(f"{short_name(path.name).replace('[*]', '[*][*]')} – onnxscope")
         if all(path != sample.path for sample in SAMPLES):
@@ -139,13 +140,13 @@ class MainWindow(QMainWindow):
     def _list_recent(self) -> None:
         self.welcome.show_recent(self.settings.recent)
 
-    def _reload_or_offer(self) -> None:
+    def _reload_or_offer(self, changed: Path) -> None:
         state = self.state
         reload = self.controllers.model.reload
         if self.settings.auto_reload and not state.steps.has_measurements and not state.activity.busy:
             reload()
             return
-        text = f"{state.recipe.path.name} has changed."
+        text = f"{changed.name} has changed."
         if state.steps.has_measurements:
             text += " Reloading discards the measurements."
         self.banner.show_message(text, offer=("Reload", reload))

@@ -33,6 +33,10 @@ _Result = TypeVar("_Result")
 # Time to remove half-written files before it is killed.
 _GRACE_SECONDS = 0.3
 _SMALL_MESSAGE = 2**16
+_ADVICE_BY_SIGNAL = {
+    "SIGKILL": "It may have run out of memory.",
+    "SIGBUS": "The model's external data may have changed during the run. Open the model again.",
+}
 
 # In a worker, its one context.
 _serving: list[JobContext] = []
@@ -179,7 +183,7 @@ def _describe_death(exit_code: int | None) -> str:
     if exit_code is None or exit_code >= 0:
         return f"The engine's process ended unexpectedly with status {exit_code}."
     name = signal.Signals(-exit_code).name
-    advice = "It may have run out of memory." if name == "SIGKILL" else "If the GPU driver crashed, NumPy avoids it."
+    advice = _ADVICE_BY_SIGNAL.get(name, "If the GPU driver crashed, NumPy avoids it.")
     return f"The engine's process was ended by {name}. {advice}"
 
 

@@ -84,9 +84,9 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
     """Sends the original's graph, and then its shapes. Inputs that no longer fit give way to generated ones."""
     from onnxscope.engine.workflows import step_graph
 
-    original = context.replayer.step(Recipe(recipe.path, sha256=recipe.sha256))
+    original = context.replayer.step(recipe.original())
     model = original.workspace.info
-    opened = Recipe(recipe.path, sha256=model.sha256)
+    opened = recipe.original().pinned_to(model)
     inputs: tuple[InputInfo, ...] = ()
     problems = []
     attempts = [recipe.inputs] if recipe.inputs == opened.inputs else [recipe.inputs, opened.inputs]

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -11,14 +10,16 @@ import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.files import reading
-from onnxscope.engine.graph.forms import HEAD_BYTES, check_head, parse
+from onnxscope.engine.graph.forms import read_proto
 from onnxscope.engine.graph.identity import assign_identities
 from onnxscope.engine.graph.old_opsets import OLDEST_OPSET, upgraded
 from onnxscope.engine.graph.ordering import put_in_order
+from onnxscope.engine.graph.sparse import take_sparse_weights
 from onnxscope.engine.graph.validate import validate
-from onnxscope.engine.graph.values import has_placeholder_size, name_of, root_graphs
-from onnxscope.engine.graph.weights import WeightReader, densify
+from onnxscope.engine.graph.values import has_placeholder_size, name_of, root_graphs, set_default
+from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
+from onnxscope.engine.records.graph import DataFile
 from onnxscope.engine.text.wording import counted, listed
 
 # onnx-ir logs the faults that the checks below report as errors.
@@ -34,33 +35,41 @@ class LoadedModel:
     sha256: str
     size_bytes: int
     warnings: tuple[str, ...]
+    data_files: tuple[DataFile, ...]
 
 
-def load(path: Path) -> LoadedModel:
-    """Reads a model from its file. Any fault in it is a ModelError that names the file."""
+def load(path: Path, keep_initializer_inputs: bool = False) -> LoadedModel:
+    """Reads a model from its file. Any fault in it is a ModelError that names the file.
+
+    A weight that is also listed as an input becomes a constant, or with `keep_initializer_inputs` that input's default.
+    """
     reader = WeightReader(path.absolute())
     with reading(path, ModelError) as file:
         try:
-            proto, sha256, size = _read(file)
-            model, warnings = from_proto(proto, reader)
+            model, warnings = from_proto(read_proto(file, path, reader.embedded), reader, keep_initializer_inputs)
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from error
-    return LoadedModel(model, path, sha256, size + reader.external_bytes, warnings)
+        sha256 = _sha256_of(file)
+        size = file.tell() + reader.external_bytes
+    return LoadedModel(model, path, sha256, size, warnings, tuple(reader.data_files))
 
 
-def _read(file: BinaryIO) -> tuple[onnx.ModelProto, str, int]:
-    check_head(file.read(HEAD_BYTES), file.seek(0, os.SEEK_END))
+def _sha256_of(file: BinaryIO) -> str:
+    digest = hashlib.sha256()
     file.seek(0)
-    data = file.read()
-    return parse(data), hashlib.sha256(data).hexdigest(), len(data)
+    while block := file.read(2**16):
+        digest.update(block)
+    return digest.hexdigest()
 
 
-def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, tuple[str, ...]]:
+def from_proto(
+    proto: onnx.ModelProto, reader: WeightReader, keep_initializer_inputs: bool = False
+) -> tuple[ir.Model, tuple[str, ...]]:
     """The model in memory, and what had to be assumed about it. Changes `proto`."""
     warnings: list[str] = []
     validate(proto)
     try:
-        densify(proto.graph)
+        take_sparse_weights(proto, reader.sparse)
         proto = _with_known_opset(proto, warnings)
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
@@ -70,7 +79,12 @@ def from_proto(proto: onnx.ModelProto, reader: WeightReader) -> tuple[ir.Model, 
         raise ModelError(f"the model is invalid: {str(cause)[:300]}") from error
     _restore_missing_names(proto.graph, model.graph)
     reader.read_all(model)
-    _drop_weights_from_inputs(model, warnings)
+    if keep_initializer_inputs:
+        _turn_weights_into_defaults(model.graph)
+    else:
+        _drop_weights_from_inputs(model, warnings)
+    # IR version 3 demands that every weight be an input.
+    model.ir_version = max(model.ir_version, 4)
     if shared := assign_identities(model):
         warnings.append(f"Nodes share a name, so all but the first get a suffix: {listed(shared, 3)}.")
     if odd := [name_of(value) for value in model.graph.inputs if has_placeholder_size(value)]:
@@ -124,5 +138,13 @@ def _drop_weights_from_inputs(model: ir.Model, warnings: list[str]) -> None:
         warnings.append(f"{counted(weights, 'weight')} also listed as input: treated as constant.")
     model.graph.inputs.clear()
     model.graph.inputs.extend(inputs)
-    # IR version 3 demands that every weight be an input.
-    model.ir_version = max(model.ir_version, 4)
+
+
+def _turn_weights_into_defaults(graph: ir.Graph) -> None:
+    """Makes plain inputs of those that are weights too, so that no pass can take them for constants."""
+    for value in graph.inputs:
+        if (default := value.const_value) is not None:
+            del graph.initializers[name_of(value)]
+            value.const_value = None
+            value.type = value.type or ir.TensorType(default.dtype)
+            set_default(value, default)

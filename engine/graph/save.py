@@ -1,38 +1,115 @@
-"""Writing models and arrays."""
+"""Writes models and arrays."""
 
 import logging
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.graph.data_files import exported_data, is_in_use, new_data_name
 from onnxscope.engine.graph.forms import form_for
-from onnxscope.engine.graph.identity import NameScope
+from onnxscope.engine.graph.sparse import restore_sparse_weights
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import weights_of
-from onnxscope.engine.graph.values import Array, stored_bytes
+from onnxscope.engine.graph.values import Array, SparseWeight, default_of, set_default, stored_bytes
+from onnxscope.engine.graph.weights import replace_tensors
+from onnxscope.engine.graph.wire import Tokens, write_weight, write_with_weights
 
 # Protobuf stops at 2 GiB; the rest is room for the graph.
 EMBEDDED_WEIGHT_LIMIT = 1800 * 2**20
 # How many times larger a weight is in the text forms.
 _TEXT_GROWTH = 6
+# Smaller weights stay in the message, where shape inference can read them.
+_MAX_EMBEDDED_BYTES = 1024
+# Of a weight in a data file, so that it can be computed on where it is mapped.
+_ALIGNMENT = 64
 
 _log = logging.getLogger("onnxscope")
 
 
+class _StandIn(ir.LazyTensor):
+    """A tensor with another's name, type and shape, which is serialized with a token in the place of its bytes."""
+
+    def __init__(self, tensor: ir.TensorProtocol, token: bytes) -> None:
+        shape = ir.Shape(tensor.shape.numpy())
+        super().__init__(lambda: tensor, tensor.dtype, shape, name=tensor.name, doc_string=tensor.doc_string)
+        self._token = token
+
+    def tobytes(self) -> bytes:
+        return self._token
+
+
 def save(model: ir.Model, staged: StagedFile) -> None:
-    """Writes the model in the form that the target's name implies, with large weights as external data."""
+    """Writes the model in the form that the target's name implies, with external data if it is too large without."""
     form = form_for(staged.target)
     limit = EMBEDDED_WEIGHT_LIMIT if form == "protobuf" else EMBEDDED_WEIGHT_LIMIT // _TEXT_GROWTH
-    if sum(map(stored_bytes, weights_of(model))) <= limit:
-        ir.save(model, staged.path, format=form)
-        return
-    # An existing data file may belong to the model that is being read, or to the one being replaced.
-    neighbours = NameScope(file.name for file in staged.target.absolute().parent.iterdir())
-    data = neighbours.fresh(f"{staged.target.name}.data")
-    ir.save(model, staged.path, format=form, external_data=data, size_threshold_bytes=1024, convert_attributes=True)
+    model = _with_defaults_as_initializers(model)
+    sparse: Tokens[SparseWeight] = Tokens()
+    large: Tokens[ir.TensorProtocol] = Tokens()
+    data_path = None
+    if sum(map(stored_bytes, weights_of(model))) > limit:
+        data_path = staged.path.with_name(new_data_name(staged.target))
+
+    def stand_in(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if isinstance(tensor, SparseWeight):
+            # ONNX's textual syntax cannot write a sparse tensor.
+            return tensor if form == "onnxtxt" else _StandIn(tensor, sparse.add(tensor))
+        if tensor.dtype == ir.DataType.STRING or tensor.nbytes <= _MAX_EMBEDDED_BYTES:
+            return tensor
+        if data_path is not None:
+            return _appended(tensor, data_path)
+        return _StandIn(tensor, large.add(tensor)) if form == "protobuf" else tensor
+
+    replace_tensors(model, stand_in)
+    proto = ir.serde.serialize_model(model)
+    if sparse.items:
+        restore_sparse_weights(proto, sparse.items)
+    if form == "protobuf":
+        with staged.path.open("wb") as file:
+            write_with_weights(proto, large.items, file)
+    else:
+        onnx.save(proto, staged.path, format=form)
+
+
+def commit_model(staged: StagedFile) -> Path | None:
+    """Moves a saved model into place, and removes the data of the export that it replaces. Returns its data file."""
+    old_data = exported_data(staged.target)
+    new_data = [staged.target.with_name(file.name) for file in staged.companions]
+    staged.commit()
+    for file in old_data:
+        if is_in_use(file):
+            _log.warning(
+                "%s no longer needs %s, which is kept because a model still uses it.", staged.target, file.name
+            )
+        else:
+            with suppress(OSError):
+                file.unlink()
+    return new_data[0] if new_data else None
+
+
+def _with_defaults_as_initializers(model: ir.Model) -> ir.Model:
+    """A copy in which each input's default value is an initializer of that name, as ONNX stores it."""
+    model = model.clone()
+    for value in model.graph.inputs:
+        if (default := default_of(value)) is not None:
+            value.const_value = default
+            set_default(value, None)
+            model.graph.register_initializer(value)
+    return model
+
+
+def _appended(tensor: ir.TensorProtocol, data_path: Path) -> ir.TensorProtocol:
+    """Adds the tensor to the data file, and returns the reference to it."""
+    with data_path.open("ab") as file:
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        offset = file.tell()
+        write_weight(tensor, file)
+    shape = ir.Shape(tensor.shape.numpy())
+    return ir.ExternalTensor(data_path.name, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or "")
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

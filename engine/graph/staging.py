@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from weakref import WeakKeyDictionary, WeakSet
@@ -20,6 +20,11 @@ _scratch_folders: WeakSet[tempfile.TemporaryDirectory[str]] = WeakSet()
 def protect(path: Path, mapped: mmap.mmap) -> None:
     """Keeps StagedFile from replacing this file for as long as it is mapped."""
     _mapped_files[mapped] = path
+
+
+def is_mapped(file: Path) -> bool:
+    """Whether a model that is open in this process reads its weights from the file."""
+    return any(path.exists() and path.samefile(file) for path in list(_mapped_files.values()))
 
 
 def scratch_folder(prefix: str, inside: Path | None = None) -> tempfile.TemporaryDirectory[str]:
@@ -45,14 +50,24 @@ class StagedFile:
             self._folder = scratch_folder(".onnxscope-", target.absolute().parent)
         self.path = Path(self._folder.name) / target.name
 
+    @property
+    def companions(self) -> list[Path]:
+        """The other files that were written. They must have names that no file beside the target has."""
+        return [file for file in self.path.parent.iterdir() if file != self.path]
+
     def commit(self) -> None:
-        # The main file goes last, so that it never names data that has not arrived.
-        for file in sorted(self.path.parent.iterdir(), key=lambda file: file == self.path):
+        companions = self.companions
+        for file in (*companions, self.path):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
             with suppress(OSError):
                 shutil.copymode(self.target, file)
-            file.replace(self.target.with_name(file.name))
+        with ExitStack() as undo:
+            for file in companions:
+                undo.callback(file.replace(self.target.with_name(file.name)).unlink)
+            # The main file goes last, so that it never names data that has not arrived.
+            self.path.replace(self.target)
+            undo.pop_all()
 
     def __enter__(self) -> "StagedFile":
         return self
@@ -70,7 +85,7 @@ def _check_replaceable(target: Path) -> None:
     if not target.is_file():
         what = "a folder" if target.is_dir() else "a pipe or a device"
         raise UsageError(f"cannot write {target}: it is {what}.")
-    if any(path.exists() and path.samefile(target) for path in list(_mapped_files.values())):
+    if is_mapped(target):
         raise UsageError(f"cannot write {target}: it holds the weights of a model that is open.")
 
 

@@ -13,6 +13,7 @@ from onnxscope.engine.graph.value_types import DeclaredValue, type_from_ir
 from onnxscope.engine.graph.values import (
     Array,
     declared_shape,
+    default_of,
     name_of,
     stored_bytes,
     stored_tensor,
@@ -36,7 +37,7 @@ _PACKINGS = {
 
 
 def weights_of(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    """The tensors of all initializers and Constant nodes, in subgraphs and functions too."""
+    """The tensors of all initializers and Constant nodes, in subgraphs and functions too, and inputs' defaults."""
     return (tensor for _, tensor in _stored_values(model))
 
 
@@ -46,6 +47,8 @@ def _stored_values(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtoco
         for value in values_of(graph):
             if (tensor := stored_tensor(value)) is not None:
                 yield value, tensor
+            elif (default := default_of(value)) is not None:
+                yield value, default
 
 
 def count_parameters(model: ir.Model) -> int:
@@ -102,6 +105,7 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         parameter_bytes=sum(map(stored_bytes, weights)),
         warnings=loaded.warnings,
         metadata=given | metadata_of(model.graph) | metadata_of(model),
+        data_files=loaded.data_files,
     )
 
 

@@ -1,12 +1,13 @@
 """Checks a parsed model against the limits, and for faults that onnx-ir would hide, before anything is built of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
+from onnxscope.engine.graph.protos import subgraphs_in
 from onnxscope.engine.limits import NESTING, NODES
 from onnxscope.engine.records.errors import ModelError
 
@@ -55,13 +56,6 @@ def _check_inlined_size(main: _Extent, functions: Mapping[_FunctionKey, _Extent]
             extent.depth = max(extent.depth, depth + 1 + functions[callee].depth)
         NESTING.check(extent.depth, "its subgraphs and functions nest to a depth of at least")
     NODES.check(main.nodes, "with its functions written out, its nodes number")
-
-
-def subgraphs_in(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
 
 
 def _survey(nodes: Sequence[onnx.NodeProto], depth: int, extent: _Extent, functions: Iterable[_FunctionKey]) -> None:

@@ -16,10 +16,20 @@ DType: TypeAlias = np.dtype[Any]
 _Item = TypeVar("_Item")
 
 ENGINE_DOMAIN = "onnxscope"
+_DEFAULT = "onnxscope.default"
 
 # What exporters write for a Slice that runs to the end.
 OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 _CONSTANT_ATTRIBUTE_TYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+
+class SparseWeight(ir.Tensor[Array]):
+    """A weight that is stored as some values and their indices. To all that read it, it is a dense tensor."""
+
+    def __init__(self, dense: Array, values: Array, indices: Array, name: str | None) -> None:
+        super().__init__(dense, name=name)
+        self.values = values
+        self.indices = indices
 
 
 def name_of(item: ir.Node | ir.Value | None) -> str:
@@ -86,8 +96,20 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     return to_tensor(constant_attribute(attribute.name, attribute.value))
 
 
+def default_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """The default value of an input that a caller may override. It is no constant, so `constant_of` has none."""
+    default: ir.TensorProtocol | None = value.meta.get(_DEFAULT)
+    return default
+
+
+def set_default(value: ir.Value, default: ir.TensorProtocol | None) -> None:
+    value.meta[_DEFAULT] = default
+
+
 def stored_bytes(tensor: ir.TensorProtocol) -> int:
-    """A tensor's size in memory. A string counts as one pointer."""
+    """A tensor's size in a file. A string counts as one pointer."""
+    if isinstance(tensor, SparseWeight):
+        return tensor.values.nbytes + tensor.indices.nbytes
     return tensor.size * 8 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
 
 

@@ -1,8 +1,8 @@
 """Turns a model's stored tensors into read-only arrays, mapping each external data file once."""
 
-import math
 import mmap
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.graph.data_files import stamp
+from onnxscope.engine.graph.sparse import sparse_weight
 from onnxscope.engine.graph.staging import protect
 from onnxscope.engine.graph.values import Array, root_graphs, to_array
-from onnxscope.engine.limits import MEMORY
+from onnxscope.engine.graph.wire import Tokens
 from onnxscope.engine.records.errors import ModelError
+from onnxscope.engine.records.graph import DataFile
 
 
 class WeightReader:
@@ -22,6 +25,10 @@ class WeightReader:
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
         self._files: dict[Path, mmap.mmap | bytes] = {}
+        self.data_files: list[DataFile] = []
+        # What was taken out of the message before onnx-ir read it.
+        self.embedded: Tokens[Array] = Tokens()
+        self.sparse: Tokens[onnx.SparseTensorProto] = Tokens()
 
     @property
     def external_bytes(self) -> int:
@@ -29,38 +36,43 @@ class WeightReader:
 
     def read_all(self, model: ir.Model) -> None:
         """Replaces each stored tensor in the model with a checked and read-only one."""
-        for root in root_graphs(model):
-            for graph in (root, *root.subgraphs()):
-                for weight in graph.initializers.values():
-                    if weight.const_value is not None:
-                        weight.const_value = self._read(weight.const_value)
-            for node in root.all_nodes():
-                for name, attribute in list(node.attributes.items()):
-                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                        node.attributes[name] = ir.AttrTensor(name, self._read(attribute.value))
+        replace_tensors(model, self._read)
 
     def _read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         try:
             if tensor.dtype == ir.DataType.STRING:
                 to_array(tensor)
                 return tensor
-            if not isinstance(tensor, ir.ExternalTensor):
+            token = tensor.raw.raw_data if isinstance(tensor, ir.serde.TensorProtoTensor) else b""
+            if token in self.sparse.items:
+                return self._read_sparse(self.sparse.items[token], tensor.name)
+            data = self._map(tensor) if isinstance(tensor, ir.ExternalTensor) else self.embedded.items.get(token)
+            if data is None:
                 array = tensor.numpy()
+            elif data.size != tensor.nbytes:
+                raise ValueError(f"it has {data.size:,} bytes, and its shape needs {tensor.nbytes:,}")
             elif tensor.dtype.bitwidth < 8:
                 # Unpacking takes memory, which only viewing the model should not.
-                unpack = partial(_unpacked, self._map(tensor), tensor.dtype, tensor.shape.numpy())
-                return ir.LazyTensor(unpack, tensor.dtype, tensor.shape, cache=True, name=tensor.name)
+                shape = tuple(tensor.shape.numpy())
+                unpack = partial(_unpacked, data, tensor.dtype, shape)
+                return ir.LazyTensor(unpack, tensor.dtype, ir.Shape(shape), cache=True, name=tensor.name)
             else:
-                array = self._map(tensor).view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
-        except (ValueError, TypeError, AssertionError) as error:
+                array = data.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+        except (ValueError, TypeError, AssertionError, IndexError, ir.serde.SerdeError) as error:
             raise ModelError(f"the weight '{tensor.name}' is damaged: {error}") from error
         array.setflags(write=False)
         return ir.Tensor(array, tensor.dtype, name=tensor.name, doc_string=tensor.doc_string)
+
+    def _read_sparse(self, sparse: onnx.SparseTensorProto, name: str | None) -> ir.TensorProtocol:
+        values = self._read(ir.serde.deserialize_tensor(sparse.values))
+        indices = self._read(ir.serde.deserialize_tensor(sparse.indices))
+        return sparse_weight(to_array(values), to_array(indices), sparse.dims, name)
 
     def _map(self, tensor: ir.ExternalTensor) -> Array:
         """The bytes of an external tensor, as a view of its mapped file."""
         path = self._locate(tensor)
         if path not in self._files:
+            self.data_files.append(stamp(path))
             self._files[path] = _map_file(path, str(tensor.location))
         data = self._files[path]
         offset = tensor.offset or 0
@@ -88,6 +100,19 @@ class WeightReader:
         raise ModelError(f"the external data '{tensor.location}' is missing. Put it beside the model.")
 
 
+def replace_tensors(model: ir.Model, replacement: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Replaces the tensor of each initializer and attribute, in subgraphs and functions too."""
+    for root in root_graphs(model):
+        for graph in (root, *root.subgraphs()):
+            for weight in graph.initializers.values():
+                if weight.const_value is not None:
+                    weight.const_value = replacement(weight.const_value)
+        for node in root.all_nodes():
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                    node.attributes[name] = ir.AttrTensor(name, replacement(attribute.value), attribute.doc_string)
+
+
 def _map_file(path: Path, location: str) -> mmap.mmap | bytes:
     """Maps a data file, and protects it from being overwritten. `location` is the model's name for it."""
     try:
@@ -108,28 +133,3 @@ def _unpacked(raw: Array, dtype: ir.DataType, shape: tuple[int, ...]) -> ir.Tens
     array = onnx.numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
     array.setflags(write=False)
     return ir.Tensor(array, dtype)
-
-
-def densify(graph: onnx.GraphProto) -> None:
-    """Replaces sparse weights, which onnx-ir does not read, with dense ones."""
-    graph.initializer.extend(map(_dense, graph.sparse_initializer))
-    del graph.sparse_initializer[:]
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                densify(attribute.g)
-            elif attribute.name == "sparse_value" and node.op_type == "Constant":
-                attribute.CopyFrom(onnx.helper.make_attribute("value", _dense(attribute.sparse_tensor)))
-
-
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
-    values = onnx.numpy_helper.to_array(sparse.values)
-    indices = onnx.numpy_helper.to_array(sparse.indices)
-    # The array, its bytes, and those in the protobuf message.
-    MEMORY.check(3 * math.prod(sparse.dims) * values.itemsize, f"The sparse weight '{sparse.values.name}' needs")
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    if indices.ndim == 1:
-        dense.flat[indices] = values
-    else:
-        dense[tuple(indices.T)] = values
-    return onnx.numpy_helper.from_array(dense, sparse.values.name)

@@ -1,8 +1,9 @@
-"""Reads arrays from .npy, .npz and ONNX .pb files. Nothing is unpickled, and no size is believed unchecked."""
+"""Reads arrays from .npy, .npz and ONNX .pb files, and text. Nothing is unpickled, and every size is checked."""
 
 import lzma
 import math
 import os
+import re
 import tokenize
 import warnings
 import zipfile
@@ -14,16 +15,20 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.file_kinds import FileKind, kind_by_content
+from onnxscope.engine.graph.files import decoded, reading
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.limits import MEMORY
+from onnxscope.engine.limits import MEMORY, TEXT_INPUT_SIZE
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, INPUT_SUFFIXES
 
 # What NumPy, zipfile and protobuf raise on damaged files.
 _DAMAGE = (
     *(ArithmeticError, AssertionError, EOFError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
     *(DecodeError, lzma.LZMAError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
+# At most, once text has become Python's strings and numbers.
+_BYTES_PER_CHARACTER = 32
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -35,13 +40,16 @@ def read_arrays(path: Path) -> dict[str, Array]:
         try:
             if start == b"\x93NUMPY":
                 return {"": _read_npy(file, size, path)}
-            if start.startswith(b"PK"):
+            if start.startswith(b"PK") and _holds_arrays(file):
                 return _read_npz(file, path)
+            if (kind := kind_by_content(file)) and path.suffix.lower() != ".pb":
+                raise not_an_input(path, kind)
             if size and path.suffix.lower() == ".pb":
                 tensor = onnx.TensorProto.FromString(_whole(file, size, path))
                 return {str(tensor.name): _from_proto(tensor)}
-            if start.startswith(b"\x80"):
-                raise ValueError("it is a pickle")
+            if size and path.suffix.lower() not in ARRAY_SUFFIXES:
+                is_model = path.suffix.lower() == ".onnx"
+                raise not_an_input(path, FileKind("an ONNX model" if is_model else "of no known kind", ""))
             raise ValueError("it is none" if size else "it is empty")
         except _DAMAGE as error:
             raise _unreadable(path, "a .npy, .npz or ONNX .pb file", error) from error
@@ -57,6 +65,37 @@ def read_sequence(path: Path) -> list[Array]:
             return [_from_proto(tensor) for tensor in sequence.tensor_values]
         except _DAMAGE as error:
             raise _unreadable(path, "an ONNX .pb file with a sequence of tensors", error) from error
+
+
+def is_numpy_file(path: Path) -> bool:
+    """Whether the content is that of a .npy or .npz file, whatever the name."""
+    with reading(path) as file:
+        return re.match(rb"\x93NUMPY|PK\x03\x04.{26}[^\0]{1,200}?\.npy", file.read(256), re.DOTALL) is not None
+
+
+def read_text(path: Path) -> str:
+    """The text of a CSV or JSON file."""
+    with reading(path) as file:
+        size = path.stat().st_size
+        TEXT_INPUT_SIZE.check(size, f"{path} is text of")
+        MEMORY.check(size * _BYTES_PER_CHARACTER, f"{path} unpacks to", UsageError)
+        try:
+            text = decoded(file.read())
+        except UnicodeDecodeError as error:
+            if kind := kind_by_content(file):
+                raise not_an_input(path, kind) from error
+            raise UsageError(f"{path} is not UTF-8 text, at byte {error.start:,}. Save it as UTF-8.") from error
+        if text.lstrip().startswith(("<!", "<html", "version https://")) and (kind := kind_by_content(file)):
+            raise not_an_input(path, kind)
+    if not text.strip():
+        raise UsageError(f"{path} is empty.")
+    return text
+
+
+def not_an_input(path: Path, kind: FileKind) -> UsageError:
+    """The error for a file that holds no input, or not the kind that its name says."""
+    remedy = f"An input file is one of these, and is named so: {', '.join(INPUT_SUFFIXES)}."
+    return UsageError(f"{path} is {kind.description}. {kind.remedy if kind.is_packed else remedy}")
 
 
 def _unreadable(path: Path, kind: str, error: Exception) -> UsageError:
@@ -78,13 +117,14 @@ def _from_proto(tensor: onnx.TensorProto) -> Array:
     return onnx.numpy_helper.to_array(tensor)
 
 
+def _holds_arrays(file: IO[bytes]) -> bool:
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
+
+
 def _read_npz(file: IO[bytes], path: Path) -> dict[str, Array]:
     with zipfile.ZipFile(file) as archive:
-        if any(name.endswith(".pkl") for name in archive.namelist()):
-            raise ValueError("it holds a pickle, as PyTorch's files do. Save the tensors with numpy.savez")
         members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
-        if not members:
-            raise ValueError("it holds no array")
         MEMORY.check(sum(each.file_size for each in members), f"{path} unpacks to", UsageError)
         arrays = {}
         for member in members:

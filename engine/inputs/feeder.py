@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from onnxscope.engine.graph.shapes import Facts, sizes_for
+from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeds import Feeds, check_feeds, make_feeds
 from onnxscope.engine.inputs.memory_limit import require_memory
 from onnxscope.engine.ops.program import Value
@@ -31,6 +32,12 @@ class Feeder:
     @cached_property
     def feeds(self) -> Feeds:
         return make_feeds(self._original.model, self.options, self._arrays)
+
+    @cached_property
+    def name_conflicts(self) -> NameConflicts:
+        """The dimension names that these inputs give two sizes. Default sizes never do, so nothing is generated."""
+        is_chosen = self.options.sources or self.options.shapes or self._arrays
+        return NameConflicts(self.feeds.infos if is_chosen else ())
 
     def feeds_for(self, step: Step, *, constants_only: bool = False) -> Feeds:
         """The feeds, once the step is known to take them and to fit in memory.

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType, TensorType, is_container, type_text
-from onnxscope.engine.graph.values import Array, DType
+from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_array
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
 from onnxscope.engine.limits import MEMORY
@@ -43,10 +43,11 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
     `arrays` are values in memory, which go before the options' sources.
     """
     inputs = {each.name: each for each in map(declared, model.graph.inputs)}
-    given: dict[str, tuple[Value, str]] = read_sources(options, inputs)
+    given: dict[str, tuple[Value, str]] = read_sources(options, model)
     given |= {name: (array, "given") for name, array in (arrays or {}).items()}
     _check_names(inputs, options, given)
     given = {name: _fitted(inputs[name], *found) for name, found in given.items()}
+    given = _defaults(model, options) | given
 
     shapes = _given_shapes(inputs, given, options)
     dims = _named_sizes(inputs, shapes, options.dims)
@@ -62,6 +63,17 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
         generated = name not in given
         infos.append(InputInfo(name, dtype, shapes.get(name, ()), each.shape, generated, origin, assumed.get(name, ())))
     return Feeds(tuple(values), tuple(infos), options.seed)
+
+
+def _defaults(model: ir.Model, options: InputOptions) -> dict[str, tuple[Value, str]]:
+    """The inputs' default values, except where the options ask for another shape."""
+    defaults: dict[str, tuple[Value, str]] = {}
+    for value in model.graph.inputs:
+        if (default := default_of(value)) is not None:
+            array = to_array(default)
+            if options.shapes.get(name_of(value), array.shape) == array.shape:
+                defaults[name_of(value)] = array, "its default value"
+    return defaults
 
 
 def _given_shapes(

@@ -2,26 +2,24 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from PIL import Image, ImageOps, UnidentifiedImageError
 
-from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.value_types import DeclaredValue, TensorType
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.image_files import MAX_16_BITS, read_pixels
+from onnxscope.engine.inputs.layouts import wanted_shape
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Dim
 from onnxscope.engine.records.inputs import IMAGE_SUFFIXES, InputOptions
 from onnxscope.engine.text.wording import format_shape
 
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_CHANNEL_COUNTS = (1, 3, 4)
 
 _log = logging.getLogger("onnxscope")
 
@@ -41,7 +39,8 @@ def is_image(path: Path) -> bool:
 
 def takes_images(wanted: DeclaredValue) -> bool:
     """Whether an image fits the input's type and shape."""
-    return _axes_of(wanted.shape) is not None and (wanted.type == TensorType(ir.DataType.UINT8) or wanted.holds_floats)
+    holds_pixels = wanted.holds_floats or wanted.type in (TensorType(ir.DataType.UINT8), TensorType(ir.DataType.UINT16))
+    return holds_pixels and _axes_of(wanted.shape) is not None
 
 
 def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:
@@ -49,8 +48,7 @@ def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tupl
 
     Dynamic sides keep the image's size, unless the options set them.
     """
-    declared = options.shapes.get(wanted.name, wanted.shape) or ()
-    dims = [options.dims.get(dim, dim) if isinstance(dim, str) else dim or None for dim in declared]
+    dims = [dim or None for dim in wanted_shape(wanted, options) or ()]
     axes = _axes_of(dims)
     if axes is None:
         raise UsageError(
@@ -58,14 +56,16 @@ def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tupl
             "which has no axis of 1, 3 or 4 channels beside a height and a width."
         )
     sizes = [dim if isinstance(dim, int) else None for dim in dims]
-    image = _open(path, _MODES[sizes[axes.channels] or 3])
-    height = sizes[axes.height] or image.height
-    width = sizes[axes.width] or image.width
+    image = read_pixels(path, sizes[axes.channels] or 3)
+    own_height, own_width, channels = image.values.shape
+    height = sizes[axes.height] or own_height
+    width = sizes[axes.width] or own_width
     batches = [size or 1 for size in sizes[:-3]]
     MEMORY.check(math.prod(batches) * height * width * 16, f"{path} as the input '{wanted.name}' takes", UsageError)
 
-    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, -1)
-    channels = pixels.shape[-1]
+    pixels = image.resized(height, width)
+    if image.bits == 16:
+        pixels = _in_range_of(wanted, pixels, path, options)
     if options.channel_order == "bgr" and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     values, formula = _normalized(pixels, wanted, options)
@@ -77,8 +77,10 @@ def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tupl
     values = np.moveaxis(values, -1, axes.channels)
 
     origin = [str(path)]
-    if (width, height) != image.size:
-        origin.append(f"stretched from {image.height}×{image.width}")
+    if image.bits == 16:
+        origin.append("16 bits")
+    if (height, width) != (own_height, own_width):
+        origin.append(f"stretched from {own_height}×{own_width}")
     origin.append("grey" if channels == 1 else options.channel_order.upper())
     origin.append(formula)
     return np.broadcast_to(values, (*batches, *values.shape)).copy(), ", ".join(origin)
@@ -90,29 +92,24 @@ def _axes_of(shape: Sequence[Dim] | None) -> _Axes | None:
         return None
     first, _, last = shape[-3:]
     # In 1×H×3 the 1 is a batch or a side sooner than the 3 is a width.
-    if last in _MODES and (first not in _MODES or (first == 1 and last != 1)):
+    if last in _CHANNEL_COUNTS and (first not in _CHANNEL_COUNTS or (first == 1 and last != 1)):
         return _Axes(channels=-1, height=-3, width=-2)
-    if first in _MODES or (len(shape) > 3 and not isinstance(first, int)):
+    if first in _CHANNEL_COUNTS or (len(shape) > 3 and not isinstance(first, int)):
         return _Axes(channels=-3, height=-2, width=-1)
     return None
 
 
-def _open(path: Path, mode: str) -> Image.Image:
-    """Reads an image, turned upright and converted to one of Pillow's modes."""
-    with reading(path) as file, warnings.catch_warnings(action="ignore"):
-        try:
-            image = Image.open(file, formats=_FORMATS)
-            MEMORY.check(image.width * image.height * 8, f"{path} unpacks to", UsageError)
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode in ("I", "F"):
-                raise ValueError("its 32-bit pixels have no known range. Save them with numpy.save")
-            if upright.mode.startswith("I;16"):  # Pillow would clip these.
-                upright = Image.fromarray(np.rint(np.asarray(upright) / 257).astype(np.uint8))
-            return upright.convert(mode)
-        except UnidentifiedImageError as error:
-            raise UsageError(f"{path} is damaged, or is none of: {', '.join(_FORMATS)}.") from error
-        except (Image.DecompressionBombError, EOFError, OSError, SyntaxError, TypeError, ValueError) as error:
-            raise UsageError(f"{path} cannot be read as an image: {str(error).rstrip('.')}.") from error
+def _in_range_of(wanted: DeclaredValue, pixels: Array, path: Path, options: InputOptions) -> Array:
+    """16-bit pixels as the input takes them: whole for wide integers, and else from 0 to 255, as any image's."""
+    narrowed = pixels.astype(np.float64) / (MAX_16_BITS / 255)
+    if wanted.holds_floats:
+        if max((*options.mean, *options.scale), default=0) > 256:
+            _log.warning("Pixels run from 0 to 255 at any depth. Divide a mean and a scale for 16 bits by 257.")
+        return narrowed
+    if wanted.dtype is not None and wanted.dtype.itemsize > 1:
+        return np.rint(pixels)
+    _log.warning("%s has 16 bits a channel, which are rounded to the 8 that '%s' takes.", path, wanted.name)
+    return np.rint(narrowed)
 
 
 def _normalized(pixels: Array, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:

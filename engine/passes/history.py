@@ -11,6 +11,7 @@ from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
+from onnxscope.engine.graph.sparse import keep_sparse
 from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
@@ -109,6 +110,7 @@ class Step:
             if editor.rewrites:
                 editor.drop_unused_weights()
                 after = _State(model, editor.facts, complete=not chosen.reveals_shapes, earlier_names=state.node_names)
+                keep_sparse(state.model, model)
             else:
                 after = state
                 state.spare = model

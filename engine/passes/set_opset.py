@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.identity import assign_identities, origins_of, set_origins
 from onnxscope.engine.graph.old_opsets import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import without_large_weights
-from onnxscope.engine.graph.values import ENGINE_DOMAIN, name_of
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, default_of, name_of, set_default
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
@@ -55,6 +55,8 @@ def _converted_graph(editor: Editor, version: int) -> ir.Graph:
         graph.inputs.remove(value)
         value.const_value = weights[name_of(value)]
         graph.register_initializer(value)
+    for value, old in zip(graph.inputs, editor.model.graph.inputs, strict=False):
+        set_default(value, default_of(old))
     graph.metadata_props.update(editor.model.graph.metadata_props)
     assign_identities(converted)
     return graph

@@ -72,6 +72,15 @@ class GraphSnapshot:
 
 
 @dataclass(frozen=True)
+class DataFile:
+    """A file of external data, as it was when the model was opened."""
+
+    path: str
+    size_bytes: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """The facts about a model's file and its interface."""
 
@@ -89,6 +98,7 @@ class ModelInfo:
     parameter_bytes: int
     warnings: tuple[str, ...]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    data_files: tuple[DataFile, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,11 @@ from onnxscope.engine.records.graph import Shape
 
 ChannelOrder = Literal["rgb", "bgr"]
 ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+AUDIO_SUFFIXES = (".flac", ".wav")
+RAW_SUFFIXES = (".bin", ".raw")
+TEXT_SUFFIXES = (".csv", ".json", ".tsv")
+INPUT_SUFFIXES = (*ARRAY_SUFFIXES, *IMAGE_SUFFIXES, *AUDIO_SUFFIXES, *RAW_SUFFIXES, *TEXT_SUFFIXES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +64,16 @@ def find_dimension(inputs: Sequence[InputInfo], wanted: str) -> str:
     raise UsageError(f"The inputs have no dynamic dimension '{wanted}'. They have: {known}.")
 
 
-def is_sample(path: Path) -> bool:
-    """Whether a file or folder can stand for one whole set of inputs."""
-    return not path.name.startswith(".") and (path.suffix.lower() in (".npz", *IMAGE_SUFFIXES) or path.is_dir())
+def main_files(files: Sequence[Path]) -> list[Path]:
+    """Of a folder's files, those of the first kind that it has. The others are mostly labels and settings."""
+    for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES, AUDIO_SUFFIXES, RAW_SUFFIXES, TEXT_SUFFIXES):
+        if found := [file for file in files if file.suffix.lower() in suffixes]:
+            return found
+    return []
+
+
+def samples_among(paths: Sequence[Path]) -> list[Path]:
+    """Of a folder's entries, those that each stand for one whole set of inputs."""
+    visible = sorted(path for path in paths if not path.name.startswith("."))
+    samples = [path for path in visible if path.suffix.lower() in (".npz", *IMAGE_SUFFIXES) or path.is_dir()]
+    return samples or [file for file in main_files(visible) if file.suffix.lower() not in ARRAY_SUFFIXES]

@@ -194,3 +194,4 @@ class ExportReport:
     steps: tuple[StepInfo, ...]
     left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
     verification: Verification | None  # of the file itself
+    data_file: str | None = None  # the external data that was written beside it

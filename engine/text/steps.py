@@ -1,6 +1,6 @@
 """Describes what a step changed, its verdict and its gain."""
 
-from onnxscope.engine.records.steps import Gain, Rewrite, Verification
+from onnxscope.engine.records.steps import ExportReport, Gain, Rewrite, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs, listed
 
@@ -36,3 +36,8 @@ def describe_gain(gain: Gain) -> str:
     """The change in latency, with a remark if noise could explain it."""
     change = f"{gain.after.latency_ms / gain.before.latency_ms - 1:+.1%}"
     return change if gain.beyond_noise else f"{change}, within noise"
+
+
+def describe_written_files(report: ExportReport) -> str:
+    """The export's file, with its data file if it has one."""
+    return f"{report.path} and its weights, {report.data_file}" if report.data_file else report.path

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.save import save, save_arrays
+from onnxscope.engine.graph.save import commit_model, save, save_arrays
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.value_types import SequenceType, TensorType, is_container
@@ -60,7 +60,7 @@ def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Pat
     with StagedFile(path) as staged:
         save(with_definitions(cut), staged)
         save_arrays(archive, {name_of(value): array for value, array in fed.items()})
-        staged.commit()
+        commit_model(staged)
     return archive
 
 

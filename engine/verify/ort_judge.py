@@ -14,6 +14,8 @@ import onnx_ir as ir
 
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.onnxruntime.isolated import Outcome, Request, is_installed, run_isolated
+from onnxscope.engine.graph.forms import form_for
+from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
 from onnxscope.engine.graph.values import Array
@@ -57,7 +59,11 @@ class OrtJudge:
         """The verdict on a file, with this judge's opinion added. The more severe of the two counts."""
         if ours.verdict == "failed" or self._is_over_limit or not is_installed():
             return ours
-        theirs = self.judge(path)
+        if form_for(path) == "protobuf":
+            theirs = self.judge(path)
+        else:
+            # ONNX Runtime reads no text form, so it gets what the text says in binary.
+            theirs = self.judge_model(load(path, keep_initializer_inputs=True).model)
         if theirs.verdict == "unverified":
             return replace(ours, note=join_notes(ours.note, theirs.note))
         if ours.verdict == "unverified":

@@ -64,7 +64,7 @@ class StepChecker:
         self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
     ) -> Verification:
         """Verifies the last step's export: as read back on NumPy, and on ONNX Runtime beside the `source` file."""
-        ours = self.check(history, tolerance, flatten(load(path).model))
+        ours = self.check(history, tolerance, flatten(load(path, keep_initializer_inputs=True).model))
         gc.collect()  # A graph is full of cycles, and this one holds a second copy of the weights.
         try:
             judge = OrtJudge(self._verifier(history, tolerance), source, is_frozen(history))

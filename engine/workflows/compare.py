@@ -42,6 +42,7 @@ def compare_steps(
     baseline_feeds = baseline.feeds()
     shared = shared_feeds(candidate.original.model, baseline_feeds)
     candidate_feeds = shared or candidate.feeds()
+    candidate.require_consistent_sizes(candidate_feeds)
     before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)
     after = Measurement(backend, candidate.step.program, candidate_feeds, measuring, candidate.progress)
     run_interleaved(before, after, measuring, kernels=True)
@@ -91,7 +92,7 @@ def compare_files(
         step = _open_like(after.profile, baseline, progress)
         return compare_named_profiles(_profile_like(after.profile, step, options, measuring), after)
     baseline_step = open_step(baseline, progress)
-    candidate_step = open_step(Recipe(candidate.path), progress)
+    candidate_step = open_step(candidate.original(), progress)
     # Its own inputs count only if it cannot take the baseline's, and may name what only the baseline has.
     with suppress(UsageError):
         candidate_step.workspace.set_inputs(candidate.inputs)

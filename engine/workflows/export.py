@@ -8,7 +8,7 @@ from typing import get_args
 import onnx_ir as ir
 
 from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
-from onnxscope.engine.graph.save import save
+from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
@@ -42,6 +42,7 @@ def export_step(
         raise UsageError(f"The target is standard or engine, not '{target}'.")
     with StagedFile(path) as staged:
         exported, left_out = _step_for_target(context, passes, target)
+        exported.require_consistent_sizes()
         if _is_source(context, path):
             _refuse_lasting_loss(exported, path)
         steps = [exported.earlier(number) for number in range(1, len(exported.history))]
@@ -56,13 +57,14 @@ def export_step(
                 verification = workspace.checker.check_file(exported.history, tolerance, staged.path, workspace.source)
         if _has_failed(verification):
             return ExportReport(str(path), False, infos, left_out, verification)
-        staged.commit()
+        context.workspace.require_unchanged()
+        data_file = commit_model(staged)
     if gains:
         infos = tuple(
             replace(info, gain=measure_gain(step, *gains)) if info.rewrites else info
             for info, step in zip(infos, steps, strict=True)
         )
-    return ExportReport(str(path), True, infos, left_out, verification)
+    return ExportReport(str(path), True, infos, left_out, verification, str(data_file) if data_file else None)
 
 
 @workflow

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.engine.graph.data_files import require_unchanged
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import ReportProgress
@@ -43,13 +44,14 @@ class Replayer:
         self._keep_passes(workspace, next(frozen, len(workspace.steps)) - 1)
 
     def _open(self, recipe: Recipe) -> Workspace:
-        if self._workspace is None or (self._done.path, self._done.sha256) != (recipe.path, recipe.sha256):
+        if self._workspace is None or self._done.original() != recipe.original():
+            require_unchanged(recipe.data_files)
             self._progress(f"Reading {recipe.path.name}")
-            workspace = Workspace(recipe.path)
+            workspace = Workspace(recipe.path, recipe.keep_initializer_inputs)
             if recipe.sha256 not in (None, workspace.info.sha256):
                 raise ModelError(f"{recipe.path} has changed since it was opened. Open it again.")
             self._workspace = workspace
-            self._done = Recipe(recipe.path, sha256=workspace.info.sha256)
+            self._done = recipe.original().pinned_to(workspace.info)
         return self._workspace
 
     def _apply(self, workspace: Workspace, passes: tuple[PassChoice, ...]) -> None:

@@ -32,6 +32,7 @@ def verify_step(
 ) -> Verification:
     """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node."""
     context.progress("Verifying")
+    context.require_consistent_sizes()
     checker = context.workspace.checker
     if options is None:
         return checker.verify(context.history, tolerance)
@@ -69,8 +70,11 @@ def diagnose_step(
 
     def cases() -> Iterable[tuple[str, Feeds]]:
         if samples:
-            return samples_in(context.original.model, samples, context.workspace.feeder.options)
-        return [("", context.feeds())]
+            for name, feeds in samples_in(context.original.model, samples, context.workspace.feeder.options):
+                context.require_consistent_sizes(feeds)
+                yield name, feeds
+        else:
+            yield "", context.feeds()
 
     against = reference if isinstance(reference, Path) else reference.step.program
     run = run_reference if options is None else partial(run_once, backend_for(options))
@@ -93,5 +97,6 @@ def diagnose_against_file(
     elif path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
         reference = path
     else:
-        reference = open_step(Recipe(path), context.progress)
+        recipe = Recipe(path, keep_initializer_inputs=context.workspace.keep_initializer_inputs)
+        reference = open_step(recipe, context.progress)
     return diagnose_step(context, reference, options, samples, tolerance, seconds)

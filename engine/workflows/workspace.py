@@ -11,11 +11,13 @@ from weakref import WeakKeyDictionary
 
 from onnxscope.engine.backends.sessions import SessionCache
 from onnxscope.engine.graph.annotations import StaleAnnotations
+from onnxscope.engine.graph.data_files import require_unchanged
 from onnxscope.engine.graph.invalid_models import invalid_model_context
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.scopes import scopes_of
 from onnxscope.engine.graph.summary import summarize
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.operators import kind_of
@@ -39,11 +41,12 @@ _log = logging.getLogger("onnxscope")
 class Workspace:
     """The state that outlives a workflow. `Document` has one, and so has the worker process."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, keep_initializer_inputs: bool = False) -> None:
         start = time.perf_counter()
         self._path = path.absolute()
         self._stamp = _stamp_of(path)
-        loaded = load(path)
+        loaded = load(path, keep_initializer_inputs)
+        self.keep_initializer_inputs = keep_initializer_inputs
         self.load_ms = (time.perf_counter() - start) * 1000
         self.info = summarize(loaded)
         self.steps = [Step.original(loaded.model)]
@@ -63,6 +66,10 @@ class Workspace:
         """The modules that each original node lies in."""
         return scopes_of(self.steps[0].model, kind_of)
 
+    def require_unchanged(self) -> None:
+        """Raises if the model's external data has changed since it was mapped."""
+        require_unchanged(self.info.data_files)
+
     def at(self, index: int = -1, progress: ReportProgress = _log.debug) -> "StepContext":
         """The step with this index. The original is 0, and the latest -1."""
         if not -len(self.steps) <= index < len(self.steps):
@@ -71,8 +78,11 @@ class Workspace:
         return StepContext(self, tuple(self.steps[:count]), progress)
 
     def set_inputs(self, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> None:
+        self.require_unchanged()
         feeder = Feeder(self.steps[0], options, arrays, self.stale_annotations.warn)
         _ = feeder.feeds  # Wrong inputs fail here, and leave the old ones in place.
+        for description in feeder.name_conflicts.descriptions:
+            _log.warning("%s The model declares them equal.", description)
         self._use(feeder)
 
     def apply(self, choice: PassChoice, progress: ReportProgress = _log.debug) -> "StepContext":
@@ -130,11 +140,18 @@ class StepContext:
 
     @property
     def inputs(self) -> tuple[InputInfo, ...]:
+        self.workspace.require_unchanged()
         return self.workspace.feeder.feeds.infos
 
     def feeds(self) -> Feeds:
         """The inputs' values, once it is sure that this step takes them and that a run fits into memory."""
+        self.require_consistent_sizes()
         return self.workspace.feeder.feeds_for(self.step)
+
+    def require_consistent_sizes(self, feeds: Feeds | None = None) -> None:
+        """Raises if the inputs, or these other feeds, give a dimension name two sizes and a pass relied on the name."""
+        conflicts = self.workspace.feeder.name_conflicts if feeds is None else NameConflicts(feeds.infos)
+        conflicts.require_harmless(self.history)
 
     def earlier(self, number: int) -> "StepContext":
         """The step with this number on the way here."""
@@ -146,6 +163,7 @@ class StepContext:
     def then(self, choice: PassChoice) -> "StepContext":
         """The step that a pass makes of this one. It is not added to the workspace."""
         self.progress(f"Applying {choice.name}")
+        self.workspace.require_unchanged()
         with invalid_model_context(self.original.model):
             shapes = {info.name: info.shape for info in self.inputs} if find_pass(choice.name).freezes_shapes else None
             return self.followed_by(self.step.then(choice, shapes))
@@ -158,7 +176,14 @@ def workflow(
 
     @wraps(function)
     def guarded(context: StepContext, /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        workspaces = [each.workspace for each in (context, *arguments) if isinstance(each, StepContext)]
+        for workspace in workspaces:
+            workspace.require_unchanged()
         with invalid_model_context(context.original.model):
-            return function(context, *arguments, **keywords)
+            result = function(context, *arguments, **keywords)
+        # A result that was computed while the weights changed is that of neither model.
+        for workspace in workspaces:
+            workspace.require_unchanged()
+        return result
 
     return guarded

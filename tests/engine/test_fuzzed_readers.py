@@ -4,6 +4,7 @@ import io
 import json
 import random
 import reprlib
+import tarfile
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -58,7 +60,30 @@ INPUT_FILES = {
         f"x.{kind}": written(lambda file, kind=kind: Image.new("RGB", (6, 5), "teal").save(file, kind))
         for kind in ("png", "jpeg", "bmp")
     },
+    **{
+        f"deep.{kind}": written(lambda file, kind=kind: Image.new("I;16", (6, 5), 1001).save(file, kind))
+        for kind in ("png", "tiff", "ppm")
+    },
+    "deep-colour.ppm": b"P6 2 2 65535\n" + bytes(range(24)),
 }
+# For an input of rows with 2 values.
+ROW_FILES = {
+    "x.csv": b'a,"b"\r\n1.5,-2\r\n3e2,\r\n',
+    "x.json": b'{"x": [[1.5, -2], [3e2, true]]}',
+    "x.raw": noise(3, 2).tobytes(),
+    "x.wav": written(lambda file: soundfile.write(file, noise(5, 2) / 9, 16_000, format="WAV")),
+}
+ROWS = to_ir(make_model("y = Relu(x)", {"x": noise(3, 2)}, shapes={"x": ["n", 2]}))
+
+
+def write_zip(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("m.onnx"), b"model")
+
+
+def write_tar(file):
+    with tarfile.open(fileobj=file, mode="w:xz") as archive:
+        archive.addfile(tarfile.TarInfo("m.onnx"))
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +105,37 @@ def test_input_files(folder, name, edits):
         assert value.ndim == 4
         assert value.shape[1] == 3
         assert name != "x.npz" or np.array_equal(value, X)  # Only an archive has a checksum.
+
+
+@pytest.mark.parametrize("name", ROW_FILES)
+@many
+@given(edits=EDITS)
+def test_files_without_a_shape(folder, name, edits):
+    (folder / name).write_bytes(edited(ROW_FILES[name], edits))
+    with suppress(UsageError):
+        (value,) = make_feeds(ROWS, InputOptions(sources=(str(folder / name),))).values
+        assert value.dtype == np.float32
+        assert value.shape[1:] == (2,)
+
+
+@pytest.mark.parametrize("write", [write_zip, write_tar])
+@many
+@given(edits=EDITS)
+def test_archives(folder, write, edits):
+    (folder / "archive").write_bytes(edited(written(write), edits))
+    with pytest.raises(ModelError):
+        Document(folder / "archive")
+    with pytest.raises(UsageError):
+        make_feeds(ROWS, InputOptions(sources=(str(folder / "archive"),)))
+
+
+@many
+@given(edits=EDITS)
+def test_a_model_with_a_large_weight(folder, edits):
+    model = make_model("y = Add(x, w)", {"x": noise(1)}, {"w": noise(5000)})
+    (folder / "m.onnx").write_bytes(edited(model.SerializeToString(), edits, 64))
+    with suppress(ModelError):
+        assert Document(folder / "m.onnx").info.outputs
 
 
 @many

@@ -22,7 +22,7 @@ from PySide6.QtWidgets import (
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
-from onnxscope.engine.records.inputs import ARRAY_SUFFIXES, IMAGE_SUFFIXES, InputInfo, InputOptions
+from onnxscope.engine.records.inputs import INPUT_SUFFIXES, InputInfo, InputOptions
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
 from onnxscope.engine.text.wording import format_shape, format_tensor
 from onnxscope.views.style.colours import RED
@@ -30,7 +30,7 @@ from onnxscope.views.widgets.banner import Banner
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import button_text
 
-_FILES = f"Arrays and images (*{' *'.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)});;All files (*)"
+_FILES = f"Arrays, images, audio and tables (*{' *'.join(INPUT_SUFFIXES)});;All files (*)"
 
 
 class InputsDialog(QDialog):
@@ -52,7 +52,7 @@ class InputsDialog(QDialog):
         prefixes = tuple(f"{each.name}=" for each in declared)
         shared_sources = [source for source in options.sources if not source.startswith(prefixes)]
         self.bundle = QLineEdit(shared_sources[0] if shared_sources else "")
-        self.bundle.setPlaceholderText("A .npz file or a folder, with values for several inputs")
+        self.bundle.setPlaceholderText("A .npz, CSV or JSON file or a folder, with values for several inputs")
         self.seed = QSpinBox(maximum=2**31 - 1, value=options.seed)
         self.mean = QLineEdit(", ".join(map(str, options.mean)), placeholderText="0, or one for each channel")
         self.scale = QLineEdit(", ".join(map(str, options.scale)), placeholderText="255, or one for each channel")

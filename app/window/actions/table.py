@@ -42,6 +42,14 @@ _FILE: list[MenuItem] = [
         checked=lambda app: app.settings.auto_reload,
     ),
     Action(
+        "keep_initializer_inputs",
+        "&Keep Initializer Inputs",
+        "Ctrl+Alt+K",
+        lambda app: app.model.toggle_initializer_inputs(),
+        rules.can_start_job,
+        checked=lambda app: app.state.recipe.keep_initializer_inputs,
+    ),
+    Action(
         "show_differences",
         "Show Differences from a &Model…",
         "Ctrl+D",

@@ -1,5 +1,6 @@
 """Finds where a step lost accuracy, and converts to float16 again with the nodes that must stay in float32."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.app.state.window_state import WindowState
@@ -8,7 +9,6 @@ from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
-from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice
 
 _REFERENCES = FileType("Models and outputs", (*MODEL_SUFFIXES, ".npz"))
@@ -65,4 +65,4 @@ class AccuracyController:
             self._passes.go_to(number)
         else:
             state.pipeline.keep_lists_are_for = reference
-            self._model.open_at_step(Recipe(reference, state.recipe.inputs), number)
+            self._model.open_at_step(replace(state.recipe.unpinned(), path=reference), number)

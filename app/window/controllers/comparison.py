@@ -1,5 +1,6 @@
 """Compares two profiles, or the current step with another model."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS
-from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.profile import describe_profile_device
 
 
@@ -44,7 +44,7 @@ class ComparisonController:
         if path is None:
             return
         candidate = state.current_recipe
-        baseline = Recipe(path, candidate.inputs, candidate.passes)
+        baseline = replace(candidate.unpinned(), path=path)
         job = self._workers.engine.run_function(
             workflows.compare_files,
             baseline,

@@ -1,6 +1,5 @@
 """Writes models, captures and profiles to files."""
 
-from functools import partial
 from pathlib import Path
 
 from onnxscope.app.state.activity import Severity
@@ -11,7 +10,7 @@ from onnxscope.app.worker import workflows
 from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture
 from onnxscope.engine.records.steps import ExportReport, Target
 from onnxscope.engine.text.pass_options import flat_options
-from onnxscope.engine.text.steps import describe_verification
+from onnxscope.engine.text.steps import describe_verification, describe_written_files
 from onnxscope.engine.text.wording import counted, listed
 
 _STANDARD_ONNX = FileType("Standard ONNX", (".onnx",))
@@ -38,7 +37,7 @@ class ExportController:
             job = self._workers.engine.run(
                 self._state.current_recipe, workflows.export_step, target.path, _MODEL_TARGETS[target.type]
             )
-            job.then(partial(self._report_export, target.path))
+            job.then(self._report_export)
 
     def cut_selection(self) -> None:
         state = self._state
@@ -94,7 +93,7 @@ class ExportController:
             )
         return captured
 
-    def _report_export(self, path: Path, report: ExportReport) -> None:
+    def _report_export(self, report: ExportReport) -> None:
         activity = self._state.activity
         verification = report.verification
         verdict = f" Verification {describe_verification(verification)}." if verification else ""
@@ -104,7 +103,10 @@ class ExportController:
         nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
         left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
         is_doubtful = bool(report.left_out) or (verification is not None and verification.verdict != "passed")
-        activity.report(f"Wrote {path}{nodes}.{verdict}{left_out}", Severity.NOTE if is_doubtful else Severity.SUCCESS)
+        activity.report(
+            f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}",
+            Severity.NOTE if is_doubtful else Severity.SUCCESS,
+        )
 
 
 def _report_format(target: SaveTarget) -> ReportFormat:

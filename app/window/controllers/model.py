@@ -47,7 +47,13 @@ class ModelController:
 
     def reload(self) -> None:
         """Reads the file again, with the same inputs, and goes to the same step."""
-        self.open_at_step(replace(self._state.recipe, sha256=None), self._state.steps.number)
+        self.open_at_step(self._state.recipe.unpinned(), self._state.steps.number)
+
+    def toggle_initializer_inputs(self) -> None:
+        """Reloads the model with its weights that are listed as inputs as inputs, or again as constants."""
+        recipe = self._state.recipe.unpinned()
+        toggled = replace(recipe, keep_initializer_inputs=not recipe.keep_initializer_inputs)
+        self.open_at_step(toggled, self._state.steps.number)
 
     def open_at_step(self, recipe: Recipe, number: int) -> None:
         steps = self._state.steps

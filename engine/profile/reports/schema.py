@@ -51,6 +51,7 @@ def run_fields(summary: RunSummary, path: Path | None) -> Fields:
 def export_fields(report: ExportReport, target: Target) -> Fields:
     return {
         "path": report.path,
+        "data_file": report.data_file,
         "written": report.written,
         "target": target,
         "left_out": report.left_out,

@@ -14,7 +14,7 @@ from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
-from onnxscope.engine.records.inputs import InputOptions, is_sample
+from onnxscope.engine.records.inputs import InputOptions, samples_among
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
@@ -47,13 +47,15 @@ class _SampleResult:
 
 
 def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator[tuple[str, Feeds]]:
-    """The name and the feeds of each sample in a folder: each .npz file, image and folder in it."""
+    """The name and the feeds of each sample in a folder: each input file and folder in it."""
     try:
-        paths = sorted(each for each in folder.iterdir() if is_sample(each))
+        paths = samples_among(list(folder.iterdir()))
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}.") from error
     if not paths:
-        raise UsageError(f"{folder} holds no samples, which are .npz files, images or folders.")
+        raise UsageError(
+            f"{folder} holds no samples, which are .npz files, images, audio, tables, raw files or folders."
+        )
     return ((path.name, make_feeds(model, replace(options, sources=(*options.sources, str(path))))) for path in paths)
 
 

@@ -110,6 +110,30 @@ def test_two_files_are_compared(user, tmp_path):
     assert user.panes.diff.is_empty
 
 
+def test_changed_external_data_offers_a_reload(user, tmp_path):
+    model = make_model("y = Add(x, w)", {"x": noise(400)}, {"w": noise(400)})
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    user.open(tmp_path / "model.onnx").use_numpy().press(user.actions.profile)
+    before = user.state.recipe.data_files
+    (tmp_path / "weights").write_bytes(noise(401).tobytes())
+    user.qtbot.waitUntil(lambda: "weights has changed" in user.message, timeout=30_000)
+    user.qtbot.mouseClick(user.window.banner.offer, LEFT)
+    user.wait()
+    assert [each.size_bytes for each in (*before, *user.state.recipe.data_files)] == [1600, 1604]
+
+
+def test_initializer_inputs_are_kept_from_the_menu(user, tmp_path):
+    model = make_model("y = Add(x, w)", {"x": noise(2), "w": noise(2)}, {"w": noise(2)})
+    onnx.save(model, tmp_path / "model.onnx")
+    user.open(tmp_path / "model.onnx")
+    action = user.actions.keep_initializer_inputs
+    for names in (["x", "w"], ["x"]):
+        action.trigger()
+        user.wait()
+        assert [each.name for each in user.state.inputs] == names
+        assert action.isChecked() == ("w" in names)
+
+
 def test_a_changed_file_is_reloaded_unless_measurements_would_be_lost(user, tmp_path):
     def write(op):
         onnx.save(make_model(f"i = Identity(x) y = {op}(i)", {"x": noise(2)}), tmp_path / "next")
