@@ -71,7 +71,8 @@ class Measurement:
 
     @property
     def cost(self) -> RunCost:
-        return RunCost(self.latency.median, len(self._last_instrumented.kernels), self.memory.peak_bytes)
+        memory = self.memory
+        return RunCost(self.latency.median, len(self._last_instrumented.kernels), memory.peak_bytes, memory.method)
 
     def time_model(self) -> None:
         self._undisturbed.append(self._run(f"Timing the model, run {self.runs + 1}"))

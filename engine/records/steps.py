@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxscope.engine.records.backends import RuntimeName
+from onnxscope.engine.records.profile import MemoryMethod
 
 OptionValue = bool | int | float | str | tuple[str, ...]
 FlatValue = int | float | str  # an option's value in JSON and in captures: a switch is 0 or 1, and names are one text
@@ -153,6 +154,7 @@ class RunCost:
     latency_ms: float
     dispatches: int  # with the CPU calls
     peak_bytes: int
+    memory_method: MemoryMethod = "counted"
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ def test_a_fusion_is_not_credited_with_the_temporaries_that_it_still_needs(tmp_p
     document.apply("fuse-attention")
     gain = document.gain(NUMPY, step=1, runs=1)
     assert gain.after.dispatches == 1
+    assert gain.after.memory_method == "measured"
     assert gain.after.peak_bytes >= SCORE_BYTES
 
 
