@@ -13,6 +13,7 @@ from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.inputs.feeds import conform
 from onnxscope.engine.ops.flatten import flatten
+from onnxscope.engine.ops.maps import as_dicts
 from onnxscope.engine.ops.program import map_tensors
 from onnxscope.engine.records.backends import BackendName, RunOptions
 from onnxscope.engine.records.errors import UsageError
@@ -42,7 +43,7 @@ class _Prepared(BackendRep):
         arguments = [conform(each, value) for each, value in zip(self._inputs, values, strict=True)]
         # Copies, because an output may be a weight or an input.
         outputs: tuple[Any, ...] = self._outputs(
-            *(map_tensors(each, np.array) for each in self._session.run(arguments))
+            *(as_dicts(map_tensors(each, np.array)) for each in self._session.run(arguments))
         )
         return outputs
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.forms import read_proto
 from onnxscope.engine.graph.identity import assign_identities
+from onnxscope.engine.graph.map_types import hide_maps
 from onnxscope.engine.graph.old_opsets import OLDEST_OPSET, upgraded
 from onnxscope.engine.graph.ordering import put_in_order
 from onnxscope.engine.graph.sparse import take_sparse_weights
@@ -71,6 +72,7 @@ def from_proto(
     try:
         take_sparse_weights(proto, reader.sparse)
         proto = _with_known_opset(proto, warnings)
+        hide_maps(proto)
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError, TypeError, LookupError) as error:
         cause: BaseException = error

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.data_files import exported_data, is_in_use, new_data_name
 from onnxscope.engine.graph.forms import form_for
+from onnxscope.engine.graph.map_types import restore_maps
 from onnxscope.engine.graph.sparse import restore_sparse_weights
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import weights_of
@@ -66,6 +67,7 @@ def save(model: ir.Model, staged: StagedFile) -> None:
 
     replace_tensors(model, stand_in)
     proto = ir.serde.serialize_model(model)
+    restore_maps(proto)
     if sparse.items:
         restore_sparse_weights(proto, sparse.items)
     if form == "protobuf":

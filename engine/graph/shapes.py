@@ -16,6 +16,7 @@ import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
 from onnxscope.engine.graph.inference_rules import STAND_IN_DOMAIN, is_extension, make_stand_in
+from onnxscope.engine.graph.map_types import hide_maps, restore_maps
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, TensorType, ValueType, tensor_dtype
 from onnxscope.engine.graph.values import (
@@ -109,6 +110,8 @@ def skeleton_of(
     earlier = earlier or {}
     input_shapes = input_shapes or {}
     for value in skeleton.graph.inputs:
+        if isinstance(value.type, ir.OpaqueType):  # Such as a map, which has no shape.
+            continue
         # Some exporters write 0 for a dynamic size, so no rewrite may count on one.
         written = declared_shape(value)
         sizes = None if written is None else tuple(dim or None for dim in written)
@@ -291,6 +294,7 @@ def serialized(
 ) -> onnx.ModelProto:
     """The model as a protobuf, with the chosen nodes changed, in subgraphs and functions too."""
     proto = ir.serde.serialize_model(model)
+    restore_maps(proto)
 
     def visit(graph: ir.Graph, nodes: Iterable[onnx.NodeProto]) -> None:
         for node, written in zip(graph, nodes, strict=True):
@@ -321,6 +325,7 @@ def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, DeclaredValue]:
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         _log.debug("onnx's shape inference failed", exc_info=True)
         return {}
+    hide_maps(inferred)
     return _annotations(ir.serde.deserialize_model(inferred))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from onnxscope.engine.graph.map_types import hidden_map
 from onnxscope.engine.graph.values import DType, dtype_name
 from onnxscope.engine.records.graph import Shape, TensorInfo
 
@@ -52,7 +53,18 @@ class OptionalType:
         return f"optional<{self.item}>"
 
 
-ValueType: TypeAlias = TensorType | SequenceType | OptionalType
+@dataclass(frozen=True)
+class MapType:
+    """A map from integers or strings to values of one type, which is None if it is unknown."""
+
+    key: ir.DataType
+    item: "ValueType | None"
+
+    def __str__(self) -> str:
+        return f"map<{dtype_name(self.key)}, {self.item}>"
+
+
+ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
 
 
 def type_from_ir(annotation: object) -> ValueType | None:
@@ -63,6 +75,9 @@ def type_from_ir(annotation: object) -> ValueType | None:
         return OptionalType(type_from_ir(annotation.elem_type))
     if isinstance(annotation, ir.TensorType) and annotation.dtype != ir.DataType.UNDEFINED:
         return TensorType(annotation.dtype)
+    if (described := hidden_map(annotation)) is not None:
+        element = described.value_type.tensor_type.elem_type
+        return MapType(ir.DataType(described.key_type), TensorType(ir.DataType(element)) if element else None)
     return None
 
 

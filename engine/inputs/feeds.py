@@ -10,9 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType, TensorType, is_container, type_text
+from onnxscope.engine.graph.value_types import DeclaredValue, MapType, SequenceType, TensorType, is_container, type_text
 from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_array
+from onnxscope.engine.inputs.categories import with_known_categories
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
+from onnxscope.engine.inputs.maps import conform_map, generate_map
 from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.ops.common import Sizes, is_float
@@ -51,13 +53,13 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
 
     shapes = _given_shapes(inputs, given, options)
     dims = _named_sizes(inputs, shapes, options.dims)
-    missing = [each for each in inputs.values() if each.name not in given]
+    missing = [each for each in inputs.values() if each.name not in given and not isinstance(each.type, MapType)]
     assumed = _complete_shapes(missing, shapes, dims)
 
     values = []
     infos = []
     for value, (name, each) in zip(model.graph.inputs, inputs.items(), strict=True):
-        array, origin = given[name] if name in given else generate(value, _dtype(each), shapes, options.seed)
+        array, origin = given[name] if name in given else _generate(value, shapes, options.seed)
         values.append(array)
         dtype = type_text(each.type) or ""
         generated = name not in given
@@ -74,6 +76,14 @@ def _defaults(model: ir.Model, options: InputOptions) -> dict[str, tuple[Value, 
             if options.shapes.get(name_of(value), array.shape) == array.shape:
                 defaults[name_of(value)] = array, "its default value"
     return defaults
+
+
+def _generate(value: ir.Value, shapes: Mapping[str, Sizes], seed: int) -> tuple[Value, str]:
+    wanted = declared(value)
+    if isinstance(wanted.type, MapType):
+        return generate_map(value, wanted.type, seed)
+    array, origin = generate(value, _dtype(wanted), shapes, seed)
+    return with_known_categories(value, array, shapes, seed) or (array, origin)
 
 
 def _given_shapes(
@@ -193,6 +203,8 @@ def _at_shapes(model: ir.Model, feeds: Feeds, shapes: Mapping[str, tuple[int, ..
 
 def conform(wanted: DeclaredValue, value: Value) -> Value:
     """The value in the input's type, where that loses nothing that matters."""
+    if isinstance(wanted.type, MapType):
+        return conform_map(wanted.name, wanted.type, value)
     if isinstance(wanted.type, SequenceType) and not is_container(wanted.type.item):
         if not isinstance(value, list | tuple):
             raise UsageError(f"The input '{wanted.name}' takes a sequence of tensors, not one.")

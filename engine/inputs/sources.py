@@ -12,13 +12,14 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.summary import declared
-from onnxscope.engine.graph.value_types import DeclaredValue, SequenceType
+from onnxscope.engine.graph.value_types import DeclaredValue, MapType, SequenceType
 from onnxscope.engine.graph.values import Array, default_of, name_of
 from onnxscope.engine.inputs.array_files import is_numpy_file, read_arrays, read_sequence
 from onnxscope.engine.inputs.audio import read_audio, takes_audio
 from onnxscope.engine.inputs.csv_files import Table
 from onnxscope.engine.inputs.images import is_image, read_image, takes_images
 from onnxscope.engine.inputs.json_files import json_value, read_json
+from onnxscope.engine.inputs.maps import read_map
 from onnxscope.engine.inputs.raw_files import read_raw
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import UsageError
@@ -112,7 +113,9 @@ class _SourceReader:
 
     def _from_file(self, path: Path) -> Iterator[_Found]:
         suffix = _suffix_of(path)
-        if is_image(path):
+        if suffix == ".json" and (name := self._input_for("", path)) and isinstance(self.inputs[name].type, MapType):
+            yield name, self._one_value(self.inputs[name], str(path))
+        elif is_image(path):
             yield self._for_its_input(path, "image", takes_images)
         elif suffix in AUDIO_SUFFIXES:
             yield self._for_its_input(path, "audio", takes_audio)
@@ -179,6 +182,8 @@ class _SourceReader:
 
     def _one_value(self, wanted: DeclaredValue, text: str) -> _Given:
         """The value of NAME=`text`, which is a file or a literal."""
+        if isinstance(wanted.type, MapType):
+            return read_map(wanted.name, wanted.type, text), text
         path = Path(os.path.expanduser(text))
         suffix = path.suffix.lower()
         if wanted.is_string:

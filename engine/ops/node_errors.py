@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from onnxscope.engine.ops.common import InvalidNodeError
+from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.program import Call, Program, Value, map_tensors
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.ops.standard_bodies import has_reference, node_proto, run_reference, schema_of, type_proto
@@ -57,6 +58,8 @@ def describe_values(values: Sequence[Any]) -> str:
     """The types and shapes of a node's inputs or results."""
 
     def describe(value: Any) -> str:
+        if isinstance(value, MapValue):
+            return f"map of {describe(value.values)}"
         return f"sequence of {len(value)}" if isinstance(value, list) else format_tensor(value.dtype, value.shape)
 
     return ", ".join(describe(value) for value in values if value is not None) or "no inputs"

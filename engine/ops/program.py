@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.operators import Operator, find_operator
 
-# A tensor, a sequence of tensors, or None for an empty optional.
+# A tensor, a sequence of tensors, a MapValue, or None for an empty optional.
 Value: TypeAlias = Any
 
 
@@ -100,16 +101,21 @@ class Program:
 
 
 def tensors_in(value: Value) -> Iterator[Any]:
-    """The tensors that a tensor, a sequence or an empty optional holds."""
+    """The tensors that a tensor, a sequence, a map or an empty optional holds."""
     if isinstance(value, list):
         for item in value:
             yield from tensors_in(item)
+    elif isinstance(value, MapValue):
+        yield value.keys
+        yield value.values
     elif value is not None:
         yield value
 
 
 def map_tensors(value: Value, convert: Callable[[Any], Any]) -> Value:
-    """The tensor, sequence or empty optional with each tensor converted."""
+    """The tensor, sequence, map or empty optional with each tensor converted."""
     if isinstance(value, list):
         return [map_tensors(item, convert) for item in value]
+    if isinstance(value, MapValue):
+        return MapValue(convert(value.keys), convert(value.values))
     return None if value is None else convert(value)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.old_opsets import OLDEST_OPSET
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.flatten import flatten_function
+from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.program import Call, Program, Value
 
 
@@ -135,9 +136,13 @@ def node_proto(call: Call, schema: Any) -> onnx.NodeProto:
 
 
 def type_proto(value: Any) -> onnx.TypeProto:
-    """The type of a tensor, of a sequence, or of an input that is left out."""
+    """The type of a tensor, of a sequence, of a map, or of an input that is left out."""
     if value is None:
         return onnx.TypeProto()
+    if isinstance(value, MapValue):
+        key = onnx.helper.np_dtype_to_tensor_dtype(value.keys.dtype)
+        one_map = onnx.helper.make_map_type_proto(key, type_proto(np.empty((), value.values.dtype)))
+        return onnx.helper.make_sequence_type_proto(one_map) if value.is_sequence else one_map
     if isinstance(value, list):
         # A sequence's tensors may differ in shape, and an empty one does not tell their type.
         dtype = value[0].dtype if value else np.dtype(np.float32)

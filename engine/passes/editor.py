@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import NameScope, origins_of, set_origins
+from onnxscope.engine.graph.old_opsets import OLDEST_OPSET
 from onnxscope.engine.graph.shapes import Fact, Facts
 from onnxscope.engine.graph.value_types import TensorType, ValueType, type_from_ir
 from onnxscope.engine.graph.values import (
@@ -49,7 +50,7 @@ class Editor:
     ) -> None:
         self.model = model
         self.input_shapes = input_shapes
-        self.opset = model.opset_imports.get("", 1)
+        self.opset = model.opset_imports.get("", OLDEST_OPSET)
         self.facts = dict(facts)
         self.budget = budget
         self.rewrites: list[Rewrite] = []
@@ -237,6 +238,8 @@ class Patch:
         set_origins(node, origins_of(like or self.anchor))
         if domain == ENGINE_DOMAIN:
             editor.model.opset_imports[domain] = 1
+        # A classical model may have had no standard node so far.
+        editor.model.opset_imports.setdefault("", editor.opset)
         self._added[node] = like
         return node
 

@@ -22,7 +22,7 @@ _VERSION = Option("The opset to convert to.", minimum=OLDEST_OPSET, maximum=onnx
 @graph_pass("set-opset", "standard", "Convert to another opset", default=False, reveals_shapes=True)
 def set_opset(editor: Editor, *, version: Annotated[int, _VERSION] = 21) -> None:
     """Each node → its equivalent in the other opset, as one rewrite."""
-    if version == editor.opset:
+    if version == editor.opset or "" not in editor.model.opset_imports:
         return
     # The converter silently drops local functions.
     inline(editor, own_functions(editor.model))

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import HALF_TYPES, is_float
+from onnxscope.engine.ops.maps import MapValue, from_dicts
 from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.steps import OutputError
@@ -35,10 +36,16 @@ def default_tolerance(program: Program, arguments: tuple[Value, ...]) -> float:
 
 
 def named_arrays(names: tuple[str, ...], values: list[Value]) -> dict[str, Array]:
-    """The values' arrays by name, with a sequence's items as NAME.0, NAME.1, …, and without empty optionals."""
+    """The values' arrays by name, with a sequence's items as NAME.0, NAME.1, …, and without empty optionals.
+
+    A map, or a sequence of maps, gives its values as NAME and its keys as NAME.keys. ONNX Runtime's dicts do so too.
+    """
     arrays: dict[str, Array] = {}
-    for name, value in zip(names, values, strict=True):
-        if isinstance(value, list):
+    for name, value in zip(names, map(from_dicts, values), strict=True):
+        if isinstance(value, MapValue):
+            arrays[name] = value.values
+            arrays[f"{name}.keys"] = value.keys
+        elif isinstance(value, list):
             arrays |= named_arrays(tuple(f"{name}.{index}" for index in range(len(value))), value)
         elif value is not None:
             arrays[name] = value

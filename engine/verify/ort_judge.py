@@ -23,6 +23,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.inputs.variations import Variation
 from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.interpreter import is_random
+from onnxscope.engine.ops.maps import as_dicts
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.records.steps import OutputError, Verdict, Verification
@@ -185,7 +186,7 @@ class OrtJudge:
 
     def _run(self, path: Path, optimized: bool) -> list[Outcome]:
         names = self._verifier.original.inputs
-        feeds = [dict(zip(names, each.feeds.values, strict=True)) for each in self._inputs]
+        feeds = [dict(zip(names, map(as_dicts, each.feeds.values), strict=True)) for each in self._inputs]
         return run_isolated(Request(str(path), feeds, optimized), self._seconds)
 
 

@@ -7,6 +7,7 @@ from onnxscope.engine.backends.sessions import run_once
 from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.statistics import first_slice, slice_of, statistics_of
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
@@ -52,6 +53,8 @@ def _fetch_tensor(context: StepContext, name: str, options: RunOptions) -> Array
     key = context.step, options, name
     if workspace.last_tensor is None or workspace.last_tensor[0] != key:
         value = fetch_value(context, name, options)
+        if isinstance(value, MapValue):
+            value = value.values
         if value is None or isinstance(value, list):
             what = "an empty optional" if value is None else f"a sequence of {len(value)}"
             raise UsageError(f"'{name}' is {what}, not a tensor. Look at a node that reads from it.")

@@ -17,6 +17,7 @@ from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
 from onnxscope.engine.graph.values import name_of, values_of
 from onnxscope.engine.ops.fused.export import with_definitions
+from onnxscope.engine.ops.maps import as_dicts, from_dicts
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
@@ -47,7 +48,7 @@ class OrtSession(Session):
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
         trace = trace or Trace()
-        feeds = dict(zip(self._program.inputs, arguments, strict=True))
+        feeds = dict(zip(self._program.inputs, map(as_dicts, arguments), strict=True))
         session = self._plain
         with ort_errors():
             if trace.detailed:
@@ -56,7 +57,7 @@ class OrtSession(Session):
             trace.watch.restart("compute")
             results = session.run(self._outputs, feeds)
         trace.latency_ms = trace.watch.enter("host")
-        named = dict(zip(self._outputs, results, strict=True))
+        named = dict(zip(self._outputs, map(from_dicts, results), strict=True))
         return [named.get(name) for name in self._program.outputs]
 
     def finish_traces(self) -> None:

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from onnxscope.engine import Document, RunOptions
+from onnxscope.engine.graph.inference_rules import STAND_IN_DOMAIN
 from onnxscope.engine.ops.operators import UNKNOWN_OPERATOR, Trait, declare, find_operator, names_with, no_flops
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.profile.reports.capture import read_capture, write_capture
@@ -25,6 +26,7 @@ MIXED_KINDS = [Kind.MATMUL, Kind.RANDOM, Kind.NORMALIZATION, Kind.ACTIVATION, Ki
 
 def test_every_operator_declares_a_kind_and_a_cost():
     in_onnx = {(schema.name, schema.domain) for schema in onnx.defs.get_all_schemas_with_history()}
+    in_onnx = {(name, domain) for name, domain in in_onnx if domain != STAND_IN_DOMAIN}
     implemented = {(entry.op, entry.domain) for entry in OPERATORS}
     undeclared = [name for name in sorted(in_onnx | implemented) if find_operator(*name) is UNKNOWN_OPERATOR]
     assert undeclared == []
