@@ -34,6 +34,12 @@ def overflowing():
     return make_model(body, {"x": noise(4, 8)}, {"factor": floats(3000)})
 
 
+def cancelling():
+    """Overflows once its cast moves before the Add, which both adds and removes nodes."""
+    body = "a = Mul(x, large) b = Mul(x, opposite) sum = Add(a, b) half = Cast<to=10>(sum) y = Sin(half)"
+    return make_model(body, {"x": noise(4, 8)}, {"large": floats(2**20), "opposite": floats(-(2**20))})
+
+
 def layers(damage=0.0):
     """Two products. `damage` spoils their weights."""
     weights = {"w": noise(8, 8) + np.float32(damage) * noise(8, 8, seed=2), "v": noise(8, 8, seed=1)}
@@ -64,6 +70,7 @@ def write_models(folder):
     models = {
         "conv": convolutional(),
         "overflowing": overflowing(),
+        "cancelling": cancelling(),
         "layers": layers(),
         "damaged": layers(damage=0.2),
         "deep": deep(),

@@ -25,6 +25,7 @@ RUNS = {
         "optimize conv.onnx -o out.onnx --no-verify": 0,
         "optimize conv.onnx -o out.onnx --target engine": 0,
         "optimize overflowing.onnx -o out.onnx --passes to-float16": 1,
+        "optimize cancelling.onnx -o out.onnx --passes propagate-casts --set propagate-casts.level=2": 1,
     },
     "profile": {
         "profile conv.onnx --backend wgpu --runs 2 --passes fold-bn --sweep batch=1,2": 0,
@@ -40,6 +41,7 @@ RUNS = {
         "verify conv.onnx --backend wgpu": 0,
         "verify layers.onnx --backend numpy --passes to-float16 --tolerance 0.000001": 1,
         "verify overflowing.onnx --backend numpy --passes to-float16": 1,
+        "verify cancelling.onnx --backend numpy --passes propagate-casts --set propagate-casts.level=2": 1,
     },
     "verify-against": {
         "verify damaged.onnx --against layers.onnx": 1,

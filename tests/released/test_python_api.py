@@ -25,6 +25,12 @@ def after(name, *passes):
     return document
 
 
+def with_moved_casts():
+    document = Document("cancelling.onnx")
+    document.apply("propagate-casts", level=2)
+    return document
+
+
 def imported_profile(folder):
     path = profile_with_onnxruntime(folder / "layers.onnx", {"x": noise(4, 8)})
     return after("layers").import_ort_profile(path)
@@ -62,10 +68,15 @@ CALLS = {
     "errors": lambda _: [after("conv", "fold-bn").errors(NUMPY)],
     "match": lambda _: [after("edited").match(after("layers"))],
     "cut": lambda _: [after("layers").cut(["r"], "cut.onnx")],
-    "verify": lambda _: [after("conv", "fold-bn").verify(), after("overflowing", "to-float16").verify(NUMPY)],
+    "verify": lambda _: [
+        after("conv", "fold-bn").verify(),
+        after("overflowing", "to-float16").verify(NUMPY),
+        with_moved_casts().verify(NUMPY),
+    ],
     "export": lambda _: [
         after("conv", "fold-bn", "fuse-conv").export("out.onnx"),
         after("overflowing", "to-float16").export("out.onnx"),
+        with_moved_casts().export("out.onnx"),
     ],
 }
 
