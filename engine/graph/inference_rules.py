@@ -31,6 +31,10 @@ def _same_rank(shapes: _InputShapes) -> Shape | None:
     return None if shapes[0] is None else (None,) * len(shapes[0])
 
 
+def _fixed_sizes(shapes: _InputShapes) -> Shape | None:
+    return None if shapes[0] is None else tuple(dim if isinstance(dim, int) else None for dim in shapes[0])
+
+
 def _rank(rank: int) -> _ShapeRule:
     return lambda shapes: (None,) * rank
 
@@ -82,6 +86,7 @@ _SKIP_NORM = (_LIKE_INPUT, _STATISTIC, _STATISTIC, _LIKE_INPUT)
 _STANDARD: dict[str, tuple[_Result, ...]] = {
     **dict.fromkeys(("Resize", "Upsample", "Slice", "ConvTranspose", "AveragePool", "LpPool"), (_OF_INPUTS_RANK,)),
     "MaxPool": (_OF_INPUTS_RANK, _Result(_same_rank, type_of=None, element=onnx.TensorProto.INT64)),
+    "Loop": (_Result(_fixed_sizes),),  # for one item of a scan output
     "Range": (_Result(_rank(1)),),
     "Reshape": (_Result(_rank_of_target),),
     "Squeeze": (_Result(),),
@@ -131,6 +136,17 @@ def make_stand_in(node: onnx.NodeProto) -> None:
     node.attribute.extend(onnx.helper.make_attribute(key, text) for key, text in original.items())
     node.domain = STAND_IN_DOMAIN
     node.op_type = _STAND_IN
+
+
+def forget_names_in_scan_outputs(loop: onnx.NodeProto) -> None:
+    """Keeps named sizes out of a Loop's scan outputs, where each becomes 0 if there is no iteration."""
+    for body in (attribute.g for attribute in loop.attribute):
+        # The body's inputs are the counter, and one for each output that is not a scan output.
+        for index, output in enumerate(body.output[len(body.input) - 1 :]):
+            item = onnx.helper.make_node("Loop", [output.name], [f"{output.name}:{STAND_IN_DOMAIN}:{index}"])
+            make_stand_in(item)
+            body.node.append(item)
+            output.CopyFrom(onnx.ValueInfoProto(name=item.output[0]))
 
 
 def _infer_stand_in(context: onnx.shape_inference.InferenceContext) -> None:

@@ -15,7 +15,12 @@ import onnx
 import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
-from onnxscope.engine.graph.inference_rules import STAND_IN_DOMAIN, is_extension, make_stand_in
+from onnxscope.engine.graph.inference_rules import (
+    STAND_IN_DOMAIN,
+    forget_names_in_scan_outputs,
+    is_extension,
+    make_stand_in,
+)
 from onnxscope.engine.graph.map_types import hide_maps, restore_maps
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, TensorType, ValueType, tensor_dtype
@@ -314,9 +319,15 @@ def serialized(
 
 def _proto_for_inference(skeleton: ir.Model) -> onnx.ModelProto:
     def needs_rule(node: ir.Node) -> bool:
-        return is_beyond_onnx(node, skeleton) or _misses_rank(node, skeleton)
+        return is_op(node, "Loop") or is_beyond_onnx(node, skeleton) or _misses_rank(node, skeleton)
 
-    return serialized(skeleton, needs_rule, make_stand_in)
+    def apply_rule(node: onnx.NodeProto) -> None:
+        if node.op_type == "Loop":
+            forget_names_in_scan_outputs(node)
+        else:
+            make_stand_in(node)
+
+    return serialized(skeleton, needs_rule, apply_rule)
 
 
 def _infer_with_onnx(proto: onnx.ModelProto) -> dict[str, DeclaredValue]:

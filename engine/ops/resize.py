@@ -231,3 +231,19 @@ declare_dispute(
     onnx_runtime="may copy its input",
     follows=Authority.STANDARD,
 )
+
+
+def _interpolates_integers(node: KnownNode) -> bool:
+    x = node.constants[0]
+    return x is not None and not is_float(x.dtype) and node.attributes.get("mode", "nearest") != "nearest"
+
+
+declare_dispute(
+    "Resize",
+    "Upsample",
+    case="the interpolation of integers",
+    standard="rounds to the nearest, in its reference code",
+    onnx_runtime="may drop the fraction",
+    follows=Authority.STANDARD,
+    applies=_interpolates_integers,
+)

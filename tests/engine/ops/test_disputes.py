@@ -7,7 +7,19 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from onnxscope.engine import ModelError
-from support.models import assert_same, floats, ints, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime
+from onnxscope.engine.graph.shapes import infer_shapes
+from support.models import (
+    assert_same,
+    floats,
+    ints,
+    make_model,
+    node_text,
+    noise,
+    on_gpu,
+    on_numpy,
+    on_onnxruntime,
+    to_ir,
+)
 from support.passes import apply, checked, ops_of, reasons_of
 
 YES = np.array(True)
@@ -118,6 +130,19 @@ def test_no_iterations_give_scan_outputs_of_the_inferred_type_and_shape(device, 
     assert follows_onnxruntime(device, model, inputs)[1].shape == shape
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_named_size_is_not_assumed_of_a_scan_output(count):
+    body = """
+    rows = Loop(count, yes) <body = step (int64 i, bool c) => (more, s) { more = Identity(c) s = Relu(x) }>
+    given = Shape(x) stacked = Shape<start=1>(rows) y = Sub(given, stacked)
+    """
+    inputs = {"x": noise(3, 2), "count": np.array(count)}
+    model = make_model(body, inputs, {"yes": YES}, shapes={"x": ["n", 2]})
+    assert infer_shapes(to_ir(model))["rows"].shape == (None, None, 2)
+    exported = apply_and_export(model)
+    assert_same(on_onnxruntime(exported, inputs), on_onnxruntime(model, inputs))
+
+
 @st.composite
 def pools(draw):
     op = draw(st.sampled_from(["AveragePool", "LpPool", "MaxPool"]))
@@ -225,6 +250,7 @@ def test_a_disputed_node_of_constants_is_not_folded(device, node, weights):
     ("node", "weights"),
     [
         ("Div(a, b)", {"a": ints(1, 2), "b": ints(1, 0)}),
+        ('Resize<mode="linear">(a, "", b)', {"a": ints(1, 2), "b": floats(2)}),
         ("ArgMax(a)", {"a": floats(1, np.nan, 3)}),
         ("Cast<to=7>(a)", {"a": np.array(["1e3"], object)}),
     ],
