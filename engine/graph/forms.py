@@ -12,8 +12,7 @@ from google.protobuf.message import DecodeError
 
 from onnxscope.engine.graph.file_kinds import HEAD_BYTES, kind_by_content, kind_by_name
 from onnxscope.engine.graph.files import decoded
-from onnxscope.engine.graph.values import Array
-from onnxscope.engine.graph.wire import Tokens, read_without_weights
+from onnxscope.engine.graph.wire import EmbeddedWeights, read_without_weights
 from onnxscope.engine.records.errors import ModelError
 
 _PROTOBUF_BYTES = 2**31
@@ -22,7 +21,7 @@ _TOO_DEEP = "its subgraphs are nested deeper than the 30 or so levels that proto
 _OTHER_PARSER_ERRORS = (ValueError, TypeError, IndexError, OverflowError, RuntimeError)
 
 
-def read_proto(file: BinaryIO, path: Path, weights: Tokens[Array] | None) -> onnx.ModelProto:
+def read_proto(file: BinaryIO, path: Path, weights: EmbeddedWeights | None) -> onnx.ModelProto:
     """Parses a model, whose large weights go into `weights` if it is binary. Any other file is named for what it is."""
     size = file.seek(0, os.SEEK_END)
     if not size:
@@ -39,7 +38,7 @@ def read_proto(file: BinaryIO, path: Path, weights: Tokens[Array] | None) -> onn
         raise ModelError(f"{error} Its name suggests {kind.description}. {kind.remedy}") from error
 
 
-def _parse(file: BinaryIO, weights: Tokens[Array] | None) -> onnx.ModelProto:
+def _parse(file: BinaryIO, weights: EmbeddedWeights | None) -> onnx.ModelProto:
     """Parses a model: binary if it starts with control characters, and else one of the text forms."""
     is_binary = re.search("[\x00-\x08\x0e-\x1f]", decoded(file.read(HEAD_BYTES), "ignore"))
     file.seek(0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -39,12 +40,13 @@ class LoadedModel:
     data_files: tuple[DataFile, ...]
 
 
-def load(path: Path, keep_initializer_inputs: bool = False) -> LoadedModel:
+def load(path: Path, keep_initializer_inputs: bool = False, known: Iterable[ir.TensorProtocol] = ()) -> LoadedModel:
     """Reads a model from its file. Any fault in it is a ModelError that names the file.
 
     A weight that is also listed as an input becomes a constant, or with `keep_initializer_inputs` that input's default.
+    A weight that equals one of the `known` tensors takes no memory of its own.
     """
-    reader = WeightReader(path.absolute())
+    reader = WeightReader(path.absolute(), known)
     with reading(path, ModelError) as file:
         try:
             model, warnings = from_proto(read_proto(file, path, reader.embedded), reader, keep_initializer_inputs)

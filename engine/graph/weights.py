@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from onnxscope.engine.graph.data_files import stamp
 from onnxscope.engine.graph.sparse import sparse_weight
 from onnxscope.engine.graph.staging import protect
 from onnxscope.engine.graph.values import Array, root_graphs, to_array
-from onnxscope.engine.graph.wire import Tokens
+from onnxscope.engine.graph.wire import EmbeddedWeights, Tokens
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.graph import DataFile
 
@@ -22,12 +22,12 @@ from onnxscope.engine.records.graph import DataFile
 class WeightReader:
     """Reads one model's weights. Without the model's path, external data cannot be found."""
 
-    def __init__(self, model_path: Path | None) -> None:
+    def __init__(self, model_path: Path | None, known: Iterable[ir.TensorProtocol] = ()) -> None:
         self._model_path = model_path
         self._files: dict[Path, mmap.mmap | bytes] = {}
         self.data_files: list[DataFile] = []
         # What was taken out of the message before onnx-ir read it.
-        self.embedded: Tokens[Array] = Tokens()
+        self.embedded = EmbeddedWeights(known)
         self.sparse: Tokens[onnx.SparseTensorProto] = Tokens()
 
     @property

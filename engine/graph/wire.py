@@ -7,7 +7,8 @@ sees holds a short token in the place of each large weight's bytes, which go str
 import io
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import BinaryIO, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,6 +43,10 @@ _LENGTH_DELIMITED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 _MAX_DEPTH = 100  # protobuf's own limit
 _TOKEN_BYTES = 16
+# A weight is looked for among a few known ones with its size and its first bytes, and compared block by block.
+_SAMPLE_BYTES = 256
+_MAX_CANDIDATES = 8
+_BLOCK_BYTES = 2**20
 
 
 class Tokens(Generic[_Item]):
@@ -56,22 +61,43 @@ class Tokens(Generic[_Item]):
         return token
 
 
-def read_without_weights(file: BinaryIO, weights: Tokens[Array] | None) -> bytes:
-    """A binary model with tokens for its large weights. Their bytes go into `weights`, or are skipped without it."""
+class EmbeddedWeights(Tokens[Array]):
+    """The bytes of a file's large weights. One that equals a `known` tensor byte for byte shares its memory."""
 
-    def exchange(stream: BinaryIO, length: int) -> bytes:
-        if weights is None:
-            stream.seek(length, os.SEEK_CUR)
-            return b""
+    def __init__(self, known: Iterable[ir.TensorProtocol] = ()) -> None:
+        super().__init__()
+        self._known: dict[tuple[int, bytes], list[Array]] = defaultdict(list)
+        for tensor in known:
+            if type(tensor) is ir.Tensor and tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8:
+                data = _bytes_of(tensor)
+                self._known[data.size, data[:_SAMPLE_BYTES].tobytes()].append(data)
+
+    def read(self, stream: BinaryIO, length: int) -> bytes:
+        """Reads one weight, and returns its token."""
+        start = stream.tell()
+        for data in self._known.get((length, stream.read(_SAMPLE_BYTES)), [])[:_MAX_CANDIDATES]:
+            stream.seek(start)
+            blocks = (data[at : at + _BLOCK_BYTES] for at in range(0, length, _BLOCK_BYTES))
+            if all(stream.read(block.size) == block.tobytes() for block in blocks):
+                return self.add(data)
+        stream.seek(start)
         # An array of its own is aligned, and stays valid whatever happens to the file.
         data = np.fromfile(stream, np.uint8, length)
         if data.size < length:
             raise DecodeError("cut short")
-        return weights.add(data)
+        return self.add(data)
+
+
+def read_without_weights(file: BinaryIO, weights: EmbeddedWeights | None) -> bytes:
+    """A binary model with tokens for its large weights. Their bytes go into `weights`, or are skipped without it."""
+
+    def skip(stream: BinaryIO, length: int) -> bytes:
+        stream.seek(length, os.SEEK_CUR)
+        return b""
 
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    pieces = _rewrite(file, size, "model", exchange, LARGE_BYTES)
+    pieces = _rewrite(file, size, "model", skip if weights is None else weights.read, LARGE_BYTES)
     return b"".join(piece for piece in pieces if isinstance(piece, bytes))
 
 
@@ -96,7 +122,11 @@ def write_weight(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
     if tensor.dtype.bitwidth < 8:
         file.write(tensor.tobytes())
     else:
-        file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+        file.write(_bytes_of(tensor).data)
+
+
+def _bytes_of(tensor: ir.TensorProtocol) -> Array:
+    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8)
 
 
 def _rewrite(

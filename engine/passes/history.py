@@ -109,8 +109,8 @@ class Step:
                 chosen.run(editor, **options)
             if editor.rewrites:
                 editor.drop_unused_weights()
-                after = _State(model, editor.facts, complete=not chosen.reveals_shapes, earlier_names=state.node_names)
                 keep_sparse(state.model, model)
+                after = _State(model, editor.facts, complete=not chosen.reveals_shapes, earlier_names=state.node_names)
             else:
                 after = state
                 state.spare = model

@@ -7,6 +7,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from onnxscope.engine.graph.load import load
+from onnxscope.engine.graph.summary import weights_of
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
@@ -64,8 +65,10 @@ class StepChecker:
         self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
     ) -> Verification:
         """Verifies the last step's export: as read back on NumPy, and on ONNX Runtime beside the `source` file."""
-        ours = self.check(history, tolerance, flatten(load(path, keep_initializer_inputs=True).model))
-        gc.collect()  # A graph is full of cycles, and this one holds a second copy of the weights.
+        read_back = load(path, keep_initializer_inputs=True, known=weights_of(history[-1].model))
+        ours = self.check(history, tolerance, flatten(read_back.model))
+        del read_back
+        gc.collect()  # A graph is full of cycles, and this one may hold a second copy of the weights.
         try:
             judge = OrtJudge(self._verifier(history, tolerance), source, is_frozen(history))
         except _NoInputs:

@@ -64,6 +64,16 @@ def test_loading_keeps_one_copy_of_the_weights_and_saving_makes_none(tmp_path):
     np.testing.assert_array_equal(model.graph.initializers["w"].const_value.numpy(), weight)
 
 
+def test_a_known_weight_is_shared_only_if_every_byte_is_equal(tmp_path):
+    known = load(save_model(tmp_path, make_model("y = MatMul(x, w)", X, {"w": W}))).model.graph.initializers["w"]
+    altered = W.copy()
+    altered[-1, -1] += 1
+    path = save_model(tmp_path, make_model("y = Gemm(x, a, b)", X, {"a": altered, "b": W}))
+    weights = load(path, known=[known.const_value]).model.graph.initializers
+    np.testing.assert_array_equal(weights["a"].const_value.numpy(), altered)
+    assert np.shares_memory(weights["b"].const_value.numpy(), known.const_value.numpy())
+
+
 def test_a_large_weight_that_is_too_short_is_refused(tmp_path):
     model = make_model("y = MatMul(x, w)", X, {"w": W})
     model.graph.initializer[0].raw_data = W.tobytes()[:-4]
