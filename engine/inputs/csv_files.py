@@ -155,12 +155,13 @@ def _key(name: str) -> str:
 def _read_rows(path: Path, split_at_spaces: bool) -> list[_Row]:
     text = read_text(path)
     delimiter = _delimiter(text, split_at_spaces)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = io.StringIO(text, newline="").readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     try:
         for cells in reader:
             # pandas writes a missing value in a lone column as "".
-            if any(cell.strip() for cell in cells) or cells == [""]:
+            if any(cell.strip() for cell in cells) or lines[reader.line_num - 1].strip() == '""':
                 rows.append(_Row(reader.line_num, [cell.strip() for cell in cells]))
     except csv.Error as error:
         raise UsageError(f"{path}, line {reader.line_num}, is not CSV: {error}.") from error

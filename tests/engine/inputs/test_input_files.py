@@ -186,7 +186,7 @@ def test_raw_bytes_that_do_not_fit(tmp_path, dtype, shape, message):
         ("a.json", '\ufeff{"x": [1.5, -2, 3, 4, 5, 6e-3]}'),
         ("a.json", '[{"x": [1.5, -2, 3]}, {"x": [4, 5, 6e-3]}]'),
         ("a.csv", "1.5,-2,3\n4,5,6e-3"),
-        ("a.csv", "x,y,z\r\n1.5, -2, 3\r\n\r\n4,5,0.006\r\n,,\r\n"),
+        ("a.csv", "x,y,z\r\n1.5, -2, 3\r\n\r\n  \r\n4,5,0.006\r\n,,\r\n"),
         ("a.csv", '"width, cm";b;c;\n"1.5";-2;3;\n4;5;.006;\n'.encode("utf-16")),
         ("a.csv", ",0,1,2\n0,1.5,-2,3\n1,4,5,6e-3\n"),
         ("a.csv", "1.5e+00 -2 3\n4 5 6e-03\n"),
@@ -257,6 +257,12 @@ def test_a_column_for_each_input(tmp_path, name, content):
 def test_a_file_that_cannot_be_used_names_the_cause(tmp_path, name, content, message):
     with pytest.raises(UsageError, match=message):
         read(file_with(tmp_path, name, content), "float32", ["n", 3])
+
+
+def test_a_missing_value_in_a_lone_column_keeps_its_row(tmp_path, caplog):
+    path = file_with(tmp_path, "a.csv", 'x\n1\n""\n3\n')
+    np.testing.assert_array_equal(read(path, "float32", ["n", 1]), [[1], [np.nan], [3]])
+    assert "1 missing value" in caplog.text
 
 
 def test_text_and_audio_have_limits(tmp_path, monkeypatch):
