@@ -27,6 +27,8 @@ _MASK_CARRIERS = names_with(Trait.COPIES_VALUES) | {
 _MASK_ENDS = {"Softmax": 0, "LogSoftmax": 0, "Attention": 3}
 _IN_A_NORM = "it is part of a decomposed normalization, which would overflow in float16 and could not be fused"
 _BEFORE_A_NORM = "it is the addition before a decomposed normalization, which runtimes fuse with it"
+# A larger weight that must also stay float32 is cast when the model runs, so that the file does not hold it twice.
+_MAX_DUPLICATED_BYTES = 64 * 1024
 _LOWEST = float(np.finfo(np.float16).min)
 
 
@@ -48,8 +50,13 @@ def to_float16(
     masks = _mask_values(editor)
     names_before = set(map(name_of, editor.nodes()))
 
+    def stays_float32(node: ir.Node) -> bool:
+        return node in reasons_to_stay or not _may_convert(node) or not _takes_float16(editor, node)
+
     def to_half(patch: Patch, value: ir.Value) -> ir.Value:
         if (constant := constant_of(value)) is not None:
+            if constant.nbytes > _MAX_DUPLICATED_BYTES and any(map(stays_float32, value.consumers())):
+                return add_down_cast(editor, patch, value)
             return add_half_weight(patch, value, constant)
         if name_of(value) in masks:
             value = _clipped(editor, patch, value)
@@ -106,6 +113,14 @@ def _may_convert(node: ir.Node) -> bool:
     """Whether float16 is safe for the node, and could speed it up."""
     operator = operator_of(node)
     return not operator.has(Trait.UNSAFE_IN_FLOAT16) and operator.kind not in (Kind.CAST, Kind.SHAPE)
+
+
+def _takes_float16(editor: Editor, node: ir.Node) -> bool:
+    try:
+        data_slots(editor, node)
+    except Decline:
+        return False
+    return True
 
 
 def _mask_values(editor: Editor) -> set[str]:

@@ -136,6 +136,14 @@ def test_branches_share_the_float16_form_of_an_outer_weight():
     assert [name for graph in step.model.graphs() for name in graph.initializers] == ["w.float16"]
 
 
+def test_a_large_weight_that_a_kept_node_reads_too_is_stored_once():
+    inputs = {"x": noise(1, 256)}
+    model = make_model("h = MatMul(x, w) y = MatMul(h, w)", inputs, {"w": noise(256, 256) / 16})
+    step = checked(model, inputs, "to-float16", keep="y", tolerance=TOLERANCE)
+    assert in_float16(step) == ["MatMul"]
+    assert list(step.model.graph.initializers) == ["w"]
+
+
 LAYER_NORM = """m = ReduceMean<axes=[-1]>(u) d = Sub(u, m) s = Pow(d, two) v = ReduceMean<axes=[-1]>(s)
     e = Add(v, epsilon) r = Sqrt(e) n = Div(d, r) g = Mul(n, scale) o = Add(g, bias)"""
 RMS_NORM = """s = Mul(u, u) v = ReduceMean<axes=[-1]>(s) e = Add(v, epsilon) r = Sqrt(e) i = Reciprocal(r)
