@@ -37,6 +37,13 @@ _PATHS_TO_WEIGHTS = {
     ("attribute", onnx.AttributeProto.T_FIELD_NUMBER): "tensor",
     ("tensor", onnx.TensorProto.RAW_DATA_FIELD_NUMBER): "raw_data",
 }
+# A message that has one of these holds no weight. Each item is a field of its own, and a forest has millions.
+_LIST_FIELDS = {
+    ("attribute", onnx.AttributeProto.FLOATS_FIELD_NUMBER),
+    ("attribute", onnx.AttributeProto.INTS_FIELD_NUMBER),
+    ("attribute", onnx.AttributeProto.STRINGS_FIELD_NUMBER),
+    ("tensor", onnx.TensorProto.STRING_DATA_FIELD_NUMBER),
+}
 # protobuf's wire types.
 _VARINT = 0
 _LENGTH_DELIMITED = 2
@@ -141,7 +148,9 @@ def _rewrite(
         pieces.append(_varint(tag))
         if field == 0:
             raise DecodeError("no field has the number 0")
-        if wire_type == _VARINT:
+        if (message, field) in _LIST_FIELDS:
+            pieces.append(stream.read(max(end - stream.tell(), 0)))
+        elif wire_type == _VARINT:
             pieces.append(_varint(_read_varint(stream)))
         elif wire_type in _FIXED_WIDTHS:
             pieces.append(stream.read(_FIXED_WIDTHS[wire_type]))

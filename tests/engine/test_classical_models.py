@@ -1,11 +1,14 @@
 """Models shaped like scikit-learn's exports, with maps, strings and an input per column, through each workflow."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from onnxscope.engine import Document, InputOptions, RunOptions, read_capture
+from onnxscope.engine.graph.wire import read_without_weights
 from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.verify.metrics import named_arrays
 from support.command import as_json, onnxscope
@@ -211,6 +214,22 @@ def test_a_map_of_an_unknown_type_is_refused(tmp_path):
     model.graph.input[0].type.map_type.key_type = 99
     with pytest.raises(ModelError, match="unknown type"):
         Document(save_model(tmp_path, model))
+
+
+def test_long_lists_in_attributes_are_not_read_item_by_item():
+    class CountingFile(io.BytesIO):
+        reads = 0
+
+        def read(self, size=-1):
+            self.reads += 1
+            return super().read(size)
+
+    count = 20_000
+    node = ml_node("Trees", "x", "y", ids=list(range(count)), values=[0.5] * count, modes=["LEAF"] * count)
+    data = model_of([node], [], [], {ML: 1}).SerializeToString()
+    file = CountingFile(data)
+    assert read_without_weights(file, None) == data
+    assert file.reads < 200
 
 
 def test_onnx_runtimes_dicts_as_named_arrays():
