@@ -15,6 +15,7 @@ from onnxscope.views.panes.pane import Pane
 from onnxscope.views.style.colours import BLUE
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.array_model import ArrayModel
+from onnxscope.views.widgets.copying import RowCopier
 from onnxscope.views.widgets.labels import ElidedLabel, plain_label
 from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.plots import new_plot, reset_plot
@@ -68,6 +69,7 @@ class TensorPane(Pane):
         self._values = ArrayModel(self)
         self.table.setAccessibleName("Values")
         self.table.setModel(self._values)
+        RowCopier(self.table)
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("0" * 10))
         self.table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
         self.column.addWidget(side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40)), 1)

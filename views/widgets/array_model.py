@@ -6,6 +6,7 @@ import numpy as np
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
 from PySide6.QtWidgets import QWidget
 
+from onnxscope.views.widgets.copying import FULL_TEXT_ROLE
 from onnxscope.views.widgets.names import one_line
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -45,7 +46,7 @@ class ArrayModel(QAbstractTableModel):
         is_inexact = self._values.dtype.kind in "fc"
         if role == Qt.ItemDataRole.DisplayRole:
             return f"{value:.4g}" if is_inexact else one_line(str(value))
-        if role == Qt.ItemDataRole.ToolTipRole and is_inexact:
+        if role == FULL_TEXT_ROLE or (role == Qt.ItemDataRole.ToolTipRole and is_inexact):
             return str(value)
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

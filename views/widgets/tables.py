@@ -4,8 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
-from PySide6.QtGui import QColor, QKeyEvent
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QEvent,
+    QItemSelectionModel,
+    QMetaMethod,
+    QModelIndex,
+    QPersistentModelIndex,
+    Qt,
+    Signal,
+)
+from PySide6.QtGui import QColor, QContextMenuEvent, QKeyEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyledItemDelegate,
@@ -14,6 +23,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxscope.views.style.theme import plain_tooltip
+from onnxscope.views.widgets.copying import FULL_TEXT_ROLE, RowCopier
 from onnxscope.views.widgets.names import one_line
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -63,6 +73,7 @@ _DATA_BY_ROLE: dict[int, Callable[[Column, Any], Any]] = {
     Qt.ItemDataRole.TextAlignmentRole: lambda column, record: _alignment(column),
     Qt.ItemDataRole.CheckStateRole: lambda column, record: _CHECK_STATES[column.checked(record)],
     Qt.ItemDataRole.ForegroundRole: _foreground,
+    FULL_TEXT_ROLE: lambda column, record: column.text(record),
 }
 
 
@@ -110,9 +121,9 @@ class _ElideLeftDelegate(QStyledItemDelegate):
 
 
 class RecordTable(QTableView):
-    """A read-only table with one record in each row, and a single selected row."""
+    """A read-only table with one record in each row. Several rows can be selected, to copy them."""
 
-    chosen = Signal(object)  # the record that the user moved to
+    chosen = Signal(object)  # the record that the user moved to, if it is the only one selected
     entered_by_key = Signal(QModelIndex)
 
     def __init__(self, name: str, columns: Sequence[Column]) -> None:
@@ -122,9 +133,11 @@ class RecordTable(QTableView):
         self.setAccessibleName(name)
         self._rows = _RecordModel(columns, self)
         self._marking = False  # while the program, and not the user, changes the selection
+        self._choosing = False  # while the choice of a row echoes through the window
         self.setModel(self._rows)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.copier = RowCopier(self, self._stands_for_selection)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.DefaultContextMenu)  # so that a subclass can have its own
         self.setTabKeyNavigation(False)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 7)
@@ -142,6 +155,12 @@ class RecordTable(QTableView):
     @property
     def records(self) -> list[Any]:
         return self._rows.records
+
+    @property
+    def selected_records(self) -> list[Any]:
+        blocks = self.selectionModel().selection().toList()
+        rows = {row for block in blocks for row in range(block.top(), block.bottom() + 1)}
+        return [self.records[row] for row in sorted(rows)]
 
     def show_records(self, records: Sequence[Any]) -> None:
         self._rows.beginResetModel()
@@ -164,9 +183,11 @@ class RecordTable(QTableView):
 
     def mark(self, wanted: Callable[[Any], bool] | None) -> None:
         """Selects the first wanted record, unless one is selected already, without emitting `chosen`."""
+        if self._choosing:
+            return
         row = None
         if wanted is not None:
-            if any(wanted(self.records[index.row()]) for index in self.selectionModel().selectedRows()):
+            if any(map(wanted, self.selected_records)):
                 return
             row = next((row for row, record in enumerate(self.records) if wanted(record)), None)
         self._marking = True
@@ -176,12 +197,27 @@ class RecordTable(QTableView):
             self.setCurrentIndex(self._rows.index(row, 0))
         self._marking = False
 
+    def selectionCommand(self, index: _Index, /, event: QEvent | None = None) -> QItemSelectionModel.SelectionFlag:
+        # Without an event Qt would ask the keyboard, and a shortcut's Shift or Ctrl would extend the selection.
+        if event is None:
+            return QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
+        return super().selectionCommand(index, event)
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        self.copier.open_menu(self.viewport().mapFromGlobal(event.globalPos()))
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.currentIndex().isValid():
             self.entered_by_key.emit(self.currentIndex())
         super().keyPressEvent(event)
 
     def _emit_chosen(self) -> None:
-        rows = self.selectionModel().selectedRows()
-        if rows and not self._marking:
-            self.chosen.emit(self.records[rows[0].row()])
+        selected = self.selected_records
+        if len(selected) == 1 and not self._marking:
+            self._choosing = True
+            self.chosen.emit(selected[0])
+            self._choosing = False
+
+    def _stands_for_selection(self) -> bool:
+        """Whether one row is selected, and choosing a row selects something in the window."""
+        return len(self.selected_records) == 1 and self.isSignalConnected(QMetaMethod.fromSignal(self.chosen))
