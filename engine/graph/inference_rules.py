@@ -134,6 +134,9 @@ def make_stand_in(node: onnx.NodeProto) -> None:
     original = {"domain": node.domain, "op": node.op_type}
     del node.attribute[:]
     node.attribute.extend(onnx.helper.make_attribute(key, text) for key, text in original.items())
+    # To inference, an input of unknown type looks like one that is left out.
+    given = [index for index, name in enumerate(node.input) if name]
+    node.attribute.add(name="given", type=onnx.AttributeProto.INTS, ints=given)
     node.domain = STAND_IN_DOMAIN
     node.op_type = _STAND_IN
 
@@ -146,20 +149,24 @@ def forget_names_in_scan_outputs(loop: onnx.NodeProto) -> None:
             item = onnx.helper.make_node("Loop", [output.name], [f"{output.name}:{STAND_IN_DOMAIN}:{index}"])
             make_stand_in(item)
             body.node.append(item)
+            if output.HasField("type"):
+                body.value_info.append(output)
             output.CopyFrom(onnx.ValueInfoProto(name=item.output[0]))
 
 
 def _infer_stand_in(context: onnx.shape_inference.InferenceContext) -> None:
     domain, op = (context.get_attribute(key).s.decode() for key in ("domain", "op"))
     inputs = [context.get_input_type(index) for index in range(context.get_num_inputs())]
+    given = list(context.get_attribute("given").ints)
     shapes = [_shape_of(each) for each in inputs]
     # No rule reads more than two shapes by position, and a faulty node may have fewer inputs.
     shapes += [None, None]
     results = _RULES.get(domain, {}).get(op, ())
     for index, result in enumerate(results[: context.get_num_outputs()]):
         element = result.element
-        if result.type_of is not None and context.has_input(result.type_of):
-            element = inputs[result.type_of].tensor_type.elem_type
+        if result.type_of is not None and result.type_of in given:
+            source = inputs[result.type_of]
+            element = onnx.TensorProto.UNDEFINED if source is None else source.tensor_type.elem_type
         if element != onnx.TensorProto.UNDEFINED:
             context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, result.shape(shapes)))
 

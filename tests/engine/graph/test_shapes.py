@@ -68,6 +68,15 @@ def test_a_loops_condition_may_change_its_rank():
     assert facts["c"].shape is None
 
 
+def test_what_a_loop_stacks_has_no_named_size_because_it_may_never_run(tmp_path):
+    body = """r = Loop<body = g (int64 k, bool c) => (bool d, float[] q) { d = Identity(c) q = Neg(x) }>(trips, yes)
+        a = Shape(x) b = Shape<start=1>(r) y = Sub(a, b)"""
+    inputs = {"x": noise(2, 4), "trips": np.array(0)}
+    model = make_model(body, inputs, WEIGHTS, shapes={"x": ["n", 4]})
+    assert infer_shapes(to_ir(model))["r"].shape == (None, None, 4)
+    assert_same(on_onnxruntime(exported(tmp_path, model), inputs), on_onnxruntime(model, inputs))
+
+
 def test_a_guess_is_still_shown():
     body = """y = Loop<body = g (int64 k, bool c, float[] p) => (bool d, float[] q) {
         d = Identity(c) q = Neg(p) }>(two, yes, x)"""
@@ -125,6 +134,13 @@ def test_onnxruntimes_operators_have_its_types_and_ranks(outputs, call):
     for name, result in zip(outputs.split(", "), on_onnxruntime(model, EXTENSION_INPUTS), strict=True):
         assert facts[name].dtype == result.dtype
         assert all(dim in (None, size) for dim, size in zip(facts[name].shape, result.shape, strict=True))
+
+
+def test_an_input_of_unknown_type_gives_a_result_of_unknown_type():
+    body = "u = custom.Unknown(x) g = com.microsoft.Gelu(u) q = com.microsoft.QuantizeLinear(x, s, u) y = Neg(x)"
+    facts = infer_shapes(to_ir(make_model(body, {"x": noise(2)}, {"s": floats(1)})))
+    assert facts["g"].type is None
+    assert facts["q"].type is None
 
 
 def test_a_norm_of_mixed_types_keeps_its_output_and_the_cast_after_it(tmp_path):

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
+from onnxscope.engine.graph.values import SparseWeight
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.records.steps import PassChoice
 from support.models import assert_same, floats, ints, make_model, noise, on_onnxruntime, to_ir
@@ -80,6 +81,17 @@ def test_casts_move_only_while_there_is_room_for_copies_of_shared_weights():
     link = "g# = Gather(t#, rows) h# = Cast<to=10>(g#) f# = Cast<to=1>(h#) s# = ReduceSum(t#) OUT = Sum(IN, f#, s#)"
     model = make_model(chain(link), X | {"rows": ints(0, 1)}, tables)
     assert MIB / 2 < growth(model, apply(model, "propagate-casts")) <= MIB
+
+
+@pytest.mark.parametrize("body", ["t = Transpose(w) y = MatMul(x, t)", "g = Gemm(x, w) y = Mul(g, c)"])
+def test_a_sparse_weight_counts_at_its_stored_size(body):
+    model = make_model(body, {"x": noise(2, 1024)}, {"c": noise(1024)}, "float[2,1024] y")
+    values = onnx.numpy_helper.from_array(floats(1, 2), "w")
+    indices = onnx.numpy_helper.from_array(ints(0, 7))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [1024, 1024]))
+    step = apply(model, *STANDARD)
+    assert len(ops_of(step)) == 2
+    assert isinstance(step.model.graph.initializers["w"].const_value, SparseWeight)
 
 
 def test_strings_count_with_their_length():
