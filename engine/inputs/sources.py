@@ -137,6 +137,11 @@ class _SourceReader:
         columns = table.columns_for(self.inputs.values())
         if len(columns) > 1 or (columns and len(self._required) > 1):
             table.warn_of_unused(columns.values())
+            found = {wanted.name for wanted in columns}
+            if missing := [name for name in self._required if name not in found]:
+                _log.warning(
+                    "%s has no column for %s. Any that no other source gives are generated.", path, listed(missing)
+                )
             for wanted, at in columns.items():
                 yield wanted.name, table.column(at, wanted, self._options)
             return

@@ -197,3 +197,5 @@ class ExportReport:
     left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
     verification: Verification | None  # of the file itself
     data_file: str | None = None  # the external data that was written beside it
+    size_bytes: int = 0  # of what was written, with its external data
+    source_size_bytes: int = 0

@@ -2,7 +2,7 @@
 
 from onnxscope.engine.records.steps import ExportReport, Gain, Rewrite, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
-from onnxscope.engine.text.wording import describe_inputs, listed
+from onnxscope.engine.text.wording import describe_inputs, format_bytes, listed
 
 
 def describe_rewrite(rewrite: Rewrite) -> str:
@@ -39,5 +39,6 @@ def describe_gain(gain: Gain) -> str:
 
 
 def describe_written_files(report: ExportReport) -> str:
-    """The export's file, with its data file if it has one."""
-    return f"{report.path} and its weights, {report.data_file}" if report.data_file else report.path
+    """The export's file, with its data file if it has one, and their size."""
+    files = f"{report.path} and its weights, {report.data_file}" if report.data_file else report.path
+    return f"{files} ({format_bytes(report.size_bytes)}, from {format_bytes(report.source_size_bytes)})"

@@ -18,7 +18,8 @@ from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.summary import weights_of
+from onnxscope.engine.graph.values import Array, stored_bytes
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.inputs.variations import Variation
 from onnxscope.engine.ops.fused.export import with_definitions
@@ -36,6 +37,8 @@ from onnxscope.engine.verify.verifier import Verifier, join_notes
 # Only a hang should take this long: the sum of this, and a multiple of what our slower engine took.
 _BASE_SECONDS = 120
 _TIMES_OUR_ENGINE = 10
+# Above this, ONNX Runtime's own copies of the weights would set the peak memory of an export.
+_LARGE_MODEL_BYTES = 128 * 2**20
 _SEVERITY: tuple[Verdict, ...] = ("unverified", "passed", "inconclusive", "failed")
 
 
@@ -53,6 +56,7 @@ class OrtJudge:
         inputs = inputs or plain_inputs(verifier.model, verifier.feeds)
         self._inputs = [each for each in inputs if not frozen or _shapes(each.feeds) == _shapes(verifier.feeds)]
         self._seconds = _BASE_SECONDS + _TIMES_OUR_ENGINE * (0 if isinstance(cases, OnnxscopeError) else cases.seconds)
+        self._is_large = sum(map(stored_bytes, weights_of(verifier.model))) > _LARGE_MODEL_BYTES
         self._random = _random_outputs(verifier.original)
         self._originals: dict[bool, list[Outcome]] = {}
 
@@ -187,7 +191,7 @@ class OrtJudge:
     def _run(self, path: Path, optimized: bool) -> list[Outcome]:
         names = self._verifier.original.inputs
         feeds = [dict(zip(names, map(as_dicts, each.feeds.values), strict=True)) for each in self._inputs]
-        return run_isolated(Request(str(path), feeds, optimized), self._seconds)
+        return run_isolated(Request(str(path), feeds, optimized, self._is_large), self._seconds)
 
 
 @contextmanager

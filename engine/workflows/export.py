@@ -1,5 +1,6 @@
 """Writes a step, or some of its nodes, as a model."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +17,16 @@ from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.steps import ExportReport, PassChoice, Target, Verification
+from onnxscope.engine.text.wording import format_bytes
 from onnxscope.engine.verify.cut import write_cut
 from onnxscope.engine.verify.steps import is_frozen
 from onnxscope.engine.workflows.optimize import verify_in_order
 from onnxscope.engine.workflows.profile import measure_gain
 from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+_NOTABLE_GROWTH_BYTES = 2**20
+
+_log = logging.getLogger("onnxscope")
 
 
 @workflow
@@ -64,7 +70,13 @@ def export_step(
             replace(info, gain=measure_gain(step, *gains)) if info.rewrites else info
             for info, step in zip(infos, steps, strict=True)
         )
-    return ExportReport(str(path), True, infos, left_out, verification, str(data_file) if data_file else None)
+    size = sum(file.stat().st_size for file in (path, data_file) if file)
+    source_size = context.workspace.info.size_bytes
+    if size > source_size + _NOTABLE_GROWTH_BYTES:
+        _log.warning("The export is %s larger than its source.", format_bytes(size - source_size))
+    return ExportReport(
+        str(path), True, infos, left_out, verification, str(data_file) if data_file else None, size, source_size
+    )
 
 
 @workflow

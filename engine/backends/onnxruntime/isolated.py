@@ -19,6 +19,8 @@ from typing import Any
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
 from onnxscope.engine.graph.staging import scratch_folder
 
+_COPYING_OPTIMIZERS = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "NchwcTransformer")
+
 # A run's outputs by name, or why it failed.
 Outcome = dict[str, Any] | str
 
@@ -28,6 +30,7 @@ class Request:
     model: str
     feeds: Sequence[Mapping[str, Any]]
     optimized: bool  # whether ONNX Runtime applies its own graph optimizations, as it does by default
+    spare_memory: bool = False  # leaves out those optimizations that copy every convolution's weights
 
 
 def is_installed() -> bool:
@@ -40,7 +43,9 @@ def run_isolated(request: Request, seconds: float) -> list[Outcome]:
         request_path = Path(folder) / "request"
         reply_path = Path(folder) / "reply"
         with request_path.open("wb") as file:
-            pickle.dump((request.model, request.feeds, request.optimized), file, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(
+                (request.model, request.feeds, request.optimized, request.spare_memory), file, pickle.HIGHEST_PROTOCOL
+            )
         reply_path.touch()
         ending = _wait_for([sys.executable, "-P", "-m", __name__, str(request_path), str(reply_path)], seconds)
         outcomes = _read_outcomes(reply_path)
@@ -70,7 +75,9 @@ def _read_outcomes(path: Path) -> list[Outcome]:
     return outcomes
 
 
-def _outcomes(model: str, all_feeds: Sequence[Mapping[str, Any]], optimized: bool) -> Iterator[Outcome]:
+def _outcomes(
+    model: str, all_feeds: Sequence[Mapping[str, Any]], optimized: bool, spare_memory: bool
+) -> Iterator[Outcome]:
     try:
         runtime = load_onnxruntime()
         settings = runtime.SessionOptions()
@@ -80,7 +87,10 @@ def _outcomes(model: str, all_feeds: Sequence[Mapping[str, Any]], optimized: boo
         settings.enable_cpu_mem_arena = False
         if not optimized:
             settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+        disabled = set(_COPYING_OPTIMIZERS) if spare_memory else set()
+        session = runtime.InferenceSession(
+            model, settings, providers=["CPUExecutionProvider"], disabled_optimizers=disabled
+        )
     except Exception as error:  # Its errors share no base class.
         yield from [_describe(error)] * len(all_feeds)
         return

@@ -55,6 +55,8 @@ def export_fields(report: ExportReport, target: Target) -> Fields:
         "written": report.written,
         "target": target,
         "left_out": report.left_out,
+        "size_bytes": report.size_bytes,
+        "source_size_bytes": report.source_size_bytes,
         **_verdict_fields(report.verification),
         "passes": [_step_fields(step) for step in report.steps],
     }

@@ -96,7 +96,7 @@ class Hybrid:
         arguments = [self.want[self._pairs[name]] for name in unit.candidate.inputs]
         try:
             (exact,) = Unrounded(self._seed).run(unit.candidate, arguments)
-        except (ModelError, UnsupportedError, ValueError, TypeError):
+        except (ModelError, UnsupportedError):
             return OwnErrors(error, None, None)
         return OwnErrors(error, weights=distance(exact, right), computing=distance(result, exact))
 

@@ -27,11 +27,15 @@ class Unrounded(Interpreter):
             return [x, np.ones((), np.float32), np.zeros((), np.float32)][: len(call.outputs)]
         if call.op == "QuantizeLinear" and second.size == 1:
             # The limits stay, since quantizers use them in the place of Relu.
+            if third is not None and third.dtype.kind not in "iu":
+                raise UnsupportedError(f"{call.describe()} quantizes to {third.dtype}.")
             limits = np.iinfo(np.uint8 if third is None else third.dtype)
             return [np.clip(x / second + _float(third), limits.min, limits.max).astype(np.float32)]
         if call.op == "DequantizeLinear" and x.dtype == np.float32 and second.size == 1:
             return [np.asarray((x - _float(third)) * second)]
         if call.op in ("MatMulInteger", "ConvInteger"):
+            if third is not None and third.size > 1:
+                raise UnsupportedError(f"{call.describe()} has a zero point for each row.")
             zero = _float(fourth)
             if call.op == "ConvInteger":
                 zero = zero.reshape(-1, *[1] * (second.ndim - 1))

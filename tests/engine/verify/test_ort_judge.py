@@ -105,3 +105,22 @@ def test_a_hang_ends_its_process_and_nothing_else(tmp_path):
     path = save_model(tmp_path, make_model(f'y = Loop<body = {body}>("", yes, x)', X, {"yes": np.array(True)}))
     (outcome,) = isolated.run_isolated(isolated.Request(str(path), [X], optimized=False), seconds=1)
     assert "did not finish" in outcome
+
+
+def test_a_large_model_is_judged_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(ort_judge, "_LARGE_MODEL_BYTES", 0)
+    weights = {"w": noise(2, 2, 1, 1), "k": noise(2, 1, 1)}
+    model = make_model("c = Conv(x, w) y = Mul(c, k)", {"x": noise(1, 2, 3, 3)}, weights)
+    verification = exported(tmp_path, model, "fold-affine").verification
+    assert verification.verdict == "passed"
+    assert verification.judges == ("numpy", "onnxruntime")
+
+
+def test_an_export_tells_its_size_and_warns_of_growth(tmp_path, caplog):
+    source = save_model(tmp_path, make_model("y = MatMul(x, w)", X, {"w": noise(4, 50_000)}))
+    report = Document(source).export(tmp_path / "same.onnx", verify=False)
+    assert report.size_bytes == (tmp_path / "same.onnx").stat().st_size
+    assert report.source_size_bytes == source.stat().st_size
+    assert not caplog.messages
+    Document(source).export(tmp_path / "text.textproto", verify=False)
+    assert "larger than its source" in caplog.text
