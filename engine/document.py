@@ -103,9 +103,12 @@ class Document:
             raise UsageError("No pass has been applied.")
         self._workspace.keep_steps(len(self._workspace.steps) - 1)
 
-    def graph(self, *, step: int = -1, shapes: bool = True) -> GraphSnapshot:
-        """The step's nodes and tensors, with those of its subgraphs and function calls."""
-        return workflows.step_graph(self._workspace.at(step), shapes)
+    def graph(self, *, step: int = -1, shapes: bool = True, actual_shapes: bool = False) -> GraphSnapshot:
+        """The step's nodes and tensors, with those of its subgraphs and function calls.
+
+        Shapes are symbolic, or with `actual_shapes` those at the current inputs.
+        """
+        return workflows.step_graph(self._workspace.at(step), shapes, actual_shapes)
 
     def run(self, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> dict[str, Array]:
         """The outputs by name and in order, with a sequence's items as NAME.0, NAME.1, …"""

@@ -1,7 +1,7 @@
 """`render`: the whole graph as an image."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -18,6 +18,10 @@ def render(
         Path, Option("-o", "--output", metavar="F.svg|F.png", help="The file to write.", show_default=False)
     ],
     hide_shapes: Annotated[bool, Option("--hide-shape-arithmetic", help="Leave out nodes that compute sizes.")] = False,
+    shape_style: Annotated[
+        Literal["symbolic", "actual"],
+        Option("--shapes", help="Name the dynamic dimensions, or give their sizes at the inputs."),
+    ] = "symbolic",
     dark: Annotated[bool, Option("--dark", help="Use the dark theme.")] = False,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
@@ -31,7 +35,7 @@ def render(
 
     with working(verbosity) as worker:
         recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
-        nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark)
+        nodes = worker.call(drawing_jobs.render, recipe, output, hide_shapes, dark, shape_style == "actual")
     if as_json:
         show_json({"path": str(output), "nodes": nodes})
     else:

@@ -20,6 +20,7 @@ class Event(Flag):
     STEPS_DISCARDED = auto()
     CURRENT_STEP = auto()
     SHAPES = auto()
+    GROUPS = auto()  # those that the user has made or removed
     OTHER_FILE = auto()  # the file that is shown beside the current step
     OTHER_FILE_LOADED = auto()
 
@@ -60,7 +61,7 @@ MODEL_LOADED = Event.MODEL_OPENED | Event.MODEL_RELOADED
 # `WindowState.results` is another object after these.
 RESULTS_SWITCHED = Event.CURRENT_STEP | Event.BACKEND
 # `WindowState.shown` or `WindowState.earlier` is another graph after these.
-GRAPHS_SWITCHED = Event.CURRENT_STEP | Event.OTHER_FILE | Event.SIDE_BY_SIDE
+GRAPHS_SWITCHED = Event.CURRENT_STEP | Event.OTHER_FILE | Event.SIDE_BY_SIDE | Event.GROUPS
 
 Listener = Callable[[], object]
 

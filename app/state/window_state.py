@@ -10,6 +10,7 @@ from onnxscope.app.state.events import GRAPHS_SWITCHED, Event, EventBus
 from onnxscope.app.state.graphs import ShownGraph
 from onnxscope.app.state.inspection import Inspection
 from onnxscope.app.state.pipeline import Entries, Pipeline
+from onnxscope.app.state.presentation import Presentation
 from onnxscope.app.state.results import OnDemand, Results
 from onnxscope.app.state.selection import SharedSelection
 from onnxscope.app.state.steps import Steps, StepState
@@ -39,6 +40,7 @@ class WindowState:
         self.steps = Steps(self.events)
         self.selection = SharedSelection(self.events)
         self.view = ViewSettings(self.events)
+        self.presentation = Presentation(self.events)
         self.comparisons = Comparisons(self.events)
         self.inspection = Inspection(self.events)
         self.recipe = Recipe(Path())  # of the original: it has no passes
@@ -88,9 +90,10 @@ class WindowState:
     def shown(self) -> ShownGraph:
         """The current step's graph."""
         step = self.steps.current
+        figure = self.presentation.figure_of(step.figure)
         if other := self.other_file:
-            return ShownGraph(step.figure, self.results, other.changes.diff, other.own_names)
-        return ShownGraph(step.figure, self.results, step.info.diff if self.steps.number > 0 else None)
+            return ShownGraph(figure, self.results, other.changes.diff, other.own_names)
+        return ShownGraph(figure, self.results, step.info.diff if self.steps.number > 0 else None)
 
     @property
     def earlier(self) -> ShownGraph | None:
@@ -99,7 +102,8 @@ class WindowState:
             return ShownGraph(other.figure, Results(), other.own_diff, other.names_in_step)
         if self.view.side_by_side and self.steps.number > 0:
             previous = self.steps.number - 1
-            return ShownGraph(self.steps[previous].figure, self.results_of(previous), self.steps.current.info.diff)
+            figure = self.presentation.figure_of(self.steps[previous].figure)
+            return ShownGraph(figure, self.results_of(previous), self.steps.current.info.diff)
         return None
 
     # The model

@@ -8,10 +8,12 @@ from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.records.graph import GraphSnapshot
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.views.graph.colouring import Colouring, by_kind
 from onnxscope.views.graph.layout import compound as layout
 from onnxscope.views.graph.layout.folding import Folding
+from onnxscope.views.graph.layout.grouping import GroupEdits
 from onnxscope.views.graph.layout.topology import Figure, Topology
 
 _log = logging.getLogger("onnxscope")
@@ -24,6 +26,11 @@ def start(_: JobContext) -> None:
 def lay_out(_: JobContext, topology: Topology, folding: Folding, parent_node: int) -> layout.Layout:
     with without_garbage_collection():
         return layout.lay_out(topology, folding, parent_node)
+
+
+def regroup(_: JobContext, graph: GraphSnapshot, edits: GroupEdits) -> Topology:
+    with without_garbage_collection():
+        return Figure.of(graph, edits).topology
 
 
 def documentation(_: JobContext, op: str, domain: str, version: int) -> str | None:
@@ -63,12 +70,12 @@ def draw(
         _log.warning("To fit a PNG, the graph is drawn at %.3g%% of its size. An SVG keeps it readable.", 100 * scale)
 
 
-def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, dark: bool) -> int:
+def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, dark: bool, actual_shapes: bool) -> int:
     """Draws a step's whole graph, and returns the number of nodes drawn."""
     from onnxscope.engine.workflows import step_graph
 
     _check_image_name(path)
-    figure = Figure.of(step_graph(context.replayer.step(recipe)))
+    figure = Figure.of(step_graph(context.replayer.step(recipe), actual_shapes=actual_shapes))
     draw(context, figure, by_kind(figure), Folding(hide_shapes=hide_shapes), layout.EVERYWHERE, dark, path)
     hidden = int(figure.topology.is_shape.sum()) if hide_shapes else 0
     return figure.topology.nodes - hidden

@@ -127,6 +127,13 @@ def infer_shapes(context: JobContext, recipe: Recipe) -> None:
     context.send(ShapesReady(GraphIndex(step_graph(original))))
 
 
+def actual_shapes(context: JobContext, recipe: Recipe) -> GraphIndex:
+    """The step's graph with the shapes at the recipe's inputs."""
+    from onnxscope.engine.workflows import step_graph
+
+    return GraphIndex(step_graph(context.replayer.step(recipe), actual_shapes=True))
+
+
 def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False) -> None:
     """Applies and verifies passes from step `first` on, until one fails or, with `once`, has something to show."""
     from onnxscope.engine.workflows import step_graph

@@ -1,6 +1,6 @@
 """Freezes a graph into records, and compares two such snapshots."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,6 +28,8 @@ from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.wording import counted, format_tensor
 
 Contents = dict[str, object]
+# Words a node, given its inputs. Like its kind, that takes knowledge of operators.
+EssentialsOf = Callable[[ir.Node, Sequence[TensorInfo | None]], str]
 
 _PREVIEWED_VALUES = 8
 # Functions that call one another can multiply without bound. Beyond this, calls cannot be entered.
@@ -35,9 +37,15 @@ _MAX_UNFOLDED_NODES = 300_000
 _NOT_COMPARED = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
-def snapshot(model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> GraphSnapshot:
+def snapshot(
+    model: ir.Model,
+    facts: Facts,
+    scopes: Mapping[str, Scope],
+    kind_of: KindOf,
+    essentials_of: EssentialsOf | None = None,
+) -> GraphSnapshot:
     """Freezes a model's graph into records. `scopes` are those of the original nodes."""
-    builder = _SnapshotBuilder(model, facts, scopes, kind_of)
+    builder = _SnapshotBuilder(model, facts, scopes, kind_of, essentials_of)
     main = builder.add_graph(model.graph, _Location())
     return GraphSnapshot(
         tuple(builder.nodes), main.inputs, main.outputs, builder.tensors, builder.bodies, dict(model.opset_imports)
@@ -91,11 +99,19 @@ class _Location:
 class _SnapshotBuilder:
     """Gathers the records of a graph, of its subgraphs and of each call of a function."""
 
-    def __init__(self, model: ir.Model, facts: Facts, scopes: Mapping[str, Scope], kind_of: KindOf) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        facts: Facts,
+        scopes: Mapping[str, Scope],
+        kind_of: KindOf,
+        essentials_of: EssentialsOf | None,
+    ) -> None:
         self._functions = model.functions
         self._facts = facts
         self._scopes = scopes
         self._kind_of = kind_of
+        self._essentials_of = essentials_of
         self.nodes: list[NodeInfo] = []
         self.tensors: dict[str, TensorInfo] = {}
         self.bodies: dict[str, tuple[Body, ...]] = {}
@@ -113,11 +129,13 @@ class _SnapshotBuilder:
     def _add_node(self, node: ir.Node, location: _Location) -> None:
         origins = location.origins or origins_of(node)
         subgraphs = list(_named_subgraphs(node))
+        inputs = location.names(node.inputs)
+        operands = [self.tensors.get(name) for name in inputs]
         info = NodeInfo(
             name=location.prefix + name_of(node.outputs[0] if location.prefix and node.outputs else node),
             op=node.op_type,
             domain=node.domain,
-            inputs=location.names(node.inputs),
+            inputs=inputs,
             outputs=location.names(node.outputs),
             attributes=tuple((name, attribute_text(attribute)) for name, attribute in node.attributes.items()),
             origins=origins,
@@ -128,9 +146,10 @@ class _SnapshotBuilder:
             metadata=tuple(metadata_of(node).items()),
             kind=self._kind_of(node),
             has_subgraphs=bool(subgraphs),
+            essentials=self._essentials_of(node, operands) if self._essentials_of else "",
         )
         self.nodes.append(info)
-        bodies = [self.add_graph(graph, replace(location, parent=info.name, body=name)) for name, graph in subgraphs]
+        bodies = self._add_subgraphs(subgraphs, location) if subgraphs else []
         function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
         if function is not None and len(self.nodes) < _MAX_UNFOLDED_NODES:
             omitted = [""] * len(function.inputs)
@@ -142,6 +161,20 @@ class _SnapshotBuilder:
             bodies.append(replace(self.add_graph(function.graph, inside), is_function=True))
         if bodies:
             self.bodies[info.name] = tuple(bodies)
+
+    def _add_subgraphs(self, subgraphs: Sequence[tuple[str, ir.Graph]], location: _Location) -> list[Body]:
+        """Adds the subgraphs of the latest node, whose attributes then count their nodes as the snapshot does."""
+        number = len(self.nodes) - 1
+        parent = self.nodes[number]
+        attributes = dict(parent.attributes)
+        bodies = []
+        for name, graph in subgraphs:
+            first = len(self.nodes)
+            bodies.append(self.add_graph(graph, replace(location, parent=parent.name, body=name)))
+            if name in attributes:
+                attributes[name] = f"graph of {counted(len(self.nodes) - first, 'node')}"
+        self.nodes[number] = replace(parent, attributes=tuple(attributes.items()))
+        return bodies
 
 
 def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:

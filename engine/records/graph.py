@@ -44,6 +44,7 @@ class NodeInfo:
     metadata: tuple[tuple[str, str], ...] = ()
     kind: Kind = Kind.OTHER
     has_subgraphs: bool = False  # its bodies are subgraphs, as an If's or a Loop's are, and not a function's
+    essentials: str = ""  # its formula or constant operands, and its key attributes
 
 
 @dataclass(frozen=True)

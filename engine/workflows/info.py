@@ -1,10 +1,13 @@
 """What is in a model, what a run of it would cost, and what this machine offers."""
 
+from collections.abc import Mapping
+
 from onnxscope.engine.backends.wgpu.cost_estimate import estimate_program_cost
 from onnxscope.engine.gpu import adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
-from onnxscope.engine.graph.shapes import infer_shapes
+from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
+from onnxscope.engine.ops.essentials import essentials_of
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.records.backends import AdapterInfo, CostEstimate
@@ -31,12 +34,27 @@ def model_info(context: StepContext) -> ModelInfo:
 
 
 @workflow
-def step_graph(context: StepContext, shapes: bool = True) -> GraphSnapshot:
-    """The step's nodes and tensors. Without `shapes`, nothing is inferred, which is quicker."""
-    facts = context.step.facts if shapes else {}
-    if context.number == 0:
-        context.workspace.stale_annotations.warn(facts)
-    return snapshot(context.step.model, facts, context.workspace.scopes, kind_of)
+def step_graph(context: StepContext, shapes: bool = True, actual_shapes: bool = False) -> GraphSnapshot:
+    """The step's nodes and tensors. Without `shapes`, nothing is inferred, which is quicker.
+
+    With `actual_shapes`, dynamic dimensions have the sizes that follow from the current inputs.
+    """
+    facts: Facts = {}
+    if actual_shapes:
+        facts = _facts_at(context, {info.name: info.shape for info in context.inputs})
+    elif shapes:
+        facts = context.step.facts
+        if context.number == 0:
+            context.workspace.stale_annotations.warn(facts)
+    return snapshot(context.step.model, facts, context.workspace.scopes, kind_of, essentials_of)
+
+
+def _facts_at(context: StepContext, input_shapes: Mapping[str, tuple[int, ...]]) -> Facts:
+    """The step's types and shapes for inputs of these shapes. Those of fused nodes come from the original."""
+    facts = infer_shapes(context.original.model, None, input_shapes)
+    if context.step.model is context.original.model:
+        return facts
+    return infer_shapes(context.step.model, facts, input_shapes)
 
 
 @workflow
@@ -45,10 +63,7 @@ def estimate_cost(context: StepContext, adapter: str | None = None, by_node: boo
     context.progress("Estimating each node's cost")
     step = context.step
     feeds = context.workspace.feeder.feeds_for(step, constants_only=True)
-    shapes = {info.name: info.shape for info in feeds.infos}
-    facts = infer_shapes(context.original.model, None, shapes)
-    if step.model is not context.original.model:
-        facts = infer_shapes(step.model, facts, shapes)
+    facts = _facts_at(context, {info.name: info.shape for info in feeds.infos})
     if adapter is None and not adapters.list_adapters():
         return estimate_program_cost(step.program, feeds, facts, Capabilities(), None, by_node)
     found = adapters.choose_adapter(adapter)

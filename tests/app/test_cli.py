@@ -203,6 +203,13 @@ def test_render_draws_every_body_without_a_display(tmp_path):
     assert ".svg or .png" in onnxscope("render", model, "-o", model, status=2).stderr
 
 
+def test_render_gives_symbolic_shapes_unless_asked_for_actual_ones(tmp_path):
+    model = save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(2, 3)}, shapes={"x": ["n", 3]}))
+    for flags, expected in (((), "n×3"), (("--shapes", "actual", "--dim", "n=5"), "5×3")):
+        onnxscope("render", model, "-o", tmp_path / "g.svg", *flags)
+        assert expected in {each.text for each in ElementTree.parse(tmp_path / "g.svg").iter()}
+
+
 @on_linux
 def test_without_a_display_it_profiles_a_sample_and_never_imports_qt(tmp_path):
     (tmp_path / "PySide6.py").write_text("raise SystemExit('Qt was imported')")

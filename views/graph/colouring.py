@@ -72,6 +72,7 @@ class Colouring:
         None  # where the heat scale steps up; by default, shares of the largest value in view
     )
     shows_kinds: bool = False  # whether a folded group has a bar of its operator kinds
+    untaken: tuple[int, ...] = ()  # the groups of the branches that the profiled run did not take
 
     def picklable(self) -> "Colouring":
         """Returns a copy whose badges are a list and not a closure, so that it can be sent to a worker."""
@@ -172,6 +173,22 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     else:
         title = "Time on the CPU"
     return Colouring(title, times, badge, format_value=format_ms)
+
+
+def with_untaken_branches(colouring: Colouring, figure: Figure, profile: Profile) -> Colouring:
+    """Marks each branch of an If in which no kernel ran, while some did in the other branch."""
+    topology = figure.topology
+    nodes = figure.index.graph.nodes
+    branches: dict[int, list[int]] = {}
+    for number, group in enumerate(topology.groups):
+        if group.parent_node is not None and nodes[group.parent_node].op == "If":
+            branches.setdefault(group.parent_node, []).append(number)
+    if not branches:
+        return colouring
+    kernels = _totals(topology, _by_node(figure, ((kernel.name, 1) for kernel in profile.kernels)), np.add)
+    ran = kernels[topology.vertices :] > 0
+    untaken = [branch for pair in branches.values() if ran[pair].any() for branch in pair if not ran[branch]]
+    return replace(colouring, untaken=tuple(untaken))
 
 
 def by_flops(figure: Figure, estimate: CostEstimate | None, profile: Profile | None) -> Colouring:

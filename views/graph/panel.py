@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 from PySide6.QtCore import QPoint, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent
-from PySide6.QtWidgets import QSizePolicy, QSplitter, QToolBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QSplitter, QToolBar, QVBoxLayout, QWidget
 
+from onnxscope.views.graph.breadcrumb import Breadcrumb, crumbs_to
 from onnxscope.views.graph.canvas.navigation import History, Visit, box_towards
 from onnxscope.views.graph.canvas.scene import Renaming
 from onnxscope.views.graph.canvas.viewport import LayoutService, Viewport, ViewRequest
@@ -19,7 +20,6 @@ from onnxscope.views.graph.layout.grouping import Group
 from onnxscope.views.graph.layout.topology import Figure, Flags
 from onnxscope.views.graph.search import SearchField
 from onnxscope.views.selection import Selection
-from onnxscope.views.widgets.labels import ElidedLabel
 from onnxscope.views.widgets.layouts import stacked
 
 _MAX_UNCOVERED = 50  # of a selection's nodes
@@ -60,13 +60,14 @@ class GraphPanel(QWidget):
         self._selections: dict[Viewport, Selection | None] = {}
         self._emphasized: Flags | None = None
         self._leader = self.after
+        self._is_revealing = False  # until both halves show the selection
         self._splitter = QSplitter(childrenCollapsible=False)
         host = QWidget()
         self.search = SearchField(host)
         self.bar = QToolBar(iconSize=QSize(16, 16))
-        self.location = ElidedLabel()
-        self.location.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
-        self.location.setContentsMargins(6, 0, 6, 0)
+        self.location = Breadcrumb()
+        self.location.clicked.connect(self._go_to_crumb)
+        self.view.changed.connect(self._show_place)
         for viewport in (self.before, self.after):
             self._splitter.addWidget(viewport)
             viewport.view.picked.connect(partial(self._pick, viewport))
@@ -93,8 +94,13 @@ class GraphPanel(QWidget):
         return all(viewport.is_settled for viewport in self._sides) and not self.search.busy
 
     @property
+    def side(self) -> Side:
+        """What is shown of the current step."""
+        return self._sides[self.after]
+
+    @property
     def figure(self) -> Figure:
-        return self._sides[self.after].figure
+        return self.side.figure
 
     @property
     def selection(self) -> Selection | None:
@@ -153,6 +159,7 @@ class GraphPanel(QWidget):
         for viewport in reversed(self._sides):
             self._uncover(self._sides[viewport].figure, self._selections[viewport])
         self._refresh(reveal=True)
+        self._is_revealing = self.before in self._sides
         self._lead(self._leader)
 
     def set_folding(self, folding: Folding) -> None:
@@ -237,8 +244,7 @@ class GraphPanel(QWidget):
 
     def _refresh(self, *, reveal: bool = False, place: tuple[QPointF, float] | None = None) -> None:
         """Sends the panel's state to both viewports. `reveal` is for the leader, and `place` for the graph after."""
-        path = self._path_to_parent_node()
-        if not path:
+        if all(self._parent_node_in(side.figure) == MAIN_GRAPH for side in self._sides.values()):
             self.parent_node = None
         for viewport, side in self._sides.items():
             is_after = viewport is self.after
@@ -253,21 +259,31 @@ class GraphPanel(QWidget):
             is_leader = viewport is self._leader
             viewport.show_request(request, reveal=reveal and is_leader, place=place if is_after else None)
         self._share_scale()
-        self.location.setText("  ›  ".join(["Main graph", *path]))
+        self._show_place()
         self.changed.emit()
 
-    def _path_to_parent_node(self) -> list[str]:
-        """Returns the nodes entered on the way to the bodies on show. It is empty if neither side has those bodies."""
-        for side in self._sides.values():
-            index = side.figure.index
-            if self.parent_node in index.graph.bodies:
-                path: list[str] = []
-                name: str | None = self.parent_node
-                while name is not None:
-                    path.insert(0, name)
-                    name = index.by_name[name].parent
-                return path
-        return []
+    def _show_place(self) -> None:
+        """Names the subgraph on show and the groups around the selection, or else those around the view's middle."""
+        sides = [side for side in self._sides.values() if self._parent_node_in(side.figure) != MAIN_GRAPH]
+        if sides and sides[0] is not self.side:  # Only the graph before has these bodies.
+            self.location.show_crumbs(crumbs_to(sides[0].figure, self._parent_node_in(sides[0].figure)))
+        elif self._sides:
+            group = self.after.group_in_focus()
+            item = self._parent_node_in(self.figure) if group is None else group
+            self.location.show_crumbs(crumbs_to(self.figure, item))
+
+    def _go_to_crumb(self, target: Selection | None) -> None:
+        if target is not None and target.role == "group":
+            self._go_to(target)
+            return
+        self.history.leave(self._visit())
+        parent_node = None if target is None else target.name
+        is_on_show = parent_node == self.parent_node
+        self.parent_node = parent_node
+        self.picked.emit(None, False)
+        self._refresh()
+        if is_on_show:
+            self.view.fit()
 
     def _share_scale(self) -> None:
         self.after.share_scale(self.before)
@@ -364,6 +380,9 @@ class GraphPanel(QWidget):
         for viewport in self._sides:
             if viewport is not self._leader:
                 viewport.follow(self._leader, _renaming(self._sides[self._leader]))
+                if self._is_revealing and viewport.is_settled and self._leader.is_settled:
+                    self._is_revealing = False
+                    viewport.make_room_for_selection(self._leader)
 
 
 def _groups_around(figure: Figure, item: int) -> list[Group]:

@@ -61,7 +61,7 @@ def has_selected_result(app: Controllers) -> bool:
 
 
 def has_groups(app: Controllers) -> bool:
-    return is_open(app) and bool(app.state.steps.current.figure.topology.groups)
+    return is_open(app) and bool(app.state.shown.figure.topology.groups)
 
 
 def has_emphasis(app: Controllers) -> bool:

@@ -21,7 +21,7 @@ _PASSES = [["pass_options", "measure_gains", "hide_unchanged"]]
 _GRAPH_LEFT = [["go_back", "go_forward", "go_out"]]
 _GRAPH_RIGHT = [
     ["trace_producers", "trace_consumers"],
-    ["fold_all", "unfold_all", "show_groups", "hide_shapes"],
+    ["fold_all", "unfold_all", "show_groups", "actual_shapes", "hide_shapes"],
     ["side_by_side", "fit"],
 ]
 _SEARCH_WIDTH_IN_CHARACTERS = 40

@@ -11,6 +11,7 @@ from onnxscope.app.window.controllers.graph import GraphController
 from onnxscope.app.window.controllers.inspection import InspectionController
 from onnxscope.app.window.controllers.model import ModelController
 from onnxscope.app.window.controllers.passes import PassController
+from onnxscope.app.window.controllers.presentation import PresentationController
 from onnxscope.app.window.controllers.running import RunController
 from onnxscope.app.window.controllers.theme import ThemeController
 from onnxscope.app.window.file_dialogs import FileDialogs
@@ -36,4 +37,5 @@ class Controllers:
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)
         self.graph = GraphController(state, self.workers, files, self.inspection)
+        self.presentation = PresentationController(state, self.workers, self.graph.panel)
         self.theme = ThemeController(window, state, settings)

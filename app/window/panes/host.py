@@ -36,8 +36,9 @@ class PaneHost:
         for spec in specs:
             if spec.dock is RESULTS_DOCK:
                 self.tabs.addTab(self.by_id[spec.id], spec.title)
-            else:
-                self._side_docks[spec.dock] = self._add_dock(spec.dock, self.by_id[spec.id])
+            elif spec.dock not in self._side_docks:
+                content = self._side_content([other for other in specs if other.dock is spec.dock])
+                self._side_docks[spec.dock] = self._add_dock(spec.dock, content)
         self._results_dock = self._add_dock(RESULTS_DOCK, self.tabs)
         vertical_title = QDockWidget.DockWidgetFeature.DockWidgetVerticalTitleBar
         self._results_dock.setFeatures(self._results_dock.features() | vertical_title)
@@ -72,6 +73,16 @@ class PaneHost:
     def hide_docks(self) -> None:
         for widget in (*self._side_docks.values(), self._results_dock):
             widget.hide()
+
+    def _side_content(self, specs: Sequence[PaneSpec[Any]]) -> QWidget:
+        """A side dock's one pane, or tabs if it has several."""
+        if len(specs) == 1:
+            return self.by_id[specs[0].id]
+        tabs = QTabWidget(documentMode=True)
+        tabs.setAccessibleName(specs[0].dock.title)
+        for spec in specs:
+            tabs.addTab(self.by_id[spec.id], spec.title)
+        return tabs
 
     def _add_dock(self, dock: Dock, content: QWidget) -> QDockWidget:
         widget = QDockWidget(dock.title, self._window)

@@ -39,7 +39,7 @@ def connect(pane: Inspector, app: Controllers) -> None:
             show_open_page(pane, app)
 
     def show_tensor(name: str) -> None:
-        if _inspected(app).figure.topology is app.state.steps.current.figure.topology:
+        if _inspected(app).figure.topology is app.state.shown.figure.topology:
             app.inspection.show_tensor(name)
         else:
             app.state.activity.note("That tensor belongs to the graph on the left. Go back to it, or open its file.")
@@ -69,7 +69,7 @@ def _inspected(app: Controllers) -> _Inspected:
     earlier = app.state.earlier
     if earlier and selection.earlier and (selection.current is None or selection.was_picked_earlier):
         return _Inspected(selection.earlier, earlier.figure, earlier.results)
-    return _Inspected(selection.current, app.state.steps.current.figure, app.state.results)
+    return _Inspected(selection.current, app.state.shown.figure, app.state.results)
 
 
 def _needs_estimate(app: Controllers, inspected: _Inspected, *, for_shaders: bool) -> bool:
@@ -94,7 +94,7 @@ def _show_details(pane: Inspector, app: Controllers, inspected: _Inspected) -> N
     figure = inspected.figure
     assert state.model is not None
     if selection is None:
-        pane.details.show_model(state.model, figure, state.inputs)
+        pane.details.show_model(state.model, state.steps.current.figure, state.inputs)
         return
     if selection.role in ("input", "output"):
         graph = figure.index.graph

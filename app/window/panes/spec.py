@@ -40,4 +40,4 @@ class PaneSpec(Generic[_Widget]):
     refresh: Mapping[Event, Callable[[_Widget, Controllers], object]]  # what to call after which events
     connect: Callable[[_Widget, Controllers], object] | None = None  # ties its other signals to controllers
     raised_on: Event = NO_EVENTS  # of several such tabs, the current one stays, or else the first comes forward
-    dock: Dock = RESULTS_DOCK  # in which it is a tab; in any other dock it is alone
+    dock: Dock = RESULTS_DOCK  # the panes of one dock are its tabs

@@ -7,8 +7,10 @@ from PySide6.QtCore import Qt
 
 from onnxscope.app.state.events import GRAPHS_SWITCHED, MODEL_LOADED, RESULTS_SWITCHED, Event
 from onnxscope.app.window.controllers import Controllers
-from onnxscope.app.window.panes import inspector, passes, tabs
+from onnxscope.app.window.controllers.graph import GRAPH_REDRAWN
+from onnxscope.app.window.panes import inspector, outline, passes, tabs
 from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
+from onnxscope.views.graph.outline import Outline
 from onnxscope.views.panes.accuracy import AccuracyPane
 from onnxscope.views.panes.buffers import BuffersPane
 from onnxscope.views.panes.compare import ComparePane
@@ -27,6 +29,7 @@ from onnxscope.views.panes.timeline import TimelinePane
 
 _ProfilePane = TypeVar("_ProfilePane", bound=ProfilePane)
 
+_LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=330)
 _STEP_LIST = Event.PIPELINE | Event.STEPS_DISCARDED | Event.STEP_VERIFIED | Event.HIDE_UNCHANGED
 _INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | Event.PROFILE | Event.COST_ESTIMATE
 
@@ -49,8 +52,9 @@ PANES: tuple[PaneSpec[Any], ...] = (
         PassesPane,
         refresh={_STEP_LIST | RESULTS_SWITCHED | Event.PROFILE | Event.GAIN: passes.show_steps},
         connect=passes.connect,
-        dock=Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=330),
+        dock=_LEFT_DOCK,
     ),
+    PaneSpec("outline", "Outline", Outline, refresh={GRAPH_REDRAWN: outline.show_graph}, dock=_LEFT_DOCK),
     PaneSpec(
         "inspector",
         "Inspector",

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import captures_of, is_op
+from onnxscope.engine.graph.values import captures_of, is_op, subgraphs_of
 from onnxscope.engine.records.operators import Kind
 
 # Operators are declared in a layer above this one, so the caller tells their kinds.
@@ -23,7 +23,7 @@ class Dataflow:
         kinds = {node: kind_of(node) for node in graph if not is_op(node, "Constant")}
         sources = _activation_sources(graph, kinds)
         masks = _mask_nodes(sources, kinds)
-        self.nodes = [node for node in sources if node not in masks]
+        self.nodes = [node for node in _with_chains_together(sources, kinds) if node not in masks]
         numbers = {node: number for number, node in enumerate(self.nodes)}
         self.auxiliary = [node for node in kinds if node not in numbers]  # those that are left out, in order
         self.kinds = [kinds[node] for node in self.nodes]
@@ -72,6 +72,29 @@ def _mask_nodes(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node
         if len(late) >= _MIN_MASK_READERS or masks.issuperset(readers[node]):
             masks.add(node)
     return masks
+
+
+def _with_chains_together(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node, Kind]) -> list[ir.Node]:
+    """The nodes in their order, but with each chain in one piece, since some exporters interleave branches."""
+    ordered: dict[ir.Node, None] = {}
+    for start in sources:
+        node: ir.Node | None = start
+        while node is not None and node in sources and node not in ordered:
+            ordered[node] = None
+            node = _next_in_chain(node)
+            # Upsampling leads to the branch that it joins, and so stays where it is.
+            if node is not None and kinds.get(node) is Kind.RESIZE:
+                break
+    return list(ordered)
+
+
+def _next_in_chain(node: ir.Node) -> ir.Node | None:
+    """A node's only reader, if that reads nothing else but weights."""
+    readers = node.successors()
+    if len(readers) != 1 or next(subgraphs_of(readers[0]), None) is not None:
+        return None
+    is_free = all(each is node or is_op(each, "Constant") for each in readers[0].predecessors())
+    return readers[0] if is_free else None
 
 
 def _input_readers(graph: ir.Graph, numbers: Mapping[ir.Node, int]) -> list[range]:

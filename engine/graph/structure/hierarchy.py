@@ -52,7 +52,11 @@ def _assign(parts: Sequence[_Part], outer: Scope, scopes: list[Scope]) -> None:
         name = f"{part.name} #{seen[part.name]}" if totals[part.name] > 1 else part.name
         scope = (*outer, name)
         scopes[part.nodes.start : part.nodes.stop] = [scope] * len(part.nodes)
-        _assign(part.children, scope, scopes)
+        children = part.children
+        # A part that fills its parent adds no level.
+        while len(children) == 1 and children[0].nodes == part.nodes:
+            children = children[0].children
+        _assign(children, scope, scopes)
 
 
 class _Nesting:
@@ -82,7 +86,8 @@ class _Nesting:
             period, count = _longest_repeat(patterns, at)
             run = units[at : at + period * count]
             is_single_operator = len(_span(run)) == count
-            if count > 1 and not is_single_operator:
+            is_pair_of_layers = len(run) == 2 and len(run[0].core) == 1
+            if count > 1 and not is_single_operator and not is_pair_of_layers:
                 parts.append(self._repeat(run, period, depth))
             else:
                 parts += self._parts(run, depth)

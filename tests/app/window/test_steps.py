@@ -1,6 +1,7 @@
 """The pass list, the view of before and after, and reloading."""
 
 import onnx
+import pytest
 from PySide6.QtCore import QPoint, Qt
 
 from onnxscope.app.state.events import Event
@@ -72,11 +73,13 @@ def test_a_log_line_shows_its_rewrite_before_and_after(user):
 
     user.press(user.actions.side_by_side)
     user.click(fused)
-    place = right.screen_rect(user.selection).topLeft()
+    place = right.screen_rect(user.selection)
     user.press(user.actions.step_back)
     assert not left.isVisible()
     assert user.selection.name == "encoder/2/conv"
-    assert right.screen_rect(user.selection).topLeft() == place
+    now = right.screen_rect(user.selection)
+    assert now.top() == pytest.approx(place.top())
+    assert now.center().x() == pytest.approx(place.center().x())
     user.press(user.actions.step)
     assert user.selection.name == fused
 
@@ -165,18 +168,20 @@ def test_a_body_that_only_the_earlier_graph_has_can_be_entered(user, tmp_path):
     user.open(save_model(tmp_path, with_bodies())).press(user.actions.step)
     user.press(user.actions.side_by_side)
     left = user.graph.before.view
-    for parent_node in ("y", "Twice_2"):
-        user.click(parent_node, view=left)
-        user.keys("Return")
+    user.click("Twice_2", view=left)
+    user.keys("Return")
     assert user.shown(left) == {"Twice_2::h", "Twice_2::q"}
     user.keys("Alt+4")
-    assert user.badge("Twice_2::h", left) == ""
+    assert user.badge("Twice_2::h", left) == "3 FLOP"
     assert user.graph.location.text().endswith("Twice_2")
 
 
 def test_shapes_arrive_though_their_inference_was_cancelled(user):
     user.state.events.subscribe(Event.MODEL_OPENED, user.window.controllers.model.cancel_jobs)
-    assert user.open(CNN).graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+    user.open(CNN)
+    assert user.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == (1, 32, 32, 32)
+    user.press(user.actions.actual_shapes)
+    assert user.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
 
 
 def test_both_halves_share_a_scale_until_another_model_is_opened(user, tmp_path):

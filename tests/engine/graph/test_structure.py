@@ -26,7 +26,7 @@ def test_a_detector_has_stages_a_neck_and_a_head(tmp_path):
     stages = dict.fromkeys(scope[0] for scope in scopes.values())
     assert list(stages) == ["Stage 1", "Stage 2", "Stage 3", "Neck", "Head"]
     assert scopes["down2_conv"] == ("Stage 2", "Conv–Relu")
-    assert scopes["block2_1_a_conv"] == ("Stage 2", "Residual ×2", "Residual #2", "Conv–Relu ×2", "Conv–Relu #1")
+    assert scopes["block2_1_a_conv"] == ("Stage 2", "Residual ×2", "Residual #2", "Conv–Relu #1")
     assert scopes["lateral3_conv"][0] == "Neck"
 
 

@@ -2,28 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from string import digits
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxscope.engine.records.graph import Dim, NodeInfo, Shape, TensorInfo
-from onnxscope.engine.text.wording import counted, format_bytes, format_shape
+from onnxscope.engine.text.shapes import ShapeLabels
+from onnxscope.engine.text.wording import counted, format_bytes, format_tensor
+from onnxscope.views.graph.layout.boxes import detail_of, name_within
 from onnxscope.views.graph.layout.compound import Layout
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.graph.layout.topology import Figure
-
-# In characters.
-_MAX_SHAPE_LENGTH = 34
-_MAX_DIM_LENGTH = 8
-_MAX_PREVIEW_LENGTH = 20
 
 _MIN_WEIGHT_BYTES_SHOWN = 1024
 _MAX_GROUP_PRODUCERS = 3
 
 
 class Caption(NamedTuple):
-    """A box's three lines of text, and the output shapes that are written under it."""
+    """A box's text, and the output shapes that are written under it."""
 
     title: str
     subtitle: str = ""
@@ -38,14 +33,22 @@ class Captions:
         self._graph = figure.index.graph
         self._topology = figure.topology
         self._layout = layout
+        self._shape_labels = ShapeLabels(self._graph)
         self._cache: dict[int, Caption] = {}
 
     def of(self, box: int) -> Caption:
         if box not in self._cache:
-            shapes = (self._graph.tensors[name].shape for name in self.outputs(box))
-            texts = dict.fromkeys(_shape_text(shape) for shape in shapes if shape is not None)
+            labels = (self._shape_labels.of(self._graph.tensors[name]) for name in self.outputs(box))
+            texts = dict.fromkeys(filter(None, labels))
             self._cache[box] = self._without_shapes(box)._replace(shapes=", ".join(texts))
         return self._cache[box]
+
+    def describe_tensor(self, name: str) -> str:
+        """Returns a tensor's name, type and shape in full, with what each alias in its label stands for."""
+        tensor = self._graph.tensors[name]
+        text = format_tensor(tensor.dtype, tensor.shape)
+        aliases = [f"{alias} is {full}" for full, alias in self._shape_labels.aliases.items() if full in text]
+        return "\n".join([name, text, *aliases])
 
     def outputs(self, box: int) -> Sequence[str]:
         """Returns the tensors whose shapes are written under a box."""
@@ -62,23 +65,22 @@ class Captions:
         topology = self._topology
         item = int(self._layout.items[box])
         if item < topology.nodes:
-            return self._node_caption(self._graph.nodes[item])
+            return self._node_caption(item)
         if item < topology.vertices:
             return Caption(topology.terminals[item - topology.nodes].name)
         group = topology.groups[item - topology.vertices]
-        size = counted(group.nodes, "node")
+        size = counted(int(topology.node_counts[item]), "node")
         if topology.weight_bytes[item] >= _MIN_WEIGHT_BYTES_SHOWN:
             size += f" · {format_bytes(topology.weight_bytes[item])} weights"
         return Caption(group.label, size)
 
-    def _node_caption(self, node: NodeInfo) -> Caption:
+    def _node_caption(self, number: int) -> Caption:
+        node = self._graph.nodes[number]
         name = node.name
-        if node.scope and self._layout.has_groups:
-            # Inside a group, the scope goes without saying.
-            _, _, name = name.rpartition("/".join(node.scope) + "/")
-        inputs = [self._graph.tensors[tensor] for tensor in node.inputs if tensor]
-        constants = "  ".join(_constant_text(tensor) for tensor in inputs if tensor.constant)
-        return Caption(node.op, name, constants)
+        if self._layout.has_groups:
+            group = self._topology.group_of[number]
+            name = name_within(node, self._topology.groups[group].scope if group >= 0 else ())
+        return Caption(node.op, name, detail_of(node, self._graph.tensors))
 
     def _vertex_outputs(self, vertex: int) -> Iterator[str]:
         if vertex < self._topology.nodes:
@@ -97,26 +99,3 @@ class Captions:
         starts_in_group = self._layout.items[sources] >= topology.vertices
         is_leaving = starts_in_group & (sources != targets) & (targets >= 0) & ~topology.is_shape[producers]
         return np.asarray(sources[is_leaving]), producers[is_leaving]
-
-
-def _shape_text(shape: Shape) -> str:
-    text = format_shape(shape)
-    if len(text) <= _MAX_SHAPE_LENGTH:
-        return text
-    return format_shape([_short_dim(dim) for dim in shape])
-
-
-def _short_dim(dim: Dim) -> Dim:
-    """Shortens a long symbolic name or formula, so that the sizes after it still fit."""
-    if not isinstance(dim, str) or len(dim) <= _MAX_DIM_LENGTH:
-        return dim
-    if any(sign in dim for sign in "+-*/("):
-        return "(…)"
-    trailing_number = dim.removeprefix(dim.rstrip(digits))
-    return f"{dim[:5]}…{trailing_number}"
-
-
-def _constant_text(tensor: TensorInfo) -> str:
-    if 0 < len(tensor.preview) <= _MAX_PREVIEW_LENGTH:
-        return tensor.preview
-    return f"⟨{format_shape(tensor.shape)}⟩"

@@ -9,7 +9,7 @@ from PySide6.QtSvg import QSvgGenerator
 
 from onnxscope.engine.text.wording import printable
 from onnxscope.views.graph.canvas.legend import legend_height, paint_legend
-from onnxscope.views.graph.canvas.painting import ScenePainter
+from onnxscope.views.graph.canvas.painting import LABEL_OVERHANG, ScenePainter
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
 from onnxscope.views.style.theme import Theme
 
@@ -23,7 +23,7 @@ _MIN_DETAILED_SCALE = 0.2
 
 def write_image(style: SceneStyle, theme: Theme, path: Path) -> float:
     """Writes the scene under its legend, and returns the scale, which is below 1 where a PNG had to shrink."""
-    bounds = style.scene.bounds.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
+    bounds = style.scene.bounds.adjusted(-_MARGIN, -_MARGIN, LABEL_OVERHANG, _MARGIN)
     legend = legend_height(style.tint, bounds.width())
     bounds.setTop(bounds.top() - legend)
     width, height = bounds.width(), bounds.height()

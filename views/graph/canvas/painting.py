@@ -9,17 +9,18 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTran
 from onnxscope.views.graph.canvas.captions import Caption
 from onnxscope.views.graph.canvas.overview import paint_overview
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
+from onnxscope.views.graph.layout.boxes import DETAIL_HEIGHT, LINE_HEIGHT
 from onnxscope.views.graph.layout.compound import FRAME_HEADER
 from onnxscope.views.graph.layout.grouping import Group
 from onnxscope.views.graph.layout.layered.wiring import WIRE_SOURCE, Ints, Tip
 from onnxscope.views.style.colours import KIND_COLOURS
 from onnxscope.views.style.kinds import KINDS
 from onnxscope.views.style.theme import Theme
-from onnxscope.views.widgets.text import TextStyle, draw_text
+from onnxscope.views.widgets.text import TextStyle, draw_text, text_width
 
 # The zoom from which operator names, and from which all text, can be read.
-_NAMES_ZOOM = 0.28
-_DETAIL_ZOOM = 0.55
+_NAMES_ZOOM = 0.35
+DETAIL_ZOOM = 0.6
 # Beyond these counts in view, painting drops to a cheaper form, or leaves the rest out.
 _MAX_NAMED_BOXES = 220
 _MAX_ANTIALIASED_WIRES = 300
@@ -28,15 +29,18 @@ _MAX_THICK_WIRES = 40
 _MAX_OVERVIEW_LABELS = 40
 
 _HAIRLINE = 0  # a pen width of one pixel at any zoom, which Qt draws many times faster
-_PADDING = 9
+_PADDING = 8
 _DIMMED_OPACITY = 0.35
 
-_TITLE = TextStyle(12, bold=True)
-_SMALL = TextStyle(10)
-_FAR_TITLE = TextStyle(23)
-_TERMINAL = TextStyle(12)
-_NAME = TextStyle(10, elide=Qt.TextElideMode.ElideLeft)
-_LABEL = TextStyle(12, bold=True, elide=Qt.TextElideMode.ElideLeft)
+# How far a box's shapes may reach beyond its right side. The edge of a box beside it lies further still.
+LABEL_OVERHANG = 90
+
+_TITLE = TextStyle(13, bold=True)
+_SMALL = TextStyle(11)
+_FAR_TITLE = TextStyle(19)
+_TERMINAL = TextStyle(13, elide=Qt.TextElideMode.ElideMiddle)
+_NAME = TextStyle(11, elide=Qt.TextElideMode.ElideLeft)
+_LABEL = TextStyle(13, bold=True, elide=Qt.TextElideMode.ElideLeft)
 _FAR_LABEL = TextStyle(18, bold=True, elide=Qt.TextElideMode.ElideLeft)
 
 
@@ -72,7 +76,7 @@ class ScenePainter:
         leaves = boxes[~self._layout.is_frame[boxes]]
         wires = self._scene.wires_in(self._area)
         near = full_detail or (self._zoom >= _NAMES_ZOOM and len(leaves) <= _MAX_NAMED_BOXES)
-        detailed = full_detail or self._zoom >= _DETAIL_ZOOM
+        detailed = full_detail or self._zoom >= DETAIL_ZOOM
 
         painter.save()
         if near:
@@ -119,7 +123,7 @@ class ScenePainter:
         rect = self._clipped(frame)
         painter.setPen(QPen(theme.tinted(theme.line, 0.7), _HAIRLINE))
         painter.setBrush(Qt.BrushStyle.NoBrush)
-        header = QRectF(rect.left(), self._scene.rect(frame).top(), rect.width(), FRAME_HEADER - 4)
+        header = QRectF(rect.left(), self._scene.rect(frame).top(), rect.width(), FRAME_HEADER - 2)
         painter.fillRect(header, theme.window)
         painter.drawRect(rect)
 
@@ -128,7 +132,7 @@ class ScenePainter:
         painter = self._painter
         theme = self._theme
         rect = self._scene.rect(frame)
-        line = QRectF(rect.left(), rect.top() + 2, rect.width(), FRAME_HEADER - 8)
+        line = QRectF(rect.left(), rect.top() + 2, rect.width(), FRAME_HEADER - 6)
         if not line.intersects(self._area):
             return
         line.setLeft(max(line.left(), self._area.left()) + 6)
@@ -143,8 +147,12 @@ class ScenePainter:
         title_width = draw_text(painter, line, caption.title, title_style, theme.text, "left", theme.window)
         line.setLeft(line.left() + title_width + 9)
         if detailed:
-            facts = (_repeats_text(group), self._scene_style.badge(frame), caption.subtitle)
-            draw_text(painter, line, " · ".join(filter(None, facts)), _SMALL, theme.muted, "left", theme.window)
+            all_facts = (self._scene_style.badge(frame), *caption.subtitle.split(" · "), _repeats_text(group))
+            facts = [fact.strip() for fact in all_facts if fact]
+            # Half a figure is worse than none.
+            while len(facts) > 1 and text_width(" · ".join(facts), _SMALL) > line.width():
+                facts.pop()
+            draw_text(painter, line, " · ".join(facts), _SMALL, theme.muted, "left", theme.window)
 
     def _label_overview_frames(self, frames: Ints) -> None:
         """Names the frames that are large enough on screen, where their names would not overlap."""
@@ -169,9 +177,9 @@ class ScenePainter:
         taken: list[QRectF] = []
         for box in groups.tolist():
             rect = self._to_screen.mapRect(self._scene.rect(box))
-            line = QRectF(rect.right() + 5, rect.center().y() - 7, 140, 14)
+            line = QRectF(rect.right() + 5, rect.center().y() - 7, 320, 14)
             if not any(line.intersects(other) for other in taken):
-                title = self._scene.caption(box).title
+                title = f"{self._scene.caption(box).title}  {self._scene_style.badge(box)}".rstrip()
                 line.setWidth(draw_text(self._painter, line, title, _LABEL, theme.text, "left", theme.canvas))
                 taken.append(line)
 
@@ -222,10 +230,12 @@ class ScenePainter:
 
         inner = rect.adjusted(_PADDING, 0, -_PADDING, 0)
         if not detailed:
-            draw_text(painter, inner, caption.title, _FAR_TITLE, theme.text, "centre")
+            badge = self._scene_style.badge(box) if group else ""
+            inner.setRight(inner.right() - draw_text(painter, inner, badge, _FAR_TITLE, theme.text, "right"))
+            draw_text(painter, inner, caption.title, _FAR_TITLE, theme.text, "left" if badge else "centre")
             return
-        under = QRectF(rect.left() - 8, rect.bottom() + 5, rect.width() + 16, 13)
-        draw_text(painter, under, caption.shapes, _SMALL, theme.muted, "centre", theme.canvas)
+        beside_edge = QRectF(rect.center().x() + 7, rect.bottom() + 2, rect.width() / 2 + LABEL_OVERHANG - 7, 12)
+        draw_text(painter, beside_edge, caption.shapes, _SMALL, theme.muted, "left", theme.canvas)
         if group:
             self._label_group(box, group, caption, inner)
         elif node:
@@ -244,29 +254,27 @@ class ScenePainter:
     def _label_node(self, box: int, caption: Caption, inner: QRectF, *, has_bodies: bool) -> None:
         painter = self._painter
         theme = self._theme
-        title_line = QRectF(inner.left(), inner.top() + 5, inner.width(), 17)
-        name_line = title_line.translated(0, 16)
-        detail_line = title_line.translated(0, 31)
+        title_line = QRectF(inner.left(), inner.top(), inner.width(), LINE_HEIGHT)
+        detail_line = QRectF(inner.left(), title_line.bottom() - 3, inner.width(), DETAIL_HEIGHT)
         if has_bodies:
-            self._append_right(name_line, " enter ›", theme.accent)
+            self._append_right(detail_line, " enter ›", theme.accent)
         self._append_right(title_line, self._scene_style.badge(box), theme.text, gap=4)
-        draw_text(painter, title_line, caption.title, _TITLE, theme.text)
-        draw_text(painter, name_line, caption.subtitle, _NAME, self._subtitle_colour())
+        title_width = draw_text(painter, title_line, caption.title, _TITLE, theme.text)
+        title_line.setLeft(title_line.left() + title_width + 6)
+        draw_text(painter, title_line, caption.subtitle, _NAME, self._subtitle_colour())
         draw_text(painter, detail_line, caption.detail, _SMALL, theme.text)
 
     def _label_group(self, box: int, group: Group, caption: Caption, inner: QRectF) -> None:
         painter = self._painter
         theme = self._theme
-        title_line = QRectF(inner.left(), inner.top() + 5, inner.width(), 17)
-        size_line = title_line.translated(0, 18)
-        badge_line = title_line.translated(0, 34)
+        title_line = QRectF(inner.left(), inner.top(), inner.width(), LINE_HEIGHT)
+        size_line = QRectF(inner.left(), title_line.bottom() - 2, inner.width(), DETAIL_HEIGHT)
         self._triangle(QPointF(title_line.left() + 4, title_line.center().y()), folded=True)
         title_line.setLeft(title_line.left() + 14)
-        self._append_right(title_line, _repeats_text(group), theme.muted)
+        self._append_right(size_line, _repeats_text(group), self._subtitle_colour())
         if self._scene_style.colouring.shows_kinds:
-            self._paint_kinds(box, QRectF(inner.left(), inner.bottom() - 14, inner.width(), 5))
-            badge_line = size_line  # The bar has taken the last line.
-        self._append_right(badge_line, self._scene_style.badge(box), theme.text, gap=4)
+            self._paint_kinds(box, QRectF(inner.left(), inner.bottom() - 8, inner.width(), 4))
+        self._append_right(title_line, self._scene_style.badge(box), theme.text, gap=4)
         draw_text(painter, title_line, caption.title, _LABEL, theme.text)
         draw_text(painter, size_line, caption.subtitle, _SMALL, self._subtitle_colour())
 

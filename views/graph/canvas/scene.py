@@ -8,6 +8,7 @@ from PySide6.QtCore import QPointF, QRectF
 
 from onnxscope.engine.records.graph import NodeInfo
 from onnxscope.views.graph.canvas.captions import Caption, Captions
+from onnxscope.views.graph.layout.boxes import DETAIL_HEIGHT, ENTER_WIDTH
 from onnxscope.views.graph.layout.compound import FRAME_HEADER, Layout
 from onnxscope.views.graph.layout.grouping import Group
 from onnxscope.views.graph.layout.layered.wiring import LABEL_ROOM, WIRE_SOURCE, Ints
@@ -64,7 +65,9 @@ class Scene:
         rect = self.rect(box)
         node = self.node(box)
         if node is not None and node.name in self.figure.index.graph.bodies:
-            handle = QRectF(rect.right() - 52, rect.top() + 21, 52, 18)
+            handle = QRectF(
+                rect.right() - ENTER_WIDTH, rect.bottom() - DETAIL_HEIGHT - 2, ENTER_WIDTH, DETAIL_HEIGHT + 2
+            )
         elif self.group(box) is not None:
             left = max(rect.left(), area.left()) if self.layout.is_frame[box] else rect.left()
             handle = QRectF(left, rect.top(), 22, 24)
@@ -178,6 +181,9 @@ class Scene:
 
     def caption(self, box: int) -> Caption:
         return self._captions.of(box)
+
+    def describe_tensor(self, name: str) -> str:
+        return self._captions.describe_tensor(name)
 
     def kind_counts(self, box: int) -> Ints:
         """Returns how many of a group's nodes are of each kind."""

@@ -32,17 +32,30 @@ class SceneStyle:
 
     @cached_property
     def dimmed(self) -> Flags:
-        """By box, whether it holds no emphasized vertex."""
+        """By box, whether it lies in a branch that was not taken, or holds no emphasized vertex."""
         layout = self.scene.layout
-        if self.emphasized is None:
+        emphasized = self.emphasized
+        if emphasized is None and not self.colouring.untaken:
             return np.zeros(len(layout.items), np.bool_)
+        if emphasized is None:
+            emphasized = ~self._untaken_vertices()
         dimmed = ~layout.is_frame
-        boxes = layout.box_of[np.flatnonzero(self.emphasized)]
+        boxes = layout.box_of[np.flatnonzero(emphasized)]
         dimmed[boxes[boxes >= 0]] = False
         return dimmed
 
+    def _untaken_vertices(self) -> Flags:
+        topology = self.scene.figure.topology
+        is_untaken = np.zeros(len(topology.groups) + 1, np.bool_)  # The last entry answers for -1.
+        for group in self.colouring.untaken:
+            is_untaken[group : topology.groups[group].end] = True
+        return is_untaken[topology.group_of]
+
     def badge(self, box: int) -> str:
-        return self.colouring.badge(int(self.scene.layout.items[box])) if self.colouring.badge else ""
+        item = int(self.scene.layout.items[box])
+        if item - self.scene.figure.topology.vertices in self.colouring.untaken:
+            return "not taken"
+        return self.colouring.badge(item) if self.colouring.badge else ""
 
     def colour(self, box: int) -> str | None:
         colour_class = int(self.tint.classes[box])

@@ -19,10 +19,10 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
 from onnxscope.views.graph.canvas.legend import legend_height, paint_legend
-from onnxscope.views.graph.canvas.painting import ScenePainter
+from onnxscope.views.graph.canvas.painting import DETAIL_ZOOM, ScenePainter
 from onnxscope.views.graph.canvas.scene import Scene
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
-from onnxscope.views.graph.layout.compound import BOX_WIDTH
+from onnxscope.views.graph.layout.boxes import MIN_WIDTH
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import current_theme, plain_tooltip
 
@@ -46,6 +46,7 @@ class GraphView(QWidget):
     menu_requested = Signal(object, object, QPoint)  # a box or None, a tensor or None, and the place on the screen
     arrow_pressed = Signal(int, int)  # an arrow key's direction, from the selection
     moved = Signal()  # by the user
+    resized = Signal()
     changed = Signal()  # the visible area or the scene, for any reason
 
     def __init__(self, name: str) -> None:
@@ -63,6 +64,7 @@ class GraphView(QWidget):
         self._dragged_to: QPointF | None = None
         self._rubber_banding = False
         self._just_activated = False
+        self._fitted: tuple[QPointF, float] | None = None  # the place that the last fit gave
         self.has_tensors = True  # whether a shape label can be clicked for the tensor's values
 
     @property
@@ -99,7 +101,7 @@ class GraphView(QWidget):
         x = scene.bounds.center().x()
         if len(centres) and scene.bounds.width() > visible_width:
             # Try a window that starts at each box, and take the fullest.
-            span = max(visible_width - BOX_WIDTH - 2 * _MARGIN, 0)
+            span = max(visible_width - MIN_WIDTH - 2 * _MARGIN, 0)
             ends = np.searchsorted(centres, centres + span, "right")
             fullest = np.argmax(ends - np.arange(len(centres)))
             x = (centres[fullest] + centres[ends[fullest] - 1]) / 2
@@ -115,9 +117,9 @@ class GraphView(QWidget):
         for box in boxes[1:50]:
             whole = whole.united(self.scene.rect(box))
         whole = whole.adjusted(-_MARGIN, -_MARGIN, _MARGIN, _MARGIN)
-        zoom = self.zoom if self.zoom >= READABLE_ZOOM / 2 else READABLE_ZOOM
+        zoom = self.zoom if self.zoom >= DETAIL_ZOOM else READABLE_ZOOM
         fitting = min(self.width() / whole.width(), self.height() / whole.height(), zoom)
-        if len(boxes) > 1 and fitting >= READABLE_ZOOM / 2:
+        if fitting >= DETAIL_ZOOM:
             zoom = fitting
         elif fitting < zoom:
             whole = QRectF(first.center().x() - 100, first.top(), 200, min(first.height(), 100))
@@ -135,8 +137,18 @@ class GraphView(QWidget):
 
     def fit(self) -> None:
         if self.scene_style is not None:
-            self.zoom = self._fitting_zoom()
-            self.centre_on(self.scene.bounds.center())
+            self._place_fitted()
+            self.moved.emit()
+
+    def _place_fitted(self) -> None:
+        zoom = self._fitting_zoom()
+        self.place(self.scene.bounds.center() - QPointF(0, self.height() / 2 / zoom), zoom)
+        self._fitted = (self.anchor, self.zoom)
+
+    def close_margins(self) -> None:
+        """Scrolls back from beyond the graph's top or bottom."""
+        lowest = self.scene.bounds.bottom() + 2 * _MARGIN - self.height() / self.zoom
+        self.place(QPointF(self.anchor.x(), max(min(self.anchor.y(), lowest), -_MARGIN)), self.zoom)
 
     def centre_on(self, point: QPointF) -> None:
         self._move(point - QPointF(0, self.height() / 2 / self.zoom))
@@ -190,6 +202,9 @@ class GraphView(QWidget):
                 painter.drawRect(QRectF(self._pressed_at, self._dragged_to))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
+        if self.scene_style is not None and self._fitted == (self.anchor, self.zoom):
+            self._place_fitted()
+        self.resized.emit()
         self.changed.emit()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -311,7 +326,7 @@ class GraphView(QWidget):
         box = self._box_at(point)
         if box is None:
             tensor = self._tensor_at(point)
-            return "" if tensor is None else f"{tensor}\nClick to see its values"
+            return "" if tensor is None else f"{self.scene.describe_tensor(tensor)}\nClick to see its values"
         caption = self.scene.caption(box)
         node = self.scene.node(box)
         group = self.scene.group(box)

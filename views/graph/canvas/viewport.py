@@ -10,6 +10,7 @@ from PySide6.QtCore import QPointF, QRectF, Signal
 from PySide6.QtWidgets import QHBoxLayout, QVBoxLayout, QWidget
 
 from onnxscope.views.graph.canvas.minimap import Minimap
+from onnxscope.views.graph.canvas.painting import DETAIL_ZOOM
 from onnxscope.views.graph.canvas.scene import Renaming, Scene
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
 from onnxscope.views.graph.canvas.view import GraphView
@@ -27,6 +28,7 @@ _LayoutKey = tuple[Topology, Folding, int]
 
 _MAX_CACHED_LAYOUTS = 8
 _ALIGNMENT_BOXES = 6
+_RIM = 40  # in pixels; the legend covers that much
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,7 @@ class Viewport(QWidget):
         row = stacked(QHBoxLayout(), self.view, self.minimap, stretch=self.view)
         stacked(QVBoxLayout(self), self.heading, row, stretch=row)
         self.view.changed.connect(lambda: self.minimap.show_view(self.view.scene_style, self.view.area))
+        self.view.resized.connect(self._keep_something_in_view)
         self.minimap.pointed.connect(self._go_near)
 
     @property
@@ -128,14 +131,43 @@ class Viewport(QWidget):
         self.view.place(anchor, leader.view.zoom)
         self._keep_something_in_view()
 
+    def make_room_for_selection(self, leader: "Viewport") -> None:
+        """Zooms the leader out, as far as text stays readable, until this view's selected box fits sideways."""
+        if not (self.view.selected and leader.view.selected):
+            return
+        area = self.view.area
+        rect = self.view.scene.rect(self.view.selected[0])
+        reach = max(abs(rect.left() - area.center().x()), abs(rect.right() - area.center().x()))
+        zoom = max((self.view.width() - _RIM) / (2 * reach), DETAIL_ZOOM)
+        if zoom < leader.view.zoom:
+            leader.view.zoom_by(zoom / leader.view.zoom)
+
+    def group_in_focus(self) -> int | None:
+        """Returns the item of the innermost group around the selection, if that is in view, or around the middle."""
+        view = self.view
+        if not self.is_settled or not view.scene.layout.has_groups:
+            return None
+        scene = view.scene
+        topology = scene.figure.topology
+        if view.selected and view.area.intersects(scene.rect(view.selected[0])):
+            item = int(scene.layout.items[view.selected[0]])
+            group = item if item >= topology.vertices else int(topology.outer[item])
+            return group if group >= 0 else None
+        centre = view.area.center()
+        boxes = scene.boxes_in(QRectF(centre, centre))
+        frames = boxes[scene.layout.is_frame[boxes]]
+        return int(scene.layout.items[frames[-1]]) if len(frames) else None
+
     def _is_blank(self) -> bool:
-        """Tells whether the view shows nothing but frames."""
+        """Tells whether the view shows nothing but frames, or the rims of boxes."""
         scene = self.view.scene
-        return bool(scene.layout.is_frame[scene.boxes_in(self.view.area)].all())
+        rim = _RIM / self.view.zoom
+        inner = self.view.area.adjusted(rim, rim, -rim, -rim)
+        return bool(scene.layout.is_frame[scene.boxes_in(inner)].all())
 
     def _keep_something_in_view(self) -> None:
         view = self.view
-        if self._is_blank():
+        if view.scene_style and self._is_blank():
             for box in view.scene.nearest(view.area.center(), 1):
                 view.place(view.anchor + view.scene.rect(box).center() - view.area.center(), view.zoom)
 
@@ -174,6 +206,7 @@ class Viewport(QWidget):
         is_new_scene = previous is None or previous.scene is not style.scene
         is_same_layout = previous is not None and previous.scene.layout is layout
         shift = QPointF() if is_same_layout else self._shift_to(style.scene)
+        had_selection = bool(view.selected)
         view.show_scene(style, style.scene.boxes_of(request.selection))
         if self._place is not None:
             view.place(*self._place)
@@ -181,6 +214,9 @@ class Viewport(QWidget):
             view.go_to_start()
         else:
             view.place(view.anchor + shift, view.zoom)
+            is_other_graph = previous is not None and previous.scene.figure.topology is not request.figure.topology
+            if is_other_graph and not had_selection:
+                view.close_margins()
 
         reveal = self._reveal
         self._reveal = False

@@ -15,15 +15,13 @@ from onnxscope.views.graph.layout.topology import Flags, Floats, Topology
 MAIN_GRAPH = -1
 EVERYWHERE = -2
 
+_Ports = dict[tuple[int, int], int]  # by source and target, where their edge arrives, from the target's centre
+
 _ROOT = -1  # the invisible frame around everything
 
-BOX_WIDTH = 184
-FRAME_HEADER = 26
-_PLAIN_HEIGHT = 42
-_FULL_HEIGHT = 58
-_TERMINAL_HEIGHT = 28
-_GROUP_SIZE = (216, 62)
-_FRAME_PADDING = 14
+FRAME_HEADER = 20
+_FRAME_PADDING = 12
+_OPERAND_SPACING = 36
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +77,17 @@ def lay_out(topology: Topology, folding: Folding, parent_node: int = MAIN_GRAPH)
     is_drawn = (pairs >= 0).all(axis=1) & (pairs[:, 0] != pairs[:, 1])
     links = list(dict.fromkeys(map(tuple, pairs[is_drawn].tolist())))
     frames = _gather_nets(parents, links)
+    sizes = topology.sizes.copy()
+    if not folding.frames:
+        sizes[: topology.nodes, 0] = topology.unframed_widths
+    box_sizes = sizes.tolist()
+    operand_ports = _operand_ports(links, box_sizes, topology.nodes)
     draw_once = cache(draw)  # Repeated blocks share a drawing.
     for item in sorted(frames, reverse=True):  # innermost first
         if frames[item].children:
-            problem = _problem(frames[item], frames, topology)
-            _fit_around(frames[item], problem, draw_once(problem), padded=item != _ROOT)
+            problem = _problem(frames[item], frames, box_sizes, operand_ports)
+            label_width = 0 if item == _ROOT else box_sizes[item][0]
+            _fit_around(frames[item], problem, draw_once(problem), label_width, padded=item != _ROOT)
 
     items, rects, wires = _flatten(frames)
     box_of = np.full(len(shown_as) + 1, -1)  # The last entry answers for -1.
@@ -196,18 +200,28 @@ def _gather_nets(parents: dict[int, int], links: list[tuple[int, ...]]) -> dict[
     return frames
 
 
-def _problem(frame: _Frame, frames: dict[int, _Frame], topology: Topology) -> Problem:
+def _operand_ports(links: list[tuple[int, ...]], sizes: list[list[int]], nodes: int) -> _Ports:
+    """Spreads the edges into each node along its top edge, from its first operand on the left to its last."""
+    sources_of = defaultdict(list)
+    for source, target in links:
+        if target < nodes:
+            sources_of[target].append(source)
+    ports = {}
+    for target, sources in sources_of.items():
+        if len(sources) > 1:
+            width, _ = sizes[target]
+            spacing = min(_OPERAND_SPACING, (width - _OPERAND_SPACING) / (len(sources) - 1))
+            for position, source in enumerate(sources):
+                ports[source, target] = round((position - (len(sources) - 1) / 2) * spacing)
+    return ports
+
+
+def _problem(frame: _Frame, frames: dict[int, _Frame], box_sizes: list[list[int]], operand_ports: _Ports) -> Problem:
     """States a frame's contents as a graph to draw. The frames inside it must have their sizes already."""
-    nodes = topology.nodes
-    vertices = topology.vertices
-    has_constants = topology.has_constants
 
     def size(item: int) -> tuple[int, int]:
-        if item >= vertices:
-            return frames[item].size if item in frames else _GROUP_SIZE
-        if item >= nodes:
-            return BOX_WIDTH, _TERMINAL_HEIGHT
-        return BOX_WIDTH, _FULL_HEIGHT if has_constants[item] else _PLAIN_HEIGHT
+        width, height = frames[item].size if item in frames else box_sizes[item]
+        return width, height
 
     numbers = {item: number for number, item in enumerate(frame.children)}
     entering = [net for net, start in frame.starts.items() if start is None]
@@ -217,7 +231,7 @@ def _problem(frame: _Frame, frames: dict[int, _Frame], topology: Topology) -> Pr
     def end(net: int, child: int | None) -> End:
         if child is None:
             return End(ports[net], 0)
-        return End(numbers[child], frames[child].ports[net] if child in frames else None)
+        return End(numbers[child], frames[child].ports[net] if child in frames else operand_ports.get((net, child)))
 
     sizes = [size(child) for child in frame.children] + [(0, 0)] * len(ports)
     nets = []
@@ -226,18 +240,22 @@ def _problem(frame: _Frame, frames: dict[int, _Frame], topology: Topology) -> Pr
         nets.append(Net(end(net, start), targets))
     entries = range(len(numbers), len(numbers) + len(entering))
     exits = range(entries.stop, entries.stop + len(leaving))
-    return Problem(tuple(sizes), tuple(nets), entries, exits)
+    inner_frames = frozenset(number for item, number in numbers.items() if item in frames)
+    return Problem(tuple(sizes), tuple(nets), entries, exits, inner_frames)
 
 
-def _fit_around(frame: _Frame, problem: Problem, drawing: Drawing, *, padded: bool) -> None:
-    """Gives a frame its drawing, its size, and the ports where nets cross its border."""
+def _fit_around(frame: _Frame, problem: Problem, drawing: Drawing, min_width: int, *, padded: bool) -> None:
+    """Gives a frame its drawing, its size, and the ports where nets cross its border. `min_width` is for its label."""
     padding = 0
     header = 0
     if padded:
         padding = _FRAME_PADDING
-        header = FRAME_HEADER if problem.entries else FRAME_HEADER + 8
+        header = FRAME_HEADER if problem.entries else FRAME_HEADER + 6
     even_width = (drawing.width + 1) // 2 * 2
     width = even_width + 2 * padding
+    if padded and width < min_width:
+        padding += (min_width - width) // 2
+        width = even_width + 2 * padding
     frame.drawing = drawing
     frame.inset = (padding, header)
     frame.size = (width, header + drawing.height)

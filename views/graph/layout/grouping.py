@@ -3,10 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from onnxscope.engine.records.graph import Scope, shared_scope
+from onnxscope.engine.records.graph import NodeInfo, Scope, shared_scope
 
 _Run = tuple[str | None, list[int]]  # consecutive nodes, with the name of the scope that they share
 
@@ -22,13 +22,53 @@ class Group:
     parent_node: int | None = None  # for a subgraph or a function's body, the node that holds it
     repeats: int = 1  # how many of its siblings have the same operators, itself included
     end: int = 0  # the groups inside it are those numbered after it, up to here
+    scope: Scope = ()
+
+
+@dataclass(frozen=True)
+class GroupEdits:
+    """The groups that the user has made or removed. They hold for every step."""
+
+    made: tuple[tuple[str, frozenset[str]], ...] = ()  # each one's name, and the origins of its nodes
+    removed: frozenset[str] = frozenset()  # keys
+
+    def with_group(self, name: str, origins: frozenset[str]) -> "GroupEdits":
+        return replace(self, made=(*self.made, (name, origins)))
+
+    def without(self, group: Group) -> "GroupEdits":
+        others = tuple(each for each in self.made if (each[0],) != group.scope[-1:])
+        if others != self.made:
+            return replace(self, made=others)
+        return replace(self, removed=self.removed | {group.key})
+
+    def applied_to(self, scopes: Sequence[Scope], nodes: Sequence[NodeInfo]) -> list[Scope]:
+        """Returns the nodes' scopes with each made group as a level, under the innermost that its nodes share."""
+        edited = list(scopes)
+        for name, origins in self.made:
+            members = [number for number, node in enumerate(nodes) if not origins.isdisjoint(node.origins)]
+            # The nodes of a function's body have the origins of its call, which comes first.
+            members = [number for number in members if nodes[number].parent == nodes[members[0]].parent]
+            shared = shared_scope([edited[number] for number in members])
+            for number in members:
+                edited[number] = (*shared, name, *edited[number][len(shared) :])
+        return edited
 
 
 class Grouper:
     """Builds the tree of groups, in preorder, and records each vertex's innermost group."""
 
-    def __init__(self, scopes: Sequence[Scope], sources: Sequence[Sequence[int]], operators: Sequence[str]) -> None:
-        """Takes, by vertex: its scope, the vertices that it reads, and its operator for comparing blocks."""
+    def __init__(
+        self,
+        scopes: Sequence[Scope],
+        sources: Sequence[Sequence[int]],
+        operators: Sequence[str],
+        removed: frozenset[str],
+    ) -> None:
+        """Takes, by vertex: its scope, the vertices that it reads, and its operator for comparing blocks.
+
+        The groups whose keys are `removed` leave their contents to the group around them.
+        """
+        self._removed = removed
         self._scopes = scopes
         self._sources = sources
         self._operators = operators
@@ -59,7 +99,10 @@ class Grouper:
             if parts[name] > 1:
                 label += f" (part {seen[name]})"
             module = "/".join(scope[: depth + 1])
-            group = Group(f"{path}/{module}#{seen[name]}", label, parent, len(members))
+            group = Group(f"{path}/{module}#{seen[name]}", label, parent, len(members), scope=scope)
+            if group.key in self._removed:
+                self.nest(members, parent, path)
+                continue
             number = self._add(group, members)
             self.nest(members, number, path)
             group.end = len(self.groups)

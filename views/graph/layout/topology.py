@@ -10,7 +10,8 @@ import numpy.typing as npt
 
 from onnxscope.engine.records.graph import Body, GraphIndex, GraphSnapshot, Scope, shared_scope
 from onnxscope.engine.records.operators import Kind
-from onnxscope.views.graph.layout.grouping import Group, Grouper
+from onnxscope.views.graph.layout.boxes import Size, detail_of, group_size, name_within, node_size, terminal_size
+from onnxscope.views.graph.layout.grouping import Group, GroupEdits, Grouper
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.style.kinds import KIND_PLACES
 
@@ -23,6 +24,7 @@ _OPS_THAT_MAKE_TENSORS = ("Expand", "Tile")
 
 _MAX_SHAPE_CONSTANT_BYTES = 512
 _MANY_CONSTANT_NODES = 12
+_NO_EDITS = GroupEdits()
 
 
 class Terminal(NamedTuple):
@@ -42,14 +44,16 @@ class Topology:
     nodes: int  # how many
     terminals: tuple[Terminal, ...]
     groups: tuple[Group, ...]
-    links: Ints  # source and target; all links into a vertex come before those out of it
+    links: Ints  # source and target; all links into a vertex come before those out of it, in operand order
     group_of: Ints  # by vertex, the innermost, or -1
     parent_node_of: Ints  # by vertex, the node whose body holds it, or -1
     is_shape: Flags  # by vertex: whether it is shape arithmetic
     outer: Ints  # by item: the group around it, or for a body the node that holds it, or -1
     kinds: Ints  # by node, a place in KINDS
     operators: tuple[tuple[str, int], ...]  # with their counts, the commonest first
-    has_constants: Flags  # by node
+    sizes: Ints  # by item: the width and the height of its box
+    unframed_widths: Ints  # by node, for when no frame says the first part of its name
+    node_counts: Ints  # by item: the nodes in it, with those of their bodies
     weight_bytes: Ints  # by item; each counts the distinct weights that are read in it
 
     @property
@@ -93,12 +97,12 @@ class Figure:
     topology: Topology
 
     @staticmethod
-    def of(graph: GraphSnapshot) -> "Figure":
+    def of(graph: GraphSnapshot, edits: GroupEdits = _NO_EDITS) -> "Figure":
         index = GraphIndex(graph)
-        return Figure(index, _topology(index))
+        return Figure(index, _topology(index, edits))
 
 
-def _topology(index: GraphIndex) -> Topology:
+def _topology(index: GraphIndex, edits: GroupEdits) -> Topology:
     """Numbers a graph's vertices, and finds its edges and groups."""
     graph = index.graph
     nodes = index.graph.nodes
@@ -121,7 +125,8 @@ def _topology(index: GraphIndex) -> Topology:
 
     is_shape = _shape_arithmetic(graph, sources, consumers)
     operators = ["" if shape else node.op for node, shape in zip(nodes, is_shape, strict=False)]
-    grouper = Grouper(_adopted_scopes(graph, consumers), sources, operators)
+    scopes = edits.applied_to(_adopted_scopes(graph, consumers), nodes)
+    grouper = Grouper(scopes, sources, operators, edits.removed)
     parent_node_of = np.full(len(sources), -1)
     grouper.nest(members[None, ""])
     for (parent_node, body), body_terminals in zip(bodies, terminals_by_body, strict=True):
@@ -134,6 +139,10 @@ def _topology(index: GraphIndex) -> Topology:
 
     items = range(len(sources) + len(grouper.groups))
     weights = {name for name, tensor in graph.tensors.items() if tensor.constant}
+    outer = np.array([_next_outer(item, grouper.group_of, grouper.groups) for item in items], np.int64)
+    sizes, unframed_widths = _node_sizes(graph, grouper)
+    sizes += [terminal_size(terminal.name) for terminal in terminals]
+    sizes += [group_size(group.label) for group in grouper.groups]
     return Topology(
         nodes=len(nodes),
         terminals=tuple(terminals),
@@ -142,10 +151,12 @@ def _topology(index: GraphIndex) -> Topology:
         group_of=np.array(grouper.group_of, np.int64),
         parent_node_of=parent_node_of,
         is_shape=np.array(is_shape, np.bool_),
-        outer=np.array([_next_outer(item, grouper.group_of, grouper.groups) for item in items], np.int64),
+        outer=outer,
         kinds=np.array([KIND_PLACES[node.kind] for node in nodes], np.int64),
         operators=tuple(Counter(node.op for node in nodes).most_common()),
-        has_constants=np.array([not weights.isdisjoint(node.inputs) for node in nodes], np.bool_),
+        sizes=np.array(sizes, np.int64).reshape(-1, 2),
+        unframed_widths=np.array(unframed_widths, np.int64),
+        node_counts=_node_counts(len(nodes), outer),
         weight_bytes=_weight_bytes(graph, weights, grouper),
     )
 
@@ -180,6 +191,30 @@ def _connect(
     for name in dict.fromkeys(filter(None, body.outputs)):
         add(Terminal("output", name), producers_of([name]))
     return list(range(first, len(sources)))
+
+
+def _node_sizes(graph: GraphSnapshot, grouper: Grouper) -> tuple[list[Size], list[int]]:
+    """Returns by node the size of its box in its frame, and its width without frames."""
+    sizes = []
+    unframed_widths = []
+    for node, group in zip(graph.nodes, grouper.group_of, strict=False):
+        frame_scope = grouper.groups[group].scope if group >= 0 else ()
+        detail = detail_of(node, graph.tensors)
+        has_bodies = node.name in graph.bodies
+        sizes.append(node_size(node.op, name_within(node, frame_scope), detail, has_bodies=has_bodies))
+        width, _ = node_size(node.op, node.name, detail, has_bodies=has_bodies)
+        unframed_widths.append(width)
+    return sizes, unframed_widths
+
+
+def _node_counts(nodes: int, outer: Ints) -> Ints:
+    counts = np.zeros(len(outer), np.int64)
+    items = np.arange(nodes)
+    while items.size:
+        counts += np.bincount(items, minlength=len(outer))
+        items = outer[items]
+        items = items[items >= 0]
+    return counts
 
 
 def _weight_bytes(graph: GraphSnapshot, weights: set[str], grouper: Grouper) -> Ints:

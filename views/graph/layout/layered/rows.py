@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     nets: tuple[Net, ...]
     entries: range
     exits: range
+    frames: frozenset[int]  # the vertices that edges pass into, with no arrow and no label under them
 
 
 @dataclass

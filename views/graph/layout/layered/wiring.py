@@ -18,10 +18,10 @@ WIRE_TIP = 5
 _Wire = tuple[int, int, int, int, int, int]
 _Rect = tuple[int, int, int, int]
 
-LABEL_ROOM = 20  # under each row of boxes, for shapes
-_BEND = 24  # between rows, for wires to bend in
-_PORT_BEND = 10  # the same, next to a row without boxes
-_MAX_EXTRA_BEND = 160
+LABEL_ROOM = 14  # under each row of boxes, for shapes
+_BEND = 14  # between rows, for wires to bend in
+_STRAIGHT = 6  # the same, where no wire bends
+_MAX_EXTRA_BEND = 140
 _STUB = 14
 
 
@@ -85,7 +85,9 @@ def _route(
                     arrival = max(-limit, min(limit, (x - xs[target]) // 4))
                     wires.append((x, y, xs[target] + arrival, tops[row + 1], net, Tip.ARROW))
                 else:
-                    wires.append((x, y, xs[target] + port, tops[row + 1], net, Tip.NONE))
+                    passes_through = target in problem.frames or target in problem.exits
+                    tip = Tip.NONE if passes_through else Tip.ARROW
+                    wires.append((x, y, xs[target] + port, tops[row + 1], net, tip))
             if next_x is not None and next_x != x:
                 wires.append((x, y, next_x, tops[row + 1], net, Tip.NONE))
                 x, y = next_x, tops[row + 1]
@@ -104,17 +106,16 @@ def _row_extents(problem: Problem, layers: Layers, xs: list[int]) -> tuple[list[
     """Returns the y at which each row begins, and that at which its wires may start to bend."""
     heights = [0] * len(layers.rows)
     spans = [0] * len(layers.rows)
-    for (_, height), row in zip(problem.sizes, layers.row_of, strict=False):
-        if height and height + LABEL_ROOM > heights[row]:
-            heights[row] = height + LABEL_ROOM
+    for vertex, (_, height) in enumerate(problem.sizes):
+        row = layers.row_of[vertex]
+        if height:
+            below = _STRAIGHT if vertex in problem.frames else LABEL_ROOM
+            heights[row] = max(heights[row], height + below)
     for vertex, lowers in enumerate(layers.below):
         for lower in lowers:
             if span := abs(xs[vertex] + layers.skew.get((vertex, lower), 0) - xs[lower]):
                 spans[layers.row_of[vertex]] = max(spans[layers.row_of[vertex]], span)
     # Wires that travel far get more room to bend in, or they would lie on top of one another.
-    gaps = []
-    for height, next_height, span in zip(heights, [*heights[1:], 0], spans, strict=True):
-        bend = _BEND if span or (height and next_height) else _PORT_BEND
-        gaps.append(bend + min(span // 14, _MAX_EXTRA_BEND))
+    gaps = [_BEND + min(span // 14, _MAX_EXTRA_BEND) if span else _STRAIGHT for span in spans]
     tops = list(accumulate((height + gap for height, gap in zip(heights[:-1], gaps, strict=False)), initial=0))
     return tops, [top + height for top, height in zip(tops, heights, strict=True)]
