@@ -60,6 +60,7 @@ Facts = Mapping[str, Fact]
 
 # Inference reads the values of shape parameters only, and those are short.
 _MAX_SHAPE_PARAMETER_SIZE = 256
+_FAR_SLICE_END = 10**7
 _INVENTED_SYMBOL = re.compile(r"\b(unk__|_d)\d+\b")
 
 _log = logging.getLogger(__name__)
@@ -76,6 +77,7 @@ def infer_shapes(
     skeleton = skeleton_of(model, earlier, input_shapes)
     symbols = {dim for value in skeleton.graph.inputs for dim in declared_shape(value) or () if isinstance(dim, str)}
     proven = _infer_with_onnx(_proto_for_inference(skeleton))
+    _open_far_slice_ends(skeleton, proven)
     try:
         infer_symbolic_shapes(skeleton, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # A young library: what it found before failing is still worth showing.
@@ -88,6 +90,22 @@ def infer_shapes(
         likely = _merge(_merge(shape, _in_terms_of(guessed.shape, symbols)), known.likely_shape)
         facts[name] = Fact(found.type or known.type, shape, likely, guessed.type or known.likely_type)
     return facts
+
+
+def _open_far_slice_ends(skeleton: ir.Model, proven: Mapping[str, DeclaredValue]) -> None:
+    """Turns each Slice's end that means "all", such as tf2onnx's 10⁹, into the one that the library knows as that."""
+    for node in skeleton.graph.all_nodes():
+        if not is_op(node, "Slice") or len(node.inputs) < 3 or not node.outputs:
+            continue
+        ends = constant_of(node.inputs[2])
+        if ends is None or ends.dtype.kind != "i":
+            continue
+        is_far = ends >= _FAR_SLICE_END
+        shape = proven.get(name_of(node.outputs[0]), DeclaredValue("")).shape
+        is_sized = shape is not None and all(isinstance(dim, int) for dim in shape)
+        if is_far.any() and not is_sized:
+            opened = ir.tensor(np.where(is_far, np.iinfo(ends.dtype).max, ends).astype(ends.dtype))
+            node.replace_input_with(2, ir.Value(type=ir.TensorType(opened.dtype), const_value=opened))
 
 
 def sizes_for(model: ir.Model, inputs: Mapping[str, Array]) -> Facts:

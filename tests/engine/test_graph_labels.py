@@ -58,3 +58,10 @@ def test_long_dimension_names_get_distinct_aliases():
     labels = ShapeLabels(GraphSnapshot((), ("x",), (), {"x": given}))
     assert labels.of(given) == "int64 B1×S0×S1×B"
     assert labels.of(TensorInfo("y", "float32", ("2*sequence_length_2", 3))) == "(2*S1)×3"
+
+
+@pytest.mark.parametrize("end", [10**7, 10**9, 2**31 - 1])
+def test_a_slice_to_a_far_end_keeps_its_dynamic_size(tmp_path, end):
+    weights = {"starts": ints(0, 0), "ends": ints(end, 1)}
+    model = make_model("s = Slice(x, starts, ends) y = Relu(s)", {"x": noise(2, 3)}, weights, shapes={"x": ["n", 3]})
+    assert Document(save_model(tmp_path, model)).graph().tensors["y"].shape == ("n", 1)
