@@ -1,5 +1,6 @@
 """Profiles whose kernels are ONNX Runtime's."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -114,11 +115,18 @@ def with_node_costs(profile: Profile, costs: Mapping[str, NodeCost], program: Pr
     """Gives each kernel the estimated FLOPs of its nodes, for a runtime that counts none, and notes what is missing."""
     per_call = {name: cost.flops_per_call for name, cost in costs.items() if cost.flops_per_call is not None}
     control_flow = {call.name for call in program.all_calls() if call.bodies}
+    by_origin = defaultdict(list)
+    for call in program.all_calls():
+        for origin in call.origins:
+            by_origin[origin].append(call.name)
 
     def with_flops(kernel: KernelRecord) -> KernelRecord:
+        own = kernel.counted_nodes
+        if own is None:
+            own = tuple(dict.fromkeys(name for origin in kernel.nodes for name in by_origin[origin]))
         # A kernel lies on control flow itself only where its own node is not known.
-        names = [name for name in kernel.counted_nodes if name not in control_flow]
-        is_lost = kernel.variant == UNMATCHED or (bool(kernel.counted_nodes) and not names)
+        names = [name for name in own if name not in control_flow]
+        is_lost = kernel.variant == UNMATCHED or (bool(own) and not names)
         is_partial = is_lost or any(name not in per_call for name in names)
         return replace(kernel, flops=sum(per_call.get(name, 0) for name in names), flops_partial=is_partial)
 

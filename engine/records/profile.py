@@ -76,7 +76,8 @@ class KernelRecord:
     fallback_cause: FallbackCause | None = None  # for logic; `fallback_reason` is for people
     temporary_bytes: int = 0  # held during it beyond the tensors that are alive, where memory is measured
     flops_partial: bool = False  # whether `flops` leaves out work that could not be counted
-    counted_nodes: tuple[str, ...] = ()  # on another runtime: the profiled step's nodes whose estimates make `flops`
+    # On another runtime, the step's nodes whose estimates make `flops`. None stands for all that came from `nodes`.
+    counted_nodes: tuple[str, ...] | None = None
 
     @property
     def gflops(self) -> float:
