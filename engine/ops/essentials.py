@@ -17,7 +17,7 @@ Operands = Sequence[TensorInfo | None]
 
 _COMMUTATIVE = {"Add": "+", "Mul": "×", "Equal": "=", "And": "and", "Or": "or", "Xor": "xor"}
 _ORDERED = {
-    "Sub": "−", "Div": "÷", "Pow": "^", "Mod": "mod", "MatMul": "@",
+    "Sub": "−", "Div": "/", "Pow": "^", "Mod": "mod", "MatMul": "@",
     "Less": "<", "LessOrEqual": "≤", "Greater": ">", "GreaterOrEqual": "≥",
 }  # fmt: skip
 _SIGNS = _COMMUTATIVE | _ORDERED
@@ -63,10 +63,16 @@ def essentials_of(node: ir.Node, operands: Operands) -> str:
         return _chain_formula(node, operands)
     if not node.domain and node.op_type in _SIGNS and len(operands) == 2:
         has_constant = any(operand and operand.constant for operand in operands)
-        return _formula(node.op_type, _terms(operands)) if has_constant or node.op_type in _ORDERED else ""
+        # Of two operands without names, the order of the edges says all.
+        tells_order = node.op_type in _ORDERED and any(map(_has_short_name, operands))
+        return _formula(node.op_type, _terms(operands)) if has_constant or tells_order else ""
     if not node.domain and node.op_type == "Where" and len(operands) == 3:
         return "{} ? {} : {}".format(*_terms(operands))
     return " · ".join(filter(None, (_named_operands(node, operands), *_key_attributes(node))))
+
+
+def _has_short_name(operand: TensorInfo | None) -> bool:
+    return operand is not None and operand.name.isidentifier() and len(operand.name) <= _MAX_NAME_LENGTH
 
 
 def _terms(operands: Operands) -> list[str]:
@@ -75,7 +81,7 @@ def _terms(operands: Operands) -> list[str]:
     for position, operand in enumerate(operands):
         if operand is not None and operand.constant:
             terms.append(format_constant(operand))
-        elif operand is not None and operand.name.isidentifier() and len(operand.name) <= _MAX_NAME_LENGTH:
+        elif operand is not None and _has_short_name(operand):
             terms.append(operand.name)
         elif sum(1 for each in operands if each and not each.constant) == 1:
             terms.append("x")

@@ -54,7 +54,9 @@ class ShapeLabels:
         if tensor.dtype and tensor.dtype != _USUAL_TYPE:
             words.append(tensor.dtype)
         if tensor.shape is not None:
-            words.append(format_shape([self._short(dim) for dim in tensor.shape]))
+            shape = format_shape([self._short(dim) for dim in tensor.shape])
+            # A bare length would read as a value.
+            words.append(f"⟨{shape}⟩" if len(tensor.shape) == 1 else shape)
         return " ".join(words)
 
     def _short(self, dim: Dim) -> Dim:

@@ -22,7 +22,7 @@ def document_of(folder, body):
     [
         ("Sub(one, mask)", "1.0 − mask"),
         ("Sub(mask, one)", "mask − 1.0"),
-        ("Div(mask, x)", "mask ÷ x"),
+        ("Div(mask, x)", "mask / x"),
         ("Add(mask, x)", ""),
         ("Conv<strides=[2,2], group=4, dilations=[1,1]>(x, w)", "W ⟨4×1×3×3⟩ · stride 2 · group 4"),
         ("MaxPool<kernel_shape=[2,2], strides=[2,1]>(x)", "kernel 2×2 · stride 2×1"),
@@ -57,6 +57,7 @@ def test_long_dimension_names_get_distinct_aliases():
     given = TensorInfo("x", "int64", ("batch_size", "sequence_length", "sequence_length_2", "B"))
     labels = ShapeLabels(GraphSnapshot((), ("x",), (), {"x": given}))
     assert labels.of(given) == "int64 B1×S0×S1×B"
+    assert labels.of(TensorInfo("sizes", "int64", (4,))) == "int64 ⟨4⟩"
     assert labels.of(TensorInfo("y", "float32", ("2*sequence_length_2", 3))) == "(2*S1)×3"
 
 

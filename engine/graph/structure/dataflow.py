@@ -23,7 +23,7 @@ class Dataflow:
         kinds = {node: kind_of(node) for node in graph if not is_op(node, "Constant")}
         sources = _activation_sources(graph, kinds)
         masks = _mask_nodes(sources, kinds)
-        self.nodes = [node for node in _with_chains_together(sources, kinds) if node not in masks]
+        self.nodes = [node for node in _with_layers_together(sources, kinds) if node not in masks]
         numbers = {node: number for number, node in enumerate(self.nodes)}
         self.auxiliary = [node for node in kinds if node not in numbers]  # those that are left out, in order
         self.kinds = [kinds[node] for node in self.nodes]
@@ -74,16 +74,15 @@ def _mask_nodes(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node
     return masks
 
 
-def _with_chains_together(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node, Kind]) -> list[ir.Node]:
-    """The nodes in their order, but with each chain in one piece, since some exporters interleave branches."""
+def _with_layers_together(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mapping[ir.Node, Kind]) -> list[ir.Node]:
+    """The nodes in their order, but with each layer in one piece, since some exporters interleave branches."""
     ordered: dict[ir.Node, None] = {}
     for start in sources:
         node: ir.Node | None = start
         while node is not None and node in sources and node not in ordered:
             ordered[node] = None
             node = _next_in_chain(node)
-            # Upsampling leads to the branch that it joins, and so stays where it is.
-            if node is not None and kinds.get(node) is Kind.RESIZE:
+            if node is not None and kinds.get(node) in ANCHORS:
                 break
     return list(ordered)
 

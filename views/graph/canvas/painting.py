@@ -261,7 +261,8 @@ class ScenePainter:
         self._append_right(title_line, self._scene_style.badge(box), theme.text, gap=4)
         title_width = draw_text(painter, title_line, caption.title, _TITLE, theme.text)
         title_line.setLeft(title_line.left() + title_width + 6)
-        draw_text(painter, title_line, caption.subtitle, _NAME, self._subtitle_colour())
+        if caption.subtitle != caption.title:
+            draw_text(painter, title_line, caption.subtitle, _NAME, self._subtitle_colour())
         draw_text(painter, detail_line, caption.detail, _SMALL, theme.text)
 
     def _label_group(self, box: int, group: Group, caption: Caption, inner: QRectF) -> None:
