@@ -10,6 +10,7 @@ from onnxscope.app.state.activity import Severity
 from onnxscope.app.state.events import MODEL_LOADED, Event
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.actions.builder import ActionBuilder
+from onnxscope.app.window.actions.context_menus import ContextMenus
 from onnxscope.app.window.actions.table import MENUS
 from onnxscope.app.window.actions.toolbars import MainToolbar, fill_graph_toolbar, fill_passes_toolbar
 from onnxscope.app.window.controllers import Controllers
@@ -24,7 +25,7 @@ from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.panes.welcome import WelcomePage
 from onnxscope.views.style.colours import GREEN, RED
 from onnxscope.views.style.theme import icon
-from onnxscope.views.widgets.banner import Banner
+from onnxscope.views.widgets.banner import FloatingBanner
 from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.names import short_name
 
@@ -46,6 +47,7 @@ class MainWindow(QMainWindow):
         self.graph = self.controllers.graph.panel
         self.panes = PaneHost(self, self.controllers, PANES)
         self.action_by_id = ActionBuilder(self, self.controllers, MENUS).by_id
+        self._context_menus = ContextMenus(self.controllers, self.action_by_id)
         self.toolbar = MainToolbar(self.controllers, self.action_by_id)
         self.addToolBar(self.toolbar)
         fill_graph_toolbar(self.graph, self.action_by_id)
@@ -53,13 +55,13 @@ class MainWindow(QMainWindow):
         self.status = StatusBar(self.state, self.action_by_id["cancel"])
         self.setStatusBar(self.status)
 
-        self.banner = Banner()
         self.welcome = WelcomePage()
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.graph)
         centre = QWidget()
-        stacked(QVBoxLayout(centre), self.banner, self._pages, stretch=self._pages)
+        stacked(QVBoxLayout(centre), self._pages)
+        self.banner = FloatingBanner(centre)
         self.setCentralWidget(centre)
 
         self._watcher = FileWatcher(self)

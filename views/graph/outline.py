@@ -11,6 +11,7 @@ from onnxscope.views.graph.layout.boxes import name_within
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import plain_tooltip
+from onnxscope.views.widgets.copying import ONLY_THIS_ROW, RowCopier
 from onnxscope.views.widgets.names import one_line
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -87,6 +88,9 @@ class _OutlineModel(QAbstractItemModel):
     def columnCount(self, parent: _Index = _NO_PARENT) -> int:
         return 2
 
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> object:
+        return ("Name", "Amount")[section] if role == Qt.ItemDataRole.DisplayRole else None
+
     def canFetchMore(self, parent: _Index) -> bool:
         return parent.column() <= 0 and self.rowCount(parent) < self._child_count(_item(parent))
 
@@ -148,6 +152,8 @@ class Outline(QTreeView):
         self._model: _OutlineModel | None = None
         self._selection: Selection | None = None
         self._is_following = False
+        self._is_picking = False
+        RowCopier(self, self._has_one_row)
 
     def show_graph(self, figure: Figure, colouring: Colouring) -> None:
         self._graph = figure, colouring
@@ -162,8 +168,13 @@ class Outline(QTreeView):
 
     def selectionChanged(self, selected: QItemSelection, deselected: QItemSelection) -> None:
         super().selectionChanged(selected, deselected)
-        if self._model is not None and not selected.isEmpty() and not self._is_following:
-            self.picked.emit(Selection.of_item(self._model.figure, _item(selected.indexes()[0])))
+        if self._model is not None and self._has_one_row() and not self._is_following:
+            self._is_picking = True
+            self.picked.emit(Selection.of_item(self._model.figure, _item(self.selectedIndexes()[0])))
+            self._is_picking = False
+
+    def _has_one_row(self) -> bool:
+        return self._model is not None and len(self.selectionModel().selectedRows()) == 1
 
     def _fill(self) -> None:
         if self._graph is None or not self.isVisible():
@@ -186,7 +197,7 @@ class Outline(QTreeView):
 
     def _follow_selection(self) -> None:
         model = self._model
-        if model is None or not self.isVisible():
+        if model is None or not self.isVisible() or self._is_picking:
             return
         item = self._selection.item_in(model.figure) if self._selection else None
         topology = model.figure.topology
@@ -195,6 +206,6 @@ class Outline(QTreeView):
             self.clearSelection()
         else:
             index = model.reachable(item)
-            self.setCurrentIndex(index)
+            self.selectionModel().setCurrentIndex(index, ONLY_THIS_ROW)
             self.scrollTo(index)
         self._is_following = False

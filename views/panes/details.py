@@ -5,44 +5,43 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QBrush, QColor, QHelpEvent, QKeyEvent, QKeySequence
-from PySide6.QtWidgets import QApplication, QHeaderView, QToolTip, QTreeWidget, QTreeWidgetItem
+from PySide6.QtGui import QBrush, QColor, QContextMenuEvent, QHelpEvent, QKeyEvent, QKeySequence
+from PySide6.QtWidgets import QApplication, QMenu, QToolTip, QTreeWidgetItem
 
 from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
+from onnxscope.engine.records.skipped import SkippedRewrite
 from onnxscope.engine.text.costs import describe_kernel_flops
 from onnxscope.engine.text.inputs import describe_input_shape
+from onnxscope.engine.text.tables import as_markdown
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, format_tensor
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.style.theme import current_theme, plain_tooltip
+from onnxscope.views.widgets.copying import new_menu
 from onnxscope.views.widgets.names import one_line
+from onnxscope.views.widgets.wrapping_tree import WrappingTree
 
 _Rows = Iterable[tuple[str, str]]
 _MAX_ROWS = 120
-# Where an item keeps the name of the tensor that it links to, its tooltip, and the text that Copy takes.
+# Where an item keeps the name of the tensor that it links to, its tooltip, and its texts before any shortening.
 _TENSOR_ROLE = Qt.ItemDataRole.UserRole
 _TOOLTIP_ROLE = Qt.ItemDataRole.UserRole + 1
-_COPY_ROLE = Qt.ItemDataRole.UserRole + 2
+_FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 2
 
 
-class Details(QTreeWidget):
+class Details(WrappingTree):
     """Sections of names and values, in which a tensor's name links to its values."""
 
     tensor_picked = Signal(str)
+    tensor_menu_opening = Signal(QMenu, str)  # the context menu of a tensor's row, to add to
 
     def __init__(self) -> None:
-        super().__init__(columnCount=2)
+        super().__init__()
         self.setAccessibleName("Details")
-        self.setHeaderHidden(True)
-        self.setRootIsDecorated(False)
-        self.setIndentation(8)
-        self.setUniformRowHeights(True)
-        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Fixed)
-        self.setColumnWidth(0, self.fontMetrics().horizontalAdvance("0" * 18))
-        self.itemClicked.connect(self._follow_link)
+        self.setSelectionMode(WrappingTree.SelectionMode.ExtendedSelection)
+        self.itemClicked.connect(self._click)
 
     def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
         self.clear()
@@ -78,6 +77,7 @@ class Details(QTreeWidget):
         members: Iterable[str],
         kernels: Sequence[KernelRecord],
         estimate: CostEstimate | None,
+        skipped: Sequence[SkippedRewrite] = (),
     ) -> None:
         """Shows one node. `members` are the node itself and the nodes in its bodies."""
         self.clear()
@@ -86,6 +86,7 @@ class Details(QTreeWidget):
         places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", node.parent or "")]
         self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
+        self._skipped_section(node, skipped)
         self._section("Attributes", node.attributes)
         self._tensor_section("Inputs", graph, (*node.inputs, *node.captures))
         self._tensor_section("Outputs", graph, node.outputs)
@@ -113,13 +114,26 @@ class Details(QTreeWidget):
 
     def text(self) -> str:
         """Returns everything shown, a line per row."""
-        items = self.findItems("", Qt.MatchFlag.MatchContains | Qt.MatchFlag.MatchRecursive)
-        return "\n".join(f"{item.text(0)}\t{item.text(1)}".strip() for item in items)
+        return _lines(self._items())
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        menu = new_menu(self)
+        clipboard = QApplication.clipboard()
+        menu.addAction("&Copy\tCtrl+C", self._copy_selected).setEnabled(bool(self.selectedItems()))
+        menu.addAction("Copy &All", lambda: clipboard.setText(self.text()))
+        menu.addAction(
+            "Copy All as &Markdown",
+            lambda: clipboard.setText(as_markdown(("Property", "Value"), map(_full_texts, self._items()))),
+        )
+        item = self.currentItem()
+        if item is not None and item.data(0, _TENSOR_ROLE):
+            self.tensor_menu_opening.emit(menu, item.data(0, _TENSOR_ROLE))
+        menu.popup(event.globalPos())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         item = self.currentItem()
-        if item is not None and event.matches(QKeySequence.StandardKey.Copy):
-            QApplication.clipboard().setText(item.data(0, _COPY_ROLE) or item.text(0))
+        if event.matches(QKeySequence.StandardKey.Copy):
+            self._copy_selected()
         elif item is not None and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._follow_link(item)
         else:
@@ -132,6 +146,31 @@ class Details(QTreeWidget):
                 QToolTip.showText(event.globalPos(), plain_tooltip(item.data(0, _TOOLTIP_ROLE) or item.text(0)), self)
                 return True
         return super().viewportEvent(event)
+
+    def _items(self) -> list[QTreeWidgetItem]:
+        return self.findItems("", Qt.MatchFlag.MatchContains | Qt.MatchFlag.MatchRecursive)
+
+    def _copy_selected(self) -> None:
+        """Copies one row's value, or several rows with their names. With none selected, it copies them all."""
+        selected = [item for item in self._items() if item.isSelected()]
+        if len(selected) == 1:
+            name, value = _full_texts(selected[0])
+            QApplication.clipboard().setText(value or name)
+        else:
+            QApplication.clipboard().setText(_lines(selected or self._items()))
+
+    def _click(self, item: QTreeWidgetItem) -> None:
+        if len(self.selectedItems()) == 1:
+            self._follow_link(item)
+
+    def _skipped_section(self, node: NodeInfo, skipped: Sequence[SkippedRewrite]) -> None:
+        """Adds a section with two rows for each skipped rewrite: the pass, and its reason."""
+        rows = []
+        for each in skipped:
+            rows.append((f"{each.pass_name} (step {each.step}) skipped {_skipped_node_text(each, node)}:", ""))
+            rows.append((each.reason, ""))
+        for reason in self._section("Skipped rewrites", rows)[1::2]:
+            reason.setForeground(0, QColor(current_theme().text))
 
     def _follow_link(self, item: QTreeWidgetItem) -> None:
         if name := item.data(0, _TENSOR_ROLE):
@@ -171,9 +210,24 @@ class Details(QTreeWidget):
             item.setFirstColumnSpanned(not value)
             item.setForeground(0, muted)
             item.setData(0, _TOOLTIP_ROLE, f"{name}\n{value}".strip())
-            item.setData(0, _COPY_ROLE, value or name)
+            item.setData(0, _FULL_TEXT_ROLE, name)
+            item.setData(1, _FULL_TEXT_ROLE, value)
         heading.setExpanded(True)
         return items[:_MAX_ROWS]
+
+
+def _full_texts(item: QTreeWidgetItem) -> tuple[str, str]:
+    return item.data(0, _FULL_TEXT_ROLE) or item.text(0), item.data(1, _FULL_TEXT_ROLE) or ""
+
+
+def _lines(items: Iterable[QTreeWidgetItem]) -> str:
+    return "\n".join("\t".join(_full_texts(item)).strip() for item in items)
+
+
+def _skipped_node_text(skipped: SkippedRewrite, shown: NodeInfo) -> str:
+    if skipped.relation != "itself":
+        return f"its {skipped.relation}, {skipped.op} {skipped.node}"
+    return "it" if skipped.node == shown.name else f"it as {skipped.op} {skipped.node}"
 
 
 def _tensor_text(tensor: TensorInfo) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from PySide6.QtCore import QEvent, QModelIndex, QObject, QPoint, Qt, Signal
+from PySide6.QtCore import QEvent, QItemSelectionModel, QModelIndex, QObject, QPoint, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu, QTableView, QTreeView, QWidget
 
@@ -10,6 +10,7 @@ from onnxscope.engine.text.tables import as_markdown, as_tsv
 
 # A model answers this role with a cell's whole text, where it displays a shortened one.
 FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 100
+ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 
 _Format = Callable[[Sequence[str], Iterable[Sequence[str]]], str]
 

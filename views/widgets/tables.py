@@ -6,8 +6,6 @@ from typing import Any
 
 from PySide6.QtCore import (
     QAbstractTableModel,
-    QEvent,
-    QItemSelectionModel,
     QMetaMethod,
     QModelIndex,
     QPersistentModelIndex,
@@ -23,7 +21,7 @@ from PySide6.QtWidgets import (
 )
 
 from onnxscope.views.style.theme import plain_tooltip
-from onnxscope.views.widgets.copying import FULL_TEXT_ROLE, RowCopier
+from onnxscope.views.widgets.copying import FULL_TEXT_ROLE, ONLY_THIS_ROW, RowCopier
 from onnxscope.views.widgets.names import one_line
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -197,13 +195,12 @@ class RecordTable(QTableView):
             self.setCurrentIndex(self._rows.index(row, 0))
         self._marking = False
 
-    def selectionCommand(self, index: _Index, /, event: QEvent | None = None) -> QItemSelectionModel.SelectionFlag:
-        # Without an event Qt would ask the keyboard, and a shortcut's Shift or Ctrl would extend the selection.
-        if event is None:
-            return QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
-        return super().selectionCommand(index, event)
+    def setCurrentIndex(self, index: _Index, /) -> None:
+        """Selects this row alone. Qt's own would extend the selection while a shortcut's Shift or Ctrl is down."""
+        self.selectionModel().setCurrentIndex(index, ONLY_THIS_ROW)
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        self._emit_chosen()  # The row may have been selected already, with the window's selection elsewhere by now.
         self.copier.open_menu(self.viewport().mapFromGlobal(event.globalPos()))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

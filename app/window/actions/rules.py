@@ -51,6 +51,10 @@ def has_selection(app: Controllers) -> bool:
     return app.state.selection.current is not None
 
 
+def can_copy(app: Controllers) -> bool:
+    return app.clipboard.can_copy()
+
+
 def can_cut(app: Controllers) -> bool:
     selection = app.state.selection.current
     return can_start_job(app) and selection is not None and bool(selection.members)

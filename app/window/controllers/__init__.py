@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QMainWindow
 
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.accuracy import AccuracyController
+from onnxscope.app.window.controllers.clipboard import ClipboardController
 from onnxscope.app.window.controllers.comparison import ComparisonController
 from onnxscope.app.window.controllers.estimates import EstimateController
 from onnxscope.app.window.controllers.exports import ExportController
@@ -38,4 +39,5 @@ class Controllers:
         self.estimates = EstimateController(state, self.workers)
         self.graph = GraphController(state, self.workers, files, self.inspection)
         self.presentation = PresentationController(state, self.workers, self.graph.panel)
+        self.clipboard = ClipboardController(window, state)
         self.theme = ThemeController(window, state, settings)

@@ -50,8 +50,9 @@ class ExportController:
             return
 
         def done(inputs: Path) -> None:
-            state.activity.note(
-                f"Wrote {listed(nodes, 3)} to {target.path}, with any subgraphs, and the inputs to {inputs.name}."
+            state.activity.report(
+                f"Wrote {listed(nodes, 3)} to {target.path}, with any subgraphs, and the inputs to {inputs.name}.",
+                Severity.SUCCESS,
             )
 
         self._workers.engine.run(state.current_recipe, workflows.cut_nodes, nodes, target.path).then(done)
@@ -102,7 +103,7 @@ class ExportController:
             return
         nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
         left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
-        is_doubtful = bool(report.left_out) or (verification is not None and verification.verdict != "passed")
+        is_doubtful = verification is not None and verification.verdict != "passed"
         activity.report(
             f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}",
             Severity.NOTE if is_doubtful else Severity.SUCCESS,

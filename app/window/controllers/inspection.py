@@ -9,7 +9,9 @@ from onnxscope.app.window.controllers.passes import CAPTURE_CANNOT_RUN
 from onnxscope.app.window.file_dialogs import FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, workflows
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.graph import GraphIndex
+from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs
@@ -65,14 +67,21 @@ class InspectionController:
             job.then(partial(inspection.set_slice, tensor))
 
     def save_tensor(self) -> None:
-        tensor = self._state.inspection.tensor
-        if tensor is None:
-            return
-        safe_name = re.sub(r"[^\w.-]+", "_", tensor.name).strip("_.")[-_MAX_NAME_IN_FILE_NAME:]
+        """Saves the tensor that is on show."""
+        if tensor := self._state.inspection.tensor:
+            self._save(tensor.name, tensor.recipe, tensor.options)
+
+    def save_selected_result(self) -> None:
+        if name := self.selected_result():
+            self.save_named_tensor(name)
+
+    def save_named_tensor(self, name: str) -> None:
+        self._save(name, self._state.current_recipe, self._state.backends.options)
+
+    def _save(self, name: str, recipe: Recipe, options: RunOptions) -> None:
+        safe_name = re.sub(r"[^\w.-]+", "_", name).strip("_.")[-_MAX_NAME_IN_FILE_NAME:]
         if target := self._files.ask_to_save("Save the tensor", f"{safe_name}.npy", _ARRAYS):
-            job = self._workers.engine.run(
-                tensor.recipe, workflows.save_tensor, tensor.name, tensor.options, target.path
-            )
+            job = self._workers.engine.run(recipe, workflows.save_tensor, name, options, target.path)
             job.then(lambda _: self._state.activity.report_written(target.path))
 
     def load_documentation(self, operator: OperatorKey) -> None:

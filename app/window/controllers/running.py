@@ -6,6 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
+from onnxscope.app.state.activity import Severity
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.file_dialogs import ALL_FILES, FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
@@ -61,7 +62,9 @@ class RunController:
         def done(tuned: tuple[Tuned, ...]) -> None:
             self.profile()
             summary = describe_tuning(tuned)
-            state.activity.note(f"{summary} Other steps keep their figures until they are profiled again.")
+            state.activity.report(
+                f"{summary} Other steps keep their figures until they are profiled again.", Severity.SUCCESS
+            )
 
         self._engine.run(state.current_recipe, workflows.tune_step, state.backends.options).then(done)
         state.drop_cost_estimates(state.backends.options)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from onnxscope.app.state.inspection import OperatorKey
 from onnxscope.app.state.results import Results
+from onnxscope.app.state.skipped import skipped_rewrites
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.controllers.estimates import UNLESS_FAILED
 from onnxscope.engine.records.graph import NodeInfo
+from onnxscope.engine.records.skipped import SkippedRewrite
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.panes.inspector import Inspector
 from onnxscope.views.selection import Selection
@@ -105,10 +107,17 @@ def _show_details(pane: Inspector, app: Controllers, inspected: _Inspected) -> N
     kernels = [kernel for kernel in profile.kernels if kernel.name in selection.members] if profile else []
     estimate = inspected.results.cost_estimate.value
     if node := inspected.node:
-        pane.details.show_node(node, figure, selection.members, kernels, estimate)
+        pane.details.show_node(node, figure, selection.members, kernels, estimate, _skipped(app, node, figure))
     else:
         labels = (group.label for group in figure.topology.groups if group.key == selection.name)
         pane.details.show_nodes(next(labels, "Selection"), figure, selection.members, kernels, estimate)
+
+
+def _skipped(app: Controllers, node: NodeInfo, figure: Figure) -> list[SkippedRewrite]:
+    other_file = app.state.other_file
+    if other_file is not None and figure is other_file.figure:
+        return []
+    return skipped_rewrites(node, [(step.info, step.figure.index) for step in app.state.steps])
 
 
 def _show_documentation(pane: Inspector, app: Controllers, inspected: _Inspected) -> None:

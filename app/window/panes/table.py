@@ -59,7 +59,10 @@ PANES: tuple[PaneSpec[Any], ...] = (
         "inspector",
         "Inspector",
         Inspector,
-        refresh={_INSPECTED | Event.THEME: inspector.show_all_pages, Event.DOCUMENTATION: inspector.show_open_page},
+        refresh={
+            _INSPECTED | Event.THEME | Event.STEPS_DISCARDED: inspector.show_all_pages,
+            Event.DOCUMENTATION: inspector.show_open_page,
+        },
         connect=inspector.connect,
         dock=Dock("inspector", "Inspector", Qt.DockWidgetArea.RightDockWidgetArea, "Ctrl+Shift+I", width=310),
     ),
