@@ -89,7 +89,7 @@ def cycles_in_the_window(path: Path, closing: bool) -> None:
                 flush=True,
             )
         if closing:
-            bench.wait(lambda: window.is_settled, window.action_by_id["close"].trigger)
+            bench.wait(lambda: window.is_settled, window.controllers.model.close)
     window.close()
 
 

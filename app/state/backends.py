@@ -1,10 +1,11 @@
 """Where the model can run, and which of those places is selected."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from onnxscope.app.state.events import Event, EventBus
-from onnxscope.engine.records.backends import BackendInfo, RunOptions
+from onnxscope.engine.records.backends import BackendInfo, MemoryStrategy, RunOptions
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,20 @@ BackendKey = RunOptions | CapturedDevice
 _NOTHING_MEASURED = CapturedDevice("nothing")
 
 
+def distinct_devices(descriptions: Iterable[str]) -> Iterator[CapturedDevice]:
+    """A device for each description. Repeats are numbered, as one adapter's are under two memory strategies."""
+    seen: Counter[str] = Counter()
+    for description in descriptions:
+        seen[description] += 1
+        yield CapturedDevice(description if seen[description] == 1 else f"{description} ({seen[description]})")
+
+
+def describe_strategy(options: RunOptions) -> str:
+    """The ending of a title, which tells a memory strategy or a ban on fallbacks that is not the default."""
+    memory = "" if options.memory == RunOptions().memory else f", memory {options.memory}"
+    return memory if options.fallback else f"{memory}, no fallback"
+
+
 class Backends:
     """While a capture is open, its devices are the choices, and the user's own backend is kept for afterwards."""
 
@@ -27,6 +42,7 @@ class Backends:
         self._events = events
         self.available: tuple[BackendInfo, ...] = ()  # empty until the worker has listed them
         self.options = RunOptions()  # with which jobs run
+        self._strategy = RunOptions()  # its memory and fallback hold for every adapter
         self._captured_devices: tuple[CapturedDevice, ...] = ()
         self._captured_device: CapturedDevice | None = None
 
@@ -76,9 +92,19 @@ class Backends:
 
     def set_available(self, available: tuple[BackendInfo, ...]) -> None:
         """Selects the first of them."""
-        self.available = available
-        self.options = available[0].options
+        self.available = tuple(map(self._with_strategy, available))
+        self.options = self.available[0].options
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
+
+    def set_strategy(self, memory: MemoryStrategy, fallback: bool) -> None:
+        """Sets how the adapters run. Results are filed under the options, so each strategy keeps its own."""
+        self._strategy = RunOptions(memory=memory, fallback=fallback)
+        for each in self.available:
+            if each.options == self.options:
+                self.options = self._with_strategy(each).options
+        self.available = tuple(map(self._with_strategy, self.available))
+        if self.available:
+            self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
     def configure(self, options: RunOptions) -> None:
         """Gives the backend that these options name those settings, and selects it."""
@@ -111,6 +137,12 @@ class Backends:
             self._captured_device = None
             self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
+    def _with_strategy(self, backend: BackendInfo) -> BackendInfo:
+        if backend.adapter is None:
+            return backend
+        options = replace(backend.options, memory=self._strategy.memory, fallback=self._strategy.fallback)
+        return replace(backend, options=options)
+
     def _title(self, backend: BackendInfo) -> str:
         options = backend.options
         if backend.has_settings:
@@ -118,4 +150,4 @@ class Backends:
             return f"{backend.title}: {options.provider}, level {options.level}{threads}"
         if not self.has_adapter:
             return f"{backend.title} (no GPU adapter was found)"
-        return backend.title
+        return f"{backend.title}{describe_strategy(options)}"

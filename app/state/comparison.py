@@ -1,16 +1,17 @@
 """The profiles that can be compared, and the comparison that is on show."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxscope.app.state.backends import BackendKey
 from onnxscope.app.state.events import Event, EventBus
+from onnxscope.app.state.results import Results
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.profile import Profile
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ProfileChoice:
-    title: str
+    title: str  # which changes with the pipeline and the inputs
     profile: Profile
     size_bytes: int  # of its model
 
@@ -19,51 +20,74 @@ class Comparisons:
     def __init__(self, events: EventBus) -> None:
         self._events = events
         self._captured: list[ProfileChoice] = []
-        self._own: dict[tuple[int, BackendKey], ProfileChoice] = {}
+        self._own: dict[Results, ProfileChoice] = {}
         self.baseline: ProfileChoice | None = None
         self.candidate: ProfileChoice | None = None
         self.result: Comparison | None = None
-        self.interleaved_models: tuple[str, str] | None = None  # the two of `result`, if they are none of the choices
+        self._interleaved: tuple[str, str] | None = None
+        self._inputs = ""  # the digest of the current ones
+        self._interleaved_inputs = ""
 
     @property
     def choices(self) -> list[ProfileChoice]:
-        """The added captures, and then the open model's profiles by step."""
-        by_step = sorted(self._own, key=lambda key: key[0])
-        return [*self._captured, *(self._own[key] for key in by_step)]
+        """The added captures, and then the open model's profiles."""
+        return [*self._captured, *self._own.values()]
 
-    def add_profile(self, step: int, backend: BackendKey, choice: ProfileChoice) -> None:
-        """Makes a new profile the candidate. It replaces the earlier one of that step and backend."""
-        self._own[step, backend] = choice
-        self._choose_around(choice)
+    @property
+    def interleaved_models(self) -> tuple[str, str] | None:
+        """The titles of the two sides of `result`, if they are none of the choices."""
+        if self._interleaved is None or self._interleaved_inputs == self._inputs:
+            return self._interleaved
+        baseline, candidate = self._interleaved
+        return f"Other inputs: {baseline}", f"Other inputs: {candidate}"
+
+    def add_profile(self, results: Results, size_bytes: int) -> None:
+        """Makes the new profile of these results the candidate. `set_titles` names it."""
+        assert results.profile is not None
+        self._own[results] = ProfileChoice("", results.profile, size_bytes)
+        self._choose_around(self._own[results])
+
+    def set_titles(self, titles: Mapping[Results, str], inputs_digest: str) -> None:
+        """Names and orders the open model's profiles."""
+        old_titles = [choice.title for choice in self._own.values()]
+        self._own = {results: self._own[results] for results in titles if results in self._own}
+        for results, choice in self._own.items():
+            choice.title = titles[results]
+        if old_titles != [choice.title for choice in self._own.values()] or inputs_digest != self._inputs:
+            self._inputs = inputs_digest
+            self._events.emit(Event.COMPARISON_PAIR | Event.COMPARISON)
+
+    def drop_own(self) -> None:
+        """Keeps only the added captures."""
+        if self._own:
+            self._own = {}
+            self._choose_around(self.choices[-1] if self.choices else None)
+        self.set_result(None)
 
     def add_capture(self, choice: ProfileChoice) -> None:
         """Makes a capture's profile the baseline."""
         self._captured.insert(0, choice)
         self.baseline = choice
-        self._choose_around(self.choices[-1])
+        current = [each for each in self._own.values() if each is self.candidate]
+        self._choose_around(next(iter(current), self.choices[-1]))
         self._events.emit(Event.BASELINE_LOADED)
-
-    def drop_steps_from(self, first: int) -> None:
-        kept = {key: choice for key, choice in self._own.items() if key[0] < first}
-        if len(kept) < len(self._own):
-            self._own = kept
-            self._choose_around(self.choices[-1] if self.choices else None)
 
     def choose(self, baseline: ProfileChoice | None, candidate: ProfileChoice | None) -> None:
         self.baseline = baseline
         self.candidate = candidate
-        self.interleaved_models = None
+        self._interleaved = None
         self._events.emit(Event.COMPARISON_PAIR)
 
     def set_result(self, result: Comparison | None) -> None:
         self.result = result
-        self.interleaved_models = None
+        self._interleaved = None
         self._events.emit(Event.COMPARISON)
 
     def set_interleaved_result(self, result: Comparison, baseline: str, candidate: str) -> None:
         self.baseline = None
         self.candidate = None
-        self.interleaved_models = baseline, candidate
+        self._interleaved = baseline, candidate
+        self._interleaved_inputs = self._inputs
         self.result = result
         self._events.emit(Event.COMPARISON | Event.BASELINE_LOADED)
 

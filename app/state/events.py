@@ -30,6 +30,7 @@ class Event(Flag):
     PROFILE = auto()
     OUTPUTS = auto()
     GAIN = auto()
+    TOTALS = auto()  # the gain or the size of an export
     SWEEP = auto()
     DIAGNOSIS = auto()
     COST_ESTIMATE = auto()

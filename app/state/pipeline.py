@@ -48,20 +48,24 @@ class Pipeline:
             self._set_aside = None
             self.set_entries(entries)
 
-    def drop_keep_lists(self, opened: Path) -> None:
-        """Resets and switches off each pass with a keep list, unless it names the nodes of the model just opened."""
-        if opened == self.keep_lists_are_for:
-            return
-        entries = list(self.entries)
-        for position, entry in enumerate(entries):
-            if self._names_nodes(entry.choice):
-                entries[position] = PipelineEntry(PassChoice(entry.choice.name), enabled=False)
+    def start_over(self) -> None:
+        """Returns to the default passes in their order, for another model. Options stay unless they name nodes."""
+        options = {entry.choice.name: entry.choice.options for entry in self.entries}
+        entries = []
+        for info in self.catalog:
+            general = {option.name for option in info.typed_options if not option.names_nodes}
+            kept = {name: value for name, value in options.get(info.name, {}).items() if name in general}
+            entries.append(PipelineEntry(PassChoice(info.name, kept), info.default))
         self.set_entries(tuple(entries))
 
-    def freezes_shapes(self, number: int) -> bool:
-        """Whether a pass up to that step writes the inputs' sizes into the model."""
-        freezing = {each.name for each in self.catalog if each.freezes_shapes}
-        return any(choice.name in freezing for choice in self.passes[:number])
+    def info_of(self, choice: PassChoice) -> PassInfo | None:
+        """What the catalog says of a pass. A capture may have one that this version lacks."""
+        return next((each for each in self.catalog if each.name == choice.name), None)
+
+    def is_standard(self, choice: PassChoice) -> bool:
+        """Whether an export as standard ONNX keeps this pass."""
+        info = self.info_of(choice)
+        return info is None or info.kind == "standard"
 
     def position_of(self, number: int) -> int:
         """The position of the entry that makes this step."""
@@ -96,10 +100,6 @@ class Pipeline:
                 del entries[position if position < place else position + 1]
                 return tuple(entries)
         return self.with_inserted(PassChoice(name), after_step)
-
-    def _names_nodes(self, choice: PassChoice) -> bool:
-        options = (option for each in self.catalog if each.name == choice.name for option in each.typed_options)
-        return any(option.names_nodes and choice.options.get(option.name) for option in options)
 
     def _with_entry(self, position: int, entry: PipelineEntry) -> Entries:
         return (*self.entries[:position], entry, *self.entries[position + 1 :])

@@ -49,7 +49,7 @@ class OnDemand(Generic[_Value]):
 
 @dataclass(eq=False)
 class Results:
-    """The results of one graph, on one backend, with the current inputs."""
+    """The results of one graph, on one backend, with one set of inputs."""
 
     profile: Profile | None = None
     outputs: tuple[OutputSummary, ...] | None = None
@@ -61,5 +61,13 @@ class Results:
     node_errors: OnDemand[Mapping[str, float]] = field(default_factory=OnDemand)
 
     @property
-    def has_measurements(self) -> bool:
-        return bool(self.profile or self.gain or self.sweep)
+    def measurements(self) -> list[Profile | Gain | Sweep]:
+        """The results that a capture can hold."""
+        return [each for each in (self.profile, self.gain, self.sweep) if each is not None]
+
+    def drop_derived(self) -> None:
+        """Frees the results that are large, and quick to get again."""
+        self.outputs = None
+        for name, value in vars(self).items():
+            if isinstance(value, OnDemand):
+                setattr(self, name, OnDemand())

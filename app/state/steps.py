@@ -1,15 +1,32 @@
 """The steps that have been applied, and which of them is current."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxscope.app.state.backends import BackendKey
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.app.state.results import Results
 from onnxscope.engine.records.graph import GraphIndex
-from onnxscope.engine.records.steps import StepInfo, Verification
+from onnxscope.engine.records.steps import OptionValue, PassChoice, StepInfo, Verification
 from onnxscope.views.graph.layout.topology import Figure
+
+
+@dataclass(frozen=True)
+class PassKey:
+    """A pass with all that its outcome depends on, besides the graph that it is given."""
+
+    name: str
+    options: tuple[tuple[str, OptionValue], ...]
+    frozen_shapes: tuple[tuple[int, ...], ...] = ()
+    log_hash: int = 0  # of its rewrites, where the key stands for the graph that it made
+
+    @staticmethod
+    def of(choice: PassChoice, frozen_shapes: tuple[tuple[int, ...], ...] = ()) -> "PassKey":
+        return PassKey(choice.name, tuple(sorted(choice.options.items())), frozen_shapes)
+
+
+Lineage = tuple[PassKey, ...]
 
 
 @dataclass(eq=False)
@@ -19,6 +36,10 @@ class StepState:
     info: StepInfo
     figure: Figure
     results: dict[BackendKey, Results] = field(default_factory=lambda: defaultdict(Results))
+    choice: PassChoice | None = None  # the original has none
+    key: Lineage = ()  # the lineage of the step before, and this step's pass
+    lineage: Lineage = ()  # the passes so far on which later steps and their verdicts depend
+    graph_key: Lineage = ()  # the passes so far that changed the graph
 
 
 class Steps:
@@ -27,7 +48,7 @@ class Steps:
     def __init__(self, events: EventBus) -> None:
         self._events = events
         self._steps: list[StepState] = []
-        self._discarded: list[StepState] = []
+        self._discarded: list[Figure] = []
         self.number = 0  # of the current step
         self.awaits_shapes = False  # the original is first shown without them
 
@@ -44,10 +65,6 @@ class Steps:
     def current(self) -> StepState:
         return self._steps[self.number]
 
-    @property
-    def has_measurements(self) -> bool:
-        return any(results.has_measurements for step in self for results in step.results.values())
-
     def next_eventful(self) -> int | None:
         """The first step after the current one that has a rewrite or a skipped rewrite to show."""
         later = range(self.number + 1, len(self))
@@ -56,6 +73,14 @@ class Steps:
     def previous_eventful(self) -> int:
         earlier = range(self.number - 1, 0, -1)
         return next((number for number in earlier if self[number].info.is_eventful), 0)
+
+    def counterpart_in(self, others: Sequence[StepState]) -> int:
+        """The number of the step among the others that is nearest to the current one. The last stays the last."""
+        if self.number == len(self) - 1:
+            return len(others) - 1
+        same = [number for number, step in enumerate(others) if step.key == self.current.key]
+        same_graph = [number for number, step in enumerate(others) if step.graph_key == self.current.graph_key]
+        return min(same or same_graph, key=lambda number: abs(number - self.number), default=self.number)
 
     def latencies(self, backend: BackendKey) -> dict[int, float]:
         """The latency in ms of each step that has one.
@@ -79,13 +104,29 @@ class Steps:
             is_chained = gain is not None
         return latencies
 
-    def append(self, info: StepInfo, figure: Figure | None) -> StepState:
-        """Adds a step and makes it current. `figure` is None where the pass changed nothing."""
-        step = replace(self[-1], info=info) if figure is None else StepState(info, figure)
+    def append(self, step: StepState) -> None:
+        """Adds a step and makes it current."""
         self._steps.append(step)
         self.number = len(self) - 1
         self._events.emit(Event.CURRENT_STEP)
-        return step
+
+    def replace_all(self, steps: Sequence[StepState], number: int) -> None:
+        """Shows other steps, of which this one is current."""
+        events = Event.STEPS_DISCARDED
+        if not steps or not self._steps or number != self.number or steps[number] is not self.current:
+            events |= Event.CURRENT_STEP
+        self._steps = list(steps)
+        self.number = number
+        self._events.emit(events)
+
+    def discard(self, figures: Iterable[Figure]) -> None:
+        self._discarded += figures
+
+    def take_discarded(self) -> list[Figure]:
+        """Hands over the discarded graphs, because freeing a large one at once would hold the window."""
+        discarded = self._discarded
+        self._discarded = []
+        return discarded
 
     def go_to(self, number: int) -> None:
         if number != self.number:
@@ -100,32 +141,3 @@ class Steps:
         self[0].figure = replace(self[0].figure, index=index)
         self.awaits_shapes = False
         self._events.emit(Event.SHAPES)
-
-    def keep_first(self, count: int) -> None:
-        """Discards the steps after these."""
-        if count >= len(self):
-            return
-        self._discarded += self._steps[count:]
-        del self._steps[count:]
-        events = Event.STEPS_DISCARDED
-        if self.number >= count:
-            self.number = max(count - 1, 0)
-            events |= Event.CURRENT_STEP
-        self._events.emit(events)
-
-    def clear_results(self) -> None:
-        """Keeps each step's graph, and drops its verdict and its results."""
-        old_steps = self._steps
-        current = self.number
-        self._steps = []
-        with self._events.batch():
-            for number, step in enumerate(old_steps):
-                has_own_graph = number == 0 or bool(step.info.rewrites)
-                self.append(replace(step.info, verification=None), step.figure if has_own_graph else None)
-            self.number = current
-
-    def take_discarded(self) -> list[StepState]:
-        """Hands over the discarded steps, because freeing a large graph at once would hold the window."""
-        discarded = self._discarded
-        self._discarded = []
-        return discarded

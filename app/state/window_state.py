@@ -4,26 +4,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.app.state.activity import Activity
-from onnxscope.app.state.backends import Backends, CapturedDevice
-from onnxscope.app.state.comparison import Comparisons, ProfileChoice
+from onnxscope.app.state.archive import Archive, InputSet
+from onnxscope.app.state.backends import Backends, CapturedDevice, distinct_devices
+from onnxscope.app.state.comparison import Comparisons
 from onnxscope.app.state.events import GRAPHS_SWITCHED, Event, EventBus
 from onnxscope.app.state.graphs import ShownGraph
 from onnxscope.app.state.inspection import Inspection
 from onnxscope.app.state.pipeline import Entries, Pipeline
 from onnxscope.app.state.presentation import Presentation
+from onnxscope.app.state.profile_titles import profile_titles
 from onnxscope.app.state.results import OnDemand, Results
 from onnxscope.app.state.selection import SharedSelection
 from onnxscope.app.state.steps import Steps, StepState
+from onnxscope.app.state.totals import Totals
+from onnxscope.app.state.undo import Setup, UndoStack
 from onnxscope.app.state.view import ColourMode, ViewSettings
 from onnxscope.app.worker.window_jobs import CaptureOpened, Opened, OtherFile
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import CapturedStep
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
-from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.measuring import MeasuringSettings
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.recipe import Recipe
-from onnxscope.engine.records.steps import Declined, Gain, PassChoice, Rewrite, StepInfo
+from onnxscope.engine.records.steps import Declined, Gain, PassChoice, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
@@ -38,6 +43,10 @@ class WindowState:
         self.backends = Backends(self.events)
         self.pipeline = Pipeline(self.events)
         self.steps = Steps(self.events)
+        self.archive = Archive()
+        self.undo = UndoStack()
+        self.totals = Totals(self.events, self.steps, self.pipeline, self.archive)
+        self.measuring = MeasuringSettings()
         self.selection = SharedSelection(self.events)
         self.view = ViewSettings(self.events)
         self.presentation = Presentation(self.events)
@@ -45,8 +54,8 @@ class WindowState:
         self.inspection = Inspection(self.events)
         self.recipe = Recipe(Path())  # of the original: it has no passes
         self.model: ModelInfo | None = None
-        self.inputs: tuple[InputInfo, ...] = ()
         self.is_capture = False
+        self._saved: list[object] = []  # the measurements that are in a capture
         self._other_file: OtherFile | None = None
         self._step_of_other_file: StepState | None = None
         # As the first listener, it runs before any pane can see a selection that belongs to the graph before.
@@ -63,6 +72,14 @@ class WindowState:
     @property
     def can_start_job(self) -> bool:
         return self.can_run and not self.activity.busy
+
+    @property
+    def inputs(self) -> tuple[InputInfo, ...]:
+        return self.archive.inputs.infos
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.pipeline.entries, self.recipe.inputs, self.steps.number)
 
     @property
     def results(self) -> Results:
@@ -110,15 +127,20 @@ class WindowState:
 
     def open_model(self, opened: Opened) -> None:
         """Shows a model's original step. A reloaded file keeps the selection and the colour mode."""
-        is_reload = self.is_open and opened.recipe.path == self.recipe.path
+        assert opened.original.figure is not None
+        was_open = self.is_open
+        is_reload = was_open and opened.recipe.path == self.recipe.path
         with self.events.batch():
-            self._reset(opened.recipe, opened.model, opened.inputs)
-            self.steps.append(opened.original.info, opened.original.figure)
+            self._reset(
+                opened.recipe, opened.model, InputSet(opened.recipe.inputs, opened.inputs, opened.inputs_digest)
+            )
+            self.steps.append(self.archive.original(opened.original.info, opened.original.figure))
             self.steps.awaits_shapes = True
             if is_reload:
                 self.events.emit(Event.MODEL_RELOADED)
             else:
-                self.pipeline.drop_keep_lists(opened.recipe.path)
+                if was_open and opened.recipe.path != self.pipeline.keep_lists_are_for:
+                    self.pipeline.start_over()
                 self.selection.clear()
                 self.view.set_colour_mode(ColourMode.KIND)
                 self.events.emit(Event.MODEL_OPENED)
@@ -128,12 +150,14 @@ class WindowState:
         """Shows a capture's last step with a profile, on a device that it was profiled on."""
         capture = opened.capture
         with self.events.batch():
-            self._reset(Recipe(opened.path), capture.model, capture.inputs)
+            self._reset(Recipe(opened.path), capture.model, InputSet(infos=capture.inputs))
             self.is_capture = True
             self.pipeline.show_captured(PassChoice(step.info.name, step.options) for step in capture.steps[1:])
             devices: list[CapturedDevice] = []
             for captured, figure in zip(capture.steps, opened.figures, strict=True):
                 devices += self._add_captured_step(captured, figure)
+            self.mark_saved(self.measurements())
+            self._name_profiles()
             if profiled := [number for number, step in enumerate(capture.steps) if step.profiles]:
                 self.steps.go_to(profiled[-1])
             results = self.steps.current.results
@@ -145,38 +169,47 @@ class WindowState:
 
     def close_model(self) -> None:
         with self.events.batch():
-            self._reset(self.recipe, None, ())
+            self._reset(self.recipe, None, InputSet())
+            self.pipeline.start_over()
             self.selection.clear()
             self.events.emit(Event.MODEL_CLOSED)
 
-    def set_inputs(self, options: InputOptions, inputs: tuple[InputInfo, ...]) -> None:
-        """Drops every verdict and result, which would mislead beside new ones, and the steps that froze the inputs."""
-        with self.events.batch():
-            self.recipe = replace(self.recipe, inputs=options)
-            self.inputs = inputs
-            frozen = (number for number in range(len(self.steps)) if self.pipeline.freezes_shapes(number))
-            self.steps.keep_first(next(frozen, len(self.steps)))
-            self.steps.clear_results()
-            self.comparisons.drop_steps_from(0)
-            self.inspection.clear_tensor()
-            self.events.emit(Event.INPUTS)
+    # The inputs, the pipeline and their steps
 
-    # Steps
+    def set_inputs(self, inputs: InputSet) -> None:
+        """Shows the verdicts and results of these inputs, and sets the others aside."""
+        if inputs.options != self.recipe.inputs:
+            self.undo.record(self.setup)
+        with self.events.batch():
+            self._use_inputs(inputs)
+            self._recall_steps(self.steps.number)
 
     def set_pipeline(self, entries: Entries) -> None:
-        """Discards the steps from the first change on."""
-        old_passes = self.pipeline.passes
+        """Shows as many of this pipeline's steps as are known, and sets the others aside."""
+        if entries == self.pipeline.entries:
+            return
+        self.undo.record(self.setup)
         with self.events.batch():
             self.pipeline.set_entries(entries)
-            passes = self.pipeline.passes
-            changed = (number for number in range(len(self.steps)) if old_passes[:number] != passes[:number])
-            count = next(changed, len(self.steps))
-            self.steps.keep_first(count)
-            self.comparisons.drop_steps_from(count)
+            self._recall_steps(None)
+
+    def move_in_history(self, inputs: InputSet | None, *, back: bool) -> None:
+        """Undoes or redoes a change. If it was one of the inputs, `inputs` are the other ones, read again."""
+        setup = self.undo.move(self.setup, back=back)
+        with self.events.batch():
+            if inputs is not None:
+                self._use_inputs(inputs)
+            self.pipeline.set_entries(setup.entries)
+            self._recall_steps(setup.step)
+
+    def set_verification(self, number: int, verification: Verification) -> None:
+        self.archive.add_verdict(self.steps[number], verification)
+        self.steps.set_verification(number, verification)
 
     def add_step(self, info: StepInfo, figure: Figure | None) -> None:
         with self.events.batch():
-            self.steps.append(info, figure)
+            self._append_step(info, figure)
+            self._name_profiles()
             if self.view.colour_mode in (ColourMode.KIND, ColourMode.CHANGES, ColourMode.TIME):
                 self.view.set_colour_mode(ColourMode.CHANGES if info.rewrites else ColourMode.KIND)
             self.events.emit(Event.STEP_APPLIED)
@@ -186,10 +219,15 @@ class WindowState:
     def set_profile(self, results: Results, profile: Profile) -> None:
         with self.events.batch():
             results.profile = profile
-            self._offer_for_comparison(results, profile)
+            self._offer_for_comparison(results)
+            self._name_profiles()
             mode = self.view.colour_mode
             self.view.set_colour_mode(ColourMode.TIME if mode in (ColourMode.KIND, ColourMode.CHANGES) else mode)
             self.events.emit(Event.PROFILE)
+
+    def set_measuring(self, measuring: MeasuringSettings) -> None:
+        self.measuring = measuring
+        self.backends.set_strategy(measuring.memory, measuring.fallback)
 
     def set_outputs(self, results: Results, outputs: tuple[OutputSummary, ...]) -> None:
         results.outputs = outputs
@@ -215,6 +253,26 @@ class WindowState:
         for step in self.steps:
             step.results[options].cost_estimate = OnDemand()
         self.events.emit(Event.COST_ESTIMATE)
+
+    # What has been saved
+
+    def measurements(self) -> list[object]:
+        """All that were taken of this model, whichever pipeline and inputs they belong to."""
+        graphs = (results for graph in self.archive for results in graph.by_backend.values())
+        return [each for results in graphs for each in results.measurements]
+
+    def current_measurements(self) -> list[object]:
+        """Those of the listed steps on the current inputs, which is what a capture holds."""
+        distinct = dict.fromkeys(results for step in self.steps for results in step.results.values())
+        return [each for results in distinct for each in results.measurements]
+
+    def count_unsaved(self, *, after_saving: bool = False) -> int:
+        saved = [*self._saved, *self.current_measurements()] if after_saving else self._saved
+        identities = set(map(id, saved))
+        return len([each for each in self.measurements() if id(each) not in identities])
+
+    def mark_saved(self, measurements: list[object]) -> None:
+        self._saved += measurements
 
     # The two graphs and the selection
 
@@ -255,19 +313,24 @@ class WindowState:
         self.set_side_by_side(self.view.side_by_side or bool(line.removed))
         self.selection.select_rewrite(line, self.shown, self.earlier)
 
-    def _reset(self, recipe: Recipe, model: ModelInfo | None, inputs: tuple[InputInfo, ...]) -> None:
+    def _reset(self, recipe: Recipe, model: ModelInfo | None, inputs: InputSet) -> None:
         self.recipe = recipe
         self.model = model
-        self.inputs = inputs
+        self.archive.inputs = inputs
         self.is_capture = False
         self._set_other_file(None, None)
-        self.steps.keep_first(0)
+        self.steps.discard([step.figure for step in self.steps if step.choice is None])
+        self.steps.discard(self.archive.clear())
+        self.steps.replace_all([], 0)
+        self.totals.clear()
+        self.undo = UndoStack()
+        self._saved = []
         self.steps.awaits_shapes = False
         self.pipeline.leave_capture()
         self.backends.leave_capture()
         self.view.set_side_by_side(False)
-        self.comparisons.drop_steps_from(0)
-        self.comparisons.set_result(None)
+        self.comparisons.drop_own()
+        self._name_profiles()
         self.inspection.clear_tensor()
 
     def _set_other_file(self, step: StepState | None, other: OtherFile | None) -> None:
@@ -275,25 +338,58 @@ class WindowState:
         self._other_file = other
         self.events.emit(Event.OTHER_FILE)
 
+    def _use_inputs(self, inputs: InputSet) -> None:
+        self.recipe = replace(self.recipe, inputs=inputs.options)
+        self.archive.inputs = inputs
+        self.inspection.clear_tensor()
+        self.events.emit(Event.INPUTS)
+
+    def _recall_steps(self, wanted: int | None) -> None:
+        """Lists the known steps, and goes to the wanted one. Without one, it stays as near as it can."""
+        old = list(self.steps)
+        steps = [self.archive.original(old[0].info, old[0].figure)]
+        for choice in self.pipeline.passes:
+            step = self.archive.recall(steps, choice, self.pipeline.info_of(choice))
+            if step is None:
+                break
+            steps.append(step)
+        for number, (before, after) in enumerate(zip(old, steps, strict=False)):
+            if before.key == after.key and before.results is after.results and before.info == after.info:
+                steps[number] = before
+        if wanted is None:
+            wanted = self.steps.counterpart_in(steps)
+        self.steps.discard(self.archive.trim(steps))
+        self.steps.replace_all(steps, min(wanted, len(steps) - 1))
+        self._name_profiles()
+
+    def _append_step(self, info: StepInfo, figure: Figure | None) -> None:
+        choice = self.pipeline.passes[len(self.steps) - 1]
+        self.steps.append(self.archive.add(list(self.steps), choice, self.pipeline.info_of(choice), info, figure))
+
     def _add_captured_step(self, captured: CapturedStep, figure: Figure | None) -> list[CapturedDevice]:
         """Returns the devices on which the step has results."""
-        step = self.steps.append(captured.info, figure)
-        for profile in captured.profiles:
-            results = step.results[CapturedDevice(describe_profile_device(profile))]
-            results.profile = profile
-            self._offer_for_comparison(results, profile)
-        for sweep in captured.sweeps:
-            step.results[CapturedDevice(sweep.device)].sweep = sweep
-        for gain in captured.gains:
-            step.results[CapturedDevice(gain.device)].gain = gain
-        return [key for key in step.results if isinstance(key, CapturedDevice)]
+        if len(self.steps) > 0:
+            self._append_step(captured.info, figure)
+        else:
+            assert figure is not None
+            self.steps.append(self.archive.original(captured.info, figure))
+        by_device = self.steps.current.results
+        devices = distinct_devices(map(describe_profile_device, captured.profiles))
+        for device, profile in zip(devices, captured.profiles, strict=True):
+            by_device[device].profile = profile
+            self._offer_for_comparison(by_device[device])
+        devices = distinct_devices(sweep.device for sweep in captured.sweeps)
+        for device, sweep in zip(devices, captured.sweeps, strict=True):
+            by_device[device].sweep = sweep
+        devices = distinct_devices(gain.device for gain in captured.gains)
+        for device, gain in zip(devices, captured.gains, strict=True):
+            by_device[device].gain = gain
+        return [key for key in by_device if isinstance(key, CapturedDevice)]
 
-    def _offer_for_comparison(self, results: Results, profile: Profile) -> None:
-        """Names the profile after the first step that has these results."""
+    def _offer_for_comparison(self, results: Results) -> None:
         assert self.model is not None
-        for number, step in enumerate(self.steps):
-            for backend, candidate in step.results.items():
-                if candidate is results:
-                    title = f"Step {number}, {step.info.name}: {describe_profile_device(profile)}"
-                    self.comparisons.add_profile(number, backend, ProfileChoice(title, profile, self.model.size_bytes))
-                    return
+        self.comparisons.add_profile(results, self.model.size_bytes)
+
+    def _name_profiles(self) -> None:
+        titles = profile_titles(self.archive, self.steps, self.pipeline.passes)
+        self.comparisons.set_titles(titles, self.archive.inputs.digest)

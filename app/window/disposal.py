@@ -5,8 +5,8 @@ import gc
 from PySide6.QtCore import QObject, QTimer
 
 from onnxscope.app.state.events import Event
-from onnxscope.app.state.steps import StepState
 from onnxscope.app.state.window_state import WindowState
+from onnxscope.views.graph.layout.topology import Figure
 
 _RECORDS_FREED_AT_ONCE = 10_000
 _MAX_NODES_UNFROZEN = 1000
@@ -17,7 +17,7 @@ class StepDisposer(QObject):
     def __init__(self, parent: QObject, state: WindowState) -> None:
         super().__init__(parent)
         self._state = state
-        self._pieces: list[StepState | list[object]] = []
+        self._pieces: list[Figure | list[object]] = []
         state.events.subscribe(Event.STEPS_DISCARDED | Event.MODEL_OPENED, self._start)
 
     def _start(self) -> None:
@@ -31,9 +31,9 @@ class StepDisposer(QObject):
                 gc.unfreeze()
             return
         piece = self._pieces.pop()
-        if isinstance(piece, StepState):
+        if isinstance(piece, Figure):
             # Its records outlive it in these lists, which go one at a time.
-            graph = piece.figure.index.graph
+            graph = piece.index.graph
             records: list[object] = [*graph.nodes, *graph.tensors.values()]
             for start in range(0, len(records), _RECORDS_FREED_AT_ONCE):
                 self._pieces.append(records[start : start + _RECORDS_FREED_AT_ONCE])

@@ -86,7 +86,7 @@ class MainWindow(QMainWindow):
         self._show_model_soon.timeout.connect(self._show_model)
         self._watcher.changed.connect(self._reload_or_offer)
         self.welcome.browse.connect(self.controllers.model.ask_to_open)
-        self.welcome.chosen.connect(self.open)
+        self.welcome.chosen.connect(self.controllers.model.request_open)
         events = self.state.events
         events.subscribe(MODEL_LOADED | Event.MODEL_REQUESTED, self.banner.hide)
         # In a turn of the event loop of its own, since the panes have just taken one.
@@ -144,12 +144,13 @@ class MainWindow(QMainWindow):
 
     def _reload_or_offer(self, changed: Path) -> None:
         state = self.state
-        reload = self.controllers.model.reload
-        if self.settings.auto_reload and not state.steps.has_measurements and not state.activity.busy:
+        reload = self.controllers.model.request_reload
+        has_measurements = bool(state.measurements())
+        if self.settings.auto_reload and not has_measurements and not state.activity.busy:
             reload()
             return
         text = f"{changed.name} has changed."
-        if state.steps.has_measurements:
+        if has_measurements:
             text += " Reloading discards the measurements."
         self.banner.show_message(text, offer=("Reload", reload))
 
@@ -160,9 +161,13 @@ class MainWindow(QMainWindow):
     def dropEvent(self, event: QDropEvent) -> None:
         if path := _dropped_file(event):
             event.acceptProposedAction()
-            self.open(path)
+            self.controllers.model.request_open(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        if event.spontaneous() and self.state.count_unsaved():  # The user closed it, and not the program.
+            event.ignore()
+            self.controllers.unsaved.ask_before(self.close)
+            return
         self.settings.save(self, with_docks=self.state.is_open)
         self.controllers.workers.close()
         super().closeEvent(event)

@@ -2,15 +2,23 @@
 
 import os
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from platformdirs import user_config_path
 from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtWidgets import QMainWindow
 
 from onnxscope.app.state.view import ThemeChoice
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.measuring import MeasuringSettings
 
 _FORMAT_VERSION = 1
 _MAX_RECENT = 10
+_MAX_MODELS_WITH_INPUTS = 100
+
+_Record = TypeVar("_Record")
 
 
 class Settings:
@@ -50,6 +58,25 @@ class Settings:
     def set_auto_reload(self, wanted: bool) -> None:
         self._store.setValue("auto_reload", wanted)
 
+    @property
+    def measuring(self) -> MeasuringSettings:
+        return self._read("measuring", MeasuringSettings)
+
+    def set_measuring(self, measuring: MeasuringSettings) -> None:
+        self._write("measuring", measuring)
+
+    def inputs_for(self, model: Path) -> InputOptions:
+        """The inputs that were last set for this model."""
+        return self._read("inputs", dict[str, InputOptions]).get(model.resolve().as_uri(), InputOptions())
+
+    def set_inputs_for(self, model: Path, options: InputOptions) -> None:
+        by_model = self._read("inputs", dict[str, InputOptions])
+        key = model.resolve().as_uri()
+        by_model.pop(key, None)
+        if options != InputOptions():
+            by_model[key] = options
+        self._write("inputs", dict(list(by_model.items())[-_MAX_MODELS_WITH_INPUTS:]))
+
     def restore_geometry(self, window: QMainWindow) -> None:
         stored = self._store.value("geometry")
         if isinstance(stored, QByteArray):
@@ -65,3 +92,13 @@ class Settings:
         if with_docks:
             self._store.setValue("docks", window.saveState())
         self._store.sync()
+
+    def _read(self, key: str, kind: type[_Record]) -> _Record:
+        """Reads a value that is stored as JSON. A missing or damaged one gives the default."""
+        try:
+            return msgspec.json.decode(str(self._store.value(key, "")), type=kind)
+        except (msgspec.DecodeError, UsageError):
+            return kind()
+
+    def _write(self, key: str, value: object) -> None:
+        self._store.setValue(key, msgspec.json.encode(value).decode())

@@ -6,7 +6,15 @@ from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.job_queue import JobQueue
 from onnxscope.app.worker import drawing_jobs
 from onnxscope.app.worker.context import LogLine, ProgressMessage
-from onnxscope.app.worker.window_jobs import CaptureOpened, GainMeasured, Opened, ShapesReady, StepReady, StepVerified
+from onnxscope.app.worker.window_jobs import (
+    CaptureOpened,
+    GainMeasured,
+    Opened,
+    ShapesReady,
+    StepReady,
+    StepVerified,
+    TotalMeasured,
+)
 from onnxscope.engine.text.steps import describe_verification
 
 
@@ -51,10 +59,12 @@ class Workers:
             case StepReady():
                 state.add_step(message.info, message.figure)
             case StepVerified():
-                state.steps.set_verification(message.number, message.verification)
+                state.set_verification(message.number, message.verification)
                 if message.verification.verdict == "failed":
                     name = state.steps[message.number].info.name
                     verdict = describe_verification(message.verification)
                     state.activity.fail(f"{name} changed the results. Verification {verdict}.")
+            case TotalMeasured():
+                state.totals.set_gain(message.side, message.options, message.gain)
             case GainMeasured():
                 state.set_gain(state.steps[message.number].results[message.options], message.gain)

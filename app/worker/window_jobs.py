@@ -4,20 +4,25 @@ The workflows are imported inside the jobs, because the window imports this modu
 """
 
 import gc
+import hashlib
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, final
 
 from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import Capture
+from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphIndex, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.recipe import Recipe
-from onnxscope.engine.records.steps import Gain, GraphDiff, Rewrite, StepInfo, Verification
+from onnxscope.engine.records.steps import Gain, GraphDiff, PassChoice, PassKind, Rewrite, StepInfo, Verification
 from onnxscope.views.graph.layout.topology import Figure
 
 if TYPE_CHECKING:
@@ -38,6 +43,13 @@ class Opened:
     inputs: tuple[InputInfo, ...]
     input_problems: tuple[str, ...]
     original: StepReady
+    inputs_digest: str = ""
+
+
+@dataclass(frozen=True)
+class InputsRead:
+    infos: tuple[InputInfo, ...]
+    digest: str  # of the values
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,13 @@ class GainMeasured:
     gain: Gain
 
 
+@dataclass(frozen=True)
+class TotalMeasured:
+    side: PassKind
+    options: RunOptions
+    gain: Gain
+
+
 @final
 @dataclass(frozen=True, eq=False)
 class OtherFile:
@@ -87,7 +106,7 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
     original = context.replayer.step(recipe.original())
     model = original.workspace.info
     opened = recipe.original().pinned_to(model)
-    inputs: tuple[InputInfo, ...] = ()
+    inputs = InputsRead((), "")
     problems = []
     attempts = [recipe.inputs] if recipe.inputs == opened.inputs else [recipe.inputs, opened.inputs]
     for options in attempts:
@@ -99,7 +118,8 @@ def open_model(context: JobContext, recipe: Recipe) -> None:
             opened = replace(opened, inputs=options)
             break
     figure = Figure.of(step_graph(original, shapes=False))
-    context.send(Opened(opened, model, inputs, tuple(problems), StepReady(0, original.step.info, figure)))
+    step = StepReady(0, original.step.info, figure)
+    context.send(Opened(opened, model, inputs.infos, tuple(problems), step, inputs.digest))
     infer_shapes(context, opened)
     gc.collect()  # A graph is full of cycles, and the model before this one may hold gigabytes of weights.
 
@@ -113,9 +133,13 @@ def open_capture(context: JobContext, path: Path) -> None:
     context.send(CaptureOpened(path, capture, figures))
 
 
-def set_inputs(context: JobContext, recipe: Recipe) -> tuple[InputInfo, ...]:
+def set_inputs(context: JobContext, recipe: Recipe) -> InputsRead:
     """Reads the recipe's inputs, even if its options are those in use, since their files may have changed."""
-    return context.replayer.set_inputs(recipe).inputs
+    feeds = context.replayer.set_inputs(recipe).workspace.feeder.feeds
+    digest = hashlib.sha256()
+    # Straight into the hash, which spares a copy of the values.
+    pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5).dump((feeds.values, feeds.seed))
+    return InputsRead(feeds.infos, digest.hexdigest())
 
 
 def infer_shapes(context: JobContext, recipe: Recipe) -> None:
@@ -153,22 +177,65 @@ def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False)
             return
 
 
-def verify_steps(context: JobContext, recipe: Recipe) -> None:
-    """Sends the verdict of every step, as after a change of inputs."""
+def verify_steps(context: JobContext, recipe: Recipe, numbers: list[int]) -> None:
+    """Sends the verdict of each of these steps, as after a change of inputs."""
     from onnxscope.engine.workflows import verify_step
 
     last = context.replayer.step(recipe)
-    for number in range(1, last.number + 1):
+    for number in numbers:
         context.send(StepVerified(number, verify_step(last.earlier(number))))
 
 
-def measure_gains(context: JobContext, recipe: Recipe, options: RunOptions, numbers: list[int]) -> None:
-    """Sends the gain of each of these steps."""
+def measure_gains(
+    context: JobContext,
+    recipe: Recipe,
+    options: RunOptions,
+    measuring: MeasureOptions,
+    numbers: list[int],
+    sides: list[PassKind],
+) -> None:
+    """Sends the gain of each of these steps, and then the total of each of these sides of the standard export."""
     from onnxscope.engine.workflows import measure_gain
+    from onnxscope.engine.workflows.export import step_for_target
 
     last = context.replayer.step(recipe)
     for number in numbers:
-        context.send(GainMeasured(number, options, measure_gain(last.earlier(number), options)))
+        context.send(GainMeasured(number, options, measure_gain(last.earlier(number), options, measuring)))
+    exported, _ = step_for_target(last, (), "standard")
+    pairs = {"standard": last.earlier(0).followed_by(exported.step), "engine": exported.followed_by(last.step)}
+    for side in sides:
+        context.send(TotalMeasured(side, options, measure_gain(pairs[side], options, measuring)))
+
+
+def count_exported_nodes(context: JobContext, recipe: Recipe) -> int:
+    """The nodes that the step has when it is exported as standard ONNX."""
+    from onnxscope.engine.workflows.export import step_for_target
+
+    exported, _ = step_for_target(context.replayer.step(recipe), (), "standard")
+    return exported.step.info.nodes_after
+
+
+def compare_pipelines(
+    context: JobContext,
+    recipe: Recipe,
+    baseline: tuple[PassChoice, ...],
+    candidate: tuple[PassChoice, ...],
+    options: RunOptions,
+    measuring: MeasureOptions,
+) -> Comparison:
+    """Measures the model after each of two lists of passes, interleaved. It reuses the recipe's steps."""
+    from onnxscope.engine.workflows import compare_steps
+
+    own = context.replayer.step(recipe)
+
+    def after(passes: tuple[PassChoice, ...]) -> "StepContext":
+        step = own.earlier(0)
+        for count, choice in enumerate(passes, 1):
+            step = own.earlier(count) if passes[:count] == recipe.passes[:count] else step.then(choice)
+        return step
+
+    result = compare_steps(after(candidate), after(baseline), options, measuring)
+    return replace(result, size_bytes=None)  # The file's size says nothing of what the passes did.
 
 
 def compare_with(context: JobContext, recipe: Recipe, path: Path) -> OtherFile:

@@ -2,21 +2,31 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import UsageError
 
 # Told in a few words what the work is doing.
 ReportProgress = Callable[[str], None]
 
 
+def _shown_as(label: str, explanation: str) -> dict[str, str]:
+    """The words that the window shows beside a field's control."""
+    return {"label": label, "explanation": explanation}
+
+
 @dataclass(frozen=True, kw_only=True)
 class MeasureOptions:
     """How many runs a measurement makes, and for how long."""
 
-    warmup: int = 1  # untimed runs after the first, which compiles
-    runs: int | None = None  # timed runs; None goes on until the median is stable or `seconds` have passed
-    seconds: float = 4.0
+    warmup: int = field(default=1, metadata=_shown_as("Warm-up runs", "Untimed runs after the first, which compiles."))
+    runs: int | None = field(
+        default=None, metadata=_shown_as("Timed runs", "By default, until the median is stable or the time is up.")
+    )
+    seconds: float = field(
+        default=4.0, metadata=_shown_as("Time limit, s", "For each measurement. A comparison takes twice as long.")
+    )
 
     def __post_init__(self) -> None:
         has_runs = self.runs is None or self.runs >= 1
@@ -28,3 +38,28 @@ PROFILE_DEFAULTS = MeasureOptions()
 # A comparison shares its time between two models.
 COMPARE_DEFAULTS = MeasureOptions(seconds=2 * PROFILE_DEFAULTS.seconds)
 DIAGNOSIS_SECONDS = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuringSettings(MeasureOptions):
+    """All that the window's user can set about measuring. Its dialog and its settings follow from these fields."""
+
+    memory: MemoryStrategy = field(
+        default="plan", metadata=_shown_as("Memory strategy", "How wgpu reuses buffers for activations.")
+    )
+    fallback: bool = field(
+        default=True, metadata=_shown_as("Fall back to the CPU", "Otherwise a node without a GPU kernel is an error.")
+    )
+    ranking_seconds: float = field(
+        default=DIAGNOSIS_SECONDS,
+        metadata=_shown_as("Ranking's time limit, s", "For the sensitivity ranking of Find Lost Accuracy."),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.ranking_seconds < math.inf:
+            raise UsageError("The ranking needs some time.")
+
+    @property
+    def for_comparing(self) -> MeasureOptions:
+        return replace(self, seconds=2 * self.seconds)

@@ -167,6 +167,20 @@ class Gain:
     runs: int
     beyond_noise: bool  # whether the change in latency is more than chance would give
 
+    @property
+    def ratio(self) -> float:
+        """The latency after, as a multiple of that before."""
+        return self.after.latency_ms / self.before.latency_ms
+
+
+@dataclass(frozen=True)
+class TotalGain:
+    """The change in latency over several steps."""
+
+    ratio: float
+    beyond_noise: bool
+    measured: Gain | None  # None where the ratio is only the product of the steps' own gains
+
 
 @dataclass(frozen=True)
 class StepInfo:

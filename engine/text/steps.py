@@ -2,7 +2,7 @@
 
 from onnxscope.engine.records.steps import ExportReport, Gain, Rewrite, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
-from onnxscope.engine.text.wording import describe_inputs, format_bytes, listed
+from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed
 
 
 def describe_rewrite(rewrite: Rewrite) -> str:
@@ -16,7 +16,7 @@ def describe_verification(verification: Verification) -> str:
     if verification.verdict == "unverified":
         return f"unverified: {verification.note}"
     inputs = describe_inputs(verification.generated_inputs)
-    text = f"{verification.verdict}: error {verification.error or 0:.1e} on {inputs}"
+    text = f"{verification.verdict}: {_describe_error(verification)} on {inputs}"
     if verification.shapes_checked > 1:
         text += (
             f" at {verification.shapes_checked} shapes"
@@ -32,9 +32,17 @@ def describe_verification(verification: Verification) -> str:
     return text
 
 
+def _describe_error(verification: Verification) -> str:
+    """The error of the worst output, with its measure and that output's tolerance."""
+    if not verification.outputs:
+        return "no output to compare"
+    worst = max(verification.outputs, key=lambda output: (not output.passed, output.error))
+    return f"error {worst.error:.1e} (max|difference| / max|reference|, tolerance {worst.tolerance:.1e})"
+
+
 def describe_gain(gain: Gain) -> str:
     """The change in latency, with a remark if noise could explain it."""
-    change = f"{gain.after.latency_ms / gain.before.latency_ms - 1:+.1%}"
+    change = f"{gain.ratio - 1:+.1%}"
     return change if gain.beyond_noise else f"{change}, within noise"
 
 
@@ -42,3 +50,19 @@ def describe_written_files(report: ExportReport) -> str:
     """The export's file, with its data file if it has one, and their size."""
     files = f"{report.path} and its weights, {report.data_file}" if report.data_file else report.path
     return f"{files} ({format_bytes(report.size_bytes)}, from {format_bytes(report.source_size_bytes)})"
+
+
+def format_ratio(ratio: float) -> str:
+    """A ratio as a change in whole percent, such as "−25%"."""
+    return f"{ratio - 1:+.0%}".replace("-", "−")
+
+
+def describe_gain_in_full(gain: Gain) -> str:
+    """A line each for latency, dispatches, memory and how they were measured."""
+    latencies = f"{format_ms(gain.before.latency_ms)} → {format_ms(gain.after.latency_ms)}"
+    return (
+        f"Latency {latencies} ({describe_gain(gain)})\n"
+        f"Dispatches {gain.before.dispatches:,} → {gain.after.dispatches:,}\n"
+        f"Peak memory {format_bytes(gain.before.peak_bytes)} → {format_bytes(gain.after.peak_bytes)}\n"
+        f"{gain.runs} interleaved runs of each, with {gain.device}"
+    )

@@ -47,7 +47,7 @@ def export_step(
     if target not in get_args(Target):
         raise UsageError(f"The target is standard or engine, not '{target}'.")
     with StagedFile(path) as staged:
-        exported, left_out = _step_for_target(context, passes, target)
+        exported, left_out = step_for_target(context, passes, target)
         exported.require_consistent_sizes()
         if _is_source(context, path):
             _refuse_lasting_loss(exported, path)
@@ -96,7 +96,7 @@ def _has_failed(verification: Verification | None) -> bool:
     return verification is not None and verification.verdict == "failed"
 
 
-def _step_for_target(
+def step_for_target(
     context: StepContext, passes: Sequence[PassChoice], target: Target
 ) -> tuple[StepContext, tuple[str, ...]]:
     """The step to write, and the engine passes that a standard export leaves out on the way to it."""

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QApplication, QFileDialog, QToolBar
+from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QToolBar
 
 from onnxscope.app.window.main_window import MainWindow
 from onnxscope.resources import SAMPLES
@@ -68,6 +68,14 @@ class Driver:
         for dialog in ("getOpenFileName", "getSaveFileName"):
             self.monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), kind))
         return path
+
+    def reply(self, button):
+        """Answers the question about unsaved measurements with Save, Discard or Cancel."""
+        (box,) = (each for each in self.window.findChildren(QMessageBox) if each.isVisible())
+        self.qtbot.mouseClick(box.button(QMessageBox.StandardButton[button]), LEFT)
+        self.wait()
+        self.window.activateWindow()
+        self.qtbot.waitUntil(lambda: self.window.isActiveWindow() or not self.window.isVisible())
 
     def point_at(self, what, view=None):
         view = view or self.view

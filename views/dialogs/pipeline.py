@@ -44,7 +44,7 @@ class PipelineDialog(QDialog):
         self.defaults.clicked.connect(self._restore_defaults)
 
         column = QVBoxLayout(self)
-        column.addWidget(plain_label("The steps from the first change on are discarded."))
+        column.addWidget(plain_label("Steps and measurements are kept, and come back with the passes that made them."))
         column.addWidget(self._scroll)
         column.addWidget(self.banner)
         column.addWidget(self.buttons)

@@ -31,6 +31,14 @@ def can_tune(app: Controllers) -> bool:
     return can_start_job(app) and app.state.backends.can_tune
 
 
+def can_undo(app: Controllers) -> bool:
+    return can_start_job(app) and bool(app.state.undo.earlier)
+
+
+def can_redo(app: Controllers) -> bool:
+    return can_start_job(app) and bool(app.state.undo.later)
+
+
 def can_step_back(app: Controllers) -> bool:
     return app.state.steps.number > 0
 

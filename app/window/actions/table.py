@@ -28,12 +28,12 @@ _FILE: list[MenuItem] = [
     Action("open", "&Open…", "Ctrl+O", lambda app: app.model.ask_to_open(), icon="open"),
     Listing(
         "Open &Recent",
-        lambda app: [(button_text(str(path)), partial(app.model.open, path)) for path in app.settings.recent],
+        lambda app: [(button_text(str(path)), partial(app.model.request_open, path)) for path in app.settings.recent],
         refresh_on=Event.RECENT_FILES,
     ),
-    Listing("Open &Sample", lambda app: [(each.title, partial(app.model.open, each.path)) for each in SAMPLES]),
-    Action("reload", "Re&load", "Ctrl+L", lambda app: app.model.reload(), rules.is_open),
-    Action("close", "Clo&se", "Ctrl+W", lambda app: app.model.close(), rules.is_open),
+    Listing("Open &Sample", lambda app: [(each.title, partial(app.model.request_open, each.path)) for each in SAMPLES]),
+    Action("reload", "Re&load", "Ctrl+L", lambda app: app.model.request_reload(), rules.is_open),
+    Action("close", "Clo&se", "Ctrl+W", lambda app: app.model.request_close(), rules.is_open),
     Action(
         "auto_reload",
         "Reload &When the File Changes",
@@ -81,7 +81,14 @@ _FILE: list[MenuItem] = [
         "save_tensor", "Save the &Tensor…", "Ctrl+Shift+T", lambda app: app.inspection.save_tensor(), rules.has_tensor
     ),
     SEPARATOR,
-    Action("quit", "&Quit", "Ctrl+Q", lambda app: app.window.close()),
+    Action("quit", "&Quit", "Ctrl+Q", lambda app: app.unsaved.ask_before(app.window.close)),
+]
+
+_EDIT: list[MenuItem] = [
+    Action("undo", "&Undo", "Ctrl+Z", lambda app: app.model.move_in_history(back=True), rules.can_undo, icon="undo"),
+    Action(
+        "redo", "&Redo", "Ctrl+Shift+Z", lambda app: app.model.move_in_history(back=False), rules.can_redo, icon="redo"
+    ),
 ]
 
 _PASSES: list[MenuItem] = [
@@ -109,6 +116,13 @@ _RUN: list[MenuItem] = [
     ),
     Action("run", "&Run", "Ctrl+R", lambda app: app.running.run(), rules.can_start_job, icon="run"),
     Action("profile", "&Profile", "F5", lambda app: app.running.profile(), rules.can_start_job, icon="profile"),
+    Action(
+        "measuring_options",
+        "Measuring Option&s…",
+        "Ctrl+Alt+M",
+        lambda app: app.running.edit_measuring_options(),
+        rules.is_not_busy,
+    ),
     Action("tune", "T&une the Kernels", "Shift+F5", lambda app: app.running.tune(), rules.can_tune),
     Action(
         "ort_options",
@@ -314,6 +328,7 @@ _VIEW: list[MenuItem] = [
 
 MENUS = (
     Menu("&File", _FILE),
+    Menu("&Edit", _EDIT),
     Menu("&Passes", _PASSES),
     Menu("&Run", _RUN),
     Menu("&Graph", _GRAPH),

@@ -15,6 +15,7 @@ from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.controllers.presentation import PresentationController
 from onnxscope.app.window.controllers.running import RunController
 from onnxscope.app.window.controllers.theme import ThemeController
+from onnxscope.app.window.controllers.unsaved import UnsavedController
 from onnxscope.app.window.file_dialogs import FileDialogs
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workers import Workers
@@ -30,11 +31,12 @@ class Controllers:
         self.workers = Workers(window, state)
         files = FileDialogs(window, state, settings)
         self.passes = PassController(window, state, self.workers)
-        self.model = ModelController(window, state, self.workers, files, self.passes)
-        self.running = RunController(window, state, self.workers, files)
+        self.exports = ExportController(state, self.workers, files)
+        self.unsaved = UnsavedController(window, state, self.exports)
+        self.model = ModelController(window, state, self.workers, files, self.passes, settings, self.unsaved)
+        self.running = RunController(window, state, self.workers, files, settings)
         self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
         self.comparison = ComparisonController(state, self.workers, files)
-        self.exports = ExportController(state, self.workers, files)
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)
         self.graph = GraphController(state, self.workers, files, self.inspection)

@@ -47,7 +47,13 @@ class AccuracyController:
         samples = Path(self._samples).expanduser() if self._samples else None
         results = state.results
         job = self._engine.run(
-            state.current_recipe, workflows.diagnose_against_file, reference, state.backends.options, samples, tolerance
+            state.current_recipe,
+            workflows.diagnose_against_file,
+            reference,
+            state.backends.options,
+            samples,
+            tolerance,
+            state.measuring.ranking_seconds,
         )
         job.then(lambda diagnosis: state.set_diagnosis(results, diagnosis, reference))
 

@@ -13,7 +13,6 @@ from onnxscope.app.worker import window_jobs, workflows
 from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Comparison
-from onnxscope.engine.records.measuring import COMPARE_DEFAULTS
 from onnxscope.engine.text.profile import describe_profile_device
 
 
@@ -50,11 +49,31 @@ class ComparisonController:
             baseline,
             candidate,
             state.backends.options,
-            COMPARE_DEFAULTS,
+            state.measuring.for_comparing,
             None,
             report_progress,
         )
         job.then(lambda result: state.comparisons.set_interleaved_result(result, str(path), candidate.path.name))
+
+    def compare_with_and_without(self, position: int) -> None:
+        """Measures the pipeline with and without this entry, interleaved, up to the current step or to the entry."""
+        state = self._state
+        pipeline = state.pipeline
+        last = max(position, pipeline.position_of(state.steps.number)) if state.steps.number > 0 else position
+        before = tuple(entry.choice for entry in pipeline.entries[:position] if entry.enabled)
+        after = tuple(entry.choice for entry in pipeline.entries[position + 1 : last + 1] if entry.enabled)
+        choice = pipeline.entries[position].choice
+        job = self._workers.engine.call(
+            window_jobs.compare_pipelines,
+            state.current_recipe,
+            (*before, *after),
+            (*before, choice, *after),
+            state.backends.options,
+            state.measuring.for_comparing,
+        )
+        end = f", up to {after[-1].name}" if after else ""
+        titles = (f"Without {choice.name}{end}", f"With {choice.name}{end}")
+        job.then(lambda result: state.comparisons.set_interleaved_result(result, *titles))
 
     def _offer_capture(self, path: Path, found: NamedProfile) -> None:
         title = f"{path.name}: {describe_profile_device(found.profile)}"
@@ -65,7 +84,7 @@ class ComparisonController:
         baseline = comparisons.baseline
         candidate = comparisons.candidate
         if baseline is None or candidate is None:
-            if len(comparisons.choices) < 2:
+            if len(comparisons.choices) < 2 and comparisons.interleaved_models is None:
                 comparisons.set_result(None)
             return
 

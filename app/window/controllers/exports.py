@@ -1,5 +1,6 @@
 """Writes models, captures and profiles to files."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from onnxscope.app.state.activity import Severity
@@ -57,13 +58,38 @@ class ExportController:
 
         self._workers.engine.run(state.current_recipe, workflows.cut_nodes, nodes, target.path).then(done)
 
-    def save_capture(self) -> None:
+    def save_capture(self, then: Callable[[], object] = lambda: None) -> None:
+        """Saves the listed steps with their measurements. `then` is called only once the file is written."""
         state = self._state
         if target := self._files.ask_to_save("Save a capture", "oxs", CAPTURES):
             assert state.model is not None
             capture = build_capture(state.model, state.inputs, self._captured_steps())
-            job = self._workers.layout_worker.run_function(workflows.write_capture, capture, target.path)
-            job.then(lambda _: state.activity.report_written(target.path))
+            saved = state.current_measurements()
+            left_out = self.describe_left_out()
+
+            def done(_: object) -> None:
+                state.mark_saved(saved)
+                if left_out:
+                    state.activity.note(f"Wrote {target.path}. {left_out}")
+                else:
+                    state.activity.report_written(target.path)
+                then()
+
+            self._workers.layout_worker.run_function(workflows.write_capture, capture, target.path).then(done)
+
+    def describe_left_out(self) -> str:
+        """Says what a capture saved now would not hold, if anything."""
+        state = self._state
+        parts = []
+        if count := state.count_unsaved(after_saving=True):
+            parts.append(f"{counted(count, 'measurement')} of other pipelines or inputs (return to those to save them)")
+        if state.totals.has_measurements:
+            parts.append("the measured totals (it estimates them from the steps' gains)")
+        if state.comparisons.interleaved_models:
+            parts.append("the interleaved comparison")
+        if any(results.diagnosis for step in state.steps for results in step.results.values()):
+            parts.append("the sensitivity ranking")
+        return f"A capture leaves out {'; '.join(parts)}." if parts else ""
 
     def export_profile(self) -> None:
         state = self._state

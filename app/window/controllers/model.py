@@ -1,18 +1,24 @@
 """Opens, reloads and closes the model, and sets its inputs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
+from onnxscope.app.state.archive import InputSet
 from onnxscope.app.state.events import Event
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.passes import PassController
+from onnxscope.app.window.controllers.unsaved import UnsavedController
 from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
+from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, window_jobs, workflows
+from onnxscope.app.worker.window_jobs import InputsRead
 from onnxscope.engine.records.captures import is_capture
-from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.views.dialogs.inputs import InputsDialog
 
@@ -23,7 +29,14 @@ _MAX_NODES_FREED_BY_WORKER = 5000
 
 class ModelController:
     def __init__(
-        self, window: QWidget, state: WindowState, workers: Workers, files: FileDialogs, passes: PassController
+        self,
+        window: QWidget,
+        state: WindowState,
+        workers: Workers,
+        files: FileDialogs,
+        passes: PassController,
+        settings: Settings,
+        unsaved: UnsavedController,
     ) -> None:
         self._window = window
         self._state = state
@@ -31,6 +44,8 @@ class ModelController:
         self._engine = workers.engine
         self._files = files
         self._passes = passes
+        self._settings = settings
+        self._unsaved = unsaved
 
     def start_workers(self) -> None:
         self._request_catalogs()
@@ -38,12 +53,23 @@ class ModelController:
 
     def ask_to_open(self) -> None:
         if path := self._files.ask_to_open("Open a model or a capture", _MODELS_AND_CAPTURES, MODELS, ALL_FILES):
-            self.open(path)
+            self.request_open(path)
+
+    # The user's commands come through these three, which first ask about unsaved measurements.
+
+    def request_open(self, path: Path) -> None:
+        self._unsaved.ask_before(partial(self.open, path))
+
+    def request_reload(self) -> None:
+        self._unsaved.ask_before(self.reload)
+
+    def request_close(self) -> None:
+        self._unsaved.ask_before(self.close)
 
     def open(self, path: Path) -> None:
         """Opens a model or a capture. The one that is open stays so until the new one has loaded."""
         self._state.events.emit(Event.MODEL_REQUESTED)
-        self.open_at_step(Recipe(path.absolute()), 0)
+        self.open_at_step(Recipe(path.absolute(), self._settings.inputs_for(path)), 0)
 
     def reload(self) -> None:
         """Reads the file again, with the same inputs, and goes to the same step."""
@@ -89,16 +115,39 @@ class ModelController:
         dialog.accepted.connect(dialog.deleteLater)
         dialog.open()
 
-    def _set_inputs(self, options: InputOptions, dialog: InputsDialog) -> None:
+    def move_in_history(self, *, back: bool) -> None:
+        """Undoes or redoes the last change of the pipeline, of a pass's options or of the inputs."""
         state = self._state
+        wanted = state.undo.nearest(back=back)
 
-        def done(inputs: tuple[InputInfo, ...]) -> None:
-            state.set_inputs(options, inputs)
-            self._engine.call(window_jobs.verify_steps, state.recipe_of(len(state.steps) - 1))
+        def move(inputs: InputSet | None) -> None:
+            state.move_in_history(inputs, back=back)
+            self._passes.verify_remaining()
+            self._passes.apply_up_to(wanted.step)
+
+        if wanted.inputs == state.recipe.inputs:
+            move(None)
+        else:
+            self._read_inputs(wanted.inputs, move, failed=state.activity.fail)
+
+    def _set_inputs(self, options: InputOptions, dialog: InputsDialog) -> None:
+        def done(inputs: InputSet) -> None:
+            self._state.set_inputs(inputs)
+            self._passes.verify_remaining()
             dialog.accept()
 
-        recipe = replace(state.recipe, inputs=options)
-        self._engine.call(window_jobs.set_inputs, recipe).then(done, failed=dialog.show_error)
+        self._read_inputs(options, done, failed=dialog.show_error)
+
+    def _read_inputs(
+        self, options: InputOptions, use: Callable[[InputSet], None], failed: Callable[[str], None]
+    ) -> None:
+        recipe = replace(self._state.recipe, inputs=options)
+
+        def done(read: InputsRead) -> None:
+            self._settings.set_inputs_for(recipe.path, options)
+            use(InputSet(options, read.infos, read.digest))
+
+        self._engine.call(window_jobs.set_inputs, recipe).then(done, failed=failed)
 
     def _request_catalogs(self) -> None:
         state = self._state

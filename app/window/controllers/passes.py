@@ -1,8 +1,11 @@
 """Edits the pipeline, and moves through its steps."""
 
+from functools import partial
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
+from onnxscope.app.state.events import Event
 from onnxscope.app.state.pipeline import Entries
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.workers import Workers
@@ -17,6 +20,7 @@ class PassController:
         self._window = window
         self._state = state
         self._engine = workers.engine
+        state.events.subscribe(Event.BUSY | Event.STEPS_DISCARDED, self._count_exported_nodes)
 
     def set_pipeline(self, entries: Entries) -> None:
         state = self._state
@@ -26,6 +30,14 @@ class PassController:
             state.activity.note("The passes can be changed when the current work has ended.")
         else:
             state.set_pipeline(entries)
+            self.verify_remaining()
+
+    def verify_remaining(self) -> None:
+        """Verifies the listed steps that have no verdict on the current inputs."""
+        state = self._state
+        numbers = [number for number, step in enumerate(state.steps) if step.choice and not step.info.verification]
+        if numbers:
+            self._engine.call(window_jobs.verify_steps, state.recipe_of(numbers[-1]), numbers)
 
     def toggle(self, position: int) -> None:
         self.set_pipeline(self._state.pipeline.with_toggled(position))
@@ -48,8 +60,15 @@ class PassController:
         is_applied = any(choice.name == name for choice in state.current_recipe.passes)
         if state.activity.busy or is_applied:
             return
-        self.set_pipeline(state.pipeline.with_next(name, state.steps.number))
-        self.go_to(state.steps.number + 1)
+        self.apply_pipeline(state.pipeline.with_next(name, state.steps.number), state.steps.number + 1)
+
+    def apply_pipeline(self, entries: Entries, number: int) -> None:
+        """Changes the pipeline, and goes to this step of it."""
+        could_change = self._state.can_start_job
+        self.set_pipeline(entries)
+        if could_change:
+            self._state.steps.go_to(min(number, len(self._state.steps) - 1))
+            self.apply_up_to(number)
 
     def step_forward(self) -> None:
         """Goes to the next step that has a rewrite or a skipped rewrite to show."""
@@ -80,3 +99,15 @@ class PassController:
         first = len(self._state.steps)
         if number >= first:
             self._engine.call(window_jobs.advance, self._state.recipe_of(number), first)
+
+    def _count_exported_nodes(self) -> None:
+        state = self._state
+        if not state.can_start_job or state.totals.exported_nodes is not None:
+            return
+        key = state.totals.export_key
+        recipe = state.recipe_of(len(state.steps) - 1)
+        job = self._engine.submit(
+            lambda worker: worker.call(window_jobs.count_exported_nodes, recipe), in_background=True
+        )
+        # A failure leaves the count blank. The export itself reports it.
+        job.then(partial(state.totals.set_exported_nodes, key), failed=lambda _: None)

@@ -9,12 +9,14 @@ from PySide6.QtWidgets import QWidget
 from onnxscope.app.state.activity import Severity
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.file_dialogs import ALL_FILES, FileDialogs, FileType
+from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import window_jobs, workflows
 from onnxscope.engine.records.backends import Tuned
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.parsing import parse_sweep
+from onnxscope.views.dialogs.measuring import MeasuringDialog
 from onnxscope.views.dialogs.runtime import RuntimeDialog
 
 _ARCHIVES = FileType("NumPy archives", (".npz",))
@@ -22,15 +24,19 @@ _ORT_PROFILES = FileType("Profiles", (".json",))
 
 
 class RunController:
-    def __init__(self, window: QWidget, state: WindowState, workers: Workers, files: FileDialogs) -> None:
+    def __init__(
+        self, window: QWidget, state: WindowState, workers: Workers, files: FileDialogs, settings: Settings
+    ) -> None:
         self._window = window
         self._state = state
         self._engine = workers.engine
         self._files = files
+        self._settings = settings
+        state.set_measuring(settings.measuring)
 
     def profile(self) -> None:
         state = self._state
-        job = self._engine.run(state.current_recipe, workflows.profile_step, state.backends.options)
+        job = self._engine.run(state.current_recipe, workflows.profile_step, state.backends.options, state.measuring)
         job.then(partial(state.set_profile, state.results))
 
     def run(self, save_to: Path | None = None) -> None:
@@ -51,7 +57,7 @@ class RunController:
             state.activity.fail(str(error))
             return
         job = self._engine.run(
-            state.current_recipe, workflows.sweep_step, dimension, parsed_sizes, state.backends.options
+            state.current_recipe, workflows.sweep_step, dimension, parsed_sizes, state.backends.options, state.measuring
         )
         job.then(partial(state.set_sweep, state.results))
 
@@ -73,7 +79,15 @@ class RunController:
         state = self._state
         numbers = [number for number, step in enumerate(state.steps) if step.info.rewrites]
         recipe = state.recipe_of(len(state.steps) - 1)
-        self._engine.call(window_jobs.measure_gains, recipe, state.backends.options, numbers)
+        sides = state.totals.to_measure()
+        self._engine.call(window_jobs.measure_gains, recipe, state.backends.options, state.measuring, numbers, sides)
+
+    def edit_measuring_options(self) -> None:
+        dialog = MeasuringDialog(self._state.measuring, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.submitted.connect(self._state.set_measuring)
+        dialog.submitted.connect(self._settings.set_measuring)
+        dialog.open()
 
     def edit_runtime_options(self) -> None:
         backends = self._state.backends

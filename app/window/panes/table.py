@@ -29,7 +29,7 @@ from onnxscope.views.panes.timeline import TimelinePane
 
 _ProfilePane = TypeVar("_ProfilePane", bound=ProfilePane)
 
-_LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=330)
+_LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=360)
 _STEP_LIST = Event.PIPELINE | Event.STEPS_DISCARDED | Event.STEP_VERIFIED | Event.HIDE_UNCHANGED
 _INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | Event.PROFILE | Event.COST_ESTIMATE
 
@@ -50,7 +50,10 @@ PANES: tuple[PaneSpec[Any], ...] = (
         "passes",
         "Passes",
         PassesPane,
-        refresh={_STEP_LIST | RESULTS_SWITCHED | Event.PROFILE | Event.GAIN: passes.show_steps},
+        refresh={
+            _STEP_LIST | RESULTS_SWITCHED | Event.PROFILE | Event.GAIN | Event.TOTALS: passes.show_steps,
+            MODEL_LOADED | Event.BUSY: passes.enable_menu,
+        },
         connect=passes.connect,
         dock=_LEFT_DOCK,
     ),

@@ -4,65 +4,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import pytest
-
 from onnxscope.app.state.backends import CapturedDevice
 from onnxscope.app.state.comparison import ProfileChoice
 from onnxscope.app.state.events import Event
 from onnxscope.app.state.view import ColourMode
-from onnxscope.app.state.window_state import WindowState
-from onnxscope.app.worker.window_jobs import CaptureOpened, Opened, StepReady
-from onnxscope.engine import Document
-from onnxscope.engine.passes.catalog import PASSES
-from onnxscope.engine.records.backends import BackendInfo, RunOptions
+from onnxscope.app.worker.window_jobs import CaptureOpened
 from onnxscope.engine.records.captures import Capture, CapturedStep
-from onnxscope.engine.records.inputs import InputOptions
-from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice, PipelineEntry
-from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
-from support.models import make_model, noise, save_model
-
-NUMPY = RunOptions(backend="numpy")
-RUNTIME = RunOptions(backend="onnxruntime")
-# The first removes `i`, the second changes nothing, and the third fuses `c` and `y`.
-NAMES = ["clean-up", "fold-bn", "fuse-conv"]
-
-
-@pytest.fixture(scope="module")
-def document(tmp_path_factory):
-    model = make_model("i = Identity(x) c = Conv(i, w) y = Relu(c)", {"x": noise(1, 2, 4, 4)}, {"w": noise(2, 2, 1, 1)})
-    document = Document(save_model(tmp_path_factory.mktemp("state"), model))
-    for name in NAMES:
-        document.apply(name)
-    return document
-
-
-@pytest.fixture(scope="module")
-def profile(document):
-    return document.profile(NUMPY, runs=1)
-
-
-def figure_of(document, number):
-    return Figure.of(document.graph(step=number)) if number == 0 or document.steps[number].rewrites else None
-
-
-def opened(document, name="model.onnx"):
-    original = StepReady(0, document.steps[0], figure_of(document, 0))
-    return Opened(Recipe(Path(name)), document.info, document.inputs, (), original)
-
-
-@pytest.fixture
-def state(document):
-    """With the model open, and all three passes applied."""
-    state = WindowState()
-    state.pipeline.set_catalog(tuple(each.info for each in PASSES.values()))
-    state.pipeline.set_entries(tuple(PipelineEntry(PassChoice(name), enabled=True) for name in NAMES))
-    state.backends.set_available((BackendInfo("NumPy", NUMPY), BackendInfo("ONNX Runtime", RUNTIME, has_settings=True)))
-    state.open_model(opened(document))
-    for number in (1, 2, 3):
-        state.add_step(document.steps[number], figure_of(document, number))
-    return state
+from support.state import DEFAULT_NAMES, NAMES, NUMPY, RUNTIME, figure_of, names_of, opened
 
 
 def record_events(state):
@@ -70,10 +20,6 @@ def record_events(state):
     for event in Event:
         state.events.subscribe(event, partial(heard.add, event))
     return heard
-
-
-def names_of(entries):
-    return [entry.choice.name for entry in entries if entry.enabled]
 
 
 def test_a_step_that_changed_nothing_shares_its_results_and_is_stepped_over(state):
@@ -117,37 +63,6 @@ def test_a_pass_can_appear_twice(state):
     assert names_of(pipeline.entries) == ["clean-up", "fold-bn", "clean-up", "fuse-conv"]
     assert names_of(pipeline.with_toggled(2)) == NAMES
     assert names_of(pipeline.with_toggled(0)) == ["fold-bn", "clean-up", "fuse-conv"]
-
-
-def test_a_changed_pipeline_discards_the_steps_from_the_change_on(state, profile):
-    state.set_profile(state.results_of(1), profile)
-    state.set_profile(state.results_of(3), profile)
-    state.set_pipeline(state.pipeline.with_toggled(1))
-    assert [step.info.name for step in state.steps] == ["original", "clean-up"]
-    assert state.results.profile is profile
-    assert [choice.title.partition(":")[0] for choice in state.comparisons.choices] == ["Step 1, clean-up"]
-    assert [step.info.name for step in state.steps.take_discarded()] == ["fold-bn", "fuse-conv"]
-
-
-def test_new_inputs_keep_the_graphs_and_drop_verdicts_and_results(state, document, profile):
-    state.steps.set_verification(3, document.verify())
-    state.set_profile(state.results, profile)
-    state.steps.go_to(1)
-    state.set_inputs(InputOptions(seed=1), document.inputs)
-    assert len(state.steps) == 4
-    assert state.steps.number == 1
-    assert state.steps[3].info.verification is None
-    assert not state.steps.has_measurements
-    assert state.comparisons.choices == []
-    assert state.results_of(2) is state.results_of(1)
-
-
-def test_new_inputs_discard_the_steps_from_one_that_froze_the_shapes(state, document):
-    freezing = next(each.name for each in state.pipeline.catalog if each.freezes_shapes)
-    first, _, last = state.pipeline.entries
-    state.pipeline.set_entries((first, PipelineEntry(PassChoice(freezing), enabled=True), last))
-    state.set_inputs(InputOptions(seed=1), document.inputs)
-    assert len(state.steps) == 2
 
 
 def test_the_selection_follows_a_node_into_its_fusion_before_any_listener_sees_it(state):
@@ -198,10 +113,10 @@ def test_a_keep_list_follows_only_into_the_model_that_it_is_for(state, document)
     state.open_model(opened(document, "reference.onnx"))
     assert state.pipeline.passes == (choice,)
     state.open_model(opened(document, "other.onnx"))
-    assert state.pipeline.passes == ()
+    assert PipelineEntry(PassChoice("to-float16"), enabled=False) in state.pipeline.entries
 
 
-def test_a_capture_brings_its_devices_and_passes_and_gives_the_users_back(state, document, profile):
+def test_a_capture_brings_its_devices_and_passes_and_gives_the_users_backend_back(state, document, profile):
     state.backends.select(RUNTIME)
     steps = (
         CapturedStep(document.steps[0], document.graph(step=0), profiles=(profile,)),
@@ -215,9 +130,11 @@ def test_a_capture_brings_its_devices_and_passes_and_gives_the_users_back(state,
     assert state.backends.choices == [CapturedDevice("NumPy on the CPU")]
     assert names_of(state.pipeline.entries) == ["clean-up"]
 
+    assert state.count_unsaved() == 0
+
     state.close_model()
     assert state.backends.selected == RUNTIME
-    assert names_of(state.pipeline.entries) == NAMES
+    assert names_of(state.pipeline.entries) == DEFAULT_NAMES
 
 
 def test_a_backends_settings_are_in_its_title_and_its_options(state):

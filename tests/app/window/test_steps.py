@@ -3,8 +3,11 @@
 import onnx
 import pytest
 from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QContextMenuEvent
+from PySide6.QtWidgets import QApplication, QMenu
 
 from onnxscope.app.state.events import Event
+from onnxscope.engine.records.measuring import MeasuringSettings
 from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, HEAT, RED
@@ -16,13 +19,66 @@ def named(name):
     return lambda row: row.name == name
 
 
+def choose_from_menu(user, name, text):
+    table = user.panes.passes.table
+    point = user.cell(table, named(name))
+    user.qtbot.mouseClick(table.viewport(), Qt.MouseButton.RightButton, pos=point)
+    QApplication.sendEvent(table.viewport(), QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, point))
+    (menu,) = (each for each in table.findChildren(QMenu) if each.isVisible())
+    (action,) = (each for each in menu.actions() if each.text() == text)
+    user.qtbot.mouseClick(menu, LEFT, pos=menu.actionGeometry(action).center())
+    user.wait()
+
+
+def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, tmp_path):
+    user.open(CNN).use_numpy().press(user.actions.run_all)
+    user.state.set_measuring(MeasuringSettings(runs=2, warmup=0))
+    pane = user.panes.passes
+    names = [row.name for row in pane.table.records]
+    assert names[names.index("exports end here") + 1] == "fuse-norms"
+
+    def exported_nodes():
+        user.answer(tmp_path / "out.onnx")
+        user.actions.export_step.trigger()
+        user.wait()
+        return f"{len(onnx.load(tmp_path / 'out.onnx').graph.node)} nodes"
+
+    standard, engine = pane.totals.lines
+    assert standard[1].text() == exported_nodes() != engine[1].text()
+    user.actions.profile.trigger()
+    user.wait()
+    assert not pane.remark.isVisible()
+    user.press(user.actions.measure_gains)
+    total = user.state.totals.total("standard", user.state.backends.selected).measured
+    first = next(row.gain for row in pane.table.records if row.gain)
+    assert total.runs == 2
+    assert total.before.dispatches == first.before.dispatches
+    assert total.after.dispatches < first.after.dispatches
+    assert "interleaved runs" in standard[2].toolTip()
+    assert pane.remark.isVisible()
+
+    choose_from_menu(user, "fuse-conv", "Compare &With and Without")
+    comparisons = user.state.comparisons
+    assert comparisons.interleaved_models[0] == "Without fuse-conv, up to fuse-elementwise"
+    assert comparisons.result.interleaved
+    assert any(
+        "FusedConv" in node.ops_after and "FusedConv" not in node.ops_before for node in comparisons.result.nodes
+    )
+    assert user.panes.compare.isVisible()
+
+    user.window.controllers.passes.move(names.index("fold-bn") - 1, len(user.state.pipeline.entries) - 1)
+    user.press(user.actions.run_all)
+    assert "exports skip the engine passes below" in [row.name for row in pane.table.records]
+    assert standard[1].text() == exported_nodes()
+
+
 def test_passes_are_toggled_reordered_hidden_and_measured(user):
     table = user.open(CNN).use_numpy().panes.passes.table
     state = user.state
     user.click_row(table, named("fold-bn"))
     user.click_row(table, named("fold-pad"), column=0)
     assert "fold-pad" not in [choice.name for choice in state.pipeline.passes]
-    assert state.steps.current.info.name == "recognize-activations"
+    assert state.steps.current.info.name == "fold-bn"
     user.keys("Space")
     user.drag(table.viewport(), user.cell(table, named("clean-up")), user.cell(table, named("inline-functions")))
     assert state.pipeline.passes[0].name == "clean-up"
@@ -43,7 +99,7 @@ def test_passes_are_toggled_reordered_hidden_and_measured(user):
     ]
     assert user.panes.passes.plot.isVisible()
 
-    user.qtbot.mouseClick(table.viewport(), Qt.MouseButton.RightButton, pos=user.cell(table, named("propagate-casts")))
+    choose_from_menu(user, "propagate-casts", "&Options…")
     assert user.window.findChild(PipelineDialog).focusWidget().accessibleName().startswith("propagate-casts ")
 
 
@@ -158,7 +214,7 @@ def test_a_changed_file_is_reloaded_unless_measurements_would_be_lost(user, tmp_
     user.qtbot.waitUntil(lambda: "discards the measurements" in user.message, timeout=30_000)
     assert last_op() == "Tanh"
     user.qtbot.mouseClick(user.window.banner.offer, LEFT)
-    user.wait()
+    user.reply("Discard")
     (tmp_path / "model.onnx").write_bytes(b"\x08")
     user.qtbot.waitUntil(lambda: "not an ONNX model" in user.message, timeout=30_000)
     assert last_op() == "Cos"
