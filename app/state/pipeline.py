@@ -90,6 +90,11 @@ class Pipeline:
         place = self.position_of(after_step) + 1 if after_step > 0 else 0
         return (*self.entries[:place], PipelineEntry(choice, enabled=True), *self.entries[place:])
 
+    def with_first(self, choice: PassChoice) -> Entries:
+        """Puts a pass before all others, in place of its own entries."""
+        others = (entry for entry in self.entries if entry.choice.name != choice.name)
+        return (PipelineEntry(choice, enabled=True), *others)
+
     def with_next(self, name: str, after_step: int) -> Entries:
         """Moves a pass to just after that step, and switches it on. One that has been applied is added again."""
         place = self.position_of(after_step) + 1 if after_step > 0 else 0

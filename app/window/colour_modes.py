@@ -11,7 +11,10 @@ _FROM_COSTS = {
     ColourMode.MEMORY: colouring.by_memory,
     ColourMode.PLACEMENT: colouring.by_placement,
 }
-_ADVICE = {ColourMode.CHANGES: "Press Step to apply a pass", ColourMode.TIME: "Press Profile to measure this step"}
+_ADVICE = {
+    ColourMode.CHANGES: "Press Apply Next to apply a pass",
+    ColourMode.TIME: "Press Profile to measure this step",
+}
 
 
 def needs_cost_estimate(mode: ColourMode, results: Results) -> bool:

@@ -115,8 +115,9 @@ class MainWindow(QMainWindow):
         path = self.state.recipe.path
         data_files = self.state.model.data_files if self.state.model and self.state.can_run else ()
         self._watcher.watch([path, *(Path(each.path) for each in data_files)])
-        # Qt takes "[*]" in a title for its mark of unsaved changes.
-        self.setWindowTitle(f"{short_name(path.name).replace('[*]', '[*][*]')} – onnxscope")
+        # Many models are called model.onnx, and only their folders tell them apart.
+        title = f"{short_name(path.name)} – {short_name(str(path.parent))} – onnxscope"
+        self.setWindowTitle(title.replace("[*]", "[*][*]"))  # Qt takes "[*]" for its mark of unsaved changes.
         if all(path != sample.path for sample in SAMPLES):
             self.settings.add_recent(path)
             self.state.events.emit(Event.RECENT_FILES)

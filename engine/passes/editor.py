@@ -27,7 +27,7 @@ from onnxscope.engine.graph.values import (
 from onnxscope.engine.passes.growth import GrowthBudget, array_bytes, freed_bytes, node_bytes
 from onnxscope.engine.passes.matching import Decline, graph_of
 from onnxscope.engine.records.graph import Shape
-from onnxscope.engine.records.steps import Declined, Rewrite
+from onnxscope.engine.records.steps import Declined, NewerOpset, Rewrite
 
 
 class LimitReached(Exception):
@@ -75,10 +75,10 @@ class Editor:
         try:
             yield
         except Decline as reason:
-            self.decline(node, str(reason))
+            self.decline(node, str(reason), reason.remedy)
 
-    def decline(self, node: ir.Node, reason: str) -> None:
-        self.declined[Declined(name_of(node), reason)] = None
+    def decline(self, node: ir.Node, reason: str, remedy: NewerOpset | None = None) -> None:
+        self.declined[Declined(name_of(node), reason, remedy)] = None
 
     def shape(self, value: ir.Value | None) -> Shape | None:
         if (array := constant_of(value)) is not None:

@@ -6,11 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import Array, constant_of, is_op
+from onnxscope.engine.records.steps import NewerOpset
 from onnxscope.engine.text.wording import counted
 
 
 class Decline(Exception):
     """Skips a rewrite whose pattern nearly matched. The message says what stood in its way."""
+
+    def __init__(self, reason: str, remedy: NewerOpset | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 def graph_of(node: ir.Node) -> ir.Graph:

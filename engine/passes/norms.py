@@ -8,6 +8,7 @@
 The means run over the last axes. Each line has its matcher below.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,11 @@ from onnxscope.engine.passes.matching import (
     require_closed,
     sole_consumer,
 )
+from onnxscope.engine.records.steps import NewerOpset
+
+# What may stand between the mean, the root and the division in a normalization of an unknown form.
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Max", "Clip", "Relu", "Cast")
+_REACH = 4
 
 
 @dataclass
@@ -76,7 +82,7 @@ def recognize_norms(editor: Editor) -> None:
                 continue
             op, since = ("LayerNormalization", 17) if norm.center else ("RMSNormalization", 23)
             if editor.opset < since:
-                raise Decline(f"it is {op}, which came with opset {since}")
+                raise Decline(f"it is {op}, which came with opset {since}", NewerOpset(since))
             if norm.scale.dtype == np.float64:
                 raise Decline(f"{op} computes in float32, and this in float64")
             inputs = (norm.x, norm.scale, norm.bias)
@@ -102,9 +108,11 @@ def _match_norm(editor: Editor, root: ir.Node) -> _Norm | None:
     # normalized = deviation / root(variance + epsilon)
     variance = _match_variance(editor, operand(root))
     if variance is None:
+        _decline_if_like_a_norm(editor, root, "its variance is not written as ReduceMean(deviation²) + epsilon")
         return None
     division = _match_division(editor, root)
     if division is None:
+        _decline_if_like_a_norm(editor, root, "its root is not used for one division and nothing else")
         return None
 
     # deviation = x − mean(x), in both places. Some exporters compute it twice.
@@ -113,6 +121,7 @@ def _match_norm(editor: Editor, root: ir.Node) -> _Norm | None:
     numerator = _match_deviation(editor, division.numerator, axis)
     center = bool(deviation.nodes)
     if numerator.x is not deviation.x or bool(numerator.nodes) != center:
+        _decline_if_like_a_norm(editor, root, "it divides another value than the one whose variance it takes")
         return None
     x = deviation.x
     if (epsilon := editor.scalar(variance.epsilon, x)) is None:
@@ -126,6 +135,32 @@ def _match_norm(editor: Editor, root: ir.Node) -> _Norm | None:
     bias = _take_constant(editor, nodes, "Add", x, axis) if center else None
     scale, bias = _broadcast_constants(editor, x, axis, scale, bias)
     return _Norm(x, nodes, axis, epsilon, center, scale, bias)
+
+
+def _decline_if_like_a_norm(editor: Editor, root: ir.Node, difference: str) -> None:
+    """Gives a reason where something is divided by the root of a mean square, in a form that no matcher knows."""
+    exponent = editor.scalar(root.inputs[1], root.outputs[0]) if root.op_type == "Pow" else 0.5
+    if exponent not in (0.5, -0.5):
+        return
+    before = _within_reach(root, ir.Node.predecessors)
+    after = _within_reach(root, ir.Node.successors)
+    has_mean_square = any(
+        node.op_type == "ReduceMean" and made_by(operand(node), "Pow", "Mul", "Cast") for node in before
+    )
+    divides = exponent < 0 or any(node.op_type in ("Div", "Reciprocal") for node in after)
+    if has_mean_square and divides:
+        raise Decline(f"it looks like a normalization, but {difference}")
+
+
+def _within_reach(root: ir.Node, neighbours: Callable[[ir.Node], Sequence[ir.Node]]) -> list[ir.Node]:
+    """The nodes that a few steps of element-wise arithmetic lead to, in one direction."""
+    found: list[ir.Node] = []
+    frontier = [root]
+    for _ in range(_REACH):
+        reached = [each for node in frontier for each in neighbours(node)]
+        found += reached
+        frontier = [node for node in dict.fromkeys(reached) if node.op_type in _ARITHMETIC]
+    return found
 
 
 def _match_deviation(editor: Editor, value: ir.Value, axis: int) -> _Deviation:

@@ -6,6 +6,7 @@ from onnxscope.engine.passes.activation_patterns import ActivationMatch, find_ac
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.records.steps import NewerOpset
 
 # By activation: the standard operator, its first opset and its attributes.
 _OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {
@@ -44,4 +45,4 @@ def _rewrite(editor: Editor, match: ActivationMatch) -> None:
         result = patch.add("Mul", x, patch.add("HardSigmoid", x, alpha=1 / 6, beta=0.5))
         patch.commit({last.outputs[0]: result}, "these nodes are a decomposed HardSwish, which is x × HardSigmoid(x)")
     else:
-        raise Decline(f"it is {op}, which came with opset {since}")
+        raise Decline(f"it is {op}, which came with opset {since}", NewerOpset(since))

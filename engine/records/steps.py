@@ -70,11 +70,19 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class NewerOpset:
+    """The remedy for a skipped rewrite whose operator the model's opset lacks."""
+
+    version: int
+
+
+@dataclass(frozen=True)
 class Declined:
     """A skipped rewrite: a node that a pass left alone, with the reason."""
 
     node: str
     reason: str
+    remedy: NewerOpset | None = None
 
 
 @dataclass(frozen=True)

@@ -257,7 +257,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     assert sweeper.reached() >= {
         *(
             "Details",
-            "Diff log",
+            "Changes",
             "Kernels",
             "Sensitivity",
             "Search results",

@@ -49,8 +49,13 @@ class Driver:
 
     def press(self, action, wait=True):
         assert action.isEnabled()
-        button = next(filter(None, (bar.widgetForAction(action) for bar in self.window.findChildren(QToolBar))))
-        self.qtbot.mouseClick(button, LEFT)
+        menu = self.window.toolbar.profile_menu
+        buttons = [button for bar in self.window.findChildren(QToolBar) if (button := bar.widgetForAction(action))]
+        if buttons:
+            self.qtbot.mouseClick(buttons[0], LEFT)
+        else:
+            assert action in menu.actions()
+            action.trigger()
         if wait:
             self.wait()
 

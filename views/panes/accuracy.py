@@ -47,7 +47,7 @@ class AccuracyPane(ControlledPane):
         self.tolerance = QLineEdit(placeholderText="by type")
         self.samples = QLineEdit(placeholderText="the current inputs")
         self.against_original = QPushButton("Against the Original")
-        self.against_model = QPushButton("Against a Model…")
+        self.against_model = QPushButton("Against a Reference…")
         self.apply = QPushButton("Convert, Keeping These")
         self.apply.setToolTip(
             "Converts the reference to float16, with the list that meets the tolerance kept in float32"

@@ -70,7 +70,7 @@ class ComparePane(ControlledPane):
         self.baseline = ElidedComboBox("Baseline", 34)
         self.candidate = ElidedComboBox("Candidate", 34)
         self.add_capture = QPushButton("Add a Capture…")
-        self.run_model = QPushButton("Run Against a Model…")
+        self.run_model = QPushButton("Time a Baseline Model…")
         for box in (self.baseline, self.candidate):
             box.activated.connect(self.chosen)
         self.bars = Blocks()

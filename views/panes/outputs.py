@@ -20,7 +20,7 @@ class OutputsPane(Pane):
     """Lists each output with its type, shape and statistics."""
 
     def __init__(self) -> None:
-        super().__init__("Outputs", "Press Run to see this step's outputs.")
+        super().__init__("Outputs", "Choose Run > Run Once (Ctrl+R) to see this step's outputs.")
         self.table = RecordTable("Outputs", [_column(number) for number in range(len(OUTPUT_COLUMNS))])
         self.column.addWidget(self.table, 1)
 

@@ -7,6 +7,7 @@ from PySide6.QtGui import QAction
 
 from onnxscope.app.state.events import NO_EVENTS, Event
 from onnxscope.app.window.controllers import Controllers
+from onnxscope.views.dialogs.keys import KeyBinding
 
 Handler = Callable[[Controllers], object]
 Rule = Callable[[Controllers], bool]
@@ -64,3 +65,13 @@ class Menu:
 
 MenuItem = Action | WidgetAction | Separator | Listing | Menu
 SEPARATOR = Separator()
+
+
+def list_keys(menus: Sequence[Menu], app: Controllers) -> list[KeyBinding]:
+    """Every action's keys, in the order of the menus."""
+    bindings = []
+    for menu in menus:
+        for action in menu.actions():
+            text = action.find(app).text() if isinstance(action, WidgetAction) else action.text
+            bindings.append(KeyBinding(menu.title.replace("&", ""), text.replace("&", ""), action.keys))
+    return bindings

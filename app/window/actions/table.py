@@ -6,7 +6,7 @@ from typing import Any
 from onnxscope.app.state.events import Event
 from onnxscope.app.state.view import ColourMode, ThemeChoice
 from onnxscope.app.window.actions import rules
-from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction
+from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction, list_keys
 from onnxscope.app.window.panes.spec import Dock, PaneSpec
 from onnxscope.app.window.panes.table import DOCKS, TABS
 from onnxscope.resources import SAMPLES
@@ -25,6 +25,7 @@ _THEME_LABELS = {ThemeChoice.SYSTEM: "System", ThemeChoice.LIGHT: "Light", Theme
 _ZOOM_STEP = 1.25
 
 _FILE: list[MenuItem] = [
+    Action("new_window", "&New Window", "Ctrl+N", lambda app: app.help.open_new_window()),
     Action("open", "&Open…", "Ctrl+O", lambda app: app.model.ask_to_open(), icon="open"),
     Listing(
         "Open &Recent",
@@ -51,7 +52,7 @@ _FILE: list[MenuItem] = [
     ),
     Action(
         "show_differences",
-        "Show Differences from a &Model…",
+        "&Diff the Graph with Another File…",
         "Ctrl+D",
         lambda app: app.comparison.show_differences(),
         rules.can_start_job,
@@ -92,9 +93,9 @@ _EDIT: list[MenuItem] = [
 ]
 
 _PASSES: list[MenuItem] = [
-    Action("step_back", "&Back", "F7", lambda app: app.passes.step_back(), rules.can_step_back, icon="back"),
-    Action("step", "&Step", "F8", lambda app: app.passes.step_forward(), rules.can_step_forward, icon="step"),
-    Action("run_all", "Run &All", "F9", lambda app: app.passes.apply_all(), rules.can_apply_passes, icon="all"),
+    Action("step_back", "&Previous Step", "F7", lambda app: app.passes.step_back(), rules.can_step_back, icon="back"),
+    Action("step", "Apply &Next", "F8", lambda app: app.passes.step_forward(), rules.can_step_forward, icon="step"),
+    Action("run_all", "Apply &All", "F9", lambda app: app.passes.apply_all(), rules.can_apply_passes, icon="all"),
     SEPARATOR,
     Action("pass_options", "&Options…", "Ctrl+P", lambda app: app.passes.edit_options(), rules.can_start_job),
     Action(
@@ -112,9 +113,9 @@ _PASSES: list[MenuItem] = [
 _RUN: list[MenuItem] = [
     Action("inputs", "&Inputs…", "Ctrl+I", lambda app: app.model.edit_inputs(), rules.can_start_job, icon="inputs"),
     Action(
-        "next_backend", "Next &Adapter", "Ctrl+Shift+A", lambda app: app.state.backends.select_next(), rules.is_not_busy
+        "next_backend", "Next B&ackend", "Ctrl+Shift+A", lambda app: app.state.backends.select_next(), rules.is_not_busy
     ),
-    Action("run", "&Run", "Ctrl+R", lambda app: app.running.run(), rules.can_start_job, icon="run"),
+    Action("run", "&Run Once", "Ctrl+R", lambda app: app.running.run(), rules.can_start_job, icon="run"),
     Action("profile", "&Profile", "F5", lambda app: app.running.profile(), rules.can_start_job, icon="profile"),
     Action(
         "measuring_options",
@@ -123,7 +124,7 @@ _RUN: list[MenuItem] = [
         lambda app: app.running.edit_measuring_options(),
         rules.is_not_busy,
     ),
-    Action("tune", "T&une the Kernels", "Shift+F5", lambda app: app.running.tune(), rules.can_tune),
+    Action("tune", "A&utotune the Kernels", "Shift+F5", lambda app: app.running.tune(), rules.can_tune),
     Action(
         "ort_options",
         "ONNX Runtime &Options…",
@@ -147,13 +148,17 @@ _RUN: list[MenuItem] = [
     ),
     Action(
         "run_against",
-        "Run Against a &Model…",
+        "Time a &Baseline Model, Interleaved…",
         "Ctrl+Shift+D",
         lambda app: app.comparison.run_against_model(),
         rules.can_start_job,
     ),
     Action(
-        "add_capture", "Compare with a Cap&ture…", "Ctrl+Alt+D", lambda app: app.comparison.add_capture(), rules.is_open
+        "add_capture",
+        "Load a Baseline Cap&ture…",
+        "Ctrl+Alt+D",
+        lambda app: app.comparison.add_capture(),
+        rules.is_open,
     ),
     Action("cancel", "&Cancel", "Esc", lambda app: app.model.cancel_jobs(), rules.is_busy),
 ]
@@ -166,7 +171,7 @@ _GRAPH: list[MenuItem] = [
     SEPARATOR,
     Action(
         "go_back",
-        "Go &Back",
+        "Go &Back in the Graph",
         "Alt+Left",
         lambda app: app.graph.panel.navigate(back=True),
         rules.can_go_back,
@@ -174,7 +179,7 @@ _GRAPH: list[MenuItem] = [
     ),
     Action(
         "go_forward",
-        "Go For&ward",
+        "Go For&ward in the Graph",
         "Alt+Right",
         lambda app: app.graph.panel.navigate(back=False),
         rules.can_go_forward,
@@ -326,11 +331,18 @@ _VIEW: list[MenuItem] = [
     *(_dock_action(dock) for dock in DOCKS),
 ]
 
-MENUS = (
+_HELP: list[MenuItem] = [
+    Action("manual", "&Manual", "F1", lambda app: app.help.show_manual()),
+    Action("keys", "&Keyboard Shortcuts", "Ctrl+/", lambda app: app.help.show_keys(list_keys(MENUS, app))),
+    Action("about", "&About onnxscope", "Ctrl+Alt+A", lambda app: app.help.show_about()),
+]
+
+MENUS: tuple[Menu, ...] = (
     Menu("&File", _FILE),
     Menu("&Edit", _EDIT),
     Menu("&Passes", _PASSES),
     Menu("&Run", _RUN),
     Menu("&Graph", _GRAPH),
     Menu("&View", _VIEW),
+    Menu("&Help", _HELP),
 )

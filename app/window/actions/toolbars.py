@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QLabel, QSizePolicy, QToolBar, QWidget
+from PySide6.QtWidgets import QLabel, QMenu, QSizePolicy, QToolBar, QToolButton, QWidget
 
 from onnxscope.app.state.events import MODEL_LOADED, Event
 from onnxscope.app.state.view import ColourMode
@@ -16,8 +16,9 @@ from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.style.theme import plain_tooltip
 from onnxscope.views.widgets.combo_box import ElidedComboBox
 
-_MAIN = [["open", "inputs"], ["step_back", "step", "run_all"], ["run", "profile"]]
-_PASSES = [["pass_options", "measure_gains", "hide_unchanged"]]
+_WORK = [["undo", "redo"], ["step", "run_all"], ["profile"]]
+_PROFILE_MENU = ["measuring_options", "measure_gains", "tune", "run"]
+_PASSES = [["step_back", "pass_options", "measure_gains", "hide_unchanged"]]
 _GRAPH_LEFT = [["go_back", "go_forward", "go_out"]]
 _GRAPH_RIGHT = [
     ["trace_producers", "trace_consumers"],
@@ -40,9 +41,19 @@ class MainToolbar(QToolBar):
         self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.toggleViewAction().setVisible(False)
 
-        _add_groups(self, _MAIN, actions)
+        self.addActions([actions["open"], actions["inputs"]])
         self.addSeparator()
-        self.backends = self._add_drop_down("Adapter", 25)
+        self.backends = self._add_drop_down("Run on", 22)
+        self.addSeparator()
+        _add_groups(self, _WORK, actions)
+        self.addSeparator()
+        for action_id in ("undo", "redo"):
+            self._button(actions[action_id]).setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonIconOnly)
+        self.profile_menu = QMenu(self)
+        self.profile_menu.addActions([actions[action_id] for action_id in _PROFILE_MENU])
+        profile = self._button(actions["profile"])
+        profile.setMenu(self.profile_menu)
+        profile.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
         self.colours = self._add_drop_down("Colour by", 8)
         self.colours.addItems([COLOUR_MODE_LABELS[mode] for mode in ColourMode])
         gap = QWidget()
@@ -59,6 +70,11 @@ class MainToolbar(QToolBar):
         events.subscribe(Event.COLOUR_MODE, self._show_colour_mode)
         events.subscribe(MODEL_LOADED | Event.MODEL_CLOSED | Event.BUSY, self._enable_controls)
         self._enable_controls()
+
+    def _button(self, action: QAction) -> QToolButton:
+        button = self.widgetForAction(action)
+        assert isinstance(button, QToolButton)
+        return button
 
     def _add_drop_down(self, name: str, characters: int) -> ElidedComboBox:
         box = ElidedComboBox(name, characters)

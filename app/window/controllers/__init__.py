@@ -9,6 +9,7 @@ from onnxscope.app.window.controllers.comparison import ComparisonController
 from onnxscope.app.window.controllers.estimates import EstimateController
 from onnxscope.app.window.controllers.exports import ExportController
 from onnxscope.app.window.controllers.graph import GraphController
+from onnxscope.app.window.controllers.help import HelpController
 from onnxscope.app.window.controllers.inspection import InspectionController
 from onnxscope.app.window.controllers.model import ModelController
 from onnxscope.app.window.controllers.passes import PassController
@@ -42,4 +43,5 @@ class Controllers:
         self.graph = GraphController(state, self.workers, files, self.inspection)
         self.presentation = PresentationController(state, self.workers, self.graph.panel)
         self.clipboard = ClipboardController(window, state)
+        self.help = HelpController(window, state.activity)
         self.theme = ThemeController(window, state, settings)

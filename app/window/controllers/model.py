@@ -79,7 +79,7 @@ class ModelController:
         """Reloads the model with its weights that are listed as inputs as inputs, or again as constants."""
         recipe = self._state.recipe.unpinned()
         toggled = replace(recipe, keep_initializer_inputs=not recipe.keep_initializer_inputs)
-        self.open_at_step(toggled, self._state.steps.number)
+        self._unsaved.ask_before(partial(self.open_at_step, toggled, self._state.steps.number))
 
     def open_at_step(self, recipe: Recipe, number: int) -> None:
         steps = self._state.steps

@@ -10,6 +10,7 @@ from onnxscope.app.state.pipeline import Entries
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import window_jobs
+from onnxscope.engine.records.steps import NewerOpset, PassChoice
 from onnxscope.views.dialogs.pipeline import PipelineDialog
 
 CAPTURE_CANNOT_RUN = "A capture holds no weights, so nothing can run. Open the model for that."
@@ -69,6 +70,13 @@ class PassController:
         if could_change:
             self._state.steps.go_to(min(number, len(self._state.steps) - 1))
             self.apply_up_to(number)
+
+    def apply_remedy(self, remedy: NewerOpset) -> None:
+        """Converts to the newer opset first, and applies the passes up to the current step again."""
+        state = self._state
+        choice = PassChoice("set-opset", {"version": remedy.version})
+        others = [each for each in state.current_recipe.passes if each.name != choice.name]
+        self.apply_pipeline(state.pipeline.with_first(choice), len(others) + 1)
 
     def step_forward(self) -> None:
         """Goes to the next step that has a rewrite or a skipped rewrite to show."""

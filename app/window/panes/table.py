@@ -71,7 +71,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
     ),
     PaneSpec(
         "diff",
-        "Diff log",
+        "Changes",
         DiffPane,
         refresh={
             Event.CURRENT_STEP | Event.OTHER_FILE | Event.STEP_VERIFIED: tabs.show_diff,

@@ -30,6 +30,8 @@ def mark_diff_lines(pane: DiffPane, app: Controllers) -> None:
 
 def connect_diff(pane: DiffPane, app: Controllers) -> None:
     pane.line_chosen.connect(app.state.select_log_line)
+    pane.nodes_chosen.connect(lambda selection: app.state.select(selection))
+    pane.remedy_chosen.connect(app.passes.apply_remedy)
 
 
 def show_profile(pane: ProfilePane, app: Controllers) -> None:

@@ -1,5 +1,6 @@
 """The pass list, the view of before and after, and reloading."""
 
+import numpy as np
 import onnx
 import pytest
 from PySide6.QtCore import QPoint, Qt
@@ -78,7 +79,7 @@ def test_passes_are_toggled_reordered_hidden_and_measured(user):
     user.click_row(table, named("fold-bn"))
     user.click_row(table, named("fold-pad"), column=0)
     assert "fold-pad" not in [choice.name for choice in state.pipeline.passes]
-    assert state.steps.current.info.name == "fold-bn"
+    assert state.steps.current.info.name == "recognize-activations"
     user.keys("Space")
     user.drag(table.viewport(), user.cell(table, named("clean-up")), user.cell(table, named("inline-functions")))
     assert state.pipeline.passes[0].name == "clean-up"
@@ -145,8 +146,25 @@ def test_a_skipped_rewrite_is_shown_on_the_graph(user, tmp_path):
         "c = Conv(x, w) y = Relu(c) z = Neg(c)", {"x": noise(1, 2, 4, 4)}, {"w": noise(2, 2, 1, 1)}, "y, z"
     )
     user.open(save_model(tmp_path, model)).click_row(user.panes.passes.table, named("fuse-conv"))
-    user.click_row(user.panes.diff.table, lambda line: "2 consumers" in line.reason, column=4)
+    user.click_row(user.panes.diff.table, lambda line: "2 consumers" in line.reason)
     assert [user.view.scene.node(box).name for box in user.view.selected] == ["c"]
+
+
+def test_a_skipped_rewrite_is_marked_in_its_step_and_its_remedy_is_a_button(user, tmp_path):
+    nodes = "m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) q = Mul(d, d) v = ReduceMean<axes=[-1]>(q) e = Add(v, eps) "
+    weights = {"eps": np.float32(1e-5)}
+    model = make_model(nodes + "r = Sqrt(e) y = Div(d, r)", {"x": noise(2, 4)}, weights, opset=13)
+    table = user.open(save_model(tmp_path, model)).panes.passes.table
+    user.click_row(table, named("recognize-norms"))
+    row = table.currentIndex()
+    assert "1 × it is LayerNormalization" in row.siblingAtColumn(4).data(Qt.ItemDataRole.ToolTipRole)
+    assert row.siblingAtColumn(4).data() == "1"
+    assert user.panes.diff.remedy.text() == "Convert to Opset 17 and Apply Again"
+    user.qtbot.mouseClick(user.panes.diff.remedy, LEFT)
+    user.wait()
+    assert user.state.steps.current.info.name == "recognize-norms"
+    assert user.state.steps.current.info.nodes_after == 1
+    assert not user.panes.diff.remedy.isVisible()
 
 
 def test_two_files_are_compared(user, tmp_path):

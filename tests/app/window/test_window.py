@@ -4,21 +4,23 @@ import shutil
 import subprocess
 import sys
 import weakref
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
+from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, QProcess, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDropEvent, QHelpEvent
-from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu, QToolTip
+from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QFileDialog, QMenu, QMessageBox, QToolTip
 
 from onnxscope.app.state.view import ThemeChoice
 from onnxscope.app.window.panes.table import TABS
 from onnxscope.app.window.settings import Settings
 from onnxscope.resources import SAMPLES
 from onnxscope.views.dialogs.inputs import InputsDialog
+from onnxscope.views.dialogs.keys import KeyBinding, KeysDialog
 from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.style.theme import DARK, current_theme
 from onnxscope.views.widgets.combo_box import ElidedComboBox
@@ -33,7 +35,7 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
     user.wait()
     assert "encoder_decoder.onnx" in user.window.windowTitle()
     assert "1×3×64×64 (default)" in user.window.status.facts.text()
-    assert user.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == ("batch", 32, 32, 32)
+    assert user.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == (1, 32, 32, 32)
     assert panes.diff.is_empty
     assert user.show(panes.kernels).is_empty
 
@@ -159,6 +161,24 @@ def test_every_action_has_its_own_shortcut(user):
     assert len(set(keys)) == len(keys)
 
 
+def test_help_lists_every_key_and_a_title_tells_two_models_of_one_name_apart(user, tmp_path, monkeypatch):
+    user.actions.keys.trigger()
+    listed = user.window.findChild(KeysDialog).table.records
+    assert len(listed) == len(user.window.action_by_id)
+    assert KeyBinding("Passes", "Apply All", "F9") in listed
+    user.actions.about.trigger()
+    assert user.window.findChild(QMessageBox).text().startswith(f"onnxscope {version('onnxscope')}")
+
+    started = []
+    monkeypatch.setattr(QProcess, "startDetached", lambda *command: (started.extend(command), 0))
+    user.actions.new_window.trigger()
+    program, arguments = started
+    assert "could not be started" in user.message
+    assert "optimize" in subprocess.check_output([program, *arguments, "--help"], text=True)
+
+    assert str(tmp_path)[-20:] in user.open(save_model(tmp_path, stack_of_blocks(1))).window.windowTitle()
+
+
 def test_the_theme_and_the_docks_are_remembered(user, qtbot):
     user.open(CNN).actions.dark_theme.trigger()
     user.panes.inspector.parent().close()
@@ -210,8 +230,10 @@ def test_closing_frees_the_engine_and_leaves_nothing_to_act_on(user):
     assert user.window.welcome.isVisible()
     assert not user.panes.passes.isVisible()
     for action in user.window.findChildren(QAction):
-        if action.isEnabled() and action.shortcut().toString() not in ("", "Ctrl+O", "Ctrl+Q"):
+        if action.isEnabled() and action.shortcut().toString() not in ("", "Ctrl+N", "Ctrl+O", "Ctrl+Q"):
             action.trigger()
+    for dialog in user.window.findChildren(QDialog):
+        dialog.reject()
     user.open(CNN).press(user.actions.step)
     assert user.view.isVisible()
     assert user.state.steps.current.info.name == "fold-constants"

@@ -1,0 +1,53 @@
+"""The commands that need no model: Help's, and New Window."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from PySide6.QtCore import QProcess, Qt
+from PySide6.QtWidgets import QMessageBox, QWidget
+
+from onnxscope import resources
+from onnxscope.app.state.activity import Activity
+from onnxscope.views.dialogs.keys import KeyBinding, KeysDialog
+
+_LIBRARIES = ("onnx", "numpy", "wgpu")
+# -P keeps the working directory's modules from being imported.
+_START_ARGUMENTS = ["-P", "-c", "from onnxscope.app.cli import main; main()"]
+
+
+class HelpController:
+    def __init__(self, window: QWidget, activity: Activity) -> None:
+        self._window = window
+        self._activity = activity
+
+    def open_new_window(self) -> None:
+        """Starts another process, so that neither window's painting can hold the other."""
+        started, _ = QProcess.startDetached(sys.executable, _START_ARGUMENTS)
+        if not started:
+            self._activity.fail(f"A new window could not be started with {sys.executable}.")
+
+    def show_manual(self) -> None:
+        folder = Path(resources.__file__).parent.parent / "docs"
+        place = str(folder) if folder.is_dir() else "the docs folder of onnxscope's source"
+        self._show_text("Manual", f"The manual is in {place}.\n\nwindow.md describes this window.")
+
+    def show_about(self) -> None:
+        libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+        text = f"onnxscope {version('onnxscope')}\nA profiler and visualizer for ONNX models.\n\n{libraries}"
+        self._show_text("About onnxscope", text)
+
+    def show_keys(self, bindings: Sequence[KeyBinding]) -> None:
+        dialog = KeysDialog(bindings, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.show()
+
+    def _show_text(self, title: str, text: str) -> None:
+        box = QMessageBox(self._window)
+        box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        box.setWindowTitle(title)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        box.setText(text)
+        box.open()
