@@ -90,8 +90,8 @@ class Bench:
 
         panes = self.window.panes
         held = []
-        for position in range(panes.tabs.count()):
-            pane = panes.tabs.widget(position)
+        for position in range(panes.tabs.pages.count()):
+            pane = panes.tabs.pages.widget(position)
             held.append(self.wait(lambda: self.window.is_settled, partial(panes.raise_tab, pane)))
             for plot in [each for each in pane.findChildren(PlotWidget) if each.isVisible()] * 3:
                 held.append(self.wait(lambda: True, partial(plot.getViewBox().scaleBy, x=0.5)))

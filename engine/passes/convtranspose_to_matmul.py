@@ -10,7 +10,7 @@ from onnxscope.engine.passes.fuse_conv import match_convolution
 from onnxscope.engine.passes.matching import Decline
 
 
-@graph_pass("convtranspose-to-matmul", "engine", "Compute ConvTranspose as a matmul and col2im")
+@graph_pass("convtranspose-to-matmul", "engine", "Compute ConvTranspose as a matmul and col2im", replaces_kernels=True)
 def convtranspose_to_matmul(
     editor: Editor,
     *,

@@ -43,6 +43,7 @@ class Pass:
     freezes_shapes: bool = False
     removes_kernels: bool = False
     lossy: bool | LossRule = False
+    replaces_kernels: bool = False
 
     @cached_property
     def options(self) -> dict[str, PassOption]:
@@ -96,6 +97,7 @@ def graph_pass(
     reveals_shapes: bool = False,
     freezes_shapes: bool = False,
     removes_kernels: bool = False,
+    replaces_kernels: bool = False,
     lossy: bool | LossRule = False,
 ) -> Callable[[PassFunction], Pass]:
     """Makes a Pass of a function that takes an Editor, and its options as keywords with defaults.
@@ -105,11 +107,15 @@ def graph_pass(
     reveals_shapes: shape inference can learn more after it, and so runs again.
     freezes_shapes: it gets the inputs' current shapes, and its step holds only for those.
     removes_kernels: a profile's findings try it, to say how much time it would affect.
+    replaces_kernels: the nodes that it adds run another algorithm on the GPU. Findings try it too, and count all
+        the time of the nodes that it replaces.
     lossy: it changes results by more than rounding. A function decides that from the options.
     """
 
     def declare(run: PassFunction) -> Pass:
-        return Pass(name, kind, run, summary, default, reveals_shapes, freezes_shapes, removes_kernels, lossy)
+        return Pass(
+            name, kind, run, summary, default, reveals_shapes, freezes_shapes, removes_kernels, lossy, replaces_kernels
+        )
 
     return declare
 

@@ -12,7 +12,9 @@ from onnxscope.engine.passes.growth import NAME_SUFFIX_BYTES
 from onnxscope.engine.passes.matching import Decline, input_of, made_by, operand, required_constant
 
 
-@graph_pass("remove-sequences", "standard", "Replace sequences with their items", reveals_shapes=True)
+@graph_pass(
+    "remove-sequences", "standard", "Replace sequences with their items", reveals_shapes=True, removes_kernels=True
+)
 def remove_sequences(editor: Editor) -> None:
     """SequenceAt(SequenceConstruct(a, b), 1) → b, and likewise for the other sequence operators.
 

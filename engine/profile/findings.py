@@ -1,17 +1,27 @@
 """What a profile suggests doing, with the measured time that each finding affects."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from onnxscope.engine.profile import timeline
+from onnxscope.engine.records.inputs import dynamic_axes
 from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.records.profile import DevicePeaks, FallbackCause, Finding, FindingKind, KernelRecord, Profile
+from onnxscope.engine.records.profile import (
+    DevicePeaks,
+    FallbackCause,
+    Finding,
+    FindingAction,
+    FindingKind,
+    KernelRecord,
+    Profile,
+)
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
 Kernels = Sequence[KernelRecord]
-# For each pass that is still to come, the kernels that it would remove or absorb.
+# For each pass that is still to come, the kernels that it would remove, absorb or replace.
 Absorbed = Mapping[str, Kernels]
 
 _NOTABLE_SHARE = 0.01  # of the kernels' time, below which a finding is left out
@@ -25,19 +35,32 @@ _ROOFLINE_FACTOR = 10  # times the time that the roofline allows
 _MAX_ROOFLINE_FINDINGS = 3
 _WASTE_FACTOR = 1.5  # times the activations' lower bound
 _WASTE_SLACK_BYTES = 2**20
+_TUNED_KINDS = (Kind.MATMUL, Kind.CONVOLUTION, Kind.ATTENTION)
 
 
-def findings_of(profile: Profile, trials: Mapping[str, Sequence[Rewrite]]) -> tuple[Finding, ...]:
+class Advice(NamedTuple):
+    """What to do where no pass helps, and the action that goes with it."""
+
+    text: str
+    action: FindingAction = FindingAction.SELECT
+
+
+def findings_of(
+    profile: Profile, trials: Mapping[str, Sequence[Rewrite]], replacing: Collection[str] = ()
+) -> tuple[Finding, ...]:
     """A profile's findings, by the time affected.
 
-    `trials` holds what each pass that is still to come would do to this step.
+    `trials` holds what each pass that is still to come would do to this step. `replacing` names those among them
+    that put another GPU kernel in a node's place, where the others only remove kernels.
     """
     absorbed = {name: _absorbed(profile.kernels, rewrites) for name, rewrites in trials.items()}
-    found = [*_fallbacks(profile, absorbed), *_overheads(profile, absorbed), *_hot_spots(profile), *_host_work(profile)]
+    replaced = {name: _replaced(profile, trials[name]) for name in trials if name in replacing}
+    affected = absorbed | {name: kernels for name, kernels in replaced.items() if kernels}
+    found = [*_useful_passes(affected, replaced), *_fallbacks(profile, affected), *_overheads(profile, affected)]
+    found += [*_hot_spots(profile, affected), *_host_work(profile, absorbed)]
     if profile.ceilings:
-        found += _tiny_kernels(profile.kernels, profile.ceilings, absorbed)
-        found += _below_roofline(profile, profile.ceilings)
-    found += _useful_passes(absorbed)
+        found += _tiny_kernels(profile, profile.ceilings, affected)
+        found += _below_roofline(profile, profile.ceilings, affected)
     notable_ms = _NOTABLE_SHARE * _time(profile.kernels)
     notable = [each for each in found if each.kind == "fallback" or (each.cost_ms or 0) >= notable_ms]
     notable.sort(key=lambda each: -(each.cost_ms or 0))
@@ -45,15 +68,35 @@ def findings_of(profile: Profile, trials: Mapping[str, Sequence[Rewrite]]) -> tu
 
 
 def _finding_with_remedy(
-    absorbed: Absorbed, kind: FindingKind, title: str, kernels: Kernels, advice: str, cost_ms: float | None = None
+    absorbed: Absorbed, kind: FindingKind, title: str, kernels: Kernels, advice: Advice, cost_ms: float | None = None
 ) -> Finding:
-    """A finding about these kernels, which offers a pass if one would help."""
-    remedy = _best_remedy(absorbed, kernels)
-    if remedy:
-        advice = f"Apply {remedy}, which rewrites some of them. Otherwise: {advice[0].lower()}{advice[1:]}"
+    """A finding about these kernels, which offers a pass if one would help, and else what the advice says."""
     if cost_ms is None:
         cost_ms = _time(kernels)
-    return Finding(kind, title, cost_ms, advice, _names(kernels), remedy)
+    remedy = _best_remedy(absorbed, kernels)
+    if remedy is None:
+        return Finding(kind, title, cost_ms, advice.text, _names(kernels), action=advice.action)
+    rewritten = set(_names(absorbed[remedy])).intersection(_names(kernels))
+    text = f"Apply {remedy}, which rewrites {counted(len(rewritten), 'node')} here, and measure."
+    if len(rewritten) < len(_names(kernels)):
+        text += f" For the rest: {advice.text[0].lower()}{advice.text[1:]}"
+    return Finding(kind, title, cost_ms, text, _names(kernels), remedy, FindingAction.APPLY)
+
+
+def _advice_for_slow(profile: Profile, kernels: Kernels) -> Advice:
+    """What to do about slow kernels that no pass rewrites."""
+    if profile.has_own_kernels and any(each.device == "gpu" and each.kind in _TUNED_KINDS for each in kernels):
+        return Advice("Autotune, which times each variant of a kernel at these shapes.", FindingAction.TUNE)
+    if profile.has_own_kernels:
+        return Advice("Profile on ONNX Runtime too. If it is slow there as well, use smaller or other operators here.")
+    return Advice("Try other threads or another provider, or use smaller or other operators here.")
+
+
+def _advice_for_overhead(profile: Profile) -> Advice:
+    """What to do where each kernel or submission has too little work."""
+    if dynamic_axes(profile.inputs):
+        return Advice("Sweep the batch size, to see how much more each run can do in this time.", FindingAction.SWEEP)
+    return Advice("Export with a larger batch, so that each kernel does more.", FindingAction.TIMELINE)
 
 
 def _best_remedy(absorbed: Absorbed, kernels: Kernels) -> str | None:
@@ -66,12 +109,18 @@ def _best_remedy(absorbed: Absorbed, kernels: Kernels) -> str | None:
     return best if removed_ms[best] >= _REMEDY_SHARE * _time(kernels) else None
 
 
-def _useful_passes(absorbed: Absorbed) -> Iterator[Finding]:
-    for name, kernels in absorbed.items():
-        if nodes := _names(kernels):
+def _useful_passes(affected: Absorbed, replaced: Absorbed) -> Iterator[Finding]:
+    for name, kernels in affected.items():
+        nodes = _names(kernels)
+        if not nodes:
+            continue
+        if replaced.get(name):
+            title = f"{name} would replace the kernels of {_describe_nodes(kernels)}"
+            advice = "Apply it and measure. The new kernels take some of this time, or on some devices more."
+        else:
             title = f"{name} would remove or absorb {counted(len(nodes), 'node')}"
             advice = "Apply it and measure. Work that moves into another kernel is not all saved."
-            yield Finding("pass", title, _time(kernels), advice, nodes, name)
+        yield Finding("pass", title, _time(kernels), advice, nodes, name, FindingAction.APPLY)
 
 
 def _time(kernels: Iterable[KernelRecord]) -> float:
@@ -113,6 +162,12 @@ def _absorbed(kernels: Kernels, rewrites: Sequence[Rewrite]) -> list[KernelRecor
     return [kernel for name in removed for kernel in by_node.get(name, ())]
 
 
+def _replaced(profile: Profile, rewrites: Sequence[Rewrite]) -> list[KernelRecord]:
+    """The GPU kernels of all the nodes that these rewrites would take out."""
+    removed = {name for rewrite in rewrites for name in rewrite.removed}
+    return [kernel for kernel in profile.kernels if kernel.device == "gpu" and kernel.name in removed]
+
+
 def _fallbacks(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
     by_reason = _grouped(profile.kernels, lambda kernel: [kernel.fallback_reason] if kernel.fallback_reason else [])
     for reason, kernels in by_reason.items():
@@ -125,24 +180,24 @@ def _fallbacks(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
         cost = _time(kernels) + sum(each.time_ms for each in transfers)
         if kernels[0].fallback_cause is FallbackCause.BINDING_SIZE:  # No pass shrinks a tensor.
             advice = "Run with smaller input shapes, or split that tensor in the source model."
-            yield Finding("fallback", title, cost, advice, _names(kernels))
+            yield Finding("fallback", title, cost, advice, _names(kernels), action=FindingAction.SELECT)
         else:
             advice = (
                 "Replace them in the source model, or move them to its start or end, where they do not stall the GPU."
             )
-            yield _finding_with_remedy(absorbed, "fallback", title, kernels, advice, cost)
+            yield _finding_with_remedy(absorbed, "fallback", title, kernels, Advice(advice), cost)
 
 
 def _overheads(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
     if moving := [kernel for kernel in profile.kernels if kernel.kind is Kind.LAYOUT and kernel.bytes]:
-        advice = "Keep one layout through the model, and join or split tensors less often."
+        advice = Advice("In the source model, keep one layout, and join or split tensors less often.")
         yield _finding_with_remedy(absorbed, "layout", f"Moving data, in {_describe_nodes(moving)}", moving, advice)
     if casts := [kernel for kernel in profile.kernels if kernel.kind is Kind.CAST]:
-        advice = "Convert whole regions to one type, so that values change type only at their borders."
+        advice = Advice("Convert whole regions to one type, so that values change type only at their borders.")
         yield _finding_with_remedy(absorbed, "casts", f"Changing types, in {_describe_nodes(casts)}", casts, advice)
 
 
-def _hot_spots(profile: Profile) -> Iterator[Finding]:
+def _hot_spots(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
     by_node = _grouped(profile.kernels, lambda kernel: [kernel.name])
     if len(by_node) < _MIN_NODES_FOR_A_HOT_SPOT:
         return
@@ -150,27 +205,37 @@ def _hot_spots(profile: Profile) -> Iterator[Finding]:
     for name, kernels in by_node.items():
         if _time(kernels) > _HOT_SPOT_SHARE * total:
             title = f"One {kernels[0].op} takes {_time(kernels) / total:.0%} of the kernels' time: {name}"
-            yield Finding("hot spot", title, _time(kernels), f"Start here. It computes {kernels[0].shapes}.", (name,))
+            yield _finding_with_remedy(absorbed, "hot spot", title, kernels, _advice_for_slow(profile, kernels))
 
 
-def _host_work(profile: Profile) -> Iterator[Finding]:
+def _host_work(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
     advice = {
-        timeline.UPLOAD: "Feed smaller or narrower inputs, and convert them inside the model.",
-        timeline.READBACK: "Return less: drop unused outputs, or end the model with ArgMax or TopK.",
-        timeline.ENCODE: "Fuse nodes, or run a larger batch, so that each dispatch does more.",
-        timeline.SUBMIT_AND_COPIES: (
-            "Run a larger batch, and avoid shapes that depend on data: each costs a round trip."
+        timeline.UPLOAD: Advice(
+            "Feed smaller or narrower inputs, and convert them inside the model.", FindingAction.TIMELINE
+        ),
+        timeline.READBACK: Advice(
+            "Return less: drop unused outputs, or end the model with ArgMax or TopK.", FindingAction.TIMELINE
+        ),
+        timeline.ENCODE: _advice_for_overhead(profile),
+        timeline.SUBMIT_AND_COPIES: Advice(
+            "Run a larger batch, and avoid shapes that depend on data: each costs a round trip.", FindingAction.TIMELINE
         ),
     }
     for part, time in profile.latency_parts_ms.items():
         if part in advice and time > _HOST_SHARE * profile.latency_ms.median:
             title = f"{time / profile.latency_ms.median:.0%} of the latency is {part}"
-            yield Finding("host", title, time, advice[part])
+            # Encoding takes as long for a quick kernel as for a slow one, so the number removed is what counts.
+            remedy = max(absorbed, key=lambda name: len(absorbed[name]), default=None)
+            if part == timeline.ENCODE and remedy and len(absorbed[remedy]) >= _REMEDY_SHARE * len(profile.kernels):
+                text = f"Apply {remedy}, which leaves fewer dispatches to encode, and measure."
+                yield Finding("host", title, time, text, remedy=remedy, action=FindingAction.APPLY)
+            else:
+                yield Finding("host", title, time, advice[part].text, action=advice[part].action)
 
 
-def _tiny_kernels(kernels: Kernels, peaks: DevicePeaks, absorbed: Absorbed) -> Iterator[Finding]:
+def _tiny_kernels(profile: Profile, peaks: DevicePeaks, absorbed: Absorbed) -> Iterator[Finding]:
     runs = []
-    for is_tiny, group in groupby(kernels, lambda kernel: kernel.time_ms < _TINY_FACTOR * peaks.dispatch_ms):
+    for is_tiny, group in groupby(profile.kernels, lambda kernel: kernel.time_ms < _TINY_FACTOR * peaks.dispatch_ms):
         run = list(group)
         if is_tiny and len(run) >= _MIN_TINY_RUN:
             runs.append(run)
@@ -179,11 +244,10 @@ def _tiny_kernels(kernels: Kernels, peaks: DevicePeaks, absorbed: Absorbed) -> I
     tiny = [kernel for run in runs for kernel in run]
     title = f"{len(tiny):,} tiny kernels, in {counted(len(runs), 'run')}"
     title += f", each near the {format_ms(peaks.dispatch_ms)} of an empty one"
-    advice = "Fuse them, or run a larger batch, so that each does more."
-    yield _finding_with_remedy(absorbed, "tiny kernels", title, tiny, advice)
+    yield _finding_with_remedy(absorbed, "tiny kernels", title, tiny, _advice_for_overhead(profile))
 
 
-def _below_roofline(profile: Profile, peaks: DevicePeaks) -> Iterator[Finding]:
+def _below_roofline(profile: Profile, peaks: DevicePeaks, absorbed: Absorbed) -> Iterator[Finding]:
     def is_slow(kernel: KernelRecord) -> bool:
         if not kernel.bytes or kernel.fallback_reason:
             return False
@@ -201,14 +265,15 @@ def _below_roofline(profile: Profile, peaks: DevicePeaks) -> Iterator[Finding]:
         roofline_ms = sum(peaks.least_ms(kernel) for kernel in kernels)
         nodes = _names(kernels)
         title = f"{family} reaches {roofline_ms / _time(kernels):.0%} of the roofline in {counted(len(nodes), 'node')}"
-        advice = "The kernel makes these slow, not the work. Check them on your own runtime before changing the model."
-        yield Finding("under the roof", title, _time(kernels) - roofline_ms, advice, nodes)
+        advice = _advice_for_slow(profile, kernels)
+        yield _finding_with_remedy(absorbed, "under the roof", title, kernels, advice, _time(kernels) - roofline_ms)
 
 
 def _portability(profile: Profile) -> Iterator[Finding]:
     for need, kernels in _grouped(profile.kernels, lambda kernel: kernel.needs).items():
         advice = "A browser's default device lacks this. Request it there, or use smaller tensors or 32-bit types."
-        yield Finding("default limits", f"{_describe_nodes(kernels)} would need {need}", None, advice, _names(kernels))
+        title = f"{_describe_nodes(kernels)} would need {need}"
+        yield Finding("default limits", title, None, advice, _names(kernels), action=FindingAction.SELECT)
 
 
 def _waste(profile: Profile) -> Iterator[Finding]:
@@ -217,6 +282,5 @@ def _waste(profile: Profile) -> Iterator[Finding]:
         held = format_bytes(memory.activation_bytes)
         needed = format_bytes(memory.activation_lower_bound_bytes)
         title = f"Activations hold {held}, and need {needed}"
-        yield Finding(
-            "memory", title, None, "Reuse buffers by lifetime (--memory plan), with shapes that do not depend on data."
-        )
+        advice = "Reuse buffers by lifetime (--memory plan), with shapes that do not depend on data."
+        yield Finding("memory", title, None, advice, action=FindingAction.BUFFERS)

@@ -49,6 +49,17 @@ class FallbackCause(StrEnum):
     RANDOM = "random"
 
 
+class FindingAction(StrEnum):
+    """What a finding offers to do."""
+
+    APPLY = "apply"  # its remedy, and measure
+    TUNE = "tune"
+    SWEEP = "sweep"
+    SELECT = "select"  # its nodes
+    TIMELINE = "timeline"  # open it
+    BUFFERS = "buffers"
+
+
 @dataclass(frozen=True)
 class KernelRecord:
     """One timed dispatch on the GPU, or call on the CPU."""
@@ -78,6 +89,7 @@ class KernelRecord:
     flops_partial: bool = False  # whether `flops` leaves out work that could not be counted
     # On another runtime, the step's nodes whose estimates make `flops`. None stands for all that came from `nodes`.
     counted_nodes: tuple[str, ...] | None = None
+    weight_bytes: int = 0  # of the weights that it is the first to read, as the model stores them
 
     @property
     def gflops(self) -> float:
@@ -207,6 +219,7 @@ class Finding:
     advice: str
     nodes: tuple[str, ...] = ()
     remedy: str | None = None  # a pass that was tried, and rewrites some of these nodes
+    action: FindingAction | None = None  # None in a capture that recorded none
 
 
 @dataclass(frozen=True)

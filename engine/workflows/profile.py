@@ -14,6 +14,7 @@ from onnxscope.engine.profile.findings import findings_of
 from onnxscope.engine.profile.imported import import_profile, with_node_costs
 from onnxscope.engine.profile.interleaved import run_interleaved
 from onnxscope.engine.profile.measure import Measurement, measure
+from onnxscope.engine.profile.weights import weight_bytes_by_kernel
 from onnxscope.engine.records.backends import NodeCost, RunOptions, Tuned
 from onnxscope.engine.records.errors import (
     DeviceError,
@@ -29,7 +30,7 @@ from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite
 from onnxscope.engine.workflows.info import estimate_cost
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
-# On a larger graph, trying the passes that remove kernels would take longer than the profile.
+# On a larger graph, trying the passes would take longer than the profile.
 _MAX_NODES_TRIED = 6000
 
 
@@ -129,15 +130,22 @@ def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
 
 
 def _explained(context: StepContext, profile: Profile) -> Profile:
-    """Adds what only the model can tell: each kernel's module, and the findings."""
+    """Adds what only the model can tell: each kernel's module and weights, and the findings."""
     scopes = context.workspace.scopes
-    kernels = tuple(replace(each, scope="/".join(common_scope(each.nodes, scopes))) for each in profile.kernels)
-    profile = replace(profile, kernels=kernels)
     if profile.has_own_kernels:
-        return replace(profile, findings=findings_of(profile, _try_passes(context)))
-    # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
-    profile = with_node_costs(profile, _node_costs(context), context.step.program)
-    return replace(profile, findings=findings_of(profile, {}))
+        trials = _try_passes(context)
+    else:
+        # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
+        trials = {}
+        profile = with_node_costs(profile, _node_costs(context), context.step.program)
+    weights = weight_bytes_by_kernel(context.step.model, profile.kernels)
+    kernels = tuple(
+        replace(kernel, scope="/".join(common_scope(kernel.nodes, scopes)), weight_bytes=size)
+        for kernel, size in zip(profile.kernels, weights, strict=True)
+    )
+    profile = replace(profile, kernels=kernels)
+    replacing = {name for name in trials if PASSES[name].replaces_kernels}
+    return replace(profile, findings=findings_of(profile, trials, replacing))
 
 
 def _node_costs(context: StepContext) -> Mapping[str, NodeCost]:
@@ -153,7 +161,7 @@ def _try_passes(context: StepContext) -> dict[str, tuple[Rewrite, ...]]:
     if context.step.info.nodes_after > _MAX_NODES_TRIED:
         return trials
     for name, candidate in PASSES.items():
-        if candidate.removes_kernels and name not in context.passes:
+        if (candidate.removes_kernels or candidate.replaces_kernels) and name not in context.passes:
             with suppress_expected_errors():
                 trials[name] = context.step.then(PassChoice(name), limit=sys.maxsize).info.rewrites
     return trials

@@ -222,7 +222,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     user.window.controllers.accuracy.diagnose(other)
     user.window.controllers.inspection.show_tensor(LONG)
     user.wait()
-    sweeper.sweep_tabs(user.window.panes.tabs)
+    sweeper.sweep_tabs(user.window.panes.tabs.pages)
     assert "Sweep over \\tsize" in text_of_report(report)
 
     for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):

@@ -1,8 +1,10 @@
 """The Findings pane: what to do next, ranked by the time affected."""
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
+from PySide6.QtWidgets import QHeaderView
 
 from onnxscope.engine.records.profile import Finding, Profile
+from onnxscope.engine.text.findings import action_title, available_action
 from onnxscope.engine.text.wording import format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
@@ -11,15 +13,15 @@ from onnxscope.views.widgets.tables import Column, RecordTable
 
 
 class FindingsPane(ProfilePane):
-    """Lists a profile's findings. One that a pass would remedy offers to apply it."""
+    """Lists all of a profile's findings, each with the action that it offers."""
 
-    remedy_chosen = Signal(str)  # a pass's name
+    acted_on = Signal(object)  # a Finding
 
     def __init__(self) -> None:
         super().__init__("Findings", "Press Profile for a ranked list of what would make this step faster.")
-        self.can_apply = True
+        self.can_run = True
         self._total_ms = 1.0
-        action = Column("", self._action_text, width=23, colour=lambda _: current_theme().accent)
+        action = Column("Action", self._action_text, width=19, colour=lambda _: current_theme().accent)
         columns = (
             Column("Time affected", self._time_text, width=12, align_right=True),
             Column("Share", self._share_text, width=5, align_right=True),
@@ -30,9 +32,11 @@ class FindingsPane(ProfilePane):
         self._action_column = columns.index(action)
         self.table = RecordTable("Findings", columns)
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
+        self.table.setWordWrap(True)
+        self.table.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.table.chosen.connect(self._pick)
         self.table.clicked.connect(self._click)
-        self.table.entered_by_key.connect(self._apply)
+        self.table.entered_by_key.connect(self._act)
         self.add(self.table, 1)
 
     def draw(self, profile: Profile) -> str:
@@ -47,13 +51,11 @@ class FindingsPane(ProfilePane):
 
     def _click(self, index: QModelIndex) -> None:
         if index.column() == self._action_column:
-            self._apply(index)
+            self._act(index)
 
-    def _apply(self, index: QModelIndex) -> None:
-        finding = self.table.records[index.row()]
-        is_current = self.drawn is self.profile
-        if self.can_apply and is_current and finding.remedy:
-            self.remedy_chosen.emit(finding.remedy)
+    def _act(self, index: QModelIndex) -> None:
+        if self.drawn is self.profile:
+            self.acted_on.emit(self.table.records[index.row()])
 
     def _time_text(self, finding: Finding) -> str:
         return "" if finding.cost_ms is None else format_ms(finding.cost_ms)
@@ -62,4 +64,4 @@ class FindingsPane(ProfilePane):
         return "" if finding.cost_ms is None else f"{finding.cost_ms / self._total_ms:.0%}"
 
     def _action_text(self, finding: Finding) -> str:
-        return f"Apply {finding.remedy} ›" if finding.remedy and self.can_apply else ""
+        return f"{action_title(available_action(finding, can_run=self.can_run))} ›"

@@ -18,7 +18,6 @@ Sides = npt.NDArray[np.float64]  # rows of left, top, right, bottom
 _MAX_LABELS = 60
 _MAX_MARKS = 400
 _MIN_LABELLED_SIZE = (36, 13)
-_LABEL = TextStyle(11, elide=Qt.TextElideMode.ElideLeft)
 
 
 def draw_rects(painter: QPainter, sides: Sides) -> None:
@@ -39,6 +38,8 @@ def _distinct(pixels: Sides) -> Sides:
 
 class Blocks(pg.GraphicsObject):  # type: ignore[misc]
     """Rectangles in a plot, such as bars or spans. Each is at least a pixel wide, and labelled if there is room."""
+
+    label_style = TextStyle(11, elide=Qt.TextElideMode.ElideLeft)  # A path is told from others by its end.
 
     def __init__(self) -> None:
         super().__init__()
@@ -114,7 +115,7 @@ class Blocks(pg.GraphicsObject):  # type: ignore[misc]
             for number in np.flatnonzero(visible & has_room)[:_MAX_LABELS].tolist():
                 area = QRectF(QPointF(*pixels[number, :2]), QPointF(*pixels[number, 2:])).adjusted(3, 0, -3, 0)
                 is_light = QColor(self.palette[self.classes[number]]).lightness() > 110
-                draw_text(painter, area, self._label(number), _LABEL, "#1c2026" if is_light else "#ffffff")
+                draw_text(painter, area, self._label(number), self.label_style, "#1c2026" if is_light else "#ffffff")
 
         painter.setPen(QPen(QColor(current_theme().text), 1.5))
         painter.setBrush(Qt.BrushStyle.NoBrush)

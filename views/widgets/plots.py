@@ -115,10 +115,14 @@ class Legend(QLabel):
     def __init__(self) -> None:
         super().__init__(textFormat=Qt.TextFormat.RichText)
 
-    def show_entries(self, entries: Iterable[tuple[str, str]], lines: Iterable[tuple[str, str]] = ()) -> None:
+    def show_entries(
+        self, entries: Iterable[tuple[str, str]], lines: Iterable[tuple[str, str]] = (), title: str = ""
+    ) -> None:
         """Shows labels with their colours: `entries` for filled shapes, and `lines` for dashed lines."""
         parts = [_legend_entry("■", label, colour) for label, colour in entries]
         parts += [_legend_entry("╍", label, colour) for label, colour in lines]
+        if title and parts:
+            parts.insert(0, f"&nbsp; {escape(title)}:")
         self.setText(" &nbsp; ".join(parts))
 
 

@@ -8,7 +8,7 @@ from onnxscope.app.state.view import ColourMode, ThemeChoice
 from onnxscope.app.window.actions import rules
 from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction, list_keys
 from onnxscope.app.window.panes.spec import Dock, PaneSpec
-from onnxscope.app.window.panes.table import DOCKS, TABS
+from onnxscope.app.window.panes.table import DOCKS, FIRST_IN_TABS, TABS
 from onnxscope.resources import SAMPLES
 from onnxscope.views.widgets.names import button_text
 
@@ -313,8 +313,9 @@ def _theme_action(number: int, theme: ThemeChoice) -> Action:
     )
 
 
-def _tab_action(number: int, pane: PaneSpec[Any]) -> Action:
-    keys = f"Ctrl+{number}" if number <= 9 else f"Ctrl+F{number - 9}"
+def _tab_action(pane: PaneSpec[Any]) -> Action:
+    """Ctrl and a tab's number shows its first pane."""
+    keys = f"Ctrl+{FIRST_IN_TABS.index(pane) + 1}" if pane in FIRST_IN_TABS else ""
     return Action(f"show_{pane.id}", pane.title, keys, lambda app: app.state.view.request_pane(pane.id), rules.is_open)
 
 
@@ -326,7 +327,7 @@ _VIEW: list[MenuItem] = [
     Menu("&Colour By", [_colour_action(*each) for each in enumerate(ColourMode, 1)], is_exclusive=True),
     Menu("&Theme", [_theme_action(*each) for each in enumerate(ThemeChoice, 1)], is_exclusive=True),
     SEPARATOR,
-    *(_tab_action(*each) for each in enumerate(TABS, 1)),
+    *(_tab_action(pane) for pane in TABS),
     SEPARATOR,
     *(_dock_action(dock) for dock in DOCKS),
 ]

@@ -8,6 +8,7 @@ from onnxscope.app.window.controllers.clipboard import ClipboardController
 from onnxscope.app.window.controllers.comparison import ComparisonController
 from onnxscope.app.window.controllers.estimates import EstimateController
 from onnxscope.app.window.controllers.exports import ExportController
+from onnxscope.app.window.controllers.findings import FindingController
 from onnxscope.app.window.controllers.graph import GraphController
 from onnxscope.app.window.controllers.help import HelpController
 from onnxscope.app.window.controllers.inspection import InspectionController
@@ -40,6 +41,7 @@ class Controllers:
         self.comparison = ComparisonController(state, self.workers, files)
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)
+        self.findings = FindingController(state, self.passes, self.running)
         self.graph = GraphController(state, self.workers, files, self.inspection)
         self.presentation = PresentationController(state, self.workers, self.graph.panel)
         self.clipboard = ClipboardController(window, state)

@@ -61,6 +61,11 @@ class RunController:
         )
         job.then(partial(state.set_sweep, state.results))
 
+    def measure_current_gain(self) -> None:
+        state = self._state
+        job = self._engine.run(state.current_recipe, workflows.measure_gain, state.backends.options)
+        job.then(partial(state.set_gain, state.results))
+
     def tune(self) -> None:
         """Autotunes the kernels, and then profiles, because the figures on show are those of the old variants."""
         state = self._state

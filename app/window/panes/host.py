@@ -1,5 +1,6 @@
 """Makes the panes of the table, places them in docks, and keeps them up to date."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -12,6 +13,7 @@ from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
+from onnxscope.views.widgets.grouped_tabs import GroupedTabs
 
 _Widget = TypeVar("_Widget", bound=QWidget)
 
@@ -29,14 +31,14 @@ class PaneHost:
         self._app = app
         self._tab_specs = [spec for spec in specs if spec.dock is RESULTS_DOCK]
         self.by_id: dict[str, QWidget] = {spec.id: spec.widget() for spec in specs}
-        self.tabs = QTabWidget(documentMode=True)
-        self.tabs.setAccessibleName(RESULTS_DOCK.title)
+        pages_by_tab = defaultdict(list)
+        for spec in self._tab_specs:
+            pages_by_tab[spec.tab or spec.title].append((spec.title, self.by_id[spec.id]))
+        self.tabs = GroupedTabs(RESULTS_DOCK.title, pages_by_tab)
         self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
         self._side_docks: dict[Dock, QDockWidget] = {}
         for spec in specs:
-            if spec.dock is RESULTS_DOCK:
-                self.tabs.addTab(self.by_id[spec.id], spec.title)
-            elif spec.dock not in self._side_docks:
+            if spec.dock is not RESULTS_DOCK and spec.dock not in self._side_docks:
                 content = self._side_content([other for other in specs if other.dock is spec.dock])
                 self._side_docks[spec.dock] = self._add_dock(spec.dock, content)
         self._results_dock = self._add_dock(RESULTS_DOCK, self.tabs)
@@ -55,7 +57,7 @@ class PaneHost:
         return next(pane for pane in self.by_id.values() if isinstance(pane, kind))
 
     def raise_tab(self, pane: QWidget) -> None:
-        self.tabs.setCurrentWidget(pane)
+        self.tabs.show_page(pane)
         self.show_results_dock()
 
     def show_results_dock(self) -> None:
@@ -123,11 +125,8 @@ class PaneHost:
 
     def _raise_tab_for(self, event: Event) -> None:
         tabs = self._tabs_raised_on(event)
-        current = self.tabs.currentWidget()
+        current = self.tabs.current
         self.raise_tab(current if current in tabs else tabs[0])
 
     def _choose_first_tab(self) -> None:
-        if self._app.state.backends.has_captured_devices:
-            self.tabs.setCurrentWidget(self._tabs_raised_on(Event.PROFILE)[0])
-        else:
-            self.tabs.setCurrentIndex(0)
+        self.tabs.show_page(self.by_id[self._tab_specs[0].id])

@@ -41,3 +41,4 @@ class PaneSpec(Generic[_Widget]):
     connect: Callable[[_Widget, Controllers], object] | None = None  # ties its other signals to controllers
     raised_on: Event = NO_EVENTS  # of several such tabs, the current one stays, or else the first comes forward
     dock: Dock = RESULTS_DOCK  # the panes of one dock are its tabs
+    tab: str = ""  # among the results, the title of a tab that it shares with its neighbours in the table

@@ -1,6 +1,7 @@
 """Every pane of the window. The tabs, their refresh, the shared selection and the View menu follow from this table."""
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any, TypeVar
 
 from PySide6.QtCore import Qt
@@ -19,10 +20,12 @@ from onnxscope.views.panes.diff import DiffPane
 from onnxscope.views.panes.findings import FindingsPane
 from onnxscope.views.panes.inspector import Inspector
 from onnxscope.views.panes.kernels import KernelsPane
+from onnxscope.views.panes.modules import ModuleMemoryPane, ModulesPane
 from onnxscope.views.panes.outputs import OutputsPane
 from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.panes.roofline import RooflinePane
+from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
 from onnxscope.views.panes.tensor import TensorPane
 from onnxscope.views.panes.timeline import TimelinePane
@@ -34,15 +37,17 @@ _STEP_LIST = Event.PIPELINE | Event.STEPS_DISCARDED | Event.STEP_VERIFIED | Even
 _INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | Event.PROFILE | Event.COST_ESTIMATE
 
 
-def _profile_tab(
+def _profile_pane(
     pane_id: str,
     title: str,
     widget: Callable[[], _ProfilePane],
+    tab: str,
+    show: Callable[[_ProfilePane, Controllers], object] = tabs.show_profile,
     connect: Callable[[_ProfilePane, Controllers], object] | None = None,
 ) -> PaneSpec[_ProfilePane]:
-    """A tab that draws the current step's profile."""
-    refresh = {RESULTS_SWITCHED | Event.PROFILE: tabs.show_profile}
-    return PaneSpec(pane_id, title, widget, refresh, connect, raised_on=Event.PROFILE)
+    """A pane that draws the current step's profile."""
+    refresh = {RESULTS_SWITCHED | Event.PROFILE: show}
+    return PaneSpec(pane_id, title, widget, refresh, connect, raised_on=Event.PROFILE, tab=tab)
 
 
 PANES: tuple[PaneSpec[Any], ...] = (
@@ -69,6 +74,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
         connect=inspector.connect,
         dock=Dock("inspector", "Inspector", Qt.DockWidgetArea.RightDockWidgetArea, "Ctrl+Shift+I", width=310),
     ),
+    _profile_pane("summary", "Summary", SummaryPane, "Summary", tabs.show_summary, tabs.connect_summary),
     PaneSpec(
         "diff",
         "Changes",
@@ -79,19 +85,31 @@ PANES: tuple[PaneSpec[Any], ...] = (
         },
         connect=tabs.connect_diff,
         raised_on=Event.STEP_APPLIED | Event.OTHER_FILE_LOADED,
+        tab="Changes",
     ),
-    _profile_tab("kernels", "Kernels", KernelsPane),
-    _profile_tab("timeline", "Timeline", TimelinePane),
-    _profile_tab("roofline", "Roofline", RooflinePane),
-    _profile_tab("buffers", "Buffers", BuffersPane, tabs.connect_buffers),
-    _profile_tab("descriptors", "Descriptors", DescriptorsPane),
+    _profile_pane("modules", "Modules", ModulesPane, "Time", tabs.show_modules),
+    _profile_pane("kernels", "Kernels", KernelsPane, "Time"),
+    _profile_pane("timeline", "Timeline", TimelinePane, "Time", tabs.show_modules),
+    _profile_pane("roofline", "Roofline", RooflinePane, "Time"),
+    _profile_pane("findings", "Findings", FindingsPane, "Time", tabs.show_findings, tabs.connect_findings),
     PaneSpec(
-        "findings",
-        "Findings",
-        FindingsPane,
-        refresh={RESULTS_SWITCHED | Event.PROFILE: tabs.show_findings},
-        connect=tabs.connect_findings,
-        raised_on=Event.PROFILE,
+        "sweep",
+        "Sweep",
+        SweepPane,
+        refresh={RESULTS_SWITCHED | Event.SWEEP | Event.BUSY: tabs.show_sweep},
+        connect=tabs.connect_sweep,
+        tab="Time",
+    ),
+    _profile_pane("buffers", "Buffers", BuffersPane, "Memory", connect=tabs.connect_buffers),
+    _profile_pane("module_memory", "Memory by Module", ModuleMemoryPane, "Memory", tabs.show_modules),
+    _profile_pane("descriptors", "Descriptors", DescriptorsPane, "Memory"),
+    PaneSpec(
+        "accuracy",
+        "Accuracy",
+        AccuracyPane,
+        refresh={RESULTS_SWITCHED | Event.DIAGNOSIS | Event.BUSY: tabs.show_accuracy},
+        connect=tabs.connect_accuracy,
+        raised_on=Event.DIAGNOSIS,
     ),
     PaneSpec(
         "compare",
@@ -106,26 +124,12 @@ PANES: tuple[PaneSpec[Any], ...] = (
         raised_on=Event.PROFILE | Event.BASELINE_LOADED,
     ),
     PaneSpec(
-        "sweep",
-        "Sweep",
-        SweepPane,
-        refresh={RESULTS_SWITCHED | Event.SWEEP | Event.BUSY: tabs.show_sweep},
-        connect=tabs.connect_sweep,
-    ),
-    PaneSpec(
-        "accuracy",
-        "Accuracy",
-        AccuracyPane,
-        refresh={RESULTS_SWITCHED | Event.DIAGNOSIS | Event.BUSY: tabs.show_accuracy},
-        connect=tabs.connect_accuracy,
-        raised_on=Event.DIAGNOSIS,
-    ),
-    PaneSpec(
         "outputs",
         "Outputs",
         OutputsPane,
         refresh={RESULTS_SWITCHED | Event.OUTPUTS: tabs.show_outputs},
         raised_on=Event.OUTPUTS,
+        tab="Values",
     ),
     PaneSpec(
         "tensor",
@@ -134,8 +138,10 @@ PANES: tuple[PaneSpec[Any], ...] = (
         refresh={Event.TENSOR_LOADED | Event.TENSOR_CLEARED: tabs.show_tensor, Event.TENSOR_SLICE: tabs.show_slice},
         connect=tabs.connect_tensor,
         raised_on=Event.TENSOR_LOADED,
+        tab="Values",
     ),
 )
 
 TABS = tuple(pane for pane in PANES if pane.dock is RESULTS_DOCK)
+FIRST_IN_TABS = tuple(next(panes) for _, panes in groupby(TABS, lambda pane: pane.tab or pane.title))
 DOCKS = tuple(dict.fromkeys(pane.dock for pane in PANES))

@@ -8,8 +8,10 @@ from onnxscope.views.panes.buffers import BuffersPane
 from onnxscope.views.panes.compare import ComparePane
 from onnxscope.views.panes.diff import DiffPane
 from onnxscope.views.panes.findings import FindingsPane
+from onnxscope.views.panes.module_pane import ModulePane
 from onnxscope.views.panes.outputs import OutputsPane
 from onnxscope.views.panes.profile_pane import ProfilePane
+from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
 from onnxscope.views.panes.tensor import TensorPane
 
@@ -42,13 +44,28 @@ def connect_buffers(pane: BuffersPane, app: Controllers) -> None:
     pane.tensor_picked.connect(app.inspection.show_tensor)
 
 
+def show_modules(pane: ModulePane, app: Controllers) -> None:
+    pane.figure = app.state.steps.current.figure
+    show_profile(pane, app)
+
+
+def show_summary(pane: SummaryPane, app: Controllers) -> None:
+    pane.can_run = app.state.can_run
+    show_modules(pane, app)
+
+
+def connect_summary(pane: SummaryPane, app: Controllers) -> None:
+    pane.acted_on.connect(app.findings.act_on)
+    pane.pane_requested.connect(app.state.view.request_pane)
+
+
 def show_findings(pane: FindingsPane, app: Controllers) -> None:
-    pane.can_apply = app.state.can_run
+    pane.can_run = app.state.can_run
     show_profile(pane, app)
 
 
 def connect_findings(pane: FindingsPane, app: Controllers) -> None:
-    pane.remedy_chosen.connect(app.passes.apply_next)
+    pane.acted_on.connect(app.findings.act_on)
 
 
 def show_comparison_choices(pane: ComparePane, app: Controllers) -> None:

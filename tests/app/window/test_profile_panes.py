@@ -11,7 +11,7 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QApplication
 
-from onnxscope.engine.records.profile import Finding, live_bytes
+from onnxscope.engine.records.profile import Finding, FindingAction, live_bytes
 from support.models import make_model, noise, save_model
 from support.window import CNN, LEFT, PLAIN
 
@@ -123,7 +123,7 @@ def test_a_finding_is_applied_and_the_two_steps_are_compared(profiled):
     user = profiled
     results = profiled.state.results
     # Whether the real finding is notable depends on the machine.
-    finding = Finding("pass", "fold", 1.0, "", ("encoder/2/norm",), "fold-bn")
+    finding = Finding("pass", "fold", 1.0, "", ("encoder/2/norm",), "fold-bn", FindingAction.APPLY)
     user.state.set_profile(results, replace(results.profile, findings=(finding,)))
     table = user.show(user.panes.findings).table
     user.click_row(table, lambda _: True, column=2)
@@ -131,8 +131,8 @@ def test_a_finding_is_applied_and_the_two_steps_are_compared(profiled):
     assert user.state.steps.number == 0
     user.click_row(table, lambda _: True, column=4)
     assert [step.info.name for step in user.state.steps] == ["original", "fold-bn"]
+    assert user.state.results.gain.after.dispatches < user.state.results.gain.before.dispatches
 
-    user.press(user.actions.profile)
     pane = user.show(user.panes.compare)
     assert [box.currentText()[:6] for box in (pane.baseline, pane.candidate)] == ["Step 0", "Step 1"]
     change = sum(k.time_ms for k in user.state.results.profile.kernels) - sum(
@@ -165,7 +165,7 @@ def test_a_sweep_and_a_capture_that_opens_without_its_model(user, tmp_path):
     assert user.state.steps.current.info.verification.verdict == "passed"
     assert "run.oxs" in user.window.windowTitle()
     assert not user.actions.profile.isEnabled()
-    assert user.panes.kernels.isVisible()
+    assert user.panes.summary.isVisible()
     assert user.badge("encoder/1/conv")[-1] == "s"
     assert sweep.sweep.points == points
     user.click("encoder/1/conv")
@@ -212,5 +212,5 @@ def test_tuning_ends_in_a_profile_that_names_the_winner(adapter, tmp_path, monke
         "Shift+F5"
     )
     (winner,) = json.loads(next((tmp_path / "cache").glob("tuning-*")).read_text()).values()
-    assert user.panes.kernels.rows[0].variant == f"matmul, {winner}"
+    assert user.show(user.panes.kernels).rows[0].variant == f"matmul, {winner}"
     assert "1 kernel shape" in user.message

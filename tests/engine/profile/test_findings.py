@@ -5,7 +5,7 @@ import pytest
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.profile.findings import findings_of
-from onnxscope.engine.records.profile import DevicePeaks, FallbackCause
+from onnxscope.engine.records.profile import DevicePeaks, FallbackCause, FindingAction
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.kernels import grouped, matching
 from support.models import make_model, named_like_modules, noise, save_model
@@ -67,3 +67,39 @@ def test_kernels_add_up_and_are_filtered(profile):
     assert times(profile.kernels, "scope") == {"a": 80, "a/b": 30, "(no scope)": 9}
     assert times(matching(profile.kernels, "NEG gpu"), "operator") == {"Neg": 4}
     assert np.isclose(grouped(profile.kernels, "node")[0].gflops, 2 * 64**3 / 50e6)
+
+
+def test_each_finding_offers_an_action(profile):
+    found = findings_of(profile, {"fuse-elementwise": [Rewrite(("n1", "n2", "n3", "y"), ("fused",), (), "")]})
+    actions = {each.kind: each.action for each in found}
+    assert None not in actions.values()
+    assert actions["hot spot"] is FindingAction.TUNE
+    assert actions["fallback"] is FindingAction.SELECT
+    assert actions["tiny kernels"] is FindingAction.APPLY
+
+
+def test_autotuning_is_offered_only_for_our_gpu_kernels(profile):
+    on_cpu = replace(profile, kernels=tuple(replace(k, device="cpu") for k in profile.kernels))
+    for untunable in (on_cpu, replace(profile, runtime="ONNX Runtime")):
+        assert findings_of(untunable, {})[0].action is FindingAction.SELECT
+
+
+def test_a_sweep_is_offered_only_with_a_dynamic_dimension(profile):
+    def action(profile):
+        return next(each.action for each in findings_of(profile, {}) if each.kind == "tiny kernels")
+
+    dynamic = replace(profile, inputs=(replace(profile.inputs[0], declared_shape=("batch", 64)),))
+    assert action(profile) is FindingAction.TIMELINE
+    assert action(dynamic) is FindingAction.SWEEP
+
+
+def test_a_pass_that_replaces_a_slow_kernel_leads_the_findings(profile):
+    trials = {"other-kernel": [Rewrite(("a/m",), ("faster",), (), "")]}
+    assert "other-kernel" not in {each.remedy for each in findings_of(profile, trials)}
+    found = findings_of(profile, trials, replacing={"other-kernel"})
+    assert [(each.kind, each.remedy) for each in found[:3]] == [
+        ("pass", "other-kernel"),
+        ("hot spot", "other-kernel"),
+        ("under the roof", "other-kernel"),
+    ]
+    assert found[0].cost_ms == TIMES["a/m"]

@@ -1,0 +1,57 @@
+"""Does what a finding offers."""
+
+from onnxscope.app.state.events import Event
+from onnxscope.app.state.window_state import WindowState
+from onnxscope.app.window.controllers.passes import PassController
+from onnxscope.app.window.controllers.running import RunController
+from onnxscope.engine.records.profile import Finding, FindingAction
+from onnxscope.engine.text.findings import available_action
+from onnxscope.views.selection import Selection
+
+
+class FindingController:
+    def __init__(self, state: WindowState, passes: PassController, running: RunController) -> None:
+        self._state = state
+        self._passes = passes
+        self._running = running
+        self._pass_to_measure: str | None = None
+        state.events.subscribe(Event.BUSY, self._measure_when_applied)
+
+    def act_on(self, finding: Finding) -> None:
+        state = self._state
+        match available_action(finding, can_run=state.can_run):
+            case FindingAction.SELECT:
+                state.select(Selection.of_nodes(finding.nodes))
+            case FindingAction.TIMELINE:
+                state.view.request_pane("timeline")
+            case FindingAction.BUFFERS:
+                state.view.request_pane("buffers")
+            case FindingAction.SWEEP:
+                state.view.request_pane("sweep")
+            case FindingAction.TUNE | FindingAction.APPLY if state.activity.busy:
+                state.activity.note("This can be done when the current work has ended.")
+            case FindingAction.TUNE:
+                self._running.tune()
+            case FindingAction.APPLY:
+                assert finding.remedy is not None
+                self._apply_and_measure(finding.remedy)
+
+    def _apply_and_measure(self, name: str) -> None:
+        self._passes.apply_next(name)
+        self._pass_to_measure = name
+        self._measure_when_applied()  # The step may have been made before, so that no job starts.
+
+    def _measure_when_applied(self) -> None:
+        """Measures the new step, unless applying it failed or was cancelled."""
+        state = self._state
+        name = self._pass_to_measure
+        if name is None or state.activity.busy:
+            return
+        self._pass_to_measure = None
+        if not state.can_run:
+            return
+        step = state.steps.current.info
+        has_failed = step.verification is not None and step.verification.verdict == "failed"
+        if step.name == name and not has_failed:
+            self._running.measure_current_gain()
+            self._running.profile()
