@@ -179,7 +179,8 @@ class Document:
         """Writes a profile as an HTML report, a Chrome trace, CSV or JSON."""
         if kind not in get_args(ReportFormat):
             raise UsageError(f"A report's kind is one of {', '.join(get_args(ReportFormat))}, not '{kind}'.")
-        named = NamedProfile(Path(self.info.path).name, profile, self.info.size_bytes, sweep)
+        step = workflows.find_profiled_step(self._workspace.at(), profile) if kind == "html" else None
+        named = NamedProfile(Path(self.info.path).name, profile, self.info.size_bytes, sweep, step)
         workflows.write_report(named, kind, Path(path))
 
     def tune(

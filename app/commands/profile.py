@@ -1,5 +1,6 @@
 """`profile`: where a run's time and memory go."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -57,7 +58,9 @@ def profile(
         Path | None, Option(metavar="F", help="A Chrome trace, for Perfetto.", rich_help_panel=_FILES)
     ] = None,
     csv: Annotated[Path | None, Option(metavar="F", help="A row for each kernel.", rich_help_panel=_FILES)] = None,
-    html: Annotated[Path | None, Option(metavar="F", help="A report with plots.", rich_help_panel=_FILES)] = None,
+    html: Annotated[
+        Path | None, Option(metavar="F", help="A report with the graph, the steps and plots.", rich_help_panel=_FILES)
+    ] = None,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
@@ -80,12 +83,16 @@ def profile(
             has_passes = bool(worker.run_function(workflows.choose_passes, passes, settings or ()))
             if swept or output or from_ort or tune or has_passes or inputs != InputOptions():
                 raise UsageError(f"{model} is a capture, which can be shown and exported but not run.")
-            result = worker.run_function(workflows.read_named_profile, model)
+            result = worker.run_function(workflows.read_named_profile, model, with_step=html is not None)
         else:
             recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
             if tune:
                 warn(describe_tuning(worker.run(recipe, workflows.tune_step, running)), "note")
             result = _measure(worker, recipe, running, measuring, swept, from_ort)
+            if html:
+                if not from_ort:
+                    worker.run(recipe, workflows.measure_gains, running, measuring)
+                result = replace(result, step=worker.run(recipe, workflows.find_profiled_step, result.profile))
             if output:
                 worker.run(recipe, workflows.save_capture, output, [result.profile], result.sweep)
         for kind, path in reports.items():

@@ -58,6 +58,14 @@ class Capture:
 
 
 @dataclass(frozen=True)
+class ProfiledStep:
+    """The graph that a profile is of, and how it came about."""
+
+    graph: GraphSnapshot
+    steps: tuple[StepInfo, ...]  # from the original, with their verdicts, and their gains on the profile's device
+
+
+@dataclass(frozen=True)
 class NamedProfile:
     """A profile with what reports and comparisons need to know of its model."""
 
@@ -65,6 +73,17 @@ class NamedProfile:
     profile: Profile
     size_bytes: int  # of the model's file
     sweep: Sweep | None = None
+    step: ProfiledStep | None = None  # for an HTML report
+
+
+def profiled_step(steps: Sequence[CapturedStep], device: str) -> ProfiledStep:
+    """The last of these steps, with the gains that were measured on this device."""
+    graph = next(step.graph for step in reversed(steps) if step.graph is not None)
+    infos = []
+    for step in steps:
+        gains = [gain for gain in step.gains if gain.device == device and step.info.rewrites]
+        infos.append(replace(step.info, gain=gains[-1] if gains else None))
+    return ProfiledStep(graph, tuple(infos))
 
 
 def build_capture(model: ModelInfo, inputs: tuple[InputInfo, ...], steps: Sequence[CapturedStep]) -> Capture:

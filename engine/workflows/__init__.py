@@ -8,7 +8,7 @@ from onnxscope.engine.profile.comparison import compare_named_profiles
 from onnxscope.engine.profile.gate import check_budgets
 from onnxscope.engine.profile.reports.capture import read_named_profile, write_capture
 from onnxscope.engine.profile.reports.files import write_report
-from onnxscope.engine.workflows.captures import save_capture
+from onnxscope.engine.workflows.captures import find_profiled_step, measure_gains, save_capture
 from onnxscope.engine.workflows.compare import (
     compare_files,
     compare_steps,
@@ -54,12 +54,14 @@ __all__ = [
     "estimate_cost",
     "export_step",
     "fetch_value",
+    "find_profiled_step",
     "import_ort_profile",
     "list_adapters",
     "list_backends",
     "list_passes",
     "match_steps",
     "measure_gain",
+    "measure_gains",
     "model_info",
     "node_errors",
     "optimize_step",

@@ -21,6 +21,17 @@ def test_run_saves_outputs_by_name_in_order(tmp_path, backend, adapter):
         assert_same(list(outputs.values()), on_onnxruntime(CNN, inputs))
 
 
+def test_the_html_report_has_the_graph_and_the_gains_from_a_model_and_from_its_capture(tmp_path):
+    how = ("--backend", "numpy", "--runs", 1, "--passes", "fold-bn")
+    onnxscope("profile", CNN, *how, "-o", tmp_path / "run.oxs", "--html", tmp_path / "model.html")
+    onnxscope("profile", tmp_path / "run.oxs", "--html", tmp_path / "capture.html")
+    report = (tmp_path / "model.html").read_text()
+    assert "<title>decoder/up\nConvTranspose" in report
+    assert "1 fold-bn" in report
+    assert "not measured" not in report
+    assert report == (tmp_path / "capture.html").read_text()
+
+
 def test_profile_keeps_the_json_contract(adapter):
     result = as_json("profile", CNN, "--backend", "wgpu", "--runs", 2, "--dim", "batch=2")
     assert result["backend"] == "wgpu"

@@ -1,6 +1,7 @@
 """Writes models, captures and profiles to files."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.app.state.activity import Severity
@@ -8,9 +9,10 @@ from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.file_dialogs import CAPTURES, FileDialogs, FileType, SaveTarget
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
-from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture
+from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture, profiled_step
 from onnxscope.engine.records.steps import ExportReport, Target
 from onnxscope.engine.text.pass_options import flat_options
+from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.text.steps import describe_verification, describe_written_files
 from onnxscope.engine.text.wording import counted, listed
 
@@ -98,9 +100,11 @@ class ExportController:
         assert results.profile is not None
         named = NamedProfile(Path(state.model.path).name, results.profile, state.model.size_bytes, results.sweep)
         if target := self._files.ask_to_save("Export the profile", "html", *_REPORT_FORMATS):
-            job = self._workers.layout_worker.run_function(
-                workflows.write_report, named, _report_format(target), target.path
-            )
+            kind = _report_format(target)
+            if kind == "html":
+                steps = self._captured_steps()[: state.steps.number + 1]
+                named = replace(named, step=profiled_step(steps, describe_profile_device(named.profile)))
+            job = self._workers.layout_worker.run_function(workflows.write_report, named, kind, target.path)
             job.then(lambda _: state.activity.report_written(target.path))
 
     def _captured_steps(self) -> list[CapturedStep]:

@@ -63,7 +63,7 @@ class RunController:
 
     def measure_current_gain(self) -> None:
         state = self._state
-        job = self._engine.run(state.current_recipe, workflows.measure_gain, state.backends.options)
+        job = self._engine.run(state.current_recipe, workflows.measure_gain, state.backends.options, state.measuring)
         job.then(partial(state.set_gain, state.results))
 
     def tune(self) -> None:

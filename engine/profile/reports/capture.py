@@ -16,21 +16,26 @@ from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.limits import CAPTURE_SIZE
 from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.profile.reports.consistency import check_capture
-from onnxscope.engine.records.captures import Capture, CapturedStep, NamedProfile, check_capture_name
+from onnxscope.engine.records.captures import Capture, CapturedStep, NamedProfile, check_capture_name, profiled_step
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.text.profile import describe_profile_device
 
 FORMAT_VERSION = 1
 _MEMBER = "capture.json"
 
 
-def read_named_profile(path: Path) -> NamedProfile:
-    """A capture's latest profile, for a report or a comparison."""
+def read_named_profile(path: Path, *, with_step: bool = False) -> NamedProfile:
+    """A capture's latest profile, for a report or a comparison. `with_step` adds its graph and the steps to it."""
     capture = read_capture(path)
     if capture.latest_profile is None:
         raise UsageError(f"{path} holds no profile.")
     name = Path(capture.model.path).name
-    return NamedProfile(name, capture.latest_profile, capture.model.size_bytes, capture.latest_sweep)
+    step = None
+    if with_step:
+        last = max(number for number, each in enumerate(capture.steps) if each.profiles)
+        step = profiled_step(capture.steps[: last + 1], describe_profile_device(capture.latest_profile))
+    return NamedProfile(name, capture.latest_profile, capture.model.size_bytes, capture.latest_sweep, step)
 
 
 def write_capture(capture: Capture, path: Path) -> None:

@@ -43,4 +43,4 @@ def _report_text(named: NamedProfile, kind: ReportFormat) -> str:
             # Only this format needs Jinja, which is slow to import.
             from onnxscope.engine.profile.reports.html import report_text
 
-            return report_text(named.name, named.profile, named.sweep)
+            return report_text(named.name, named.profile, named.sweep, named.step)

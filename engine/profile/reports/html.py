@@ -6,9 +6,13 @@ from pathlib import Path
 import jinja2
 
 from onnxscope.engine.profile.reports.charts import Axis, Chart
+from onnxscope.engine.profile.reports.diagram import Diagram
+from onnxscope.engine.profile.reports.folding import fold_graph
+from onnxscope.engine.records.captures import ProfiledStep
 from onnxscope.engine.records.profile import DevicePeaks, KernelRecord, Profile, RunKind, Sweep
-from onnxscope.engine.text import costs, kernels, memory
+from onnxscope.engine.text import costs, kernels, memory, modules
 from onnxscope.engine.text import profile as profile_text
+from onnxscope.engine.text import steps as step_text
 from onnxscope.engine.text import wording as text
 from onnxscope.engine.text.inputs import describe_input
 from onnxscope.engine.text.profile import RUN_TITLES
@@ -16,8 +20,8 @@ from onnxscope.engine.text.profile import RUN_TITLES
 _MIB = 2**20
 
 
-def report_text(name: str, profile: Profile, sweep: Sweep | None) -> str:
-    """The HTML report of a profile, and of a sweep if there is one."""
+def report_text(name: str, profile: Profile, sweep: Sweep | None, step: ProfiledStep | None = None) -> str:
+    """The HTML report of a profile, with a sweep, and its step's graph and history, where they are given."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -34,6 +38,11 @@ def report_text(name: str, profile: Profile, sweep: Sweep | None) -> str:
         costs=costs,
         kernels=kernels,
         memory=memory,
+        modules=modules,
+        root=modules.module_tree(profile),
+        step_text=step_text,
+        steps=step.steps if step else (),
+        diagram=Diagram(fold_graph(step.graph, profile.kernels)) if step else None,
         bars=_bars(profile),
         timelines=[(title, _timeline(profile, run), _phases(profile, run)) for run, title in RUN_TITLES.items()],
         roofline=profile.ceilings and _roofline(profile, profile.ceilings),

@@ -6,6 +6,7 @@ import pytest
 
 from onnxscope.engine.records.profile import Finding, FindingAction
 from onnxscope.engine.text.modules import Measure
+from onnxscope.engine.text.steps import describe_gain
 from onnxscope.resources import SAMPLES
 from support.window import CNN, LEFT
 
@@ -74,7 +75,7 @@ def test_one_click_after_a_profile_shows_the_slowest_module_in_the_graph(user):
     check_modules(user, slowest)
 
 
-def test_the_pass_that_replaces_a_slow_kernel_is_offered_applied_and_measured(user, adapter):
+def test_the_pass_that_replaces_a_slow_kernel_is_offered_applied_and_measured(user, adapter, tmp_path):
     user.open(CNN).press(user.actions.profile)
     results = user.state.results
     offered = [each for each in results.profile.findings if each.remedy == "convtranspose-to-matmul"]
@@ -93,3 +94,9 @@ def test_the_pass_that_replaces_a_slow_kernel_is_offered_applied_and_measured(us
     assert user.state.results.gain is not None
     assert "ConvTransposeMatMul" in {kernel.op for kernel in user.state.results.profile.kernels}
     assert user.panes.summary.isVisible()
+
+    report = user.answer(tmp_path / "report.html")
+    user.keys("Ctrl+Alt+E")
+    assert "1 convtranspose-to-matmul" in report.read_text()
+    assert describe_gain(user.state.results.gain) in report.read_text()
+    assert "<title>decoder/up" in report.read_text()
