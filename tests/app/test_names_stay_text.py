@@ -147,7 +147,7 @@ def texts_of(widget):
         yield widget.placeholderText()
     elif isinstance(widget, QTextEdit | QPlainTextEdit):
         yield from (widget.placeholderText(), widget.toPlainText())
-    elif isinstance(widget, QAbstractItemView):
+    elif isinstance(widget, QAbstractItemView) and widget.model() is not None:
         for index in cells(widget.model(), QModelIndex()):
             yield from (index.data() or "", as_guessed(index.data(Qt.ItemDataRole.ToolTipRole) or ""))
             yield str(widget.model().headerData(index.column(), Qt.Orientation.Horizontal))
@@ -223,6 +223,8 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     user.window.controllers.inspection.show_tensor(LONG)
     user.wait()
     sweeper.sweep_tabs(user.window.panes.tabs.pages)
+    sweeper.sweep_tabs(panes.outline.parent().parent())
+    assert "Outline" in sweeper.reached()
     assert "Sweep over \\tsize" in text_of_report(report)
 
     for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):

@@ -177,22 +177,24 @@ class Outline(QTreeView):
         return self._model is not None and len(self.selectionModel().selectedRows()) == 1
 
     def _fill(self) -> None:
-        if self._graph is None or not self.isVisible():
+        if self._graph is None:
             return
         figure, colouring = self._graph
-        previous = self._model
-        if previous is not None and previous.figure.topology is figure.topology:
-            previous.figure = figure
-            previous.colouring = colouring
+        # Even while hidden, so that it keeps no discarded graph alive.
+        if self._model is not None and self._model.figure.topology is not figure.topology:
+            self.setModel(None)
+            self._model.deleteLater()
+            self._model = None
+        if self._model is not None:
+            self._model.figure = figure
+            self._model.colouring = colouring
             self.viewport().update()
-        else:
+        elif self.isVisible():
             self._model = _OutlineModel(figure, colouring, self)
             self.setModel(self._model)
             self.header().setStretchLastSection(False)
             self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
             self.setColumnWidth(1, self.fontMetrics().horizontalAdvance("0" * 12))
-            if previous is not None:
-                previous.deleteLater()
         self._follow_selection()
 
     def _follow_selection(self) -> None:
