@@ -1,6 +1,7 @@
 """The Changes pane: what a pass did, rewrite by rewrite, and the rewrites that it skipped."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from textwrap import shorten
 
 from PySide6.QtCore import QModelIndex, Signal
@@ -28,7 +29,6 @@ from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.tables import Column, RecordTable
 
-_MAX_SCOPE_LENGTH = 28
 _MAX_LINES_UNFOLDED = 12  # A longer log starts with its groups folded.
 
 
@@ -40,11 +40,8 @@ def _shared_prefix(line: Row) -> str:
     return "".join(f"{part}/" for part in shared_scope(scopes))
 
 
-def _scope_text(line: Row) -> str:
-    scope = _shared_prefix(line).strip("/")
-    if len(scope) <= _MAX_SCOPE_LENGTH:
-        return scope
-    return f"…{scope[1 - _MAX_SCOPE_LENGTH :]}"
+def _scope_text(row: Row) -> str:
+    return _shared_prefix(row).strip("/")
 
 
 def _nodes_column(title: str, nodes: Callable[[Rewrite], Sequence[str]], colour: Callable[[], str]) -> Column:
@@ -59,7 +56,7 @@ def _nodes_column(title: str, nodes: Callable[[Rewrite], Sequence[str]], colour:
     def tooltip(line: Row) -> str:
         return listed(list(nodes(line)), 40) if isinstance(line, Rewrite) else ""
 
-    return Column(title, text, width=24, colour=lambda _: colour(), tooltip=tooltip)
+    return Column(title, text, colour=lambda _: colour(), tooltip=tooltip)
 
 
 def _count_text(row: Row) -> str:
@@ -78,11 +75,11 @@ def _is_skipped(row: Row) -> bool:
 
 # Each is hidden while no line has anything for it.
 _NODE_COLUMNS = (
-    Column("In", _scope_text, width=25, colour=lambda _: current_theme().muted, tooltip=_shared_prefix),
+    Column("In", _scope_text, colour=lambda _: current_theme().muted, tooltip=_shared_prefix, elide_left=True),
     _nodes_column("Removed", lambda rewrite: rewrite.removed, lambda: RED),
     _nodes_column("Added", lambda rewrite: rewrite.added, lambda: current_theme().accent),
     _nodes_column("Changed", lambda rewrite: rewrite.changed, lambda: OCHRE),
-    Column("Skipped", _skipped_text, width=20),
+    Column("Skipped", _skipped_text),
 )
 
 
@@ -99,6 +96,8 @@ def _needed_columns(lines: Sequence[Line]) -> tuple[bool, ...]:
 
 
 _COUNT_COLUMN = 0
+_REASON_COLUMN = 1
+_MAX_REASONS_MEASURED = 100
 
 
 class DiffPane(Pane):
@@ -119,7 +118,7 @@ class DiffPane(Pane):
         self.only_skipped = QCheckBox("Only skipped rewrites")
         self.remedy = QPushButton()
         count = Column("", _count_text, width=8, tooltip=lambda _: "")
-        reason = Column("Reason", self._reason_text, colour=lambda row: OCHRE if _is_skipped(row) else None)
+        reason = Column("Reason", self._reason_text, width=40, colour=lambda row: OCHRE if _is_skipped(row) else None)
         self.table = RecordTable("Changes", (count, reason, *_NODE_COLUMNS))
         controls = stacked(QHBoxLayout(), self.filter, self.only_skipped, self.remedy, stretch=self.filter, spacing=8)
         self.column.addLayout(controls)
@@ -169,6 +168,11 @@ class DiffPane(Pane):
         lines = [row for row in rows if not isinstance(row, ReasonGroup)]
         self.table.show_records(rows)
         self.table.setColumnHidden(_COUNT_COLUMN, len(lines) == len(rows))
+        # The reason gets the room that it needs, up to half, and the columns of nodes share the rest.
+        reasons = (reason for _, reason in islice(self._groups, _MAX_REASONS_MEASURED))
+        widest = max((self.fontMetrics().horizontalAdvance(f"Skipped: {reason}") for reason in reasons), default=0)
+        self.table.setColumnWidth(_REASON_COLUMN, min(widest + 16, self.window().width() // 2))
+        self.table.horizontalHeader().setStretchLastSection(not lines)
         first = self.table.model().columnCount() - len(_NODE_COLUMNS)
         for number, is_needed in enumerate(_needed_columns(lines), first):
             self.table.setColumnHidden(number, not is_needed)

@@ -1,18 +1,20 @@
 """The table of steps: those so far with what they gained, and the passes still to come."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import QItemSelectionModel, QPoint, QRect, Qt, Signal
 from PySide6.QtGui import QColor, QContextMenuEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QApplication, QMenu
+from PySide6.QtWidgets import QApplication
 
 from onnxscope.engine.records.steps import Gain, StepInfo
 from onnxscope.engine.text.steps import describe_gain_in_full, describe_verification, format_ratio
+from onnxscope.engine.text.tables import as_markdown, as_tsv
 from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.style.colours import GREEN, OCHRE, RED
 from onnxscope.views.style.theme import current_theme
+from onnxscope.views.widgets.copying import new_menu
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _MAX_REASONS = 4
@@ -95,7 +97,7 @@ def _nodes(row: StepRow) -> str:
 
 def _change(row: StepRow) -> str:
     change = row.step.nodes_after - row.step.nodes_before if row.step else 0
-    return f"{change:+,}".replace("-", "−") if change else ""
+    return f"{change:+,} in this step".replace("-", "−") if change else ""
 
 
 def _latency(row: StepRow) -> str:
@@ -128,8 +130,7 @@ def _latency_tooltip(row: StepRow) -> str:
 _COLUMNS = (
     Column("", lambda _: "", width=2, checked=_checked),
     Column("Step", _name, colour=_faded, tooltip=lambda row: f"{row.name}: {row.summary}"),
-    Column("Nodes", _nodes, width=8, align_right=True, colour=_faded),
-    Column("", _change, width=4, align_right=True, colour=lambda _: current_theme().muted),
+    Column("Nodes", _nodes, width=8, align_right=True, colour=_faded, tooltip=_change),
     Column("Skips", _skipped, width=4, align_right=True, colour=lambda _: OCHRE, tooltip=_skipped_tooltip),
     Column("", _verdict_mark, width=1, colour=_verdict_colour, tooltip=_verdict_tooltip),
     Column("Latency", _latency, width=7, align_right=True, colour=_latency_colour, tooltip=_latency_tooltip),
@@ -234,13 +235,21 @@ class PassTable(RecordTable):
         row = self._row_at_cursor()
         if row is None or not row.is_pass:
             return
-        menu = QMenu(self)
-        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu = new_menu(self)
         menu.addAction("&Options…", lambda: self.options_requested.emit(row.position))
         menu.addAction("Compare &With and Without", lambda: self.comparison_requested.emit(row.position))
         for action in menu.actions():
             action.setEnabled(self.can_act)
+        menu.addSeparator()
+        menu.addAction("&Copy All Steps", lambda: self._copy_steps(as_tsv))
+        menu.addAction("Copy All Steps as &Markdown", lambda: self._copy_steps(as_markdown))
         menu.popup(event.globalPos())
+
+    def _copy_steps(self, format_rows: Callable[[Sequence[str], Iterable[Sequence[str]]], str]) -> None:
+        """Copies every applied step, since the highlight is the current step and no selection of rows."""
+        columns = _COLUMNS[_NAME_COLUMN:]
+        rows = [[column.text(row) for column in columns] for row in self.records if row.step or row.is_divider]
+        QApplication.clipboard().setText(format_rows([column.title for column in columns], rows))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()

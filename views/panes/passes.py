@@ -13,7 +13,7 @@ from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 
-_TWO_LATENCIES = "Gains and the plot come from interleaved runs, so their times can differ from a profile's."
+_TWO_LATENCIES = "Gains use interleaved runs, so times differ from a profile's."
 
 
 class PassesPane(QWidget):

@@ -57,7 +57,7 @@ def _gain_text(total: TotalGain | None) -> str:
     if total is None:
         return "not measured"
     if not total.beyond_noise:
-        return "noise"
+        return "within noise"
     return format_ratio(total.ratio) if total.measured else f"≈{format_ratio(total.ratio)}"
 
 

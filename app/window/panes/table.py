@@ -32,7 +32,7 @@ from onnxscope.views.panes.timeline import TimelinePane
 
 _ProfilePane = TypeVar("_ProfilePane", bound=ProfilePane)
 
-_LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=360)
+_LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=380)
 _STEP_LIST = Event.PIPELINE | Event.STEPS_DISCARDED | Event.STEP_VERIFIED | Event.HIDE_UNCHANGED
 _INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | Event.PROFILE | Event.COST_ESTIMATE
 
@@ -53,7 +53,7 @@ def _profile_pane(
 PANES: tuple[PaneSpec[Any], ...] = (
     PaneSpec(
         "passes",
-        "Passes",
+        "Steps",
         PassesPane,
         refresh={
             _STEP_LIST | RESULTS_SWITCHED | Event.PROFILE | Event.GAIN | Event.TOTALS: passes.show_steps,

@@ -58,6 +58,11 @@ def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, 
     assert "interleaved runs" in standard[2].toolTip()
     assert pane.remark.isVisible()
 
+    choose_from_menu(user, "fuse-conv", "&Copy All Steps")
+    copied = [line.split("\t")[0] for line in QApplication.clipboard().text().splitlines()]
+    assert copied[:2] == ["Step", "0  original"]
+    assert "exports end here" in copied
+
     choose_from_menu(user, "fuse-conv", "Compare &With and Without")
     comparisons = user.state.comparisons
     assert comparisons.interleaved_models[0] == "Without fuse-conv, up to fuse-elementwise"
@@ -157,8 +162,8 @@ def test_a_skipped_rewrite_is_marked_in_its_step_and_its_remedy_is_a_button(user
     table = user.open(save_model(tmp_path, model)).panes.passes.table
     user.click_row(table, named("recognize-norms"))
     row = table.currentIndex()
-    assert "1 × it is LayerNormalization" in row.siblingAtColumn(4).data(Qt.ItemDataRole.ToolTipRole)
-    assert row.siblingAtColumn(4).data() == "1"
+    assert "1 × it is LayerNormalization" in row.siblingAtColumn(3).data(Qt.ItemDataRole.ToolTipRole)
+    assert row.siblingAtColumn(3).data() == "1"
     assert user.panes.diff.remedy.text() == "Convert to Opset 17 and Apply Again"
     user.qtbot.mouseClick(user.panes.diff.remedy, LEFT)
     user.wait()
