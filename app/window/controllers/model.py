@@ -69,19 +69,23 @@ class ModelController:
     def open(self, path: Path) -> None:
         """Opens a model or a capture. The one that is open stays so until the new one has loaded."""
         self._state.events.emit(Event.MODEL_REQUESTED)
-        self.open_at_step(Recipe(path.absolute(), self._settings.inputs_for(path)), 0)
+        self._load(Recipe(path.absolute(), self._settings.inputs_for(path)), 0)
 
     def reload(self) -> None:
         """Reads the file again, with the same inputs, and goes to the same step."""
-        self.open_at_step(self._state.recipe.unpinned(), self._state.steps.number)
+        self._load(self._state.recipe.unpinned(), self._state.steps.number)
 
     def toggle_initializer_inputs(self) -> None:
         """Reloads the model with its weights that are listed as inputs as inputs, or again as constants."""
         recipe = self._state.recipe.unpinned()
         toggled = replace(recipe, keep_initializer_inputs=not recipe.keep_initializer_inputs)
-        self._unsaved.ask_before(partial(self.open_at_step, toggled, self._state.steps.number))
+        self.open_at_step(toggled, self._state.steps.number)
 
     def open_at_step(self, recipe: Recipe, number: int) -> None:
+        """Opens a model and applies its passes up to this step, after asking about unsaved measurements."""
+        self._unsaved.ask_before(partial(self._load, recipe, number))
+
+    def _load(self, recipe: Recipe, number: int) -> None:
         steps = self._state.steps
         is_large = len(steps) > 1 and steps[0].figure.topology.nodes > _MAX_NODES_FREED_BY_WORKER
         if (is_large or not self._engine.idle) and self._state.backends.available:
