@@ -70,17 +70,17 @@ class Diagram:
         return _BOX_WIDTH if self.rows[box] == row else _LANE_WIDTH
 
     def _place(self) -> dict[_Slot, float]:
-        """Puts each slot under those that feed it, pushes overlapping ones apart, and centres the row again."""
+        """Orders each row by where its slots are fed from, so that few edges cross, and centres it."""
         slots_by_row = defaultdict(list)
         for slot in self._above:
             slots_by_row[slot[1]].append(slot)
         centres: dict[_Slot, float] = {}
         for _, slots in sorted(slots_by_row.items()):
             wanted = {slot: fmean([centres[upper] for upper in self._above[slot]] or [0]) for slot in slots}
-            edge = -float("inf")
+            edge = 0.0
             for slot in sorted(slots, key=wanted.__getitem__):
                 half = self._width(slot) / 2
-                centres[slot] = max(wanted[slot], edge + _GAP + half)
+                centres[slot] = edge + _GAP + half
                 edge = centres[slot] + half
             # Weighting by width keeps the boxes near the middle, and bends the lanes around them.
             shift = fmean([centres[slot] for slot in slots], [self._width(slot) for slot in slots])

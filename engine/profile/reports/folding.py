@@ -10,6 +10,7 @@ from onnxscope.engine.records.graph import GraphIndex, GraphSnapshot, NodeInfo, 
 from onnxscope.engine.records.profile import KernelRecord
 
 MAX_BOXES = 60
+_SHARE_TO_OPEN = 0.1  # of the time; in a large graph, a quicker module stays folded
 _MAX_TERMINALS = 6  # inputs, and outputs; more share one box
 
 
@@ -43,13 +44,15 @@ def fold_graph(graph: GraphSnapshot, kernels: Sequence[KernelRecord]) -> FoldedG
         else:
             unplaced_ms += kernel.time_ms
 
-    boxes = _in_runs(_split([node for node in graph.nodes if node.parent is None], times))
+    nodes = [node for node in graph.nodes if node.parent is None]
+    time_to_open = _SHARE_TO_OPEN * sum(times.values()) if len(nodes) > MAX_BOXES else 0
+    boxes = _in_runs(_split(nodes, times))
     pending = [box for box in boxes if box.role == "module"]
     while pending:
         pending.sort(key=lambda box: box.time_ms)
         slowest = pending.pop()
         inner = _split(slowest.nodes, times)
-        if len(boxes) + len(inner) - 1 <= MAX_BOXES:
+        if slowest.time_ms >= time_to_open and len(boxes) + len(inner) - 1 <= MAX_BOXES:
             boxes = [box for box in boxes if box is not slowest] + inner
             pending += [box for box in inner if box.role == "module"]
     # A box has run when its last node has, so this order leaves the fewest edges that lead back.
