@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from heapq import nlargest
+from itertools import groupby
+from operator import attrgetter
 
 from onnxscope.engine.records.graph import shared_scope
 from onnxscope.engine.records.profile import KernelRecord, Profile
@@ -13,6 +15,8 @@ from onnxscope.engine.text.wording import counted, format_bytes, format_flops, f
 
 # A module with more than this share of the time is too coarse an answer to "what is slow?".
 _DOMINANT_SHARE = 0.5
+_MAX_OWN_KERNELS = 2000
+_RUNS = 100  # how many, and the fewest kernels in each
 
 
 class Measure(Enum):
@@ -42,6 +46,7 @@ class Module:
     kernels: Sequence[KernelRecord]  # at any depth, in running order
     written_bytes: Sequence[int]  # for each kernel of the profile, the activations that start with it
     is_node: bool = False
+    is_part: bool = False  # whether it holds only some of the kernels of the module at `path`
 
     @cached_property
     def time_ms(self) -> float:
@@ -66,26 +71,34 @@ class Module:
         return tuple(dict.fromkeys([kernel.name for kernel in self.kernels]))
 
     @cached_property
-    def children(self) -> list["Module"]:
-        """Its modules and its own nodes, in running order."""
+    def submodules(self) -> list["Module"]:
+        """The modules directly in it, in running order."""
         if self.is_node:
             return []
         prefix = f"{self.path}/" if self.path else ""
-        inner: dict[str, list[KernelRecord]] = defaultdict(list)
-        own: dict[str, list[KernelRecord]] = defaultdict(list)
-        for kernel in self.kernels:
-            if kernel.scope == self.path:
-                own[kernel.name].append(kernel)
-            else:
-                inner[kernel.scope.removeprefix(prefix).partition("/")[0]].append(kernel)
-        children = [self._inner_module(prefix, kernels) for kernels in inner.values()]
-        for name, kernels in own.items():
-            children.append(Module(name.rpartition("/")[2] or name, name, kernels, self.written_bytes, is_node=True))
-        return sorted(children, key=lambda child: child.kernels[0].number)
+        kernels: dict[str, list[KernelRecord]] = defaultdict(list)
+        scopes: dict[str, set[str]] = defaultdict(set)
+        for scope, run in groupby(self.kernels, attrgetter("scope")):
+            if scope != self.path:
+                name = scope.removeprefix(prefix).partition("/")[0]
+                kernels[name] += run
+                scopes[name].add(scope)
+        modules = []
+        for name, inside in kernels.items():
+            # A module that holds nothing but one other is joined with it, as in "attention/self".
+            path = "/".join(shared_scope([tuple(scope.split("/")) for scope in scopes[name]]))
+            is_nameless = path == self.path  # as in "/a" and "/b", which could not be told from this module
+            modules.append(Module(path.removeprefix(prefix), path, inside, self.written_bytes, is_node=is_nameless))
+        return modules
 
-    @property
-    def submodules(self) -> list["Module"]:
-        return [child for child in self.children if not child.is_node]
+    @cached_property
+    def children(self) -> list["Module"]:
+        """Its modules and its own nodes, in running order. Very many nodes are gathered in runs."""
+        if self.is_node:
+            return []
+        own = [kernel for kernel in self.kernels if kernel.scope == self.path]
+        leaves = self._runs_of(own) if len(own) > _MAX_OWN_KERNELS else self._nodes_of(own)
+        return sorted(self.submodules + leaves, key=lambda child: child.kernels[0].number)
 
     def amount(self, measure: Measure) -> float:
         match measure:
@@ -96,11 +109,23 @@ class Module:
             case Measure.FLOPS:
                 return self.flops
 
-    def _inner_module(self, prefix: str, kernels: list[KernelRecord]) -> "Module":
-        """A module that holds nothing but one other module is joined with it, as in "attention/self"."""
-        scopes = {kernel.scope for kernel in kernels}
-        path = "/".join(shared_scope([tuple(scope.split("/")) for scope in scopes]))
-        return Module(path.removeprefix(prefix), path, kernels, self.written_bytes, is_node=path == self.path)
+    def part(self, label: str, kernels: Sequence[KernelRecord]) -> "Module":
+        """Some of its kernels, as one row."""
+        return Module(label, self.path, kernels, self.written_bytes, is_part=True)
+
+    def _nodes_of(self, kernels: Sequence[KernelRecord]) -> list["Module"]:
+        by_node = defaultdict(list)
+        for kernel in kernels:
+            by_node[kernel.name].append(kernel)
+        return [
+            Module(name.rpartition("/")[2] or name, name, own, self.written_bytes, is_node=True)
+            for name, own in by_node.items()
+        ]
+
+    def _runs_of(self, kernels: Sequence[KernelRecord]) -> list["Module"]:
+        size = max(len(kernels) // _RUNS, _RUNS)
+        runs = (kernels[start : start + size] for start in range(0, len(kernels), size))
+        return [self.part(f"{run[0].name} … {run[-1].name}", run) for run in runs]
 
 
 def module_tree(profile: Profile) -> Module:
@@ -156,7 +181,7 @@ def describe_contents(module: Module) -> str:
 def describe_module(module: Module, root: Module) -> str:
     """A module's name and all of its figures, on several lines."""
     lines = [
-        module.path or module.label,
+        module.path if module.path and not module.is_part else module.label,
         f"{describe_contents(module)}: {format_ms(module.time_ms)}, {format_share(module, root)} of the kernels' time",
         format_amount(module, Measure.FLOPS),
     ]

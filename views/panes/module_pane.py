@@ -16,6 +16,8 @@ class ModulePane(ProfilePane):
     def pick_module(self, module: Module) -> None:
         if module.is_node:
             self.picked.emit(Selection.of_kernel(module.kernels[0]))
+        elif module.is_part:
+            self.picked.emit(Selection.of_nodes(module.members))
         elif not module.path:
             self.picked.emit(None)
         else:

@@ -1,7 +1,7 @@
 """Modules as nested spans in a plot, for the flame graph and the timeline."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from onnxscope.views.widgets.text import TextStyle
 
 # Neighbours alternate between two shades, and each level has its own pair.
 _MODULE_PALETTE = ("#9db4c8", "#bccbda", "#b3aecb", "#cdc9de", "#a3bfb4", "#c2d5cd")
-# A narrower span is left out, with all that lies in it, so that a huge graph draws quickly.
-_MIN_SHARE = 1 / 4000
+# In a profile with more kernels, only modules with this share of the whole are opened, so that it draws quickly.
+_MAX_KERNELS_IN_FULL = 3000
+_SHARE_TO_OPEN = 0.02
 
 
 class Span(NamedTuple):
@@ -32,10 +33,12 @@ def flame_spans(root: Module, measure: Measure) -> list[Span]:
     total = root.amount(measure)
     spans = [Span(root, 0, total, 0)] if total else []
     for span in spans:  # The list grows by each span's children.
+        if not _is_opened(span.module, root, measure):
+            continue
         start = span.start
         for child in span.module.children:
             end = start + child.amount(measure)
-            if end - start >= _MIN_SHARE * total:
+            if end > start:
                 spans.append(Span(child, start, end, span.depth + 1))
             start = end
     return spans
@@ -43,9 +46,7 @@ def flame_spans(root: Module, measure: Measure) -> list[Span]:
 
 def track_spans(root: Module, events: Sequence[Event], levels: int) -> list[Span]:
     """When each module ran, by the events of its kernels. A module that other kernels interrupt gets several spans."""
-    times = {
-        each.kernel: (each.start_ms, each.start_ms + each.duration_ms) for each in events if each.kernel is not None
-    }
+    times = {each.kernel: each for each in events if each.kernel is not None}
     if not times:
         return []
     spans = []
@@ -53,12 +54,26 @@ def track_spans(root: Module, events: Sequence[Event], levels: int) -> list[Span
     for depth in range(levels):
         for module in modules:
             numbers = [kernel.number for kernel in module.kernels if kernel.number in times]
-            for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-                consecutive = [number for _, number in run]
-                spans.append(Span(module, times[consecutive[0]][0], times[consecutive[-1]][1], depth))
-        notable = [module for module in modules if module.time_ms >= _MIN_SHARE * root.time_ms]
+            for first, last in _consecutive_runs(numbers):
+                end = times[last].start_ms + times[last].duration_ms
+                spans.append(Span(module, times[first].start_ms, end, depth))
+        notable = [module for module in modules if _is_opened(module, root, Measure.TIME)]
         modules = [inner for module in notable for inner in module.submodules]
     return sorted(spans, key=lambda span: (span.depth, span.start))
+
+
+def _is_opened(module: Module, root: Module, measure: Measure) -> bool:
+    return len(root.kernels) <= _MAX_KERNELS_IN_FULL or module.amount(measure) >= _SHARE_TO_OPEN * root.amount(measure)
+
+
+def _consecutive_runs(numbers: Sequence[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run without a gap, among ascending numbers."""
+    if not numbers:
+        return []
+    gaps = [(before, after) for before, after in pairwise(numbers) if after > before + 1]
+    firsts = [numbers[0], *(after for _, after in gaps)]
+    lasts = [*(before for before, _ in gaps), numbers[-1]]
+    return list(zip(firsts, lasts, strict=True))
 
 
 class ModuleBlocks(Blocks):

@@ -19,7 +19,7 @@ from onnxscope.views.widgets.names import one_line
 # After the name and its contents: each column's title, and its width in digits.
 _FIGURES = (("Time", 9), ("Share", 6), ("FLOPs", 14), ("Weights", 9), ("Activations", 10))
 _FIRST_FIGURE = 2
-_MAX_CHILDREN = 300
+_MAX_CHILDREN = 200
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
@@ -118,7 +118,7 @@ class ModuleTree(QTreeWidget):
         parent.addChildren([ModuleItem(child, self._root, self._measure) for child in children[:_MAX_CHILDREN]])
         if cheaper := children[_MAX_CHILDREN:]:
             kernels = [kernel for child in cheaper for kernel in child.kernels]
-            rest = Module(f"{len(cheaper):,} more", module.path, kernels, module.written_bytes)
+            rest = module.part(f"{len(cheaper):,} more", sorted(kernels, key=lambda kernel: kernel.number))
             parent.addChild(ModuleItem(rest, self._root, self._measure))
 
     def _emit_chosen(self, item: QTreeWidgetItem | None) -> None:

@@ -54,3 +54,11 @@ def test_an_input_is_no_modules_activation(path):
 def test_the_top_modules_lie_inside_one_that_takes_most_of_the_time(root):
     assert [module.path for module in top_modules(root)] == ["net/b/only", "net/a"]
     assert [node.path for node in top_nodes(root, 2)] == ["net/b/only/m", "net/a/m"]
+
+
+def test_very_many_loose_nodes_are_gathered_in_runs(root):
+    kernels = [replace(root.kernels[0], name=f"n{number}", number=number, scope="") for number in range(5000)]
+    flat = replace(root, kernels=kernels)
+    assert len(flat.children) == 50
+    assert [node.path for run in flat.children for node in run.children] == [kernel.name for kernel in kernels]
+    assert top_modules(flat) == []
