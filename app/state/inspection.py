@@ -1,10 +1,11 @@
 """What has been fetched for a closer look: one tensor, and the documentation of operators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.pictures import Picture, PictureOffer
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import TensorSlice, TensorStatistics
 
@@ -17,6 +18,8 @@ class ShownTensor:
     origin: str  # that, in words
     statistics: TensorStatistics
     slice: TensorSlice
+    pictures: PictureOffer = field(default_factory=PictureOffer)
+    picture: Picture | None = None  # the latest that was asked for
 
 
 class OperatorKey(NamedTuple):
@@ -39,6 +42,11 @@ class Inspection:
         """Ignores the slice of a tensor that has since been replaced."""
         if tensor is self.tensor:
             tensor.slice = piece
+            self._events.emit(Event.TENSOR_SLICE)
+
+    def set_picture(self, tensor: ShownTensor, picture: Picture) -> None:
+        if tensor is self.tensor:
+            tensor.picture = picture
             self._events.emit(Event.TENSOR_SLICE)
 
     def clear_tensor(self) -> None:

@@ -12,6 +12,7 @@ from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorSta
 
 _PIECE = 2**21  # elements that are converted at a time
 _BINS = 64
+_MOSTLY = 0.75
 _HEAT_CELLS = 512  # along each side of the heat map
 _EXACT_VALUES = 128  # along each side of the table
 
@@ -107,10 +108,23 @@ def slice_of(array: Array, choice: SliceChoice) -> TensorSlice:
         return TensorSlice(choice, None, (1, 1), values.astype(object))
     height = math.ceil(plane.shape[0] / _HEAT_CELLS)
     width = math.ceil(plane.shape[1] / _HEAT_CELLS)
-    heat = np.array([_strongest(_real(plane[at : at + height]), width) for at in range(0, len(plane), height)])
+    keeps_largest = _is_mostly_negative(plane)
+    shrink = _largest if keeps_largest else _strongest
+    heat = np.array([shrink(_real(plane[at : at + height]), width) for at in range(0, len(plane), height)])
     # The types that NumPy itself lacks, such as bfloat16, are widened.
     dtype = values.dtype if values.dtype.kind in "biufc" else np.float32
-    return TensorSlice(choice, heat, (height, width), values.astype(dtype))
+    return TensorSlice(choice, heat, (height, width), values.astype(dtype), keeps_largest)
+
+
+def _is_mostly_negative(plane: Array) -> bool:
+    """Whether the plane is like logits or log-probabilities, whose largest values are the nearest to zero."""
+    negative = sum(int(np.count_nonzero(piece < 0)) for piece in _pieces(plane))
+    return negative > _MOSTLY * plane.size
+
+
+def _largest(band: Array, width: int) -> Array:
+    """The largest value in each cell of `width` columns. A NaN wins over all."""
+    return np.asarray(np.maximum.reduceat(band.max(axis=0), np.arange(0, band.shape[1], width)))
 
 
 def _strongest(band: Array, width: int) -> Array:

@@ -44,3 +44,4 @@ class TensorSlice:
     heat: npt.NDArray[np.float64] | None  # each cell holds the largest in magnitude of those that it covers
     cell: tuple[int, int]  # how many rows and columns that is
     values: npt.NDArray[Any]
+    keeps_largest: bool = False  # whether the cells hold the largest by sign instead, as for logits

@@ -35,7 +35,7 @@ from onnxscope.engine.workflows.profile import (
     tune_step,
 )
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
-from onnxscope.engine.workflows.tensors import describe_tensor, fetch_value, save_tensor, slice_tensor
+from onnxscope.engine.workflows.tensors import describe_tensor, fetch_value, offer_pictures, picture_tensor, save_tensor, slice_tensor
 from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_step, node_errors, verify_step
 
 __all__ = [
@@ -64,7 +64,9 @@ __all__ = [
     "measure_gains",
     "model_info",
     "node_errors",
+    "offer_pictures",
     "optimize_step",
+    "picture_tensor",
     "profile_step",
     "read_named_profile",
     "run_and_summarize",

@@ -3,7 +3,10 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from onnxscope.engine.backends.sessions import run_once
+from onnxscope.engine.graph.pictures import InputImage, fitting_choice, looks_like_images, picture_choices, picture_of
 from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.statistics import first_slice, slice_of, statistics_of
 from onnxscope.engine.graph.values import Array
@@ -11,6 +14,7 @@ from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureOffer
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.verify.probe import probe, weight_named
 from onnxscope.engine.workflows.run import backend_for
@@ -41,10 +45,42 @@ def slice_tensor(context: StepContext, name: str, options: RunOptions, choice: S
 
 
 @workflow
+def offer_pictures(context: StepContext, name: str, options: RunOptions) -> PictureOffer:
+    """The ways to picture a tensor, with the picture that fits it best. A weight is best seen as its values."""
+    array = _fetch_tensor(context, name, options)
+    if _is_weight(context, name):
+        return PictureOffer(picture_choices(array, None))
+    image = _input_image(context, name, array)
+    fitting = fitting_choice(array, image, is_output=name in context.step.program.outputs)
+    return PictureOffer(picture_choices(array, image), None if fitting is None else picture_of(array, fitting, image))
+
+
+@workflow
+def picture_tensor(context: StepContext, name: str, options: RunOptions, choice: PictureChoice) -> Picture:
+    array = _fetch_tensor(context, name, options)
+    return picture_of(array, choice, None if _is_weight(context, name) else _input_image(context, name, array))
+
+
+@workflow
 def save_tensor(context: StepContext, name: str, options: RunOptions, path: Path) -> None:
     if path.suffix.lower() != ".npy":
         raise UsageError(f"A tensor is saved as a .npy file, not as {path.name}.")
     save_array(path, name, _fetch_tensor(context, name, options))
+
+
+def _is_weight(context: StepContext, name: str) -> bool:
+    return weight_named(context.step.model, context.step.program, name) is not None
+
+
+def _input_image(context: StepContext, name: str, array: Array) -> InputImage | None:
+    """The input to show this tensor over: itself if it is an image, or else the largest that is one."""
+    is_bgr = context.workspace.feeder.options.channel_order == "bgr"
+    inputs = zip(context.step.program.inputs, context.feeds().values, strict=True)
+    images = {key: value for key, value in inputs if isinstance(value, np.ndarray) and looks_like_images(value)}
+    if name in images:
+        return InputImage(name, array, is_bgr)
+    largest = max(images, key=lambda key: images[key].size, default=None)
+    return None if largest is None else InputImage(largest, images[largest], is_bgr)
 
 
 def _fetch_tensor(context: StepContext, name: str, options: RunOptions) -> Array:

@@ -1,4 +1,4 @@
-"""The Tensor pane: one tensor's statistics and histogram, and a slice of it as a heat map and as values."""
+"""The Tensor pane: one tensor's statistics and histogram, a slice of it as a heat map and values, or a picture."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QRectF, Signal
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QTableView
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QStackedWidget, QTableView, QWidget
 
+from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureOffer
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
 from onnxscope.engine.text.wording import format_tensor
 from onnxscope.views.panes.pane import Pane
+from onnxscope.views.panes.pictures import PICTURE_TITLES, PictureView
 from onnxscope.views.style.colours import BLUE
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.array_model import ArrayModel
 from onnxscope.views.widgets.copying import RowCopier
+from onnxscope.views.widgets.heat import NON_FINITE_LEGEND, colour_map, colour_range, non_finite_marks
 from onnxscope.views.widgets.labels import ElidedLabel, plain_label
 from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.plots import new_plot, reset_plot
 
 _MAX_AXES = 12
-_NAN_COLOUR = (0, 0, 0, 255)
-_INFINITY_COLOUR = (255, 0, 255, 255)
 
 
 class TensorPane(Pane):
@@ -52,7 +53,13 @@ class TensorPane(Pane):
             spin.setAccessibleName(f"Index on axis {axis}")
             spin.valueChanged.connect(partial(self._set_index, axis))
         controls = (self._labels[0], self.rows, self._labels[1], self.columns, *self.index_boxes)
-        top_row = stacked(QHBoxLayout(), self.heading, *controls, self.save, stretch=self.heading, spacing=5)
+        self._slice_controls = QWidget()
+        stacked(QHBoxLayout(self._slice_controls), *controls, spacing=5)
+        self.view_as = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.view_as.setAccessibleName("Show as")
+        self.view_as.activated.connect(self._choose_view)
+        self._picture_choices: tuple[PictureChoice, ...] = ()  # the drop-down's entries after "Values"
+        top_row = stacked(QHBoxLayout(), self.heading, self._slice_controls, self.view_as, self.save, stretch=self.heading, spacing=5)
         self.column.insertLayout(0, top_row)
 
         self.histogram = new_plot("Histogram")
@@ -72,10 +79,15 @@ class TensorPane(Pane):
         RowCopier(self.table)
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("0" * 10))
         self.table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
-        self.column.addWidget(side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40)), 1)
+        self._values_page = side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40))
+        self.pictures = PictureView()
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._values_page)
+        self._pages.addWidget(self.pictures)
+        self.column.addWidget(self._pages, 1)
 
-    def show_tensor(self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice) -> None:
-        """Shows a tensor and its first slice. `origin` is a sentence on where the values came from."""
+    def show_tensor(self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice, offer: PictureOffer) -> None:
+        """Shows a tensor and its first slice or picture. `origin` is a sentence on where the values came from."""
         self.statistics = statistics
         self._choice = first.choice
         shape = statistics.shape
@@ -89,6 +101,32 @@ class TensorPane(Pane):
         self._show_choice()
         self._draw_histogram()
         self.show_slice(first)
+        self._picture_choices = offer.choices
+        self.view_as.clear()
+        self.view_as.addItems(["Values", *(PICTURE_TITLES[choice.kind] for choice in offer.choices)])
+        self.view_as.setVisible(bool(offer.choices))
+        self._show_page(self._values_page)
+        self.pictures.picture = None
+        self.show_picture(offer.first)
+
+    def show_picture(self, picture: Picture | None) -> None:
+        """Turns to a picture, unless it is none or has been drawn already."""
+        if picture is None or picture is self.pictures.picture:
+            return
+        kinds = [choice.kind for choice in self._picture_choices]
+        self.view_as.setCurrentIndex(1 + kinds.index(picture.choice.kind))
+        self.pictures.show_picture(picture)
+        self._show_page(self.pictures)
+
+    def _show_page(self, page: QWidget) -> None:
+        self._pages.setCurrentWidget(page)
+        self._slice_controls.setVisible(page is self._values_page)
+
+    def _choose_view(self, position: int) -> None:
+        if position == 0:
+            self._show_page(self._values_page)
+        else:
+            self.pictures.requested.emit(self._picture_choices[position - 1])
 
     def show_slice(self, tensor_slice: TensorSlice) -> None:
         self.shown = tensor_slice
@@ -98,22 +136,23 @@ class TensorPane(Pane):
         self._values.show_array(tensor_slice.values, first_row, first_column)
         self.heat.setVisible(tensor_slice.heat is not None)
         if tensor_slice.heat is not None:
-            self._draw_heat_map(tensor_slice.heat, tensor_slice.cell)
+            self._draw_heat_map(tensor_slice.heat, tensor_slice.cell, tensor_slice.keeps_largest)
 
-    def _draw_heat_map(self, values: np.ndarray, cell: tuple[int, int]) -> None:
+    def _draw_heat_map(self, values: np.ndarray, cell: tuple[int, int], keeps_largest: bool) -> None:
         """Draws values that each stand for `cell` rows and columns of the tensor."""
         finite = values[np.isfinite(values)]
-        low, high = _colour_range(finite)
-        is_signed = finite.size > 0 and finite.min() < 0 < finite.max()
-        reset_plot(self.heat, "NaN is black, infinity magenta" if finite.size < values.size else "", "")
+        low, high = colour_range(finite)
+        label = ""
+        if finite.size < values.size:
+            label = NON_FINITE_LEGEND
+        elif cell != (1, 1):
+            label = f"The largest {'value' if keeps_largest else 'magnitude'} of each {cell[0]}×{cell[1]}"
+        reset_plot(self.heat, label, "")
         self.heat.addItem(self.image)
         self.heat.addItem(self.non_finite)
         self.image.setImage(np.clip(values, low, high), autoLevels=False)
-        overlay = np.zeros((*values.shape, 4), np.uint8)
-        overlay[np.isnan(values)] = _NAN_COLOUR
-        overlay[np.isinf(values)] = _INFINITY_COLOUR
-        self.non_finite.setImage(overlay, levels=(0, 255))
-        self._scale.setColorMap(pg.colormap.get("CET-D1" if is_signed else "viridis"))
+        self.non_finite.setImage(non_finite_marks(values), levels=(0, 255))
+        self._scale.setColorMap(colour_map(finite))
         self._scale.setLevels((low, high))
         self._scale.getAxis("right").setTextPen(current_theme().muted)
         height, width = np.multiply(values.shape, cell).tolist()
@@ -125,6 +164,8 @@ class TensorPane(Pane):
         if event.type() == QEvent.Type.PaletteChange and self.shown is not None:
             self._draw_histogram()
             self.show_slice(self.shown)
+            if self.pictures.picture is not None:
+                self.pictures.show_picture(self.pictures.picture)
         super().changeEvent(event)
 
     def _draw_histogram(self) -> None:
@@ -182,17 +223,6 @@ class TensorPane(Pane):
         self._request_slice(replace(self._choice, place=tuple(place)))
 
 
-def _colour_range(finite: np.ndarray) -> tuple[float, float]:
-    """Returns the ends of the heat map's scale, which is centred on zero for values of both signs, and never empty."""
-    if not finite.size:
-        return 0.0, 1.0
-    low, high = float(finite.min()), float(finite.max())
-    if low < 0 < high:
-        limit = max(-low, high)
-        return -limit, limit
-    if low == high:
-        return low, low + max(abs(low), 1)
-    return low, high
 
 
 def _describe(statistics: TensorStatistics) -> str:

@@ -11,8 +11,10 @@ from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, workflows
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.graph import GraphIndex
+from onnxscope.app.worker.process import Worker
+from onnxscope.engine.records.pictures import PictureChoice
 from onnxscope.engine.records.recipe import Recipe
-from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.records.tensors import SliceChoice
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs
 
@@ -52,10 +54,21 @@ class InspectionController:
         options = state.backends.options
         origin = self._describe_origin(name)
 
-        def done(found: tuple[TensorStatistics, TensorSlice]) -> None:
-            state.inspection.set_tensor(ShownTensor(name, recipe, options, origin, *found))
+        def fetch(worker: Worker) -> ShownTensor:
+            statistics, first_slice = worker.run(recipe, workflows.describe_tensor, name, options)
+            pictures = worker.run(recipe, workflows.offer_pictures, name, options)
+            return ShownTensor(name, recipe, options, origin, statistics, first_slice, pictures, pictures.first)
 
-        self._workers.engine.run(recipe, workflows.describe_tensor, name, options).then(done)
+        self._workers.engine.submit(fetch).then(state.inspection.set_tensor)
+
+    def load_picture(self, choice: PictureChoice) -> None:
+        inspection = self._state.inspection
+        if tensor := inspection.tensor:
+            job = self._workers.engine.submit(
+                lambda worker: worker.run(tensor.recipe, workflows.picture_tensor, tensor.name, tensor.options, choice),
+                in_background=True,
+            )
+            job.then(partial(inspection.set_picture, tensor))
 
     def load_slice(self, choice: SliceChoice) -> None:
         inspection = self._state.inspection

@@ -128,6 +128,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
         "Outputs",
         OutputsPane,
         refresh={RESULTS_SWITCHED | Event.OUTPUTS: tabs.show_outputs},
+        connect=tabs.connect_outputs,
         raised_on=Event.OUTPUTS,
         tab="Values",
     ),

@@ -130,9 +130,13 @@ def show_outputs(pane: OutputsPane, app: Controllers) -> None:
     pane.show_outputs(app.state.inputs, app.state.results.outputs)
 
 
+def connect_outputs(pane: OutputsPane, app: Controllers) -> None:
+    pane.tensor_picked.connect(app.inspection.show_tensor)
+
+
 def show_tensor(pane: TensorPane, app: Controllers) -> None:
     if tensor := app.state.inspection.tensor:
-        pane.show_tensor(tensor.name, tensor.origin, tensor.statistics, tensor.slice)
+        pane.show_tensor(tensor.name, tensor.origin, tensor.statistics, tensor.slice, tensor.pictures)
     else:
         pane.show_summary(None)
 
@@ -140,8 +144,10 @@ def show_tensor(pane: TensorPane, app: Controllers) -> None:
 def show_slice(pane: TensorPane, app: Controllers) -> None:
     if tensor := app.state.inspection.tensor:
         pane.show_slice(tensor.slice)
+        pane.show_picture(tensor.picture)
 
 
 def connect_tensor(pane: TensorPane, app: Controllers) -> None:
     pane.slice_requested.connect(app.inspection.load_slice)
+    pane.pictures.requested.connect(app.inspection.load_picture)
     pane.save.clicked.connect(app.inspection.save_tensor)
