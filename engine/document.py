@@ -238,8 +238,12 @@ class Document:
         tolerance: float | None = None,
         seconds: float = DIAGNOSIS_SECONDS,
         progress: ReportProgress = _log.debug,
+        resume: Diagnosis | None = None,
     ) -> Diagnosis:
-        """Ranks the nodes that cost accuracy against another document, against saved outputs, or the original."""
+        """Ranks the nodes that cost accuracy against another document, against saved outputs, or the original.
+
+        With `resume`, an earlier result of the same call that ran out of time, it goes on where that one stopped.
+        """
         context = self._workspace.at(step, progress)
         against: StepContext | Path = context.earlier(0)
         if isinstance(reference, Document):
@@ -247,7 +251,7 @@ class Document:
         elif reference:
             against = Path(reference)
         folder = Path(samples) if samples else None
-        return workflows.diagnose_step(context, against, options, folder, tolerance, seconds)
+        return workflows.diagnose_step(context, against, options, folder, tolerance, seconds, resume)
 
     def export(
         self,

@@ -85,6 +85,8 @@ def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:
     if result.culprits:
         show_table(SENSITIVITY_COLUMNS, map(sensitivity_cells, result.culprits[:max_rows]), numbers=[2, 4, 5])
         say(f"\n{describe_remedy(result)}")
+    if result.untried:
+        say("Allow more time with --seconds to try every node.")
     if result.keep:
         say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + result.keep_option)}")
 

@@ -1,9 +1,13 @@
 """Where a model lost the accuracy of its reference. Errors here are relative L2, unless they are an OutputError's."""
 
+import math
 from dataclasses import dataclass
 
 from onnxscope.engine.records.names import join_names
 from onnxscope.engine.records.steps import OutputError, Verdict
+
+# An error reduction below this share is as good as none.
+MIN_ERROR_REDUCTION = 0.001
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Sensitivity:
     weight_error: float | None  # that error's two parts, where they can be told apart
     compute_error: float | None
     overflow: bool = False
+    tensor: str = ""  # the reference's name for their result
 
     @property
     def cause(self) -> str:
@@ -62,6 +67,22 @@ class Diagnosis:
     @property
     def error(self) -> float:
         return max((each.error for each in self.outputs), default=0.0)
+
+    @property
+    def untried(self) -> int:
+        """How many ablations there was no time for."""
+        return sum(1 for each in self.culprits if each.gain is None)
+
+    @property
+    def sensitive(self) -> tuple[Sensitivity, ...]:
+        """The nodes that were shown to matter. Some overflows matter only together, so that none helps alone."""
+        kept = set(self.keep or ())
+        is_broken = not math.isfinite(self.relative_l2)
+        return tuple(
+            each
+            for each in self.culprits
+            if (each.gain or 0) >= MIN_ERROR_REDUCTION or (each.overflow and (is_broken or each.node in kept))
+        )
 
     @property
     def keep_option(self) -> str:

@@ -1,7 +1,7 @@
 """Describes a diagnosis of lost accuracy."""
 
 from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
-from onnxscope.engine.text.wording import describe_inputs, listed
+from onnxscope.engine.text.wording import counted, describe_inputs, listed
 
 SENSITIVITY_COLUMNS = ("Node", "Operator", "Error reduction", "Cause", "From weights", "From computing")
 
@@ -29,7 +29,10 @@ def describe_diagnosis(diagnosis: Diagnosis) -> str:
 def describe_remedy(diagnosis: Diagnosis) -> str:
     """What restoring the most sensitive nodes achieves."""
     sentences = []
-    if diagnosis.restorations:
+    if diagnosis.culprits and not diagnosis.sensitive:
+        tried = len(diagnosis.culprits) - diagnosis.untried
+        sentences.append(f"Of the {counted(tried, 'node')} tried, none reduces the error alone.")
+    elif diagnosis.restorations:
         ablation = diagnosis.restorations[-1]
         sentences.append(
             f"Restoring the top {ablation.count} should leave {ablation.predicted_error:.1e}, "

@@ -35,7 +35,14 @@ from onnxscope.engine.workflows.profile import (
     tune_step,
 )
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
-from onnxscope.engine.workflows.tensors import describe_tensor, fetch_value, offer_pictures, picture_tensor, save_tensor, slice_tensor
+from onnxscope.engine.workflows.tensors import (
+    describe_tensor,
+    fetch_value,
+    offer_pictures,
+    picture_tensor,
+    save_tensor,
+    slice_tensor,
+)
 from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_step, node_errors, verify_step
 
 __all__ = [

@@ -63,6 +63,7 @@ def diagnose_step(
     samples: Path | None = None,
     tolerance: float | None = None,
     seconds: float = DIAGNOSIS_SECONDS,
+    resume: Diagnosis | None = None,
 ) -> Diagnosis:
     """Ranks the nodes that cost accuracy against another step. Against saved outputs, it gives only the verdict."""
     if not 0 <= (tolerance or 0) < math.inf or not seconds > 0:
@@ -78,7 +79,7 @@ def diagnose_step(
 
     against = reference if isinstance(reference, Path) else reference.step.program
     run = run_reference if options is None else partial(run_once, backend_for(options))
-    return diagnose(context.step.program, against, cases, run, tolerance, seconds, context.progress)
+    return diagnose(context.step.program, against, cases, run, tolerance, seconds, context.progress, resume)
 
 
 @workflow
@@ -89,6 +90,7 @@ def diagnose_against_file(
     samples: Path | None = None,
     tolerance: float | None = None,
     seconds: float = DIAGNOSIS_SECONDS,
+    resume: Diagnosis | None = None,
 ) -> Diagnosis:
     """`diagnose_step` against a model or saved outputs, told apart by name, or without a path against the original."""
     reference: StepContext | Path
@@ -99,4 +101,4 @@ def diagnose_against_file(
     else:
         recipe = Recipe(path, keep_initializer_inputs=context.workspace.keep_initializer_inputs)
         reference = open_step(recipe, context.progress)
-    return diagnose_step(context, reference, options, samples, tolerance, seconds)
+    return diagnose_step(context, reference, options, samples, tolerance, seconds, resume)

@@ -3,14 +3,15 @@
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QLineEdit, QPushButton
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
-from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
+from onnxscope.engine.records.accuracy import MIN_ERROR_REDUCTION, Diagnosis, Sensitivity
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, RED
-from onnxscope.views.widgets.layouts import side_by_side
+from onnxscope.views.style.theme import current_theme
+from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.plots import index_at, label_plot, new_plot, on_pointer, set_plot_range
 from onnxscope.views.widgets.tables import Column, RecordTable
 
@@ -26,13 +27,15 @@ def _column(number: int) -> Column:
     return Column(
         SENSITIVITY_COLUMNS[number],
         lambda row: sensitivity_cells(row)[number],
-        width=None if is_node_name else 12,
+        width=None if is_node_name else max(len(SENSITIVITY_COLUMNS[number]), 11),
         colour=_colour,
         elide_left=is_node_name,
     )
 
 
 def _colour(row: Sensitivity) -> str | None:
+    if (row.gain or 0) < MIN_ERROR_REDUCTION:
+        return current_theme().muted
     return RED if row.overflow else None
 
 
@@ -48,6 +51,10 @@ class AccuracyPane(ControlledPane):
         self.samples = QLineEdit(placeholderText="the current inputs")
         self.against_original = QPushButton("Against the Original")
         self.against_model = QPushButton("Against a Reference…")
+        self.resume = QPushButton("Continue")
+        self.resume.setToolTip("Runs the ablations that there was no time for, and keeps those that have been run")
+        self.show_all = QCheckBox()
+        self.show_all.toggled.connect(self._fill_table)
         self.apply = QPushButton("Convert, Keeping These")
         self.apply.setToolTip(
             "Converts the reference to float16, with the list that meets the tolerance kept in float32"
@@ -62,7 +69,10 @@ class AccuracyPane(ControlledPane):
         self.table = RecordTable("Sensitivity", [_column(number) for number in range(len(SENSITIVITY_COLUMNS))])
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(lambda row: self.picked.emit(Selection(row.candidate_node)))
-        self.result.column.addWidget(side_by_side((self.plot, 35), (self.table, 65)), 1)
+        ranking = QWidget()
+        under_table = stacked(QHBoxLayout(), self.show_all, self.resume, stretch=self.show_all)
+        stacked(QVBoxLayout(ranking), self.table, under_table, stretch=self.table, spacing=2)
+        self.result.column.addWidget(side_by_side((self.plot, 35), (ranking, 65)), 1)
         fields = "Tolerance", self.tolerance, "Folder of samples", self.samples
         self.set_controls(*fields, self.against_original, self.against_model, self.apply, stretch=self.samples)
 
@@ -74,6 +84,7 @@ class AccuracyPane(ControlledPane):
         self.against_original.setEnabled(idle and has_passes)
         self.against_model.setEnabled(idle)
         self.apply.setEnabled(idle and bool(diagnosis and diagnosis.keep))
+        self.resume.setEnabled(idle)
         if diagnosis is not self.diagnosis:
             self.diagnosis = diagnosis
             self.draw()
@@ -90,9 +101,14 @@ class AccuracyPane(ControlledPane):
         summary = describe_diagnosis(diagnosis)
         sentences = [summary[0].upper() + summary[1:], describe_remedy(diagnosis), *diagnosis.notes]
         self.result.show_summary(" ".join(sentences))
-        self.table.show_records(diagnosis.culprits)
+        sensitive = diagnosis.sensitive
+        others = len(diagnosis.culprits) - len(sensitive)
+        self.show_all.setText(f"Also list the {others:,} that recover nothing or were not tried")
+        self.show_all.setVisible(others > 0)
+        self.resume.setVisible(diagnosis.untried > 0)
+        self._fill_table()
         exponents = np.log10(np.clip([error for _, error in diagnosis.drift], _MIN_ERROR, _MAX_ERROR))
-        top = {row.candidate_node for row in diagnosis.culprits[:_MARKED_NODES]}
+        top = {row.candidate_node for row in sensitive[:_MARKED_NODES]}
         marked = [index for index, (name, _) in enumerate(diagnosis.drift) if name in top]
         self.curve.setData(np.arange(len(exponents)), exponents)
         self.most_sensitive.setData(x=marked, y=exponents[marked])
@@ -100,6 +116,10 @@ class AccuracyPane(ControlledPane):
         self.plot.getAxis("left").setTicks([[(power, f"1e{power}") for power in range(-8, 2, 2)]])
         low, high = exponents.min(initial=0), exponents.max(initial=-7)
         set_plot_range(self.plot, x=(-1, len(exponents)), y=(low - 0.5, high + 0.5))
+
+    def _fill_table(self) -> None:
+        if self.diagnosis is not None:
+            self.table.show_records(self.diagnosis.culprits if self.show_all.isChecked() else self.diagnosis.sensitive)
 
     def _describe(self, index: int) -> str:
         node, error = self._drift[index]

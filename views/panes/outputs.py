@@ -47,4 +47,6 @@ class OutputsPane(Pane):
             self.show_summary(None)
             return
         origin = describe_inputs(any(info.generated for info in inputs))
-        self.show_summary(f"On {origin}. Minimum, maximum and mean are of the finite values. Click an output to see it.")
+        self.show_summary(
+            f"On {origin}. Minimum, maximum and mean are of the finite values. Click an output to see it."
+        )

@@ -59,7 +59,9 @@ class TensorPane(Pane):
         self.view_as.setAccessibleName("Show as")
         self.view_as.activated.connect(self._choose_view)
         self._picture_choices: tuple[PictureChoice, ...] = ()  # the drop-down's entries after "Values"
-        top_row = stacked(QHBoxLayout(), self.heading, self._slice_controls, self.view_as, self.save, stretch=self.heading, spacing=5)
+        top_row = stacked(
+            QHBoxLayout(), self.heading, self._slice_controls, self.view_as, self.save, stretch=self.heading, spacing=5
+        )
         self.column.insertLayout(0, top_row)
 
         self.histogram = new_plot("Histogram")
@@ -86,7 +88,9 @@ class TensorPane(Pane):
         self._pages.addWidget(self.pictures)
         self.column.addWidget(self._pages, 1)
 
-    def show_tensor(self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice, offer: PictureOffer) -> None:
+    def show_tensor(
+        self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice, offer: PictureOffer
+    ) -> None:
         """Shows a tensor and its first slice or picture. `origin` is a sentence on where the values came from."""
         self.statistics = statistics
         self._choice = first.choice
@@ -221,8 +225,6 @@ class TensorPane(Pane):
             if axis is not None:
                 place[axis] = min(max(round(coordinate), 0), self.statistics.shape[axis] - 1)
         self._request_slice(replace(self._choice, place=tuple(place)))
-
-
 
 
 def _describe(statistics: TensorStatistics) -> str:

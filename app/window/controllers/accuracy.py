@@ -3,15 +3,21 @@
 from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.app.state.events import Event
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.model import ModelController
 from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
+from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.names import split_names
 from onnxscope.engine.records.steps import PassChoice
 
 _REFERENCES = FileType("Models and outputs", (*MODEL_SUFFIXES, ".npz"))
+_TO_FLOAT16 = "to-float16"
+# The verdict is what matters then. Continue ranks the rest.
+_SECONDS_AFTER_CONVERTING = 2.0
 
 
 class AccuracyController:
@@ -25,6 +31,8 @@ class AccuracyController:
         self._passes = passes
         self._tolerance = ""
         self._samples = ""
+        self._converting: PassChoice | None = None  # to check once it has been applied
+        state.events.subscribe(Event.BUSY, self._check_conversion)
 
     def set_tolerance(self, text: str) -> None:
         self._tolerance = text.strip()
@@ -38,6 +46,56 @@ class AccuracyController:
 
     def diagnose(self, reference: Path | None) -> None:
         """Compares the current step with a model or saved outputs, or without one with its original."""
+        self._diagnose(reference)
+
+    def resume(self) -> None:
+        """Goes on with a diagnosis that ran out of time."""
+        results = self._state.results
+        self._diagnose(results.reference, resume=results.diagnosis)
+
+    def convert_with_keep_list(self) -> None:
+        """Converts the diagnosis's reference to float16 with its list kept in float32, and then checks the result."""
+        state = self._state
+        diagnosis = state.results.diagnosis
+        reference = state.results.reference
+        if diagnosis is None or not diagnosis.keep or not state.can_start_job:
+            return
+        if reference is not None and reference.resolve() == state.recipe.path.resolve():
+            reference = None
+        # The diagnosis took what this step keeps already for granted. Those names mean nothing in another file.
+        kept = self._kept_already() if reference is None else ()
+        choice = PassChoice(_TO_FLOAT16, {"keep": tuple(dict.fromkeys((*kept, *diagnosis.keep)))})
+        # No listener may start a job of its own between the change and the conversion.
+        with state.events.batch():
+            state.set_pipeline(state.pipeline.with_choice(choice))
+            number = state.pipeline.passes.index(choice) + 1
+            if reference is None:
+                state.steps.go_to(min(number, len(state.steps) - 1))
+                self._passes.apply_up_to(number)
+            else:
+                state.pipeline.keep_lists_are_for = reference
+                self._model.open_at_step(replace(state.recipe.unpinned(), path=reference), number)
+            self._converting = choice
+        self._check_conversion()
+
+    def _kept_already(self) -> tuple[str, ...]:
+        for choice in self._state.current_recipe.passes:
+            if choice.name == _TO_FLOAT16:
+                keep = choice.options.get("keep", ())
+                return keep if isinstance(keep, tuple) else tuple(split_names(str(keep)))
+        return ()
+
+    def _check_conversion(self) -> None:
+        """Once the work has ended, diagnoses the converted step, unless that was cancelled or failed."""
+        state = self._state
+        choice = self._converting
+        if choice is None or state.activity.busy:
+            return
+        self._converting = None
+        if state.can_run and state.current_recipe.passes[-1:] == (choice,):
+            self._diagnose(None, seconds=_SECONDS_AFTER_CONVERTING)
+
+    def _diagnose(self, reference: Path | None, seconds: float | None = None, resume: Diagnosis | None = None) -> None:
         state = self._state
         try:
             tolerance = float(self._tolerance) if self._tolerance else None
@@ -53,22 +111,7 @@ class AccuracyController:
             state.backends.options,
             samples,
             tolerance,
-            state.measuring.ranking_seconds,
+            seconds or state.measuring.ranking_seconds,
+            resume,
         )
         job.then(lambda diagnosis: state.set_diagnosis(results, diagnosis, reference))
-
-    def convert_with_keep_list(self) -> None:
-        """Converts the diagnosis's reference to float16, with the diagnosis's list kept in float32."""
-        state = self._state
-        diagnosis = state.results.diagnosis
-        reference = state.results.reference
-        if diagnosis is None or not diagnosis.keep or not state.can_start_job:
-            return
-        choice = PassChoice("to-float16", {"keep": diagnosis.keep})
-        state.set_pipeline(state.pipeline.with_choice(choice))
-        number = state.pipeline.passes.index(choice) + 1
-        if reference is None:
-            self._passes.go_to(number)
-        else:
-            state.pipeline.keep_lists_are_for = reference
-            self._model.open_at_step(replace(state.recipe.unpinned(), path=reference), number)

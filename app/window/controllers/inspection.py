@@ -9,9 +9,9 @@ from onnxscope.app.window.controllers.passes import CAPTURE_CANNOT_RUN
 from onnxscope.app.window.file_dialogs import FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import drawing_jobs, workflows
+from onnxscope.app.worker.process import Worker
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.graph import GraphIndex
-from onnxscope.app.worker.process import Worker
 from onnxscope.engine.records.pictures import PictureChoice
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import SliceChoice

@@ -123,6 +123,7 @@ def connect_accuracy(pane: AccuracyPane, app: Controllers) -> None:
     pane.samples.textChanged.connect(app.accuracy.set_samples)
     pane.against_original.clicked.connect(lambda: app.accuracy.diagnose(None))
     pane.against_model.clicked.connect(app.accuracy.ask_for_reference)
+    pane.resume.clicked.connect(app.accuracy.resume)
     pane.apply.clicked.connect(app.accuracy.convert_with_keep_list)
 
 

@@ -1,5 +1,6 @@
 """Checks a model against a reference model or saved outputs, over samples, and finds its sensitive nodes."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ _GENERATED = "The inputs were generated. Noise can hide what real data would sho
 _NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."
 _UNCHECKED = "Time ran out while the list to keep was checked, so some samples may still miss the tolerance."
 _NEEDS_INPUTS = "Saved outputs hold only for the inputs that made them. Give those too."
+_OTHER_COMPARISON = "The diagnosis to continue was of other models, samples or backends. Start a new one."
 _NEEDS_MODEL = "Saved outputs cannot tell which nodes are at fault. A model can."
 
 
@@ -67,10 +69,12 @@ def diagnose(
     tolerance: float | None,
     seconds: float,
     progress: Callable[[str], None],
+    resume: Diagnosis | None = None,
 ) -> Diagnosis:
     """Gives a verdict on the worst sample, and ranks the nodes by their share in its error.
 
     The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models.
+    It runs none of the ablations that `resume`, an earlier diagnosis of the same comparison, has run.
     """
     worst = None
     count = 0
@@ -97,6 +101,8 @@ def diagnose(
         relative_l2=max((each.relative_l2 for each in worst.errors), default=0.0),
         notes=(_GENERATED,) if generated else (),
     )
+    if resume is not None and not _is_same_comparison(resume, result):
+        raise UsageError(_OTHER_COMPARISON)
     if isinstance(reference, Path):
         return replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if generated else (_NEEDS_MODEL,))
     if not result.error:
@@ -116,11 +122,19 @@ def diagnose(
         return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
     if not hybrid.score((), tolerance).error:
         return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
-    result = Ranking(hybrid, tolerance, seconds, progress).fill(result)
+    result = Ranking(hybrid, tolerance, seconds, progress, resume.culprits if resume else ()).fill(result)
     if count == 1 or not result.keep:
         return result
     progress("Checking the nodes to keep on every sample")
     return _kept_on_all(result, lambda: (hybrid_on(feeds) for _, feeds in samples()), tolerance, seconds)
+
+
+def _is_same_comparison(one: Diagnosis, other: Diagnosis) -> bool:
+    """Whether both found the same errors on the same sample, up to what varies between a backend's runs."""
+    if one.sample != other.sample or len(one.outputs) != len(other.outputs):
+        return False
+    pairs = zip(one.outputs, other.outputs, strict=True)
+    return all(a.name == b.name and math.isclose(a.relative_l2, b.relative_l2, rel_tol=1e-4) for a, b in pairs)
 
 
 def _kept_on_all(

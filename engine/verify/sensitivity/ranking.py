@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from onnxscope.engine.ops.program import Call
-from onnxscope.engine.records.accuracy import Ablation, Diagnosis, Sensitivity
+from onnxscope.engine.records.accuracy import MIN_ERROR_REDUCTION, Ablation, Diagnosis, Sensitivity
 from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.verify.metrics import distance
-from onnxscope.engine.verify.sensitivity.hybrid import Hybrid, Score
+from onnxscope.engine.verify.sensitivity.hybrid import Hybrid, OwnErrors, Score
 from onnxscope.engine.verify.sensitivity.pairing import Unit
 
 # Units that are restored together. The first is the one that the others follow from.
@@ -22,41 +22,60 @@ _ABLATION_SIZES = (3, 10)
 
 
 class Ranking:
-    """One sensitivity analysis, within a time limit."""
+    """One sensitivity analysis, within a time limit. It takes over what an `earlier` one has measured."""
 
-    def __init__(self, hybrid: Hybrid, tolerance: float, seconds: float, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        hybrid: Hybrid,
+        tolerance: float,
+        seconds: float,
+        progress: Callable[[str], None],
+        earlier: Sequence[Sensitivity] = (),
+    ) -> None:
         self._hybrid = hybrid
         self._tolerance = tolerance
         self._progress = progress
         self._seconds = seconds
         self._start = time.perf_counter()
-        self._own = {unit: hybrid.own_errors(unit) for unit in hybrid.units}
+        self._earlier = {each.tensor: each for each in earlier}
+        self._own = {unit: self._own_errors(unit) for unit in hybrid.units}
         # That ran each unit twice.
         self._run_seconds = (time.perf_counter() - self._start) / 2
         self._base_error, self._passes = hybrid.score((), tolerance)
+        if earlier:  # All of the time goes to new ablations.
+            self._start = time.perf_counter()
 
     def fill(self, diagnosis: Diagnosis) -> Diagnosis:
         """The diagnosis with the sensitivities, the drift, the ablations and the nodes to keep."""
         parts = self._parts()
-        remaining = self._measure(parts)
-
-        def rank(part: _Part) -> tuple[float, bool, bool]:
-            # Where the outputs are NaN whatever one part does, the overflows come first, in running order.
-            return remaining.get(part, self._base_error), part not in remaining, not self._hybrid.overflows(part[0])
-
-        ranked = sorted(parts, key=rank)
+        order = self._order(parts)
+        remaining = self._measure(order)
+        tried = sorted((part for part in parts if part in remaining), key=remaining.__getitem__)
+        untried = [part for part in order if part not in remaining]
+        helpful = [part for part in tried if self._error_reduction(remaining[part]) >= MIN_ERROR_REDUCTION]
+        overflows = [part for part in parts if self._hybrid.overflows(part[0])]
+        # Where the outputs are NaN whatever one part does, the overflows come first, in running order.
+        leading = helpful if math.isfinite(self._base_error) else [*helpful, *overflows]
+        ranked = list(dict.fromkeys([*leading, *tried, *untried]))
+        # What was not tried may still help, unlike what was tried in vain.
+        promising = list(dict.fromkeys([*helpful, *overflows, *untried, *tried]))
         sizes = [size for size in _ABLATION_SIZES if size < len(remaining) and 0 < self._base_error < math.inf]
         notes = diagnosis.notes
-        if unmeasured := len(parts) - len(remaining):
-            notes += (f"Time ran out before {unmeasured:,} of {len(parts):,} ablations were run. Allow more.",)
+        if untried:
+            notes += (f"Time ran out before {len(untried):,} of {len(parts):,} ablations were run.",)
         return replace(
             diagnosis,
             culprits=tuple(self._sensitivity(part, remaining.get(part)) for part in ranked),
             drift=self._drift(),
             restorations=tuple(self._ablation(ranked[:size], remaining) for size in sizes),
-            keep=None if self._passes else self._keep(ranked),
+            keep=None if self._passes else self._keep(promising),
             notes=notes,
         )
+
+    def _own_errors(self, unit: Unit) -> OwnErrors:
+        if known := self._earlier.get(unit.tensor):
+            return OwnErrors(known.own_error, known.weight_error, known.compute_error)
+        return self._hybrid.own_errors(unit)
 
     def _drift(self) -> tuple[tuple[str, float], ...]:
         """The candidate's nodes in running order, each with the error that has built up there."""
@@ -93,18 +112,29 @@ class Ranking:
     def _score(self, parts: Sequence[_Part]) -> Score:
         return self._hybrid.score({unit for part in parts for unit in part}, self._tolerance)
 
-    def _measure(self, parts: list[_Part]) -> dict[_Part, float]:
-        """The output error that remains with each part restored, for as many as there is time for."""
+    def _order(self, parts: list[_Part]) -> list[_Part]:
+        """The order in which to try the parts. An earlier analysis lists those that it did not try in its order."""
+        if self._earlier:
+            places = {tensor: place for place, tensor in enumerate(self._earlier)}
+            return sorted(parts, key=lambda part: places.get(part[0].tensor, len(places)))
         order = sorted(parts, key=lambda part: -self._own[part[0]].total)
         # An ablation runs only what follows its part, which is half the model on average.
         needed_seconds = len(parts) * self._run_seconds / 2
         if len(parts) > 2 * _GROUPS and needed_seconds > _TIME_SHARE_FOR_RANKING * self._seconds:
             order = list(dict.fromkeys([*order[:_GROUPS], *self._by_best_group(parts)]))
+        return order
+
+    def _measure(self, order: list[_Part]) -> dict[_Part, float]:
+        """The output error that remains with each part restored, for as many as there is time for, and one at least."""
         remaining: dict[_Part, float] = {}
         for part in order:
-            if remaining and not self._has_time(_TIME_SHARE_FOR_RANKING):
+            known = self._earlier.get(part[0].tensor)
+            if known is not None and known.restored_error is not None:
+                remaining[part] = known.restored_error
+        for number, part in enumerate([part for part in order if part not in remaining]):
+            if number > 0 and not self._has_time(_TIME_SHARE_FOR_RANKING):
                 break
-            self._progress(f"Restoring node {len(remaining) + 1} of {len(parts)}")
+            self._progress(f"Restoring node {len(remaining) + 1} of {len(order)}")
             remaining[part] = self._score([part]).error
         return remaining
 
@@ -135,6 +165,7 @@ class Ranking:
             weight_error=own.weights,
             compute_error=own.computing,
             overflow=self._hybrid.overflows(unit),
+            tensor=unit.tensor,
         )
 
     def _error_reduction(self, remaining: float) -> float:

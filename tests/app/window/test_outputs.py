@@ -7,15 +7,15 @@ from support.models import floats, make_model, noise, save_model
 
 
 def test_a_click_on_an_output_shows_it_in_the_way_that_fits(user, tmp_path):
-    body = """c = Conv(x, w) map = ReduceMax<axes=[1]>(c) f = Flatten(c) logits = Sub(f, shift)"""
+    body = """c = Conv(x, w) heat = ReduceMax<axes=[1]>(c) f = Flatten(c) logits = Sub(f, shift)"""
     weights = {"w": noise(8, 3, 1, 1), "shift": floats(100)}
-    model = make_model(body, {"x": noise(1, 3, 16, 24)}, weights, outputs="map, logits")
+    model = make_model(body, {"x": noise(1, 3, 16, 24)}, weights, outputs="heat, logits")
     user.open(save_model(tmp_path, model)).use_numpy().press(user.actions.run)
     outputs = user.panes.outputs
     pane = user.panes.tensor
     pictures = pane.pictures
 
-    user.click_row(outputs.table, lambda output: output.name == "map")
+    user.click_row(outputs.table, lambda output: output.name == "heat")
     assert pictures.isVisible()
     assert pane.view_as.currentText() == "Overlay on the input"
     assert pictures.photo.image.shape == (16, 24, 3)

@@ -53,6 +53,23 @@ def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
     assert "Time ran out" in found.notes[-1]
 
 
+def test_a_search_goes_on_where_it_stopped(tmp_path):
+    old, new = documents(tmp_path, layers(4), layers(4, disturbed))
+    whole = new.diagnose(old)
+    found = new.diagnose(old, seconds=1e-9)
+    assert found.untried == len(whole.culprits) - 1 > 1
+    assert found.culprits[0].gain is not None
+    messages = []
+    for _ in range(found.untried):
+        found = new.diagnose(old, seconds=1e-9, resume=found, progress=messages.append)
+    assert found.culprits == whole.culprits
+    assert not any("Time ran out" in note for note in found.notes)
+    ablations = [message for message in messages if message.startswith("Restoring node")]
+    assert len(ablations) == len(whole.culprits) - 1
+    with pytest.raises(UsageError, match="Start a new one"):
+        old.diagnose(old, resume=found)
+
+
 def test_an_overflow_ranks_first_and_keeping_its_list_mends_the_conversion(tmp_path):
     body = "m = MatMul(x, w) b = Mul(m, big) s = Mul(b, b) r = ReduceMean<axes=[1]>(s)"
     body += " q = Sqrt(r) d = Div(b, q) y = Tanh(d)"
