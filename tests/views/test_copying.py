@@ -38,6 +38,15 @@ def test_rows_are_copied_whole_in_order_and_under_their_header(qtbot):
     assert QApplication.clipboard().text() == "| Name | Length |\n| --- | --- |\n| b | 1 |\n"
 
 
+def test_a_table_without_a_selection_is_copied_whole(qtbot):
+    table = RecordTable("Steps", [Column("Step", str)])
+    qtbot.addWidget(table)
+    table.setSelectionMode(RecordTable.SelectionMode.NoSelection)
+    table.show_records(["original", "fold-bn"])
+    qtbot.keyClick(table, Qt.Key.Key_C, CONTROL)
+    assert QApplication.clipboard().text() == "Step\noriginal\nfold-bn\n"
+
+
 def test_a_tree_is_copied_from_top_to_bottom(qtbot):
     tree = QTreeWidget()
     qtbot.addWidget(tree)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from PySide6.QtCore import QEvent, QItemSelectionModel, QModelIndex, QObject, QPoint, Qt, Signal
+from PySide6.QtCore import QEvent, QItemSelectionModel, QItemSelectionRange, QModelIndex, QObject, QPoint, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu, QTableView, QTreeView, QWidget
 
@@ -44,7 +44,7 @@ class RowCopier(QObject):
         model = self._view.model()
         rows: dict[tuple[int, ...], QModelIndex] = {}
         columns: set[int] = set()
-        for block in self._view.selectionModel().selection().toList():
+        for block in self._blocks():
             columns.update(range(block.left(), block.right() + 1))
             for row in range(block.top(), block.bottom() + 1):
                 index = model.index(row, 0, block.parent())
@@ -57,7 +57,7 @@ class RowCopier(QObject):
         QApplication.clipboard().setText(format_rows(header, cells))
 
     def add_commands(self, menu: QMenu) -> None:
-        has_rows = self._view.selectionModel().hasSelection()
+        has_rows = bool(self._blocks())
         menu.addAction("&Copy\tCtrl+C", lambda: self.copy(as_tsv)).setEnabled(has_rows)
         menu.addAction("Copy as &Markdown", lambda: self.copy(as_markdown)).setEnabled(has_rows)
         if self._view.selectionMode() == QTableView.SelectionMode.ExtendedSelection:
@@ -76,6 +76,14 @@ class RowCopier(QObject):
         self.add_commands(menu)
         self.menu_opening.emit(menu)
         menu.popup(self._view.viewport().mapToGlobal(position))
+
+    def _blocks(self) -> list[QItemSelectionRange]:
+        """Returns the selected cells, or all cells of a view in which the user cannot select."""
+        if self._view.selectionMode() != QTableView.SelectionMode.NoSelection:
+            return self._view.selectionModel().selection().toList()
+        model = self._view.model()
+        last = model.index(model.rowCount() - 1, model.columnCount() - 1)
+        return [QItemSelectionRange(model.index(0, 0), last)] if last.isValid() else []
 
 
 def _path_to(index: QModelIndex) -> tuple[int, ...]:
