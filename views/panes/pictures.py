@@ -55,10 +55,12 @@ class PictureView(QWidget):
         self.picture: Picture | None = None
         self._tiles = np.empty((0, 0), np.intp)  # the plane that each cell of the map belongs to; -1 between tiles
         self._extent = QRectF()
-        self.sample = QSpinBox(keyboardTracking=False)
-        self.channel = QSpinBox(keyboardTracking=False)
+        self.sample = QSpinBox()
+        self.channel = QSpinBox()
         self.channels_last = QCheckBox("Channels last")
-        self.opacity = QSlider(Qt.Orientation.Horizontal, maximum=100, value=50)
+        self.opacity = QSlider(Qt.Orientation.Horizontal)
+        self.opacity.setRange(0, 100)
+        self.opacity.setValue(50)
         self.caption = plain_label(muted=True)
         controls = QWidget()
         controls.setFixedWidth(self.fontMetrics().horizontalAdvance("0" * _CONTROLS_WIDTH_IN_DIGITS))
@@ -88,8 +90,9 @@ class PictureView(QWidget):
         row = stacked(QHBoxLayout(self), controls, self.plot, self.top, stretch=self.plot, spacing=4)
         row.setStretchFactor(self.top, 1)
 
-        self.sample.valueChanged.connect(self._request)
-        self.channel.valueChanged.connect(self._request)
+        for spin in (self.sample, self.channel):
+            spin.setKeyboardTracking(False)
+            spin.valueChanged.connect(self._request)
         self.channels_last.clicked.connect(self._request)
         self.opacity.valueChanged.connect(self._apply_opacity)
         self.plot.getViewBox().sigResized.connect(self._fit)
