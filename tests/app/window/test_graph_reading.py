@@ -7,6 +7,7 @@ from PySide6.QtCore import QPoint, QPointF
 from PySide6.QtGui import QContextMenuEvent
 from PySide6.QtWidgets import QApplication, QInputDialog
 
+from onnxscope.app.state.archive import InputSet
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.views.graph.canvas.painting import DETAIL_ZOOM
 from onnxscope.views.selection import Selection
@@ -30,7 +31,8 @@ def test_shapes_are_actual_by_default_and_follow_the_inputs(user, tmp_path):
     user.open(save_model(tmp_path, detector()))
     assert caption(user, "down2").shapes == "1×4×56×56"
     options = InputOptions(shapes={"x": (2, 4, 32, 64)})
-    user.state.set_inputs(options, tuple(replace(each, shape=(2, 4, 32, 64)) for each in user.state.inputs))
+    infos = tuple(replace(each, shape=(2, 4, 32, 64)) for each in user.state.inputs)
+    user.state.set_inputs(InputSet(options, infos, "wider"))
     user.wait()
     assert caption(user, "down2").shapes == "2×4×8×16"
     user.press(user.actions.actual_shapes)
