@@ -95,7 +95,7 @@ def _advice_for_slow(profile: Profile, kernels: Kernels) -> Advice:
 def _advice_for_overhead(profile: Profile) -> Advice:
     """What to do where each kernel or submission has too little work."""
     if dynamic_axes(profile.inputs):
-        return Advice("Sweep the batch size, to see how much more each run can do in this time.", FindingAction.SWEEP)
+        return Advice("Sweep a size, such as the batch, to see how much more a run can do.", FindingAction.SWEEP)
     return Advice("Export with a larger batch, so that each kernel does more.", FindingAction.TIMELINE)
 
 

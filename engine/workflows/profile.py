@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.selection import choose_backend
+from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.scopes import common_scope
+from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.inputs.feeds import at_size, check_feeds
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.profile.findings import findings_of
@@ -131,7 +135,6 @@ def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
 
 def _explained(context: StepContext, profile: Profile) -> Profile:
     """Adds what only the model can tell: each kernel's module and weights, and the findings."""
-    scopes = context.workspace.scopes
     if profile.has_own_kernels:
         trials = _try_passes(context)
     else:
@@ -140,12 +143,24 @@ def _explained(context: StepContext, profile: Profile) -> Profile:
         profile = with_node_costs(profile, _node_costs(context), context.step.program)
     weights = weight_bytes_by_kernel(context.step.model, profile.kernels)
     kernels = tuple(
-        replace(kernel, scope="/".join(common_scope(kernel.nodes, scopes)), weight_bytes=size)
-        for kernel, size in zip(profile.kernels, weights, strict=True)
+        replace(kernel, scope=scope, weight_bytes=size)
+        for kernel, scope, size in zip(profile.kernels, _kernel_scopes(context, profile), weights, strict=True)
     )
     profile = replace(profile, kernels=kernels)
     replacing = {name for name in trials if PASSES[name].replaces_kernels}
     return replace(profile, findings=findings_of(profile, trials, replacing))
+
+
+def _kernel_scopes(context: StepContext, profile: Profile) -> list[str]:
+    """The module of the node that each kernel is named after, where the graph shows its time too.
+
+    A kernel of another runtime may do the work of further nodes, in other modules.
+    """
+    origins = {
+        name_of(node): origins_of(node) for node in ir.traversal.RecursiveGraphIterator(context.step.model.graph)
+    }
+    scopes = context.workspace.scopes
+    return ["/".join(common_scope(origins.get(each.name, each.nodes), scopes)) for each in profile.kernels]
 
 
 def _node_costs(context: StepContext) -> Mapping[str, NodeCost]:

@@ -62,3 +62,13 @@ def test_very_many_loose_nodes_are_gathered_in_runs(root):
     assert len(flat.children) == 50
     assert [node.path for run in flat.children for node in run.children] == [kernel.name for kernel in kernels]
     assert top_modules(flat) == []
+
+
+def test_a_kernel_that_onnxruntime_fused_across_modules_counts_for_its_main_node(tmp_path):
+    body = "a__c = Conv(x, w) b__r = Relu(a__c) y = Sin(b__r)"
+    model = named_like_modules(make_model(body, {"x": noise(1, 2, 4, 4)}, {"w": noise(2, 2, 1, 1)}))
+    profile = Document(save_model(tmp_path, model)).profile(RunOptions(backend="onnxruntime"), runs=1)
+    fused = next(kernel for kernel in profile.kernels if kernel.name == "a/c")
+    assert set(fused.nodes) == {"a/c", "b/r"}
+    assert fused.scope == "a"
+    assert fused.weight_bytes == 2 * 2 * 4
