@@ -314,8 +314,9 @@ def _theme_action(number: int, theme: ThemeChoice) -> Action:
 
 
 def _tab_action(pane: PaneSpec[Any]) -> Action:
-    """Ctrl and a tab's number shows its first pane."""
-    keys = f"Ctrl+{FIRST_IN_TABS.index(pane) + 1}" if pane in FIRST_IN_TABS else ""
+    """Ctrl and a tab's number shows its first pane. The other panes take the function keys."""
+    others = [each for each in TABS if each not in FIRST_IN_TABS]
+    keys = f"Ctrl+F{others.index(pane) + 1}" if pane in others else f"Ctrl+{FIRST_IN_TABS.index(pane) + 1}"
     return Action(f"show_{pane.id}", pane.title, keys, lambda app: app.state.view.request_pane(pane.id), rules.is_open)
 
 
