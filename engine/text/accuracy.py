@@ -1,6 +1,7 @@
 """Describes a diagnosis of lost accuracy."""
 
 from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
+from onnxscope.engine.text.steps import describe_error
 from onnxscope.engine.text.wording import counted, describe_inputs, listed
 
 SENSITIVITY_COLUMNS = ("Node", "Operator", "Error reduction", "Cause", "From weights", "From computing")
@@ -16,7 +17,8 @@ def sensitivity_cells(node: Sensitivity) -> tuple[str, ...]:
 def describe_diagnosis(diagnosis: Diagnosis) -> str:
     """The verdict, the error, and the inputs that it was found on."""
     inputs = describe_inputs(diagnosis.generated_inputs)
-    text = f"{diagnosis.verdict}: error {diagnosis.error:.1e}, relative L2 {diagnosis.relative_l2:.1e}, on {inputs}"
+    error = describe_error(diagnosis.outputs)
+    text = f"{diagnosis.verdict}: {error}, relative L2 {diagnosis.relative_l2:.1e}, on {inputs}"
     if diagnosis.samples > 1:
         text += f", the worst of {diagnosis.samples:,} samples ({diagnosis.sample})"
     text += "."
@@ -29,11 +31,13 @@ def describe_diagnosis(diagnosis: Diagnosis) -> str:
 def describe_remedy(diagnosis: Diagnosis) -> str:
     """What restoring the most sensitive nodes achieves."""
     sentences = []
-    if diagnosis.culprits and not diagnosis.sensitive:
+    sensitive = diagnosis.sensitive
+    ablations = [each for each in diagnosis.restorations if each.count <= len(sensitive)]
+    if diagnosis.culprits and not sensitive:
         tried = len(diagnosis.culprits) - diagnosis.untried
         sentences.append(f"Of the {counted(tried, 'node')} tried, none reduces the error alone.")
-    elif diagnosis.restorations:
-        ablation = diagnosis.restorations[-1]
+    elif ablations:
+        ablation = ablations[-1]
         sentences.append(
             f"Restoring the top {ablation.count} should leave {ablation.predicted_error:.1e}, "
             f"and leaves {ablation.measured_error:.1e}."

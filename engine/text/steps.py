@@ -1,6 +1,8 @@
 """Describes what a step changed, its verdict and its gain."""
 
-from onnxscope.engine.records.steps import ExportReport, Gain, Rewrite, Verification
+from collections.abc import Sequence
+
+from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed
 
@@ -16,7 +18,7 @@ def describe_verification(verification: Verification) -> str:
     if verification.verdict == "unverified":
         return f"unverified: {verification.note}"
     inputs = describe_inputs(verification.generated_inputs)
-    text = f"{verification.verdict}: {_describe_error(verification)} on {inputs}"
+    text = f"{verification.verdict}: {describe_error(verification.outputs)} on {inputs}"
     if verification.shapes_checked > 1:
         text += (
             f" at {verification.shapes_checked} shapes"
@@ -32,11 +34,11 @@ def describe_verification(verification: Verification) -> str:
     return text
 
 
-def _describe_error(verification: Verification) -> str:
+def describe_error(outputs: Sequence[OutputError]) -> str:
     """The error of the worst output, with its measure and that output's tolerance."""
-    if not verification.outputs:
+    if not outputs:
         return "no output to compare"
-    worst = max(verification.outputs, key=lambda output: (not output.passed, output.error))
+    worst = max(outputs, key=lambda output: (not output.passed, output.error))
     return f"error {worst.error:.1e} (max|difference| / max|reference|, tolerance {worst.tolerance:.1e})"
 
 

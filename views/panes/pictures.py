@@ -11,7 +11,13 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QHBoxLayout, QSlider, QSpi
 
 from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureKind, TopScore
 from onnxscope.views.style.theme import current_theme
-from onnxscope.views.widgets.heat import NON_FINITE_LEGEND, colour_map, colour_range, non_finite_marks
+from onnxscope.views.widgets.heat import (
+    NON_FINITE_LEGEND,
+    colour_map,
+    colour_range,
+    fading_colour_map,
+    non_finite_marks,
+)
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.plots import new_plot, on_pointer
@@ -60,7 +66,7 @@ class PictureView(QWidget):
         self.channels_last = QCheckBox("Channels last")
         self.opacity = QSlider(Qt.Orientation.Horizontal)
         self.opacity.setRange(0, 100)
-        self.opacity.setValue(50)
+        self.opacity.setValue(70)
         self.caption = plain_label(muted=True)
         controls = QWidget()
         controls.setFixedWidth(self.fontMetrics().horizontalAdvance("0" * _CONTROLS_WIDTH_IN_DIGITS))
@@ -73,7 +79,7 @@ class PictureView(QWidget):
         self._form.addRow(self.channels_last)
         self._form.addRow(self.caption)
 
-        self.photo = pg.ImageItem(axisOrder="row-major")
+        self.photo = pg.ImageItem(axisOrder="row-major", autoDownsample=True)
         self.map = pg.ImageItem(axisOrder="row-major")
         self._marks = pg.ImageItem(axisOrder="row-major")
         self.plot = new_plot("Picture", self.photo, self.map, self._marks)
@@ -125,7 +131,7 @@ class PictureView(QWidget):
         self._form.setRowVisible(self.channels_last, choice.kind != "top")
 
     def _draw(self, picture: Picture) -> None:
-        self.plot.setBackground(current_theme().base)
+        self.plot.setBackground(current_theme().window)  # so that a white image has an edge
         self.photo.setVisible(picture.pixels is not None)
         for item in (self.map, self._marks):
             item.setVisible(picture.planes is not None)
@@ -153,7 +159,8 @@ class PictureView(QWidget):
             self._scale.setColorMap(pg.colormap.get("turbo"))
         else:
             low, high = colour_range(finite)
-            self._scale.setColorMap(colour_map(finite))
+            is_overlay = picture.choice.kind == "overlay"
+            self._scale.setColorMap(fading_colour_map(finite) if is_overlay else colour_map(finite))
         self.map.setImage(np.clip(values, low, high), autoLevels=False)
         marks = non_finite_marks(values)
         marks[self._tiles < 0] = 0

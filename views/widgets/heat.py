@@ -25,8 +25,20 @@ def colour_range(finite: np.ndarray) -> tuple[float, float]:
 
 def colour_map(finite: np.ndarray) -> Any:
     """Returns a diverging map for values of both signs, and else a sequential one."""
-    is_signed = finite.size > 0 and finite.min() < 0 < finite.max()
-    return pg.colormap.get("CET-D1" if is_signed else "viridis")
+    return pg.colormap.get("CET-D1" if _is_signed(finite) else "viridis")
+
+
+def fading_colour_map(finite: np.ndarray) -> Any:
+    """Returns a map that is transparent at the weakest values, so that an image under it shows there."""
+    places = np.linspace(0, 1, 65)
+    colours = colour_map(finite).map(places)
+    strength = np.abs(2 * places - 1) if _is_signed(finite) else places
+    colours[:, 3] = np.rint(255 * strength)
+    return pg.ColorMap(places, colours)
+
+
+def _is_signed(finite: np.ndarray) -> bool:
+    return bool(finite.size > 0 and finite.min() < 0 < finite.max())
 
 
 def non_finite_marks(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QTreeWid
 
 _Index = QModelIndex | QPersistentModelIndex
 _PADDING = 3
-_FIRST_COLUMN_SHARE = 0.4
+_FIRST_COLUMN_SHARE = 0.47
 _MAX_FIRST_COLUMN_DIGITS = 24
 
 

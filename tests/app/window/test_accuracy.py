@@ -43,7 +43,7 @@ def test_converting_with_the_keep_list_converts_and_says_how_it_went(user, tmp_p
     assert user.state.current_recipe.passes[-1] == PassChoice("to-float16", {"keep": keep})
     assert pane.isVisible()
     assert pane.result.summary.text().startswith("Passed")
-    assert pane.diagnosis.outputs[0].tolerance == 3e-3
+    assert "tolerance 3.0e-03" in pane.result.summary.text()
     user.actions.run_all.trigger()
     user.wait()
     assert user.state.steps.number == len(user.state.pipeline.passes)

@@ -5,6 +5,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QContextMenuEvent
 from PySide6.QtWidgets import QApplication, QMenu
 
+from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import GREEN
 from support.models import make_model, noise, save_model
 from support.window import CNN, CONTROL, LEFT, SHIFT
@@ -36,6 +37,23 @@ def test_nodes_and_rows_are_copied_and_have_menus(user, tmp_path):
     user.answer(tmp_path / "norm.npy")
     choose(user, user.view, user.point_at("encoder/2/norm"), "Save the Result")
     assert np.load(tmp_path / "norm.npy").ndim == 4
+
+    def entries(selection, tensor=None):
+        user.state.select(selection)
+        user.graph.menu_requested.emit(user.selection, tensor, QPoint())
+        menu = next(each for each in user.window.findChildren(QMenu) if each.isVisible())
+        actions = menu.actions()
+        menu.close()
+        user.window.activateWindow()
+        return actions
+
+    assert user.actions.enter in entries(user.group("encoder"))
+    assert user.actions.group in entries(Selection.of_nodes(["encoder/2/conv", "encoder/2/norm"]))
+    assert user.actions.trace_consumers in entries(Selection("image", role="input"))
+    assert user.actions.show_values in entries(Selection("mask", role="output"))
+    assert user.actions.fit in entries(None)
+    entries(None, "image")[0].trigger()
+    assert pasted() == "image"
 
     user.press(user.actions.profile)
     table = user.show(user.panes.kernels).table
