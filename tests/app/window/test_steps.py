@@ -200,7 +200,7 @@ def test_changed_external_data_offers_a_reload(user, tmp_path):
     (tmp_path / "weights").write_bytes(noise(401).tobytes())
     user.qtbot.waitUntil(lambda: "weights has changed" in user.message, timeout=30_000)
     user.qtbot.mouseClick(user.window.banner.offer, LEFT)
-    user.wait()
+    user.reply("Discard")
     assert [each.size_bytes for each in (*before, *user.state.recipe.data_files)] == [1600, 1604]
 
 
