@@ -13,10 +13,11 @@ import onnx_ir as ir
 from onnxscope.engine.graph.data_files import exported_data, is_in_use, new_data_name
 from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.map_types import restore_maps
+from onnxscope.engine.graph.protos import graphs_in
 from onnxscope.engine.graph.sparse import restore_sparse_weights
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import weights_of
-from onnxscope.engine.graph.values import Array, SparseWeight, default_of, set_default, stored_bytes
+from onnxscope.engine.graph.values import Array, SparseWeight, VarintWeight, default_of, set_default, stored_bytes
 from onnxscope.engine.graph.weights import replace_tensors
 from onnxscope.engine.graph.wire import Tokens, write_weight, write_with_weights
 
@@ -63,6 +64,8 @@ def save(model: ir.Model, staged: StagedFile) -> None:
             return tensor
         if data_path is not None:
             return _appended(tensor, data_path)
+        if isinstance(tensor, VarintWeight):
+            return _as_varints(tensor)
         return _StandIn(tensor, large.add(tensor)) if form == "protobuf" else tensor
 
     replace_tensors(model, stand_in)
@@ -70,6 +73,7 @@ def save(model: ir.Model, staged: StagedFile) -> None:
     restore_maps(proto)
     if sparse.items:
         restore_sparse_weights(proto, sparse.items)
+    _drop_weight_annotations(proto)
     if form == "protobuf":
         with staged.path.open("wb") as file:
             write_with_weights(proto, large.items, file)
@@ -102,6 +106,23 @@ def _with_defaults_as_initializers(model: ir.Model) -> ir.Model:
             set_default(value, None)
             model.graph.register_initializer(value)
     return model
+
+
+def _drop_weight_annotations(proto: onnx.ModelProto) -> None:
+    """Removes the value_info that onnx-ir writes for each weight, where it only repeats the weight's type and shape."""
+    for graph in graphs_in(proto):
+        weights = {tensor.name for tensor in graph.initializer}
+        kept = [each for each in graph.value_info if each.name not in weights or each.doc_string or each.metadata_props]
+        del graph.value_info[:]
+        graph.value_info.extend(kept)
+
+
+def _as_varints(tensor: VarintWeight) -> ir.TensorProtocol:
+    array = tensor.numpy()
+    proto = onnx.helper.make_tensor(tensor.name or "", tensor.dtype, array.shape, array)
+    if tensor.doc_string:
+        proto.doc_string = tensor.doc_string
+    return ir.serde.TensorProtoTensor(proto)
 
 
 def _appended(tensor: ir.TensorProtocol, data_path: Path) -> ir.TensorProtocol:

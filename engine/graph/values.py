@@ -32,6 +32,14 @@ class SparseWeight(ir.Tensor[Array]):
         self.indices = indices
 
 
+class VarintWeight(ir.Tensor[Array]):
+    """An integer weight that its file stores as a list of varints, which takes less room than its raw bytes."""
+
+    def __init__(self, array: Array, file_bytes: int, name: str | None, doc_string: str | None) -> None:
+        super().__init__(array, name=name, doc_string=doc_string)
+        self.file_bytes = file_bytes
+
+
 def name_of(item: ir.Node | ir.Value | None) -> str:
     """A node's or a value's name, or "" if it has none."""
     return "" if item is None else item.name or ""

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.data_files import stamp
 from onnxscope.engine.graph.sparse import sparse_weight
 from onnxscope.engine.graph.staging import protect
-from onnxscope.engine.graph.values import Array, root_graphs, to_array
+from onnxscope.engine.graph.values import Array, VarintWeight, root_graphs, to_array
 from onnxscope.engine.graph.wire import EmbeddedWeights, Tokens
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.graph import DataFile
@@ -61,6 +61,8 @@ class WeightReader:
         except (ValueError, TypeError, AssertionError, IndexError, ir.serde.SerdeError) as error:
             raise ModelError(f"the weight '{tensor.name}' is damaged: {error}") from error
         array.setflags(write=False)
+        if isinstance(tensor, ir.serde.TensorProtoTensor) and _has_short_varints(tensor):
+            return VarintWeight(array, tensor.raw.ByteSize(), tensor.name, tensor.doc_string)
         return ir.Tensor(array, tensor.dtype, name=tensor.name, doc_string=tensor.doc_string)
 
     def _read_sparse(self, sparse: onnx.SparseTensorProto, name: str | None) -> ir.TensorProtocol:
@@ -111,6 +113,13 @@ def replace_tensors(model: ir.Model, replacement: Callable[[ir.TensorProtocol], 
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                     node.attributes[name] = ir.AttrTensor(name, replacement(attribute.value), attribute.doc_string)
+
+
+def _has_short_varints(tensor: ir.serde.TensorProtoTensor) -> bool:
+    """Whether the file lists the tensor's integers one by one, in less room than their raw bytes would take."""
+    is_listed = bool(tensor.raw.int32_data or tensor.raw.int64_data or tensor.raw.uint64_data)
+    is_wide_integer = tensor.dtype.is_integer() and tensor.dtype.bitwidth > 8
+    return is_listed and is_wide_integer and tensor.raw.ByteSize() < tensor.nbytes
 
 
 def _map_file(path: Path, location: str) -> mmap.mmap | bytes:

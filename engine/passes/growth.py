@@ -5,7 +5,16 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array, is_op, is_used, name_of, stored_bytes, stored_tensor, subgraphs_of
+from onnxscope.engine.graph.values import (
+    Array,
+    VarintWeight,
+    is_op,
+    is_used,
+    name_of,
+    stored_bytes,
+    stored_tensor,
+    subgraphs_of,
+)
 from onnxscope.engine.passes.matching import Decline
 from onnxscope.engine.text.wording import format_bytes
 
@@ -130,14 +139,16 @@ def _weights_bytes(values: Iterable[ir.Value]) -> int:
 def _weight_bytes(tensor: ir.TensorProtocol, name: str) -> int:
     if tensor.dtype == ir.DataType.STRING:
         content = sum(len(item) + _FIELD_BYTES for item in tensor.numpy().flat)
+    elif isinstance(tensor, VarintWeight):
+        content = tensor.file_bytes
     else:
         content = stored_bytes(tensor)
     return content + _header_bytes(name)
 
 
 def _header_bytes(name: str) -> int:
-    """The size of a weight's name, type and shape, which are written with it and again as its annotation."""
-    return _WEIGHT_HEADER_BYTES + _text_bytes(name, name)
+    """The size of a weight's name, type and shape."""
+    return _WEIGHT_HEADER_BYTES + _text_bytes(name)
 
 
 def _attribute_bytes(attribute: ir.Attr) -> int:
