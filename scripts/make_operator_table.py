@@ -58,7 +58,9 @@ follows the standard, or NumPy if neither gives a steady result. A node that is 
 so each runtime still decides its result in an export.
 
 ONNX Runtime alone defines the `com.microsoft` operators and their defaults. An attribute may always be spelled out at
-its default, and a value that the engine cannot honour is refused as unsupported.
+its default, and a value that the engine cannot honour is refused as unsupported. One case differs:
+MultiHeadAttention with a past but no present outputs attends to that past, where ONNX Runtime's CPU kernel ignores it
+and reads beyond the new keys.
 
 | Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |

@@ -67,7 +67,7 @@ class EpilogueMatcher:
         with self._editor.attempt(nodes[0]):
             while not self._take_decomposed(epilogue):
                 if not _take_add(epilogue, as_bias):
-                    _take_activation(epilogue)
+                    _take_activation(epilogue, self._editor.dtype(epilogue.result))
                     break
         return epilogue
 
@@ -102,7 +102,7 @@ def _take_add(epilogue: Epilogue, as_bias: AsBias) -> bool:
     return True
 
 
-def _take_activation(epilogue: Epilogue) -> None:
+def _take_activation(epilogue: Epilogue, dtype: str | None) -> None:
     readers = (node for node in epilogue.result.consumers() if node.inputs[0] is epilogue.result)
     node = next((each for each in readers if is_op(each, "Swish", *ACTIVATION_PARAMETERS)), None)
     if node is None:
@@ -114,11 +114,25 @@ def _take_activation(epilogue: Epilogue) -> None:
             raise Decline("Swish's alpha is not 1")
         name = "SiLU"
     defaults = ACTIVATION_PARAMETERS[name]
+    if name == "Clip":
+        defaults = _missing_bounds(node, dtype)
     parameters = [_parameter(node, index, key, defaults[key]) for index, key in enumerate(defaults, start=1)]
     if name == "PRelu":
         required_constant(node.inputs[1], "PRelu's slope")
         epilogue.slope = node.inputs[1]
     _activate(epilogue, name, parameters, [node])
+
+
+def _missing_bounds(clip: ir.Node, dtype: str | None) -> dict[str, float]:
+    """What stands for a bound that Clip leaves out: the largest finite number, which still clips an infinity."""
+    if dtype in ("float16", "bfloat16"):
+        # These are clipped in float32, whose largest number they round to infinity again.
+        return ACTIVATION_PARAMETERS["Clip"]
+    given = [input_of(clip, at) is not None or name in clip.attributes for at, name in ((1, "min"), (2, "max"))]
+    if dtype != "float32" and not all(given):
+        raise Decline("Clip leaves out a bound, and its type's limit may not fit a float32 attribute")
+    largest = float(np.finfo(np.float32).max)
+    return {"min": -largest, "max": largest}
 
 
 def _activate(epilogue: Epilogue, name: str, parameters: list[float], nodes: list[ir.Node]) -> None:

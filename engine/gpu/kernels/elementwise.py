@@ -110,6 +110,14 @@ def gelu(k: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
     return _apply(k, {"f": "gelu_tanh(a)" if approximate == "tanh" else "gelu(a)"}, x)
 
 
+@kernel("Shrink")
+def shrink(k: Builder, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    # The standard's function body would round both attributes to an integer input's type.
+    k.require_float(x)
+    expression = "select(select(0.0, a - p.bias, a > p.lambd), a + p.bias, a < -p.lambd)"
+    return map_elements(k, expression, x.dtype, {"a": x}, bias=bias, lambd=lambd)
+
+
 @kernel("Sum", "Mean")
 def total(k: Builder, *operands: Tensor) -> Tensor:
     """Adds the operands one by one. Partial sums stay in float32, where they cannot overflow as float16 would."""

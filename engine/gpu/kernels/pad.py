@@ -36,7 +36,7 @@ def pad(
     if not x.ndim or (widths.constant is not None and not widths.constant.any()):
         return x
     added = k.value(k.on_host(lambda each: each.sum(axis=1), widths))
-    if mode != "constant" and not x.size and added.any():
+    if mode != "constant" and added[np.array(x.shape) == 0].any():
         raise InvalidNodeError(f"it cannot pad this in the mode '{mode}'")
     if not isinstance(value, Tensor) or not value.size:
         value = Tensor.of(np.array(value if isinstance(value, float) else 0, x.dtype))
@@ -56,5 +56,5 @@ def _cropped(k: Builder, x: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
     """Applies the negative widths, so that what is mirrored or repeated is the cropped edge. Returns the others too."""
     cuts = k.value(k.on_host(lambda each: np.maximum(-each, 0), widths)).tolist()
     starts = [before for before, _ in cuts]
-    ends = [size - after for size, (_, after) in zip(x.shape, cuts, strict=True)]
+    ends = [max(size - after, 0) for size, (_, after) in zip(x.shape, cuts, strict=True)]
     return slice_of(k, x, starts, ends), k.on_host(lambda each: np.maximum(each, 0), widths)

@@ -209,3 +209,19 @@ def test_views_of_a_weight_are_told_apart(device, order):
 def test_partial_sums_do_not_overflow(device):
     inputs = {"a": np.float16([4e4]), "b": np.float16([-4e4]), "i": np.int32([2e9, 2e9])}
     agree(device, "y = Mean(a, a) z = Sum(a, a, b) m = ReduceMean(i)", inputs, outputs="y, z, m", fallback=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int8, np.uint8])
+def test_shrink_with_fractional_attributes(device, dtype):
+    x = np.arange(-4, 5).astype(dtype)
+    agree(device, "y = Shrink<bias=0.5, lambd=1.5>(x)", {"x": x}, fallback=dtype != np.float32)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_an_emptied_axis_has_nothing_to_pad_with(device, mode):
+    body = f'y = Pad<mode="{mode}">(x, pads)'
+    agree(device, body, {"x": noise(3, 2)}, {"pads": ints(-3, 1, 0, 1)}, "float[?,?] y")
+    inputs = {"x": noise(3, 2)}
+    for pads in (ints(1, 0, -4, 0), ints(-3, 0, 2, 0)):
+        with pytest.raises(ModelError, match="cannot pad"):
+            on_gpu(make_model(body, inputs, {"pads": pads}, "float[?,?] y", opset=21), inputs, device)

@@ -236,3 +236,15 @@ def test_matmuls_and_attention_count_their_multiply_adds(body, flops):
     }
     (call,) = to_program(make_model(body, values)).calls
     assert flops_of(call, [values[name] for name in call.inputs], Interpreter().evaluate(call, values)) == flops
+
+
+def test_a_past_is_attended_to_without_present_outputs_too():
+    inputs = {name: noise(1, 2, 8, seed=at) for at, name in enumerate("qkv")}
+    inputs |= {"past_key": noise(1, 2, 3, 4), "past_value": noise(1, 2, 3, 4, seed=1)}
+
+    def model(results):
+        body = f"{results} = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, , , , past_key, past_value)"
+        return make_model(body, inputs, outputs="float[1,2,8] y")
+
+    # Without them, ONNX Runtime reads beyond its keys, and is no oracle.
+    assert_same(on_numpy(model("y"), inputs), on_onnxruntime(model("y, keys, values"), inputs))

@@ -96,3 +96,11 @@ def test_float16(devices):
     model = make_model("c = Conv(x, w) y = Clip(c, low)", inputs, weights | {"low": np.array(-1, np.float16)})
     device = devices["full"] if devices["full"].capabilities.float16 else None
     assert ops_of(checked(model, inputs, "fuse-conv", device=device)) == ["FusedConv"]
+
+
+@pytest.mark.parametrize("bounds", ["zero", '"", zero'])
+def test_a_fused_clip_without_one_bound_still_clips_infinity(device, bounds):
+    inputs = {"x": floats(np.inf, -np.inf, 1, -1).reshape(1, 1, 2, 2)}
+    weights = {"w": np.ones((1, 1, 1, 1), np.float32), "zero": CONSTANTS["zero"]}
+    model = make_model(f"c = Conv(x, w) y = Clip(c, {bounds})", inputs, weights)
+    assert ops_of(checked(model, inputs, "fuse-conv", device=device)) == ["FusedConv"]
