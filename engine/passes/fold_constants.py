@@ -1,6 +1,7 @@
 """Constant folding: replaces nodes whose results are known in advance with those results."""
 
 import math
+from collections.abc import Container
 from typing import Annotated
 
 import numpy as np
@@ -38,9 +39,11 @@ def fold_constants(
     fold_constant_nodes(editor)
 
 
-def fold_constant_nodes(editor: Editor) -> None:
-    """Folds whatever can be folded within the editor's budget for growth."""
+def fold_constant_nodes(editor: Editor, only: Container[ir.Node] | None = None) -> None:
+    """Folds whatever can be folded within the editor's budget for growth, or `only` those nodes."""
     for node in editor.nodes():
+        if only is not None and node not in only:
+            continue
         with editor.attempt(node):
             if kind_of(node) is Kind.SHAPE and constant_of(node.inputs[0]) is None:
                 _fold_shape(editor, node)

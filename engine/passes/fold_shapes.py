@@ -1,5 +1,6 @@
 """Constant folding of shape arithmetic, with dynamic dimensions as symbols."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnxscope.engine.passes.disputed import require_undisputed
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fold_constants import fold_constant_nodes
 from onnxscope.engine.passes.matching import Decline, operand
+from onnxscope.engine.passes.runtime_fusions import FusableAttention
 from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 
 # Their first input is moved about by the others; Concat moves all.
@@ -39,10 +41,21 @@ def fold_shapes(editor: Editor) -> None:
         Gather(Shape(x), 2)                            → 4
         Reshape(x, Concat(batch, length, [2], [2]))    → Reshape(x, [0, 0, 2, 2])
     """
+    fold_shape_arithmetic(editor)
+    if editor.rewrites:
+        fold_constant_nodes(editor)
+
+
+def fold_shape_arithmetic(editor: Editor, only: Container[ir.Node] | None = None) -> None:
+    """Folds all shape arithmetic, or `only` those nodes."""
+    fusable = FusableAttention(editor)
     known: dict[ir.Value, Array] = {}
     first_with: dict[object, ir.Node] = {}
     for node in editor.nodes("Shape", "Cast", *_MOVES):
+        if only is not None and node not in only:
+            continue
         with editor.attempt(node):
+            fusable.require_outside(node)
             if is_op(node, "Reshape") and operand(node, 1) in known:
                 _fix_target(editor, node, known[operand(node, 1)])
             elif (elements := _evaluate(editor, node, known)) is not None:
@@ -57,8 +70,6 @@ def fold_shapes(editor: Editor) -> None:
                 else:
                     result = elements.astype(dtype or np.int64)
                     editor.substitute(node, [result], "the dimensions that it picks never change")
-    if editor.rewrites:
-        fold_constant_nodes(editor)
 
 
 def _dimensions(editor: Editor, value: ir.Value) -> list[int | _Symbol] | None:

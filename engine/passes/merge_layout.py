@@ -10,7 +10,7 @@ from onnxscope.engine.ops.operators import Trait, names_with
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, made_by, operand, parameter, require_private
-from onnxscope.engine.passes.runtime_fusions import require_unfused_unsqueeze
+from onnxscope.engine.passes.runtime_fusions import FusableAttention, require_unfused_unsqueeze
 
 _VIEWS = names_with(Trait.VIEW)
 _NO_END = 2**63 - 1
@@ -30,11 +30,13 @@ _WHOLE_AXIS = _Range(0, _NO_END, step=1)
 @graph_pass("merge-layout", "standard", "Merge runs of Transpose, Reshape and Slice", removes_kernels=True)
 def merge_layout(editor: Editor) -> None:
     """f(g(x)) → h(x), for two transposes, two reshapes or two slices, until none are left."""
+    fusable = FusableAttention(editor)
     done = None
     while done != len(editor.rewrites):
         done = len(editor.rewrites)
         for node in editor.nodes("Transpose", "Slice", "Gemm", *_VIEWS):
             with editor.attempt(node):
+                fusable.require_outside(node)
                 match node.op_type:
                     case "Transpose":
                         _merge_transposes(editor, node)

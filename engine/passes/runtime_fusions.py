@@ -7,7 +7,27 @@ costs more than that node did. The tests here are by structure alone, so that th
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import constant_of, is_op
+from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.matching import Decline, input_of, made_by
+
+# ONNX Runtime reads the axes in GPT-2's shape arithmetic from attributes, which later opsets lack.
+_LAST_GPT2_OPSET = 12
+# What follows the causal mask and any padding mask: the weighted values, and the output projection.
+_AFTER_GPT2_MASK = ("Softmax", "MatMul", "Transpose", "Reshape", "Reshape", "Gemm", "Reshape")
+
+
+class FusableAttention:
+    """The nodes of GPT-2's attention, which ONNX Runtime matches with all their shape arithmetic."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._nodes: set[ir.Node] = set()
+        if editor.opset <= _LAST_GPT2_OPSET:
+            for where in filter(_is_gpt2_mask, editor.nodes("Where")):
+                self._nodes |= _gpt2_attention_around(where)
+
+    def require_outside(self, node: ir.Node) -> None:
+        if node in self._nodes:
+            raise Decline("it is part of GPT-2's attention, which runtimes fuse only if it is whole")
 
 
 def require_unfused_scale(node: ir.Node) -> None:
@@ -27,6 +47,43 @@ def require_unfused_unsqueeze(node: ir.Node) -> None:
     readers += [after for cast in readers if is_op(cast, "Cast") for after in cast.outputs[0].consumers()]
     if any(is_op(reader, "Sub") and constant_of(reader.inputs[0]) is not None for reader in readers):
         raise Decline("it shapes an attention mask, by which runtimes find the attention to fuse")
+
+
+def _is_gpt2_mask(where: ir.Node) -> bool:
+    """Whether it is Where(Cast(Slice(Slice(constant, by sizes))), Div(…), −10000)."""
+    fill = constant_of(where.inputs[2])
+    if fill is None or fill.size != 1 or fill.item() != -10000 or not made_by(where.inputs[1], "Div"):
+        return False
+    columns = _operands(where.inputs[0], "Cast")
+    rows = _operands(columns[0], "Slice") if columns else ()
+    whole = _operands(rows[0], "Slice") if rows else ()
+    return len(whole) > 1 and constant_of(whole[0]) is not None and made_by(whole[1], "Unsqueeze") is not None
+
+
+def _gpt2_attention_around(where: ir.Node) -> set[ir.Node]:
+    """The nodes from the projection to Q, K and V up to the output projection. Empty if the latter is missing."""
+    last = _reader(where, "Add") or where
+    for op_type in _AFTER_GPT2_MASK:
+        following = _reader(last, op_type)
+        if following is None:
+            return set()
+        last = following
+    nodes: set[ir.Node] = set()
+    waiting = [last]
+    while waiting:
+        node = waiting.pop()
+        nodes.add(node)
+        if is_op(node, "Shape"):
+            continue
+        # Only the target of the Reshape before the first projection belongs to the attention, and not its data.
+        is_first = is_op(node, "Reshape") and _reader(node, "Gemm") and not made_by(node.inputs[0], "Reshape")
+        producers = (value.producer() for value in (node.inputs[1:] if is_first else node.inputs) if value)
+        waiting += [each for each in producers if each is not None and each not in nodes]
+    return nodes
+
+
+def _reader(node: ir.Node, op_type: str) -> ir.Node | None:
+    return next((each for each in node.outputs[0].consumers() if is_op(each, op_type)), None)
 
 
 def _is_half(value: ir.Value | None) -> bool:

@@ -25,6 +25,9 @@ WEIGHTS = {name: np.array(value, np.float32) for name, value in NUMBERS.items()}
     **{f"b{at}": noise(16, seed=at) for at in range(6)},
     "last": ints(-1), "heads": ints(0, 0, 4, 4), "hidden": ints(0, 0, 16), "middle": np.uint8(128), "none": np.int8(0),
     "begin": ints(0), "end": ints(2**63 - 1), "channels": ints(1), "rows": ints(2), "eight": ints(8),
+    "qkv": noise(16, 48), "qkv_bias": noise(48), "wide": ints(48), "narrow": ints(16), "first": np.array(0),
+    "second": np.array(1), "any_heads": ints(0, 0, 4, -1), "any_width": ints(0, 0, -1), "before_last": ints(-2),
+    "columns": ints(3), "causal": np.tri(8, dtype=np.uint8)[None, None],
     "levels": (30 * noise(16, 16, 1, 1)).astype(np.int8),
 }  # fmt: skip
 ERF = "d = Div(a, root) e = Erf(d) g = Add(e, one)"
@@ -99,6 +102,34 @@ def test_berts_attention(tmp_path):
     model = model_of(body, {"x": noise(2, 3, 16), "mask": np.ones((2, 3), np.int64)}, opset=11)
     assert "Attention" in assert_still_fused(model, tmp_path)
     assert "FusedAttention" in ops_of(apply(model, *DEFAULT))
+
+
+def gpt2_projection(x, y, weights):
+    """GPT-2's Conv1D as PyTorch exports it. `weights` names the matrix, the bias and the width."""
+    matrix, bias, width = weights.split()
+    return f""" {y}a = Shape({x}) {y}b = Slice({y}a, last, end, begin) {y}c = Squeeze<axes=[0]>({y}b)
+        {y}d = Unsqueeze<axes=[0]>({y}c) {y}e = Concat<axis=0>(last, {y}d) {y}f = Reshape({x}, {y}e)
+        {y}g = Gemm({y}f, {matrix}, {bias}) {y}h = Shape({x}) {y}i = Gather<axis=0>({y}h, first)
+        {y}j = Unsqueeze<axes=[0]>({y}i) {y}k = Shape({x}) {y}l = Gather<axis=0>({y}k, second)
+        {y}m = Unsqueeze<axes=[0]>({y}l) {y}n = Concat<axis=0>({y}j, {y}m, {width}) {y} = Reshape({y}g, {y}n) """
+
+
+def test_gpt2s_attention(tmp_path):
+    body = "a = Add(x, b0) " + PATTERNS["LayerNorm"] + gpt2_projection("r", "P", "qkv qkv_bias wide")
+    body += "g0, g1, g2 = Split<axis=2, split=[16,16,16]>(P)"
+    for at, order in enumerate(["0,2,1,3", "0,2,3,1", "0,2,1,3"]):
+        body += f" h{at} = Reshape(g{at}, any_heads) t{at} = Transpose<perm=[{order}]>(h{at})"
+    body += """ s1 = MatMul(t0, t1) s2 = Div(s1, two) k1 = Shape(s2) k2 = Slice(k1, last, end, begin)
+        k3 = Squeeze<axes=[0]>(k2) q1 = Shape(s2) q2 = Slice(q1, before_last, last, begin) q3 = Squeeze<axes=[0]>(q2)
+        past = Sub(k3, q3) u1 = Unsqueeze<axes=[0]>(past) u2 = Unsqueeze<axes=[0]>(k3) u3 = Unsqueeze<axes=[0]>(k3)
+        c1 = Slice(causal, u1, u2, rows, channels) c2 = Slice(c1, begin, u3, columns, channels) c3 = Cast<to=9>(c2)
+        s3 = Where(c3, s2, low) s4 = Softmax<axis=3>(s3) o1 = MatMul(s4, t2) o2 = Transpose<perm=[0,2,1,3]>(o1)
+        o3 = Reshape(o2, any_width)"""
+    body += gpt2_projection("o3", "O", "m0 b1 narrow") + "y = Add(a, O)"
+    model = model_of(body, {"x": noise(2, 3, 16)}, opset=11)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "length"
+    assert "Attention" in kernels(model, tmp_path)
+    assert "Attention" in assert_still_fused(model, tmp_path)
 
 
 @pytest.mark.parametrize(
