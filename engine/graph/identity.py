@@ -94,6 +94,13 @@ def set_origins(node: ir.Node, origins: Iterable[str]) -> None:
     node.meta[_ORIGINS] = tuple(dict.fromkeys(origins))
 
 
+def copy_origins(source: ir.Model, target: ir.Model) -> None:
+    """Gives the nodes of a model that was saved and loaded again their origins, which no file holds."""
+    origins = {name_of(node): origins_of(node) for node in source.graph.all_nodes()}
+    for node in target.graph.all_nodes():
+        set_origins(node, origins.get(name_of(node), origins_of(node)))
+
+
 def count_nodes(model: ir.Model) -> int:
     """Counts the nodes of all subgraphs, leaving out Constant nodes, which are weights by another name."""
     return sum(1 for node in model.graph.all_nodes() if not is_op(node, "Constant"))

@@ -111,6 +111,11 @@ class ControlFlow:
         interpreter = Interpreter(feeds.seed, run_body)
         return interpreter.run(program, feeds.values), entered
 
+    def forcing(self, forced: Collection[Subgraph], outputs: Sequence[str] | None = None) -> Program:
+        """The program that `run` runs for these arguments, for another backend."""
+        program = self._steered(self._program, forced, {}) if forced else self._program
+        return program if outputs is None else program.computing(outputs)
+
     def _steered(self, program: Program, forced: Collection[Subgraph], subgraphs: dict[Program, Subgraph]) -> Program:
         """A copy in which constants replace the conditions of the forced subgraphs. Its bodies join `subgraphs`."""
         constants = dict(program.constants)

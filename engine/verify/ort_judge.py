@@ -23,14 +23,13 @@ from onnxscope.engine.graph.values import Array, stored_bytes
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.inputs.variations import Variation
 from onnxscope.engine.ops.fused.export import with_definitions
-from onnxscope.engine.ops.interpreter import is_random
 from onnxscope.engine.ops.maps import as_dicts
-from onnxscope.engine.ops.program import Program, Value
+from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.errors import OnnxscopeError
 from onnxscope.engine.records.steps import OutputError, Verdict, Verification
-from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.cases import plain_inputs
 from onnxscope.engine.verify.metrics import compare_all, named_arrays
+from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note
 from onnxscope.engine.verify.rounding import is_within_rounding
 from onnxscope.engine.verify.verifier import Verifier, join_notes
 
@@ -57,7 +56,7 @@ class OrtJudge:
         self._inputs = [each for each in inputs if not frozen or _shapes(each.feeds) == _shapes(verifier.feeds)]
         self._seconds = _BASE_SECONDS + _TIMES_OUR_ENGINE * (0 if isinstance(cases, OnnxscopeError) else cases.seconds)
         self._is_large = sum(map(stored_bytes, weights_of(verifier.model))) > _LARGE_MODEL_BYTES
-        self._random = _random_outputs(verifier.original)
+        self._random = random_outputs(verifier.original)
         self._originals: dict[bool, list[Outcome]] = {}
 
     def add_verdict(self, ours: Verification, path: Path) -> Verification:
@@ -95,8 +94,7 @@ class OrtJudge:
         if result.verdict != "passed" and optimized:
             result = self._without_optimizations(result, path, actual)
         if self._random and result.verdict != "failed":
-            note = f"ONNX Runtime checked only the type and rank of the random {listed(sorted(self._random), 3)}"
-            result = replace(result, note=join_notes(result.note, note))
+            result = replace(result, note=join_notes(result.note, random_outputs_note(self._random)))
         return result
 
     def _without_optimizations(self, result: Verification, path: Path, optimized: Sequence[Outcome]) -> Verification:
@@ -203,12 +201,3 @@ def _saved(model: ir.Model) -> Iterator[Path]:
 
 def _shapes(feeds: Feeds) -> tuple[tuple[int, ...], ...]:
     return tuple(info.shape for info in feeds.infos)
-
-
-def _random_outputs(program: Program) -> set[str]:
-    """The outputs that follow from random numbers."""
-    random: set[str] = set()
-    for call in program.calls:
-        if is_random(call) or not random.isdisjoint(call.reads):
-            random.update(call.outputs)
-    return random & set(program.outputs)

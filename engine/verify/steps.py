@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from onnxscope.engine.graph.identity import copy_origins
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.summary import weights_of
 from onnxscope.engine.inputs.feeds import Feeds
@@ -45,11 +46,18 @@ class StepChecker:
         verdicts[tolerance] = verdict
         return verdict
 
-    def verify_on(self, run: RunProgram | None, history: Sequence[Step], tolerance: float | None) -> Verification:
+    def verify_on(
+        self, run: RunProgram | None, history: Sequence[Step], tolerance: float | None, can_force: bool = True
+    ) -> Verification:
         """The step's verdict on another backend, or without `run` on NumPy, with the nodes that differ."""
         verifier = self._verifier(history, tolerance)
         result = verifier.check(
-            history[-1].program, run, by_node=True, frozen=is_frozen(history), changed=_changed_nodes(history)
+            history[-1].program,
+            run,
+            by_node=True,
+            frozen=is_frozen(history),
+            changed=_changed_nodes(history),
+            can_force=can_force,
         )
         return self._with_faulty_rewrite(result, history, tolerance)
 
@@ -66,6 +74,7 @@ class StepChecker:
     ) -> Verification:
         """Verifies the last step's export: as read back on NumPy, and on ONNX Runtime beside the `source` file."""
         read_back = load(path, keep_initializer_inputs=True, known=weights_of(history[-1].model))
+        copy_origins(history[-1].model, read_back.model)
         ours = self.check(history, tolerance, flatten(read_back.model))
         del read_back
         gc.collect()  # A graph is full of cycles, and this one may hold a second copy of the weights.

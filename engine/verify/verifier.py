@@ -25,6 +25,8 @@ from onnxscope.engine.verify.streaming import RunProgram, run_reference
 
 # Each is a run of both models.
 _MAX_FORCED_CASES = 24
+# How much these return depends on the data, and on noise it is often nothing.
+_SELECTING_OPS = ("Compress", "NonMaxSuppression", "NonZero")
 
 
 class Verifier:
@@ -63,11 +65,13 @@ class Verifier:
         by_node: bool = False,
         frozen: bool = False,
         changed: Collection[str] = (),
+        can_force: bool = True,
     ) -> Verification:
         """Runs the candidate on every case, through `run` or else on NumPy.
 
         With `by_node`, the nodes at fault are looked for too. A `frozen` candidate takes only the first shapes.
         `changed` names the nodes that passes touched, which must all have run for the verdict to be "passed".
+        `can_force` is whether `run` takes a program whose conditions were replaced, which no model stands behind.
         """
         if isinstance(self.cases, OnnxscopeError):
             return Verification("unverified", self.feeds.generated, note=f"the original cannot run: {self.cases}")
@@ -77,7 +81,7 @@ class Verifier:
         trial = _Trial(self, self.cases, candidate, run, by_node)
         for case in natural:
             trial.add(case)
-        if changed and run is None:
+        if changed and can_force:
             trial.force_unreached(natural, changed)
         return trial.verdict(changed)
 
@@ -151,6 +155,8 @@ class _Trial:
             doubts.append(f"no inputs reached {counted(len(never_ran), 'changed node')}: {listed(never_ran)}")
         if changed and (blank := _only_nan(self._tried)):
             doubts.append(f"the original gives only NaN on these inputs, in {listed(blank, 3)}")
+        if empty := _selected_nothing(self._candidate, self._tried, changed):
+            doubts.append(f"the original selects nothing on these inputs, so that {listed(empty, 3)} stayed empty")
         if not doubts:
             return result
         return replace(result, verdict="inconclusive", never_ran=never_ran, note=join_notes(result.note, *doubts))
@@ -160,7 +166,7 @@ class _Trial:
             outputs, entered = self._flow.run(case.feeds, case.forced, case.tensors)
         else:
             # Another backend does not say what it entered, but with the same results it took the same way.
-            outputs = self._run(self._candidate, case.feeds)
+            outputs = self._run(self._flow.forcing(case.forced, case.tensors), case.feeds)
             entered = case.entered
         self._reached.update(entered)
         return named_arrays(case.tensors or self._candidate.outputs, outputs)
@@ -222,3 +228,19 @@ def _only_nan(cases: Sequence[Case]) -> list[str]:
 
     whole = [case for case in cases if case.tensors is None]
     return [name for name in whole[0].expected if all(is_blank(case.expected.get(name)) for case in whole)]
+
+
+def _selected_nothing(candidate: Program, cases: Sequence[Case], changed: Collection[str]) -> list[str]:
+    """The outputs of changed nodes that a selection leaves empty in every case, as a detector does on noise."""
+
+    def is_empty(array: Array | None) -> bool:
+        return array is not None and array.size == 0
+
+    whole = [case for case in cases if case.tensors is None]
+    names = []
+    for name in candidate.outputs:
+        if all(is_empty(case.expected.get(name)) for case in whole):
+            calls = list(candidate.computing([name]).all_calls())
+            if any(call.op in _SELECTING_OPS for call in calls) and any(call.name in changed for call in calls):
+                names.append(name)
+    return names

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +18,10 @@ from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.divergence import errors_by_node
+from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note, with_reference_draws
 from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
 from onnxscope.engine.verify.streaming import run_reference
+from onnxscope.engine.verify.verifier import join_notes
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.run import backend_for
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -43,7 +46,11 @@ def verify_step(
     if backend.is_reference and context.number == 0:
         _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
     run = None if backend.is_reference else partial(run_once, backend)
-    return checker.verify_on(run, context.history, tolerance)
+    if run is None or backend.has_own_kernels:
+        return checker.verify_on(run, context.history, tolerance)
+    # Another runtime draws its own random numbers, and runs only whole models.
+    result = checker.verify_on(with_reference_draws(run), context.history, tolerance, can_force=False)
+    return replace(result, note=join_notes(result.note, random_outputs_note(random_outputs(context.step.program))))
 
 
 @workflow

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxscope.engine import Document
+from onnxscope.engine import Document, RunOptions
 from support.models import floats, ints, make_model, noise, save_model
 from support.verification import plant_pass, verify
 
@@ -119,3 +119,47 @@ def test_a_filled_cache_is_tried():
     result = verify(original, swapped)
     assert result.verdict == "failed"
     assert "a filled KV cache" in result.note
+
+
+def rare_branch_in_a_function():
+    function = """<domain: "custom", opset_import: ["" : 17]> F (p, c) => (q) { q = If<
+        then_branch = t () => (float[2,4] a) { i = Identity(p) r = RandomUniformLike(i) a = Add(i, r) },
+        else_branch = e () => (float[2,4] b) { b = Tanh(p) }>(c) }"""
+    body = "m = ReduceMax<keepdims=0>(x) c = Greater(m, k) u = custom.F(x, c) y = custom.F(u, c)"
+    return make_model(body, X, {"k": floats(1e9)}, "float[2,4] y", functions=function)
+
+
+def test_branches_of_inlined_functions_are_reached_in_the_file_and_on_the_gpu(tmp_path, adapter):
+    document = Document(save_model(tmp_path, rare_branch_in_a_function()))
+    document.optimize("inline-functions,clean-up", verify=False)
+    for result in (document.export(tmp_path / "out.onnx").verification, document.verify(RunOptions(backend="wgpu"))):
+        assert result.verdict == "passed"
+        assert any("forced to run" in case for case in result.cases)
+
+
+def test_an_output_for_which_nothing_is_selected_proves_nothing():
+    def model(threshold):
+        body = "c = Greater(x, k) s = Compress(x, c) y = Neg(s)"
+        return make_model(body, {"x": noise(8)}, {"k": floats(threshold)})
+
+    result = verify(model(50), model(50), changed={"y"})
+    assert result.verdict == "inconclusive"
+    assert "y stayed empty" in result.note
+    assert verify(model(-50), model(-50), changed={"y"}).verdict == "passed"
+
+
+def test_freezing_takes_the_branches_that_the_sizes_decide(tmp_path):
+    def squeeze(x, y):
+        return f""" {y}s = Shape({x}) {y}d = Gather({y}s, one) {y}c = Equal({y}d, one)
+            {y} = If<then_branch = t () => ({y}a) {{ {y}a = Squeeze({x}, one) }},
+                     else_branch = e () => ({y}b) {{ {y}b = Identity({x}) }}>({y}c) """
+
+    inputs = {"x": noise(2, 1, 5, 4)}
+    body = squeeze("x", "u") + squeeze("u", "v") + "y = ReduceSum<keepdims=0>(v)"
+    model = make_model(body, inputs, {"one": ints(1)}, "float y", shapes={"x": ["n", "c", "t", 4]})
+    document = Document(save_model(tmp_path, model))
+    document.set_inputs(arrays=inputs)
+    document.apply("freeze-shapes")
+    result = document.export(tmp_path / "out.onnx").verification
+    assert result.verdict == "passed"
+    assert "onnxruntime" in result.judges

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from onnxscope.engine import Document
+from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.backends.onnxruntime import isolated
 from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.verify import ort_judge
@@ -124,3 +124,17 @@ def test_an_export_tells_its_size_and_warns_of_growth(tmp_path, caplog):
     assert not caplog.messages
     Document(source).export(tmp_path / "text.textproto", verify=False)
     assert "larger than its source" in caplog.text
+
+
+def test_a_dropout_that_is_switched_off_is_not_random(tmp_path):
+    weights = {"ratio": floats(0.5)[0, ...], "training": np.array(False)}
+    result = exported(tmp_path, make_model("d = Dropout(x, ratio, training) y = Neg(d)", X, weights)).verification
+    assert result.verdict == "passed"
+    assert "random" not in result.note
+
+
+def test_random_numbers_do_not_fail_the_onnxruntime_backend(tmp_path):
+    model = make_model("r = RandomNormalLike(x) y = Add(x, r) z = Neg(x)", X, outputs="y, z")
+    result = Document(save_model(tmp_path, model)).verify(RunOptions(backend="onnxruntime"))
+    assert result.verdict == "passed"
+    assert result.note.endswith("the random y")
