@@ -134,7 +134,7 @@ def test_a_fallback_shows_everywhere_and_names_stay_text(user, tmp_path, adapter
     name = model.graph.node[1].name = "<h1>big</h1>"
     panes = user.open(save_model(tmp_path, model)).panes
     user.press(user.actions.profile)
-    user.click_row(panes.kernels.table, lambda row: row.name == name)
+    user.click_row(user.show(panes.kernels).table, lambda row: row.name == name)
     assert user.badge(name).startswith("CPU")
     assert "On the CPU\tthere is no GPU kernel for Det" in user.details
     cell = panes.kernels.table.currentIndex().siblingAtColumn(1)
