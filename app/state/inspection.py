@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.pictures import Picture, PictureOffer
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import TensorSlice, TensorStatistics
+from onnxscope.engine.records.visualizations import Visualization, VisualizationOffer
 
 
 @dataclass(eq=False)
@@ -18,8 +18,8 @@ class ShownTensor:
     origin: str  # that, in words
     statistics: TensorStatistics
     slice: TensorSlice
-    pictures: PictureOffer = field(default_factory=PictureOffer)
-    picture: Picture | None = None  # the latest that was asked for
+    visualizations: VisualizationOffer = field(default_factory=VisualizationOffer)
+    visualization: Visualization | None = None  # the latest that was asked for
 
 
 class OperatorKey(NamedTuple):
@@ -44,9 +44,9 @@ class Inspection:
             tensor.slice = piece
             self._events.emit(Event.TENSOR_SLICE)
 
-    def set_picture(self, tensor: ShownTensor, picture: Picture) -> None:
+    def set_visualization(self, tensor: ShownTensor, visualization: Visualization) -> None:
         if tensor is self.tensor:
-            tensor.picture = picture
+            tensor.visualization = visualization
             self._events.emit(Event.TENSOR_SLICE)
 
     def clear_tensor(self) -> None:

@@ -38,10 +38,10 @@ from onnxscope.engine.workflows.run import run_and_summarize, run_step
 from onnxscope.engine.workflows.tensors import (
     describe_tensor,
     fetch_value,
-    offer_pictures,
-    picture_tensor,
+    offer_visualizations,
     save_tensor,
     slice_tensor,
+    visualize_tensor,
 )
 from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_step, node_errors, verify_step
 
@@ -71,9 +71,8 @@ __all__ = [
     "measure_gains",
     "model_info",
     "node_errors",
-    "offer_pictures",
+    "offer_visualizations",
     "optimize_step",
-    "picture_tensor",
     "profile_step",
     "read_named_profile",
     "run_and_summarize",
@@ -86,6 +85,7 @@ __all__ = [
     "sweep_step",
     "tune_step",
     "verify_step",
+    "visualize_tensor",
     "write_capture",
     "write_report",
 ]

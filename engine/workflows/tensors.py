@@ -6,16 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from onnxscope.engine.backends.sessions import run_once
-from onnxscope.engine.graph.pictures import InputImage, fitting_choice, looks_like_images, picture_choices, picture_of
 from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.statistics import first_slice, slice_of, statistics_of
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.visualizations import (
+    InputImage,
+    fitting_choice,
+    looks_like_images,
+    visualization_choices,
+    visualization_of,
+)
 from onnxscope.engine.ops.maps import MapValue
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureOffer
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.records.visualizations import Visualization, VisualizationChoice, VisualizationOffer
 from onnxscope.engine.verify.probe import probe, weight_named
 from onnxscope.engine.workflows.run import backend_for
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -45,20 +51,24 @@ def slice_tensor(context: StepContext, name: str, options: RunOptions, choice: S
 
 
 @workflow
-def offer_pictures(context: StepContext, name: str, options: RunOptions) -> PictureOffer:
-    """The ways to picture a tensor, with the picture that fits it best. A weight is best seen as its values."""
+def offer_visualizations(context: StepContext, name: str, options: RunOptions) -> VisualizationOffer:
+    """The ways to visualize a tensor, with the visualization that fits it best. A weight is best seen as its values."""
     array = _fetch_tensor(context, name, options)
     if _is_weight(context, name):
-        return PictureOffer(picture_choices(array, None))
+        return VisualizationOffer(visualization_choices(array, None))
     image = _input_image(context, name, array)
     fitting = fitting_choice(array, image, is_output=name in context.step.program.outputs)
-    return PictureOffer(picture_choices(array, image), None if fitting is None else picture_of(array, fitting, image))
+    return VisualizationOffer(
+        visualization_choices(array, image), None if fitting is None else visualization_of(array, fitting, image)
+    )
 
 
 @workflow
-def picture_tensor(context: StepContext, name: str, options: RunOptions, choice: PictureChoice) -> Picture:
+def visualize_tensor(
+    context: StepContext, name: str, options: RunOptions, choice: VisualizationChoice
+) -> Visualization:
     array = _fetch_tensor(context, name, options)
-    return picture_of(array, choice, None if _is_weight(context, name) else _input_image(context, name, array))
+    return visualization_of(array, choice, None if _is_weight(context, name) else _input_image(context, name, array))
 
 
 @workflow

@@ -324,9 +324,9 @@ def test_a_profile_and_its_exports(onnxscope, model, tmp_path):
     assert {PRODUCT, LONG} <= {event["name"] for event in json.loads(trace.read_text("ascii"))["traceEvents"]}
 
 
-def test_a_picture(onnxscope, model, tmp_path):
-    assert_text(onnxscope("render", model, "-o", picture := tmp_path / f"{FILE}.svg"))
-    texts = [each.text for each in ElementTree.parse(picture).iter() if each.tag.endswith(("}text", "}title"))]
+def test_a_visualization(onnxscope, model, tmp_path):
+    assert_text(onnxscope("render", model, "-o", visualization := tmp_path / f"{FILE}.svg"))
+    texts = [each.text for each in ElementTree.parse(visualization).iter() if each.tag.endswith(("}text", "}title"))]
     assert_text("\n".join(texts))
 
 

@@ -1,4 +1,4 @@
-"""The Tensor pane: one tensor's statistics and histogram, a slice of it as a heat map and values, or a picture."""
+"""The Tensor pane: one tensor's statistics and histogram, with a slice of its values or a visualization."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,11 +9,11 @@ import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QRectF, Signal
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QPushButton, QSpinBox, QStackedWidget, QTableView, QWidget
 
-from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureOffer
 from onnxscope.engine.records.tensors import SliceChoice, TensorSlice, TensorStatistics
+from onnxscope.engine.records.visualizations import Visualization, VisualizationChoice, VisualizationOffer
 from onnxscope.engine.text.wording import format_tensor
 from onnxscope.views.panes.pane import Pane
-from onnxscope.views.panes.pictures import PICTURE_TITLES, PictureView
+from onnxscope.views.panes.visualization import VISUALIZATION_TITLES, VisualizationView
 from onnxscope.views.style.colours import BLUE
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.array_model import ArrayModel
@@ -58,7 +58,7 @@ class TensorPane(Pane):
         self.view_as = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.view_as.setAccessibleName("Show as")
         self.view_as.activated.connect(self._choose_view)
-        self._picture_choices: tuple[PictureChoice, ...] = ()  # the drop-down's entries after "Values"
+        self._visualization_choices: tuple[VisualizationChoice, ...] = ()  # the drop-down's entries after "Values"
         top_row = stacked(
             QHBoxLayout(), self.heading, self._slice_controls, self.view_as, self.save, stretch=self.heading, spacing=5
         )
@@ -82,16 +82,16 @@ class TensorPane(Pane):
         self.table.horizontalHeader().setDefaultSectionSize(self.fontMetrics().horizontalAdvance("0" * 10))
         self.table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
         self._values_page = side_by_side((self.histogram, 30), (self.heat, 40), (self.table, 40))
-        self.pictures = PictureView()
+        self.visualizations = VisualizationView()
         self._pages = QStackedWidget()
         self._pages.addWidget(self._values_page)
-        self._pages.addWidget(self.pictures)
+        self._pages.addWidget(self.visualizations)
         self.column.addWidget(self._pages, 1)
 
     def show_tensor(
-        self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice, offer: PictureOffer
+        self, name: str, origin: str, statistics: TensorStatistics, first: TensorSlice, offer: VisualizationOffer
     ) -> None:
-        """Shows a tensor and its first slice or picture. `origin` is a sentence on where the values came from."""
+        """Shows a tensor and its first slice or visualization. `origin` is a sentence on where the values came from."""
         self.statistics = statistics
         self._choice = first.choice
         shape = statistics.shape
@@ -105,22 +105,22 @@ class TensorPane(Pane):
         self._show_choice()
         self._draw_histogram()
         self.show_slice(first)
-        self._picture_choices = offer.choices
+        self._visualization_choices = offer.choices
         self.view_as.clear()
-        self.view_as.addItems(["Values", *(PICTURE_TITLES[choice.kind] for choice in offer.choices)])
+        self.view_as.addItems(["Values", *(VISUALIZATION_TITLES[choice.kind] for choice in offer.choices)])
         self.view_as.setVisible(bool(offer.choices))
         self._show_page(self._values_page)
-        self.pictures.picture = None
-        self.show_picture(offer.first)
+        self.visualizations.visualization = None
+        self.show_visualization(offer.first)
 
-    def show_picture(self, picture: Picture | None) -> None:
-        """Turns to a picture, unless it is none or has been drawn already."""
-        if picture is None or picture is self.pictures.picture:
+    def show_visualization(self, visualization: Visualization | None) -> None:
+        """Turns to a visualization, unless it is none or has been drawn already."""
+        if visualization is None or visualization is self.visualizations.visualization:
             return
-        kinds = [choice.kind for choice in self._picture_choices]
-        self.view_as.setCurrentIndex(1 + kinds.index(picture.choice.kind))
-        self.pictures.show_picture(picture)
-        self._show_page(self.pictures)
+        kinds = [choice.kind for choice in self._visualization_choices]
+        self.view_as.setCurrentIndex(1 + kinds.index(visualization.choice.kind))
+        self.visualizations.show_visualization(visualization)
+        self._show_page(self.visualizations)
 
     def _show_page(self, page: QWidget) -> None:
         self._pages.setCurrentWidget(page)
@@ -130,7 +130,7 @@ class TensorPane(Pane):
         if position == 0:
             self._show_page(self._values_page)
         else:
-            self.pictures.requested.emit(self._picture_choices[position - 1])
+            self.visualizations.requested.emit(self._visualization_choices[position - 1])
 
     def show_slice(self, tensor_slice: TensorSlice) -> None:
         self.shown = tensor_slice
@@ -168,8 +168,8 @@ class TensorPane(Pane):
         if event.type() == QEvent.Type.PaletteChange and self.shown is not None:
             self._draw_histogram()
             self.show_slice(self.shown)
-            if self.pictures.picture is not None:
-                self.pictures.show_picture(self.pictures.picture)
+            if self.visualizations.visualization is not None:
+                self.visualizations.show_visualization(self.visualizations.visualization)
         super().changeEvent(event)
 
     def _draw_histogram(self) -> None:

@@ -12,9 +12,9 @@ from onnxscope.app.worker import drawing_jobs, workflows
 from onnxscope.app.worker.process import Worker
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.graph import GraphIndex
-from onnxscope.engine.records.pictures import PictureChoice
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.tensors import SliceChoice
+from onnxscope.engine.records.visualizations import VisualizationChoice
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs
 
@@ -56,19 +56,23 @@ class InspectionController:
 
         def fetch(worker: Worker) -> ShownTensor:
             statistics, first_slice = worker.run(recipe, workflows.describe_tensor, name, options)
-            pictures = worker.run(recipe, workflows.offer_pictures, name, options)
-            return ShownTensor(name, recipe, options, origin, statistics, first_slice, pictures, pictures.first)
+            visualizations = worker.run(recipe, workflows.offer_visualizations, name, options)
+            return ShownTensor(
+                name, recipe, options, origin, statistics, first_slice, visualizations, visualizations.first
+            )
 
         self._workers.engine.submit(fetch).then(state.inspection.set_tensor)
 
-    def load_picture(self, choice: PictureChoice) -> None:
+    def load_visualization(self, choice: VisualizationChoice) -> None:
         inspection = self._state.inspection
         if tensor := inspection.tensor:
             job = self._workers.engine.submit(
-                lambda worker: worker.run(tensor.recipe, workflows.picture_tensor, tensor.name, tensor.options, choice),
+                lambda worker: worker.run(
+                    tensor.recipe, workflows.visualize_tensor, tensor.name, tensor.options, choice
+                ),
                 in_background=True,
             )
-            job.then(partial(inspection.set_picture, tensor))
+            job.then(partial(inspection.set_visualization, tensor))
 
     def load_slice(self, choice: SliceChoice) -> None:
         inspection = self._state.inspection

@@ -137,7 +137,7 @@ def connect_outputs(pane: OutputsPane, app: Controllers) -> None:
 
 def show_tensor(pane: TensorPane, app: Controllers) -> None:
     if tensor := app.state.inspection.tensor:
-        pane.show_tensor(tensor.name, tensor.origin, tensor.statistics, tensor.slice, tensor.pictures)
+        pane.show_tensor(tensor.name, tensor.origin, tensor.statistics, tensor.slice, tensor.visualizations)
     else:
         pane.show_summary(None)
 
@@ -145,10 +145,10 @@ def show_tensor(pane: TensorPane, app: Controllers) -> None:
 def show_slice(pane: TensorPane, app: Controllers) -> None:
     if tensor := app.state.inspection.tensor:
         pane.show_slice(tensor.slice)
-        pane.show_picture(tensor.picture)
+        pane.show_visualization(tensor.visualization)
 
 
 def connect_tensor(pane: TensorPane, app: Controllers) -> None:
     pane.slice_requested.connect(app.inspection.load_slice)
-    pane.pictures.requested.connect(app.inspection.load_picture)
+    pane.visualizations.requested.connect(app.inspection.load_visualization)
     pane.save.clicked.connect(app.inspection.save_tensor)

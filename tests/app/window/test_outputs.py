@@ -1,4 +1,4 @@
-"""Outputs and intermediate tensors as pictures."""
+"""Outputs and intermediate tensors as visualizations."""
 
 import numpy as np
 from PySide6.QtCore import Qt
@@ -13,23 +13,23 @@ def test_a_click_on_an_output_shows_it_in_the_way_that_fits(user, tmp_path):
     user.open(save_model(tmp_path, model)).use_numpy().press(user.actions.run)
     outputs = user.panes.outputs
     pane = user.panes.tensor
-    pictures = pane.pictures
+    visualizations = pane.visualizations
 
     user.click_row(outputs.table, lambda output: output.name == "heat")
-    assert pictures.isVisible()
+    assert visualizations.isVisible()
     assert pane.view_as.currentText() == "Overlay on the input"
-    assert pictures.photo.image.shape == (16, 24, 3)
-    assert pictures.map.image.max() == np.float32(pane.statistics.maximum)
-    user.qtbot.keyClick(pictures.opacity, Qt.Key.Key_Home)
-    assert pictures.map.opacity() == 0
+    assert visualizations.photo.image.shape == (16, 24, 3)
+    assert visualizations.map.image.max() == np.float32(pane.statistics.maximum)
+    user.qtbot.keyClick(visualizations.opacity, Qt.Key.Key_Home)
+    assert visualizations.map.opacity() == 0
     user.qtbot.keyClick(pane.view_as, Qt.Key.Key_Up)
     user.wait()
-    assert pictures.picture.choice.kind == "image"
-    assert not pictures.map.isVisible()
+    assert visualizations.visualization.choice.kind == "image"
+    assert not visualizations.map.isVisible()
 
     user.click_row(user.show(outputs).table, lambda output: output.name == "logits")
-    assert pictures.top.isVisible()
-    assert pictures.top.records[0].value == pane.statistics.maximum < 0
+    assert visualizations.top.isVisible()
+    assert visualizations.top.records[0].value == pane.statistics.maximum < 0
     user.qtbot.keyClick(pane.view_as, Qt.Key.Key_Home)
     assert pane.heat.isVisible()
     assert pane.shown.cell != (1, 1)
@@ -37,6 +37,6 @@ def test_a_click_on_an_output_shows_it_in_the_way_that_fits(user, tmp_path):
 
     user.click("c")
     user.keys("Ctrl+T")
-    assert pictures.caption.text().startswith("Channels 0 to 7 of 8")
-    user.click_plot(pictures.plot, 30, 8)
-    assert pictures.picture.choice.channel == 1
+    assert visualizations.caption.text().startswith("Channels 0 to 7 of 8")
+    user.click_plot(visualizations.plot, 30, 8)
+    assert visualizations.visualization.choice.channel == 1

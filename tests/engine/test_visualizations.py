@@ -1,12 +1,18 @@
-"""Tensors as pictures."""
+"""Tensors as visualizations."""
 
 import numpy as np
 import pytest
 
-from onnxscope.engine.graph.pictures import InputImage, fitting_choice, looks_like_images, picture_choices, picture_of
 from onnxscope.engine.graph.statistics import first_slice, slice_of
+from onnxscope.engine.graph.visualizations import (
+    InputImage,
+    fitting_choice,
+    looks_like_images,
+    visualization_choices,
+    visualization_of,
+)
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.pictures import PictureChoice
+from onnxscope.engine.records.visualizations import VisualizationChoice
 from support.models import noise
 
 PHOTO = InputImage("x", noise(2, 3, 32, 48))
@@ -26,44 +32,46 @@ PHOTO = InputImage("x", noise(2, 3, 32, 48))
         ((1, 1000, 1, 1), True, "top", False),
     ],
 )
-def test_the_shape_chooses_the_picture(shape, is_output, kind, channels_last):
+def test_the_shape_chooses_the_visualization(shape, is_output, kind, channels_last):
     choice = fitting_choice(noise(*shape), PHOTO, is_output=is_output)
     assert choice.kind == kind
     assert kind == "top" or choice.channels_last == channels_last
 
 
-def test_what_is_no_picture_shows_its_values():
+def test_what_is_no_visualization_shows_its_values():
     assert not looks_like_images(noise(1, 128, 384))
     assert fitting_choice(noise(1, 128, 384), None, is_output=True) is None
     for array in (noise(0, 3, 8, 8), np.float32(1), np.array([["a", "b"]] * 2)):
-        assert picture_choices(np.asarray(array), PHOTO) == ()
-    with pytest.raises(UsageError, match="no picture"):
-        picture_of(noise(1, 1, 8, 8), PictureChoice("overlay"), None)
+        assert visualization_choices(np.asarray(array), PHOTO) == ()
+    with pytest.raises(UsageError, match="no visualization"):
+        visualization_of(noise(1, 1, 8, 8), VisualizationChoice("overlay"), None)
 
 
 def test_an_overlay_lies_on_its_own_sample_in_true_colours():
     pixels = np.random.default_rng(0).integers(0, 256, (2, 8, 12, 3), np.uint8)
     scores = noise(2, 5, 8, 12)
-    picture = picture_of(scores, PictureChoice("overlay", sample=1), InputImage("x", pixels, is_bgr=True))
-    np.testing.assert_array_equal(picture.pixels, pixels[1, :, :, ::-1])
-    np.testing.assert_array_equal(picture.planes[0], scores[1].argmax(axis=0))
+    visualization = visualization_of(
+        scores, VisualizationChoice("overlay", sample=1), InputImage("x", pixels, is_bgr=True)
+    )
+    np.testing.assert_array_equal(visualization.pixels, pixels[1, :, :, ::-1])
+    np.testing.assert_array_equal(visualization.planes[0], scores[1].argmax(axis=0))
 
 
 def test_a_large_tensor_is_reduced():
     large = np.broadcast_to(np.float32(1), (1, 500, 2000, 4000))
-    assert picture_of(large, PictureChoice("channels"), None).planes.shape == (64, 64, 128)
-    assert picture_of(large, PictureChoice("channels", channel=490), None).planes.shape == (10, 64, 128)
-    assert picture_of(large, PictureChoice("image"), None).pixels.shape == (512, 1024, 3)
+    assert visualization_of(large, VisualizationChoice("channels"), None).planes.shape == (64, 64, 128)
+    assert visualization_of(large, VisualizationChoice("channels", channel=490), None).planes.shape == (10, 64, 128)
+    assert visualization_of(large, VisualizationChoice("image"), None).pixels.shape == (512, 1024, 3)
 
 
 def test_top_scores_get_a_softmax_only_where_they_need_one():
     probabilities = np.array([[0.1, 0.6, 0.3]], np.float32)
     for scores, used_softmax in ((probabilities, False), (np.log(probabilities) - 5, True)):
-        picture = picture_of(scores, PictureChoice("top"), None)
-        assert picture.used_softmax == used_softmax
-        assert [each.index for each in picture.top] == [1, 2, 0]
-        assert [each.probability for each in picture.top] == pytest.approx([0.6, 0.3, 0.1], rel=1e-5)
-    broken = picture_of(np.array([1, np.nan, 2]), PictureChoice("top"), None)
+        visualization = visualization_of(scores, VisualizationChoice("top"), None)
+        assert visualization.used_softmax == used_softmax
+        assert [each.index for each in visualization.top] == [1, 2, 0]
+        assert [each.probability for each in visualization.top] == pytest.approx([0.6, 0.3, 0.1], rel=1e-5)
+    broken = visualization_of(np.array([1, np.nan, 2]), VisualizationChoice("top"), None)
     assert {each.probability for each in broken.top} == {None}
 
 

@@ -1,4 +1,4 @@
-"""A tensor as a picture, which is small whatever the tensor's size."""
+"""A tensor as a visualization, which is small whatever the tensor's size."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 import numpy.typing as npt
 
-PictureKind = Literal["image", "overlay", "channels", "top"]
+VisualizationKind = Literal["image", "overlay", "channels", "top"]
 
 
 @dataclass(frozen=True)
-class PictureChoice:
-    """How to picture a tensor."""
+class VisualizationChoice:
+    """How to visualize a tensor."""
 
-    kind: PictureKind
+    kind: VisualizationKind
     sample: int = 0  # among all the axes before the image's, or before the scores'
     channel: int | None = None  # an overlay's, where None is each pixel's largest; or a grid's first
     channels_last: bool = False
@@ -27,10 +27,10 @@ class TopScore:
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class Visualization:
     """The part of a tensor that a choice shows. Large images are sampled on a regular grid."""
 
-    choice: PictureChoice
+    choice: VisualizationChoice
     samples: int
     channels: int  # or scores
     size: tuple[int, int] = (1, 1)  # the tensor's own height and width
@@ -44,8 +44,8 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
-class PictureOffer:
-    """The ways to picture a tensor."""
+class VisualizationOffer:
+    """The ways to visualize a tensor."""
 
-    choices: tuple[PictureChoice, ...] = ()  # one of each kind that its shape allows
-    first: Picture | None = None  # the one that fits best; None if its plain values do
+    choices: tuple[VisualizationChoice, ...] = ()  # one of each kind that its shape allows
+    first: Visualization | None = None  # the one that fits best; None if its plain values do

@@ -9,7 +9,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QFormLayout, QHBoxLayout, QSlider, QSpinBox, QWidget
 
-from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureKind, TopScore
+from onnxscope.engine.records.visualizations import TopScore, Visualization, VisualizationChoice, VisualizationKind
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.heat import (
     NON_FINITE_LEGEND,
@@ -23,7 +23,7 @@ from onnxscope.views.widgets.layouts import stacked
 from onnxscope.views.widgets.plots import new_plot, on_pointer
 from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
-PICTURE_TITLES: dict[PictureKind, str] = {
+VISUALIZATION_TITLES: dict[VisualizationKind, str] = {
     "image": "Image",
     "overlay": "Overlay on the input",
     "channels": "Channel grid",
@@ -51,14 +51,14 @@ _TOP_COLUMNS = (
 )
 
 
-class PictureView(QWidget):
-    """Draws a picture beside its controls, which request another."""
+class VisualizationView(QWidget):
+    """Draws a visualization beside its controls, which request another."""
 
-    requested = Signal(object)  # a PictureChoice
+    requested = Signal(object)  # a VisualizationChoice
 
     def __init__(self) -> None:
         super().__init__()
-        self.picture: Picture | None = None
+        self.visualization: Visualization | None = None
         self._tiles = np.empty((0, 0), np.intp)  # the plane that each cell of the map belongs to; -1 between tiles
         self._extent = QRectF()
         self.sample = QSpinBox()
@@ -82,7 +82,7 @@ class PictureView(QWidget):
         self.photo = pg.ImageItem(axisOrder="row-major", autoDownsample=True)
         self.map = pg.ImageItem(axisOrder="row-major")
         self._marks = pg.ImageItem(axisOrder="row-major")
-        self.plot = new_plot("Picture", self.photo, self.map, self._marks)
+        self.plot = new_plot("Visualization", self.photo, self.map, self._marks)
         self.plot.setMouseEnabled(x=True, y=True)
         self.plot.setAspectLocked(True)
         self.plot.invertY()
@@ -103,46 +103,46 @@ class PictureView(QWidget):
         self.opacity.valueChanged.connect(self._apply_opacity)
         self.plot.getViewBox().sigResized.connect(self._fit)
 
-    def show_picture(self, picture: Picture) -> None:
-        self.picture = picture
-        is_top = picture.choice.kind == "top"
-        self._show_controls(picture)
-        self.caption.setText(_caption(picture))
-        self.top.show_records(picture.top)
+    def show_visualization(self, visualization: Visualization) -> None:
+        self.visualization = visualization
+        is_top = visualization.choice.kind == "top"
+        self._show_controls(visualization)
+        self.caption.setText(_caption(visualization))
+        self.top.show_records(visualization.top)
         self.top.setVisible(is_top)
         self.plot.setVisible(not is_top)
         if not is_top:
-            self._draw(picture)
+            self._draw(visualization)
 
-    def _show_controls(self, picture: Picture) -> None:
-        choice = picture.choice
+    def _show_controls(self, visualization: Visualization) -> None:
+        choice = visualization.choice
         with QSignalBlocker(self.sample), QSignalBlocker(self.channel):
-            self.sample.setRange(0, min(picture.samples, 2**31) - 1)
+            self.sample.setRange(0, min(visualization.samples, 2**31) - 1)
             self.sample.setValue(choice.sample)
-            whole = _all_channels_text(picture)
+            whole = _all_channels_text(visualization)
             self.channel.setSpecialValueText(whole)
             self.channel.setPrefix("from " if choice.kind == "channels" else "")
-            self.channel.setRange(_ALL_CHANNELS if whole else 0, min(picture.channels, 2**31) - 1)
+            self.channel.setRange(_ALL_CHANNELS if whole else 0, min(visualization.channels, 2**31) - 1)
             self.channel.setValue(_ALL_CHANNELS if choice.channel is None else choice.channel)
         self.channels_last.setChecked(choice.channels_last)
-        self._form.setRowVisible(self.sample, picture.samples > 1)
-        self._form.setRowVisible(self.channel, choice.kind != "top" and picture.channels > 1)
+        self._form.setRowVisible(self.sample, visualization.samples > 1)
+        self._form.setRowVisible(self.channel, choice.kind != "top" and visualization.channels > 1)
         self._form.setRowVisible(self.opacity, choice.kind == "overlay")
         self._form.setRowVisible(self.channels_last, choice.kind != "top")
 
-    def _draw(self, picture: Picture) -> None:
+    def _draw(self, visualization: Visualization) -> None:
         self.plot.setBackground(current_theme().window)  # so that a white image has an edge
-        self.photo.setVisible(picture.pixels is not None)
+        self.photo.setVisible(visualization.pixels is not None)
         for item in (self.map, self._marks):
-            item.setVisible(picture.planes is not None)
-        self._scale.setVisible(picture.planes is not None and not picture.is_class_map)
+            item.setVisible(visualization.planes is not None)
+        self._scale.setVisible(visualization.planes is not None and not visualization.is_class_map)
         self._tiles = np.empty((0, 0), np.intp)
-        if picture.planes is not None:
-            self._draw_planes(picture.planes, picture)
-        height, width = self._tiles.shape if picture.pixels is None else picture.pixels.shape[:2]
+        if visualization.planes is not None:
+            self._draw_planes(visualization.planes, visualization)
+        height, width = self._tiles.shape if visualization.pixels is None else visualization.pixels.shape[:2]
         extent = QRectF(0, 0, width, height)
-        if picture.pixels is not None:
-            self.photo.setImage(picture.pixels, levels=(0, 255))
+        if visualization.pixels is not None:
+            self.photo.setImage(visualization.pixels, levels=(0, 255))
         for item in (self.photo, self.map, self._marks):
             if item.image is not None:
                 item.setRect(extent)
@@ -151,15 +151,15 @@ class PictureView(QWidget):
             self._extent = extent
             self._fit()
 
-    def _draw_planes(self, planes: np.ndarray, picture: Picture) -> None:
+    def _draw_planes(self, planes: np.ndarray, visualization: Visualization) -> None:
         values, self._tiles = _tiled(planes)
         finite = planes[np.isfinite(planes)]
-        if picture.is_class_map:
-            low, high = 0.0, float(picture.channels - 1)
+        if visualization.is_class_map:
+            low, high = 0.0, float(visualization.channels - 1)
             self._scale.setColorMap(pg.colormap.get("turbo"))
         else:
             low, high = colour_range(finite)
-            is_overlay = picture.choice.kind == "overlay"
+            is_overlay = visualization.choice.kind == "overlay"
             self._scale.setColorMap(fading_colour_map(finite) if is_overlay else colour_map(finite))
         self.map.setImage(np.clip(values, low, high), autoLevels=False)
         marks = non_finite_marks(values)
@@ -169,7 +169,7 @@ class PictureView(QWidget):
         self._scale.getAxis("right").setTextPen(current_theme().muted)
 
     def _apply_opacity(self) -> None:
-        is_overlay = self.picture is not None and self.picture.choice.kind == "overlay"
+        is_overlay = self.visualization is not None and self.visualization.choice.kind == "overlay"
         self.map.setOpacity(self.opacity.value() / 100 if is_overlay else 1)
 
     def _fit(self) -> None:
@@ -177,12 +177,12 @@ class PictureView(QWidget):
             self.plot.setRange(self._extent, padding=0)
 
     def _request(self) -> None:
-        if self.picture is not None:
+        if self.visualization is not None:
             channel = self.channel.value()
             choice = replace(
-                self.picture.choice,
+                self.visualization.choice,
                 sample=self.sample.value(),
-                channel=None if channel == _ALL_CHANNELS or self.picture.channels == 1 else channel,
+                channel=None if channel == _ALL_CHANNELS or self.visualization.channels == 1 else channel,
                 channels_last=self.channels_last.isChecked(),
             )
             self.requested.emit(choice)
@@ -199,23 +199,25 @@ class PictureView(QWidget):
         return int(row * width + column) if self._tiles[row, column] >= 0 else None
 
     def _describe_cell(self, cell: int) -> str:
-        picture = self.picture
-        if picture is None or picture.planes is None:
+        visualization = self.visualization
+        if visualization is None or visualization.planes is None:
             return ""
-        if picture.choice.kind == "channels":
+        if visualization.choice.kind == "channels":
             return f"Channel {self._channel_at(cell)}. Click to see it alone"
-        value: Any = picture.planes.flat[cell]
-        return f"Channel {value:.0f}" if picture.is_class_map else f"{value:.5g}"
+        value: Any = visualization.planes.flat[cell]
+        return f"Channel {value:.0f}" if visualization.is_class_map else f"{value:.5g}"
 
     def _channel_at(self, cell: int) -> int:
-        assert self.picture is not None
-        return (self.picture.choice.channel or 0) + int(self._tiles.flat[cell])
+        assert self.visualization is not None
+        return (self.visualization.choice.channel or 0) + int(self._tiles.flat[cell])
 
     def _click(self, cell: int, is_double: bool) -> None:
         if is_double:
             self._fit()
-        elif self.picture is not None and self.picture.choice.kind == "channels":
-            choice: PictureChoice = replace(self.picture.choice, kind="image", channel=self._channel_at(cell))
+        elif self.visualization is not None and self.visualization.choice.kind == "channels":
+            choice: VisualizationChoice = replace(
+                self.visualization.choice, kind="image", channel=self._channel_at(cell)
+            )
             self.requested.emit(choice)
 
 
@@ -239,31 +241,39 @@ def _tiled(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, numbers
 
 
-def _all_channels_text(picture: Picture) -> str:
-    """Returns what a picture of all channels at once is called, or nothing if it cannot be made."""
-    if picture.choice.kind == "overlay":
+def _all_channels_text(visualization: Visualization) -> str:
+    """Returns what a visualization of all channels at once is called, or nothing if it cannot be made."""
+    if visualization.choice.kind == "overlay":
         return "the largest"
-    return "all, as RGB" if picture.choice.kind == "image" and picture.channels in (3, 4) else ""
+    return "all, as RGB" if visualization.choice.kind == "image" and visualization.channels in (3, 4) else ""
 
 
-def _caption(picture: Picture) -> str:
-    kind = picture.choice.kind
+def _caption(visualization: Visualization) -> str:
+    kind = visualization.choice.kind
     if kind == "top":
-        softmax = " The probabilities are their softmax." if picture.used_softmax else ""
-        return f"The largest {len(picture.top)} of {picture.channels:,} values along the last axis.{softmax}"
-    height, width = picture.size
-    shown = picture.pixels.shape[:2] if picture.planes is None and picture.pixels is not None else picture.size
-    if picture.planes is not None:
-        shown = picture.planes.shape[1:]
-    size = f"{height}×{width}" if shown == picture.size else f"{height}×{width}, sampled to {shown[0]}×{shown[1]}"
-    if picture.planes is None:
-        low, high = picture.levels
+        softmax = " The probabilities are their softmax." if visualization.used_softmax else ""
+        return (
+            f"The largest {len(visualization.top)} of {visualization.channels:,} values along the last axis.{softmax}"
+        )
+    height, width = visualization.size
+    shown = (
+        visualization.pixels.shape[:2]
+        if visualization.planes is None and visualization.pixels is not None
+        else visualization.size
+    )
+    if visualization.planes is not None:
+        shown = visualization.planes.shape[1:]
+    size = f"{height}×{width}" if shown == visualization.size else f"{height}×{width}, sampled to {shown[0]}×{shown[1]}"
+    if visualization.planes is None:
+        low, high = visualization.levels
         return f"{size}. Black is {low:.4g}, and white {high:.4g}."
     if kind == "overlay":
-        text = f"{size}, stretched over {picture.input_name}."
-        if picture.is_class_map:
+        text = f"{size}, stretched over {visualization.input_name}."
+        if visualization.is_class_map:
             text += " The colour tells each pixel's largest channel."
     else:
-        first = picture.choice.channel or 0
-        text = f"Channels {first} to {first + len(picture.planes) - 1} of {picture.channels:,}, each {size}."
-    return text if np.isfinite(picture.planes).all() else f"{text} {NON_FINITE_LEGEND}."
+        first = visualization.choice.channel or 0
+        text = (
+            f"Channels {first} to {first + len(visualization.planes) - 1} of {visualization.channels:,}, each {size}."
+        )
+    return text if np.isfinite(visualization.planes).all() else f"{text} {NON_FINITE_LEGEND}."

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.pictures import Picture, PictureChoice, PictureKind, TopScore
+from onnxscope.engine.records.visualizations import TopScore, Visualization, VisualizationChoice, VisualizationKind
 
 _COLOUR_CHANNELS = (1, 3, 4)
 _MIN_INPUT_SIDE = 8
@@ -44,11 +44,11 @@ def looks_like_images(array: Array) -> bool:
     return channels in _COLOUR_CHANNELS and min(size) >= _MIN_INPUT_SIDE and not is_sequence
 
 
-def picture_choices(array: Array, image: InputImage | None) -> tuple[PictureChoice, ...]:
+def visualization_choices(array: Array, image: InputImage | None) -> tuple[VisualizationChoice, ...]:
     """One choice of each kind that the tensor's shape allows."""
     if not array.size or array.dtype.kind in "OUSc":
         return ()
-    kinds: list[PictureKind] = []
+    kinds: list[VisualizationKind] = []
     channels_last = _guess_channels_last(array.shape, image)
     if array.ndim >= 2:
         _, channels, size = _split(array.shape, channels_last)
@@ -58,12 +58,12 @@ def picture_choices(array: Array, image: InputImage | None) -> tuple[PictureChoi
                 kinds.append("channels")
     if _scores_shape(array.shape):
         kinds.append("top")
-    return tuple(PictureChoice(kind, channels_last=channels_last) for kind in kinds)
+    return tuple(VisualizationChoice(kind, channels_last=channels_last) for kind in kinds)
 
 
-def fitting_choice(array: Array, image: InputImage | None, *, is_output: bool) -> PictureChoice | None:
-    """The picture that suits a computed tensor's shape. None if its plain values say more."""
-    by_kind = {choice.kind: choice for choice in picture_choices(array, image)}
+def fitting_choice(array: Array, image: InputImage | None, *, is_output: bool) -> VisualizationChoice | None:
+    """The visualization that suits a computed tensor's shape. None if its plain values say more."""
+    by_kind = {choice.kind: choice for choice in visualization_choices(array, image)}
     holds_scores = array.dtype.kind in "fV" and is_output
     if "image" not in by_kind:
         return by_kind.get("top") if holds_scores else None
@@ -79,10 +79,10 @@ def fitting_choice(array: Array, image: InputImage | None, *, is_output: bool) -
     return by_kind.get("channels", by_kind["image"])
 
 
-def picture_of(array: Array, choice: PictureChoice, image: InputImage | None) -> Picture:
-    """Makes a picture. A sample or a channel past the last one gives the last."""
-    if all(offered.kind != choice.kind for offered in picture_choices(array, image)):
-        raise UsageError(f"A tensor of shape {array.shape} has no picture of the kind '{choice.kind}'.")
+def visualization_of(array: Array, choice: VisualizationChoice, image: InputImage | None) -> Visualization:
+    """Makes a visualization. A sample or a channel past the last one gives the last."""
+    if all(offered.kind != choice.kind for offered in visualization_choices(array, image)):
+        raise UsageError(f"A tensor of shape {array.shape} has no visualization of the kind '{choice.kind}'.")
     if choice.kind == "top":
         return _top_scores(array, choice)
     samples, channels, size = _split(array.shape, choice.channels_last)
@@ -90,23 +90,23 @@ def picture_of(array: Array, choice: PictureChoice, image: InputImage | None) ->
     if choice.channel is not None:
         choice = replace(choice, channel=_within(choice.channel, channels))
     planes = _planes_of(array, choice.sample, choice.channels_last)
-    picture = Picture(choice, samples, channels, size)
+    visualization = Visualization(choice, samples, channels, size)
     first = choice.channel or 0
     if choice.kind == "channels":
-        return replace(picture, planes=_sampled(planes[first : first + _TILES], _MAX_TILE_SIDE))
+        return replace(visualization, planes=_sampled(planes[first : first + _TILES], _MAX_TILE_SIDE))
     if choice.kind == "image":
         is_colour = channels in _COLOUR_CHANNELS and choice.channel is None
         is_bgr = image is not None and array is image.values and image.is_bgr
-        return _with_pixels(picture, planes[:3] if is_colour else planes[first : first + 1], is_bgr)
+        return _with_pixels(visualization, planes[:3] if is_colour else planes[first : first + 1], is_bgr)
     assert image is not None
     if choice.channel is None and channels > 1:
-        picture = replace(picture, planes=_largest_channels(planes), is_class_map=True)
+        visualization = replace(visualization, planes=_largest_channels(planes), is_class_map=True)
     else:
-        picture = replace(picture, planes=_sampled(planes[first : first + 1], _MAX_SIDE))
+        visualization = replace(visualization, planes=_sampled(planes[first : first + 1], _MAX_SIDE))
     input_samples = _split(image.values.shape, image.channels_last)[0]
     # Several maps in a row can belong to one input, as a batch's attention heads do.
     under = _planes_of(image.values, choice.sample * input_samples // samples, image.channels_last)
-    return _with_pixels(replace(picture, input_name=image.name), under[:3], image.is_bgr)
+    return _with_pixels(replace(visualization, input_name=image.name), under[:3], image.is_bgr)
 
 
 def _split(shape: tuple[int, ...], channels_last: bool) -> tuple[int, int, tuple[int, int]]:
@@ -182,7 +182,7 @@ def _largest_channels(planes: Array) -> Array:
     return numbers
 
 
-def _with_pixels(picture: Picture, planes: Array, is_bgr: bool) -> Picture:
+def _with_pixels(visualization: Visualization, planes: Array, is_bgr: bool) -> Visualization:
     """Adds one or three planes as RGB pixels. NaN and infinity are magenta."""
     values = np.moveaxis(_sampled(planes[::-1] if is_bgr else planes, _MAX_SIDE), 0, -1).astype(np.float64)
     is_finite = np.isfinite(values)
@@ -190,7 +190,7 @@ def _with_pixels(picture: Picture, planes: Array, is_bgr: bool) -> Picture:
     shares = (np.where(is_finite, values, low) - low) / (high - low)
     pixels = np.broadcast_to(np.rint(shares * 255), (*values.shape[:2], 3)).astype(np.uint8)
     pixels[~is_finite.all(axis=-1)] = (255, 0, 255)
-    return replace(picture, pixels=pixels, levels=(low, high))
+    return replace(visualization, pixels=pixels, levels=(low, high))
 
 
 def _black_and_white(finite: Array, is_bytes: bool) -> tuple[float, float]:
@@ -215,7 +215,7 @@ def _scores_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def _top_scores(array: Array, choice: PictureChoice) -> Picture:
+def _top_scores(array: Array, choice: VisualizationChoice) -> Visualization:
     shape = _scores_shape(array.shape)
     rows = array.reshape(-1, shape[-1])
     choice = replace(choice, sample=_within(choice.sample, len(rows)))
@@ -232,4 +232,4 @@ def _top_scores(array: Array, choice: PictureChoice) -> Picture:
         TopScore(index, float(scores[index]), None if probabilities is None else float(probabilities[index]))
         for index in np.argsort(-scores, kind="stable")[:_TOP].tolist()
     )
-    return Picture(choice, len(rows), shape[-1], top=top, used_softmax=used_softmax)
+    return Visualization(choice, len(rows), shape[-1], top=top, used_softmax=used_softmax)
