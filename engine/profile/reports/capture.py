@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.profile.reports.consistency import check_capture
 from onnxscope.engine.records.captures import Capture, CapturedStep, NamedProfile, check_capture_name, profiled_step
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.graph import NodeInfo, TensorInfo
 from onnxscope.engine.text.profile import describe_profile_device
+from onnxscope.engine.text.shapes import format_constant
 
 FORMAT_VERSION = 1
 _MEMBER = "capture.json"
@@ -94,14 +96,25 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _without_weights(step: CapturedStep) -> CapturedStep:
-    """Drops the previews of learned values."""
+    """Drops learned values from the tensors' previews and the nodes' labels."""
     if step.graph is None:
         return step
     tensors = dict(step.graph.tensors)
     for name, tensor in step.graph.tensors.items():
         if tensor.preview and not _describes_the_graph(tensor):
             tensors[name] = replace(tensor, preview="")
-    return replace(step, graph=replace(step.graph, tensors=tensors))
+    nodes = tuple(_without_values(node, step.graph.tensors, tensors) for node in step.graph.nodes)
+    return replace(step, graph=replace(step.graph, nodes=nodes, tensors=tensors))
+
+
+def _without_values(node: NodeInfo, live: Mapping[str, TensorInfo], stored: Mapping[str, TensorInfo]) -> NodeInfo:
+    """The node with shapes in place of the learned values that its label shows."""
+    label = node.essentials
+    for name in node.inputs:
+        if name in live and live[name] is not stored[name]:
+            # A label that was cut short may end inside the values.
+            label = "" if "…" in label else label.replace(format_constant(live[name]), format_constant(stored[name]))
+    return node if label == node.essentials else replace(node, essentials=label)
 
 
 def _describes_the_graph(tensor: TensorInfo) -> bool:

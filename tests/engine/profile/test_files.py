@@ -76,7 +76,9 @@ def test_a_capture_holds_everything_but_weights_and_folders(taken, tmp_path):
         ((profile,), (sweep,)),
     ]
     assert capture.steps[1].graph is None
-    assert capture.steps[2].graph.nodes == document.graph().nodes
+    layer, *others = document.graph().nodes
+    assert "0.123456" in layer.essentials
+    assert capture.steps[2].graph.nodes == (replace(layer, essentials="W ⟨3×3⟩  B ⟨3⟩"), *others)
     text = json.dumps(content_of(path))
     assert "0.123456" in str(document.graph().tensors)
     assert "0.123456," not in text
