@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, dtype_name
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.fused.elementwise import Instruction
-from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.graph import GraphSnapshot, Signature, TensorInfo
 from onnxscope.engine.text.shapes import format_constant
 
 # A node's inputs, with None for one that is left out.
@@ -55,6 +55,7 @@ _MAX_NAME_LENGTH = 16
 _MAX_CONSTANTS = 5
 _MAX_LIST_LENGTH = 8
 _MAX_FORMULA_LENGTH = 200
+_MAX_OPSET = 2**31 - 1  # onnx looks schemas up by a C int
 
 
 def essentials_of(node: ir.Node, operands: Operands) -> str:
@@ -68,7 +69,41 @@ def essentials_of(node: ir.Node, operands: Operands) -> str:
         return _formula(node.op_type, _terms(operands)) if has_constant or tells_order else ""
     if not node.domain and node.op_type == "Where" and len(operands) == 3:
         return "{} ? {} : {}".format(*_terms(operands))
-    return " · ".join(filter(None, (_named_operands(node, operands), *_key_attributes(node))))
+    is_concat = not node.domain and node.op_type == "Concat"
+    listed = _joined_parts(operands) if is_concat else _named_operands(node, operands)
+    return " · ".join(filter(None, (listed, *_key_attributes(node))))
+
+
+def signatures_of(graph: GraphSnapshot) -> tuple[Signature, ...]:
+    """The signatures of the graph's operators: ONNX's at the graph's opsets, and those of fused layers."""
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    signatures = []
+    for op, domain in dict.fromkeys((node.op, node.domain) for node in graph.nodes):
+        if domain == ENGINE_DOMAIN and op in _FUSED_OPERANDS:
+            signatures.append(Signature(op, domain, _FUSED_OPERANDS[op], ()))
+            continue
+        try:
+            schema = onnx.defs.get_schema(op, min(graph.opsets.get(domain, 1), _MAX_OPSET), domain)
+        except onnx.defs.SchemaError:
+            continue
+        signature = Signature(
+            op,
+            domain,
+            inputs=tuple(each.name for each in schema.inputs),
+            outputs=tuple(each.name for each in schema.outputs),
+            has_variadic_input=any(each.option == variadic for each in schema.inputs),
+            has_variadic_output=any(each.option == variadic for each in schema.outputs),
+        )
+        signatures.append(signature)
+    return tuple(signatures)
+
+
+def _joined_parts(operands: Operands) -> str:
+    """A Concat's operands in order, if any is a constant, since no edge shows where that one goes."""
+    if not any(operand and operand.constant for operand in operands):
+        return ""
+    rest = ["…"] if len(operands) > _MAX_LIST_LENGTH else []
+    return "  ".join([*_terms(operands[:_MAX_LIST_LENGTH]), *rest])
 
 
 def _has_short_name(operand: TensorInfo | None) -> bool:

@@ -58,6 +58,18 @@ class Body:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """What an operator calls its inputs and outputs, at the graph's opset."""
+
+    op: str
+    domain: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    has_variadic_input: bool = False  # the last name stands for any number of them
+    has_variadic_output: bool = False
+
+
+@dataclass(frozen=True)
 class GraphSnapshot:
     """A graph's structure, without its weights.
 
@@ -70,6 +82,7 @@ class GraphSnapshot:
     tensors: Mapping[str, TensorInfo]
     bodies: Mapping[str, tuple[Body, ...]] = field(default_factory=dict)  # by the node that holds them
     opsets: Mapping[str, int] = field(default_factory=dict)
+    signatures: tuple[Signature, ...] = ()  # of those of its operators that have a known one
 
 
 @dataclass(frozen=True)

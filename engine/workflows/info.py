@@ -1,13 +1,14 @@
 """What is in a model, what a run of it would cost, and what this machine offers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from onnxscope.engine.backends.wgpu.cost_estimate import estimate_program_cost
 from onnxscope.engine.gpu import adapters
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import snapshot
-from onnxscope.engine.ops.essentials import essentials_of
+from onnxscope.engine.ops.essentials import essentials_of, signatures_of
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.records.backends import AdapterInfo, CostEstimate
@@ -46,7 +47,8 @@ def step_graph(context: StepContext, shapes: bool = True, actual_shapes: bool = 
         facts = context.step.facts
         if context.number == 0:
             context.workspace.stale_annotations.warn(facts)
-    return snapshot(context.step.model, facts, context.workspace.scopes, kind_of, essentials_of)
+    graph = snapshot(context.step.model, facts, context.workspace.scopes, kind_of, essentials_of)
+    return replace(graph, signatures=signatures_of(graph))
 
 
 def _facts_at(context: StepContext, input_shapes: Mapping[str, tuple[int, ...]]) -> Facts:

@@ -28,6 +28,7 @@ def document_of(folder, body):
         ("MaxPool<kernel_shape=[2,2], strides=[2,1]>(x)", "kernel 2×2 · stride 2×1"),
         ("Transpose<perm=[0,2,3,1]>(x)", "perm [0, 2, 3, 1]"),
         ("Concat<axis=0>(x, mask)", "axis 0"),
+        ("Concat<axis=0>(size, mask, size)", "[1, -1]  mask  [1, -1] · axis 0"),
         ("Reshape(x, size)", "shape [1, -1]"),
         ('Resize<mode="linear">(x, , twice)', "scales [1.0, 1.0, 2.0, 2.0] · linear"),
         ("Cast<to=7>(x)", "to int64"),

@@ -27,12 +27,17 @@ MAIN_GRAPH_CRUMB = Crumb("Main graph", None)
 def crumbs_to(figure: Figure, item: int) -> list[Crumb]:
     """Returns the way to a group, or into a node's bodies, outermost first. For -1 it is the main graph alone."""
     topology = figure.topology
+    graph = figure.index.graph
     crumbs = []
     while item >= 0:
         if item < topology.nodes:
-            crumbs.append(Crumb(figure.index.graph.nodes[item].name, Selection.of_item(figure, item)))
+            crumbs.append(Crumb(graph.nodes[item].name, Selection.of_item(figure, item)))
         elif (group := topology.groups[item - topology.vertices]).parent_node is None:
             crumbs.append(Crumb(group.label, Selection.of_item(figure, item)))
+        elif len(graph.bodies[graph.nodes[group.parent_node].name]) > 1:
+            # Of several branches, the way leads through one.
+            branch = group.label.removesuffix(f" of {graph.nodes[group.parent_node].name}")
+            crumbs.append(Crumb(branch, Selection.of_item(figure, item)))
         item = int(topology.outer[item])
     return [MAIN_GRAPH_CRUMB, *reversed(crumbs)]
 

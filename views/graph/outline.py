@@ -31,17 +31,19 @@ class _OutlineModel(QAbstractItemModel):
         self.figure = figure
         self.colouring = colouring
         topology = figure.topology
-        first_node = np.full(len(topology.outer), topology.nodes)
+        number_sums = np.zeros(len(topology.outer))
         items = np.arange(topology.nodes)
         nodes = items
         while items.size:
-            np.minimum.at(first_node, items, nodes)
+            number_sums += np.bincount(items, nodes, len(number_sums))
             outer = topology.outer[items]
             items = outer[outer >= 0]
             nodes = nodes[outer >= 0]
+        # A group stands where its nodes do on average, since one of them may run far ahead of the rest.
+        mean_node = number_sums / np.maximum(topology.node_counts, 1)
         listed = np.r_[: topology.nodes, topology.vertices : len(topology.outer)]
         # Sorted by parent, so that an item's children lie together.
-        self._items = listed[np.lexsort((first_node[listed], topology.outer[listed]))]
+        self._items = listed[np.lexsort((mean_node[listed], topology.outer[listed]))]
         self._starts = np.searchsorted(topology.outer[self._items], np.arange(_ROOT, len(topology.outer) + 1))
         self._places = np.zeros(len(topology.outer), np.int64)
         self._places[self._items] = np.arange(len(self._items))

@@ -208,4 +208,4 @@ class SearchField(QLineEdit):
 def _describe(match: Match) -> str:
     # The operator has a column of its own.
     text = match.node.name if match.text == match.node.op else match.text
-    return f"{text} in {match.node.parent}" if match.node.parent else text
+    return f"{text} in {match.node.parent} › {match.node.body}" if match.node.parent else text

@@ -9,7 +9,7 @@ from PySide6.QtGui import QBrush, QColor, QContextMenuEvent, QHelpEvent, QKeyEve
 from PySide6.QtWidgets import QApplication, QMenu, QToolTip, QTreeWidgetItem
 
 from onnxscope.engine.records.backends import CostEstimate
-from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, TensorInfo
+from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, Signature, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.records.skipped import SkippedRewrite
@@ -25,6 +25,7 @@ from onnxscope.views.widgets.wrapping_tree import WrappingTree
 
 _Rows = Iterable[tuple[str, str]]
 _MAX_ROWS = 120
+_MAX_TENSORS = 200  # A language model has two inputs for each of its layers.
 # Where an item keeps the name of the tensor that it links to, its tooltip, and its texts before any shortening.
 _TENSOR_ROLE = Qt.ItemDataRole.UserRole
 _TOOLTIP_ROLE = Qt.ItemDataRole.UserRole + 1
@@ -48,6 +49,7 @@ class Details(WrappingTree):
         graph = figure.index.graph
         facts = [
             ("Producer", model.producer or "unknown"),
+            ("IR version", str(model.ir_version)),
             ("Opsets", ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())),
             ("Nodes in the file", f"{model.nodes:,}"),
             ("Parameters", f"{model.parameters:,}"),
@@ -56,7 +58,7 @@ class Details(WrappingTree):
         self._section("Model", facts)
         self._tensor_section("Inputs", graph, graph.inputs)
         self._section("Default sizes", _default_size_rows(inputs))
-        self._tensor_section("Outputs", graph, graph.outputs)
+        self._linked_section("Outputs", list(_output_rows(graph, model)))
         self._section("Metadata", model.metadata.items())
         self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.topology.operators])
 
@@ -83,13 +85,18 @@ class Details(WrappingTree):
         self.clear()
         graph = figure.index.graph
         inside = [figure.index.by_name[name] for name in members]
-        places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", node.parent or "")]
+        body = f"{node.body} of {node.parent}" if node.parent else ""
+        places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", body)]
         self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
         self._skipped_section(node, skipped)
         self._section("Attributes", node.attributes)
-        self._tensor_section("Inputs", graph, (*node.inputs, *node.captures))
-        self._tensor_section("Outputs", graph, node.outputs)
+        signature = _signature_of(node, graph)
+        inputs = _operand_rows(graph, node.inputs, signature.inputs, is_variadic=signature.has_variadic_input)
+        outputs = _operand_rows(graph, node.outputs, signature.outputs, is_variadic=signature.has_variadic_output)
+        self._linked_section("Inputs", list(inputs))
+        self._linked_section("Outputs", list(outputs))
+        self._tensor_section("Read by its subgraphs", graph, node.captures)
         self._section("Cost", _cost_rows(inside, graph, kernels, estimate))
         if node.origins != (node.name,):
             self._section("Original nodes", [(origin, "") for origin in node.origins])
@@ -177,26 +184,31 @@ class Details(WrappingTree):
             self.tensor_picked.emit(name)
 
     def _tensor_section(self, title: str, graph: GraphSnapshot, names: Sequence[str]) -> None:
-        """Adds a section with two rows for each tensor, since names and symbolic shapes are both long."""
-        names = [name for name in names if name]
+        self._linked_section(title, [(name, _tensor_text(graph.tensors[name])) for name in names if name])
+
+    def _linked_section(self, title: str, tensors: Sequence[tuple[str, str]]) -> None:
+        """Adds a section with a row for each tensor's name and one for its description, since both are long."""
+        listed = tensors[:_MAX_TENSORS]
         rows = []
-        for name in names:
+        for name, description in listed:
             rows.append((name, ""))
-            rows.append((f"  {_tensor_text(graph.tensors[name])}", ""))
-        items = self._section(title, rows)
-        for name, link, facts in zip(names, items[::2], items[1::2], strict=False):
+            rows.append((f"  {description}", ""))
+        if len(tensors) > len(listed):
+            rows.append((f"and {len(tensors) - len(listed):,} more", ""))
+        items = self._section(title, rows, limit=len(rows))
+        for (name, _), link, facts in zip(listed, items[::2], items[1::2], strict=False):
             link.setData(0, _TENSOR_ROLE, name)
             link.setForeground(0, QColor(current_theme().accent))
             link.setData(0, _TOOLTIP_ROLE, f"{name}\nClick to see its values")
             facts.setForeground(0, QColor(current_theme().text))
 
-    def _section(self, title: str, rows: _Rows) -> list[QTreeWidgetItem]:
+    def _section(self, title: str, rows: _Rows, limit: int = _MAX_ROWS) -> list[QTreeWidgetItem]:
         """Adds a section unless it has no rows, and returns the rows' items."""
         rows = list(rows)
         if not rows:
             return []
-        if len(rows) > _MAX_ROWS:
-            rows[_MAX_ROWS:] = [(f"and {len(rows) - _MAX_ROWS:,} more", "")]
+        if len(rows) > limit:
+            rows[limit:] = [(f"and {len(rows) - limit:,} more", "")]
         heading = QTreeWidgetItem(self, [one_line(title)])
         items = []
         muted = QBrush(QColor(current_theme().muted))
@@ -213,7 +225,7 @@ class Details(WrappingTree):
             item.setData(0, _FULL_TEXT_ROLE, name)
             item.setData(1, _FULL_TEXT_ROLE, value)
         heading.setExpanded(True)
-        return items[:_MAX_ROWS]
+        return items[:limit]
 
 
 def _full_texts(item: QTreeWidgetItem) -> tuple[str, str]:
@@ -235,6 +247,37 @@ def _tensor_text(tensor: TensorInfo) -> str:
         return f"{tensor.dtype} = {tensor.preview}"
     text = format_tensor(tensor.dtype, tensor.shape)
     return f"{text}, constant" if tensor.constant else text
+
+
+def _signature_of(node: NodeInfo, graph: GraphSnapshot) -> Signature:
+    known = (each for each in graph.signatures if each.op == node.op and each.domain == node.domain)
+    return next(known, Signature(node.op, node.domain, (), ()))
+
+
+def _operand_rows(graph: GraphSnapshot, names: Sequence[str], roles: Sequence[str], *, is_variadic: bool) -> _Rows:
+    """Yields a node's inputs or outputs, each described under the operator's name for it, or else its position."""
+    last = len(roles) - 1
+    for position, name in enumerate(names):
+        if not name:
+            continue
+        if is_variadic and position >= last:
+            role = f"{roles[last]}[{position - last}]"
+        elif position <= last:
+            role = roles[position]
+        else:
+            role = f"#{position}"
+        yield name, f"{role}: {_tensor_text(graph.tensors[name])}"
+
+
+def _output_rows(graph: GraphSnapshot, model: ModelInfo) -> _Rows:
+    """Yields the graph's outputs as inferred, with the shape that the file declares where that is another."""
+    declared = {tensor.name: tensor for tensor in model.outputs if tensor.shape is not None}
+    for name in filter(None, graph.outputs):
+        inferred = graph.tensors[name]
+        text = _tensor_text(inferred)
+        if name in declared and declared[name].shape != inferred.shape:
+            text += f"; the file declares {_tensor_text(declared[name])}"
+        yield name, text
 
 
 def _default_size_rows(inputs: Sequence[InputInfo]) -> _Rows:

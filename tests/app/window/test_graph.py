@@ -137,7 +137,7 @@ def test_subgraphs_and_functions_are_entered_and_searched(user, tmp_path):
     user.keys("Return")
     assert user.shown() == {f"{call}::h", f"{call}::q"}
     assert user.badge(f"{call}::h").endswith("s")
-    assert user.graph.location.text().split() == ["Main", "graph", "›", "y", "›", call]
+    assert user.graph.location.text().split() == ["Main", "graph", "›", "y", "›", "then_branch", "›", call]
     user.press(user.actions.go_out)
     user.press(user.actions.go_out)
     assert user.shown() == {"r", "y"}

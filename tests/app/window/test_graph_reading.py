@@ -12,7 +12,7 @@ from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.views.graph.canvas.painting import DETAIL_ZOOM
 from onnxscope.views.selection import Selection
 from support.detector import detector
-from support.models import make_model, noise, save_model
+from support.models import ints, make_model, noise, save_model
 from support.window import CONTROL, LEFT, as_selection
 
 _STAGES = ["Stage 1", "Stage 2", "Stage 3", "Neck", "Head"]
@@ -135,3 +135,34 @@ def test_the_view_stays_on_the_graph_and_before_and_after_goes_to_a_rewrite(user
     assert removed.name in user.state.steps.current.info.diff.removed
     assert user.sees(removed, user.graph.before.view)
     assert view.zoom >= DETAIL_ZOOM
+
+
+def test_a_slice_to_a_far_end_is_not_shown_as_a_huge_batch(user, tmp_path):
+    weights = {"starts": ints(0, 0), "ends": ints(10**9, 1)}
+    model = make_model("s = Slice(x, starts, ends) y = Relu(s)", {"x": noise(2, 3)}, weights, shapes={"x": ["n", 3]})
+    user.open(save_model(tmp_path, model))
+    assert caption(user, "s").shapes == "1×1"
+    user.press(user.actions.actual_shapes)
+    assert caption(user, "s").shapes == "n×1"
+
+
+def test_a_wide_branch_opens_on_its_nodes_and_is_named_everywhere(user, tmp_path):
+    caches = [f"past_key_values_{number}" for number in range(70)]
+    body = f"""
+        y = If(c) <then_branch = a () => (float[70] t) {{ t = Concat<axis=0>({", ".join(caches)}) }},
+                   else_branch = b () => (float[1] e) {{ e = Neg({caches[0]}) }}>
+    """
+    inputs = {name: noise(1) for name in caches} | {"c": np.array(True)}
+    user.open(save_model(tmp_path, make_model(body, inputs)))
+    assert user.sees("y")
+    assert caches[-1] in user.details.splitlines()
+    user.double_click("y")
+    assert "Inputs\nc\ncond: bool" in user.details
+    assert f"Read by its subgraphs\n{caches[0]}" in user.details
+
+    user.graph.search.setText("op:Neg")
+    user.wait()
+    user.keys("F3")
+    assert user.graph.search.table.model().index(0, 1).data().endswith(" in y › else_branch")
+    assert "Inside\telse_branch of y" in user.details
+    assert [crumb.label for crumb in user.graph.location.crumbs] == ["Main graph", "y", "else_branch"]

@@ -93,17 +93,22 @@ class GraphView(QWidget):
         self.changed.emit()
 
     def go_to_start(self) -> None:
-        """Scrolls to the top, and sideways to where most of the first screen's boxes are."""
+        """Scrolls to the top, and sideways to where most of the first screen's nodes are, folded ones too."""
         scene = self.scene
         visible_width = self.width() / READABLE_ZOOM
         first_screen = scene.boxes_in(QRectF(0, 0, scene.bounds.width(), 0.8 * self.height() / READABLE_ZOOM))
-        centres = np.sort(scene.centres_x(first_screen[~scene.layout.is_frame[first_screen]]))
+        boxes = first_screen[~scene.layout.is_frame[first_screen]]
+        boxes = boxes[np.argsort(scene.centres_x(boxes))]
+        centres = scene.centres_x(boxes)
         x = scene.bounds.center().x()
         if len(centres) and scene.bounds.width() > visible_width:
             # Try a window that starts at each box, and take the fullest.
             span = max(visible_width - MIN_WIDTH - 2 * _MARGIN, 0)
             ends = np.searchsorted(centres, centres + span, "right")
-            fullest = np.argmax(ends - np.arange(len(centres)))
+            # An input or an output counts as one node.
+            counts = np.maximum(scene.figure.topology.node_counts[scene.layout.items[boxes]], 1)
+            nodes_before = np.r_[0, np.cumsum(counts)]
+            fullest = np.argmax(nodes_before[ends] - nodes_before[:-1])
             x = (centres[fullest] + centres[ends[fullest] - 1]) / 2
         self.place(QPointF(x, -_MARGIN), READABLE_ZOOM)
 

@@ -20,6 +20,7 @@ _WIDTH_STEP = 20  # Blocks whose names differ by a digit then mostly share a dra
 # Generous averages of a character's width, and the room for all that is not the box's own text.
 _TITLE_CHARACTER = 8.4
 _SMALL_CHARACTER = 6.2
+_TIMES_SIGN_EXTRA = 3  # Shapes are full of this wide sign.
 _PADDING = 16
 _BADGE_ROOM = 72
 
@@ -44,7 +45,7 @@ def detail_of(node: NodeInfo, tensors: Mapping[str, TensorInfo]) -> str:
 
 def node_size(op: str, name: str, detail: str, *, has_bodies: bool) -> Size:
     title_width = _TITLE_CHARACTER * len(op) + _SMALL_CHARACTER * len(printable(name)) + _BADGE_ROOM
-    detail_width = _SMALL_CHARACTER * len(detail)
+    detail_width = _SMALL_CHARACTER * len(detail) + _TIMES_SIGN_EXTRA * detail.count("×")
     if has_bodies:
         detail_width += ENTER_WIDTH
     height = LINE_HEIGHT + DETAIL_HEIGHT if detail or has_bodies else LINE_HEIGHT
