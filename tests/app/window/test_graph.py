@@ -172,7 +172,9 @@ def test_each_colouring(user, tmp_path, adapter):
     user.use_numpy().view.setFocus()
     user.keys("Alt+6")
     assert user.badge("m") == "exact"
-    user.open(CNN).click_row(user.panes.passes.table, lambda row: row.name == "to-float16")
+    # Another model starts with the default passes, so the pass is switched on again before its step is opened.
+    user.open(CNN).click_row(user.panes.passes.table, lambda row: row.name == "to-float16", column=0)
+    user.click_row(user.panes.passes.table, lambda row: row.name == "to-float16")
     user.keys("Alt+6")
     assert {HEAT[2], HEAT[3]} & {user.colour(name) for name in user.shown()}
 
