@@ -10,6 +10,7 @@ from onnxscope.engine.graph.values import is_op, is_used, name_of, values_of
 
 _ORIGINS = "onnxscope.origins"
 _STORED = "onnxscope.stored"
+_NAME_IN_FILE = "onnxscope.name_in_file"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def assign_identities(model: ir.Model) -> list[str]:
     for index, node in enumerate(model.graph.all_nodes()):
         if name_of(node) in seen:
             shared[name_of(node)] = None
+            node.meta[_NAME_IN_FILE] = name_of(node)
             node.name = scope.fresh(node.name or f"{node.op_type}_{index}")
         seen.add(name_of(node))
         set_origins(node, [name_of(node)])
@@ -81,8 +83,14 @@ def _make_value_names_unique(model: ir.Model) -> None:
     for graph in model.graphs():
         for value in dict.fromkeys(values_of(graph)):
             if value.name in seen and (value.name or is_used(value)):
+                value.meta[_NAME_IN_FILE] = name_of(value)
                 value.name = scope.fresh(value.name or "value")
             seen.add(name_of(value))
+
+
+def name_in_file(item: ir.Node | ir.Value) -> str:
+    """What the file calls a node or a value that was renamed to be unique. Empty for any other."""
+    return str(item.meta.get(_NAME_IN_FILE, ""))
 
 
 def origins_of(node: ir.Node) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.identity import origins_of
+from onnxscope.engine.graph.identity import name_in_file, origins_of
 from onnxscope.engine.graph.scopes import common_scope, scope_of
 from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.graph.structure.dataflow import KindOf
@@ -146,6 +146,7 @@ class _SnapshotBuilder:
             metadata=tuple(metadata_of(node).items()),
             kind=self._kind_of(node),
             has_subgraphs=bool(subgraphs),
+            name_in_file=name_in_file(node),
             essentials=self._essentials_of(node, operands) if self._essentials_of else "",
         )
         self.nodes.append(info)
@@ -186,6 +187,11 @@ def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
 
 
 def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
+    tensor = _typed_tensor(name, value, facts)
+    return replace(tensor, name_in_file=name_in_file(value)) if name_in_file(value) else tensor
+
+
+def _typed_tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:
     if (stored := stored_tensor(value)) is not None:
         return TensorInfo(
             name, dtype_name(stored.dtype), tuple(stored.shape.numpy()), True, _preview(stored), stored_bytes(stored)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, dtype_name
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.fused.elementwise import Instruction
+from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.records.graph import GraphSnapshot, Signature, TensorInfo
 from onnxscope.engine.text.shapes import format_constant
 
@@ -75,7 +76,7 @@ def essentials_of(node: ir.Node, operands: Operands) -> str:
 
 
 def signatures_of(graph: GraphSnapshot) -> tuple[Signature, ...]:
-    """The signatures of the graph's operators: ONNX's at the graph's opsets, and those of fused layers."""
+    """The signatures of the graph's operators: ONNX's at the graph's opsets, and our own for the others."""
     variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
     signatures = []
     for op, domain in dict.fromkeys((node.op, node.domain) for node in graph.nodes):
@@ -85,6 +86,7 @@ def signatures_of(graph: GraphSnapshot) -> tuple[Signature, ...]:
         try:
             schema = onnx.defs.get_schema(op, min(graph.opsets.get(domain, 1), _MAX_OPSET), domain)
         except onnx.defs.SchemaError:
+            signatures += _signature_of_our_function(op, domain)
             continue
         signature = Signature(
             op,
@@ -96,6 +98,14 @@ def signatures_of(graph: GraphSnapshot) -> tuple[Signature, ...]:
         )
         signatures.append(signature)
     return tuple(signatures)
+
+
+def _signature_of_our_function(op: str, domain: str) -> Iterator[Signature]:
+    """For an operator that ONNX does not define, what our implementation calls its inputs."""
+    entry = next((each for each in OPERATORS if each.op == op and each.domain == domain), None)
+    if entry is not None:
+        inputs = (each.name for each in entry.parameters.values() if each.kind == each.POSITIONAL_OR_KEYWORD)
+        yield Signature(op, domain, tuple(inputs), ())
 
 
 def _joined_parts(operands: Operands) -> str:

@@ -23,6 +23,7 @@ class TensorInfo:
     constant: bool = False
     preview: str = ""
     bytes: int = 0  # of a constant
+    name_in_file: str = ""  # where that name is another value's too, and so could not be kept
 
 
 @final
@@ -45,6 +46,7 @@ class NodeInfo:
     kind: Kind = Kind.OTHER
     has_subgraphs: bool = False  # its bodies are subgraphs, as an If's or a Loop's are, and not a function's
     essentials: str = ""  # its formula or constant operands, and its key attributes
+    name_in_file: str = ""  # where that name is another node's too, and so could not be kept
 
 
 @dataclass(frozen=True)

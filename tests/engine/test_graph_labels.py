@@ -67,3 +67,17 @@ def test_a_slice_to_a_far_end_keeps_its_dynamic_size(tmp_path, end):
     weights = {"starts": ints(0, 0), "ends": ints(end, 1)}
     model = make_model("s = Slice(x, starts, ends) y = Relu(s)", {"x": noise(2, 3)}, weights, shapes={"x": ["n", 3]})
     assert Document(save_model(tmp_path, model)).graph().tensors["y"].shape == ("n", 1)
+
+
+def test_an_operator_that_onnx_does_not_define_has_names_for_its_inputs(tmp_path):
+    graph = document_of(tmp_path, "y = com.microsoft.SkipLayerNormalization(x, mask, twice)").graph()
+    assert [each.inputs[:3] for each in graph.signatures] == [("x", "skip", "gamma")]
+
+
+def test_names_that_two_branches_share_are_told_as_the_file_has_them(tmp_path):
+    branches = "then_branch = t () => (r) { [n] r = Neg(x) }, else_branch = e () => (r) { [n] r = Abs(x) }"
+    graph = document_of(tmp_path, f"c = Cast<to=9>(one) y = If<{branches}>(c)").graph()
+    first, second = (node for node in graph.nodes if node.parent)
+    assert first.name == second.name_in_file == "n"
+    assert not first.name_in_file
+    assert graph.tensors[second.outputs[0]].name_in_file == "r"

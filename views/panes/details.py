@@ -86,7 +86,12 @@ class Details(WrappingTree):
         graph = figure.index.graph
         inside = [figure.index.by_name[name] for name in members]
         body = f"{node.body} of {node.parent}" if node.parent else ""
-        places = [("Domain", node.domain), ("Module", "/".join(node.scope)), ("Inside", body)]
+        places = [
+            ("Name in the file", node.name_in_file),
+            ("Domain", node.domain),
+            ("Module", "/".join(node.scope)),
+            ("Inside", body),
+        ]
         self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
         self._skipped_section(node, skipped)
@@ -266,7 +271,9 @@ def _operand_rows(graph: GraphSnapshot, names: Sequence[str], roles: Sequence[st
             role = roles[position]
         else:
             role = f"#{position}"
-        yield name, f"{role}: {_tensor_text(graph.tensors[name])}"
+        tensor = graph.tensors[name]
+        renamed = f"; the file calls it {tensor.name_in_file}" if tensor.name_in_file else ""
+        yield name, f"{role}: {_tensor_text(tensor)}{renamed}"
 
 
 def _output_rows(graph: GraphSnapshot, model: ModelInfo) -> _Rows:
