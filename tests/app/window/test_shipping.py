@@ -49,7 +49,7 @@ def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
     path = save_model(tmp_path, make_model("m = MatMul(x, w) y = Add(m, b)", X, {"w": noise(32, 8), "b": noise(8)}))
     user.open(path).answer(profile_with_onnxruntime(path, X))
     user.keys("Ctrl+Alt+I")
-    assert [(row.op, row.nodes) for row in user.panes.kernels.rows] == [("Gemm", ("m", "y"))]
+    assert [(row.op, row.nodes) for row in user.show(user.panes.kernels).rows] == [("Gemm", ("m", "y"))]
     assert user.badge("m")[-1] == "s"
     assert "imported" in user.window.status.facts.text()
 
@@ -58,5 +58,5 @@ def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
     user.qtbot.keyClicks(dialog.level, "n")
     user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
     user.press(user.actions.profile)
-    assert [row.op for row in user.panes.kernels.rows] == ["MatMul", "Add"]
+    assert [row.op for row in user.show(user.panes.kernels).rows] == ["MatMul", "Add"]
     assert "Not measured alike" in user.show(user.panes.compare).result.summary.text()

@@ -48,7 +48,7 @@ def test_from_the_welcome_page_to_the_plots(user, adapter):
     user.press(actions.profile)
 
     assert {kernel.clock for kernel in panes.kernels.profile.kernels} == {"gpu"}
-    assert "GPU timestamps" in panes.kernels.summary.text()
+    assert "GPU timestamps" in user.show(panes.kernels).summary.text()
     assert user.message == ""
     assert user.window.width() == 1366
     assert user.window.height() == 768
