@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.shaders import WORD_PAIR, Shader, Slot, value_type
-from onnxscope.engine.gpu.tensors import Storage, Tensor, ceil_div
+from onnxscope.engine.gpu.tensors import Storage, Tensor, ceil_div, shares_words
 from onnxscope.engine.graph.values import Array, DType
 from onnxscope.engine.ops.common import Ints, InvalidNodeError, Sizes, ints
 from onnxscope.engine.ops.context import composed_call
@@ -237,7 +237,8 @@ class Builder:
         """Runs the template's `run(thread)` on `threads` threads. Tensors given as None are not bound.
 
         A parameter is `p.NAME` there, and the items of a list are `p.NAME0`, `p.NAME1` and so on. Without
-        `touches_all`, each thread counts as moving one element of each tensor.
+        `touches_all`, each thread counts as moving one element of each tensor. The tensors named in `vectors` are
+        read and written four elements at a time, which spares packed outputs their atomic writes.
         """
         bound = {name: tensor for name, tensor in {**inputs, **outputs}.items() if tensor is not None}
         slots = tuple(self._slot(name, x, name in outputs, name in vectors) for name, x in bound.items())
@@ -258,13 +259,13 @@ class Builder:
         moved = 0
         for storage in set(storages):
             elements = storage.size if touches_all else min(storage.size, threads)
-            moved += elements * storage.stored_dtype.itemsize
+            moved += elements * storage.dtype.itemsize
         groups = ceil_div(threads, workgroup)
         self.dispatches.append(Dispatch(shader, storages, packed, groups, variant or template, flops, moved))
 
     def _slot(self, name: str, tensor: Tensor, writable: bool, vector: bool) -> Slot:
         dtype = tensor.dtype
-        packed = tensor.storage.stored_dtype.itemsize < 4 and dtype.kind != "f"
+        packed = shares_words(dtype)
         return Slot(name, dtype.name, self.stored_type(dtype), dtype.itemsize * 8, writable, packed, vector)
 
     def _check_limits(

@@ -33,15 +33,27 @@ class Slot:
     value: str  # the WGSL type that an element is read as
     bits: int
     writable: bool
-    packed: bool  # several integers share a word
-    vector: bool  # read four elements at a time
+    packed: bool  # several elements share a word
+    vector: bool  # accessed four elements at a time
+
+    @property
+    def word(self) -> str:
+        """The WGSL type of a packed slot's words. Bits extracted from an i32 keep their sign."""
+        return "i32" if self.value == "i32" else "u32"
+
+    @property
+    def atomic(self) -> bool:
+        """Whether different threads may write elements of one word."""
+        return self.packed and self.writable and not self.vector
 
     @property
     def element(self) -> str:
         """The WGSL type of the bound array's elements."""
+        if self.atomic:
+            return f"atomic<{self.word}>"
         if self.packed:
-            return "i32" if self.value == "i32" else "u32"
-        stored = {"float16": "f16", "bool": "u32"}.get(self.dtype, self.value)
+            return self.word
+        stored = "f16" if self.dtype == "float16" else self.value
         return f"vec4<{stored}>" if self.vector else stored
 
 

@@ -1,7 +1,7 @@
 """Tensors as kernels see them while a run is planned, and how their elements are stored on the device.
 
-Buffers hold no 8- or 16-bit integers, and neighbours that share a word would race when written. So such activations
-take a word each, while weights, which are only read, stay packed.
+A tensor has the same bytes on the device as on the host. WGSL has no bool, 8-bit or 16-bit integer in its buffers, so
+several such elements share a 32-bit word, and `frame.wgsl` packs and unpacks them.
 """
 
 import math
@@ -46,14 +46,12 @@ class Storage:
     @property
     def stored_dtype(self) -> DType:
         """The elements' type on the device."""
-        if self.constant is not None or self.dtype.kind == "f" or self.dtype.itemsize >= 4:
-            return self.dtype
-        return np.dtype(np.int32 if self.dtype.kind == "i" else np.uint32)
+        return self.dtype
 
     @property
     def nbytes(self) -> int:
         """The size on the device: whole 16-byte vectors, and never empty."""
-        return max(round_up(self.size * self.stored_dtype.itemsize, 16), 16)
+        return max(round_up(self.size * self.dtype.itemsize, 16), 16)
 
     @property
     def weight_key(self) -> Hashable:
@@ -112,6 +110,11 @@ class Tensor:
         """This constant as `pack` rearranges it. `key` must tell all rearrangements of one weight apart."""
         packing = Packing((key, shape), pack)
         return Tensor(shape, Storage(self.dtype, math.prod(shape), self.storage.label, self.constant, packing))
+
+
+def shares_words(dtype: DType) -> bool:
+    """Whether several elements of this type are packed into each 32-bit word."""
+    return dtype.itemsize < 4 and dtype.kind != "f"
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -21,29 +21,50 @@ var<private> p: Parameters;
 {% set name, data = slot.name, slot.name ~ "_data" %}
 
 @group(0) @binding({{ loop.index }}) var<storage, {{ "read_write" if slot.writable else "read" }}> {{ data }}: array<{{ slot.element }}>;
-{% if slot.packed %}
-{% set per_word = 32 // slot.bits %}
-fn unpack_{{ name }}(i: i32) -> {{ slot.element }} {
-    return extractBits({{ data }}[u32(i) / {{ per_word }}u], u32(i) % {{ per_word }}u * {{ slot.bits }}u, {{ slot.bits }}u);
+{% set value_type = "vec4<%s>" % slot.value if slot.vector else slot.value %}
+{% set bits = slot.bits %}
+{% if slot.packed and slot.vector %}
+fn read_{{ name }}(i: i32) -> {{ value_type }} {
+    {% if bits == 8 %}
+    let words = vec4({{ data }}[i]);
+    {% else %}
+    let words = vec2({{ data }}[2 * i], {{ data }}[2 * i + 1]).xxyy;
+    {% endif %}
+    return {{ value_type }}((words << vec4({{ "24u, 16u, 8u, 0u" if bits == 8 else "16u, 0u, 16u, 0u" }})) >> vec4({{ 32 - bits }}u));
 }
-{% endif %}
-{% if slot.vector and slot.packed %}
-fn read_{{ name }}(i: i32) -> vec4<{{ slot.value }}> {
-    return vec4(unpack_{{ name }}(4 * i), unpack_{{ name }}(4 * i + 1), unpack_{{ name }}(4 * i + 2), unpack_{{ name }}(4 * i + 3));
+{% elif slot.packed %}
+fn unpack_{{ name }}(i: i32) -> {{ slot.word }} {
+    let at = u32(i) / {{ 32 // bits }}u;
+    let word = {{ "atomicLoad(&%s[at])" % data if slot.atomic else data ~ "[at]" }};
+    return extractBits(word, u32(i) % {{ 32 // bits }}u * {{ bits }}u, {{ bits }}u);
 }
-{% elif slot.vector %}
-fn read_{{ name }}(i: i32) -> vec4<{{ slot.value }}> { return vec4<{{ slot.value }}>({{ data }}[i]); }
+fn read_{{ name }}(i: i32) -> {{ value_type }} { return {{ value_type }}(unpack_{{ name }}(i)); }
 {% else %}
-fn read_{{ name }}(i: i32) -> {{ slot.value }} { return {{ slot.value }}({{ "unpack_%s(i)" % name if slot.packed else data ~ "[i]" }}); }
+fn read_{{ name }}(i: i32) -> {{ value_type }} { return {{ value_type }}({{ data }}[i]); }
 {% endif %}
 {% if slot.writable %}
-fn write_{{ name }}(i: i32, value: {{ slot.value }}) {
-    {% if slot.bits < 32 and slot.value in ("i32", "u32") %}
-    {{ data }}[i] = extractBits(value, 0u, {{ slot.bits }}u);
+fn write_{{ name }}(i: i32, value: {{ value_type }}) {
+    {% if slot.atomic %}
+    // Other threads write the rest of this word.
+    let at = u32(i) / {{ 32 // bits }}u;
+    let shift = u32(i) % {{ 32 // bits }}u * {{ bits }}u;
+    let mask = {{ slot.word }}({{ 2 ** bits - 1 }});
+    atomicAnd(&{{ data }}[at], ~(mask << shift));
+    atomicOr(&{{ data }}[at], ({{ slot.word }}(value) & mask) << shift);
+    {% elif slot.packed %}
+    let parts = vec4<{{ slot.word }}>(value) & vec4({{ slot.word }}({{ 2 ** bits - 1 }}));
+        {% if bits == 8 %}
+    {{ data }}[i] = parts.x | (parts.y << 8u) | (parts.z << 16u) | (parts.w << 24u);
+        {% else %}
+    {{ data }}[2 * i] = parts.x | (parts.y << 16u);
+    {{ data }}[2 * i + 1] = parts.z | (parts.w << 16u);
+        {% endif %}
+    {% elif slot.dtype == "float16" and slot.vector %}
+    {{ data }}[i] = vec4<f16>(vec4({% for part in "xyzw" %}round_to_f16(value.{{ part }}), {% endfor %}));
     {% elif slot.dtype == "float16" %}
     {{ data }}[i] = f16(round_to_f16(value));
     {% else %}
-    {{ data }}[i] = {{ slot.element }}(value);
+    {{ data }}[i] = value;
     {% endif %}
 }
 {% elif shader.checks_indices and slot.value in ("i32", "i64", WORD_PAIR) %}

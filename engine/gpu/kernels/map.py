@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnxscope.engine.gpu.builder import Builder, Parameter, broadcast_shape, kernel
-from onnxscope.engine.gpu.tensors import FLOAT32, Storage, Tensor, broadcast_strides, merge_axes
+from onnxscope.engine.gpu.tensors import Storage, Tensor, broadcast_strides, ceil_div, merge_axes, shares_words
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
 from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.ops.fused.elementwise import run_chain
@@ -77,7 +77,7 @@ def _dispatch(k: Builder, links: Sequence[_Link]) -> None:
     result = links[-1].result
     chain = _Chain(k, links)
     access = {name: _access(x, result) for name, x in chain.inputs.items()}
-    dense = [name for name in access if access[name] == "dense"]
+    vectors = [name for name in access if access[name] == "dense" and _fits_vectors(chain.inputs[name])]
     strided = [name for name in access if access[name] == "strided"]
 
     parameters = dict(chain.parameters)
@@ -88,20 +88,21 @@ def _dispatch(k: Builder, links: Sequence[_Link]) -> None:
         parameters["size"] = sizes
         parameters |= {f"{name}_stride": each for name, each in zip(strided, strides, strict=True)}
 
-    usable = _variants(k, result, [chain.inputs[name] for name in dense])
+    usable = _variants(k, result)
     in_vectors = k.choose("map", (result.size, len(links), *access.values()), usable) == "vectors"
     variant = "element-wise"
     if len(links) > 1:
         variant += f", {len(links)} steps"
     if in_vectors:
         variant += ", vectors"
+        parameters["last"] = result.size - 1
     k.dispatch(
         "map",
         chain.inputs,
         {"y": result},
         parameters,
-        threads=result.size // 4 if in_vectors else result.size,
-        vectors=("y", *dense) if in_vectors else (),
+        threads=ceil_div(result.size, 4) if in_vectors else result.size,
+        vectors=("y", *vectors) if in_vectors else (),
         variant=variant,
         steps=tuple(chain.lines),
         operands=tuple(access.items()),
@@ -116,8 +117,16 @@ def _access(x: Tensor, result: Tensor) -> str:
     return "scalar" if x.size == 1 else "strided"
 
 
-def _variants(k: Builder, result: Tensor, dense_inputs: Sequence[Tensor]) -> list[str]:
+def _fits_vectors(x: Tensor) -> bool:
+    """Whether x is padded to a whole number of four-element vectors, which is so if they take at most 16 bytes."""
+    return x.dtype.itemsize <= 4
+
+
+def _variants(k: Builder, result: Tensor) -> list[str]:
     """Whether a thread can take four elements or only one, with the default first."""
-    if result.size % 4 or any(x.dtype != FLOAT32 for x in (result, *dense_inputs)):
+    if not _fits_vectors(result):
         return ["scalars"]
+    if shares_words(result.dtype):
+        # A thread then writes whole words, and needs no atomic operation.
+        return ["vectors"]
     return ["scalars", "vectors"] if k.capabilities.software else ["vectors", "scalars"]

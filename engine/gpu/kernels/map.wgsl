@@ -16,11 +16,12 @@ fn whole_power(x: {{ T }}, y: i32) -> {{ T }} {
 }
 {% endif %}
 
-{% set dense = operands | selectattr(1, "eq", "dense") | map(attribute=0) | list %}
-fn element(i: i32{% for name in dense %}, {{ name }}: {{ slots[name].value }}{% endfor %}) -> {{ slots.y.value }} {
+{# The operands that `run` reads four elements at a time. #}
+{% set vectors = shader.slots | selectattr("vector") | rejectattr("writable") | list %}
+fn element(i: i32{% for slot in vectors %}, {{ slot.name }}: {{ slot.value }}{% endfor %}) -> {{ slots.y.value }} {
     {{ split("i", rank) }}
-{% for name, access in operands if access != "dense" %}
-    let {{ name }} = read_{{ name }}({{ "0" if access == "scalar" else offset(rank, name ~ "_stride") }});
+{% for name, access in operands if not slots[name].vector %}
+    let {{ name }} = read_{{ name }}({{ {"dense": "i", "scalar": "0", "strided": offset(rank, name ~ "_stride")}[access] }});
 {% endfor %}
 {% for bindings, expression, type, dtype in steps %}
     var v{{ loop.index0 }}: {{ type }};
@@ -35,12 +36,17 @@ fn element(i: i32{% for name in dense %}, {{ name }}: {{ slots[name].value }}{% 
 }
 
 fn run(i: i32) {
-{% for name in dense %}
-    let {{ name }} = read_{{ name }}(i);
-{% endfor %}
 {% if slots.y.vector %}
-    y_data[i] = vec4({% for j in range(4) %}element(4 * i + {{ j }}{% for name in dense %}, {{ name }}[{{ j }}]{% endfor %}), {% endfor %});
+    {% for slot in vectors %}
+    let {{ slot.name }} = read_{{ slot.name }}(i);
+    {% endfor %}
+    // The last vector may reach into the padding that every tensor has.
+    write_y(i, vec4(
+    {% for j in range(4) %}
+        element(min(4 * i + {{ j }}, p.last){% for slot in vectors %}, {{ slot.name }}[{{ j }}]{% endfor %}),
+    {% endfor %}
+    ));
 {% else %}
-    write_y(i, element(i{% for name in dense %}, {{ name }}{% endfor %}));
+    write_y(i, element(i));
 {% endif %}
 }
