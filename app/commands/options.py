@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from onnxscope.engine.records.backends import BackendName, Level, MemoryStrategy, RunOptions
+from onnxscope.engine.records.backends import BackendName, KernelFamily, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, PROFILE_DEFAULTS, MeasureOptions
@@ -111,6 +111,10 @@ _NoFallback = Annotated[
 _Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
+_Kernels = Annotated[
+    KernelFamily,
+    Option("--kernels", help="Whose default kernels wgpu takes, on any adapter.", rich_help_panel=_RUNNING),
+]
 _Provider = Annotated[
     str, Option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.", rich_help_panel=_ORT)
 ]
@@ -178,6 +182,7 @@ def _run_options(
     adapter: Adapter = None,
     no_fallback: _NoFallback = False,
     memory: _Memory = "plan",
+    kernels: _Kernels = "auto",
     provider: _Provider = "cpu",
     threads: _Threads = 0,
     level: _OrtLevel = "all",
@@ -187,6 +192,7 @@ def _run_options(
         adapter=adapter,
         fallback=not no_fallback,
         memory=memory,
+        kernels=kernels,
         provider=provider,
         threads=threads,
         level=level,

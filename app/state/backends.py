@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from onnxscope.app.state.events import Event, EventBus
-from onnxscope.engine.records.backends import BackendInfo, MemoryStrategy, RunOptions
+from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryStrategy, RunOptions
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,15 @@ def distinct_devices(descriptions: Iterable[str]) -> Iterator[CapturedDevice]:
 
 
 def describe_strategy(options: RunOptions) -> str:
-    """The ending of a title, which tells a memory strategy or a ban on fallbacks that is not the default."""
-    memory = "" if options.memory == RunOptions().memory else f", memory {options.memory}"
-    return memory if options.fallback else f"{memory}, no fallback"
+    """The ending of a title, which tells each of wgpu's options that is not the default."""
+    ending = ""
+    if options.memory != RunOptions().memory:
+        ending += f", memory {options.memory}"
+    if options.kernels != RunOptions().kernels:
+        ending += f", {options.kernels} kernels"
+    if not options.fallback:
+        ending += ", no fallback"
+    return ending
 
 
 class Backends:
@@ -42,7 +48,7 @@ class Backends:
         self._events = events
         self.available: tuple[BackendInfo, ...] = ()  # empty until the worker has listed them
         self.options = RunOptions()  # with which jobs run
-        self._strategy = RunOptions()  # its memory and fallback hold for every adapter
+        self._strategy = RunOptions()  # its memory, fallback and kernels hold for every adapter
         self._captured_devices: tuple[CapturedDevice, ...] = ()
         self._captured_device: CapturedDevice | None = None
 
@@ -96,9 +102,9 @@ class Backends:
         self.options = self.available[0].options
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
-    def set_strategy(self, memory: MemoryStrategy, fallback: bool) -> None:
+    def set_strategy(self, memory: MemoryStrategy, fallback: bool, kernels: KernelFamily = "auto") -> None:
         """Sets how the adapters run. Results are filed under the options, so each strategy keeps its own."""
-        self._strategy = RunOptions(memory=memory, fallback=fallback)
+        self._strategy = RunOptions(memory=memory, fallback=fallback, kernels=kernels)
         for each in self.available:
             if each.options == self.options:
                 self.options = self._with_strategy(each).options
@@ -140,7 +146,8 @@ class Backends:
     def _with_strategy(self, backend: BackendInfo) -> BackendInfo:
         if backend.adapter is None:
             return backend
-        options = replace(backend.options, memory=self._strategy.memory, fallback=self._strategy.fallback)
+        strategy = self._strategy
+        options = replace(backend.options, memory=strategy.memory, fallback=strategy.fallback, kernels=strategy.kernels)
         return replace(backend, options=options)
 
     def _title(self, backend: BackendInfo) -> str:

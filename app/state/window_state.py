@@ -227,7 +227,7 @@ class WindowState:
 
     def set_measuring(self, measuring: MeasuringSettings) -> None:
         self.measuring = measuring
-        self.backends.set_strategy(measuring.memory, measuring.fallback)
+        self.backends.set_strategy(measuring.memory, measuring.fallback, measuring.kernels)
 
     def set_outputs(self, results: Results, outputs: tuple[OutputSummary, ...]) -> None:
         results.outputs = outputs

@@ -9,7 +9,7 @@ from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.wgpu.backend import WgpuBackend
 from onnxscope.engine.gpu.adapters import list_adapters
-from onnxscope.engine.records.backends import BackendInfo, MemoryStrategy, RunOptions
+from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.backends import DRIVER_ADVICE
 
@@ -21,6 +21,7 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     """The backend that the options ask for, and a note where `auto` chose one that the user might not expect."""
     _require_one_of(options.backend, ("auto", *BACKENDS))
     _require_one_of(options.memory, get_args(MemoryStrategy))
+    _require_one_of(options.kernels, get_args(KernelFamily))
     note = None
     if options.backend == "auto":
         note = _why_not_wgpu(options, measuring)
@@ -52,7 +53,7 @@ def _require_one_of(value: str, choices: Sequence[str]) -> None:
 
 
 def _why_not_wgpu(options: RunOptions, measuring: bool) -> str | None:
-    if options.adapter is not None or not options.fallback:
+    if options.adapter is not None or options.kernels != "auto" or not options.fallback:
         return None
     if not list_adapters():
         return f"No GPU adapter was found, so this runs on NumPy. {DRIVER_ADVICE}"

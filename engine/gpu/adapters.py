@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ from typing import Any, Literal
 import wgpu
 
 from onnxscope.engine.gpu.cache import cache_file, read_cache
-from onnxscope.engine.gpu.capabilities import Capabilities
-from onnxscope.engine.records.backends import AdapterInfo
+from onnxscope.engine.gpu.capabilities import Capabilities, Quirks
+from onnxscope.engine.records.backends import AdapterInfo, KernelFamily
 from onnxscope.engine.records.errors import DeviceError, UsageError
 from onnxscope.engine.text.backends import DRIVER_ADVICE, describe_adapter
 
-USED_FEATURES = ("shader-f16", "shader-int64", "timestamp-query")
+USED_FEATURES = ("shader-f16", "shader-int64", "subgroup", "timestamp-query")
 
 # In order of preference.
 _TYPES: dict[str, Literal["discrete", "integrated", "unknown", "software"]] = {
@@ -28,6 +29,9 @@ _TYPES: dict[str, Literal["discrete", "integrated", "unknown", "software"]] = {
 }
 # OpenGL is left out: it lists the same hardware again, and its drivers lack much that compute kernels need.
 _APIS = ("Vulkan", "Metal", "DX12")
+# Mesa 22's software driver has these quirks and Mesa 26's has none. Those in between count as having them.
+_OLD_LAVAPIPE = Quirks(max_loop_iterations=60_000, inlines_uniforms=True)
+_FIRST_MESA_WITHOUT_QUIRKS = 26
 
 
 @dataclass(frozen=True)
@@ -38,24 +42,37 @@ class Adapter:
     handle: Any
 
     @property
-    def tuning_file(self) -> Path:
-        """Where its autotuning results are cached."""
-        return cache_file("tuning", self.info)
+    def quirks(self) -> Quirks:
+        mesa = re.match(r"Mesa (\d+)", self.info.driver)
+        if self.info.name.startswith("llvmpipe") and mesa and int(mesa[1]) < _FIRST_MESA_WITHOUT_QUIRKS:
+            return _OLD_LAVAPIPE
+        return Quirks()
 
-    @property
-    def capabilities(self) -> Capabilities:
+    def family(self, kernels: KernelFamily = "auto") -> KernelFamily:
+        """The family of defaults that `kernels` means on this adapter."""
+        if kernels != "auto":
+            return kernels
+        return "software" if self.info.type == "software" else "hardware"
+
+    def tuning_file(self, kernels: KernelFamily = "auto") -> Path:
+        """Where its autotuning results are cached."""
+        return cache_file("tuning", self.info, self.family(kernels))
+
+    def capabilities(self, kernels: KernelFamily = "auto") -> Capabilities:
         limits = self.handle.limits
         return Capabilities(
-            software=self.info.type == "software",
+            software=self.family(kernels) == "software",
+            quirks=self.quirks,
             float16="shader-f16" in self.info.features,
             int64="shader-int64" in self.info.features,
+            subgroups="subgroup" in self.info.features,
             # Kernels index with i32.
             binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**31 - 256),
             buffer_bytes=limits["max-buffer-size"],
             storage_bindings=limits["max-storage-buffers-per-shader-stage"],
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             groups_per_dimension=limits["max-compute-workgroups-per-dimension"],
-            choices=read_cache(self.tuning_file, dict[str, str]) or {},
+            choices=read_cache(self.tuning_file(kernels), dict[str, str]) or {},
         )
 
 

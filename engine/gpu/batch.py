@@ -114,6 +114,11 @@ class Batch:
     def region(self, storage: Storage) -> Region | None:
         return self._regions.get(storage)
 
+    def workgroups(self, index: int) -> int:
+        """The size of one dispatch's grid."""
+        command = self._commands[index]
+        return command.columns * command.rows
+
     def run(self, host: Mapping[Storage, Array], timing: Timing, first_kernel: int = 0) -> Outcome:
         """Uploads from `host`, runs the dispatches and reads back.
 

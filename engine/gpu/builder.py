@@ -21,7 +21,7 @@ KERNELS = Registry()
 kernel = KERNELS.register
 
 PARAMETER_BYTES = 512
-# Mesa's software driver silently ends an invocation's loops after 65,535 iterations in all.
+# The longest loop that every driver finishes. `Capabilities.quirks` tells whether this driver has a limit.
 MAX_LOOP_ITERATIONS = 60_000
 WHY_RANDOM_ON_CPU = "random numbers are drawn on the CPU, so that every backend gets the same ones"
 
@@ -169,9 +169,11 @@ class Builder:
         return ints(self.value(given) if isinstance(given, Tensor) else given)
 
     def choose(self, family: str, sizes: Sequence[object], variants: Sequence[str]) -> str:
-        """The variant that was autotuned for these sizes, or else the first."""
+        """The variant that was autotuned for these sizes, or else the first that works on this driver."""
         problem = f"{family} {tuple(sizes)}"
-        distinct = tuple(dict.fromkeys(variants))
+        distinct = tuple(each for each in dict.fromkeys(variants) if (family, each) not in self.capabilities.avoided)
+        if not distinct:
+            raise NotOnGpu(FallbackCause.PRECISION, f"the kernel '{family}' gives wrong results on this driver")
         if len(distinct) > 1:
             self.offers[problem] = distinct
         choices = self.capabilities.choices
@@ -252,7 +254,7 @@ class Builder:
             fields,
             workgroup,
             checks_indices,
-            self.capabilities.software,
+            self.capabilities.quirks.inlines_uniforms,
             tuple(settings.items()),
         )
         storages = tuple(tensor.storage for tensor in bound.values())
@@ -294,10 +296,10 @@ class Builder:
                 FallbackCause.DEVICE_LIMIT,
                 f"it needs {format_bytes(workgroup_bytes)} of workgroup memory, above the device's limit",
             )
-        if iterations > MAX_LOOP_ITERATIONS:
+        if not limits.quirks.allows_loop(iterations):
             raise NotOnGpu(
                 FallbackCause.DEVICE_LIMIT,
-                f"each thread would loop {iterations:,} times, and some drivers stop at 65,535",
+                f"each thread would loop {iterations:,} times, and this driver stops at 65,535",
             )
         # The dispatch's index takes one more word.
         if parameter_bytes + 4 > PARAMETER_BYTES:

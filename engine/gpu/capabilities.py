@@ -5,12 +5,28 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Quirks:
+    """The faults of one driver that kernels work around, whichever family of defaults they take."""
+
+    # The driver silently ends an invocation's loops after about this many iterations in all.
+    max_loop_iterations: int | None = None
+    # The driver compiles a shader again for each value of a uniform that bounds a loop.
+    inlines_uniforms: bool = False
+
+    def allows_loop(self, iterations: int) -> bool:
+        return self.max_loop_iterations is None or iterations <= self.max_loop_iterations
+
+
+@dataclass(frozen=True)
 class Capabilities:
     """A device's limits and features. The defaults are WebGPU's guaranteed limits, with no optional features."""
 
+    # Whether kernels take the defaults that suit a CPU. `--kernels` sets it, so it says nothing about the driver.
     software: bool = False
+    quirks: Quirks = Quirks()
     float16: bool = False
     int64: bool = False
+    subgroups: bool = False  # of any size from 4 to 128, which only a shader can tell
     binding_bytes: int = 128 * 2**20
     buffer_bytes: int = 256 * 2**20
     storage_bindings: int = 8
@@ -18,3 +34,5 @@ class Capabilities:
     groups_per_dimension: int = 65535
     # The variant that won autotuning, by problem. A family's name stands for all of its problems.
     choices: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # The variants that gave wrong results on this driver, each after its family's name.
+    avoided: frozenset[tuple[str, str]] = frozenset()

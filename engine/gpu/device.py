@@ -15,12 +15,13 @@ import wgpu
 
 from onnxscope.engine.gpu.adapters import Adapter
 from onnxscope.engine.gpu.buffers import Buffer, Buffers
-from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.capabilities import Capabilities, Quirks
 from onnxscope.engine.gpu.parameters import ParameterStore
 from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage
 from onnxscope.engine.gpu.timestamps import Timestamps
+from onnxscope.engine.records.backends import KernelFamily
 from onnxscope.engine.records.errors import DeviceError
 from onnxscope.engine.records.profile import Growth
 
@@ -50,12 +51,14 @@ class Pipeline:
 class Device:
     """An open wgpu device, which caches pipelines and weights for all plans."""
 
-    def __init__(self, adapter: Adapter, *, minimal: bool = False) -> None:
+    def __init__(self, adapter: Adapter, kernels: KernelFamily = "auto", *, minimal: bool = False) -> None:
         """A `minimal` device has WebGPU's default limits and no optional features, and runs hardware's kernels."""
         features = () if minimal else adapter.info.features
         self.info = replace(adapter.info, features=features)
-        self.capabilities = Capabilities() if minimal else adapter.capabilities
-        self.tuning_file = adapter.tuning_file
+        self.capabilities = adapter.capabilities(kernels)
+        if minimal:
+            self.capabilities = Capabilities(quirks=Quirks(max_loop_iterations=adapter.quirks.max_loop_iterations))
+        self.tuning_file = adapter.tuning_file(kernels)
         self.has_failed = False  # and so may be lost for good
         with self.reporting():
             self.handle = adapter.handle.request_device_sync(

@@ -42,7 +42,7 @@ def _peak_gflops(device: Device) -> float:
 
 def _peak_gbps(device: Device) -> float:
     # Beyond any cache of a card, and within what a processor gets through quickly.
-    size = 32 * 2**20 if device.capabilities.software else 128 * 2**20
+    size = 32 * 2**20 if device.info.type == "software" else 128 * 2**20
     elapsed_ms = min(time_alone(device, [_benchmark(device, size // _VECTOR_BYTES, computes=False)], _TRIES))
     return 2 * size / elapsed_ms / 1e6
 

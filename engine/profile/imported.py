@@ -97,7 +97,7 @@ def _best_placement(run: OrtRun, step: Step, options: RunOptions, as_loaded: boo
 
 def _optimized_graph(program: Program, options: RunOptions) -> list[OrtNode]:
     """The graph that ONNX Runtime makes here. Empty if it cannot make one."""
-    wanted = replace(options, backend=OrtBackend.name, adapter=None, fallback=True)
+    wanted = replace(options, backend=OrtBackend.name, adapter=None, fallback=True, kernels="auto")
     try:
         return OrtBackend.from_options(wanted).open(program).optimized_graph()
     except (ModelError, UnsupportedError, UsageError):

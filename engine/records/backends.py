@@ -8,6 +8,8 @@ RuntimeName = Literal["wgpu", "numpy", "onnxruntime"]
 BackendName = Literal["auto", RuntimeName]
 Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
+# Whose defaults the kernels take: a GPU's or a software adapter's. "auto" follows the adapter's type.
+KernelFamily = Literal["auto", "hardware", "software"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class RunOptions:
     adapter: str | None = None
     fallback: bool = True
     memory: MemoryStrategy = "plan"
+    kernels: KernelFamily = "auto"
     provider: str = "cpu"  # these three are ONNX Runtime's
     threads: int = 0  # 0 leaves it the choice
     level: Level = "all"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from onnxscope.engine.records.backends import MemoryStrategy
+from onnxscope.engine.records.backends import KernelFamily, MemoryStrategy
 from onnxscope.engine.records.errors import UsageError
 
 # Told in a few words what the work is doing.
@@ -46,6 +46,10 @@ class MeasuringSettings(MeasureOptions):
 
     memory: MemoryStrategy = field(
         default="plan", metadata=_shown_as("Memory strategy", "How wgpu reuses buffers for activations.")
+    )
+    kernels: KernelFamily = field(
+        default="auto",
+        metadata=_shown_as("Kernel defaults", "Those for a GPU or for a software adapter, on any adapter."),
     )
     fallback: bool = field(
         default=True, metadata=_shown_as("Fall back to the CPU", "Otherwise a node without a GPU kernel is an error.")

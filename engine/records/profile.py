@@ -90,6 +90,7 @@ class KernelRecord:
     # On another runtime, the step's nodes whose estimates make `flops`. None stands for all that came from `nodes`.
     counted_nodes: tuple[str, ...] | None = None
     weight_bytes: int = 0  # of the weights that it is the first to read, as the model stores them
+    workgroups: int = 0  # in its dispatch's grid; 0 where it did not run on wgpu
 
     @property
     def gflops(self) -> float:

@@ -121,7 +121,7 @@ def _open_like(captured: Profile, recipe: Recipe, progress: ReportProgress) -> S
 def _profile_like(
     captured: Profile, context: StepContext, options: RunOptions, measuring: MeasureOptions
 ) -> NamedProfile:
-    if options.backend == "auto" and options.adapter is None:
+    if options.backend == "auto" and options.adapter is None and options.kernels == "auto":
         options = captured.runtime_options or replace(options, backend=captured.backend)
     model = context.workspace.info
     return NamedProfile(Path(model.path).name, profile_step(context, options, measuring), model.size_bytes)

@@ -69,7 +69,7 @@ def estimate_cost(context: StepContext, adapter: str | None = None, by_node: boo
     if adapter is None and not adapters.list_adapters():
         return estimate_program_cost(step.program, feeds, facts, Capabilities(), None, by_node)
     found = adapters.choose_adapter(adapter)
-    return estimate_program_cost(step.program, feeds, facts, found.capabilities, found.info, by_node)
+    return estimate_program_cost(step.program, feeds, facts, found.capabilities(), found.info, by_node)
 
 
 @workflow

@@ -15,7 +15,15 @@ from onnxscope.engine.gpu.peaks import measure_peaks
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.records.backends import AdapterInfo, BackendInfo, MemoryStrategy, RunOptions, RuntimeName, Tuned
+from onnxscope.engine.records.backends import (
+    AdapterInfo,
+    BackendInfo,
+    KernelFamily,
+    MemoryStrategy,
+    RunOptions,
+    RuntimeName,
+    Tuned,
+)
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.profile import DevicePeaks
 from onnxscope.engine.text.backends import describe_adapter, describe_device
@@ -25,7 +33,7 @@ from onnxscope.engine.text.backends import describe_adapter, describe_device
 class WgpuBackend(Backend):
     name: ClassVar[RuntimeName] = "wgpu"
     has_own_kernels: ClassVar[bool] = True
-    option_names: ClassVar[frozenset[str]] = frozenset({"adapter", "fallback", "memory"})
+    option_names: ClassVar[frozenset[str]] = frozenset({"adapter", "fallback", "memory", "kernels"})
 
     device: Device
     fallback: bool = True
@@ -33,10 +41,12 @@ class WgpuBackend(Backend):
 
     @classmethod
     def from_options(cls, options: RunOptions) -> "WgpuBackend":
-        index = list_adapters().index(choose_adapter(options.adapter))
-        if _device_of(index).has_failed:
+        adapter = choose_adapter(options.adapter)
+        index = list_adapters().index(adapter)
+        family = adapter.family(options.kernels)
+        if _device_of(index, family).has_failed:
             _device_of.cache_clear()
-        return cls(_device_of(index), options.fallback, options.memory)
+        return cls(_device_of(index, family), options.fallback, options.memory)
 
     @classmethod
     def choices(cls) -> Sequence[BackendInfo]:
@@ -78,6 +88,6 @@ class WgpuBackend(Backend):
 
 
 @cache
-def _device_of(index: int) -> Device:
+def _device_of(index: int, family: KernelFamily) -> Device:
     """The one device of an adapter in this process, so that steps and models share its compiled pipelines."""
-    return Device(list_adapters()[index])
+    return Device(list_adapters()[index], family)

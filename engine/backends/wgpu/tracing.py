@@ -52,6 +52,7 @@ def record_batch(
                     bindings=len(dispatch.shader.binding_kinds),
                     bind_group=trace.bind_groups.setdefault((batch.number, index), len(trace.bind_groups)),
                     pipeline=batch.pipelines[index].number,
+                    workgroups=batch.workgroups(index),
                     needs=dispatch.needs,
                     kind=lowered.call.operator.kind,
                 )

@@ -10,6 +10,7 @@ import pytest
 from onnxscope.engine import FallbackError, ModelError
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu.session import WgpuSession
+from onnxscope.engine.gpu.capabilities import Quirks
 from onnxscope.engine.records.profile import FallbackCause
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, to_program
 
@@ -145,7 +146,8 @@ def test_sums_longer_than_a_driver_loops(device):
     )
 
 
-def test_a_loop_that_cannot_be_split_falls_back(device):
+def test_a_loop_that_cannot_be_split_falls_back(limited):
+    device = limited(quirks=Quirks(max_loop_iterations=60_000))
     inputs = {"x": np.ones(70_000, np.float32)}
     weights = {"axis": np.array(0)}
     with pytest.raises(FallbackError, match="loop 70,000 times"):
