@@ -245,7 +245,7 @@ class Document:
         With `resume`, an earlier result of the same call that ran out of time, it goes on where that one stopped.
         """
         context = self._workspace.at(step, progress)
-        against: StepContext | Path = context.earlier(0)
+        against: StepContext | Path = context.reference
         if isinstance(reference, Document):
             against = reference._workspace.at()
         elif reference:

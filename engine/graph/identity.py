@@ -93,6 +93,11 @@ def name_in_file(item: ir.Node | ir.Value) -> str:
     return str(item.meta.get(_NAME_IN_FILE, ""))
 
 
+def forget_name_in_file(item: ir.Node | ir.Value) -> None:
+    """For a node or a value that the user has given a name."""
+    item.meta[_NAME_IN_FILE] = ""
+
+
 def origins_of(node: ir.Node) -> tuple[str, ...]:
     """The names of the original model's nodes whose work this node does."""
     return tuple(node.meta.get(_ORIGINS, (name_of(node),)))

@@ -23,12 +23,13 @@ def invalid_model_context(model: ir.Model) -> Iterator[None]:
     try:
         yield
     except _UNFORESEEN as error:
-        if (fault := _first_fault(model)) is None:
+        if (fault := first_fault(model)) is None:
             raise
         raise ModelError(f"The model is invalid, as ONNX's checker says: {fault}") from error
 
 
-def _first_fault(model: ir.Model) -> str | None:
+def first_fault(model: ir.Model) -> str | None:
+    """What ONNX's checker and strict inference say is wrong with the model's nodes, if anything."""
     try:
         skeleton = skeleton_of(model)
         proto = serialized(skeleton, lambda node: is_beyond_onnx(node, skeleton), _hide_from_checker)

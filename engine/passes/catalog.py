@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from onnxscope.engine.passes.clean_up import clean_up
 from onnxscope.engine.passes.convtranspose_to_matmul import convtranspose_to_matmul
 from onnxscope.engine.passes.definition import Pass
+from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.passes.fold_affine import fold_affine
 from onnxscope.engine.passes.fold_batch_norm import fold_batch_norm
 from onnxscope.engine.passes.fold_constants import fold_constants
@@ -61,6 +62,13 @@ PASSES = {each.name: each for each in _ORDER}
 
 
 def find_pass(name: str) -> Pass:
+    """The pass or the edit of this name."""
+    return EDITS.get(name) or _find_in_pipeline(name)
+
+
+def _find_in_pipeline(name: str) -> Pass:
+    if name in EDITS:
+        raise UsageError(f"{name} is an edit, not a pass. Use `onnxscope edit`, or a recipe.")
     if name not in PASSES:
         raise UsageError(f"There is no pass '{name}'. The passes are: {', '.join(PASSES)}.")
     return PASSES[name]
@@ -69,7 +77,7 @@ def find_pass(name: str) -> Pass:
 def parse_pipeline(text: str, settings: Sequence[str] = ()) -> tuple[PassChoice, ...]:
     """Looks up the passes that `--passes` names, with the options that `--set` gives them."""
     default = [each.name for each in PASSES.values() if each.default]
-    return parse_settings(parse_names(text, default), settings, find_pass)
+    return parse_settings(parse_names(text, default), settings, _find_in_pipeline)
 
 
 def is_lossy(choice: PassChoice) -> bool:

@@ -7,20 +7,27 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.steps import OptionType, OptionValue, PassInfo, PassKind, PassOption
+from onnxscope.engine.records.steps import EditEffect, OptionType, OptionValue, PassInfo, PassKind, PassOption
 from onnxscope.engine.text.pass_options import flat_value, parse_option
 
 PassFunction = Callable[..., None]  # takes an Editor, and its options as keywords
 LossRule = Callable[[Mapping[str, OptionValue]], bool]  # gets every option, set or not
 
-_OPTION_TYPES: dict[object, OptionType] = {bool: "boolean", int: "integer", float: "float", tuple[str, ...]: "names"}
+_OPTION_TYPES: dict[object, OptionType] = {
+    bool: "boolean",
+    int: "integer",
+    float: "float",
+    str: "text",
+    tuple[str, ...]: "names",
+    tuple[float, ...]: "numbers",
+}
 
 
 @dataclass(frozen=True)
 class Option:
     """What an option's type does not say, as in `version: Annotated[int, Option("The opset.", minimum=7)] = 21`.
 
-    The type is `bool`, `int`, `float`, a `Literal` of choices, or `tuple[str, ...]` for a list of names.
+    The type is `bool`, `int`, `float`, `str`, a `Literal` of choices, `tuple[str, ...]` or `tuple[float, ...]`.
     """
 
     help: str = ""
@@ -44,6 +51,7 @@ class Pass:
     removes_kernels: bool = False
     lossy: bool | LossRule = False
     replaces_kernels: bool = False
+    effect: EditEffect | None = None  # of an edit, which `graph_edit` declares
 
     @cached_property
     def options(self) -> dict[str, PassOption]:
@@ -60,19 +68,23 @@ class Pass:
             typed_options=tuple(self.options.values()),
             lossy=self.is_lossy({}),
             freezes_shapes=self.freezes_shapes,
+            effect=self.effect,
         )
 
     def parse_options(self, given: Mapping[str, object]) -> dict[str, OptionValue]:
         """Returns the given options as typed values. A wrong name or value raises UsageError."""
         values = {}
+        title = f"The {'edit' if self.effect else 'pass'} {self.name}"
         for name, value in given.items():
             if name not in self.options:
                 known = ", ".join(self.options) or "none"
-                raise UsageError(f"The pass {self.name} has no option '{name}'. It has: {known}.")
+                raise UsageError(f"{title} has no option '{name}'. It has: {known}.")
             values[name] = parse_option(self.name, self.options[name], value)
             _, details = _split_annotation(self._parameters[name])
             if details.check is not None:
                 details.check(values[name])
+        if missing := [name for name, option in self.options.items() if option.required and name not in values]:
+            raise UsageError(f"{title} needs a value for: {', '.join(missing)}.")
         return values
 
     def is_lossy(self, given: Mapping[str, object]) -> bool:
@@ -133,12 +145,14 @@ def _describe(parameter: inspect.Parameter) -> PassOption:
         return PassOption(parameter.name, "choice", parameter.default, details.help, choices=get_args(value_type))
     if value_type not in _OPTION_TYPES:
         raise TypeError(f"The option '{parameter.name}' has the type {value_type}, which no front can present.")
+    required = parameter.default is parameter.empty
     return PassOption(
         parameter.name,
         _OPTION_TYPES[value_type],
-        parameter.default,
+        "" if required else parameter.default,
         details.help,
         minimum=details.minimum,
         maximum=details.maximum,
         names_nodes=details.names_nodes,
+        required=required,
     )

@@ -275,7 +275,7 @@ class Patch:
             if producer := old.producer():
                 maybe_dead.append(producer)
             changed += self._switch(old, new, adopted)
-        removed = _remove_dead([*maybe_dead, *self._added])
+        removed = remove_dead([*maybe_dead, *self._added])
         added = [node for node in self._added if node.graph is not None]
         removed = [node for node in removed if node not in self._added]
         self._inherit(added, removed)
@@ -345,7 +345,7 @@ def _can_rename(value: ir.Value, beside: ir.Node) -> bool:
     return producer is not None and producer.graph is beside.graph and not value.is_graph_output()
 
 
-def _remove_dead(candidates: Iterable[ir.Node]) -> list[ir.Node]:
+def remove_dead(candidates: Iterable[ir.Node]) -> list[ir.Node]:
     """Removes the candidates that nothing reads, and then what only they read. Returns them, consumers first."""
     removed = []
     pending = list(candidates)

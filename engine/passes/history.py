@@ -1,8 +1,10 @@
-"""Steps. A pass turns one step into the next and leaves the first untouched; they share their weights."""
+"""Steps. A pass or an edit turns one step into the next and leaves the first untouched; they share their weights."""
 
 import logging
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
@@ -16,9 +18,14 @@ from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.definition import Pass
 from onnxscope.engine.passes.editor import Editor, LimitReached
+from onnxscope.engine.passes.edits.editor import ModelEditor
+from onnxscope.engine.passes.edits.interface import InterfaceMap
 from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, GrowthBudget, OriginalSize
-from onnxscope.engine.records.steps import PassChoice, StepInfo
+from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.records.errors import EditRefused
+from onnxscope.engine.records.steps import GraphDiff, PassChoice, Rewrite, StepInfo
 from onnxscope.engine.text.steps import describe_rewrite
 
 _log = logging.getLogger("onnxscope.passes")
@@ -56,8 +63,16 @@ class _State:
         return node_contents(self.model)
 
 
+@dataclass(frozen=True)
+class AppliedEdit:
+    """The step that an edit was applied to, and how the two correspond."""
+
+    before: "Step"
+    interface: InterfaceMap
+
+
 class Step:
-    """A model after some passes, with the log of the last one."""
+    """A model after some passes and edits, with the log of the last one."""
 
     def __init__(
         self,
@@ -75,6 +90,9 @@ class Step:
         self.info = info
         self.choice = choice
         self.input_shapes = input_shapes
+        self.edit: AppliedEdit | None = None  # if an edit made this step, and changed something
+        self._reference: Step | None = None
+        self._rewritten_by: tuple[str, ...] = ()  # the passes so far that changed something
 
     @staticmethod
     def original(model: ir.Model) -> "Step":
@@ -82,6 +100,11 @@ class Step:
         info = StepInfo("original", nodes_before=nodes, nodes_after=nodes)
         state = _State(model, known=None, complete=False)
         return Step(state, info, None, {}, OriginalSize(model), MAX_GROWTH_BYTES)
+
+    @property
+    def reference(self) -> "Step":
+        """The latest edit on the way here, or else the original. From there on, a name keeps its meaning."""
+        return self._reference or self
 
     @property
     def facts(self) -> Facts:
@@ -92,12 +115,14 @@ class Step:
         return self._state.program
 
     def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
-        """Applies a pass, and returns the next step.
+        """Applies a pass or an edit, and returns the next step.
 
         `input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites and prints no log.
         """
         chosen = find_pass(choice.name)
         options = chosen.parse_options(choice.options)
+        if chosen.effect:
+            return self._edited(chosen, PassChoice(choice.name, options))
         state = self._state
         with without_garbage_collection():
             model = state.spare or state.model.clone()
@@ -125,14 +150,69 @@ class Step:
             )
         if limit is None:
             _report(info)
-        return Step(
+        step = Step(
             after, info, PassChoice(choice.name, options), input_shapes or {}, self._original_size, budget.limit
         )
+        step._reference = self.reference
+        step._rewritten_by = (*self._rewritten_by, choice.name) if editor.rewrites else self._rewritten_by
+        return step
+
+    def _edited(self, edit: Pass, choice: PassChoice) -> "Step":
+        """Applies an edit, or raises EditRefused. The new step is its own reference, unless nothing changed."""
+        state = self._state
+        with without_garbage_collection():
+            model = state.model.clone()
+            # What the user asks for by name may make the file as large as it needs to be.
+            budget = GrowthBudget(model, self._original_size, sys.maxsize)
+            editor = ModelEditor(state.model, self.facts, budget, model, self._rewritten_by)
+            editor.earlier_node_names = state.node_names
+            try:
+                edit.run(editor, **choice.options)
+                after = _State(model, editor.finish(), True, state.node_names) if editor.rewrites else state
+            except Decline as reason:
+                ending = "" if str(reason).endswith(("?", ".")) else "."
+                raise EditRefused(f"{edit.name} is refused: {reason}{ending}") from None
+        info = StepInfo(
+            name=choice.name,
+            nodes_before=self.info.nodes_after,
+            nodes_after=len(after.contents),
+            diff=_edit_diff(state.contents, after.contents, editor.rewrites),
+            rewrites=tuple(editor.rewrites),
+            declined=tuple(each for each in editor.declined if each.node in after.contents),
+            notes=tuple(editor.notes),
+            effect=edit.effect,
+        )
+        _report(info)
+        size = OriginalSize(model) if editor.rewrites else self._original_size
+        step = Step(after, info, choice, {}, size, self._max_growth_bytes)
+        step._rewritten_by = self._rewritten_by
+        if editor.rewrites:
+            step.edit = AppliedEdit(self, editor.interface)
+        else:
+            step._reference = self.reference
+        return step
 
     def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
         """Applies this step's pass, with the same options, to another step."""
         assert self.choice is not None
         return before.then(self.choice, self.input_shapes, limit)
+
+
+def stages_of(history: Sequence[Step]) -> list[list[Step]]:
+    """Splits a history before each edit. A stage is a reference with the passes that follow it."""
+    stages: list[list[Step]] = []
+    for step in history:
+        if step.edit is not None or not stages:
+            stages.append([])
+        stages[-1].append(step)
+    return stages
+
+
+def _edit_diff(old: Contents, new: Contents, rewrites: Sequence[Rewrite]) -> GraphDiff:
+    """The diff, with the nodes whose weights an edit replaced under the same names."""
+    found = diff(old, new)
+    changed = {*found.changed, *(name for rewrite in rewrites for name in rewrite.changed if name in old)}
+    return replace(found, changed=tuple(name for name in new if name in changed))
 
 
 def _report(info: StepInfo) -> None:

@@ -19,6 +19,10 @@ class UsageError(OnnxscopeError):
     """An input, shape, option or output path is wrong."""
 
 
+class EditRefused(UsageError):
+    """An edit names what the model lacks, or would make the model invalid. Nothing has changed."""
+
+
 class UnsupportedError(OnnxscopeError):
     """The model may be valid, but uses something that the engine lacks."""
 

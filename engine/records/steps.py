@@ -7,12 +7,14 @@ from typing import Literal
 from onnxscope.engine.records.backends import RuntimeName
 from onnxscope.engine.records.profile import MemoryMethod
 
-OptionValue = bool | int | float | str | tuple[str, ...]
+OptionValue = bool | int | float | str | tuple[str, ...] | tuple[float, ...]
 FlatValue = int | float | str  # an option's value in JSON and in captures: a switch is 0 or 1, and names are one text
-OptionType = Literal["boolean", "integer", "float", "choice", "names"]
+OptionType = Literal["boolean", "integer", "float", "choice", "names", "text", "numbers"]
 PassKind = Literal["standard", "engine"]
 Target = Literal["standard", "engine"]
-Verdict = Literal["passed", "failed", "unverified", "inconclusive"]
+Verdict = Literal["passed", "failed", "unverified", "inconclusive", "changed"]  # only an edit's can be "changed"
+# An edit keeps the results, changes them on purpose, or keeps them and has a proof of its own for what it adds.
+EditEffect = Literal["keeps", "changes", "proves"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class PassOption:
     minimum: float | None = None  # of a number
     maximum: float | None = None
     names_nodes: bool = False  # whether its value holds only for one model
+    required: bool = False  # as some options of edits are. Its default is then empty
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,12 @@ class PassInfo:
     typed_options: tuple[PassOption, ...] = ()
     lossy: bool = False  # whether it loses precision with its default options
     freezes_shapes: bool = False  # whether its step holds only for the inputs' current shapes
+    effect: EditEffect | None = None  # of an edit; None for a pass
 
 
 @dataclass(frozen=True)
 class PassChoice:
-    """A pass to run, with the options that were set."""
+    """A pass or an edit to apply, with the options that were set."""
 
     name: str
     options: Mapping[str, OptionValue] = field(default_factory=dict)
@@ -149,6 +153,7 @@ class Verification:
     judges: tuple[RuntimeName, ...] = ()  # the runtimes that ran the original to check against
     cases: tuple[str, ...] = ()  # the sets of inputs that were tried beyond the first
     never_ran: tuple[str, ...] = ()  # changed nodes, in subgraphs that no case reached
+    reference_step: int = 0  # the step that it was checked against, which after an edit is not the original
 
     @property
     def error(self) -> float | None:
@@ -203,6 +208,7 @@ class StepInfo:
     notes: tuple[str, ...] = ()
     verification: Verification | None = None
     gain: Gain | None = None
+    effect: EditEffect | None = None  # of an edit; None for a pass
 
     @property
     def is_eventful(self) -> bool:

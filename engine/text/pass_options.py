@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
+from os import PathLike
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.names import join_names, split_names
@@ -32,12 +33,16 @@ def describe_values(option: PassOption) -> str:
             return f"one of {', '.join(map(str, option.choices))}"
         case "names":
             return "names, separated by commas"
+        case "text":
+            return "text"
+        case "numbers":
+            return "numbers, separated by commas"
 
 
 def flat_value(value: OptionValue) -> FlatValue:
     """Returns the value as JSON and captures hold it, and as `--set` takes it."""
     if isinstance(value, tuple):
-        return join_names(value)
+        return join_names(map(str, value))
     return int(value) if isinstance(value, bool) else value
 
 
@@ -105,10 +110,25 @@ def _read_names(_: PassOption, given: object) -> tuple[str, ...]:
     return tuple(name for name in names if name)
 
 
+def _read_text(_: PassOption, given: object) -> str:
+    if not isinstance(given, str | PathLike):
+        raise ValueError
+    return str(given)
+
+
+def _read_numbers(option: PassOption, given: object) -> tuple[float, ...]:
+    if isinstance(given, str):
+        given = given.strip("[]() ").replace(",", " ").split()
+    items = given if isinstance(given, Iterable) else [given]
+    return tuple(_read_float(option, item) for item in items)
+
+
 _READERS: dict[OptionType, Callable[[PassOption, object], OptionValue]] = {
     "boolean": _read_boolean,
     "integer": _read_integer,
     "float": _read_float,
     "choice": _read_choice,
     "names": _read_names,
+    "text": _read_text,
+    "numbers": _read_numbers,
 }

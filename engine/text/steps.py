@@ -19,12 +19,16 @@ def describe_verification(verification: Verification) -> str:
         return f"unverified: {verification.note}"
     inputs = describe_inputs(verification.generated_inputs)
     text = f"{verification.verdict}: {describe_error(verification.outputs)} on {inputs}"
+    if verification.verdict == "changed":
+        text = f"changed on purpose: {_describe_change(verification.outputs)} on {inputs}"
     if verification.shapes_checked > 1:
         text += (
             f" at {verification.shapes_checked} shapes"
             if verification.generated_inputs
             else ", and on generated ones of another shape"
         )
+    if verification.reference_step:
+        text += f", against step {verification.reference_step}"
     if verification.judges:
         text += f", judged by {' and '.join(RUNTIME_TITLES[judge] for judge in verification.judges)}"
     if verification.note:
@@ -32,6 +36,14 @@ def describe_verification(verification: Verification) -> str:
     if fault := verification.faulty_rewrite:
         text += f"; at fault is rewrite {fault.number} of {fault.pass_name} ({describe_rewrite(fault.rewrite)})"
     return text
+
+
+def _describe_change(outputs: Sequence[OutputError]) -> str:
+    """How far an edit moved the output that moved most. No tolerance applies to that."""
+    worst = max(outputs, key=lambda output: output.error, default=None)
+    if worst is None or worst.problem:
+        return "by an amount that cannot be measured"
+    return f"'{worst.name}' by {worst.error:.1e} (max|difference| / max|reference|, cosine {worst.cosine:.4f})"
 
 
 def describe_error(outputs: Sequence[OutputError]) -> str:

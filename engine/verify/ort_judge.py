@@ -4,7 +4,7 @@ Our engine may share a mistake with a rewrite, or accept a file that no other ru
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -40,11 +40,14 @@ _TIMES_OUR_ENGINE = 10
 _LARGE_MODEL_BYTES = 128 * 2**20
 _SEVERITY: tuple[Verdict, ...] = ("unverified", "passed", "inconclusive", "failed")
 
+# Takes the original's outputs. Gives those that an edited file must still have, by new name, each with its old name.
+KeptOutputs = Callable[[dict[str, Value]], dict[str, tuple[str, Value]]]
+
 
 class OrtJudge:
     """Judges files against one original. It keeps the original's outputs."""
 
-    def __init__(self, verifier: Verifier, source: Path | None, frozen: bool) -> None:
+    def __init__(self, verifier: Verifier, source: Path | None, frozen: bool = False) -> None:
         """`source` is the original's own file, if that still holds it."""
         self._verifier = verifier
         self._source = source
@@ -59,28 +62,52 @@ class OrtJudge:
         self._random = random_outputs(verifier.original)
         self._originals: dict[bool, list[Outcome]] = {}
 
-    def add_verdict(self, ours: Verification, path: Path) -> Verification:
-        """The verdict on a file, with this judge's opinion added. The more severe of the two counts."""
+    def add_verdict(self, ours: Verification, candidate: Path | ir.Model) -> Verification:
+        """The verdict on a file or a model, with this judge's opinion added."""
         if ours.verdict == "failed" or self._is_over_limit or not is_installed():
             return ours
-        if form_for(path) == "protobuf":
-            theirs = self.judge(path)
-        else:
-            # ONNX Runtime reads no text form, so it gets what the text says in binary.
-            theirs = self.judge_model(load(path, keep_initializer_inputs=True).model)
-        if theirs.verdict == "unverified":
-            return replace(ours, note=join_notes(ours.note, theirs.note))
-        if ours.verdict == "unverified":
-            return replace(theirs, note=join_notes(theirs.note, f"NumPy is no judge, as {ours.note}"))
-        decisive = max(ours, theirs, key=lambda each: (_SEVERITY.index(each.verdict), each.error or 0))
-        return replace(
-            ours,
-            verdict=decisive.verdict,
-            outputs=decisive.outputs,
-            generated_inputs=decisive.generated_inputs,
-            note=join_notes(ours.note, theirs.note),
-            judges=(*ours.judges, *theirs.judges),
-        )
+        with _as_binary_file(candidate) as path:
+            return with_opinion(ours, self.judge(path))
+
+    def judge_edited(self, path: Path, feeds: Feeds, kept: KeptOutputs) -> Verification:
+        """The verdict on a file with other inputs or outputs than the original, for the chosen inputs alone."""
+        if self._is_over_limit:
+            return Verification("unverified", feeds.generated)
+        self._inputs = self._inputs[:1]
+        values = {info.name: as_dicts(value) for info, value in zip(feeds.infos, feeds.values, strict=True)}
+        result = Verification("unverified", feeds.generated)
+        with _as_binary_file(path) as file:
+            # Its optimizations may depend on which tensors are outputs, so a difference must show without them too.
+            for optimized in (True, False):
+                (got,) = run_isolated(Request(str(file), [values], optimized, self._is_large), self._seconds)
+                (want,) = self._original(optimized)
+                result = self._compare_edited(got, want, kept)
+                if result.verdict == "passed" or (isinstance(got, str) and result.verdict == "failed"):
+                    break
+        return result
+
+    def _compare_edited(self, got: Outcome, want: Outcome, kept: KeptOutputs) -> Verification:
+        result = Verification("unverified", self._verifier.feeds.generated)
+        if isinstance(got, str) and isinstance(want, str):
+            return replace(result, note=f"ONNX Runtime runs neither the original nor the export ({got})")
+        if isinstance(got, str):
+            failure = OutputError("", math.inf, math.inf, 0.0, self._verifier.tolerance, got, wrong_shape=True)
+            note = f"ONNX Runtime runs the original, but not the export: {got}"
+            return replace(result, verdict="failed", outputs=(failure,), note=note, judges=(OrtBackend.name,))
+        pairs = {} if isinstance(want, str) else kept(want)
+        expected = {name: value for name, (old_name, value) in pairs.items() if old_name not in self._random}
+        if not expected:
+            return replace(result, verdict="passed", note="ONNX Runtime runs the export")
+        names = tuple(expected)
+        actual = named_arrays(names, [got[name] for name in names])
+        errors = compare_all(actual, named_arrays(names, list(expected.values())), self._verifier.tolerance)
+        result = replace(result, verdict="passed", outputs=errors, shapes_checked=1, judges=(OrtBackend.name,))
+        if failing := [each for each in errors if not each.passed]:
+            old_names = {name: old_name for name, (old_name, _) in pairs.items()}
+            failing = [replace(each, name=old_names.get(each.name, each.name)) for each in failing]
+            verdict, note = self._explain(self._inputs[0], got, failing)
+            return replace(result, verdict=verdict, note=note)
+        return result
 
     def judge(self, path: Path) -> Verification:
         """This judge's own verdict. It runs both files as users do, with ONNX Runtime's graph optimizations."""
@@ -190,6 +217,34 @@ class OrtJudge:
         names = self._verifier.original.inputs
         feeds = [dict(zip(names, map(as_dicts, each.feeds.values), strict=True)) for each in self._inputs]
         return run_isolated(Request(str(path), feeds, optimized, self._is_large), self._seconds)
+
+
+def with_opinion(ours: Verification, theirs: Verification) -> Verification:
+    """Our verdict with ONNX Runtime's added. The more severe of the two counts."""
+    if theirs.verdict == "unverified" or not theirs.judges:
+        return replace(ours, note=join_notes(ours.note, theirs.note))
+    if ours.verdict == "unverified":
+        return replace(theirs, note=join_notes(theirs.note, f"NumPy is no judge, as {ours.note}"))
+    decisive = max(ours, theirs, key=lambda each: (_SEVERITY.index(each.verdict), each.error or 0))
+    return replace(
+        ours,
+        verdict=decisive.verdict,
+        outputs=decisive.outputs,
+        generated_inputs=decisive.generated_inputs,
+        note=join_notes(ours.note, theirs.note),
+        judges=tuple(dict.fromkeys((*ours.judges, *theirs.judges))),
+    )
+
+
+@contextmanager
+def _as_binary_file(candidate: Path | ir.Model) -> Iterator[Path]:
+    """ONNX Runtime reads no text form, so it gets what the text says in binary."""
+    if isinstance(candidate, Path) and form_for(candidate) == "protobuf":
+        yield candidate
+        return
+    model = load(candidate, keep_initializer_inputs=True).model if isinstance(candidate, Path) else candidate
+    with _saved(model) as path:
+        yield path
 
 
 @contextmanager

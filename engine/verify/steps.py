@@ -1,4 +1,8 @@
-"""Verifies steps against their original, and finds the rewrite at fault."""
+"""Verifies steps, and finds the rewrite at fault.
+
+An edit is checked against the step before it. A pass is checked against its reference: the latest edit, or else the
+original. So a history falls into stages, each a reference with the passes that follow it.
+"""
 
 import gc
 from collections.abc import Callable, Sequence
@@ -6,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from onnxscope.engine.backends.onnxruntime.isolated import is_installed
 from onnxscope.engine.graph.identity import copy_origins
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.summary import weights_of
@@ -13,13 +18,19 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import is_lossy
-from onnxscope.engine.passes.history import Step
+from onnxscope.engine.passes.history import Step, stages_of
 from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
-from onnxscope.engine.records.steps import Verification
+from onnxscope.engine.records.steps import Verdict, Verification
 from onnxscope.engine.verify.bisection import find_faulty_rewrite
-from onnxscope.engine.verify.ort_judge import OrtJudge
+from onnxscope.engine.verify.edits.ort_check import judge_edited_file
+from onnxscope.engine.verify.edits.trial import EditTrial
+from onnxscope.engine.verify.edits.verdict import check_edit
+from onnxscope.engine.verify.ort_judge import OrtJudge, with_opinion
 from onnxscope.engine.verify.streaming import RunProgram
-from onnxscope.engine.verify.verifier import Verifier
+from onnxscope.engine.verify.verifier import Verifier, join_notes
+
+# How far each verdict falls short. A step's is no better than that of any step which it rests on.
+_DOUBT: dict[Verdict, int] = {"passed": 0, "changed": 0, "inconclusive": 1, "unverified": 2, "failed": 3}
 
 
 class StepChecker:
@@ -27,47 +38,43 @@ class StepChecker:
 
     def __init__(self, feeds_for: Callable[[Step], Feeds]) -> None:
         self._feeds_for = feeds_for
-        self._verifiers: dict[tuple[float | None, bool], Verifier] = {}
-        self._verdicts: WeakKeyDictionary[Step, dict[float | None, Verification]] = WeakKeyDictionary()
+        self._verifiers: WeakKeyDictionary[Step, dict[tuple[float | None, bool], Verifier]] = WeakKeyDictionary()
+        self._own_verdicts: WeakKeyDictionary[Step, dict[float | None, Verification]] = WeakKeyDictionary()
+        self._last_verdicts: WeakKeyDictionary[Step, Verification] = WeakKeyDictionary()
 
     def known_verdict(self, step: Step) -> Verification | None:
         """The verdict that this step was given last."""
-        return next(reversed(self._verdicts.get(step, {}).values()), None)
+        return self._last_verdicts.get(step)
 
     def verify(self, history: Sequence[Step], tolerance: float | None) -> Verification:
         """The step's verdict. It is worked out once, and a pass that changed nothing inherits the one before it."""
-        step = history[-1]
-        verdicts = self._verdicts.setdefault(step, {})
-        verdict = verdicts.pop(tolerance, None)
-        if verdict is None and len(history) > 1 and not step.info.rewrites:
-            verdict = self._verdicts.get(history[-2], {}).get(tolerance)
-        if verdict is None:
-            verdict = self._with_faulty_rewrite(self.check(history, tolerance, step.program), history, tolerance)
-        verdicts[tolerance] = verdict
+        verdict = self._in_history(self._own_verdict(history, tolerance), history[:-1], history[-1], tolerance)
+        self._last_verdicts[history[-1]] = verdict
         return verdict
 
     def verify_on(
         self, run: RunProgram | None, history: Sequence[Step], tolerance: float | None, can_force: bool = True
     ) -> Verification:
         """The step's verdict on another backend, or without `run` on NumPy, with the nodes that differ."""
-        verifier = self._verifier(history, tolerance)
-        result = verifier.check(
-            history[-1].program,
+        stage = stages_of(history)[-1]
+        result = self._verifier(stage, tolerance).check(
+            stage[-1].program,
             run,
             by_node=True,
-            frozen=is_frozen(history),
-            changed=_changed_nodes(history),
+            frozen=is_frozen(stage),
+            changed=_changed_nodes(stage),
             can_force=can_force,
         )
-        return self._with_faulty_rewrite(result, history, tolerance)
+        return self._in_history(self._with_faulty_rewrite(result, stage, tolerance), history, None, tolerance)
 
     def check(self, history: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
-        """Verifies a program that stands for the last step, on NumPy."""
+        """Verifies a program that stands for the last step against that step's reference, on NumPy."""
+        stage = stages_of(history)[-1]
         try:
-            verifier = self._verifier(history, tolerance)
+            verifier = self._verifier(stage, tolerance)
         except _NoInputs as error:
-            return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {error}")
-        return verifier.check(program, frozen=is_frozen(history), changed=_changed_nodes(history))
+            return error.verdict
+        return verifier.check(program, frozen=is_frozen(stage), changed=_changed_nodes(stage))
 
     def check_file(
         self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
@@ -75,51 +82,128 @@ class StepChecker:
         """Verifies the last step's export: as read back on NumPy, and on ONNX Runtime beside the `source` file."""
         read_back = load(path, keep_initializer_inputs=True, known=weights_of(history[-1].model))
         copy_origins(history[-1].model, read_back.model)
-        ours = self.check(history, tolerance, flatten(read_back.model))
+        result = self.check(history, tolerance, flatten(read_back.model))
         del read_back
         gc.collect()  # A graph is full of cycles, and this one may hold a second copy of the weights.
+        stages = stages_of(history)
         try:
-            judge = OrtJudge(self._verifier(history, tolerance), source, is_frozen(history))
+            for stage in stages:
+                if len(stages) == 1 or any(step.info.rewrites for step in stage[1:]):
+                    file = path if stage is stages[-1] else None
+                    result = self._judged(result, stage, tolerance, file, source if stage is stages[0] else None)
+            if len(stages) > 1 and result.verdict != "failed" and is_installed():
+                result = with_opinion(result, self._judge_edits(history, tolerance, path, source))
         except _NoInputs:
-            return ours
-        result = judge.add_verdict(ours, path)
+            pass
+        return self._in_history(result, history, None, tolerance)
+
+    def _judged(
+        self, ours: Verification, stage: Sequence[Step], tolerance: float | None, path: Path | None, source: Path | None
+    ) -> Verification:
+        """Adds ONNX Runtime's opinion of a stage's passes. `path` and `source` hold its last and its first step."""
+        judge = OrtJudge(self._verifier(stage, tolerance), source, is_frozen(stage))
+        result = judge.add_verdict(ours, path or stage[-1].model)
         if result.verdict != "failed" or ours.verdict == "failed":
             return result
-        fault = find_faulty_rewrite(history, lambda step: judge.judge_model(step.model).verdict == "failed")
+        fault = find_faulty_rewrite(stage, lambda step: judge.judge_model(step.model).verdict == "failed")
         return replace(result, faulty_rewrite=fault)
 
+    def _judge_edits(
+        self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
+    ) -> Verification:
+        verifiers = [self._verifier(stage, tolerance) for stage in stages_of(history)]
+        widest = max(verifier.tolerance for verifier in verifiers)
+        return judge_edited_file(history, verifiers[0], verifiers[-1].feeds, path, source, widest)
+
+    def _own_verdict(self, history: Sequence[Step], tolerance: float | None) -> Verification:
+        """The verdict on the last step alone, whatever became of its reference."""
+        step = history[-1]
+        verdicts = self._own_verdicts.setdefault(step, {})
+        verdict = verdicts.get(tolerance)
+        if verdict is None and len(history) > 1 and not step.info.rewrites and history[-2].edit is None:
+            verdict = self._own_verdicts.get(history[-2], {}).get(tolerance)
+        if verdict is None and step.edit is not None:
+            verdict = self._check_edit(step, tolerance)
+        if verdict is None:
+            verdict = self.check(history, tolerance, step.program)
+            verdict = self._with_faulty_rewrite(verdict, stages_of(history)[-1], tolerance)
+        verdicts[tolerance] = verdict
+        return verdict
+
+    def _check_edit(self, step: Step, tolerance: float | None) -> Verification:
+        assert step.edit is not None
+        try:
+            after = self._verifier([step], tolerance)
+            before = self._feeds([step.edit.before])
+        except _NoInputs as error:
+            return error.verdict
+        return check_edit(EditTrial(step, step.edit, after.feeds, before, after.tolerance))
+
+    def _in_history(
+        self, result: Verification, earlier: Sequence[Step], step: Step | None, tolerance: float | None
+    ) -> Verification:
+        """The result, with the step that it was checked against, and no better than the verdicts that it rests on.
+
+        Those are each edit's among the `earlier` steps, and that of each step which an edit was applied to.
+        """
+        history = [*earlier, step] if step else list(earlier)
+        edits = [number for number, each in enumerate(history) if each.edit is not None]
+        if not edits:
+            return result
+        is_edit = step is not None and step.edit is not None
+        result = replace(result, reference_step=edits[-1] - 1 if is_edit else edits[-1])
+        for number in sorted({*edits, *(each - 1 for each in edits)}):
+            if number >= len(earlier) or not any(each.info.rewrites for each in history[: number + 1]):
+                continue
+            other = self._own_verdict(history[: number + 1], tolerance)
+            if _DOUBT[other.verdict] > _DOUBT[result.verdict]:
+                reason = f" ({other.note})" if other.note else ""
+                note = (
+                    f"it rests on step {number}, {history[number].info.name}, whose verdict is {other.verdict}{reason}"
+                )
+                result = replace(result, verdict=other.verdict, note=join_notes(note, result.note))
+        return result
+
     def _with_faulty_rewrite(
-        self, result: Verification, history: Sequence[Step], tolerance: float | None
+        self, result: Verification, stage: Sequence[Step], tolerance: float | None
     ) -> Verification:
         def fails(step: Step) -> bool:
-            return self.check(history, tolerance, step.program).verdict == "failed"
+            return self.check(stage, tolerance, step.program).verdict == "failed"
 
         if result.verdict != "failed":
             return result
-        return replace(result, faulty_rewrite=find_faulty_rewrite(list(history), fails))
+        return replace(result, faulty_rewrite=find_faulty_rewrite(list(stage), fails))
 
-    def _verifier(self, history: Sequence[Step], tolerance: float | None) -> Verifier:
-        original = history[0]
+    def _feeds(self, stage: Sequence[Step]) -> Feeds:
         try:
-            self._feeds_for(original)
-            feeds = self._feeds_for(history[-1])
+            self._feeds_for(stage[0])
+            return self._feeds_for(stage[-1])
         except InternalError:
             raise
         except (UsageError, DeviceError) as error:
             raise _NoInputs(str(error)) from error
-        lossy = any(step.choice and is_lossy(step.choice) for step in history)
-        if (tolerance, lossy) not in self._verifiers:
-            self._verifiers[tolerance, lossy] = Verifier(original.model, original.program, feeds, tolerance, lossy)
-        return self._verifiers[tolerance, lossy]
+
+    def _verifier(self, stage: Sequence[Step], tolerance: float | None) -> Verifier:
+        reference = stage[0]
+        feeds = self._feeds(stage)
+        lossy = any(step.choice and is_lossy(step.choice) for step in stage[1:])
+        verifiers = self._verifiers.setdefault(reference, {})
+        if (tolerance, lossy) not in verifiers:
+            verifiers[tolerance, lossy] = Verifier(reference.model, reference.program, feeds, tolerance, lossy)
+        return verifiers[tolerance, lossy]
 
 
 class _NoInputs(UsageError):
     """The model cannot be fed. Unlike a bad tolerance, this leaves a step unverified."""
 
+    @property
+    def verdict(self) -> Verification:
+        return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {self}")
 
-def _changed_nodes(history: Sequence[Step]) -> set[str]:
+
+def _changed_nodes(stage: Sequence[Step]) -> set[str]:
     """The names of all nodes that a pass removed, added or changed."""
-    diffs = (step.info.diff for step in history)
+    diffs = (step.info.diff for step in stage[1:])
     return {name for diff in diffs for name in (*diff.removed, *diff.added, *diff.changed)}
 
 

@@ -20,6 +20,7 @@ from onnxscope.engine.workflows.export import cut_nodes, export_step
 from onnxscope.engine.workflows.info import (
     estimate_cost,
     list_adapters,
+    list_edits,
     list_passes,
     model_info,
     step_graph,
@@ -65,6 +66,7 @@ __all__ = [
     "import_ort_profile",
     "list_adapters",
     "list_backends",
+    "list_edits",
     "list_passes",
     "match_steps",
     "measure_gain",

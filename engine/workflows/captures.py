@@ -39,7 +39,7 @@ def save_capture(
         own_profiles = tuple(profile for profile in profiles if len(profile.passes) == number)
         sweeps = (sweep,) if sweep and number == context.number else ()
         steps.append(replace(_captured(context.earlier(number)), profiles=own_profiles, sweeps=sweeps))
-    write_capture(build_capture(model, context.inputs, steps), path)
+    write_capture(build_capture(model, context.earlier(0).inputs, steps), path)
 
 
 @workflow

@@ -40,14 +40,14 @@ def compare_steps(
     baseline.workspace.sessions.clear()
     backend, _ = backend_to_measure(candidate, options)
     baseline_feeds = baseline.feeds()
-    shared = shared_feeds(candidate.original.model, baseline_feeds)
+    shared = shared_feeds(candidate.step.reference.model, baseline_feeds)
     candidate_feeds = shared or candidate.feeds()
     candidate.require_consistent_sizes(candidate_feeds)
     before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)
     after = Measurement(backend, candidate.step.program, candidate_feeds, measuring, candidate.progress)
     run_interleaved(before, after, measuring, kernels=True)
 
-    differences, renamed = match_models(baseline.original.model, candidate.original.model)
+    differences, renamed = match_models(baseline.step.reference.model, candidate.step.reference.model)
     result = compare_profiles(
         before.profile(baseline.workspace.info.sha256, baseline.passes),
         after.profile(candidate.workspace.info.sha256, candidate.passes),

@@ -13,11 +13,12 @@ from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
+from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.errors import EditRefused, UsageError
 from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.steps import ExportReport, PassChoice, Target, Verification
-from onnxscope.engine.text.wording import format_bytes
+from onnxscope.engine.text.wording import format_bytes, listed
 from onnxscope.engine.verify.cut import write_cut
 from onnxscope.engine.verify.steps import is_frozen
 from onnxscope.engine.workflows.optimize import verify_in_order
@@ -110,13 +111,23 @@ def step_for_target(
         if not fits(step.info.name):
             left_out.append(step.info.name)
         else:
-            exported = exported.followed_by(step.replayed_on(exported.step) if left_out else step)
+            exported = exported.followed_by(_replayed(step, exported.step, left_out) if left_out else step)
     for choice in passes:
         if fits(choice.name):
             exported = exported.then(choice)
         else:
             left_out.append(choice.name)
     return exported, tuple(left_out)
+
+
+def _replayed(step: Step, before: Step, left_out: Sequence[str]) -> Step:
+    try:
+        return step.replayed_on(before)
+    except EditRefused as error:
+        raise EditRefused(
+            f"A standard export leaves out {listed(left_out)}, and then {error} "
+            "Make the edit before those passes, or export for the target 'engine'."
+        ) from error
 
 
 def _refuse_lasting_loss(context: StepContext, source: Path) -> None:
@@ -128,7 +139,7 @@ def _refuse_lasting_loss(context: StepContext, source: Path) -> None:
 
 def _model_to_write(context: StepContext, target: Target) -> ir.Model:
     step = context.step
-    model = without_stale(step.model, step.facts, context.original.model, context.original.facts)
+    model = without_stale(step.model, step.facts, step.reference.model, step.reference.facts)
     if is_frozen(context.history):
         model = with_frozen_sizes(model, step.facts)
     return with_definitions(model) if target == "engine" else without_engine_nodes(model)

@@ -11,6 +11,7 @@ from onnxscope.engine.graph.snapshot import snapshot
 from onnxscope.engine.ops.essentials import essentials_of, signatures_of
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.catalog import PASSES
+from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.backends import AdapterInfo, CostEstimate
 from onnxscope.engine.records.errors import DeviceError, InternalError, ModelError, UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
@@ -27,6 +28,11 @@ def list_adapters() -> tuple[AdapterInfo, ...]:
 def list_passes() -> tuple[PassInfo, ...]:
     """The passes, in the order that suits them."""
     return tuple(each.info for each in PASSES.values())
+
+
+def list_edits() -> tuple[PassInfo, ...]:
+    """The edits, with their options."""
+    return tuple(each.info for each in EDITS.values())
 
 
 @workflow
@@ -52,9 +58,10 @@ def step_graph(context: StepContext, shapes: bool = True, actual_shapes: bool = 
 
 
 def _facts_at(context: StepContext, input_shapes: Mapping[str, tuple[int, ...]]) -> Facts:
-    """The step's types and shapes for inputs of these shapes. Those of fused nodes come from the original."""
-    facts = infer_shapes(context.original.model, None, input_shapes)
-    if context.step.model is context.original.model:
+    """The step's types and shapes for inputs of these shapes. Those of fused nodes come from its reference."""
+    reference = context.step.reference
+    facts = infer_shapes(reference.model, None, input_shapes)
+    if context.step.model is reference.model:
         return facts
     return infer_shapes(context.step.model, facts, input_shapes)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.engine.graph.data_files import require_unchanged
-from onnxscope.engine.records.errors import ModelError
-from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice
@@ -26,19 +26,27 @@ class Replayer:
     def step(self, recipe: Recipe) -> StepContext:
         workspace = self._open(recipe)
         if recipe.inputs != self._done.inputs:
-            self._set_inputs(workspace, recipe.inputs)
+            self._set_inputs(workspace, recipe)
         self._apply(workspace, recipe.passes)
         return workspace.at(len(recipe.passes), self._progress)
 
     def set_inputs(self, recipe: Recipe) -> StepContext:
         """Reads the recipe's inputs, even if its options are those in use. Returns the original step."""
         workspace = self._open(recipe)
-        self._set_inputs(workspace, recipe.inputs)
+        self._set_inputs(workspace, recipe)
         return workspace.at(0, self._progress)
 
-    def _set_inputs(self, workspace: Workspace, inputs: InputOptions) -> None:
-        workspace.set_inputs(inputs)
-        self._done = replace(self._done, inputs=inputs)
+    def _set_inputs(self, workspace: Workspace, recipe: Recipe) -> None:
+        try:
+            workspace.set_inputs(recipe.inputs)
+        except UsageError:
+            # They may be for the inputs that an edit gives the model.
+            edits = [count for count, choice in enumerate(recipe.passes, 1) if find_pass(choice.name).effect]
+            if not edits:
+                raise
+            self._apply(workspace, recipe.passes[: edits[-1]])
+            workspace.set_inputs(recipe.inputs)
+        self._done = replace(self._done, inputs=recipe.inputs)
         # A step that froze the old shapes does not hold for the new ones.
         frozen = (number for number, step in enumerate(workspace.steps) if step.input_shapes)
         self._keep_passes(workspace, next(frozen, len(workspace.steps)) - 1)

@@ -43,7 +43,7 @@ def verify_step(
     # A backend that cannot run, or inputs that do not fit, are errors here and not verdicts.
     backend.require_supported(context.step.program)
     context.feeds()
-    if backend.is_reference and context.number == 0:
+    if backend.is_reference and context.step is context.step.reference:
         _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
     run = None if backend.is_reference else partial(run_once, backend)
     if run is None or backend.has_own_kernels:
@@ -57,7 +57,7 @@ def verify_step(
 def node_errors(context: StepContext, options: RunOptions) -> dict[str, float]:
     """By node, how far its results on this backend lie from those of the original on NumPy."""
     context.progress("Comparing each node with the original")
-    original = context.original.program
+    original = context.step.reference.program
     require_supported(original)
     return errors_by_node(original, context.step.program, partial(run_once, backend_for(options)), context.feeds())
 
@@ -78,7 +78,7 @@ def diagnose_step(
 
     def cases() -> Iterable[tuple[str, Feeds]]:
         if samples:
-            for name, feeds in samples_in(context.original.model, samples, context.workspace.feeder.options):
+            for name, feeds in samples_in(context.step.reference.model, samples, context.workspace.feeder.options):
                 context.require_consistent_sizes(feeds)
                 yield name, feeds
         else:
@@ -102,7 +102,7 @@ def diagnose_against_file(
     """`diagnose_step` against a model or saved outputs, told apart by name, or without a path against the original."""
     reference: StepContext | Path
     if path is None:
-        reference = context.earlier(0)
+        reference = context.reference
     elif path.is_dir() or path.suffix.lower() in ARRAY_SUFFIXES:
         reference = path
     else:

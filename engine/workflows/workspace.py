@@ -23,7 +23,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.catalog import find_pass
-from onnxscope.engine.passes.history import Step
+from onnxscope.engine.passes.history import Step, stages_of
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Scope
@@ -54,7 +54,7 @@ class Workspace:
         self.sessions = SessionCache()
         # The value that was looked at last, with its step, options and name.
         self.last_tensor: tuple[tuple[Step, RunOptions, str], Array] | None = None
-        self._use(Feeder(self.steps[0], InputOptions(), None, self.stale_annotations.warn))
+        self._use(Feeder(self.steps, InputOptions(), None, self.stale_annotations.warn))
 
     @property
     def source(self) -> Path | None:
@@ -78,15 +78,16 @@ class Workspace:
         return StepContext(self, tuple(self.steps[:count]), progress)
 
     def set_inputs(self, options: InputOptions, arrays: Mapping[str, Value] | None = None) -> None:
+        """Chooses inputs for the original, or else for the first edit that takes them."""
         self.require_unchanged()
-        feeder = Feeder(self.steps[0], options, arrays, self.stale_annotations.warn)
+        feeder = Feeder(self.steps, options, arrays, self.stale_annotations.warn)
         _ = feeder.feeds  # Wrong inputs fail here, and leave the old ones in place.
-        for description in feeder.name_conflicts.descriptions:
+        for description in feeder.name_conflicts(self.steps[0]).descriptions:
             _log.warning("%s The model declares them equal.", description)
         self._use(feeder)
 
     def apply(self, choice: PassChoice, progress: ReportProgress = _log.debug) -> "StepContext":
-        """Adds the step that a pass makes of the latest one."""
+        """Adds the step that a pass or an edit makes of the latest one."""
         added = self.at(-1, progress).then(choice)
         self.steps.append(added.step)
         return added
@@ -131,6 +132,11 @@ class StepContext:
         return self.history[0]
 
     @property
+    def reference(self) -> "StepContext":
+        """The latest edit up to this step, or else the original. It has this step's inputs and tensor names."""
+        return self.earlier(self.history.index(self.step.reference))
+
+    @property
     def number(self) -> int:
         return len(self.history) - 1
 
@@ -141,7 +147,7 @@ class StepContext:
     @property
     def inputs(self) -> tuple[InputInfo, ...]:
         self.workspace.require_unchanged()
-        return self.workspace.feeder.feeds.infos
+        return self.workspace.feeder.feeds_of(self.step).infos
 
     def feeds(self) -> Feeds:
         """The inputs' values, once it is sure that this step takes them and that a run fits into memory."""
@@ -150,8 +156,12 @@ class StepContext:
 
     def require_consistent_sizes(self, feeds: Feeds | None = None) -> None:
         """Raises if the inputs, or these other feeds, give a dimension name two sizes and a pass relied on the name."""
-        conflicts = self.workspace.feeder.name_conflicts if feeds is None else NameConflicts(feeds.infos)
-        conflicts.require_harmless(self.history)
+        stages = stages_of(self.history)
+        if feeds is not None:
+            NameConflicts(feeds.infos).require_harmless(stages[-1])
+            return
+        for stage in stages:
+            self.workspace.feeder.name_conflicts(stage[0]).require_harmless(stage)
 
     def earlier(self, number: int) -> "StepContext":
         """The step with this number on the way here."""
@@ -161,7 +171,7 @@ class StepContext:
         return replace(self, history=(*self.history, step))
 
     def then(self, choice: PassChoice) -> "StepContext":
-        """The step that a pass makes of this one. It is not added to the workspace."""
+        """The step that a pass or an edit makes of this one. It is not added to the workspace."""
         self.progress(f"Applying {choice.name}")
         self.workspace.require_unchanged()
         with invalid_model_context(self.original.model):

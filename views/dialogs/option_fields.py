@@ -75,5 +75,5 @@ def field_for(option: PassOption) -> OptionField:
             return IntegerField(option)
         case "choice":
             return ChoiceField(option)
-        case "float" | "names":
+        case "float" | "names" | "text" | "numbers":
             return TextField(option)

@@ -18,8 +18,8 @@ from onnxscope.views.widgets.copying import new_menu
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _MAX_REASONS = 4
-_VERDICT_MARKS = {"passed": "✓", "failed": "✗", "unverified": "?", "inconclusive": "?"}
-_VERDICT_COLOURS = {"passed": GREEN, "failed": RED, "unverified": OCHRE, "inconclusive": OCHRE}
+_VERDICT_MARKS = {"passed": "✓", "failed": "✗", "unverified": "?", "inconclusive": "?", "changed": "≠"}
+_VERDICT_COLOURS = {"passed": GREEN, "failed": RED, "unverified": OCHRE, "inconclusive": OCHRE, "changed": OCHRE}
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,7 @@ class AccuracyController:
         for choice in self._state.current_recipe.passes:
             if choice.name == _TO_FLOAT16:
                 keep = choice.options.get("keep", ())
-                return keep if isinstance(keep, tuple) else tuple(split_names(str(keep)))
+                return tuple(map(str, keep)) if isinstance(keep, tuple) else tuple(split_names(str(keep)))
         return ()
 
     def _check_conversion(self) -> None:

@@ -1,0 +1,1 @@
+"""Verifies an edit against the step before it."""
