@@ -30,12 +30,12 @@ is_installed() {
 install_system_packages() {
     if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
         if [[ $(uname) == Linux && ! -d $root/.venv ]]; then
-            say "the window and the GPU need your distribution's equivalents of: ${system_packages[*]}"
+            say "you need your distribution's equivalents of: $*"
         fi
         return
     fi
     local package missing=() as_root=()
-    for package in "${system_packages[@]}"; do
+    for package in "$@"; do
         is_installed "$package" || missing+=("$package")
     done
     "$python" -c 'import ensurepip' 2>/dev/null || missing+=("$(basename "$(readlink -f "$python")")-venv")
@@ -50,7 +50,7 @@ install_system_packages() {
     # One unreachable source fails the update, though the others may hold all that is needed.
     "${apt[@]}" update >&2 || true
     if ! "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2; then
-        say "could not install them. For the window and the GPU, run as root: apt-get install ${missing[*]}"
+        say "could not install them. Run as root: apt-get install ${missing[*]}"
     fi
 }
 
@@ -68,5 +68,5 @@ in_environment() {
 }
 
 python=$(find_python)
-install_system_packages
+install_system_packages "${system_packages[@]}"
 find_uv

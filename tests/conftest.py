@@ -50,3 +50,12 @@ def quick(own_cache):
 
     yield (commands := SharedWorker())
     commands.worker.stop()
+
+
+@pytest.fixture
+def webgpu(adapter, monkeypatch):
+    """The options for ONNX Runtime's WebGPU provider. wgpu has found its own adapter before the driver is changed."""
+    from support.providers import WEBGPU, offer_a_webgpu_driver
+
+    offer_a_webgpu_driver(monkeypatch)
+    return WEBGPU

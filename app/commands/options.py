@@ -13,6 +13,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, PROFILE_DEFAULTS, MeasureOptions
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
+from onnxscope.engine.text.providers import parse_provider_options
 
 # The panels of --help.
 _INPUTS = "Inputs"
@@ -116,7 +117,14 @@ _Kernels = Annotated[
     Option("--kernels", help="Whose default kernels wgpu takes, on any adapter.", rich_help_panel=_RUNNING),
 ]
 _Provider = Annotated[
-    str, Option("--provider", metavar="NAME", help="ONNX Runtime's execution provider.", rich_help_panel=_ORT)
+    str,
+    Option(
+        "--provider", metavar="NAME", help="The execution provider: cpu, webgpu, qnn, cuda, …", rich_help_panel=_ORT
+    ),
+]
+ProviderOption = Annotated[
+    list[str] | None,
+    Option("--provider-option", metavar="KEY=VALUE", help="The provider's option. Repeatable.", rich_help_panel=_ORT),
 ]
 _Threads = Annotated[
     int, Option("--threads", min=0, help="ONNX Runtime's intra-op threads (0 = its default).", rich_help_panel=_ORT)
@@ -184,6 +192,7 @@ def _run_options(
     memory: _Memory = "plan",
     kernels: _Kernels = "auto",
     provider: _Provider = "cpu",
+    provider_options: ProviderOption = None,
     threads: _Threads = 0,
     level: _OrtLevel = "all",
 ) -> RunOptions:
@@ -194,6 +203,7 @@ def _run_options(
         memory=memory,
         kernels=kernels,
         provider=provider,
+        provider_options=parse_provider_options(provider_options or ()),
         threads=threads,
         level=level,
     )

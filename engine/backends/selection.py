@@ -23,9 +23,11 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     _require_one_of(options.memory, get_args(MemoryStrategy))
     _require_one_of(options.kernels, get_args(KernelFamily))
     note = None
-    if options.backend == "auto":
+    if options.backend == "auto" and options.provider != RunOptions().provider:
+        chosen: type[Backend] = OrtBackend
+    elif options.backend == "auto":
         note = _why_not_wgpu(options, measuring)
-        chosen: type[Backend] = NumpyBackend if note else WgpuBackend
+        chosen = NumpyBackend if note else WgpuBackend
     else:
         chosen = BACKENDS[options.backend]
     _refuse_foreign_options(options, chosen)

@@ -10,6 +10,7 @@ Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
 # Whose defaults the kernels take: a GPU's or a software adapter's. "auto" follows the adapter's type.
 KernelFamily = Literal["auto", "hardware", "software"]
+ProviderOptions = tuple[tuple[str, str], ...]  # keys and values
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class RunOptions:
     fallback: bool = True
     memory: MemoryStrategy = "plan"
     kernels: KernelFamily = "auto"
-    provider: str = "cpu"  # these three are ONNX Runtime's
+    provider: str = "cpu"  # this and what follows are ONNX Runtime's
     threads: int = 0  # 0 leaves it the choice
     level: Level = "all"
+    provider_options: ProviderOptions = ()
+
+    def __post_init__(self) -> None:
+        # Results are filed under these options, so a dict, or the same pairs in another order, become equal pairs.
+        pairs = sorted((key, str(value)) for key, value in dict(self.provider_options).items())
+        object.__setattr__(self, "provider_options", tuple(pairs))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ class UnsupportedError(OnnxscopeError):
     """The model may be valid, but uses something that the engine lacks."""
 
 
+class ProviderUnusedError(UsageError):
+    """The chosen execution provider takes none of the model's nodes, so a run would be the CPU provider's."""
+
+
 class FallbackError(OnnxscopeError):
     """A node would compute on the CPU, and fallback is switched off."""
 

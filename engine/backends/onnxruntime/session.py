@@ -12,6 +12,7 @@ from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, ort_
 from onnxscope.engine.backends.onnxruntime.matching import OrtNode
 from onnxscope.engine.backends.onnxruntime.placement import Placement
 from onnxscope.engine.backends.onnxruntime.profile_reader import read_ort_profile
+from onnxscope.engine.backends.onnxruntime.providers import Provider, is_all_on_the_cpu
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.save import save
 from onnxscope.engine.graph.staging import StagedFile, scratch_folder
@@ -20,7 +21,7 @@ from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.maps import as_dicts, from_dicts
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
+from onnxscope.engine.records.errors import ModelError, ProviderUnusedError, UnsupportedError
 
 OPTIMIZATION_LEVELS = {
     "none": "ORT_DISABLE_ALL",
@@ -33,7 +34,7 @@ OPTIMIZATION_LEVELS = {
 class OrtSession(Session):
     """The program as a file, with an inference session on it, and a second one for detailed traces."""
 
-    def __init__(self, program: Program, options: RunOptions, provider: str) -> None:
+    def __init__(self, program: Program, options: RunOptions, provider: Provider) -> None:
         if program.model is None:
             raise UnsupportedError("ONNX Runtime runs only whole models.")
         self._program = program
@@ -42,7 +43,12 @@ class OrtSession(Session):
         self._folder = scratch_folder("onnxscope-")
         self._path = Path(self._folder.name) / "model.onnx"
         self._outputs = _write_model(program.model, program.outputs, self._path)
-        self._plain = self._open()
+        try:
+            self._plain = self._open()
+        except ModelError:
+            provider.require_working()
+            raise
+        self._require_provider_in_use()
         self._profiled: Any = None
         self._unfinished: list[Trace] = []
 
@@ -77,6 +83,13 @@ class OrtSession(Session):
             return []
         return _nodes_in(onnx.load(path, load_external_data=False).graph)
 
+    def _require_provider_in_use(self) -> None:
+        if not self._provider.is_cpu and is_all_on_the_cpu(self._plain):
+            self._provider.require_working()
+            raise ProviderUnusedError(
+                f"The provider {self._provider.name} takes none of this model's nodes, so all would run on the CPU."
+            )
+
     def _profiling_session(self, feeds: Mapping[str, Value]) -> Any:
         if self._profiled is None:
             self._profiled = self._open(profiled=True)
@@ -98,10 +111,7 @@ class OrtSession(Session):
             settings.optimized_model_filepath = str(optimized)
             settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         with ort_errors():
-            session = runtime.InferenceSession(str(self._path), settings, providers=[self._provider])
-        if session.get_providers()[0] != self._provider:
-            raise UsageError(f"ONNX Runtime could not start {self._provider}, and would run on the CPU instead.")
-        return session
+            return self._provider.open_session(str(self._path), settings)
 
 
 def _write_model(source: ir.Model, wanted: Sequence[str], path: Path) -> list[str]:

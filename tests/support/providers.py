@@ -1,0 +1,22 @@
+"""A real plug-in provider, on a machine without a GPU."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+from onnxscope.engine import RunOptions
+
+WEBGPU = RunOptions(backend="onnxruntime", provider="webgpu")
+QNN = RunOptions(backend="onnxruntime", provider="qnn")
+needs_qnn = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime_qnn"), reason="QNN is not installed")
+
+# The WebGPU plug-in rejects Debian 12's Mesa, and accepts the software driver that comes with Chromium.
+_SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+
+
+def offer_a_webgpu_driver(monkeypatch):
+    if not importlib.util.find_spec("onnxruntime_ep_webgpu") or not _SWIFTSHADER.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs the WebGPU plug-in and Debian's chromium")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(_SWIFTSHADER))
