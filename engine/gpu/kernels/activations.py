@@ -2,9 +2,9 @@
 
 # In terms of the value {x} and of the attributes, with their defaults.
 ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
-    "Relu": ("select({x}, 0.0, {x} < 0.0)", {}),
+    "Relu": ("or_nan(max({x}, 0.0), {x})", {}),
     "LeakyRelu": ("select({x}, {x} * {alpha}, {x} < 0.0)", {"alpha": 0.01}),
-    "ThresholdedRelu": ("select(0.0, {x}, {x} > {alpha})", {"alpha": 1.0}),
+    "ThresholdedRelu": ("select(0.0, {x}, ({x} > {alpha}) & !is_nan({x}))", {"alpha": 1.0}),
     "Elu": ("select({x}, {alpha} * expm1({x}), {x} < 0.0)", {"alpha": 1.0}),
     "Selu": ("{gamma} * select({x}, {alpha} * expm1({x}), {x} < 0.0)", {"alpha": 1.6732632, "gamma": 1.050701}),
     "Celu": ("select({x}, {alpha} * expm1({x} / {alpha}), {x} < 0.0)", {"alpha": 1.0}),
@@ -14,7 +14,7 @@ ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Swish": ("{x} * sigmoid({alpha} * {x})", {"alpha": 1.0}),
     "Tanh": ("hyperbolic_tangent({x})", {}),
     "Softplus": ("softplus({x})", {}),
-    "Softsign": ("{x} / (1.0 + abs({x}))", {}),
+    "Softsign": ("divide({x}, 1.0 + abs({x}))", {}),
     "Mish": ("{x} * hyperbolic_tangent(softplus({x}))", {}),
 }
 

@@ -42,7 +42,7 @@ def _conversion(source: str, target: str, dtype: DType) -> str:
         high = "u32(a >> 31u)" if source == "i32" else "0u"
         return f"vec2(u32(a), {high})"
     if target == "bool":
-        return f"!(a == {source}(0))"
+        return "!is_zero(a)" if source == "f32" else f"a != {source}(0)"
     if source in ("i32", "u32") and target in ("i64", "u64"):
         # Converting in one step extends the sign by the target's type, not the source's.
         return f"{target}({source[0]}64(a))"

@@ -22,32 +22,33 @@ _UNARY: dict[str, _Forms] = {
     "Ceil": {"f": "ceil(a)"},
     "Floor": {"f": "floor(a)"},
     "Round": {"f": "round(a)"},
-    "Sqrt": {"f": "sqrt(a)"},
-    "Reciprocal": {"f": "1.0 / a"},
+    "Sqrt": {"f": "square_root(a)"},
+    "Reciprocal": {"f": "divide(1.0, a)"},
     "Exp": {"f": "exponential(a)"},
     "Expm1": {"f": "expm1(a)"},
-    "Log": {"f": "log(a)"},
+    "Log": {"f": "logarithm(a)"},
     "Log1p": {"f": "log1p(a)"},
     "Erf": {"f": "erf(a)"},
-    "Sin": {"f": "sin(a)"},
-    "Cos": {"f": "cos(a)"},
-    "Tan": {"f": "tan(a)"},
-    "Asin": {"f": "select(atan2(a, sqrt((1.0 - a) * (1.0 + a))), not_a_number(), !(abs(a) <= 1.0))"},
-    "Acos": {"f": "select(atan2(sqrt((1.0 - a) * (1.0 + a)), a), not_a_number(), !(abs(a) <= 1.0))"},
-    "Atan": {"f": "or_nan(atan(a), a)"},
+    "Sin": {"f": "circular_sine(a)"},
+    "Cos": {"f": "circular_cosine(a)"},
+    "Tan": {"f": "circular_tangent(a)"},
+    "Asin": {"f": "arc_sine(a)"},
+    "Acos": {"f": "arc_cosine(a)"},
+    "Atan": {"f": "arc_tangent(a)"},
     "Sinh": {"f": "hyperbolic_sine(a)"},
-    "Cosh": {"f": "or_nan(cosh(a), a)"},
+    "Cosh": {"f": "hyperbolic_cosine(a)"},
     "Asinh": {"f": "area_sine(a)"},
-    "Acosh": {"f": "select(area_sine(sqrt(a - 1.0) * sqrt(a + 1.0)), not_a_number(), a < 1.0)"},
+    "Acosh": {"f": "area_sine(square_root(a - 1.0) * square_root(a + 1.0))"},
     "Atanh": {"f": "0.5 * (log1p(a) - log1p(-a))"},
     "Not": {"b": "!a"},
     "BitwiseNot": {"iu": "~a"},
 }
 _BINARY: dict[str, _Forms] = {
     "Add": {"fiu": "a + b"},
-    "Sub": {"fiu": "a - b"},
+    # Where both operands are one tensor, a compiler would make 0 of inf − inf.
+    "Sub": {"f": "a - opaque(b)", "iu": "a - b"},
     "Mul": {"fiu": "a * b"},
-    "Div": {"f": "a / b", "iu": "select(a / b, {T}(0), b == 0)"},
+    "Div": {"f": "divide(a, b)", "iu": "select(a / b, {T}(0), b == 0)"},
     "Max": {"f": "maximum(a, b)", "iu": "max(a, b)"},
     "Min": {"f": "minimum(a, b)", "iu": "min(a, b)"},
     "PRelu": {"fiu": "select(a, a * b, a < {T}(0))"},
@@ -80,7 +81,8 @@ def _pairwise(forms: _Forms) -> Callable[..., Tensor]:
 
 
 def _comparison(sign: str) -> Callable[..., Tensor]:
-    return lambda k, a, b: _apply(k, {"fiub": f"a {sign} b"}, a, b, result=BOOL)
+    forms = {"f": f"are_ordered(a, b) & (a {sign} b)", "iub": f"a {sign} b"}
+    return lambda k, a, b: _apply(k, forms, a, b, result=BOOL)
 
 
 def _activation(name: str) -> Callable[..., Tensor]:
@@ -126,10 +128,8 @@ def total(k: Builder, *operands: Tensor) -> Tensor:
     k.require_float(result)
     for count, term in enumerate(operands[1:], 2):
         last = count == len(operands)
-        divisor = float(count if last and k.call.op == "Mean" else 1)
-        result = map_elements(
-            k, "(a + b) / p.divisor", dtype if last else FLOAT32, {"a": result, "b": term}, divisor=divisor
-        )
+        expression = f"divide(a + b, {count}.0)" if last and k.call.op == "Mean" else "a + b"
+        result = map_elements(k, expression, dtype if last else FLOAT32, {"a": result, "b": term})
     return result
 
 

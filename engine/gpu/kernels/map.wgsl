@@ -1,6 +1,11 @@
 {# A chain of expressions over operands that broadcast. The last one gives y. #}
 {% from "coordinates.wgsl" import split, offset %}
 {% include "math.wgsl" %}
+{% set expressions = steps | map(attribute=1) | join %}
+{% if "circular_" in expressions or "arc_" in expressions %}
+
+{% include "trigonometry.wgsl" %}
+{% endif %}
 {% if "whole_power" in steps[-1][1] %}
 {% set T = slots.y.value %}
 
@@ -29,7 +34,12 @@ fn element(i: i32{% for slot in vectors %}, {{ slot.name }}: {{ slot.value }}{% 
     {% for name, source in bindings %}
         let {{ name }} = {{ source }};
     {% endfor %}
-        v{{ loop.index0 }} = {{ "round_to_f16(%s)" % expression if dtype == "float16" and not loop.last else expression }};
+    {% if loop.last or type != "f32" %}
+        v{{ loop.index0 }} = {{ expression }};
+    {% else %}
+        {# Each step rounds as it would in a dispatch of its own. #}
+        v{{ loop.index0 }} = {{ "round_to_f16" if dtype == "float16" else "opaque" }}({{ expression }});
+    {% endif %}
     }
 {% endfor %}
     return v{{ steps | length - 1 }};

@@ -63,7 +63,7 @@ def max_pool(k: Builder, x: Tensor, *, storage_order: int = 0, **geometry: Any) 
 @kernel("AveragePool", also=POOL_ATTRIBUTES)
 def average_pool(k: Builder, x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     k.require_float(x)
-    return _pool(k, x, geometry, "sum", finish="a / f32(count)", counts_padding=bool(count_include_pad))
+    return _pool(k, x, geometry, "sum", finish="divide(a, f32(count))", counts_padding=bool(count_include_pad))
 
 
 @kernel("LpPool", also=POOL_ATTRIBUTES)

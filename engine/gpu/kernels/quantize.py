@@ -56,7 +56,7 @@ def quantize_linear(
     if zero is not None:
         dtype = zero.dtype
     # The quotient has the scale's precision.
-    steps = "round_to_f16(f32(x) / scale)" if scale.dtype == np.float16 else "f32(x) / scale"
+    steps = "round_to_f16(divide(f32(x), scale))" if scale.dtype == np.float16 else "rounded_quotient(f32(x), scale)"
     return rounded(k, steps, dtype, {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)})
 
 
@@ -72,7 +72,7 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     operands = {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)}
-    expression = "f32(x) * scale" if zero is None else "(f32(x) - f32(zero)) * scale"
+    expression = "f32(x) * scale" if zero is None else "opaque(f32(x) - f32(zero)) * scale"
     return map_elements(k, expression, numpy_dtype(output_dtype) if output_dtype else scale.dtype, operands)
 
 

@@ -108,7 +108,7 @@ def _requantized(k: Builder, zero: Tensor, **operands: Tensor | None) -> Tensor:
     """Quantizes integer sums, with any bias, from their operands' scales to the output's."""
     given = {name: tensor for name, tensor in operands.items() if tensor is not None}
     total = "total + bias" if "bias" in given else "total"
-    steps = f"f32({total}) * (a_scale * b_scale / y_scale)"
+    steps = f"f32({total}) * divide(a_scale * b_scale, y_scale)"
     return rounded(k, steps, zero.dtype, {**given, "zero": zero})
 
 

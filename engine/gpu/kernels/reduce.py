@@ -29,14 +29,14 @@ class _Reduction:
 
 _REDUCTIONS = {
     "ReduceSum": _Reduction("sum"),
-    "ReduceMean": _Reduction("sum", finish="a / {T}(max(p.count, 1))"),
+    "ReduceMean": _Reduction("sum", finish="divide(a, f32(max(p.count, 1)))"),
     "ReduceProd": _Reduction("product"),
     "ReduceMax": _Reduction("max"),
     "ReduceMin": _Reduction("min"),
     "ReduceL1": _Reduction("sum", "abs(x)"),
-    "ReduceL2": _Reduction("sum", "x * x", "sqrt(a)", floats_only=True),
+    "ReduceL2": _Reduction("sum", "x * x", "square_root(a)", floats_only=True),
     "ReduceSumSquare": _Reduction("sum", "x * x"),
-    "ReduceLogSum": _Reduction("sum", finish="log(a)", floats_only=True),
+    "ReduceLogSum": _Reduction("sum", finish="logarithm(a)", floats_only=True),
 }
 
 
@@ -123,7 +123,7 @@ def _log_sum_exp(k: Builder, x: Tensor, axes: Sizes, keepdims: int) -> Tensor:
     shift = "select(m, 0.0, is_inf(m))"
     powers = map_elements(k, f"exponential(a - {shift})", FLOAT32, {"a": x, "m": largest})
     total = reduce(k, "ReduceSum", powers, axes, 1)
-    result = map_elements(k, f"log(a) + {shift}", x.dtype, {"a": total, "m": largest})
+    result = map_elements(k, f"logarithm(a) + {shift}", x.dtype, {"a": total, "m": largest})
     return result.view(*reduced_shape(x.shape, axes, keepdims))
 
 
