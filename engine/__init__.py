@@ -27,15 +27,19 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "check_budgets",
+    "check_machine",
     "read_capture",
 ]
 
 if TYPE_CHECKING:
     from onnxscope.engine.document import Document, check_budgets, read_capture
+    from onnxscope.engine.workflows.doctor import check_machine
 else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use, so that importing the records does not bring in onnx and wgpu.
+        if name == "check_machine":
+            return import_module("onnxscope.engine.workflows.doctor").check_machine
         if name not in ("Document", "check_budgets", "read_capture"):
             raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
         return getattr(import_module("onnxscope.engine.document"), name)

@@ -12,8 +12,6 @@ from onnxscope.engine.records.errors import DeviceError, ModelError, OnnxscopeEr
 from onnxscope.engine.text.wording import format_bytes
 
 _MIB = 2**20
-# Where the system does not say. Such systems refuse an allocation that they cannot serve.
-_UNKNOWN_MEMORY = 2**40
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -52,9 +50,9 @@ class Limit:
 @cache
 def _machine_memory() -> int:
     """The least of the physical memory, this process's resource limits and its container's limit, in bytes."""
-    sizes = [_UNKNOWN_MEMORY]
-    with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    import psutil
+
+    sizes: list[int] = [psutil.virtual_memory().total]
     if sys.platform == "linux":
         import resource
 
@@ -72,4 +70,5 @@ LOOP_ITERATIONS = Limit("ONNXSCOPE_MAX_LOOP_TRIPS", lambda: 100_000, ModelError)
 CAPTURE_SIZE = Limit("ONNXSCOPE_MAX_CAPTURE_MIB", lambda: 1024, UsageError, _MIB)
 TEXT_INPUT_SIZE = Limit("ONNXSCOPE_MAX_TEXT_INPUT_MIB", lambda: 64, UsageError, _MIB)
 MEMORY = Limit("ONNXSCOPE_MAX_MEMORY_MIB", lambda: _machine_memory() * 3 // 4 // _MIB, DeviceError, _MIB)
-LIMITS = (NESTING, NODES, LOOP_ITERATIONS, CAPTURE_SIZE, TEXT_INPUT_SIZE, MEMORY)
+GPU_WAIT = Limit("ONNXSCOPE_MAX_GPU_WAIT_SECONDS", lambda: 30, DeviceError)
+LIMITS = (GPU_WAIT, NESTING, NODES, LOOP_ITERATIONS, CAPTURE_SIZE, TEXT_INPUT_SIZE, MEMORY)

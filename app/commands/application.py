@@ -11,6 +11,7 @@ import typer
 from onnxscope.app.commands.command import command
 from onnxscope.app.commands.compare import compare
 from onnxscope.app.commands.diff import diff
+from onnxscope.app.commands.doctor import doctor
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
@@ -22,7 +23,7 @@ from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, profile, verify, diff, compare, render, adapters, passes)
+_COMMANDS = (info, run, optimize, profile, verify, diff, compare, render, adapters, passes, doctor)
 
 application = typer.Typer(
     add_completion=False,

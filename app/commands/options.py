@@ -112,7 +112,7 @@ _NoFallback = Annotated[
 _Memory = Annotated[
     MemoryStrategy, Option("--memory", help="How wgpu reuses buffers for activations.", rich_help_panel=_RUNNING)
 ]
-_Kernels = Annotated[
+Kernels = Annotated[
     KernelFamily,
     Option("--kernels", help="Whose default kernels wgpu takes, on any adapter.", rich_help_panel=_RUNNING),
 ]
@@ -190,7 +190,7 @@ def _run_options(
     adapter: Adapter = None,
     no_fallback: _NoFallback = False,
     memory: _Memory = "plan",
-    kernels: _Kernels = "auto",
+    kernels: Kernels = "auto",
     provider: _Provider = "cpu",
     provider_options: ProviderOption = None,
     threads: _Threads = 0,

@@ -84,6 +84,11 @@ class Backend(Protocol):
         return ()
 
     @property
+    def notes(self) -> Sequence[str]:
+        """What a user should know before anything runs, such as that a broken adapter was passed over."""
+        return ()
+
+    @property
     def adapter(self) -> AdapterInfo | None:
         """The WebGPU adapter that it runs on."""
         return None

@@ -8,6 +8,7 @@ from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.wgpu.backend import WgpuBackend
+from onnxscope.engine.backends.wgpu.devices import NoWorkingAdapterError
 from onnxscope.engine.gpu.adapters import list_adapters
 from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
@@ -31,7 +32,13 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     else:
         chosen = BACKENDS[options.backend]
     _refuse_foreign_options(options, chosen)
-    return chosen.from_options(options), note
+    try:
+        backend = chosen.from_options(options)
+    except NoWorkingAdapterError as error:
+        if options != RunOptions():
+            raise NoWorkingAdapterError(f"{error} Use --backend numpy, or update the driver.") from error
+        return NumpyBackend(), f"{error} This runs on NumPy instead."
+    return backend, note or " ".join(backend.notes) or None
 
 
 def list_backends(with_adapters: bool = True) -> tuple[BackendInfo, ...]:

@@ -41,6 +41,7 @@ class Trace:
     # Only a backend that drives a device itself knows the rest.
     gpu_span_ms: float | None = None
     gpu_passes: list[tuple[float, float, int | None]] = field(default_factory=list)  # start, end, kernel
+    has_bad_timestamps: bool = False  # and so lacks the GPU's times
     submits: int = 0
     transfers: list[TransferRecord] = field(default_factory=list)
     created: Counter[str] = field(default_factory=Counter)  # the device objects that this run made, by kind

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import platform
 import re
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -29,9 +32,20 @@ _TYPES: dict[str, Literal["discrete", "integrated", "unknown", "software"]] = {
 }
 # OpenGL is left out: it lists the same hardware again, and its drivers lack much that compute kernels need.
 _APIS = ("Vulkan", "Metal", "DX12")
+# As wgpu reports them, in order of preference. D3D12 comes last, because wgpu has no float16 or int64 there.
+_API_PREFERENCE = ("Metal", "Vulkan", "D3D12")
+_API_ALIASES = {"dx12": "d3d12", "directx": "d3d12", "directx 12": "d3d12"}
 # Mesa 22's software driver has these quirks and Mesa 26's has none. Those in between count as having them.
 _OLD_LAVAPIPE = Quirks(max_loop_iterations=60_000, inlines_uniforms=True)
 _FIRST_MESA_WITHOUT_QUIRKS = 26
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a check of an adapter's kernels found."""
+
+    avoided: frozenset[tuple[str, str]]
+    is_thorough: bool  # whether every variant ran, and not only a few defaults
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,7 @@ class Adapter:
 
     info: AdapterInfo
     handle: Any
+    other_apis: tuple["Adapter", ...] = ()  # the same card, where several APIs reach it
 
     @property
     def quirks(self) -> Quirks:
@@ -56,10 +71,18 @@ class Adapter:
 
     def tuning_file(self, kernels: KernelFamily = "auto") -> Path:
         """Where its autotuning results are cached."""
-        return cache_file("tuning", self.info, self.family(kernels))
+        return cache_file("tuning", self.info, self.family(kernels), wgpu.__version__)
+
+    def findings_file(self, kernels: KernelFamily = "auto") -> Path:
+        return cache_file("findings", self.info, self.family(kernels), wgpu.__version__)
+
+    def findings(self, kernels: KernelFamily = "auto") -> Findings | None:
+        """What the latest check of its kernels found, if there was one with this driver."""
+        return read_cache(self.findings_file(kernels), Findings)
 
     def capabilities(self, kernels: KernelFamily = "auto") -> Capabilities:
         limits = self.handle.limits
+        findings = self.findings(kernels)
         return Capabilities(
             software=self.family(kernels) == "software",
             quirks=self.quirks,
@@ -73,12 +96,13 @@ class Adapter:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             groups_per_dimension=limits["max-compute-workgroups-per-dimension"],
             choices=read_cache(self.tuning_file(kernels), dict[str, str]) or {},
+            avoided=findings.avoided if findings else frozenset(),
         )
 
 
 @cache
 def list_adapters() -> tuple[Adapter, ...]:
-    """The usable adapters, the best first."""
+    """The usable adapters, one for each card, the best first."""
     if sys.platform == "linux":
         os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa complains without it.
     logging.getLogger("wgpu").setLevel(logging.CRITICAL)
@@ -88,10 +112,52 @@ def list_adapters() -> tuple[Adapter, ...]:
         set_instance_extras(backends=_APIS)
     except RuntimeError:
         logging.getLogger(__name__).debug("the host program has set up wgpu already")
-    adapters = [Adapter(_describe(handle), handle) for handle in wgpu.gpu.enumerate_adapters_sync()]
-    usable = [adapter for adapter in adapters if adapter.info.api != "OpenGL"]
+    return arrange_adapters(wgpu.gpu.enumerate_adapters_sync())
+
+
+def arrange_adapters(handles: Iterable[Any]) -> tuple[Adapter, ...]:
+    """One adapter for each card among wgpu's, under its best API, and with a name that no other has."""
+    usable = [handle for handle in handles if handle.info["backend_type"] in _API_PREFERENCE]
+    usable.sort(key=lambda handle: _API_PREFERENCE.index(handle.info["backend_type"]))
+    cards: list[list[Any]] = []
+    for handle in usable:
+        # Equal cards come in the same order under each API.
+        card = next((card for card in cards if all(_is_same_card(handle.info, each.info) for each in card)), None)
+        if card is None:
+            cards.append([handle])
+        else:
+            card.append(handle)
     preference = list(_TYPES.values())
-    return tuple(sorted(usable, key=lambda adapter: preference.index(adapter.info.type)))
+    return tuple(sorted(_adapters_of(cards), key=lambda adapter: preference.index(adapter.info.type)))
+
+
+def _is_same_card(one: Any, other: Any) -> bool:
+    """Whether two APIs describe one card. Its name can differ between them, and Metal gives no PCI ids."""
+    if one["backend_type"] == other["backend_type"]:
+        return False
+    same_ids = one["vendor_id"] == other["vendor_id"] and one["device_id"] == other["device_id"]
+    return bool(one["device"] == other["device"] or (same_ids and one["device_id"]))
+
+
+def _adapters_of(cards: Iterable[list[Any]]) -> Iterator[Adapter]:
+    seen: Counter[str] = Counter()
+    for handles in cards:
+        infos = [_describe(handle) for handle in handles]
+        seen[infos[0].name] += 1
+        number = seen[infos[0].name]
+        adapters = []
+        for info, handle in zip(infos, handles, strict=True):
+            name = info.name if number == 1 else f"{info.name} #{number}"
+            driver = info.driver or infos[0].driver or _system_version()
+            adapters.append(Adapter(replace(info, name=name, driver=driver), handle))
+        yield replace(adapters[0], other_apis=tuple(adapters[1:]))
+
+
+def _system_version() -> str:
+    """Stands for the version of a driver that reports none. Metal's comes with macOS."""
+    if sys.platform == "darwin":
+        return f"macOS {platform.mac_ver()[0]}"
+    return f"unknown, on {platform.platform()}"
 
 
 def _describe(handle: Any) -> AdapterInfo:
@@ -101,15 +167,24 @@ def _describe(handle: Any) -> AdapterInfo:
     return AdapterInfo(info["device"], kind, info["backend_type"], info["description"], features)
 
 
-def choose_adapter(text: str | None) -> Adapter:
-    """The best adapter whose type is `text`, or else whose description contains it."""
+def matching_adapters(text: str | None) -> list[Adapter]:
+    """The adapters whose type is `text`, or else whose description contains it, the best first."""
     adapters = list_adapters()
     if not adapters:
         raise DeviceError(f"No GPU adapter was found. {DRIVER_ADVICE} Or use --backend numpy.")
     wanted = (text or "").casefold()
-    by_type = [adapter for adapter in adapters if adapter.info.type == wanted]
-    matches = by_type or [adapter for adapter in adapters if wanted in describe_adapter(adapter.info).casefold()]
+    wanted = _API_ALIASES.get(wanted, wanted)
+    if by_type := [adapter for adapter in adapters if adapter.info.type == wanted]:
+        return by_type
+    matches = []
+    for card in adapters:
+        named = [each for each in (card, *card.other_apis) if wanted in describe_adapter(each.info).casefold()]
+        matches += named[:1]
     if not matches:
-        known = "; ".join(describe_adapter(adapter.info) for adapter in adapters)
+        known = "; ".join(describe_adapter(each.info) for card in adapters for each in (card, *card.other_apis))
         raise UsageError(f"No adapter matches '{text}'. The adapters are: {known}.")
-    return matches[0]
+    return matches
+
+
+def choose_adapter(text: str | None) -> Adapter:
+    return matching_adapters(text)[0]

@@ -4,7 +4,7 @@ import struct
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,10 +12,14 @@ from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES, Dispatch
 from onnxscope.engine.gpu.device import Device, Pipeline
 from onnxscope.engine.gpu.parameters import ParameterSlot
+from onnxscope.engine.gpu.submits import Submit, cut_into_submits, estimate_seconds
 from onnxscope.engine.gpu.tensors import Storage, ceil_div, round_up
 from onnxscope.engine.graph.values import Array
 
-# "span" has one timestamp before and one after all dispatches, which costs nothing measurable.
+if TYPE_CHECKING:
+    from onnxscope.engine.gpu.native import Command, Encoder
+
+# "span" has one timestamp before and one after each submit's dispatches, which costs nothing measurable.
 Timing = Literal["off", "span", "kernels"]
 
 ALIGNMENT = 256
@@ -40,6 +44,7 @@ class Outcome:
     host_times_ms: list[float]  # per dispatch, on a device without timestamps
     finished_ms: float  # when the host learned that the work was done
     transfer_ms: tuple[float, float]  # the host's time to upload and to read back
+    submits: int
 
 
 @dataclass(frozen=True)
@@ -50,17 +55,8 @@ class _Staging:
     offsets: dict[Storage, int]
 
 
-class _Command(NamedTuple):
-    """A dispatch that is ready to be encoded, with its grid of workgroups."""
-
-    pipeline: Any
-    bind_group: Any
-    columns: int
-    rows: int
-
-
 class Batch:
-    """The dispatches, uploads and readbacks of one submit, with their pipelines and bind groups made in advance."""
+    """The dispatches, uploads and readbacks between two waits, with their pipelines and bind groups made in advance."""
 
     def __init__(
         self,
@@ -79,11 +75,11 @@ class Batch:
             self._regions[self._faults] = Region(device.buffers.storage(_FAULT_BYTES, "staging"), 0)
             readbacks = [*readbacks, self._faults]
         self._uploads = self._stage(uploads, device.buffers.upload)
-        self._upload_contents = [np.zeros(staging.buffer.size, np.uint8) for staging in self._uploads]
         self._readbacks = self._stage(readbacks, device.buffers.readback)
-        # Mapping is the only way to wait for one dispatch.
-        self._fence = device.buffers.readback(_FAULT_BYTES) if dispatches and device.timestamps is None else None
+        self._submits = cut_into_submits(dispatches)
+        self._estimates = [estimate_seconds(dispatch) for dispatch in dispatches]
 
+        self._bind_groups: list[Any] = []  # which the commands point to
         self._slots: list[ParameterSlot] = []
         weakref.finalize(self, device.parameters.release, self._slots)
         pipelines = device.pipelines(dispatch.shader for dispatch in dispatches)
@@ -106,18 +102,16 @@ class Batch:
 
     @property
     def staging_bytes(self) -> int:
-        """The memory that its transfers hold. Uploads are gathered on the host first, and so count twice."""
-        uploads = sum(each.buffer.size for each in self._uploads)
-        readbacks = sum(each.buffer.size for each in self._readbacks)
-        return 2 * uploads + readbacks
+        """The memory that its transfers hold."""
+        return sum(each.buffer.size for each in (*self._uploads, *self._readbacks))
 
     def region(self, storage: Storage) -> Region | None:
         return self._regions.get(storage)
 
     def workgroups(self, index: int) -> int:
         """The size of one dispatch's grid."""
-        command = self._commands[index]
-        return command.columns * command.rows
+        _, _, columns, rows = self._commands[index]
+        return columns * rows
 
     def run(self, host: Mapping[Storage, Array], timing: Timing, first_kernel: int = 0) -> Outcome:
         """Uploads from `host`, runs the dispatches and reads back.
@@ -125,39 +119,60 @@ class Batch:
         `first_kernel` is the first one's place in the run.
         """
         watch = self._device.watch
+        queue = self._device.queue
         started = watch.enter("upload")
-        encoder = self._device.handle.create_command_encoder()
+        encoder = queue.driver.encoder()
         self._upload(encoder, host)
         upload_ms = watch.enter("encode") - started
         timed_passes: list[int] = []
         host_times: list[float] = []
-        if timing == "kernels" and self._fence is not None:
+        submits = self._submits
+        if timing == "kernels" and self._device.timestamps is None and self._commands:
             watch.enter("wait")
-            self._submit_and_wait(encoder, self._fence)
-            host_times = [
-                self._time_on_host(each, self._fence, at) for at, each in enumerate(self._commands, first_kernel)
-            ]
-            encoder = self._device.handle.create_command_encoder()
-        elif self._commands:
-            timed_passes = self._encode(encoder, timing)
-        arrays, finished = self._submit_and_read(encoder)
+            queue.finish(encoder)
+            host_times = [self._time_on_host(index, first_kernel + index) for index in range(len(self._commands))]
+            encoder = queue.driver.encoder()
+            submits = [Submit(0, 0, 0.0)]
+        for submit in submits:
+            timed_passes += self._encode(encoder, self._commands[submit.start : submit.stop], timing)
+            if submit is submits[-1]:
+                self._copy_results(encoder)
+            watch.enter("wait")  # Some drivers do the work inside the submit.
+            queue.submit(encoder, submit.estimated_seconds)
+            if submit is not submits[-1]:
+                watch.enter("encode")
+                encoder = queue.driver.encoder()
+        queue.wait()
+        finished = watch.enter("readback")
+        arrays = self._read_results()
         readback_ms = watch.enter("host") - finished
         faulty_dispatch = None
         if self._checks_indices and (mark := int(arrays.pop(self._faults)[0])):
             # The shaders count down from the largest word, so that the earliest dispatch leaves the largest mark.
             faulty_dispatch = 2**32 - 1 - mark
-        return Outcome(arrays, faulty_dispatch, timed_passes, host_times, finished, (upload_ms, readback_ms))
+        transfer_ms = (upload_ms, readback_ms)
+        return Outcome(arrays, faulty_dispatch, timed_passes, host_times, finished, transfer_ms, len(submits))
 
-    def _encode(self, encoder: Any, timing: Timing) -> list[int]:
+    def _encode(self, encoder: "Encoder", commands: Sequence["Command"], timing: Timing) -> list[int]:
         """Encodes one compute pass, or one for each dispatch if each is timed. Returns the timed passes' numbers."""
-        passes = [[each] for each in self._commands] if timing == "kernels" else [self._commands]
+        queue = self._device.queue
+        timestamps = self._device.timestamps
+        if not commands:
+            return []
+        if timing == "off" or timestamps is None:
+            queue.compute_with_receipt(encoder, commands)
+            return []
+        if timing == "span":
+            number, queries = timestamps.next_pass()
+            queue.compute_with_receipt(encoder, commands, queries)
+            return [number]
         timed_passes = []
-        for commands in passes:
-            writes = None
-            if timing != "off" and self._device.timestamps:
-                number, writes = self._device.timestamps.next_pass()
-                timed_passes.append(number)
-            _encode_pass(encoder, commands, writes)
+        for command in commands:
+            number, queries = timestamps.next_pass()
+            encoder.compute([command], queries)
+            timed_passes.append(number)
+        # The receipt has a pass of its own, which keeps it out of the last kernel's time.
+        queue.compute_with_receipt(encoder, [])
         return timed_passes
 
     def _stage(self, storages: Sequence[Storage], create: Callable[[int], Buffer]) -> list[_Staging]:
@@ -172,7 +187,7 @@ class Batch:
             sizes[-1] = groups[-1][storage] + storage.nbytes
         return [_Staging(create(size), offsets) for offsets, size in zip(groups, sizes, strict=True)]
 
-    def _bind(self, index: int, dispatch: Dispatch, pipeline: Pipeline) -> _Command:
+    def _bind(self, index: int, dispatch: Dispatch, pipeline: Pipeline) -> "Command":
         self._slots.append(self._device.parameters.store(dispatch.parameters + struct.pack("<I", index)))
         ranges = [(*self._slots[-1], PARAMETER_BYTES)]
         storages = list(dispatch.storages)
@@ -183,63 +198,40 @@ class Batch:
             ranges.append((region.buffer, region.offset, storage.nbytes))
         rows = ceil_div(dispatch.groups, self._device.capabilities.groups_per_dimension)
         columns = ceil_div(dispatch.groups, rows)
-        return _Command(pipeline.handle, self._device.bind_group(pipeline, ranges), columns, rows)
+        self._bind_groups.append(self._device.bind_group(pipeline, ranges))
+        return self._device.queue.driver.command(pipeline.handle, self._bind_groups[-1], columns, rows)
 
-    def _upload(self, encoder: Any, host: Mapping[Storage, Array]) -> None:
-        for staging, content in zip(self._uploads, self._upload_contents, strict=True):
+    def _upload(self, encoder: "Encoder", host: Mapping[Storage, Array]) -> None:
+        for staging in self._uploads:
+            parts = [(offset, storage.stored_dtype, host[storage]) for storage, offset in staging.offsets.items()]
+            self._device.queue.write(staging.buffer, parts)
             for storage, offset in staging.offsets.items():
-                source = host[storage]
                 region = self._regions[storage]
-                content[offset:].view(storage.stored_dtype)[: storage.size].reshape(source.shape)[...] = source
-                encoder.copy_buffer_to_buffer(
-                    staging.buffer.handle, offset, region.buffer.handle, region.offset, storage.nbytes
-                )
-            self._device.buffers.write(staging.buffer, content)
+                encoder.copy(staging.buffer.handle, offset, region.buffer.handle, region.offset, storage.nbytes)
         if self._checks_indices:
-            encoder.clear_buffer(self._regions[self._faults].buffer.handle)
+            encoder.clear(self._regions[self._faults].buffer.handle)
 
-    def _submit_and_read(self, encoder: Any) -> tuple[dict[Storage, Array], float]:
-        """Returns the arrays that were read back, and when the host learned that the work was done."""
+    def _copy_results(self, encoder: "Encoder") -> None:
         for staging in self._readbacks:
             for storage, offset in staging.offsets.items():
                 region = self._regions[storage]
-                encoder.copy_buffer_to_buffer(
-                    region.buffer.handle, region.offset, staging.buffer.handle, offset, storage.nbytes
-                )
-        commands = encoder.finish()
-        watch = self._device.watch
-        submitted = watch.enter("wait")  # Some drivers do the work inside the submit.
-        arrivals: list[float] = []
-        self._device.handle.queue.submit([commands])
+                encoder.copy(region.buffer.handle, region.offset, staging.buffer.handle, offset, storage.nbytes)
+        self._device.queue.request_receipt(encoder)
+
+    def _read_results(self) -> dict[Storage, Array]:
         arrays = {}
         for staging in self._readbacks:
-            content = self._device.buffers.read(staging.buffer, lambda: arrivals.append(watch.enter("readback")))
+            content = self._device.queue.read(staging.buffer)
             for storage, offset in staging.offsets.items():
                 stored = content[offset:].view(storage.stored_dtype)[: storage.size]
                 arrays[storage] = stored.astype(storage.dtype, copy=False)
-        return arrays, arrivals[0] if arrivals else submitted
+        return arrays
 
-    def _submit_and_wait(self, encoder: Any, fence: Buffer) -> None:
-        encoder.clear_buffer(fence.handle)
-        self._device.handle.queue.submit([encoder.finish()])
-        self._device.buffers.read(fence)
-
-    def _time_on_host(self, command: _Command, fence: Buffer, kernel: int) -> float:
+    def _time_on_host(self, index: int, kernel: int) -> float:
         """Submits one dispatch alone, and returns the milliseconds until it is done."""
-        encoder = self._device.handle.create_command_encoder()
-        _encode_pass(encoder, [command], None)
+        queue = self._device.queue
+        encoder = queue.driver.encoder()
+        queue.compute_with_receipt(encoder, [self._commands[index]])
         start = self._device.watch.enter("dispatch", kernel)
-        self._submit_and_wait(encoder, fence)
+        queue.finish(encoder, self._estimates[index])
         return self._device.watch.enter("encode") - start
-
-
-def _encode_pass(encoder: Any, commands: Sequence[_Command], timestamp_writes: Any) -> None:
-    compute = encoder.begin_compute_pass(timestamp_writes=timestamp_writes)
-    current = None
-    for pipeline, bind_group, columns, rows in commands:
-        if pipeline is not current:
-            compute.set_pipeline(pipeline)
-            current = pipeline
-        compute.set_bind_group(0, bind_group)
-        compute.dispatch_workgroups(columns, rows)
-    compute.end()

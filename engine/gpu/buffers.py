@@ -2,7 +2,6 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,14 +29,14 @@ class Buffer:
 
 
 class Buffers:
-    """Creates, writes and reads a device's buffers, and counts the bytes that are alive."""
+    """Creates and writes a device's buffers, and counts the bytes that are alive."""
 
     def __init__(self, device: Any, created: Counter[str], shares_host_memory: bool) -> None:
         self._device = device
         self._created = created
         self._unsubmitted = 0
         self.live_bytes = 0
-        # A software driver accepts any allocation, and crashes when it is used.
+        # Such a driver accepts any allocation, and the process or the system fails when it is used.
         self._shares_host_memory = shares_host_memory
 
     def storage(self, size: int, kind: MemoryKind) -> Buffer:
@@ -47,7 +46,7 @@ class Buffers:
         return self._create(size, "uniform", _USAGE.UNIFORM | _USAGE.COPY_DST)
 
     def upload(self, size: int) -> Buffer:
-        return self._create(size, "staging", _USAGE.COPY_SRC | _USAGE.COPY_DST)
+        return self._create(size, "staging", _USAGE.MAP_WRITE | _USAGE.COPY_SRC)
 
     def readback(self, size: int) -> Buffer:
         return self._create(size, "staging", _USAGE.MAP_READ | _USAGE.COPY_DST)
@@ -69,19 +68,9 @@ class Buffers:
             self._device.queue.submit([])
             self._unsubmitted = 0
 
-    def read(self, buffer: Buffer, arrived: Callable[[], object] = lambda: None) -> Array:
-        """Waits for all submitted work, calls `arrived`, and returns a copy of the buffer's bytes."""
-        # Plain READ would make an extra, empty submit first.
-        buffer.handle.map_sync("READ_NOSYNC")
-        try:
-            arrived()
-            return np.frombuffer(buffer.handle.read_mapped(), np.uint8)
-        finally:
-            buffer.handle.unmap()
-
     def _create(self, size: int, kind: MemoryKind, usage: int) -> Buffer:
         if self._shares_host_memory:
-            MEMORY.check(self.live_bytes + size, "With these inputs, the software adapter's buffers need at least")
+            MEMORY.check(self.live_bytes + size, "With these inputs, the adapter's buffers need at least")
         buffer = Buffer(self._created["buffer"], self._device.create_buffer(size=size, usage=usage), size, kind)
         self._created["buffer"] += 1
         self.live_bytes += size

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+# In `Capabilities.avoided`, this takes the place of a family before the name of an operator.
+WHOLE_OPERATOR = "operator"
+
 
 @dataclass(frozen=True)
 class Quirks:

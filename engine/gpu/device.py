@@ -17,10 +17,11 @@ from onnxscope.engine.gpu.adapters import Adapter
 from onnxscope.engine.gpu.buffers import Buffer, Buffers
 from onnxscope.engine.gpu.capabilities import Capabilities, Quirks
 from onnxscope.engine.gpu.parameters import ParameterStore
+from onnxscope.engine.gpu.queue import LostWorkError, Queue
 from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import Storage
-from onnxscope.engine.gpu.timestamps import Timestamps
+from onnxscope.engine.gpu.timestamps import Timestamps, find_fault
 from onnxscope.engine.records.backends import KernelFamily
 from onnxscope.engine.records.errors import DeviceError
 from onnxscope.engine.records.profile import Growth
@@ -37,6 +38,8 @@ _DEFAULT_LIMITS = {
     "min-storage-buffer-offset-alignment": 256,
     "min-uniform-buffer-offset-alignment": 256,
 }
+# A counter may reset once, which costs only that run. After this many bad runs, the host's clock takes over.
+_MAX_TIMESTAMP_FAULTS = 3
 
 
 @dataclass(frozen=True)
@@ -55,22 +58,33 @@ class Device:
         """A `minimal` device has WebGPU's default limits and no optional features, and runs hardware's kernels."""
         features = () if minimal else adapter.info.features
         self.info = replace(adapter.info, features=features)
+        self.adapter = adapter
+        self.family = adapter.family(kernels)
         self.capabilities = adapter.capabilities(kernels)
         if minimal:
             self.capabilities = Capabilities(quirks=Quirks(max_loop_iterations=adapter.quirks.max_loop_iterations))
         self.tuning_file = adapter.tuning_file(kernels)
         self.has_failed = False  # and so may be lost for good
-        with self.reporting():
+        try:
             self.handle = adapter.handle.request_device_sync(
                 required_features=list(features), required_limits=_DEFAULT_LIMITS if minimal else {}
             )
+        except (RuntimeError, wgpu.GPUError) as error:
+            raise DeviceError(f"Its driver could not make a device: {error}") from error
         self.created: Counter[str] = Counter()
         self.watch = Stopwatch()  # that of the current run
         self.batch_numbers = count()
         self.growths: list[Growth] = []
-        self.buffers = Buffers(self.handle, self.created, shares_host_memory=adapter.info.type == "software")
+        # Integrated GPUs, Apple's among them, and software adapters have no memory of their own.
+        self.buffers = Buffers(self.handle, self.created, shares_host_memory=adapter.info.type != "discrete")
         self.parameters = ParameterStore(self.buffers, self.growths)
-        self.timestamps = Timestamps(self.handle, self.buffers, self.growths) if "timestamp-query" in features else None
+        with self.reporting():
+            self.queue = Queue(self.handle, self.buffers, on_cpu=adapter.info.type == "software")
+        self.timestamps: Timestamps | None = None
+        if "timestamp-query" in features:
+            self.timestamps = Timestamps(self.handle, self.queue, self.buffers, self.growths)
+        self.timestamp_fault: str | None = None  # why the timestamps were given up, if they were
+        self._timestamp_faults = 0
         self._pipelines: dict[Shader, Pipeline] = {}
         self._layouts: dict[tuple[str, ...], tuple[Any, Any]] = {}
         self._weights: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
@@ -80,9 +94,36 @@ class Device:
         """Turns wgpu's errors into DeviceError, and marks the device as failed."""
         try:
             yield
+        except LostWorkError:
+            self.has_failed = True
+            raise
         except wgpu.GPUError as error:
             self.has_failed = True
             raise DeviceError(f"The GPU refused the work; --backend numpy avoids it. {error.message}") from error
+
+    def check_queue(self) -> None:
+        """Raises DeviceError unless the device can run a shader and report that it did."""
+        with self.reporting():
+            encoder = self.queue.driver.encoder()
+            self.queue.compute_with_receipt(encoder, [])
+            self.queue.finish(encoder)
+
+    def pass_times(self, host_ms: float, *, per_kernel: bool) -> list[tuple[float, float]] | None:
+        """When each timed pass of the latest run began and ended, or None if the timestamps cannot be right.
+
+        The run took `host_ms`. Only a good run with a pass for each kernel makes up for earlier bad ones.
+        """
+        passes = self.timestamps.collect() if self.timestamps else []
+        fault = find_fault(passes, host_ms)
+        if fault is None:
+            if per_kernel and passes:
+                self._timestamp_faults = 0
+            return passes
+        self._timestamp_faults += 1
+        if self._timestamp_faults >= _MAX_TIMESTAMP_FAULTS:
+            self.timestamps = None
+            self.timestamp_fault = fault
+        return None
 
     def weight(self, storage: Storage) -> Buffer:
         """The constant on the device. It stays there while any plan uses it."""

@@ -8,7 +8,7 @@ import numpy as np
 
 import onnxscope.engine.gpu.kernels  # noqa: F401
 from onnxscope.engine.gpu.builder import KERNELS, WHY_RANDOM_ON_CPU, Builder, Derive, Dispatch, NotOnGpu, Offers, Symbol
-from onnxscope.engine.gpu.capabilities import Capabilities
+from onnxscope.engine.gpu.capabilities import WHOLE_OPERATOR, Capabilities
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter, is_random
@@ -87,6 +87,8 @@ def _lower_to_dispatches(k: Builder, call: Call, operands: Sequence[Symbol]) -> 
     """Lowers a call by its kernel, or else by its composite definition, or else by its function body."""
     if (obstacle := why_never_on_gpu(call)) is not None:
         raise obstacle
+    if (WHOLE_OPERATOR, call.op) in k.capabilities.avoided:
+        raise NotOnGpu(FallbackCause.PRECISION, f"the kernel for {call.op} gives wrong results on this driver")
     if (entry := KERNELS.find(call)) is not None:
         returned = entry.function(k, *operands, **call.attributes)
     elif (entry := OPERATORS.find(call)) is not None and entry.composite:

@@ -7,7 +7,7 @@ from onnxscope.engine.gpu.batch import Batch, Region
 from onnxscope.engine.gpu.builder import Builder, Dispatch
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
-from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
+from onnxscope.engine.gpu.tensors import FLOAT32
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.records.profile import DevicePeaks
 
@@ -22,19 +22,26 @@ _TRIES = 5
 _MAX_THREADS = 2**22
 
 
+class ClockChanged(Exception):
+    """The device gave up its timestamps in the middle of a measurement, whose figures then do not go together."""
+
+
 def measure_peaks(device: Device) -> DevicePeaks:
     """Measures peak compute, peak bandwidth, and the time of a dispatch that does next to nothing."""
+    timestamps = device.timestamps
     with device.reporting():
         gflops = _peak_gflops(device)
         gbps = _peak_gbps(device)
-        dispatch_ms = median(time_alone(device, [_benchmark(device, 1, computes=False)], 4 * _TRIES))
+        dispatch_ms = median(time_alone(device, [micro_benchmark(device, 1, computes=False)], 4 * _TRIES))
+    if device.timestamps is not timestamps:
+        raise ClockChanged
     return DevicePeaks(gflops, gbps, dispatch_ms)
 
 
 def _peak_gflops(device: Device) -> float:
     threads = 2**12
     while True:
-        elapsed_ms = min(time_alone(device, [_benchmark(device, threads, computes=True)], _TRIES))
+        elapsed_ms = min(time_alone(device, [micro_benchmark(device, threads, computes=True)], _TRIES))
         if elapsed_ms >= _LONG_ENOUGH_MS or threads == _MAX_THREADS:
             return threads * _FLOPS_PER_THREAD / elapsed_ms / 1e6
         threads *= 4
@@ -43,32 +50,38 @@ def _peak_gflops(device: Device) -> float:
 def _peak_gbps(device: Device) -> float:
     # Beyond any cache of a card, and within what a processor gets through quickly.
     size = 32 * 2**20 if device.info.type == "software" else 128 * 2**20
-    elapsed_ms = min(time_alone(device, [_benchmark(device, size // _VECTOR_BYTES, computes=False)], _TRIES))
+    elapsed_ms = min(time_alone(device, [micro_benchmark(device, size // _VECTOR_BYTES, computes=False)], _TRIES))
     return 2 * size / elapsed_ms / 1e6
 
 
 def time_alone(device: Device, dispatches: list[Dispatch], tries: int) -> list[float]:
     """The milliseconds that these take in each try, as kernels are timed, on buffers of zeros."""
+    batch = batch_on_zeros(device, dispatches)
+    return [_time_once(device, batch) for _ in range(tries)]
+
+
+def batch_on_zeros(device: Device, dispatches: list[Dispatch]) -> Batch:
+    """A batch of these with new buffers. It has run once, since some drivers compile only then."""
     storages = dict.fromkeys(each for dispatch in dispatches for each in dispatch.storages if each.constant is None)
-    fence = Tensor.new((1,), FLOAT32).storage
-    regions = {each: Region(device.buffers.storage(each.nbytes, "activation"), 0) for each in (*storages, fence)}
+    regions = {each: Region(device.buffers.storage(each.nbytes, "activation"), 0) for each in storages}
     device.watch = Stopwatch()
-    batch = Batch(device, dispatches, regions, [], [fence])
-    _time_once(device, batch)  # The first try compiles.
-    times = [_time_once(device, batch) for _ in range(tries)]
-    # A coarse or reset counter can give no time at all.
-    return [each for each in times if each > 0] or [1e-3]
+    batch = Batch(device, dispatches, regions, [], [])
+    batch.run({}, "off")
+    return batch
 
 
 def _time_once(device: Device, batch: Batch) -> float:
-    if device.timestamps is None:
-        return sum(batch.run({}, "kernels").host_times_ms)
-    device.timestamps.restart()
-    batch.run({}, "kernels")
-    return sum(end - begin for begin, end in device.timestamps.collect())
+    # Bad timestamps are tried again, until they are good or the device gives them up.
+    while device.timestamps is not None:
+        device.timestamps.restart()
+        device.watch.restart("host")
+        finished_ms = batch.run({}, "kernels").finished_ms
+        if passes := device.pass_times(finished_ms, per_kernel=True):
+            return sum(end - begin for begin, end in passes)
+    return sum(batch.run({}, "kernels").host_times_ms)
 
 
-def _benchmark(device: Device, threads: int, *, computes: bool) -> Dispatch:
+def micro_benchmark(device: Device, threads: int, *, computes: bool) -> Dispatch:
     """A dispatch that only computes, or else only copies."""
     k = Builder(Call("peak", "", "", {}, (), (), {}, ()), device.capabilities, _unused, _unused)
     k.dispatch(

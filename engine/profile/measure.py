@@ -80,14 +80,18 @@ class Measurement:
     def time_kernels(self) -> None:
         if self.runs <= _ALWAYS_INSTRUMENTED or self.runs % 4 == 0:
             label = f"Timing each kernel, run {len(self._instrumented) + 1}"
-            self._instrumented.append(self._run(label, detailed=True))
+            trace = self._run(label, detailed=True)
+            # This ends, because a device whose timestamps stay bad turns to the host's clock.
+            while trace.has_bad_timestamps:
+                trace = self._run(label, detailed=True)
+            self._instrumented.append(trace)
 
     def profile(self, model_sha256: str, passes: tuple[str, ...], load_ms: float = 0.0) -> Profile:
         """All the runs so far as one record. `load_ms` is the time that reading the file took."""
         backend = self._backend
         last = self._last_instrumented
         # Racing updates on a GPU could steer control flow differently from run to run.
-        alike = [trace for trace in self._instrumented if _kernel_names(trace) == _kernel_names(last)]
+        alike = [trace for trace in self._instrumented if _names_and_clocks(trace) == _names_and_clocks(last)]
         median_runs = _median_runs(self._undisturbed)
         spans = [trace.gpu_span_ms for trace in self._undisturbed if trace.gpu_span_ms is not None]
         profile = Profile(
@@ -101,7 +105,7 @@ class Measurement:
             versions={**_engine_versions(), **backend.versions},
             first_run_ms=self._first.latency_ms,
             latency_ms=self.latency,
-            gpu_span_ms=float(np.median(spans)) if spans else None,
+            gpu_span_ms=float(np.median(spans)) if spans and last.gpu_span_ms is not None else None,
             kernels=median_kernels(alike),
             transfers=_median_transfers(alike),
             allocations=with_offsets(last.allocations),
@@ -192,8 +196,8 @@ def _median_runs(traces: Sequence[Trace]) -> list[Trace]:
     return ordered[(len(traces) - 1) // 2 : len(traces) // 2 + 1]
 
 
-def _kernel_names(trace: Trace) -> list[str]:
-    return [kernel.name for kernel in trace.kernels]
+def _names_and_clocks(trace: Trace) -> list[tuple[str, str]]:
+    return [(kernel.name, kernel.clock) for kernel in trace.kernels]
 
 
 def _engine_versions() -> dict[str, str]:

@@ -16,6 +16,7 @@ from onnxscope.engine.workflows.compare import (
     diff_files,
     match_steps,
 )
+from onnxscope.engine.workflows.doctor import check_machine
 from onnxscope.engine.workflows.export import cut_nodes, export_step
 from onnxscope.engine.workflows.info import (
     estimate_cost,
@@ -49,6 +50,7 @@ from onnxscope.engine.workflows.verify import diagnose_against_file, diagnose_st
 __all__ = [
     "check_budgets",
     "check_dimension",
+    "check_machine",
     "choose_passes",
     "compare_files",
     "compare_named_profiles",

@@ -22,3 +22,13 @@ def be_terminated_while_writing(_, target):
         staged.path.write_bytes(b"half")
         _TerminatedWhenFreed()
         staged.commit()
+
+
+def miscompile_gather(_):
+    """Makes the driver of a worker skip Gather's work, and leaves the doctor only that to check."""
+    from onnxscope.engine.backends.wgpu.selfcheck import checkup, probes
+    from onnxscope.engine.gpu.shaders import Shader
+
+    checkup.probes = lambda: [probe for probe in probes.probes() if probe.op == "Gather"]
+    checkup.write_cache = lambda *_: True
+    Shader.source = lambda _: "@compute @workgroup_size(1) fn main() {}"

@@ -336,6 +336,13 @@ _VIEW: list[MenuItem] = [
 _HELP: list[MenuItem] = [
     Action("manual", "&Manual", "F1", lambda app: app.help.show_manual()),
     Action("keys", "&Keyboard Shortcuts", "Ctrl+/", lambda app: app.help.show_keys(list_keys(MENUS, app))),
+    Action(
+        "doctor",
+        "&Check This Machine",
+        "Ctrl+Alt+H",
+        lambda app: app.help.check_machine(app.state.measuring.kernels),
+        rules.is_not_busy,
+    ),
     Action("about", "&About onnxscope", "Ctrl+Alt+A", lambda app: app.help.show_about()),
 ]
 

@@ -45,5 +45,5 @@ class Controllers:
         self.graph = GraphController(state, self.workers, files, self.inspection)
         self.presentation = PresentationController(state, self.workers, self.graph.panel)
         self.clipboard = ClipboardController(window, state)
-        self.help = HelpController(window, state.activity)
+        self.help = HelpController(window, state.activity, self.workers)
         self.theme = ThemeController(window, state, settings)

@@ -10,6 +10,12 @@ from PySide6.QtWidgets import QMessageBox, QWidget
 
 from onnxscope import resources
 from onnxscope.app.state.activity import Activity
+from onnxscope.app.window.workers import Workers
+from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import report_progress
+from onnxscope.engine.records.backends import KernelFamily
+from onnxscope.engine.records.doctor import DoctorReport
+from onnxscope.views.dialogs.doctor import DoctorDialog
 from onnxscope.views.dialogs.keys import KeyBinding, KeysDialog
 
 _LIBRARIES = ("onnx", "numpy", "wgpu")
@@ -18,7 +24,8 @@ _START_ARGUMENTS = ["-P", "-c", "from onnxscope.app.cli import main; main()"]
 
 
 class HelpController:
-    def __init__(self, window: QWidget, activity: Activity) -> None:
+    def __init__(self, window: QWidget, activity: Activity, workers: Workers) -> None:
+        self._workers = workers
         self._window = window
         self._activity = activity
 
@@ -40,6 +47,16 @@ class HelpController:
 
     def show_keys(self, bindings: Sequence[KeyBinding]) -> None:
         dialog = KeysDialog(bindings, self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.show()
+
+    def check_machine(self, kernels: KernelFamily) -> None:
+        self._workers.engine.run_function(workflows.check_machine, None, kernels, report_progress).then(
+            self._show_report
+        )
+
+    def _show_report(self, report: DoctorReport) -> None:
+        dialog = DoctorDialog(report, self._window)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.show()
 

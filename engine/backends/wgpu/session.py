@@ -94,9 +94,12 @@ class WgpuSession(Session):
 
     def _close_trace(self, trace: Trace, run: _Run) -> None:
         trace.latency_ms = trace.watch.enter("host")
-        trace.submits = len(run.submitted)
-        timestamps = self.device.timestamps
-        enter_gpu_times(trace, run.submitted, timestamps.collect() if timestamps else [])
+        trace.submits = sum(outcome.submits for outcome, _ in run.submitted)
+        passes = self.device.pass_times(trace.latency_ms, per_kernel=trace.detailed)
+        if passes is None:
+            trace.has_bad_timestamps = True
+        else:
+            enter_gpu_times(trace, run.submitted, passes)
         if trace.detailed:
             trace.memory = device_memory(trace)
             trace.descriptors = descriptor_usage(trace, self.device)

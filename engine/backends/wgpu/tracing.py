@@ -90,8 +90,7 @@ def enter_gpu_times(
 ) -> None:
     """Enters the timestamps of a run's compute passes, each a begin and an end, into the trace.
 
-    A timestamp counter can reset, which gives a negative interval. Such a time stays unknown. The two clocks share no
-    zero, so each submit's passes are placed to end when the host saw them finished.
+    The two clocks share no zero, so each batch's passes are placed to end when the host saw them finished.
     """
     for outcome, first_row in submitted:
         if not outcome.timed_passes:
@@ -100,8 +99,6 @@ def enter_gpu_times(
         shift = outcome.finished_ms - last_end
         for at, number in enumerate(outcome.timed_passes):
             begin, end = passes[number]
-            if end < begin:
-                continue
             row = None if first_row is None else first_row + at
             trace.gpu_passes.append((begin + shift, end + shift, row))
             if row is not None:
@@ -109,5 +106,4 @@ def enter_gpu_times(
     if passes:
         first_begin, _ = passes[0]
         _, last_end = passes[-1]
-        if last_end >= first_begin:
-            trace.gpu_span_ms = last_end - first_begin
+        trace.gpu_span_ms = last_end - first_begin

@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.comparisons import Comparison, Gate
+from onnxscope.engine.records.doctor import DoctorReport, Section
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.summaries import ModelSummary, RunSummary
@@ -95,4 +96,17 @@ def comparison_fields(comparison: Comparison, gate: Gate) -> Fields:
         "regression": comparison.latency_ms.verdict == "more",
         **asdict(comparison),
         "checks": [asdict(each) for each in gate.checks],
+    }
+
+
+def doctor_fields(report: DoctorReport) -> dict[str, Any]:
+    def section_fields(section: Section) -> dict[str, Any]:
+        return {**asdict(section), "verdict": section.verdict}
+
+    return {
+        "verdict": report.verdict,
+        "machine": report.machine,
+        "versions": dict(report.versions),
+        "adapters": [section_fields(each) for each in report.adapters],
+        "runtimes": [section_fields(each) for each in report.runtimes],
     }

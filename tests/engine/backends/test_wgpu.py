@@ -59,10 +59,11 @@ def test_our_counts_agree_with_wgpus_and_a_closed_session_frees_its_objects(adap
     session = WgpuSession(to_program(chain(5)), device)
     session.run([X["x"]])
     made = {name: count - before[name] for name, count in live_handles().items()}
-    assert made == {"Buffer": device.created["buffer"], "BindGroup": 5, "ComputePipeline": 1}
+    # The queue's receipt has a bind group, a pipeline and two words of its own.
+    assert made == {"Buffer": device.created["buffer"], "BindGroup": 5 + 1, "ComputePipeline": 1 + 1}
     del session
-    assert live_handles()["BindGroup"] == before["BindGroup"]
-    assert device.buffers.live_bytes == device.parameters.capacity * PARAMETER_BYTES
+    assert live_handles()["BindGroup"] == before["BindGroup"] + 1
+    assert device.buffers.live_bytes == device.parameters.capacity * PARAMETER_BYTES + 8
 
 
 def test_descriptor_storage_grows_without_harming_live_plans(adapter):
@@ -90,18 +91,19 @@ def test_one_write_for_all_inputs_and_one_mapping_for_all_outputs(device, monkey
     session.run(list(inputs.values()))
 
     def record_calls_of(name):
-        real = getattr(device.buffers, name)
+        real = getattr(device.queue, name)
 
         def recording(*arguments):
             calls.append(name)
             return real(*arguments)
 
-        monkeypatch.setattr(device.buffers, name, recording)
+        monkeypatch.setattr(device.queue, name, recording)
 
     record_calls_of("write")
     record_calls_of("read")
     assert_same(session.run(list(inputs.values())), on_numpy(model, inputs))
-    assert calls == ["write", "read"]
+    # The first read is the receipt's.
+    assert calls == ["write", "read", "read"]
     transfers = [(each.direction, each.tensors) for each in traced(session, inputs)[1].transfers]
     assert transfers == [("upload", ("a", "b", "flags")), ("readback", ("y", "z", "u"))]
 

@@ -82,17 +82,19 @@ def test_ticks_are_scaled_by_the_adapters_period(adapter):
     np.testing.assert_allclose(device.timestamps.collect(), plain * 83.333)
 
 
-def test_the_first_run_and_backward_intervals_never_count(devices, monkeypatch):
-    # The first run, which compiles, then interleaved latency and kernel runs.
-    durations = iter([500, 9, 2, 9, -1e6, 9, 4])
+def test_the_first_run_and_a_run_in_which_the_counter_resets_never_count(adapter, monkeypatch):
+    # In nanoseconds: the first run, which compiles, then interleaved latency and kernel runs.
+    durations = iter([500, 9, 2, 9, -1e6, 3, 9, 4])
 
     def collect(timestamps):
-        return [(0, next(durations))] * timestamps._used
+        duration = next(durations) * 1e-6
+        return [(at * duration, (at + 1) * duration) for at in range(timestamps._used)]
 
     monkeypatch.setattr(Timestamps, "collect", collect)
-    profile = profile_on(devices["full"])
-    assert {kernel.time_ms for kernel in profile.kernels} == {3}
-    assert profile.gpu_span_ms == 9
+    profile = profile_on(Device(adapter))
+    assert [kernel.time_ms for kernel in profile.kernels] == pytest.approx([3e-6] * 4)
+    assert {kernel.clock for kernel in profile.kernels} == {"gpu"}
+    assert profile.gpu_span_ms == pytest.approx(9e-6)
     assert {each.phase for each in profile.events if (each.run, each.track) == ("cold", "gpu")} == {"compile"}
 
 

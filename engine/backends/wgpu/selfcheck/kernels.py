@@ -1,0 +1,113 @@
+"""Runs the probes on a device, with each variant that their kernels offer, and holds the results against NumPy's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from onnxscope.engine.backends.numpy import NumpySession
+from onnxscope.engine.backends.wgpu.selfcheck.probes import Probe
+from onnxscope.engine.backends.wgpu.session import WgpuSession
+from onnxscope.engine.gpu.adapters import Adapter
+from onnxscope.engine.gpu.builder import NotOnGpu, Offers
+from onnxscope.engine.gpu.capabilities import WHOLE_OPERATOR, Capabilities
+from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.lowering import lower
+from onnxscope.engine.gpu.tensors import Tensor
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.program import tensors_in
+from onnxscope.engine.records.backends import KernelFamily
+from onnxscope.engine.records.doctor import Check
+from onnxscope.engine.records.errors import DeviceError, FallbackError, InternalError, ModelError
+from onnxscope.engine.records.profile import FallbackCause
+
+Choices = Mapping[str, str]  # a variant for each of some kernel families
+
+
+class KernelChecker:
+    """Checks kernels on a device of its own, so that a model's device neither counts nor suffers from them."""
+
+    def __init__(self, adapter: Adapter, kernels: KernelFamily) -> None:
+        self._adapter = adapter
+        self._kernels = kernels
+        self._device = Device(adapter, kernels)
+        self._tried: set[tuple[str, str]] = set()
+        self.avoided: set[tuple[str, str]] = set()
+
+    def check_default(self, probe: Probe) -> Check:
+        """Runs the probe with the variants that a model would get."""
+        return self._run(probe.name, probe, {})
+
+    def check_variants(self, probe: Probe) -> Iterator[Check]:
+        """Runs the probe with each variant that no probe has run yet, and then as a model would. Avoids what fails."""
+        pending: list[Choices] = [{}]
+        while pending:
+            outer = pending.pop()
+            # A kernel's inner choices come last, and must be known to work before the outer ones are judged.
+            for family, variant in reversed(self._offered(probe, outer)):
+                if (family, variant) in self._tried:
+                    continue
+                self._tried.add((family, variant))
+                choices = {**outer, family: variant}
+                check = self._run(f"{probe.name}: {family}, {variant}", probe, choices)
+                yield self._avoiding_if_failed(check, (family, variant))
+                # A variant can bring up choices of its own, as Winograd does for its GEMM.
+                pending.append(choices)
+        yield self._avoiding_if_failed(self.check_default(probe), (WHOLE_OPERATOR, probe.op))
+
+    def _avoiding_if_failed(self, check: Check, culprit: tuple[str, str]) -> Check:
+        if check.verdict == "passed":
+            return check
+        self.avoided.add(culprit)
+        return replace(check, detail=f"{check.detail}; avoided from now on")
+
+    def _capabilities(self, choices: Choices) -> Capabilities:
+        return replace(self._device.capabilities, choices=choices, avoided=frozenset(self.avoided))
+
+    def _offered(self, probe: Probe, choices: Choices) -> list[tuple[str, str]]:
+        """Each family and variant that the probe could take, given these choices."""
+        operands = [Tensor.new(array.shape, array.dtype) for array in probe.inputs]
+        operands += [Tensor.of(array) for array in probe.weights]
+        offers: Offers = {}
+        try:
+            lower(probe.program().calls[0], operands, self._capabilities(choices), _refuse_to_read, offers)
+        except NotOnGpu:
+            return []
+        # A problem is named after its family and its sizes.
+        return [(problem.partition(" (")[0], variant) for problem, variants in offers.items() for variant in variants]
+
+    def _run(self, name: str, probe: Probe, choices: Choices) -> Check:
+        if self._device.has_failed:
+            self._device = Device(self._adapter, self._kernels)
+        self._device.capabilities = self._capabilities(choices)
+        program = probe.program()
+        expected = NumpySession(program).run(probe.inputs)
+        try:
+            actual = WgpuSession(program, self._device, fallback=False).run(probe.inputs)
+        except FallbackError as error:
+            return Check(name, "passed", f"not run: {str(error).partition('on the CPU: ')[2].rstrip('.')}")
+        except InternalError:
+            raise
+        except (DeviceError, ModelError) as error:
+            return Check(name, "failed", str(error))
+        pairs = zip(tensors_in(actual), tensors_in(expected), strict=True)
+        worst = max(_relative_error(*pair) for pair in pairs)
+        if worst > probe.tolerance:
+            return Check(name, "failed", f"differs from NumPy by {worst:.1e}")
+        return Check(name, "passed", f"error {worst:.1e}" if worst else "exact")
+
+
+def _relative_error(actual: Array, expected: Array) -> float:
+    """The largest difference as a share of the largest value. A wrong integer, infinity or NaN makes it infinite."""
+    if expected.dtype.kind != "f":
+        return 0.0 if np.array_equal(actual, expected) else np.inf
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
+        return np.inf
+    wanted = expected[finite].astype(np.float64)
+    return float(np.abs(actual[finite] - wanted).max() / np.abs(wanted).max())
+
+
+def _refuse_to_read(_: Tensor) -> NoReturn:
+    raise NotOnGpu(FallbackCause.DATA_DEPENDENT_SHAPE, "its plan depends on values")

@@ -1,0 +1,96 @@
+"""The small problems with which a driver is checked. A kernel family needs a probe that reaches it, and no more."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.program import Call, Program
+
+_OPSETS = {"": 23, "com.microsoft": 1}
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One node with its operands: the inputs first, and then the weights."""
+
+    name: str
+    op: str
+    inputs: Sequence[Array]
+    weights: Sequence[Array] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    domain: str = ""
+    outputs: int = 1
+    tolerance: float = 1e-4  # as a share of the largest finite result
+    is_quick: bool = False  # whether it runs by itself on a new driver
+
+    def program(self) -> Program:
+        inputs = tuple(f"x{index}" for index in range(len(self.inputs)))
+        weights = {f"w{index}": array for index, array in enumerate(self.weights)}
+        outputs = tuple(f"y{index}" for index in range(self.outputs))
+        call = Call(self.name, self.op, self.domain, _OPSETS, (*inputs, *weights), outputs, self.attributes, ())
+        return Program(inputs, outputs, (call,), weights)
+
+
+def probes() -> list[Probe]:
+    """All of them. A family comes before those that build on it, so that a fault is blamed on the right one."""
+    return [*_elementwise(), *_matmuls(), *_convolutions(), *_reductions(), *_movement(), *_arithmetic()]
+
+
+def _noise(*shape: int, dtype: type = np.float32) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def _bytes(*shape: int, dtype: type = np.int8) -> Array:
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+def _ints(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+def _elementwise() -> Iterator[Probe]:
+    yield Probe("element-wise", "Add", [_noise(9, 52), _noise(52)], is_quick=True)
+    yield Probe("float16", "Mul", [_noise(9, 52, dtype=np.float16), _noise(52, dtype=np.float16)], tolerance=2e-3)
+    yield Probe("int64", "Sub", [_ints(2**40, -(2**35), 7), _ints(1, 2**33, -9)])
+    yield Probe("packed bytes", "QuantizeLinear", [_noise(7, 37)], [np.array(1 / 32, np.float32), np.array(3, np.int8)])
+
+
+def _matmuls() -> Iterator[Probe]:
+    yield Probe("matmul", "MatMul", [_noise(70, 52)], [_noise(52, 76)], is_quick=True)
+    yield Probe("matrix × vector", "MatMul", [_noise(1, 1040)], [_noise(1040, 36)])
+    yield Probe("int8 matmul", "MatMulInteger", [_bytes(19, 52, dtype=np.uint8)], [_bytes(52, 36)])
+    packed = [_bytes(24, 4, 16, dtype=np.uint8), _noise(96)]
+    sizes = {"K": 128, "N": 24, "bits": 4, "block_size": 32}
+    yield Probe("int4 matmul", "MatMulNBits", [_noise(1, 128)], packed, sizes, "com.microsoft")
+
+
+def _convolutions() -> Iterator[Probe]:
+    padded = {"pads": [1, 1, 1, 1]}
+    yield Probe("convolution", "Conv", [_noise(1, 8, 11, 13)], [_noise(20, 8, 3, 3), _noise(20)], padded, is_quick=True)
+    yield Probe("depthwise convolution", "Conv", [_noise(1, 6, 9, 21)], [_noise(6, 1, 3, 3)], {**padded, "group": 6})
+    yield Probe("pooling", "MaxPool", [_noise(1, 3, 9, 11)], [], {**padded, "kernel_shape": [3, 3]})
+
+
+def _reductions() -> Iterator[Probe]:
+    yield Probe("softmax", "Softmax", [_noise(5, 300)], is_quick=True)
+    yield Probe("normalization", "LayerNormalization", [_noise(5, 300)], [_noise(300)])
+    yield Probe("long reduction", "ReduceSum", [np.abs(_noise(200_000))])
+    yield Probe("long loop", "CumSum", [np.ones(70_000, np.int32)], [np.array(0)])
+    heads = [_noise(1, 2, 40, 16), _noise(1, 2, 70, 16), -_noise(1, 2, 70, 16)]
+    yield Probe("attention", "Attention", heads)
+
+
+def _movement() -> Iterator[Probe]:
+    yield Probe("transpose", "Transpose", [_noise(2, 67, 45)], [], {"perm": [0, 2, 1]}, tolerance=0)
+    yield Probe("gather", "Gather", [_noise(9, 12), _ints(3, -1, 0)], tolerance=0)
+
+
+def _arithmetic() -> Iterator[Probe]:
+    """What WGSL leaves to the driver."""
+    whole = np.arange(1, 257, dtype=np.float32)
+    yield Probe("exact division", "Div", [whole, whole], tolerance=0, is_quick=True)
+    yield Probe("infinity and NaN", "Log", [np.array([0, -1, np.inf, np.nan, 2], np.float32)])
+    yield Probe("large angles", "Sin", [np.geomspace(1, 1e5, 64, dtype=np.float32)])

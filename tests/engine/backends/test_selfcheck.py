@@ -1,0 +1,92 @@
+"""The doctor, and the quick check that runs by itself."""
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import Document, RunOptions, UsageError, check_machine
+from onnxscope.engine.backends.wgpu import devices
+from onnxscope.engine.backends.wgpu.selfcheck import checkup, probes
+from onnxscope.engine.backends.wgpu.selfcheck.kernels import KernelChecker
+from onnxscope.engine.gpu.clocks import check_clocks
+from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.shaders import Shader
+from support.models import make_model, noise, save_model
+
+X = {"x": noise(8, 32)}
+HARDWARE = RunOptions(backend="wgpu", kernels="hardware")
+
+
+@pytest.fixture
+def new_driver(adapter, monkeypatch, tmp_path):
+    """A driver that has not been checked, and a short list of probes."""
+    monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("ONNXSCOPE_SELF_CHECK")
+    monkeypatch.setattr(devices, "_open", {})
+    few = [probe for probe in probes.probes() if probe.op in ("Add", "Gather")]
+    monkeypatch.setattr(checkup, "probes", lambda: few)
+
+
+def miscompile(monkeypatch, is_affected, body="@compute @workgroup_size(1) fn main() {}"):
+    source = Shader.source
+    monkeypatch.setattr(Shader, "source", lambda shader: body if is_affected(shader) else source(shader))
+
+
+def is_vector_map(shader):
+    return shader.template == "map.wgsl" and any(slot.vector for slot in shader.slots)
+
+
+@pytest.mark.usefixtures("new_driver")
+def test_a_wrong_variant_is_found_before_the_first_run_and_avoided_with_a_note(monkeypatch, tmp_path):
+    miscompile(monkeypatch, is_vector_map)
+    document = Document(save_model(tmp_path, make_model("y = Add(x, x)", X)))
+    document.set_inputs(arrays=X)
+    np.testing.assert_array_equal(document.run(HARDWARE)["y"], 2 * X["x"])
+    profile = document.profile(HARDWARE, runs=1)
+    assert [kernel.device for kernel in profile.kernels] == ["gpu"]
+    assert any("are avoided: map, vectors" in note for note in profile.notes)
+    # It stays a failure though it is avoided.
+    report = check_machine(kernels="hardware")
+    assert report.verdict == "failed"
+    failures = [check.name for check in report.adapters[0].checks if check.verdict == "failed"]
+    assert failures == ["element-wise: map, vectors"]
+
+
+@pytest.mark.usefixtures("new_driver")
+def test_an_operator_whose_only_kernel_does_not_compile_moves_to_the_cpu_until_it_is_mended(monkeypatch, tmp_path):
+    model = make_model("y = Gather(x, at)", X, {"at": np.array([3, 1, 1, 0, 7])})
+    document = Document(save_model(tmp_path, model))
+    document.set_inputs(arrays=X)
+    with monkeypatch.context() as patch:
+        miscompile(patch, lambda shader: shader.checks_indices, "not WGSL")
+        assert check_machine(kernels="hardware").verdict == "failed"
+    (kernel,) = document.profile(HARDWARE, runs=1).kernels
+    assert kernel.fallback_reason == "the kernel for Gather gives wrong results on this driver"
+    assert check_machine(kernels="hardware").verdict == "passed"
+    assert document.profile(HARDWARE, runs=1).kernels[0].device == "gpu"
+
+
+@pytest.mark.usefixtures("new_driver")
+def test_the_quick_check_runs_once_for_a_driver(monkeypatch):
+    checked = []
+    check_default = KernelChecker.check_default
+    monkeypatch.setattr(
+        KernelChecker, "check_default", lambda *both: checked.append(both[1].op) or check_default(*both)
+    )
+    for _process in range(2):
+        devices._open.clear()
+        assert devices.open_device(None)[1] == ()
+    assert checked == ["Add"]
+
+
+@pytest.mark.parametrize(("factor", "problem"), [(1 / 83, "too short"), (83, "faster than the host"), (0, "zero")])
+def test_a_wrong_period_of_the_ticks_fails(adapter, factor, problem):
+    device = Device(adapter)
+    device.timestamps.nanoseconds_per_tick *= factor
+    check = check_clocks(device)
+    assert check.verdict == "failed"
+    assert problem in check.detail
+
+
+def test_an_unknown_family_is_refused():
+    with pytest.raises(UsageError, match="hardware"):
+        check_machine(kernels="fast")
