@@ -97,6 +97,22 @@ class Document:
         choices = workflows.choose_passes(passes, settings)
         return workflows.optimize_step(self._workspace.at(-1, progress), choices, verify, tolerance)
 
+    def edit(self, /, edit: str, *, verify: bool = True, **options: OptionValue) -> StepInfo:
+        """Adds the step that this edit makes of the latest one, with its verdict. A refused edit adds nothing."""
+        return workflows.edit_step(self._workspace.at(), PassChoice(edit, options), verify)
+
+    def set_weight(self, name: str, values: Array, *, verify: bool = True) -> StepInfo:
+        """The edit set-weight, with values from memory."""
+        return workflows.replace_weight(self._workspace.at(), name, values, verify)
+
+    def save_recipe(self, path: FilePath, *, step: int = -1) -> None:
+        """Saves the passes and edits up to the step, to replay them on another model."""
+        workflows.save_recipe(self._workspace.at(step), Path(path))
+
+    def replay(self, path: FilePath, *, verify: bool = True, tolerance: float | None = None) -> tuple[StepInfo, ...]:
+        """Adds a recipe's steps, and stops after one that fails. If any no longer applies, it adds none."""
+        return workflows.replay_recipe(self._workspace.at(), Path(path), verify, tolerance)
+
     def back(self) -> None:
         """Drops the latest step."""
         if len(self._workspace.steps) == 1:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from onnxscope.engine.limits import LIMITS, MEMORY
 from onnxscope.engine.passes.catalog import PASSES
+from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.resources import SAMPLES
 
 ROOT = Path(__file__).parent.parent
@@ -29,7 +30,7 @@ def beside_a_model(tmp_path, monkeypatch, adapter):
 
 @pytest.mark.usefixtures("beside_a_model")
 def test_the_python_examples_run():
-    for code in blocks("python-api.md", "python"):
+    for code in (*blocks("python-api.md", "python"), *blocks("editing.md", "python")):
         exec(code, {})
     assert Path("optimized.onnx").exists()
 
@@ -53,6 +54,12 @@ def test_every_pass_is_described():
     assert dict(re.findall(r"^\| `([\w-]+)` \| (standard|engine) ", page, re.M)) == {
         p.name: p.kind for p in PASSES.values()
     }
+
+
+def test_every_edit_is_described_with_its_options():
+    page = (ROOT / "docs" / "editing.md").read_text()
+    described = dict(re.findall(r"^\| `([\w-]+)\((.*?)\)` \|", page, re.M))
+    assert described == {name: ", ".join(edit.options) for name, edit in EDITS.items()}
 
 
 def test_every_limit_is_stated():

@@ -12,6 +12,7 @@ from onnxscope.app.commands.command import command
 from onnxscope.app.commands.compare import compare
 from onnxscope.app.commands.diff import diff
 from onnxscope.app.commands.doctor import doctor
+from onnxscope.app.commands.edit import edit
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
@@ -23,7 +24,7 @@ from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, profile, verify, diff, compare, render, adapters, passes, doctor)
+_COMMANDS = (info, run, optimize, edit, profile, verify, diff, compare, render, adapters, passes, doctor)
 
 application = typer.Typer(
     add_completion=False,

@@ -85,6 +85,16 @@ KeepInputs = Annotated[
 Passes = Annotated[
     str, Option("--passes", metavar="default|none|a,b,c", help="The passes to apply.", rich_help_panel=_PASSES)
 ]
+PassesOrRecipe = Annotated[
+    str | None,
+    Option(
+        "--passes",
+        metavar="default|none|a,b,c",
+        help="The passes to apply.",
+        show_default="default, or none after a recipe",
+        rich_help_panel=_PASSES,
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
@@ -138,6 +148,7 @@ Tolerance = Annotated[
         "--tolerance", min=0, metavar="X", help="The largest error that passes. The default follows the model's types."
     ),
 ]
+NoVerify = Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.", rich_help_panel=_OUTPUT)]
 Verbosity = Annotated[
     int,

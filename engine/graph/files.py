@@ -1,5 +1,6 @@
 """Opening the files that users name."""
 
+import hashlib
 import json
 import stat
 from collections.abc import Iterator
@@ -30,3 +31,12 @@ def reading(path: Path, error: type[OnnxscopeError] = UsageError) -> Iterator[Bi
 def decoded(data: bytes, errors: str = "strict") -> str:
     """Decodes text in UTF-8, or as Windows tools write it: with a byte order mark, or in UTF-16."""
     return data.decode(json.detect_encoding(data), errors)
+
+
+def sha256_of(file: BinaryIO) -> str:
+    """The hash of the whole file, which is left at its end."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    while block := file.read(2**16):
+        digest.update(block)
+    return digest.hexdigest()

@@ -1,16 +1,14 @@
 """Loads a file or a ModelProto as a sorted, named and checked graph."""
 
-import hashlib
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.files import reading, sha256_of
 from onnxscope.engine.graph.forms import read_proto
 from onnxscope.engine.graph.identity import assign_identities
 from onnxscope.engine.graph.map_types import hide_maps
@@ -52,17 +50,9 @@ def load(path: Path, keep_initializer_inputs: bool = False, known: Iterable[ir.T
             model, warnings = from_proto(read_proto(file, path, reader.embedded), reader, keep_initializer_inputs)
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from error
-        sha256 = _sha256_of(file)
+        sha256 = sha256_of(file)
         size = file.tell() + reader.external_bytes
     return LoadedModel(model, path, sha256, size, warnings, tuple(reader.data_files))
-
-
-def _sha256_of(file: BinaryIO) -> str:
-    digest = hashlib.sha256()
-    file.seek(0)
-    while block := file.read(2**16):
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def from_proto(

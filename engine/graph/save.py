@@ -29,6 +29,7 @@ _TEXT_GROWTH = 6
 _MAX_EMBEDDED_BYTES = 1024
 # Of a weight in a data file, so that it can be computed on where it is mapped.
 _ALIGNMENT = 64
+_EXTERNAL = "onnxscope.external_data"
 
 _log = logging.getLogger("onnxscope")
 
@@ -45,15 +46,20 @@ class _StandIn(ir.LazyTensor):
         return self._token
 
 
+def choose_storage(model: ir.Model, *, external: bool) -> None:
+    """Sets whether `save` writes the weights as external data even if they would fit into the file."""
+    model.graph.meta[_EXTERNAL] = external
+
+
 def save(model: ir.Model, staged: StagedFile) -> None:
-    """Writes the model in the form that the target's name implies, with external data if it is too large without."""
+    """Writes the model in the form that the target's name implies, with external data if it needs or asks for it."""
     form = form_for(staged.target)
     limit = EMBEDDED_WEIGHT_LIMIT if form == "protobuf" else EMBEDDED_WEIGHT_LIMIT // _TEXT_GROWTH
     model = _with_defaults_as_initializers(model)
     sparse: Tokens[SparseWeight] = Tokens()
     large: Tokens[ir.TensorProtocol] = Tokens()
     data_path = None
-    if sum(map(stored_bytes, weights_of(model))) > limit:
+    if model.graph.meta.get(_EXTERNAL) or sum(map(stored_bytes, weights_of(model))) > limit:
         data_path = staged.path.with_name(new_data_name(staged.target))
 
     def stand_in(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

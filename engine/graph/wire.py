@@ -5,7 +5,9 @@ sees holds a short token in the place of each large weight's bytes, which go str
 """
 
 import io
+import mmap
 import os
+import sys
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -37,6 +39,7 @@ _PATHS_TO_WEIGHTS = {
     ("attribute", onnx.AttributeProto.T_FIELD_NUMBER): "tensor",
     ("tensor", onnx.TensorProto.RAW_DATA_FIELD_NUMBER): "raw_data",
 }
+_WRITTEN_AT_ONCE = 16 * 2**20
 # A message that has one of these holds no weight. Each item is a field of its own, and a forest has millions.
 _LIST_FIELDS = {
     ("attribute", onnx.AttributeProto.FLOATS_FIELD_NUMBER),
@@ -128,8 +131,20 @@ def write_weight(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
     """Writes a weight's bytes, without a copy unless they must be packed."""
     if tensor.dtype.bitwidth < 8:
         file.write(tensor.tobytes())
-    else:
-        file.write(_bytes_of(tensor).data)
+        return
+    data = _bytes_of(tensor)
+    for start in range(0, data.size, _WRITTEN_AT_ONCE):
+        file.write(data[start : start + _WRITTEN_AT_ONCE].data)
+        _release_pages(data)
+
+
+def _release_pages(array: Array) -> None:
+    """If the array is mapped from a file, lets go of what has been read, which would add up to the whole file."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and sys.platform != "win32":
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def _bytes_of(tensor: ir.TensorProtocol) -> Array:

@@ -14,7 +14,7 @@ from onnxscope.engine.graph.identity import count_nodes
 from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.snapshot import Contents, diff, node_contents
 from onnxscope.engine.graph.sparse import keep_sparse
-from onnxscope.engine.graph.values import name_of
+from onnxscope.engine.graph.values import Array, name_of
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import find_pass
@@ -24,7 +24,7 @@ from onnxscope.engine.passes.edits.editor import ModelEditor
 from onnxscope.engine.passes.edits.interface import InterfaceMap
 from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, GrowthBudget, OriginalSize
 from onnxscope.engine.passes.matching import Decline
-from onnxscope.engine.records.errors import EditRefused
+from onnxscope.engine.records.errors import EditRefused, UsageError
 from onnxscope.engine.records.steps import GraphDiff, PassChoice, Rewrite, StepInfo
 from onnxscope.engine.text.steps import describe_rewrite
 
@@ -91,6 +91,7 @@ class Step:
         self.choice = choice
         self.input_shapes = input_shapes
         self.edit: AppliedEdit | None = None  # if an edit made this step, and changed something
+        self.array: Array | None = None  # the values that its edit was given
         self._reference: Step | None = None
         self._rewritten_by: tuple[str, ...] = ()  # the passes so far that changed something
 
@@ -114,15 +115,22 @@ class Step:
     def program(self) -> Program:
         return self._state.program
 
-    def then(self, choice: PassChoice, input_shapes: InputShapes | None = None, limit: int | None = None) -> "Step":
+    def then(
+        self,
+        choice: PassChoice,
+        input_shapes: InputShapes | None = None,
+        limit: int | None = None,
+        array: Array | None = None,
+    ) -> "Step":
         """Applies a pass or an edit, and returns the next step.
 
         `input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites and prints no log.
+        `array` holds the values in the file that an edit names.
         """
         chosen = find_pass(choice.name)
         options = chosen.parse_options(choice.options)
         if chosen.effect:
-            return self._edited(chosen, PassChoice(choice.name, options))
+            return self._edited(chosen, PassChoice(choice.name, options), array)
         state = self._state
         with without_garbage_collection():
             model = state.spare or state.model.clone()
@@ -157,7 +165,7 @@ class Step:
         step._rewritten_by = (*self._rewritten_by, choice.name) if editor.rewrites else self._rewritten_by
         return step
 
-    def _edited(self, edit: Pass, choice: PassChoice) -> "Step":
+    def _edited(self, edit: Pass, choice: PassChoice, array: Array | None) -> "Step":
         """Applies an edit, or raises EditRefused. The new step is its own reference, unless nothing changed."""
         state = self._state
         with without_garbage_collection():
@@ -166,10 +174,11 @@ class Step:
             budget = GrowthBudget(model, self._original_size, sys.maxsize)
             editor = ModelEditor(state.model, self.facts, budget, model, self._rewritten_by)
             editor.earlier_node_names = state.node_names
+            editor.array = array
             try:
                 edit.run(editor, **choice.options)
                 after = _State(model, editor.finish(), True, state.node_names) if editor.rewrites else state
-            except Decline as reason:
+            except (Decline, UsageError) as reason:
                 ending = "" if str(reason).endswith(("?", ".")) else "."
                 raise EditRefused(f"{edit.name} is refused: {reason}{ending}") from None
         info = StepInfo(
@@ -185,6 +194,7 @@ class Step:
         _report(info)
         size = OriginalSize(model) if editor.rewrites else self._original_size
         step = Step(after, info, choice, {}, size, self._max_growth_bytes)
+        step.array = array
         step._rewritten_by = self._rewritten_by
         if editor.rewrites:
             step.edit = AppliedEdit(self, editor.interface)
@@ -195,7 +205,7 @@ class Step:
     def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
         """Applies this step's pass, with the same options, to another step."""
         assert self.choice is not None
-        return before.then(self.choice, self.input_shapes, limit)
+        return before.then(self.choice, self.input_shapes, limit, self.array)
 
 
 def stages_of(history: Sequence[Step]) -> list[list[Step]]:

@@ -10,7 +10,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import Profile, Sweep
-from onnxscope.engine.records.steps import FlatValue, Gain, StepInfo
+from onnxscope.engine.records.steps import FILE_OPTION, FlatValue, Gain, StepInfo
 
 _Record = TypeVar("_Record")
 
@@ -98,7 +98,8 @@ def build_capture(model: ModelInfo, inputs: tuple[InputInfo, ...], steps: Sequen
                 sweeps=_not_in(before.sweeps, step.sweeps),
                 gains=_not_in(before.gains, step.gains),
             )
-        captured.append(step)
+        # Of a replaced weight it keeps only the hash, since a path may name the user.
+        captured.append(replace(step, options={key: x for key, x in step.options.items() if key != FILE_OPTION}))
     return Capture(model, inputs, tuple(captured))
 
 

@@ -9,8 +9,16 @@ from onnxscope.engine.records.steps import PassChoice
 
 
 @dataclass(frozen=True)
+class SavedStep:
+    """A step in a recipe file."""
+
+    choice: PassChoice
+    rewrites: int = 0  # how many it made when it was saved
+
+
+@dataclass(frozen=True)
 class Recipe:
-    """A file, its inputs and its passes: enough for any process, even a new one after a crash, to rebuild a step."""
+    """A file, its inputs and its steps: enough for any process, even a new one after a crash, to rebuild a step."""
 
     path: Path
     inputs: InputOptions = field(default_factory=InputOptions)

@@ -16,6 +16,10 @@ Verdict = Literal["passed", "failed", "unverified", "inconclusive", "changed"]  
 # An edit keeps the results, changes them on purpose, or keeps them and has a proof of its own for what it adds.
 EditEffect = Literal["keeps", "changes", "proves"]
 
+# The options with which an edit names a file of values, and that file's hash.
+FILE_OPTION = "file"
+HASH_OPTION = "sha256"
+
 
 @dataclass(frozen=True)
 class PassOption:

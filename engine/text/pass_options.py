@@ -1,5 +1,6 @@
 """The options of passes, from text and as text."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
@@ -102,18 +103,32 @@ def _read_choice(option: PassOption, given: object) -> int | str:
 def _read_names(_: PassOption, given: object) -> tuple[str, ...]:
     if isinstance(given, str | int):
         return tuple(split_names(str(given)))
-    if not isinstance(given, Iterable):
+    if not isinstance(given, Iterable) or isinstance(given, Mapping):
         raise ValueError
     names = tuple(given)
     if not all(isinstance(name, str) for name in names):
         raise ValueError
+    "".join(names).encode()  # Raises for a lone surrogate.
     return tuple(name for name in names if name)
 
 
 def _read_text(_: PassOption, given: object) -> str:
-    if not isinstance(given, str | PathLike):
+    """Numbers and lists are written as a user would type them."""
+    if isinstance(given, list | tuple):
+        return json.dumps([item if isinstance(item, str) else _as_number(item) for item in given])
+    if not isinstance(given, str | PathLike | Real):
         raise ValueError
-    return str(given)
+    text = str(given)
+    text.encode()  # Raises for a lone surrogate, which no model can hold.
+    if "\0" in text:
+        raise ValueError
+    return text
+
+
+def _as_number(given: object) -> int | float:
+    if not isinstance(given, Real):
+        raise ValueError
+    return int(given) if isinstance(given, Integral) else float(given)
 
 
 def _read_numbers(option: PassOption, given: object) -> tuple[float, ...]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, Verification
+from onnxscope.engine.records.recipe import SavedStep
+from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed
 
@@ -52,6 +53,15 @@ def describe_error(outputs: Sequence[OutputError]) -> str:
         return "no output to compare"
     worst = max(outputs, key=lambda output: (not output.passed, output.error))
     return f"error {worst.error:.1e} (max|difference| / max|reference|, tolerance {worst.tolerance:.1e})"
+
+
+def describe_idle_steps(saved: Sequence[SavedStep], infos: Sequence[StepInfo | None]) -> list[str]:
+    """A sentence for each step of a recipe that changed its first model, and found nothing to change in this one."""
+    return [
+        f"Step {number} of the recipe, {info.name}, changes nothing in this model, though it did when it was saved."
+        for number, (step, info) in enumerate(zip(saved, infos, strict=False), 1)
+        if step.rewrites and info is not None and not info.rewrites
+    ]
 
 
 def describe_gain(gain: Gain) -> str:

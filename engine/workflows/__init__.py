@@ -17,6 +17,7 @@ from onnxscope.engine.workflows.compare import (
     match_steps,
 )
 from onnxscope.engine.workflows.doctor import check_machine
+from onnxscope.engine.workflows.edit import choose_edit, edit_step, replace_weight
 from onnxscope.engine.workflows.export import cut_nodes, export_step
 from onnxscope.engine.workflows.info import (
     estimate_cost,
@@ -36,6 +37,14 @@ from onnxscope.engine.workflows.profile import (
     sweep_step,
     tune_step,
 )
+from onnxscope.engine.workflows.recipes import (
+    check_recipe,
+    check_recipe_path,
+    read_recipe,
+    replay_recipe,
+    save_recipe,
+    write_recipe,
+)
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
 from onnxscope.engine.workflows.tensors import (
     describe_tensor,
@@ -51,6 +60,9 @@ __all__ = [
     "check_budgets",
     "check_dimension",
     "check_machine",
+    "check_recipe",
+    "check_recipe_path",
+    "choose_edit",
     "choose_passes",
     "compare_files",
     "compare_named_profiles",
@@ -61,6 +73,7 @@ __all__ = [
     "diagnose_against_file",
     "diagnose_step",
     "diff_files",
+    "edit_step",
     "estimate_cost",
     "export_step",
     "fetch_value",
@@ -79,9 +92,13 @@ __all__ = [
     "optimize_step",
     "profile_step",
     "read_named_profile",
+    "read_recipe",
+    "replace_weight",
+    "replay_recipe",
     "run_and_summarize",
     "run_step",
     "save_capture",
+    "save_recipe",
     "save_tensor",
     "slice_tensor",
     "step_graph",
@@ -91,5 +108,6 @@ __all__ = [
     "verify_step",
     "visualize_tensor",
     "write_capture",
+    "write_recipe",
     "write_report",
 ]

@@ -20,6 +20,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.weight_files import pinned, read_weight
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.catalog import find_pass
@@ -170,13 +171,19 @@ class StepContext:
     def followed_by(self, step: Step) -> "StepContext":
         return replace(self, history=(*self.history, step))
 
-    def then(self, choice: PassChoice) -> "StepContext":
-        """The step that a pass or an edit makes of this one. It is not added to the workspace."""
+    def then(self, choice: PassChoice, array: Array | None = None) -> "StepContext":
+        """The step that a pass or an edit makes of this one. It is not added to the workspace.
+
+        `array` stands in for the file that an edit would name.
+        """
         self.progress(f"Applying {choice.name}")
         self.workspace.require_unchanged()
+        if array is None and find_pass(choice.name).effect:
+            choice = pinned(choice)
+            array = read_weight(choice)
         with invalid_model_context(self.original.model):
             shapes = {info.name: info.shape for info in self.inputs} if find_pass(choice.name).freezes_shapes else None
-            return self.followed_by(self.step.then(choice, shapes))
+            return self.followed_by(self.step.then(choice, shapes, array=array))
 
 
 def workflow(

@@ -10,6 +10,8 @@ from onnxscope.engine.records.graph import Dim
 
 def redeclare(value: ir.Value, fact: Fact) -> None:
     """Replaces a result's declaration, which may be stale. Other runtimes reject or act on a wrong one."""
+    if value.is_graph_input() and _is_loop_control(value):
+        return
     if value.type is not None:
         value.type = to_ir_type(fact.type) or value.type
     old = declared_shape(value)
@@ -18,15 +20,22 @@ def redeclare(value: ir.Value, fact: Fact) -> None:
         value.shape = None
         return
     # An output needs a rank for the checker, and its callers rely on its dimensions' names.
-    new = fact.shape
-    if new is None:
-        ranked = old if fact.likely_shape is None else fact.likely_shape
-        new = None if ranked is None else (None,) * len(ranked)
-    if new is not None and fact.likely_shape is not None and len(fact.likely_shape) == len(new):
-        new = tuple(map(_proven_or_named, new, fact.likely_shape))
-    if new is not None and old is not None and len(old) == len(new):
-        new = tuple(map(_proven_or_named, new, old))
-    value.shape = None if new is None else ir.Shape(new)
+    ranked = next((shape for shape in (fact.shape, fact.likely_shape, old) if shape is not None), None)
+    if ranked is None:
+        return
+    unknown = (None,) * len(ranked)
+    accounts = [
+        shape if shape and len(shape) == len(ranked) else unknown for shape in (fact.shape, fact.likely_shape, old)
+    ]
+    value.shape = ir.Shape(list(map(_dim, *accounts)))
+
+
+def _is_loop_control(value: ir.Value) -> bool:
+    """Whether a body's input can be a Loop's counter or condition, whose shapes ONNX Runtime must be told."""
+    is_among_first = value.graph is not None and value in list(value.graph.inputs)[:2]
+    return (
+        is_among_first and value.dtype in (ir.DataType.INT64, ir.DataType.BOOL) and declared_shape(value) in ((), (1,))
+    )
 
 
 def to_ir_type(value_type: ValueType | None) -> ir.TensorType | ir.SequenceType | ir.OptionalType | None:
@@ -38,6 +47,10 @@ def to_ir_type(value_type: ValueType | None) -> ir.TensorType | ir.SequenceType 
     return None
 
 
-def _proven_or_named(proven: Dim, other: Dim) -> Dim:
-    """A size must be proven to be declared. A name promises no size, so it may come from elsewhere."""
-    return other if proven is None and isinstance(other, str) else proven
+def _dim(proven: Dim, likely: Dim, declared: Dim) -> Dim:
+    """A size is declared if it is proven, or was declared and is still likely. A name promises no size."""
+    if proven is not None:
+        return proven
+    if likely == declared or isinstance(declared, str):
+        return declared
+    return likely if isinstance(likely, str) else None

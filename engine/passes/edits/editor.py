@@ -1,14 +1,15 @@
 """The editor that edits work through. Unlike a pass, an edit may change what a name means."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
 import onnx_ir as ir
 
+from onnxscope.engine.graph.identity import forget_name_in_file, origins_of, set_origins
 from onnxscope.engine.graph.invalid_models import first_fault
 from onnxscope.engine.graph.ordering import put_in_order
 from onnxscope.engine.graph.shapes import Fact, Facts, infer_shapes
-from onnxscope.engine.graph.values import captures_of, is_op, is_used, name_of, subgraphs_of, values_of
+from onnxscope.engine.graph.values import Array, captures_of, is_op, is_used, name_of, subgraphs_of, values_of
 from onnxscope.engine.passes.editor import Editor, remove_dead
 from onnxscope.engine.passes.edits.declarations import redeclare
 from onnxscope.engine.passes.edits.interface import InterfaceMap
@@ -28,6 +29,7 @@ class ModelEditor(Editor):
         super().__init__(model, facts, {}, None, budget)
         self.interface = InterfaceMap()
         self.earlier_passes = earlier_passes
+        self.array: Array | None = None  # the values in the file that the edit names
         self._before = before
         self._used_before = [value for value in self._values() if is_used(value)]
         self._resized: list[ir.Value] = []
@@ -55,9 +57,65 @@ class ModelEditor(Editor):
     def output(self, name: str) -> ir.Value:
         return _among("output", name, self.model.graph.outputs)
 
+    def new_node(
+        self,
+        op: str,
+        inputs: Sequence[ir.Value],
+        attributes: Mapping[str, int],
+        *,
+        name: str,
+        result: str = "",
+        outputs: int = 1,
+    ) -> ir.Node:
+        """Adds a standard node just after its first input is made. It gets free names like these."""
+        node = ir.node(op, inputs, attributes, num_outputs=outputs, name=self.fresh_node_name(name))
+        for value in node.outputs:
+            value.name = self.fresh_value_name(result or f"{node.name}.out")
+        graph = inputs[0].graph
+        assert isinstance(graph, ir.Graph)
+        producer = inputs[0].producer()
+        if producer is not None:
+            graph.insert_after(producer, node)
+        elif len(graph):
+            graph.insert_before(graph[0], node)
+        else:
+            graph.append(node)
+        # Its time counts towards a neighbour's module. Random numbers are drawn by the first origin, which is its own.
+        neighbour = producer or next((each for each in inputs[0].consumers() if each is not node), None)
+        set_origins(node, [name_of(node), *(origins_of(neighbour) if neighbour else ())])
+        self.model.opset_imports.setdefault("", self.opset)
+        return node
+
+    def rename_value(self, value: ir.Value, name: str) -> None:
+        """Renames a value, which keeps its facts."""
+        fact = self.facts.pop(name_of(value), None)
+        self.facts.pop(name, None)
+        if fact is not None:
+            self.facts[name] = fact
+        value.name = name
+        forget_name_in_file(value)
+
+    def take_over_output(self, old: ir.Value, new: ir.Value, name: str) -> ir.Value:
+        """Makes `new` the output that `old` was, with its declaration and under this name. Returns it."""
+        graph = old.graph
+        assert graph is not None
+        new.name = name
+        new.type = old.type
+        new.shape = None if old.shape is None else old.shape.copy()
+        new.doc_string = old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        for position, output in enumerate(list(graph.outputs)):
+            if output is old:
+                graph.outputs[position] = new
+        return new
+
     def infer_again_from(self, value: ir.Value) -> None:
         """Says that the value may have another type or shape now, and so may all that is computed from it."""
         self._resized.append(value)
+
+    def infer_again_after(self, node: ir.Node) -> None:
+        """`infer_again_from` for each result of a node that has changed."""
+        self._resized += node.outputs
 
     def finish(self) -> Facts:
         """Removes what the edit left unused, and refuses it if the model is invalid now. Returns the new facts."""
@@ -99,7 +157,7 @@ class ModelEditor(Editor):
                 # Inference may not know this operator, and then has only the earlier type to go by.
                 known[name_of(value)] = Fact(old.type)
         facts = infer_shapes(self.model, known)
-        resized = [value for value in self._resized if not self._is_as_before(value, facts)]
+        resized = [value for value in self._resized if value.graph is not None and not self._is_as_before(value, facts)]
         for value in _affected(self.model.graph, resized):
             if value not in self.model.graph.inputs and not value.is_initializer():
                 redeclare(value, facts.get(name_of(value), Fact()))

@@ -13,7 +13,8 @@ class Counterpart:
     """The tensor of the step before that an input or an output stands for.
 
     Where the two differ in type or layout, `to_new` makes the new value of the old one, and raises UsageError if it
-    cannot. An input then also needs `to_old`, which does what the nodes that the edit added do.
+    cannot. An input then also needs `to_old`, which does what the nodes that the edit added do. An output with `to_old`
+    is compared in its old form, which shows what the conversion loses.
     """
 
     name: str

@@ -91,8 +91,8 @@ def _as_input(editor: ModelEditor, value: ir.Value) -> ir.Value:
     value.replace_all_uses_with(new, replace_graph_outputs=True)
     # Its node stays if another of its results is needed.
     value.name = editor.fresh_value_name(f"{name}_unused")
-    if stored_tensor(value) is not None:
-        editor.infer_again_from(new)
+    # What was proven of the tensors after it may have come from the part that is cut off.
+    editor.infer_again_from(new)
     return new
 
 

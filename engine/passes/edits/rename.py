@@ -56,22 +56,17 @@ def _require_unique(what: str, renamed: Mapping[str, str], names: Collection[str
     for wanted in renamed.values():
         if counts[wanted] > 1:
             raise Decline(f"two {what}s would be named '{wanted}'")
-        if "\0" in wanted or not wanted.isprintable():
+        if not wanted.isprintable():
             raise Decline(f"the name {wanted!r} has a character that cannot be printed")
 
 
 def _rename_tensors(editor: ModelEditor, wanted: Mapping[ir.Value, str]) -> None:
     old_names = {value: name_of(value) for value in wanted}
-    facts = {value: editor.facts.pop(name) for value, name in old_names.items() if name in editor.facts}
     # A graph refuses two weights of one name, even for a moment.
     for value in wanted:
-        value.name = editor.fresh_value_name("\0")
+        editor.rename_value(value, editor.fresh_value_name("\0"))
     for value, name in wanted.items():
-        value.name = name
-        forget_name_in_file(value)
-        editor.facts.pop(name, None)
-        if value in facts:
-            editor.facts[name] = facts[value]
+        editor.rename_value(value, name)
         editor.interface.inputs[name] = Counterpart(old_names[value])
         editor.interface.outputs[name] = Counterpart(old_names[value])
         nodes = [*filter(None, [value.producer()]), *value.consumers()]

@@ -70,7 +70,17 @@ def _step_fields(step: StepInfo) -> Fields:
 
 
 def _verdict_fields(verification: Verification | None) -> Fields:
-    keys = ("verdict", "error", "generated_inputs", "note", "faulty_rewrite", "judges", "cases", "never_ran")
+    keys = (
+        "verdict",
+        "error",
+        "generated_inputs",
+        "note",
+        "faulty_rewrite",
+        "judges",
+        "cases",
+        "never_ran",
+        "reference_step",
+    )
     if verification is None:
         fields = verify_fields(Verification("unverified", False, note="verification was off"))
         fields["generated_inputs"] = None

@@ -51,8 +51,13 @@ class EditTrial:
                 yield FeedPair(each.description, None, each.feeds)
 
     def outputs(self, feeds: Feeds) -> dict[str, Array]:
-        """The edited step's outputs on NumPy."""
-        return named_arrays(self.step.program.outputs, run_reference(self.step.program, feeds))
+        """The edited step's outputs on NumPy, as they are compared."""
+        names = self.step.program.outputs
+        values = run_reference(self.step.program, feeds)
+        for at, each in enumerate(map(self.edit.interface.of_output, names)):
+            if each.to_old is not None and each.to_new is None:
+                values[at] = each.to_old(values[at])
+        return named_arrays(names, values)
 
     def expected(self, before: Feeds) -> dict[str, Array]:
         """What the step before computes for each of the edited step's outputs. Only the nodes for those run."""

@@ -1,0 +1,51 @@
+"""`edit`: change a model, verify each change, and write the result."""
+
+from typer import Exit
+
+from onnxscope.app.commands import options as o
+from onnxscope.app.commands.edit_flags import Edits
+from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, export, show_outcome, show_steps
+from onnxscope.app.commands.opening import open_model
+from onnxscope.app.commands.terminal import show_json, working
+from onnxscope.app.worker import workflows
+from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.records.errors import UsageError
+
+
+def edit(
+    *,
+    model: o.Model,
+    output: Output,
+    edits: Edits,
+    recipe: RecipeToReplay = None,
+    save_recipe: RecipeToSave = None,
+    no_verify: o.NoVerify = False,
+    tolerance: o.Tolerance = None,
+    inputs: o.Inputs,
+    keep_inputs: o.KeepInputs = False,
+    as_json: o.Json = False,
+    verbosity: o.Verbosity = 0,
+) -> None:
+    """Rename, cut, reshape or rewire a model, verify each edit, and write the result."""
+    if not edits and recipe is None:
+        raise UsageError("Name at least one edit, or a --recipe. `onnxscope edit --help` lists them.")
+    with working(verbosity) as worker:
+        choices = [worker.run_function(workflows.choose_edit, each) for each in edits]
+        report = export(
+            worker,
+            open_model(worker, model, inputs, keep_inputs),
+            choices,
+            output,
+            "standard",
+            replay=recipe,
+            save_to=save_recipe,
+            verify=not no_verify,
+            tolerance=tolerance,
+        )
+    if as_json:
+        show_json(schema.export_fields(report, "standard"))
+    else:
+        show_steps(report)
+    show_outcome(report)
+    if not report.written:
+        raise Exit(1)

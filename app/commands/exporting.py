@@ -1,0 +1,158 @@
+"""What the commands that write a model share: recipe files, the export itself, and its report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from onnxscope.app.commands.terminal import say, show_table, warn
+from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import Worker
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.measuring import MeasureOptions
+from onnxscope.engine.records.recipe import Recipe, SavedStep
+from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo, Target
+from onnxscope.engine.text.steps import (
+    describe_gain,
+    describe_idle_steps,
+    describe_rewrite,
+    describe_verification,
+    describe_written_files,
+)
+from onnxscope.engine.text.wording import format_bytes, format_ms
+
+# An edit that rewrites many nodes lists the rest with -v.
+_MAX_REWRITES_SHOWN = 8
+
+Output = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="The file to write.", show_default=False)]
+RecipeToReplay = Annotated[
+    Path | None, Option("--recipe", metavar="F.json", help="First replay the steps that --save-recipe wrote.")
+]
+RecipeToSave = Annotated[
+    Path | None, Option("--save-recipe", metavar="F.json", help="Save the steps, to replay them on another export.")
+]
+
+
+def export(
+    worker: Worker,
+    opened: Recipe,
+    choices: Sequence[PassChoice],
+    output: Path,
+    target: Target,
+    *,
+    replay: Path | None,
+    save_to: Path | None,
+    verify: bool,
+    tolerance: float | None,
+    gains: tuple[RunOptions, MeasureOptions] | None = None,
+) -> ExportReport:
+    """Writes the model after the steps of the recipe `replay` and then the choices, and saves all those steps."""
+    saved = worker.run_function(workflows.read_recipe, replay) if replay else ()
+    if replay and replay.resolve() == output.resolve():
+        raise UsageError(f"The model must not replace its recipe, {replay}.")
+    if save_to:
+        worker.run(opened.original(), workflows.check_recipe_path, save_to, [output])
+    choices = (*(step.choice for step in saved), *choices)
+    # The inputs may be named as the edits leave them, so the edits go with the inputs.
+    edits = {info.name for info in worker.run_function(workflows.list_edits)}
+    count = max((number for number, choice in enumerate(choices, 1) if choice.name in edits), default=0)
+    try:
+        report = worker.run(
+            replace(opened, passes=choices[:count]),
+            workflows.export_step,
+            output,
+            target,
+            verify=verify,
+            tolerance=tolerance,
+            passes=choices[count:],
+            gains=gains,
+        )
+    except UsageError:
+        if saved:
+            worker.run(opened.original(), workflows.check_recipe, saved)
+        raise
+    infos = _infos_of(choices, report)
+    for text in describe_idle_steps(saved, infos):
+        warn(text)
+    if save_to and report.written:
+        steps = [
+            SavedStep(choice, len(info.rewrites) if info else 0) for choice, info in zip(choices, infos, strict=True)
+        ]
+        worker.run_function(workflows.write_recipe, save_to, steps)
+    return report
+
+
+def _infos_of(choices: Sequence[PassChoice], report: ExportReport) -> list[StepInfo | None]:
+    """What each choice did. None for one that was left out, or that came after a failure."""
+    steps = iter(report.steps)
+    return [None if choice.name in report.left_out else next(steps, None) for choice in choices]
+
+
+def show_steps(report: ExportReport) -> None:
+    """Prints each step with its verdict, what each edit did, any gains, and the file."""
+    rows = [
+        (
+            step.name,
+            f"{step.nodes_before:,} → {step.nodes_after:,}",
+            f"{len(step.rewrites):,}",
+            f"{len(step.declined):,}",
+            step.verification.verdict if step.verification else "unverified",
+            f"{step.verification.error:.1e}" if step.verification and step.verification.error is not None else "",
+        )
+        for step in report.steps
+    ]
+    edits = [step for step in report.steps if step.effect]
+    if rows:
+        headers = ("Step" if edits else "Pass", "Nodes", "Rewrites", "Skipped", "Verdict", "Error")
+        show_table(headers, rows, numbers=[1, 2, 3, 5])
+    for step in edits:
+        _show_edit(step)
+    _show_gains(report.steps)
+    if report.written:
+        checked = (
+            f", verification {describe_verification(report.verification)}" if report.verification else ", unverified"
+        )
+        say(f"\nWrote {describe_written_files(report)}{checked}")
+
+
+def show_outcome(report: ExportReport) -> None:
+    """Says on standard error what was left out, and why the result is in doubt or was not written."""
+    if report.left_out:
+        left_out = ", ".join(report.left_out)
+        warn(f"Left out, as they are not standard ONNX: {left_out}. optimize --target engine keeps them.", "note")
+    if report.verification and not report.written:
+        warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
+    elif report.verification and report.verification.verdict not in ("passed", "changed"):
+        warn(f"The result is {describe_verification(report.verification)}")
+
+
+def _show_edit(step: StepInfo) -> None:
+    say(f"\n{step.name}", "bold")
+    lines = list(map(describe_rewrite, step.rewrites[:_MAX_REWRITES_SHOWN])) or ["nothing had to change"]
+    if len(step.rewrites) > _MAX_REWRITES_SHOWN:
+        lines.append(f"and {len(step.rewrites) - _MAX_REWRITES_SHOWN:,} more, which -v lists")
+    lines += step.notes
+    if step.verification and (step.verification.verdict != "passed" or step.verification.note):
+        lines.append(describe_verification(step.verification))
+    for line in lines:
+        say(f"  {line}")
+
+
+def _show_gains(steps: tuple[StepInfo, ...]) -> None:
+    gains = [(step.name, step.gain) for step in steps if step.gain]
+    rows = [
+        (
+            name,
+            f"{format_ms(gain.before.latency_ms)} → {format_ms(gain.after.latency_ms)}",
+            describe_gain(gain),
+            f"{gain.before.dispatches:,} → {gain.after.dispatches:,}",
+            f"{format_bytes(gain.before.peak_bytes)} → {format_bytes(gain.after.peak_bytes)}",
+        )
+        for name, gain in gains
+    ]
+    if rows:
+        show_table(("Pass", "Latency", "Change", "Dispatches", "Peak memory"), rows, numbers=[1, 3, 4])
+        say(f"Each step was interleaved with the one before it, on the host's clock, with {gains[0][1].device}.", "dim")

@@ -1,0 +1,151 @@
+"""Saves steps as a recipe file, and replays them on another model."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from onnxscope.engine.graph.save import save_array
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.inputs.array_files import read_text
+from onnxscope.engine.inputs.weight_files import pinned
+from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.recipe import SavedStep
+from onnxscope.engine.records.steps import FILE_OPTION, HASH_OPTION, PassChoice, StepInfo
+from onnxscope.engine.text.steps import describe_idle_steps
+from onnxscope.engine.workflows.optimize import verify_in_order
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+FORMAT_VERSION = 1
+
+_log = logging.getLogger("onnxscope")
+
+
+class _StoredStep(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    options: dict[str, Any] = {}
+    rewrites: int = 0
+
+
+class _StoredRecipe(msgspec.Struct, forbid_unknown_fields=True):
+    format_version: int
+    steps: list[_StoredStep]
+
+
+def read_recipe(path: Path) -> tuple[SavedStep, ...]:
+    """A recipe's steps, with their options checked and their files' paths made absolute."""
+    try:
+        content = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UsageError(f"{path}: this recipe has format {version}, from a newer onnxscope. Upgrade to use it.")
+        stored = msgspec.convert(content, _StoredRecipe)
+        if stored.format_version != FORMAT_VERSION:
+            raise ValueError("its format version is unknown")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: this is not a recipe, or it is damaged ({str(error)[:200]}).") from error
+    steps = []
+    for number, step in enumerate(stored.steps, 1):
+        try:
+            options = find_pass(step.name).parse_options(step.options)
+        except UsageError as error:
+            raise UsageError(f"{path}, step {number}: {error}") from error
+        if options.get(FILE_OPTION):
+            # A recipe that was written by hand on Windows may have backslashes.
+            options[FILE_OPTION] = str(path.absolute().parent / str(options[FILE_OPTION]).replace("\\", "/"))
+        steps.append(SavedStep(PassChoice(step.name, options), step.rewrites))
+    return tuple(steps)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"the key '{repeated[0]}' is repeated")
+    return dict(pairs)
+
+
+def write_recipe(path: Path, steps: Sequence[SavedStep]) -> None:
+    """Writes a recipe. A weight's file is named by its path from there, and by its hash."""
+    stored = []
+    for step in steps:
+        options = find_pass(step.choice.name).parse_options(pinned(step.choice).options)
+        if options.get(FILE_OPTION):
+            options[FILE_OPTION] = _seen_from(path.resolve().parent, Path(str(options[FILE_OPTION])))
+        stored.append(_StoredStep(step.choice.name, options, step.rewrites))
+    text = json.dumps(msgspec.to_builtins(_StoredRecipe(FORMAT_VERSION, stored)), indent=2, ensure_ascii=False)
+    with StagedFile(path) as staged:
+        staged.path.write_text(text + "\n", encoding="utf-8")
+        staged.commit()
+
+
+def _seen_from(folder: Path, file: Path) -> str:
+    with suppress(ValueError):  # Windows has no path from one drive to another.
+        return Path(os.path.relpath(file.parent.resolve() / file.name, folder)).as_posix()
+    return file.as_posix()
+
+
+@workflow
+def check_recipe_path(context: StepContext, path: Path, others: Sequence[Path] = ()) -> None:
+    """Refuses a path that a recipe cannot or must not be written to, so that this is found before any work."""
+    for other in (Path(context.workspace.info.path), *others):
+        if path.resolve() == other.resolve() or path.suffix.lower() == ".onnx":
+            raise UsageError(f"A recipe must not replace a model such as {path}. Give it a name of its own, in .json.")
+    with StagedFile(path):
+        pass
+
+
+@workflow
+def save_recipe(context: StepContext, path: Path) -> None:
+    """Saves the steps up to this one. A weight that came from memory is saved beside the recipe."""
+    check_recipe_path(context, path)
+    steps = []
+    for number, step in enumerate(context.history[1:], 1):
+        assert step.choice is not None
+        choice = step.choice
+        if step.array is not None and not choice.options.get(FILE_OPTION):
+            file = path.with_name(f"{path.stem}.step{number}.npy")
+            save_array(file, str(choice.options["weight"]), step.array)
+            choice = replace(choice, options={**choice.options, FILE_OPTION: str(file), HASH_OPTION: ""})
+        steps.append(SavedStep(choice, len(step.info.rewrites)))
+    write_recipe(path, steps)
+
+
+@workflow
+def check_recipe(context: StepContext, saved: Sequence[SavedStep]) -> None:
+    """Raises an error that names each step which does not apply after this one."""
+    _replayed(context, saved)
+
+
+@workflow
+def replay_recipe(
+    context: StepContext, path: Path, verify: bool = True, tolerance: float | None = None
+) -> tuple[StepInfo, ...]:
+    """Adds a recipe's steps after this one, up to one that fails. If any no longer applies, it adds none."""
+    saved = read_recipe(path)
+    last = _replayed(context, saved)
+    steps = [last.earlier(number) for number in range(len(context.history), len(last.history))]
+    context.workspace.keep_steps(len(context.history))
+    infos = tuple(verify_in_order(steps, tolerance)) if verify else tuple(each.step.info for each in steps)
+    context.workspace.steps.extend(each.step for each in steps[: len(infos)])
+    for text in describe_idle_steps(saved, infos):
+        _log.warning(text)
+    return infos
+
+
+def _replayed(context: StepContext, saved: Sequence[SavedStep]) -> StepContext:
+    refusals = []
+    for number, step in enumerate(saved, 1):
+        try:
+            context = context.then(step.choice)
+        except UsageError as error:
+            refusals.append(f"Step {number} of the recipe, {step.choice.name}, no longer applies. {error}")
+    if refusals:
+        raise UsageError(" ".join(refusals))
+    return context
