@@ -17,16 +17,19 @@ from onnxscope.engine.records.captures import Capture, NamedProfile, ReportForma
 from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.measuring import (
     COMPARE_DEFAULTS,
     DIAGNOSIS_SECONDS,
     PROFILE_DEFAULTS,
+    REDUCTION_SECONDS,
     MeasureOptions,
     ReportProgress,
 )
 from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, Gain, OptionValue, PassChoice, StepInfo, Target, Verification
 from onnxscope.engine.workflows.workspace import StepContext, Workspace
 
@@ -239,10 +242,35 @@ class Document:
         return workflows.measure_gain(self._workspace.at(step), options, measuring)
 
     def verify(
-        self, options: RunOptions | None = None, *, step: int = -1, tolerance: float | None = None
+        self,
+        options: RunOptions | None = None,
+        *,
+        step: int = -1,
+        tolerance: float | None = None,
+        reference: Reference = "numpy",
+        seconds: float = DIAGNOSIS_SECONDS,
+        progress: ReportProgress = _log.debug,
     ) -> Verification:
-        """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node."""
-        return workflows.verify_step(self._workspace.at(step), options, tolerance)
+        """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node.
+
+        The original runs on the `reference`. The search for the nodes that a backend gets wrong ends after `seconds`.
+        """
+        return workflows.verify_step(self._workspace.at(step, progress), options, tolerance, reference, seconds)
+
+    def reduce(
+        self,
+        folder: FilePath,
+        options: RunOptions,
+        *,
+        step: int = -1,
+        tolerance: float | None = None,
+        reference: Reference = "numpy",
+        seconds: float = REDUCTION_SECONDS,
+        progress: ReportProgress = _log.debug,
+    ) -> Reduction:
+        """Writes the fewest nodes that this backend gets wrong, with their inputs and a script that shows the fault."""
+        context = self._workspace.at(step, progress)
+        return workflows.reduce_step(context, Path(folder), options, reference, tolerance, seconds)
 
     def diagnose(
         self,

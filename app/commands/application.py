@@ -17,6 +17,7 @@ from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
 from onnxscope.app.commands.profile import profile
+from onnxscope.app.commands.reduce import reduce
 from onnxscope.app.commands.render import render
 from onnxscope.app.commands.run import run
 from onnxscope.app.commands.terminal import say, warn
@@ -24,7 +25,7 @@ from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, edit, profile, verify, diff, compare, render, adapters, passes, doctor)
+_COMMANDS = (info, run, optimize, edit, profile, verify, reduce, diff, compare, render, adapters, passes, doctor)
 
 application = typer.Typer(
     add_completion=False,

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from onnxscope.engine.records.backends import BackendName, KernelFamily, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, PROFILE_DEFAULTS, MeasureOptions
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
@@ -149,6 +150,15 @@ Tolerance = Annotated[
     ),
 ]
 NoVerify = Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")]
+ReferenceRuntime = Annotated[
+    Reference,
+    Option(
+        "--reference",
+        help="What gives the right results: NumPy, ONNX Runtime's CPU provider without optimizations, "
+        "or the chosen provider at another optimization level.",
+        rich_help_panel=_RUNNING,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.", rich_help_panel=_OUTPUT)]
 Verbosity = Annotated[
     int,

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +16,13 @@ from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.faults import Fault
 from onnxscope.engine.records.inputs import samples_among
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
+from onnxscope.engine.text.faults import FAULT_COLUMNS, describe_fault, fault_cells
 from onnxscope.engine.text.steps import describe_verification
 
 _CULPRITS_SHOWN = 10
@@ -39,17 +43,20 @@ def verify(
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
+    reference: o.ReferenceRuntime = "numpy",
     passes: o.Passes = "none",
     settings: o.Settings = None,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
-    """Compare a backend, after any passes, with the unoptimized NumPy run, or a model with a reference."""
+    """Compare a backend, after any passes, with a reference run, or a model with another, and name the wrong nodes."""
+    if against is not None and reference != "numpy":
+        raise UsageError("--against compares two models, and --reference two runtimes. Give only one of them.")
     result: Verification | Diagnosis
     with working(verbosity) as worker:
         recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
         if against is None:
-            result = worker.run(recipe, workflows.verify_step, running, tolerance)
+            result = worker.run(recipe, workflows.verify_step, running, tolerance, reference, seconds)
         else:
             options = None if running == RunOptions() else running
             names = {each.name for each in worker.run(recipe.original(), workflows.model_info).inputs}
@@ -104,6 +111,9 @@ def _show_outputs(result: Verification | Diagnosis) -> None:
 
 def _show(result: Verification) -> None:
     _show_outputs(result)
+    if result.faults:
+        show_faults(result.faults)
+        return
     if result.culprits:
         nodes = [
             (each.node, each.op, f"{each.error:.1e}", "here" if each.source else "upstream", each.problem)
@@ -113,6 +123,16 @@ def _show(result: Verification) -> None:
     for title, culprit in (("diverges", result.first_divergence), ("turns non-finite", result.first_non_finite)):
         if culprit:
             say(f"\nThe first node that {title} is {_describe(culprit)}")
+
+
+def show_faults(faults: Sequence[Fault]) -> None:
+    """Prints a row for each fault, and the evidence and remedy for the worst one of each cause."""
+    show_table(FAULT_COLUMNS, map(fault_cells, faults), numbers=[2])
+    explained = set()
+    for fault in faults:
+        if fault.cause not in explained:
+            explained.add(fault.cause)
+            say(f"\n{describe_fault(fault)}")
 
 
 def _describe(culprit: Culprit) -> str:

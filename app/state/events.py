@@ -33,6 +33,7 @@ class Event(Flag):
     TOTALS = auto()  # the gain or the size of an export
     SWEEP = auto()
     DIAGNOSIS = auto()
+    BACKEND_VERDICT = auto()
     COST_ESTIMATE = auto()
     NODE_ERRORS = auto()
 

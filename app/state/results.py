@@ -10,7 +10,7 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.profile import Profile, Sweep
-from onnxscope.engine.records.steps import Gain
+from onnxscope.engine.records.steps import Gain, Verification
 
 _Value = TypeVar("_Value")
 
@@ -57,6 +57,7 @@ class Results:
     sweep: Sweep | None = None
     diagnosis: Diagnosis | None = None
     reference: Path | None = None  # the diagnosis's, unless it is the original
+    backend_verdict: Verification | None = None  # against a reference runtime, with the wrong nodes
     cost_estimate: OnDemand[CostEstimate] = field(default_factory=OnDemand)
     node_errors: OnDemand[Mapping[str, float]] = field(default_factory=OnDemand)
 

@@ -249,6 +249,10 @@ class WindowState:
                 self.view.set_colour_mode(ColourMode.ERROR)
             self.events.emit(Event.DIAGNOSIS)
 
+    def set_backend_verdict(self, results: Results, verification: Verification) -> None:
+        results.backend_verdict = verification
+        self.events.emit(Event.BACKEND_VERDICT)
+
     def drop_cost_estimates(self, options: RunOptions) -> None:
         for step in self.steps:
             step.results[options].cost_estimate = OnDemand()

@@ -49,6 +49,11 @@ class FileDialogs:
         chosen, _ = QFileDialog.getOpenFileName(self._window, title, folder, _filters(types))
         return Path(chosen) if chosen else None
 
+    def ask_for_folder(self, title: str) -> Path | None:
+        """Starts beside the open file."""
+        chosen = QFileDialog.getExistingDirectory(self._window, title, str(self._state.recipe.path.parent))
+        return Path(chosen) if chosen else None
+
     def ask_to_save(self, title: str, ending: str, *types: FileType) -> SaveTarget | None:
         """Suggests the open file's name, with `ending` in place of its suffix."""
         source = self._state.recipe.path

@@ -5,6 +5,8 @@ part of the `Trace` that the others leave empty.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Protocol
 
 from onnxscope.engine.backends.trace import Trace
@@ -16,6 +18,14 @@ from onnxscope.engine.records.profile import DevicePeaks, KernelRecord
 
 # For each reason why nodes fell back to the CPU, their names.
 Fallbacks = Mapping[str, Collection[str]]
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A script that runs a reduced model on a runtime without onnxscope. It is copied beside the model as it is."""
+
+    script: Path
+    settings: Mapping[str, object]  # which it reads from the JSON file beside it
 
 
 class Session(Protocol):
@@ -53,6 +63,8 @@ class Backend(Protocol):
     has_own_kernels: ClassVar[bool]
     # Whether it is what verification holds the other backends against.
     is_reference: ClassVar[bool] = False
+    # Whether it runs another project's native code in this process. A search for faults then gives it one of its own.
+    can_crash: ClassVar[bool] = False
     # The fields of RunOptions that it takes. Any other that is set is refused.
     option_names: ClassVar[frozenset[str]] = frozenset()
 
@@ -102,6 +114,10 @@ class Backend(Protocol):
     def versions(self) -> Mapping[str, str]:
         """The versions of any libraries that it needs beyond the engine's own."""
         return {}
+
+    @property
+    def reproducer(self) -> Reproducer | None:
+        return None
 
     @property
     def tuner(self) -> Tuner | None:

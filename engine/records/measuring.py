@@ -38,6 +38,7 @@ PROFILE_DEFAULTS = MeasureOptions()
 # A comparison shares its time between two models.
 COMPARE_DEFAULTS = MeasureOptions(seconds=2 * PROFILE_DEFAULTS.seconds)
 DIAGNOSIS_SECONDS = 60.0
+REDUCTION_SECONDS = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class MeasuringSettings(MeasureOptions):
     )
     ranking_seconds: float = field(
         default=DIAGNOSIS_SECONDS,
-        metadata=_shown_as("Ranking's time limit, s", "For the sensitivity ranking of Find Lost Accuracy."),
+        metadata=_shown_as("Ranking's time limit, s", "For Find Lost Accuracy and Find the Wrong Node."),
     )
 
     def __post_init__(self) -> None:

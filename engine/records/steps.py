@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxscope.engine.records.backends import RuntimeName
+from onnxscope.engine.records.faults import Fault
 from onnxscope.engine.records.profile import MemoryMethod
 
 OptionValue = bool | int | float | str | tuple[str, ...] | tuple[float, ...]
@@ -158,6 +159,8 @@ class Verification:
     cases: tuple[str, ...] = ()  # the sets of inputs that were tried beyond the first
     never_ran: tuple[str, ...] = ()  # changed nodes, in subgraphs that no case reached
     reference_step: int = 0  # the step that it was checked against, which after an edit is not the original
+    reference_runtime: str = ""  # in words, where a backend was held against one
+    faults: tuple[Fault, ...] = ()  # of that backend, worst first
 
     @property
     def error(self) -> float | None:

@@ -30,7 +30,9 @@ def describe_verification(verification: Verification) -> str:
         )
     if verification.reference_step:
         text += f", against step {verification.reference_step}"
-    if verification.judges:
+    if verification.reference_runtime:
+        text += f", judged by {verification.reference_runtime}"
+    elif verification.judges:
         text += f", judged by {' and '.join(RUNTIME_TITLES[judge] for judge in verification.judges)}"
     if verification.note:
         text += f"; {verification.note}"

@@ -30,7 +30,7 @@ def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Pat
     for node in kept:
         for subgraph in subgraphs_of(node):
             inside.update(subgraph.all_nodes())
-    reads = dict.fromkeys(value for node in kept for value in _reads(node) if value.producer() not in inside)
+    reads = dict.fromkeys(value for node in kept for value in reads_of(node) if value.producer() not in inside)
     weights = {value: array for value in reads if (array := constant_of(value)) is not None}
     inputs = [value for value in reads if value not in weights]
     outputs = [value for node in kept for value in node.outputs if value.name and _leaves(value, inside)]
@@ -55,7 +55,9 @@ def write_cut(step: Step, names: Iterable[str], feeds: Feeds, path: Path) -> Pat
         opset_imports=dict(model.opset_imports),
         name="cut",
     )
-    cut = ir.Model(graph, ir_version=model.ir_version, producer_name="onnxscope", functions=_called(model, inside))
+    cut = ir.Model(
+        graph, ir_version=model.ir_version, producer_name="onnxscope", functions=called_functions(model, inside)
+    )
     archive = path.with_suffix(".inputs.npz")
     with StagedFile(path) as staged:
         save(with_definitions(cut), staged)
@@ -75,7 +77,7 @@ def _chosen(graph: ir.Graph, wanted: set[str], facts: Facts) -> list[ir.Node]:
     for node in reversed(graph):
         if name_of(node) in wanted and not is_op(node, "Constant"):
             kept.append(node)
-            for value in _reads(node):
+            for value in reads_of(node):
                 if is_container(facts.get(name_of(value), Fact()).type):
                     wanted.add(name_of(value.producer()))
     if not kept:
@@ -83,7 +85,8 @@ def _chosen(graph: ir.Graph, wanted: set[str], facts: Facts) -> list[ir.Node]:
     return kept[::-1]
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
+def reads_of(node: ir.Node) -> Iterator[ir.Value]:
+    """A node's inputs, and what its subgraphs take from outside."""
     return (value for value in (*node.inputs, *captures_of(node)) if value is not None)
 
 
@@ -109,7 +112,7 @@ def _annotate(value: ir.Value, fact: Fact) -> None:
         value.shape = ir.Shape([dim if isinstance(dim, int) else None for dim in fact.shape])
 
 
-def _type_of(array: Array) -> ir.TensorType:
+def type_of(array: Array) -> ir.TensorType:
     return ir.TensorType(to_tensor(array.flat[:0]).dtype)
 
 
@@ -117,10 +120,10 @@ def _stand_in(value: ir.Value, array: object) -> ir.Value:
     """A new value of the array's type and shape, to take the place of one from outside the cut."""
     if not isinstance(array, np.ndarray):
         raise UsageError(f"The cut would take '{value.name}', which is no tensor. Add the node that makes it.")
-    return ir.Value(name=value.name, type=_type_of(array), shape=ir.Shape(array.shape))
+    return ir.Value(name=value.name, type=type_of(array), shape=ir.Shape(array.shape))
 
 
-def _called(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
+def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
     """The functions that these nodes call, directly or through one another."""
     found: dict[ir.Function, None] = {}
     pending = list(nodes)

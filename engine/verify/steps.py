@@ -67,6 +67,10 @@ class StepChecker:
         )
         return self._in_history(self._with_faulty_rewrite(result, stage, tolerance), history, None, tolerance)
 
+    def verifier_of(self, history: Sequence[Step], tolerance: float | None) -> Verifier:
+        """What holds the cases and the tolerance that the last step is checked with."""
+        return self._verifier(stages_of(history)[-1], tolerance)
+
     def check(self, history: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
         """Verifies a program that stands for the last step against that step's reference, on NumPy."""
         stage = stages_of(history)[-1]

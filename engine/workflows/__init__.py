@@ -45,6 +45,7 @@ from onnxscope.engine.workflows.recipes import (
     save_recipe,
     write_recipe,
 )
+from onnxscope.engine.workflows.reduce import reduce_step
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
 from onnxscope.engine.workflows.tensors import (
     describe_tensor,
@@ -93,6 +94,7 @@ __all__ = [
     "profile_step",
     "read_named_profile",
     "read_recipe",
+    "reduce_step",
     "replace_weight",
     "replay_recipe",
     "run_and_summarize",

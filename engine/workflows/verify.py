@@ -13,15 +13,15 @@ from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.inputs import ARRAY_SUFFIXES
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.divergence import errors_by_node
-from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note, with_reference_draws
 from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
 from onnxscope.engine.verify.streaming import run_reference
-from onnxscope.engine.verify.verifier import join_notes
+from onnxscope.engine.workflows.faults import check_backend
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.run import backend_for
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -31,26 +31,41 @@ _log = logging.getLogger("onnxscope")
 
 @workflow
 def verify_step(
-    context: StepContext, options: RunOptions | None = None, tolerance: float | None = None
+    context: StepContext,
+    options: RunOptions | None = None,
+    tolerance: float | None = None,
+    reference: Reference = "numpy",
+    seconds: float = DIAGNOSIS_SECONDS,
 ) -> Verification:
-    """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node."""
+    """Compares the outputs with the original's. With `options`, the step runs on that backend, node by node.
+
+    The original runs on the `reference`. The search for the nodes that a backend gets wrong ends after `seconds`.
+    """
     context.progress("Verifying")
     context.require_consistent_sizes()
     checker = context.workspace.checker
     if options is None:
+        if reference != "numpy":
+            raise UsageError("A reference is for checking a backend. Choose one with the options.")
         return checker.verify(context.history, tolerance)
     backend = backend_for(options)
+    if reference != "numpy" or not backend.has_own_kernels:
+        return check_backend(context, backend, options, reference, tolerance, seconds).verification
     # A backend that cannot run, or inputs that do not fit, are errors here and not verdicts.
     backend.require_supported(context.step.program)
     context.feeds()
-    if backend.is_reference and context.step is context.step.reference:
-        _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
-    run = None if backend.is_reference else partial(run_once, backend)
-    if run is None or backend.has_own_kernels:
-        return checker.verify_on(run, context.history, tolerance)
-    # Another runtime draws its own random numbers, and runs only whole models.
-    result = checker.verify_on(with_reference_draws(run), context.history, tolerance, can_force=False)
-    return replace(result, note=join_notes(result.note, random_outputs_note(random_outputs(context.step.program))))
+    if backend.is_reference:
+        if context.step is context.step.reference:
+            _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
+        return checker.verify_on(None, context.history, tolerance)
+    # The engine fuses only in passes, so all of its values can be compared. That tells no cause, and sees into no If.
+    result = checker.verify_on(partial(run_once, backend), context.history, tolerance)
+    if result.verdict != "failed" or result.faulty_rewrite is not None:
+        return result
+    found = check_backend(context, backend, options, reference, tolerance, seconds).verification
+    if any(fault.inside for fault in found.faults):
+        result = replace(result, culprits=found.culprits, first_divergence=found.first_divergence)
+    return replace(result, faults=found.faults)
 
 
 @workflow

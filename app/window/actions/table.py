@@ -147,6 +147,12 @@ _RUN: list[MenuItem] = [
         rules.can_start_job,
     ),
     Action(
+        "wrong_node", "Find the &Wrong Node", "Ctrl+Shift+W", lambda app: app.wrong_node.check(), rules.can_start_job
+    ),
+    Action(
+        "reduce", "Re&duce to the Wrong Nodes…", "Ctrl+Alt+W", lambda app: app.wrong_node.reduce(), rules.can_start_job
+    ),
+    Action(
         "run_against",
         "Time a &Baseline Model, Interleaved…",
         "Ctrl+Shift+D",

@@ -18,6 +18,7 @@ from onnxscope.app.window.controllers.presentation import PresentationController
 from onnxscope.app.window.controllers.running import RunController
 from onnxscope.app.window.controllers.theme import ThemeController
 from onnxscope.app.window.controllers.unsaved import UnsavedController
+from onnxscope.app.window.controllers.wrong_node import WrongNodeController
 from onnxscope.app.window.file_dialogs import FileDialogs
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workers import Workers
@@ -38,6 +39,7 @@ class Controllers:
         self.model = ModelController(window, state, self.workers, files, self.passes, settings, self.unsaved)
         self.running = RunController(window, state, self.workers, files, settings)
         self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
+        self.wrong_node = WrongNodeController(state, self.workers, files)
         self.comparison = ComparisonController(state, self.workers, files)
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)

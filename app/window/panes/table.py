@@ -29,6 +29,7 @@ from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
 from onnxscope.views.panes.tensor import TensorPane
 from onnxscope.views.panes.timeline import TimelinePane
+from onnxscope.views.panes.wrong_node import WrongNodePane
 
 _ProfilePane = TypeVar("_ProfilePane", bound=ProfilePane)
 
@@ -105,11 +106,21 @@ PANES: tuple[PaneSpec[Any], ...] = (
     _profile_pane("descriptors", "Descriptors", DescriptorsPane, "Memory"),
     PaneSpec(
         "accuracy",
-        "Accuracy",
+        "Lost Accuracy",
         AccuracyPane,
         refresh={RESULTS_SWITCHED | Event.DIAGNOSIS | Event.BUSY: tabs.show_accuracy},
         connect=tabs.connect_accuracy,
         raised_on=Event.DIAGNOSIS,
+        tab="Accuracy",
+    ),
+    PaneSpec(
+        "wrong_node",
+        "Wrong Node",
+        WrongNodePane,
+        refresh={RESULTS_SWITCHED | Event.BACKEND_VERDICT | Event.BUSY: tabs.show_wrong_node},
+        connect=tabs.connect_wrong_node,
+        raised_on=Event.BACKEND_VERDICT,
+        tab="Accuracy",
     ),
     PaneSpec(
         "compare",

@@ -14,6 +14,7 @@ from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
 from onnxscope.views.panes.tensor import TensorPane
+from onnxscope.views.panes.wrong_node import WrongNodePane
 
 _NO_CHOICE = -1  # as a drop-down's index
 
@@ -125,6 +126,17 @@ def connect_accuracy(pane: AccuracyPane, app: Controllers) -> None:
     pane.against_model.clicked.connect(app.accuracy.ask_for_reference)
     pane.resume.clicked.connect(app.accuracy.resume)
     pane.apply.clicked.connect(app.accuracy.convert_with_keep_list)
+
+
+def show_wrong_node(pane: WrongNodePane, app: Controllers) -> None:
+    pane.show_state(app.state.results.backend_verdict, idle=app.state.can_start_job)
+
+
+def connect_wrong_node(pane: WrongNodePane, app: Controllers) -> None:
+    pane.references.currentIndexChanged.connect(lambda: app.wrong_node.set_reference(pane.reference))
+    pane.tolerance.textChanged.connect(app.wrong_node.set_tolerance)
+    pane.check.clicked.connect(app.wrong_node.check)
+    pane.reduce.clicked.connect(app.wrong_node.reduce)
 
 
 def show_outputs(pane: OutputsPane, app: Controllers) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.base import Backend, Reproducer
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
 from onnxscope.engine.backends.onnxruntime.providers import Provider, find_provider, plug_in_version
+from onnxscope.engine.backends.onnxruntime.reproducer import ort_reproducer
 from onnxscope.engine.backends.onnxruntime.session import OPTIMIZATION_LEVELS, OrtSession
 from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.ops.program import Program
@@ -21,6 +22,7 @@ from onnxscope.engine.text.providers import describe_provider
 class OrtBackend(Backend):
     name: ClassVar[RuntimeName] = "onnxruntime"
     has_own_kernels: ClassVar[bool] = False
+    can_crash: ClassVar[bool] = True
     option_names: ClassVar[frozenset[str]] = frozenset({"provider", "provider_options", "threads", "level", "memory"})
 
     options: RunOptions
@@ -51,6 +53,10 @@ class OrtBackend(Backend):
     @property
     def versions(self) -> Mapping[str, str]:
         return {"onnxruntime": str(load_onnxruntime().__version__), **plug_in_version(self.provider)}
+
+    @property
+    def reproducer(self) -> Reproducer:
+        return ort_reproducer(self.provider, self.options)
 
     def open(self, program: Program) -> OrtSession:
         return OrtSession(program, self.options, self.provider)

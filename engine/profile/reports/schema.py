@@ -11,6 +11,7 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.doctor import DoctorReport, Section
 from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.summaries import ModelSummary, RunSummary
 
@@ -91,6 +92,13 @@ def _verdict_fields(verification: Verification | None) -> Fields:
 
 def verify_fields(result: Verification | Diagnosis) -> Fields:
     return {**asdict(result), "error": result.error}
+
+
+def reduce_fields(reduction: Reduction) -> Fields:
+    fields = asdict(reduction)
+    del fields["verification"]
+    nodes = reduction.fault.nodes if reduction.fault else ()
+    return {"written": reduction.written, "nodes": nodes, **fields, **_verdict_fields(reduction.verification)}
 
 
 def profile_fields(profile: Profile, sweep: Sweep | None) -> Fields:

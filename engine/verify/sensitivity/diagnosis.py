@@ -18,6 +18,7 @@ from onnxscope.engine.records.errors import UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputOptions, samples_among
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
+from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
 from onnxscope.engine.verify.streaming import RunProgram, run_reference
@@ -113,7 +114,10 @@ def diagnose(
         return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
 
     def hybrid_on(feeds: Feeds) -> Hybrid:
-        return Hybrid(*folded, (_feeds_for(reference, feeds), feeds), ends)
+        both = _feeds_for(reference, feeds), feeds
+        # A branch's own constant nodes can be folded only once it is out of its If.
+        old, new = (precompute(with_taken_branches(*side)) for side in zip(folded, both, strict=True))
+        return Hybrid(old, new, both, ends)
 
     try:
         folded = precompute(reference), precompute(candidate)
