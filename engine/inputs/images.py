@@ -3,34 +3,22 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from onnxscope.engine.graph.image_axes import image_axes
 from onnxscope.engine.graph.value_types import DeclaredValue, TensorType
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.image_files import MAX_16_BITS, read_pixels
 from onnxscope.engine.inputs.layouts import wanted_shape
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.graph import Dim
 from onnxscope.engine.records.inputs import IMAGE_SUFFIXES, InputOptions
 from onnxscope.engine.text.wording import format_shape
 
-_CHANNEL_COUNTS = (1, 3, 4)
-
 _log = logging.getLogger("onnxscope")
-
-
-@dataclass(frozen=True)
-class _Axes:
-    """Where an input has its channels and sides, counted from the end. Any axes before these are batches."""
-
-    channels: int
-    height: int
-    width: int
 
 
 def is_image(path: Path) -> bool:
@@ -40,7 +28,7 @@ def is_image(path: Path) -> bool:
 def takes_images(wanted: DeclaredValue) -> bool:
     """Whether an image fits the input's type and shape."""
     holds_pixels = wanted.holds_floats or wanted.type in (TensorType(ir.DataType.UINT8), TensorType(ir.DataType.UINT16))
-    return holds_pixels and _axes_of(wanted.shape) is not None
+    return holds_pixels and image_axes(wanted.shape) is not None
 
 
 def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:
@@ -49,7 +37,7 @@ def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tupl
     Dynamic sides keep the image's size, unless the options set them.
     """
     dims = [dim or None for dim in wanted_shape(wanted, options) or ()]
-    axes = _axes_of(dims)
+    axes = image_axes(dims)
     if axes is None:
         raise UsageError(
             f"{path} is an image, and the input '{wanted.name}' takes {format_shape(wanted.shape)}, "
@@ -84,19 +72,6 @@ def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tupl
     origin.append("grey" if channels == 1 else options.channel_order.upper())
     origin.append(formula)
     return np.broadcast_to(values, (*batches, *values.shape)).copy(), ", ".join(origin)
-
-
-def _axes_of(shape: Sequence[Dim] | None) -> _Axes | None:
-    """The image axes of a shape with its channels first or last. None if it has no such axes."""
-    if shape is None or len(shape) < 3:
-        return None
-    first, _, last = shape[-3:]
-    # In 1×H×3 the 1 is a batch or a side sooner than the 3 is a width.
-    if last in _CHANNEL_COUNTS and (first not in _CHANNEL_COUNTS or (first == 1 and last != 1)):
-        return _Axes(channels=-1, height=-3, width=-2)
-    if first in _CHANNEL_COUNTS or (len(shape) > 3 and not isinstance(first, int)):
-        return _Axes(channels=-3, height=-2, width=-1)
-    return None
 
 
 def _in_range_of(wanted: DeclaredValue, pixels: Array, path: Path, options: InputOptions) -> Array:

@@ -32,11 +32,11 @@ def freeze_shapes(editor: Editor) -> None:
             value.shape = ir.Shape(shape)
             editor.log((), (), (), f"the input '{value.name}' is fixed at {format_shape(shape)}")
     if editor.rewrites:
-        _take_decided_branches(editor)
+        take_decided_branches(editor)
         editor.notes.append("The model no longer takes other shapes.")
 
 
-def _take_decided_branches(editor: Editor) -> None:
+def take_decided_branches(editor: Editor) -> None:
     """Folds each If whose condition follows from sizes alone. That can reveal the sizes which decide the next."""
     while nodes := _branches_on_sizes(editor):
         before = len(editor.rewrites)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from onnxscope.engine.records.steps import Verification
+from onnxscope.engine.verify.edits.batch_proof import prove_batch
 from onnxscope.engine.verify.edits.trial import EditTrial
 
 # Gets the verdict of the comparison with the step before, unless that failed, and returns the edit's verdict.
 Proof = Callable[[EditTrial, Verification], Verification]
 
 # By the name of each edit whose effect is "proves".
-PROOFS: dict[str, Proof] = {}
+PROOFS: dict[str, Proof] = {"dynamic-batch": prove_batch}
