@@ -6,6 +6,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.edit_flags import Edits
 from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, export, show_outcome, show_steps
 from onnxscope.app.commands.opening import open_model
+from onnxscope.app.commands.preprocessing_flags import Preprocessing
 from onnxscope.app.commands.terminal import show_json, working
 from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
@@ -17,6 +18,7 @@ def edit(
     model: o.Model,
     output: Output,
     edits: Edits,
+    preprocessing: Preprocessing,
     recipe: RecipeToReplay = None,
     save_recipe: RecipeToSave = None,
     no_verify: o.NoVerify = False,
@@ -27,6 +29,8 @@ def edit(
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Rename, cut, reshape or rewire a model, verify each edit, and write the result."""
+    if preprocessing is not None:
+        edits = (preprocessing.edit(inputs), *edits)
     if not edits and recipe is None:
         raise UsageError("Name at least one edit, or a --recipe. `onnxscope edit --help` lists them.")
     with working(verbosity) as worker:

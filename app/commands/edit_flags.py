@@ -39,6 +39,12 @@ def _edits(
     set_shape: Annotated[
         _Texts, _flag("--set-shape", "NAME=Nx3x224x224", "Set or name an input's dimensions. Repeatable.")
     ] = None,
+    dynamic_batch: Annotated[
+        bool, _flag("--dynamic-batch", "", "Make the batch dynamic, with the sizes that the exporter baked in.")
+    ] = False,
+    batch_input: Annotated[
+        _Texts, _flag("--batch-input", "NAME[:AXIS]", "With --dynamic-batch: only these inputs have it. Repeatable.")
+    ] = None,
     set_dim: Annotated[
         _Texts, _flag("--set-dim", "NAME=SIZE|NAME", "Fix or rename a dimension in all inputs. Repeatable.")
     ] = None,
@@ -72,6 +78,10 @@ def _edits(
     if set_shape:
         names, shapes = _columns("--set-shape", "NAME=1x3x224x224", set_shape)
         choices.append(PassChoice("set-shapes", {"inputs": names, "shapes": shapes}))
+    if batch_input and not dynamic_batch:
+        raise UsageError("--batch-input goes with --dynamic-batch.")
+    if dynamic_batch:
+        choices.append(PassChoice("dynamic-batch", {"inputs": tuple(batch_input)} if batch_input else {}))
     if set_dim:
         names, values = _columns("--set-dim", "batch=1", set_dim)
         choices.append(PassChoice("set-dimensions", {"names": names, "values": values}))

@@ -51,7 +51,7 @@ class Site:
             return None
         if index in self.batched or name_of(value) not in self.tracker.trace.values:
             raise Decline(f"its {name} would differ from sample to sample")
-        return np.ravel(self.tracker.trace.values[name_of(value)]).tolist()
+        return [int(each) for each in self.tracker.trace.values[name_of(value)].flat]
 
     def is_constant(self, index: int) -> bool:
         """Whether a parameter is the same in every run."""
