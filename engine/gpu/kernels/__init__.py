@@ -11,6 +11,7 @@ from onnxscope.engine.gpu.kernels import (  # noqa: F401
     host,
     indexed,
     matmul,
+    matmul_bits,
     normalize,
     pad,
     pool,

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnxscope.engine.gpu.builder import MAX_LOOP_ITERATIONS, Builder, kernel, same_type
 from onnxscope.engine.gpu.kernels.depthwise import in_strips, suits_strips
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue, with_epilogue
-from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
+from onnxscope.engine.gpu.kernels.gemm import Gemm, WeightForm, multiply
 from onnxscope.engine.gpu.kernels.layer import Layer
 from onnxscope.engine.gpu.kernels.window import channels_first_shape, window_iterations
 from onnxscope.engine.gpu.kernels.winograd import suits_winograd, winograd, winograd_wins
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
-from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType
+from onnxscope.engine.graph.values import ENGINE_DOMAIN, Array, DType
 from onnxscope.engine.ops.convolution import check_channels
 from onnxscope.engine.ops.windows import (
     TRANSPOSED_ATTRIBUTES,
@@ -22,7 +23,7 @@ from onnxscope.engine.ops.windows import (
 )
 
 # A tile spans at least this many output channels of one group.
-_NARROWEST_TILED_GROUP = 4
+MIN_TILED_GROUP = 4
 
 
 @kernel("Conv", also=WINDOW_ATTRIBUTES)
@@ -81,12 +82,15 @@ def convolve(
         case "winograd":
             return winograd(k, layer, w, epilogue)
     filters = w.view(group, layer.width, layer.depth * layer.taps)
-    return multiply(k, _implicit_gemm(layer, filters, dtype, w_transposed=True), epilogue)
+    gemm = implicit_gemm(layer, filters, dtype, w_transposed=True)
+    if channels_last and layer.taps > 1 and gemm.packs_b and not k.capabilities.software:
+        gemm = by_tap(gemm, layer)
+    return multiply(k, gemm, epilogue)
 
 
 def _variants(k: Builder, layer: Layer, w: Tensor) -> list[str]:
     """The variants that can run the layer, with the default first."""
-    narrow = layer.width < _NARROWEST_TILED_GROUP
+    narrow = layer.width < MIN_TILED_GROUP
     software = k.capabilities.software
     preferred: dict[str, bool] = {}
     if suits_strips(layer):
@@ -133,7 +137,7 @@ def conv_transpose_matmul(
     if math.prod(spread.shape) * FLOAT32.itemsize > k.capabilities.binding_bytes:
         return _direct(k, layer, x, w, dtype, epilogue)
     filters = w.view(group, layer.depth, spread.width)
-    columns = multiply(k, _implicit_gemm(spread, filters, FLOAT32, w_transposed=False), Epilogue())
+    columns = multiply(k, implicit_gemm(spread, filters, FLOAT32, w_transposed=False), Epilogue())
     return _direct(k, layer, columns, None, dtype, epilogue)
 
 
@@ -151,7 +155,7 @@ def _per_channel(bias: Tensor | None, x: Tensor) -> Tensor | None:
     return None if bias is None else bias.view(bias.size, *[1] * (x.ndim - 2))
 
 
-def _implicit_gemm(layer: Layer, w: Tensor, dtype: DType, *, w_transposed: bool) -> Gemm:
+def implicit_gemm(layer: Layer, w: Tensor, dtype: DType, *, w_transposed: bool) -> Gemm:
     """Describes the convolution as a GEMM whose rows are windows, read in place without im2col."""
     window = layer.window
     parameters = layer.parameters
@@ -170,6 +174,21 @@ def _implicit_gemm(layer: Layer, w: Tensor, dtype: DType, *, w_transposed: bool)
         dtype=dtype,
         parameters=parameters | {"y_n_stride": parameters["y_channel_stride"], "columns_per_batch": layer.width},
         settings={"rank": window.rank, "pointwise": pointwise},
+        a_aligned=layer.channels_last and layer.taps == 1 and layer.depth % 4 == 0,
+    )
+
+
+def by_tap(gemm: Gemm, layer: Layer) -> Gemm:
+    """The implicit GEMM with k running over each tap's channels, which are contiguous in an x that has them last."""
+
+    def reorder(columns: Array, _first: int) -> Array:
+        return columns.reshape(layer.group, layer.depth, layer.taps, -1).swapaxes(1, 2).reshape(columns.shape)
+
+    return replace(
+        gemm,
+        b_form=WeightForm(("by tap", layer.taps), gemm.k, gemm.b.dtype, reorder),
+        settings={**gemm.settings, "by_tap": True},
+        a_aligned=layer.depth % 4 == 0,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, kernel, same_type
+from onnxscope.engine.gpu.kernels.transpose import copy_in_tiles, wants_tiles
 from onnxscope.engine.gpu.tensors import Tensor, broadcast_strides, merge_axes, strides_of
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops import layout
@@ -29,6 +30,9 @@ def copy_box(
 ) -> None:
     """Copies a box of elements from x to y. Each side has its own start and strides, in elements."""
     sizes, (x_steps, y_steps) = merge_axes(box, [x_strides, y_strides])
+    if isinstance(x_start, int) and wants_tiles(k, sizes, x_steps, y_steps):
+        copy_in_tiles(k, sizes, x, x_start, x_steps, y, y_start, y_steps)
+        return
     parameters = {"size": sizes, "x_stride": x_steps, "y_stride": y_steps}
     start = x_start if isinstance(x_start, Tensor) else None
     fixed_start = 0 if isinstance(x_start, Tensor) else x_start

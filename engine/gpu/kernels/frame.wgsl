@@ -93,6 +93,22 @@ fn checked(index: i32, size: i32) -> i32 {
 }
 {% endif %}
 
+{% if shader.hides_parameters %}
+// WGSL's uniformity analysis distrusts the private `p`. A loop with a barrier in it takes its bound through this.
+var<workgroup> handed_round: i32;
+fn uniform_value(value: i32, lane: i32) -> i32 {
+    if (lane == 0) { handed_round = value; }
+    return workgroupUniformLoad(&handed_round);
+}
+{% else %}
+fn uniform_value(value: i32, lane: i32) -> i32 { return value; }
+{% endif %}
+{% set in_subgroups = subgroups is defined and subgroups %}
+{% if in_subgroups %}
+var<private> subgroup_index: i32;
+var<private> subgroup_count: i32;
+{% endif %}
+
 {% include shader.template %}
 
 @compute @workgroup_size({{ shader.workgroup }})
@@ -100,7 +116,15 @@ fn main(
     @builtin(workgroup_id) id: vec3<u32>,
     @builtin(num_workgroups) grid: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
+{% if in_subgroups %}
+    @builtin(subgroup_id) own_subgroup: u32,
+    @builtin(num_subgroups) all_subgroups: u32,
+{% endif %}
 ) {
+{% if in_subgroups %}
+    subgroup_index = i32(own_subgroup);
+    subgroup_count = i32(all_subgroups);
+{% endif %}
 {% if shader.hides_parameters %}
     // Mesa 22 recompiles at every dispatch, inside its timestamps, if a plain uniform bounds a short loop.
     p = stored;
@@ -110,7 +134,9 @@ fn main(
 {% endif %}
     let group = i32(id.x + id.y * grid.x);
 {% if by_group is defined and by_group %}
-    if (group < p.threads / {{ shader.workgroup }}) { run(group, i32(lane)); }
+    // Barriers need a condition that is known to be uniform, which the private `p` is not.
+    let threads = {{ "stored.threads + i32(grid.z) - 1" if shader.hides_parameters else "p.threads" }};
+    if (group < threads / {{ shader.workgroup }}) { run(group, i32(lane)); }
 {% else %}
     let thread = group * {{ shader.workgroup }} + i32(lane);
     if (thread < p.threads) { run(thread); }

@@ -58,6 +58,7 @@ def matmul_gemm(a: Tensor, b: Tensor, dtype: DType, a_transposed: bool = False, 
             "y_m_stride": n, "y_n_stride": 1, "columns_per_batch": 0,
         },
         settings={"batch_rank": len(sizes)},
+        a_aligned=depth % 4 == 0 and not a_transposed,
     )  # fmt: skip
 
 

@@ -7,9 +7,8 @@ fn row_at(batch: i32, m: i32) -> i32 {
 }
 fn cursor_at(k: i32) -> i32 { return k * p.a_k_stride; }
 fn advanced(cursor: i32) -> i32 { return cursor + p.a_k_stride; }
-fn load_a(row: i32, cursor: i32) -> {{ sum_type }} {
-    return {{ "i32(read_a(row + cursor)) - i32(read_a_zero(0))" if "a_zero" in slots else "read_a(row + cursor)" }};
-}
+fn load_a(row: i32, cursor: i32) -> A { return a_at(row + cursor); }
+fn a_runs_along_k() -> bool { return p.a_k_stride == 1; }
 
 fn b_base(batch: i32) -> i32 {
     {{ split("batch", batch_rank) }}

@@ -1,5 +1,5 @@
 {# Layer, RMS, instance and group normalization. The variance is taken around the mean, in a second sweep. #}
-{% from "rows.wgsl" import across_lanes, begin_row, each %}
+{% from "rows.wgsl" import across_lanes, begin_row, each with context %}
 {{ across_lanes("sum_of", "f32", "a + b", lanes) }}
 {{ begin_row(lanes) }}
     var mean = 0.0;

@@ -1,5 +1,5 @@
 {# DynamicQuantizeLinear's scale and zero point, from the range of all elements and zero. #}
-{% from "rows.wgsl" import across_lanes, begin_row, each %}
+{% from "rows.wgsl" import across_lanes, begin_row, each with context %}
 {% include "floats.wgsl" %}
 
 {{ across_lanes("lowest_of", "f32", "min(a, b)", lanes) }}

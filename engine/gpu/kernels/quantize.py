@@ -6,8 +6,8 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.map import map_elements
-from onnxscope.engine.gpu.kernels.rows import dispatch_rows
-from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
+from onnxscope.engine.gpu.kernels.quantization_range import quantization_range
+from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import DType, numpy_dtype
 from onnxscope.engine.ops.common import axis_in
 from onnxscope.engine.records.profile import FallbackCause
@@ -79,9 +79,5 @@ def dequantize_linear(
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize_linear(k: Builder, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     k.require_float(x)
-    scale = k.new((), FLOAT32)
-    zero = k.new((), _UINT8)
-    dispatch_rows(
-        k, "quantization_range", {"x": x}, {"scale": scale, "zero": zero}, (1, x.size, 1), {"steps": 255.0}, sweeps=2
-    )
+    scale, zero = quantization_range(k, x)
     return quantize_linear(k, x, scale, zero), scale, zero

@@ -10,12 +10,12 @@ from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.conv import convolve
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
 from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
+from onnxscope.engine.gpu.kernels.gemm_int8 import packed_conv, packed_matmul
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.matmul import matmul_gemm
 from onnxscope.engine.gpu.kernels.quantize import dynamic_quantize_linear, rounded
-from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor, ceil_div
+from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
-from onnxscope.engine.ops.microsoft.blocks import block_zero_points
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 from onnxscope.engine.records.profile import FallbackCause
@@ -57,6 +57,8 @@ def matmul_integer(
 
 def _integer_gemm(k: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Gemm:
     """Describes (a − a_zero) · (b − b_zero). A single zero point of A is subtracted as A is loaded."""
+    if (packed := packed_matmul(k, a, b, a_zero, b_zero)) is not None:
+        return packed
     if a_zero is not None and a_zero.size == 1 and a.dtype.kind in "iu":
         return replace(matmul_gemm(a, _centered(k, b, b_zero), INT32), a_zero=a_zero)
     return matmul_gemm(_centered(k, a, _per_row(a_zero)), _centered(k, b, b_zero), INT32)
@@ -100,6 +102,8 @@ def dynamic_quantize_matmul(
 def conv_integer(
     k: Builder, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **options: Any
 ) -> Tensor:
+    if (packed := packed_conv(k, x, w, x_zero, w_zero, **options)) is not None:
+        return multiply(k, packed, Epilogue())
     weights = _centered(k, w, _per_channel(w_zero, w.ndim - 1))
     return convolve(k, _centered(k, x, x_zero), weights, INT32, Epilogue(), **options)
 
@@ -126,39 +130,3 @@ def qlinear_conv(k: Builder, *operands: Tensor, **options: Any) -> Tensor:
     b_scale = _per_channel(w_scale, x.ndim - 2)
     bias = _per_channel(rest[0], x.ndim - 2) if rest else None
     return _requantized(k, y_zero, total=total, bias=bias, a_scale=x_scale, b_scale=b_scale, y_scale=y_scale)
-
-
-@kernel("MatMulNBits", domain=MICROSOFT_DOMAIN)
-def matmul_n_bits(
-    k: Builder,
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Tensor:
-    """A matmul with block-quantized weights, which stay packed and are dequantized as they are loaded."""
-    k.require_float(a, scales)
-    if groups is not None or bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
-        raise NotOnGpu(
-            FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx"
-        )
-    blocks = ceil_div(K, block_size)
-    zeros = None if zero_points is None else Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
-    plain = matmul_gemm(a, Tensor.new((N, K), a.dtype), a.dtype, b_transposed=True)
-    packed = replace(
-        plain,
-        template="matmul_bits",
-        b=b.view(1, N, blocks * block_size * bits // 8),
-        b_operands={"scales": scales.view(N, blocks), "zeros": zeros},
-        parameters={**plain.parameters, "blocks": blocks, "block_size": block_size},
-        settings={**plain.settings, "bits": bits},
-    )
-    return multiply(k, packed, Epilogue.fused(bias, None, None, "", ()))

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.map import map_elements
+from onnxscope.engine.gpu.kernels.reduce_parts import fold_parts, row_parts
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, INT64, Tensor, around
 from onnxscope.engine.graph.values import DType
@@ -77,17 +78,23 @@ def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: 
     for run in reversed(runs):
         last = run is runs[0]
         partial_type = FLOAT32 if forms["type"] == "f32" else x.dtype
+        term = reduction.term if current is x else "x"
+        layout = around(current.shape, run[0], run[-1])
         kept = reduced_shape(current.shape, tuple(range(run[0], run[-1] + 1)), 1)
         result = k.new(kept, (dtype or x.dtype) if last else partial_type)
+        while parts := row_parts(k, layout):
+            current = fold_parts(k, current.view(*layout), parts, partial_type, term, forms)
+            layout = around(current.shape, 1, 1)
+            term = "x"
         dispatch_rows(
             k,
             "reduce",
             {"x": current},
             {"y": result},
-            around(current.shape, run[0], run[-1]),
+            layout,
             {"count": count},
             sweeps=1,
-            term=reduction.term if current is x else "x",
+            term=term,
             finish=reduction.finish.format(T=forms["type"]) if last else "a",
             **forms,
         )

@@ -1,4 +1,4 @@
-{% from "rows.wgsl" import across_lanes, begin_row, each %}
+{% from "rows.wgsl" import across_lanes, begin_row, each with context %}
 {% include "math.wgsl" %}
 
 {{ across_lanes("combined", type, combine, lanes) }}

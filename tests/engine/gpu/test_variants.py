@@ -1,6 +1,5 @@
 """Every variant of each kernel family, whichever an adapter would choose, and the autotuning that chooses."""
 
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,38 +11,19 @@ from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu import tuning
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.gpu.kernels.gemm import TILINGS
+from onnxscope.engine.gpu.kernels.gemm_tilings import software_tilings
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Call, Program
 from support.models import assert_same, make_model, node_text, noise, on_numpy, on_onnxruntime, save_model, to_program
+from support.variants import run_as
 
 
-@contextmanager
-def forcing(device, **choices):
-    """Makes the device take these variants, by kernel family."""
-    usual = device.capabilities
-    device.capabilities = replace(usual, choices=choices)
-    try:
-        yield
-    finally:
-        device.capabilities = usual
-
-
-def run_as(device, program, inputs, expected_variant, **choices):
-    """Runs with these variants forced, checks that the expected one ran, and returns the outputs and kernels."""
-    with forcing(device, **choices):
-        trace = Trace(True)
-        outputs = WgpuSession(program, device, fallback=False).run(list(inputs.values()), trace=trace)
-    assert any(expected_variant in kernel.variant for kernel in trace.kernels)
-    return outputs, trace.kernels
-
-
-@pytest.mark.parametrize("tiling", TILINGS)
+@pytest.mark.parametrize("tiling", dict.fromkeys(each.name for each in software_tilings(1)))
 def test_each_tiling(devices, tiling):
     inputs = {"x": noise(2, 5, 9, 7), "a": noise(3, 67, 19), "h": noise(9, 19, dtype=np.float16)}
-    inputs["q"] = (noise(9, 19) * 40).astype(np.int8)
+    inputs["q"] = (noise(9, 20) * 40).astype(np.int8)
     weights = {"w": noise(37, 5, 3, 2), "b": noise(19, 70), "g": noise(19, 6, dtype=np.float16)}
-    weights["r"] = (noise(19, 35) * 40).astype(np.int8)
+    weights["r"] = (noise(20, 35) * 40).astype(np.int8)
     body = "y = Conv<pads=[1,0,2,1], strides=[1,2]>(x, w) m = MatMul(a, b) f = MatMul(h, g) i = MatMulInteger(q, r)"
     model = make_model(body, inputs, weights, "y, m, f, i")
     assert_same(run_as(devices["full"], to_program(model), inputs, tiling, product=tiling)[0], on_numpy(model, inputs))
