@@ -1,0 +1,87 @@
+"""What the checks share: a folder for their tools, a current Mesa, and the shaders that the kernel tests make."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent.parent
+ROOT = SCRIPTS.parent
+
+
+class CannotCheck(Exception):
+    """A check lacks a tool, or missed a fault that was planted for it. The message says what to do."""
+
+
+def run(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> str:
+    """Runs a command that must succeed, and returns all that it printed."""
+    done = attempt(command, environment)
+    if done.returncode:
+        raise CannotCheck(f"{' '.join(map(str, command[:4]))} failed:\n{done.stdout[-3000:]}")
+    return done.stdout
+
+
+def attempt(
+    command: Sequence[str | Path], environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command in the project's root, where Python can import this package."""
+    path = os.pathsep.join(filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")]))
+    variables = {**os.environ, "PYTHONPATH": path, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
+    return subprocess.run(
+        command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
+
+
+def require_program(name: str, remedy: str) -> str:
+    if (found := shutil.which(name)) is None:
+        raise CannotCheck(f"{name} is needed. {remedy}")
+    return found
+
+
+def require_file(path: Path, package: str) -> Path:
+    if not path.exists():
+        raise CannotCheck(f"{path} is needed. Install Debian's package {package}.")
+    return path
+
+
+@dataclass
+class Workbench:
+    folder: Path  # keeps the tools between runs
+    mesa: Path
+    tests: Sequence[str]  # arguments for pytest
+    has_shaders: bool = False
+
+    def subfolder(self, name: str, *, empty: bool = False) -> Path:
+        path = self.folder / name
+        if empty:
+            shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def on_new_mesa(self) -> dict[str, str]:
+        """The environment that selects a current lavapipe, which is installed from conda-forge if it is missing."""
+        manifests = self.mesa / "share/vulkan/icd.d"
+        if not manifests.exists():
+            installer = require_program("micromamba", "Install it, or give --mesa a folder with Mesa 26's lavapipe.")
+            run([installer, "create", "-qy", "-p", self.mesa, "-c", "conda-forge", "mesa-lavapipe>=26"])
+        return {"VK_ICD_FILENAMES": str(next(manifests.glob("lvp_icd*.json")))}
+
+    def run_tests(self, environment: Mapping[str, str]) -> str:
+        """Runs the kernel tests, saves their shaders, and returns what they and the driver printed."""
+        recording = {"RECORDED_SHADERS": str(self.subfolder("shaders", empty=True)), "CI": "1"}
+        pytest = [sys.executable, "-m", "pytest", "-n0", "-v", "--capture=no", "-p", "portability.recorder"]
+        printed = run([*pytest, *self.tests], {**self.on_new_mesa(), **recording, **environment})
+        self.has_shaders = True
+        return printed
+
+    def shaders(self) -> list[Path]:
+        """The WGSL files that the kernel tests make."""
+        if not self.has_shaders:
+            self.run_tests({})
+        found = sorted(self.subfolder("shaders").glob("*.wgsl"))
+        if not found:
+            raise CannotCheck(f"There are no shaders in {self.subfolder('shaders')}.")
+        return found
