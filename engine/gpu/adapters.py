@@ -36,7 +36,7 @@ _APIS = ("Vulkan", "Metal", "DX12")
 _API_PREFERENCE = ("Metal", "Vulkan", "D3D12")
 _API_ALIASES = {"dx12": "d3d12", "directx": "d3d12", "directx 12": "d3d12"}
 # Mesa 22's software driver has these quirks and Mesa 26's has none. Those in between count as having them.
-_OLD_LAVAPIPE = Quirks(max_loop_iterations=60_000, inlines_uniforms=True)
+_OLD_LAVAPIPE = Quirks(max_loop_iterations=60_000, inlines_uniforms=True, loads_lane_by_lane=True)
 _FIRST_MESA_WITHOUT_QUIRKS = 26
 
 

@@ -15,6 +15,8 @@ class Quirks:
     max_loop_iterations: int | None = None
     # The driver compiles a shader again for each value of a uniform that bounds a loop.
     inlines_uniforms: bool = False
+    # The driver makes a loop over the lanes of each load, so a kernel with many loads takes seconds to compile.
+    loads_lane_by_lane: bool = False
 
     def allows_loop(self, iterations: int) -> bool:
         return self.max_loop_iterations is None or iterations <= self.max_loop_iterations
