@@ -97,6 +97,13 @@ SAMPLES = {
     "Cast": ([], {"to": onnx.TensorProto.INT16}),
     "CastLike": ([np.zeros((), np.int16)], {}),
     "Concat": ([IMAGE], {"axis": 0}),
+    "DeformConv": ([(4, 4, 1, 1), (1, 2, 2, 2)], {}),
+    "GridSample": ([np.zeros((1, 2, 2, 2), np.float32)], {}),
+    "LRN": ([], {"size": 3}),
+    "OneHot": ([[3], np.float32([0, 1])], {}),
+    "RoiAlign": ([(1, 4), [0]], {}),
+    "STFT": ([[1]], {"onesided": 0}),
+    "TopK": ([[1]], {}),
     "Einsum": ([IMAGE], {"equation": "abij,abjk->abik"}),
     "GatherElements": ([np.zeros(IMAGE, np.int64)], {}),
     "GroupNormalization": (PER_CHANNEL, {"num_groups": 2}),
@@ -134,6 +141,7 @@ SAMPLES = {
 }
 RANK_3 = (
     *RECURRENT,
+    "STFT",
     "com.microsoft.Attention",
     "com.microsoft.QAttention",
     "com.microsoft.MultiHeadAttention",

@@ -11,7 +11,7 @@ from onnxscope.engine.ops.common import InvalidNodeError, Sizes, per_channel
 from onnxscope.engine.ops.convolution import check_channels, conv_flops
 from onnxscope.engine.ops.operators import NodeShapes
 from onnxscope.engine.ops.registry import op
-from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES, sliding_window
+from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES, Window, sliding_window
 from onnxscope.engine.records.operators import Kind
 
 
@@ -40,12 +40,9 @@ def deform_conv(
     batch, channels = x.shape[:2]
     taps = math.prod(window.kernel)
     positions = math.prod(window.output)
-    if offset_group < 1 or channels % offset_group:
-        raise InvalidNodeError(f"{channels} channels do not make {offset_group} offset groups")
-    _check_shape("offset", offset, (batch, offset_group * taps * window.rank, *window.output))
+    check_deformation(x.shape, window, offset_group, offset.shape, None if mask is None else mask.shape)
     offset = offset.reshape(batch, offset_group, taps, window.rank, positions)
     if mask is not None:
-        _check_shape("mask", mask, (batch, offset_group * taps, *window.output))
         mask = mask.reshape(batch, offset_group, taps, positions)
 
     # Channels go last, so that one index picks all of an offset group's.
@@ -65,8 +62,19 @@ def deform_conv(
     return result if bias is None else np.asarray(result + per_channel(bias, x.ndim))
 
 
-def _check_shape(name: str, x: Array, shape: Sizes) -> None:
-    if x.shape != shape:
+def check_deformation(x: Sizes, window: Window, offset_group: int, offset: Sizes, mask: Sizes | None) -> None:
+    """Raises unless the shapes of the offset and of any mask suit the input and the window."""
+    batch, channels = x[:2]
+    if offset_group < 1 or channels % offset_group:
+        raise InvalidNodeError(f"{channels} channels do not make {offset_group} offset groups")
+    taps = offset_group * math.prod(window.kernel)
+    _check_shape("offset", offset, (batch, taps * window.rank, *window.output))
+    if mask is not None:
+        _check_shape("mask", mask, (batch, taps, *window.output))
+
+
+def _check_shape(name: str, given: Sizes, shape: Sizes) -> None:
+    if given != shape:
         raise InvalidNodeError(f"the {name} must have the shape {list(shape)}")
 
 

@@ -96,7 +96,9 @@ def standard_attention(
         values = k.apply("Concat", past_value, values, axis=2)
 
     q = _grouped(queries, heads, key_heads)
-    masking = Masking(softcap, first_position=past, before=left_window_size, after=0 if is_causal else right_window_size)
+    masking = Masking(
+        softcap, first_position=past, before=left_window_size, after=0 if is_causal else right_window_size
+    )
     if mask is not None:
         masking = _with_mask(k, masking, mask, key_heads)
     if key_lengths is not None:
