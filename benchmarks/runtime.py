@@ -1,18 +1,20 @@
-"""How well the wgpu runtime plans: python benchmarks/runtime.py FOLDER...
+"""How well the wgpu runtime plans: python benchmarks/runtime.py [--passes default] FOLDER...
 
 Each folder holds model.onnx, and inputs.npz unless the inputs can be generated.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 from onnxscope.engine import Document, InputOptions, RunOptions
 
 
-def row(folder: Path) -> str:
+def row(folder: Path, passes: str | None) -> str:
     document = Document(folder / "model.onnx")
     inputs = folder / "inputs.npz"
     document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    if passes:
+        document.optimize(passes, verify=False)
     profile = document.profile(RunOptions(backend="wgpu"), warmup=0, runs=1)
     memory = profile.memory
     kernels = profile.kernels
@@ -30,7 +32,11 @@ def row(folder: Path) -> str:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--passes", help="The passes to apply first.")
+    parser.add_argument("folders", nargs="+", type=Path)
+    arguments = parser.parse_args()
     print("| Model | Dispatches | CPU calls | FLOPs on the GPU | Activations / lower bound | Created per repeat run |")
     print("| --- |" + " ---: |" * 5)
-    for each in sys.argv[1:]:
-        print(row(Path(each)), flush=True)
+    for each in arguments.folders:
+        print(row(each, arguments.passes), flush=True)
