@@ -203,7 +203,7 @@ class Batch:
 
     def _upload(self, encoder: "Encoder", host: Mapping[Storage, Array]) -> None:
         for staging in self._uploads:
-            parts = [(offset, storage.stored_dtype, host[storage]) for storage, offset in staging.offsets.items()]
+            parts = [(offset, storage.dtype, host[storage]) for storage, offset in staging.offsets.items()]
             self._device.queue.write(staging.buffer, parts)
             for storage, offset in staging.offsets.items():
                 region = self._regions[storage]
@@ -223,8 +223,7 @@ class Batch:
         for staging in self._readbacks:
             content = self._device.queue.read(staging.buffer)
             for storage, offset in staging.offsets.items():
-                stored = content[offset:].view(storage.stored_dtype)[: storage.size]
-                arrays[storage] = stored.astype(storage.dtype, copy=False)
+                arrays[storage] = content[offset:].view(storage.dtype)[: storage.size]
         return arrays
 
     def _time_on_host(self, index: int, kernel: int) -> float:

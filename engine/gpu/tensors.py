@@ -44,11 +44,6 @@ class Storage:
         return self.constant is None and self.capture is None
 
     @property
-    def stored_dtype(self) -> DType:
-        """The elements' type on the device."""
-        return self.dtype
-
-    @property
     def nbytes(self) -> int:
         """The size on the device: whole 16-byte vectors, and never empty."""
         return max(round_up(self.size * self.dtype.itemsize, 16), 16)

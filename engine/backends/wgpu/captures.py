@@ -42,7 +42,7 @@ class CaptureUploads:
         """Uploads the captures whose buffers hold something else, and returns them."""
         stale = [storage for storage, buffer in captures.items() if self._contents.get(buffer) is not host[storage]]
         for storage in stale:
-            content = np.ascontiguousarray(host[storage], storage.stored_dtype)
+            content = np.ascontiguousarray(host[storage], storage.dtype)
             self._buffers.fill(captures[storage], content.reshape(-1).view(np.uint8))
             self._contents[captures[storage]] = host[storage]
         return stale

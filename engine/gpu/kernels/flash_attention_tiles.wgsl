@@ -9,6 +9,7 @@ var<workgroup> q_tile: array<vec4<f32>, 32 * 9>;
 var<workgroup> kv_tile: array<vec4<f32>, 32 * 9>;
 var<workgroup> weights: array<vec4<f32>, 32 * 8>;  // by key and row
 var<workgroup> shares: array<vec4<f32>, 8 * 8>;  // each thread's part of a maximum or a total, by column and row
+var<workgroup> loop_bounds: vec2<i32>;  // WGSL must know that all threads reach the same barriers
 
 fn weights_of(scores: vec4<f32>, largest: vec4<f32>) -> vec4<f32> {
     return vec4({% for r in range(4) %}weight_of(scores[{{ r }}], largest[{{ r }}]), {% endfor %});
@@ -30,8 +31,10 @@ fn attend(batch: i32, first_query: i32, first_quad: i32, first_key: i32, end_key
 
     let k_base = batch_offset_k(batch);
     let v_base = batch_offset_v(batch);
-    let key_count = uniform_value(end_key - first_key, lane);
-    let depth_quads = uniform_value((p.depth + 3) / 4, lane);
+    if (lane == 0) { loop_bounds = vec2(end_key - first_key, (p.depth + 3) / 4); }
+    let bounds = workgroupUniformLoad(&loop_bounds);
+    let key_count = bounds.x;
+    let depth_quads = bounds.y;
     for (var done = 0; done < key_count; done += 32) {
         let tile_key = first_key + done;
         // The keys that this thread loads. Past the end it repeats the last one, which is hidden there.

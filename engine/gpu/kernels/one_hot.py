@@ -22,7 +22,7 @@ _NARROWED = {
 
 
 def _marked(k: Builder, indices: Tensor, axis: int, classes: int, off: Tensor, on: Tensor) -> Tensor:
-    """Widens the axis of size 1 in `indices` to `classes`, with `on` at each index. Negative ones count from the end."""
+    """Widens the indices' axis of size 1 to `classes`, with `on` at each index. Negative ones count from the end."""
     positions = np.arange(classes, dtype=np.int32).reshape(classes, *[1] * (indices.ndim - 1 - axis))
     index = _NARROWED[k.stored_type(indices.dtype)]
     operands = {"index": indices, "position": Tensor.of(positions), "off_value": off, "on_value": on}

@@ -206,7 +206,8 @@ def test_reused_memory_never_changes_a_result(device, data, strategy):
             f"v{at} = Sub({a}, {b})",
             f"v{at} = Tanh({a})",
             f"v{at} = Identity({a})",
-            f"v{at} = Hardmax({a})",  # on the CPU, which splits the plan
+            # Mod of floats runs on the CPU, which splits the plan.
+            f"k{at} = Constant<value_float=1000.0>() v{at} = Mod<fmod=1>({a}, k{at})",
             f"c{at} = Concat<axis=0>({a}, {b}) v{at}, w{at} = Split<axis=0>(c{at})",
         ]
         lines.append(data.draw(st.sampled_from(forms)))

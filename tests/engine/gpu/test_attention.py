@@ -24,7 +24,8 @@ VARIANTS = {"GEMMs": "attention_softmax", "registers": "registers", "workgroup t
 def run(request, devices, monkeypatch):
     """Runs a program with one variant of attention, and checks that this variant ran."""
     device = devices["full"]
-    forced = replace(device.capabilities, software=True, choices={"attention": request.param})
+    # Single rows are the GEMM that compiles fastest.
+    forced = replace(device.capabilities, software=True, choices={"attention": request.param, "product": "single rows"})
     monkeypatch.setattr(device, "capabilities", forced)
 
     def run_program(program, inputs):

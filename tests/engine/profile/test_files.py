@@ -40,7 +40,7 @@ def taken(adapter, tmp_path_factory):
     folder = tmp_path_factory.mktemp("capture")
     weights = {"w": noise(3, 3), "b": floats(0.123456, 2, 3)}
     model = make_model(
-        "m = MatMul(x, w) a = Add(m, b) y = Hardmax(a)", {"x": noise(2, 3)}, weights, shapes={"x": ["<n>", 3]}
+        "m = MatMul(x, w) a = Add(m, b) y = Mod<fmod=1>(a, a)", {"x": noise(2, 3)}, weights, shapes={"x": ["<n>", 3]}
     )
     model.graph.node[2].name = NAME
     document = Document(save_model(folder, model))

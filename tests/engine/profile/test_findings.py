@@ -11,7 +11,7 @@ from onnxscope.engine.text.kernels import grouped, matching
 from support.models import make_model, named_like_modules, noise, save_model
 
 BODY = """
-    a__m = MatMul(x, w) a__b__t = Transpose(a__m) a__b__h = Hardmax(a__b__t) c = Cast<to=10>(a__b__h)
+    a__m = MatMul(x, w) a__b__t = Transpose(a__m) a__b__h = Mod<fmod=1>(a__b__t, a__b__t) c = Cast<to=10>(a__b__h)
     n1 = Neg(c) n2 = Neg(n1) n3 = Neg(n2) y = Neg(n3)
 """
 TIMES = {"a/m": 50.0, "a/b/t": 10.0, "a/b/h": 20.0, "c": 5.0}

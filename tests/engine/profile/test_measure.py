@@ -100,7 +100,7 @@ def test_the_first_run_and_a_run_in_which_the_counter_resets_never_count(adapter
 
 @pytest.mark.usefixtures("adapter")
 def test_the_cost_estimate_matches_the_run(tmp_path):
-    body = "m = MatMul(x, w) h = Hardmax(m) s = Shape(h) r = Reshape(h, s) y = Relu(r)"
+    body = "m = MatMul(x, w) h = Mod<fmod=1>(m, m) s = Shape(h) r = Reshape(h, s) y = Relu(r)"
     document = Document(save_model(tmp_path, make_model(body, X, WEIGHTS, shapes={"x": ["batch", 32]})))
     estimate = document.forecast()
     kernels = document.profile(RunOptions(backend="wgpu"), runs=1).kernels
@@ -146,7 +146,7 @@ def test_timing_beyond_one_query_set(adapter):
 
 @pytest.mark.parametrize("backend", ["wgpu", "numpy"])
 def test_the_timeline_accounts_for_the_latency(backend, tmp_path, adapter):
-    model = make_model("m = MatMul(x, w) h = Hardmax(m) y = Relu(h)", X, WEIGHTS)
+    model = make_model("m = MatMul(x, w) h = Mod<fmod=1>(m, m) y = Relu(h)", X, WEIGHTS)
     profile = Document(save_model(tmp_path, model)).profile(RunOptions(backend=backend), runs=4)
     assert sum(profile.latency_parts_ms.values()) == pytest.approx(profile.latency_ms.median)
     for place in {(each.run, each.track) for each in profile.events}:

@@ -36,7 +36,7 @@ class Probe:
 
 def probes() -> list[Probe]:
     """All of them. A family comes before those that build on it, so that a fault is blamed on the right one."""
-    return [*_elementwise(), *_matmuls(), *_convolutions(), *_reductions(), *_movement(), *_arithmetic()]
+    return [*_elementwise(), *_matmuls(), *_convolutions(), *_reductions(), *_movement(), *_sampling(), *_arithmetic()]
 
 
 def _noise(*shape: int, dtype: type = np.float32) -> Array:
@@ -80,12 +80,25 @@ def _reductions() -> Iterator[Probe]:
     yield Probe("long reduction", "ReduceSum", [np.abs(_noise(200_000))])
     yield Probe("long loop", "CumSum", [np.ones(70_000, np.int32)], [np.array(0)])
     heads = [_noise(1, 2, 40, 16), _noise(1, 2, 70, 16), -_noise(1, 2, 70, 16)]
-    yield Probe("attention", "Attention", heads)
+    yield Probe("attention", "Attention", heads, [], {"is_causal": 1})
 
 
 def _movement() -> Iterator[Probe]:
     yield Probe("transpose", "Transpose", [_noise(2, 67, 45)], [], {"perm": [0, 2, 1]}, tolerance=0)
+    yield Probe("transposed bytes", "Transpose", [_bytes(67, 45)])
     yield Probe("gather", "Gather", [_noise(9, 12), _ints(3, -1, 0)], tolerance=0)
+
+
+def _sampling() -> Iterator[Probe]:
+    """What detectors and speech models add."""
+    image = _noise(1, 2, 9, 11)
+    boxes = np.array([[1, 2, 7.5, 8], [-3, 0.5, 4, 12]], np.float32)
+    yield Probe("grid sampling", "GridSample", [image, _noise(1, 5, 7, 2)])
+    yield Probe("region pooling", "RoiAlign", [image, boxes, _ints(0, 0)], [], {"output_height": 2, "output_width": 3})
+    yield Probe("deformable convolution", "DeformConv", [image, _noise(4, 2, 3, 3), _noise(1, 18, 7, 9)])
+    yield Probe("top-k", "TopK", [_noise(3, 200)], [_ints(20)], outputs=2, tolerance=0)
+    yield Probe("Fourier transform", "DFT", [_noise(3, 60, 2)])
+    yield Probe("local response normalization", "LRN", [image], [], {"size": 3, "alpha": 0.5})
 
 
 def _arithmetic() -> Iterator[Probe]:
