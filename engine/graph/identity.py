@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import is_op, is_used, name_of, values_of
+from onnxscope.engine.graph.values import all_graphs, all_nodes, is_op, is_used, name_of, values_of
 
 _ORIGINS = "onnxscope.origins"
 _STORED = "onnxscope.stored"
@@ -39,27 +39,28 @@ class NameScope:
 
 
 def node_names(model: ir.Model) -> NameScope:
-    return NameScope(name_of(node) for node in model.graph.all_nodes())
+    return NameScope(name_of(node) for node in all_nodes(model.graph))
 
 
 def value_names(model: ir.Model) -> NameScope:
-    return NameScope(name_of(value) for graph in model.graphs() for value in values_of(graph))
+    return NameScope(name_of(value) for graph in all_graphs(model.graph) for value in values_of(graph))
 
 
 def assign_identities(model: ir.Model) -> list[str]:
     """Makes node names, and value names, unique over all subgraphs. Returns the node names that were shared."""
     for node, stored in _numbered(model):
         node.meta[_STORED] = stored
-    scope = node_names(model)
+    nodes = all_nodes(model.graph)
+    scope = NameScope(map(name_of, nodes))
     seen = {""}
     shared: dict[str, None] = {}
-    for index, node in enumerate(model.graph.all_nodes()):
+    for index, node in enumerate(nodes):
         if name_of(node) in seen:
             shared[name_of(node)] = None
             node.meta[_NAME_IN_FILE] = name_of(node)
             node.name = scope.fresh(node.name or f"{node.op_type}_{index}")
         seen.add(name_of(node))
-        set_origins(node, [name_of(node)])
+        node.meta[_ORIGINS] = (name_of(node),)
 
     _make_value_names_unique(model)
     return [name for name in shared if name]
@@ -71,26 +72,29 @@ def stored_nodes(model: ir.Model, *, as_loaded: bool) -> dict[str, StoredNode]:
 
 
 def _numbered(model: ir.Model) -> Iterator[tuple[ir.Node, StoredNode]]:
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         nodes = [node for node in graph if not is_op(node, "Constant")]
         for index, node in enumerate(nodes):
             yield node, StoredNode(name_of(node), index, len(nodes))
 
 
 def _make_value_names_unique(model: ir.Model) -> None:
-    scope = value_names(model)
+    values = [value for graph in all_graphs(model.graph) for value in dict.fromkeys(values_of(graph))]
+    names = list(map(name_of, values))
+    if len(set(names)) == len(names):
+        return
+    scope = NameScope(names)
     seen: set[str] = set()
-    for graph in model.graphs():
-        for value in dict.fromkeys(values_of(graph)):
-            if value.name in seen and (value.name or is_used(value)):
-                value.meta[_NAME_IN_FILE] = name_of(value)
-                value.name = scope.fresh(value.name or "value")
-            seen.add(name_of(value))
+    for value in values:
+        if value.name in seen and (value.name or is_used(value)):
+            value.meta[_NAME_IN_FILE] = name_of(value)
+            value.name = scope.fresh(value.name or "value")
+        seen.add(name_of(value))
 
 
 def name_in_file(item: ir.Node | ir.Value) -> str:
     """What the file calls a node or a value that was renamed to be unique. Empty for any other."""
-    return str(item.meta.get(_NAME_IN_FILE, ""))
+    return str(item.meta.data.get(_NAME_IN_FILE, ""))
 
 
 def forget_name_in_file(item: ir.Node | ir.Value) -> None:
@@ -100,7 +104,7 @@ def forget_name_in_file(item: ir.Node | ir.Value) -> None:
 
 def origins_of(node: ir.Node) -> tuple[str, ...]:
     """The names of the original model's nodes whose work this node does."""
-    return tuple(node.meta.get(_ORIGINS, (name_of(node),)))
+    return tuple(node.meta.data.get(_ORIGINS, (name_of(node),)))
 
 
 def set_origins(node: ir.Node, origins: Iterable[str]) -> None:
@@ -116,4 +120,4 @@ def copy_origins(source: ir.Model, target: ir.Model) -> None:
 
 def count_nodes(model: ir.Model) -> int:
     """Counts the nodes of all subgraphs, leaving out Constant nodes, which are weights by another name."""
-    return sum(1 for node in model.graph.all_nodes() if not is_op(node, "Constant"))
+    return sum(1 for node in all_nodes(model.graph) if not is_op(node, "Constant"))

@@ -32,7 +32,8 @@ def scope_of(node: ir.Node) -> Scope:
 
 def _scope_in_names(node: ir.Node) -> Scope:
     """The path in a name such as /encoder/layer.0/MatMul: the node's, or else its first output's."""
-    for full_name in (name_of(node), *map(name_of, node.outputs[:1])):
+    outputs = node.outputs
+    for full_name in (name_of(node), name_of(outputs[0]) if outputs else ""):
         # TensorFlow's converter joins the names of nodes that it merged with semicolons.
         name = full_name.partition(";")[0]
         if "/" in name:
@@ -63,4 +64,6 @@ def _scopes_in(graph: ir.Graph, outer: Scope, kind_of: KindOf) -> Iterator[tuple
 
 def common_scope(origins: Sequence[str], scopes: Mapping[str, Scope]) -> Scope:
     """The innermost module that holds all of these original nodes, of those that name one."""
+    if len(origins) == 1:
+        return scopes.get(origins[0], ())
     return shared_scope([scope for origin in origins if (scope := scopes.get(origin))])

@@ -14,6 +14,7 @@ from onnxscope.engine.graph.summary import declared, metadata_of
 from onnxscope.engine.graph.value_types import type_text
 from onnxscope.engine.graph.values import (
     ENGINE_DOMAIN,
+    all_nodes,
     captures_of,
     dtype_name,
     is_op,
@@ -60,7 +61,7 @@ def node_contents(model: ir.Model) -> Contents:
             [name_of(value) for value in (*node.inputs, None, *node.outputs)],
             {name: each.value for name, each in node.attributes.items() if each.type not in _NOT_COMPARED},
         )
-        for node in model.graph.all_nodes()
+        for node in all_nodes(model.graph)
         if not is_op(node, "Constant")
     }
 
@@ -88,6 +89,8 @@ class _Location:
     arguments: Mapping[ir.Value, str] = field(default_factory=dict)
 
     def names(self, values: Iterable[ir.Value | None]) -> tuple[str, ...]:
+        if not self.prefix:
+            return tuple(map(name_of, values))
         return tuple(map(self._name, values))
 
     def _name(self, value: ir.Value | None) -> str:
@@ -128,7 +131,8 @@ class _SnapshotBuilder:
 
     def _add_node(self, node: ir.Node, location: _Location) -> None:
         origins = location.origins or origins_of(node)
-        subgraphs = list(_named_subgraphs(node))
+        attributes = node.attributes.data
+        subgraphs = list(_named_subgraphs(node)) if attributes else []
         inputs = location.names(node.inputs)
         operands = [self.tensors.get(name) for name in inputs]
         info = NodeInfo(
@@ -137,9 +141,9 @@ class _SnapshotBuilder:
             domain=node.domain,
             inputs=inputs,
             outputs=location.names(node.outputs),
-            attributes=tuple((name, attribute_text(attribute)) for name, attribute in node.attributes.items()),
+            attributes=tuple([(name, attribute_text(attribute)) for name, attribute in attributes.items()]),
             origins=origins,
-            captures=location.names(captures_of(node)),
+            captures=location.names(captures_of(node)) if subgraphs else (),
             parent=location.parent,
             body=location.body,
             scope=scope_of(node) if location.prefix else common_scope(origins, self._scopes),
@@ -151,7 +155,8 @@ class _SnapshotBuilder:
         )
         self.nodes.append(info)
         bodies = self._add_subgraphs(subgraphs, location) if subgraphs else []
-        function = self._functions.get(node.op_identifier()) if node.domain != ENGINE_DOMAIN else None
+        may_be_call = self._functions and node.domain != ENGINE_DOMAIN
+        function = self._functions.get(node.op_identifier()) if may_be_call else None
         if function is not None and len(self.nodes) < _MAX_UNFOLDED_NODES:
             omitted = [""] * len(function.inputs)
             arguments = dict(zip(function.inputs, (*info.inputs, *omitted), strict=False))
@@ -179,7 +184,7 @@ class _SnapshotBuilder:
 
 
 def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    for name, attribute in node.attributes.items():
+    for name, attribute in node.attributes.data.items():
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
             yield name, attribute.as_graph()
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():

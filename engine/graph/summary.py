@@ -12,9 +12,12 @@ from onnxscope.engine.graph.load import LoadedModel
 from onnxscope.engine.graph.value_types import DeclaredValue, type_from_ir
 from onnxscope.engine.graph.values import (
     Array,
+    all_graphs,
+    all_nodes,
     declared_shape,
     default_of,
     name_of,
+    root_graphs,
     stored_bytes,
     stored_tensor,
     values_of,
@@ -42,21 +45,17 @@ def weights_of(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 
 
 def _stored_values(model: ir.Model) -> Iterator[tuple[ir.Value, ir.TensorProtocol]]:
-    in_functions = (graph for function in model.functions.values() for graph in (function.graph, *function.subgraphs()))
-    for graph in (*model.graphs(), *in_functions):
+    graphs = [graph for root in root_graphs(model) for graph in all_graphs(root)]
+    for graph in graphs:
         for value in values_of(graph):
             if (tensor := stored_tensor(value)) is not None:
                 yield value, tensor
-            elif (default := default_of(value)) is not None:
+            elif value.is_graph_input() and (default := default_of(value)) is not None:
                 yield value, default
 
 
-def count_parameters(model: ir.Model) -> int:
-    """The weights' elements. A packed weight counts as the numbers that it stands for, without its scales."""
-    return sum(_parameters_in(value, tensor) for value, tensor in _stored_values(model))
-
-
 def _parameters_in(weight: ir.Value, tensor: ir.TensorProtocol) -> int:
+    """A weight's elements. A packed weight counts as the numbers that it stands for, without its scales."""
     for node, index in weight.uses():
         packing = _PACKINGS.get(node.op_type) if node.domain == "com.microsoft" else None
         if packing is None:
@@ -86,8 +85,8 @@ def metadata_of(item: ir.Model | ir.Graph | ir.Node) -> dict[str, str]:
 def summarize(loaded: LoadedModel) -> ModelInfo:
     """Counts a model's nodes and weights, and lists its interface and metadata."""
     model = loaded.model
-    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in model.graph.all_nodes())
-    weights = list(weights_of(model))
+    operators = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in all_nodes(model.graph))
+    weights = list(_stored_values(model))
     header = {"graph": model.graph.name, "domain": model.domain, "version": model.model_version}
     given = {name: str(entry) for name, entry in header.items() if entry}
     return ModelInfo(
@@ -101,8 +100,8 @@ def summarize(loaded: LoadedModel) -> ModelInfo:
         outputs=tuple(declared(value).to_record() for value in model.graph.outputs),
         operators=dict(operators.most_common()),
         nodes=count_nodes(model),
-        parameters=count_parameters(model),
-        parameter_bytes=sum(map(stored_bytes, weights)),
+        parameters=sum(_parameters_in(value, tensor) for value, tensor in weights),
+        parameter_bytes=sum(stored_bytes(tensor) for _, tensor in weights),
         warnings=loaded.warnings,
         metadata=given | metadata_of(model.graph) | metadata_of(model),
         data_files=loaded.data_files,

@@ -17,6 +17,7 @@ _Item = TypeVar("_Item")
 
 ENGINE_DOMAIN = "onnxscope"
 _DEFAULT = "onnxscope.default"
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 # What exporters write for a Slice that runs to the end.
 OPEN_ENDS = (2**31 - 1, 2**63 - 1)
@@ -47,7 +48,7 @@ def name_of(item: ir.Node | ir.Value | None) -> str:
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     """Whether the node is one of these operators of the standard domain."""
-    return node is not None and node.domain == "" and node.op_type in op_types
+    return node is not None and node.op_type in op_types and node.domain == ""
 
 
 def numpy_dtype(onnx_type: int) -> DType:
@@ -151,13 +152,34 @@ def root_graphs(model: ir.Model) -> list[ir.Graph]:
 
 def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
     """The graphs in a node's own attributes, without those nested in them."""
-    for attribute in node.attributes.values():
-        if attribute.is_ref():
+    for attribute in node.attributes.data.values():  # The plain dict is several times as quick as its wrapper.
+        if attribute.type not in _GRAPH_TYPES or attribute.is_ref():
             continue
         if attribute.type == ir.AttributeType.GRAPH:
             yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
+        else:
             yield from attribute.as_graphs()
+
+
+def all_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """What `graph.all_nodes()` yields, in a third of its time."""
+    nodes = []
+    for node in graph:
+        nodes.append(node)
+        if node.attributes.data:
+            for subgraph in subgraphs_of(node):
+                nodes += all_nodes(subgraph)
+    return nodes
+
+
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    """A graph, and then its subgraphs at any depth, each before those inside it."""
+    graphs = [graph]
+    for node in graph:
+        if node.attributes.data:
+            for subgraph in subgraphs_of(node):
+                graphs += all_graphs(subgraph)
+    return graphs
 
 
 def captures_of(node: ir.Node) -> list[ir.Value]:

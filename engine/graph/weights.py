@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.data_files import stamp
 from onnxscope.engine.graph.sparse import sparse_weight
 from onnxscope.engine.graph.staging import protect
-from onnxscope.engine.graph.values import Array, VarintWeight, root_graphs, to_array
+from onnxscope.engine.graph.values import Array, VarintWeight, all_graphs, all_nodes, root_graphs, to_array
 from onnxscope.engine.graph.wire import EmbeddedWeights, Tokens
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.graph import DataFile
@@ -105,12 +105,12 @@ class WeightReader:
 def replace_tensors(model: ir.Model, replacement: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     """Replaces the tensor of each initializer and attribute, in subgraphs and functions too."""
     for root in root_graphs(model):
-        for graph in (root, *root.subgraphs()):
+        for graph in all_graphs(root):
             for weight in graph.initializers.values():
                 if weight.const_value is not None:
                     weight.const_value = replacement(weight.const_value)
-        for node in root.all_nodes():
-            for name, attribute in list(node.attributes.items()):
+        for node in all_nodes(root):
+            for name, attribute in list(node.attributes.data.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                     node.attributes[name] = ir.AttrTensor(name, replacement(attribute.value), attribute.doc_string)
 

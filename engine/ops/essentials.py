@@ -51,6 +51,7 @@ _KEY_ATTRIBUTES: dict[str, tuple[str, object]] = {
 }
 _PER_SPATIAL_AXIS = ("kernel_shape", "strides", "dilations")
 
+_DATA_TYPES = frozenset(ir.DataType)
 _LETTERS = "abcdefghijklmnopqrstuvw"
 _MAX_NAME_LENGTH = 16
 _MAX_CONSTANTS = 5
@@ -196,11 +197,11 @@ def _roles(op: str, domain: str) -> tuple[str, ...]:
 
 
 def _key_attributes(node: ir.Node) -> Iterator[str]:
-    attributes = node.attributes
+    attributes = node.attributes.data  # The plain dict is several times as quick as its wrapper.
     if not attributes:
         return
     target = attributes.get("to")
-    if target is not None and target.type == ir.AttributeType.INT and target.value in set(ir.DataType):
+    if target is not None and target.type == ir.AttributeType.INT and target.value in _DATA_TYPES:
         yield f"to {dtype_name(ir.DataType(target.value))}"
     for name, (word, default) in _KEY_ATTRIBUTES.items():
         attribute = attributes.get(name)

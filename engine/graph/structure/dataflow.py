@@ -89,11 +89,15 @@ def _with_layers_together(sources: Mapping[ir.Node, list[ir.Node]], kinds: Mappi
 
 def _next_in_chain(node: ir.Node) -> ir.Node | None:
     """A node's only reader, if that reads nothing else but weights."""
-    readers = node.successors()
-    if len(readers) != 1 or next(subgraphs_of(readers[0]), None) is not None:
+    readers = {use.node for value in node.outputs for use in value.uses()}
+    if len(readers) != 1:
         return None
-    is_free = all(each is node or is_op(each, "Constant") for each in readers[0].predecessors())
-    return readers[0] if is_free else None
+    (reader,) = readers
+    for value in reader.inputs:
+        producer = None if value is None else value.producer()
+        if producer is not None and producer is not node and not is_op(producer, "Constant"):
+            return None
+    return reader if next(subgraphs_of(reader), None) is None else None
 
 
 def _input_readers(graph: ir.Graph, numbers: Mapping[ir.Node, int]) -> list[range]:

@@ -48,14 +48,18 @@ def _blocks(flow: Dataflow, nodes: range, rounds: int) -> list[range]:
     """The regions among these nodes. One that is too large to be a block gives way to those inside it."""
     blocks = []
     for region in _regions(flow, nodes):
-        is_large = flow.anchors_in(region.start, region.stop) > _MAX_LAYERS_IN_BLOCK
-        upsamples = any(flow.resampling[node] < 0 for node in region)
-        if rounds and len(region) > 1 and (is_large or upsamples):
+        if rounds and len(region) > 1 and _is_more_than_a_block(flow, region):
             blocks += _blocks(flow, region[:-1], rounds - 1)
             blocks.append(region[-1:])
         else:
             blocks.append(region)
     return blocks
+
+
+def _is_more_than_a_block(flow: Dataflow, region: range) -> bool:
+    is_large = flow.anchors_in(region.start, region.stop) > _MAX_LAYERS_IN_BLOCK
+    upsamples = min(flow.resampling[region.start : region.stop]) < 0
+    return is_large or upsamples
 
 
 def _regions(flow: Dataflow, nodes: range) -> list[range]:

@@ -11,10 +11,11 @@ import pytest
 
 from onnxscope.engine import Document, ModelError, RunOptions, UsageError
 from onnxscope.engine.graph import save
+from onnxscope.engine.graph.values import all_graphs, all_nodes
 from onnxscope.engine.passes.catalog import parse_pipeline
 from onnxscope.engine.passes.history import Step
 from onnxscope.resources import SAMPLES
-from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, with_bodies
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, to_ir, with_bodies
 
 NUMPY = RunOptions(backend="numpy")
 X = {"x": noise(2, 40)}
@@ -358,3 +359,22 @@ def test_shapes_are_symbolic_and_stale_annotations_are_ignored(tmp_path):
     tensors = Document(save_model(tmp_path, model)).graph().tensors
     assert tensors["t"].shape == ("batch", 40)
     assert tensors["y"].shape == ("2*batch", 40)
+
+
+def test_the_quick_walks_take_the_order_of_onnx_irs_own():
+    body = """
+        a = If(c) <
+            then_branch = outer () => (float[3] r) {
+                r = If(c) <
+                    then_branch = one () => (float[3] p) { p = Relu(x) },
+                    else_branch = two () => (float[3] q) { q = Neg(x) }
+                >
+            },
+            else_branch = three () => (float[3] s) { s = Abs(x) }
+        >
+        y = Softmax<axis=0>(a)
+    """
+    model = to_ir(make_model(body, {"x": noise(3), "c": np.array(True)}))
+    assert len(all_graphs(model.graph)) == 5
+    assert all_graphs(model.graph) == list(model.graphs())
+    assert all_nodes(model.graph) == list(model.graph.all_nodes())
