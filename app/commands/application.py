@@ -23,6 +23,7 @@ from onnxscope.app.commands.run import run
 from onnxscope.app.commands.terminal import say, warn
 from onnxscope.app.commands.verify import verify
 from onnxscope.app.display import why_no_window
+from onnxscope.engine.graph.collector import never_collected
 from onnxscope.resources import SAMPLES
 
 _COMMANDS = (info, run, optimize, edit, profile, verify, reduce, diff, compare, render, adapters, passes, doctor)
@@ -55,7 +56,8 @@ def _options(
 def _open_window(file: Path | None) -> int:
     reason = why_no_window()
     if reason is None:
-        from onnxscope.app.window.launch import launch
+        with never_collected():
+            from onnxscope.app.window.launch import launch
 
         return launch(file)
     if file is not None:

@@ -1,6 +1,5 @@
 """Starts Qt and the window."""
 
-import gc
 import importlib
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from PySide6.QtWidgets import QApplication
 
 from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.window.main_window import MainWindow
+from onnxscope.engine.graph.collector import never_collected
 
 
 def new_application() -> QApplication:
@@ -21,7 +21,8 @@ def new_application() -> QApplication:
 def launch(file: Path | None) -> int:
     application = new_application()
     with orderly_exit() as interrupt:
-        window = MainWindow()
+        with never_collected():  # A full collection would walk Qt's bindings, with the window held.
+            window = MainWindow()
         if interrupt.status:
             window.controllers.workers.close()
             return interrupt.status
@@ -29,7 +30,6 @@ def launch(file: Path | None) -> int:
         pulse = QTimer(application, interval=100)
         pulse.timeout.connect(lambda: application.exit() if interrupt.status else None)
         pulse.start()
-        gc.freeze()  # Qt's bindings would otherwise be walked at each full collection, with the window held.
         window.show()
         if file is not None:
             window.open(file)

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from onnxscope.app.worker.context import JobContext, LogLine
 from onnxscope.app.worker.rlimits import apply_rlimits
+from onnxscope.engine.graph.collector import never_collected
 from onnxscope.engine.graph.staging import remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
 from onnxscope.engine.records.recipe import Recipe
@@ -207,7 +208,8 @@ def _serve(connection: Connection, log_level: int, preload: str) -> None:
     context = JobContext(connection.send)
     _serving.append(context)
     with suppress(EOFError, ConnectionError):
-        importlib.import_module(preload)
+        with never_collected():
+            importlib.import_module(preload)
         apply_rlimits()
         while True:
             job, arguments, keywords = connection.recv()

@@ -15,3 +15,11 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def never_collected() -> Iterator[None]:
+    """For what stays until the process ends, such as modules: the collector skips it, now and later."""
+    with without_garbage_collection():
+        yield
+        gc.freeze()
