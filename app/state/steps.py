@@ -138,6 +138,7 @@ class Steps:
         self._events.emit(Event.STEP_VERIFIED)
 
     def set_original_shapes(self, index: GraphIndex) -> None:
+        self.discard([self[0].figure])
         self[0].figure = replace(self[0].figure, index=index)
         self.awaits_shapes = False
         self._events.emit(Event.SHAPES)

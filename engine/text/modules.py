@@ -57,6 +57,10 @@ class Module:
         return sum([kernel.flops for kernel in self.kernels])
 
     @cached_property
+    def has_uncounted_flops(self) -> bool:
+        return any(map(attrgetter("flops_partial"), self.kernels))
+
+    @cached_property
     def weight_bytes(self) -> int:
         return sum([kernel.weight_bytes for kernel in self.kernels])
 
@@ -77,16 +81,16 @@ class Module:
             return []
         prefix = f"{self.path}/" if self.path else ""
         kernels: dict[str, list[KernelRecord]] = defaultdict(list)
-        scopes: dict[str, set[str]] = defaultdict(set)
+        # A module that holds nothing but one other is joined with it, as in "attention/self".
+        paths: dict[str, str] = {}
         for scope, run in groupby(self.kernels, attrgetter("scope")):
             if scope != self.path:
                 name = scope.removeprefix(prefix).partition("/")[0]
                 kernels[name] += run
-                scopes[name].add(scope)
+                paths[name] = _shared_path(paths.get(name, scope), scope)
         modules = []
         for name, inside in kernels.items():
-            # A module that holds nothing but one other is joined with it, as in "attention/self".
-            path = "/".join(shared_scope([tuple(scope.split("/")) for scope in scopes[name]]))
+            path = paths[name]
             is_nameless = path == self.path  # as in "/a" and "/b", which could not be told from this module
             modules.append(Module(path.removeprefix(prefix), path, inside, self.written_bytes, is_node=is_nameless))
         return modules
@@ -128,6 +132,15 @@ class Module:
         return [self.part(f"{run[0].name} … {run[-1].name}", run) for run in runs]
 
 
+def _shared_path(one: str, other: str) -> str:
+    """The innermost module that holds both of these."""
+    if other == one or other.startswith(f"{one}/"):
+        return one
+    if one.startswith(f"{other}/"):
+        return other
+    return "/".join(shared_scope([tuple(one.split("/")), tuple(other.split("/"))]))
+
+
 def module_tree(profile: Profile) -> Module:
     """The root of a profile's modules, which is the whole model."""
     inputs = {each.name for each in profile.inputs}
@@ -165,7 +178,7 @@ def top_nodes(root: Module, count: int) -> list[Module]:
 
 def format_amount(module: Module, measure: Measure) -> str:
     text = _FORMATS[measure](module.amount(measure))
-    is_lower_bound = measure is Measure.FLOPS and any(kernel.flops_partial for kernel in module.kernels)
+    is_lower_bound = measure is Measure.FLOPS and module.has_uncounted_flops
     return f"≥ {text}" if is_lower_bound else text
 
 

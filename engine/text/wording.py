@@ -60,7 +60,7 @@ def describe_inputs(generated: bool) -> str:
 
 def printable(text: str) -> str:
     """Escapes control characters other than newlines, so that a model's names cannot steer what shows them."""
-    if text.isprintable():
+    if text.replace("\n", "").isprintable():
         return text
     return "".join(map(_printable_character, text))
 

@@ -68,17 +68,21 @@ class Breadcrumb(QWidget):
         """Returns each crumb's text as it is shown, and where."""
         metrics = self.fontMetrics()
         texts = [short_name(crumb.label) for crumb in self.crumbs]
-        room = self.width() - 2 * _MARGIN
+        widths = [metrics.horizontalAdvance(text) for text in texts]
+        separator = metrics.horizontalAdvance(_SEPARATOR)
+        room = self.width() - 2 * _MARGIN - separator * (len(texts) - 1)
         for position in range(len(texts) - 1):
-            if metrics.horizontalAdvance(_SEPARATOR.join(texts)) > room:
+            if sum(widths) > room:
                 texts[position] = "…"
+                widths[position] = metrics.horizontalAdvance("…")
         places = []
         left = _MARGIN
-        for text in texts:
-            shown = metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, max(self.width() - left, 0))
-            width = metrics.horizontalAdvance(shown) + 1
-            places.append((shown, QRect(left, 0, width, self.height())))
-            left += width + metrics.horizontalAdvance(_SEPARATOR) - 1
+        for text, width in zip(texts, widths, strict=True):
+            if left + width > self.width():
+                text = metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, max(self.width() - left, 0))
+                width = metrics.horizontalAdvance(text)
+            places.append((text, QRect(left, 0, width + 1, self.height())))
+            left += width + separator
         return places
 
     def sizeHint(self) -> QSize:

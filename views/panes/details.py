@@ -43,9 +43,9 @@ class Details(WrappingTree):
         self.setAccessibleName("Details")
         self.setSelectionMode(WrappingTree.SelectionMode.ExtendedSelection)
         self.itemClicked.connect(self._click)
+        self._headings: list[QTreeWidgetItem] = []  # of the sections that are made and not yet shown
 
     def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
-        self.clear()
         graph = figure.index.graph
         facts = [
             ("Producer", model.producer or "unknown"),
@@ -61,16 +61,17 @@ class Details(WrappingTree):
         self._linked_section("Outputs", list(_output_rows(graph, model)))
         self._section("Metadata", model.metadata.items())
         self._section("Operators at this step", [(op, f"{count:,}") for op, count in figure.topology.operators])
+        self._show_new_sections()
 
     def show_terminal(
         self, role: Literal["input", "output"], tensor: TensorInfo, graph: GraphSnapshot, used: InputInfo | None
     ) -> None:
         """Shows a graph's input or output. `used` is what an input is fed with."""
-        self.clear()
         self._tensor_section("Input" if role == "input" else "Output", graph, [tensor.name])
         if used is not None:
             shape = describe_input_shape(used)
             self._section("Runs with", [("Shape", shape), ("Generated" if used.generated else "Values", used.source)])
+        self._show_new_sections()
 
     def show_node(
         self,
@@ -82,7 +83,6 @@ class Details(WrappingTree):
         skipped: Sequence[SkippedRewrite] = (),
     ) -> None:
         """Shows one node. `members` are the node itself and the nodes in its bodies."""
-        self.clear()
         graph = figure.index.graph
         inside = [figure.index.by_name[name] for name in members]
         body = f"{node.body} of {node.parent}" if node.parent else ""
@@ -106,6 +106,7 @@ class Details(WrappingTree):
         if node.origins != (node.name,):
             self._section("Original nodes", [(origin, "") for origin in node.origins])
         self._section("Metadata", node.metadata)
+        self._show_new_sections()
 
     def show_nodes(
         self,
@@ -116,13 +117,13 @@ class Details(WrappingTree):
         estimate: CostEstimate | None,
     ) -> None:
         """Shows the totals of a group, or of several selected nodes."""
-        self.clear()
         nodes = [figure.index.by_name[name] for name in names]
         self._section(title, [("Nodes", f"{len(nodes):,}")])
         self._section("Measured", _measured_rows(kernels))
         self._section("Cost", _cost_rows(nodes, figure.index.graph, kernels, estimate))
         operators = Counter(node.op for node in nodes).most_common()
         self._section("Operators", [(op, f"{count:,}") for op, count in operators])
+        self._show_new_sections()
 
     def text(self) -> str:
         """Returns everything shown, a line per row."""
@@ -214,23 +215,25 @@ class Details(WrappingTree):
             return []
         if len(rows) > limit:
             rows[limit:] = [(f"and {len(rows) - limit:,} more", "")]
-        heading = QTreeWidgetItem(self, [one_line(title)])
+        heading = QTreeWidgetItem([one_line(title)])
+        self._headings.append(heading)
         items = []
         muted = QBrush(QColor(current_theme().muted))
         font = heading.font(0)
         font.setBold(True)
         heading.setFont(0, font)
-        heading.setFirstColumnSpanned(True)
         for name, value in rows:
             item = QTreeWidgetItem(heading, [one_line(name), one_line(value)])
             items.append(item)
-            item.setFirstColumnSpanned(not value)
             item.setForeground(0, muted)
             item.setData(0, _TOOLTIP_ROLE, f"{name}\n{value}".strip())
             item.setData(0, _FULL_TEXT_ROLE, name)
             item.setData(1, _FULL_TEXT_ROLE, value)
-        heading.setExpanded(True)
         return items[:limit]
+
+    def _show_new_sections(self) -> None:
+        self.show_sections(self._headings)
+        self._headings = []
 
 
 def _full_texts(item: QTreeWidgetItem) -> tuple[str, str]:

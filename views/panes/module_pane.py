@@ -1,9 +1,13 @@
 """The base class of the panes that show a profile's modules."""
 
-from onnxscope.engine.text.modules import Module
+from collections.abc import Iterator
+
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.text.modules import Measure, Module, module_tree
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
+from onnxscope.views.widgets.module_blocks import add_up_opened
 
 
 class ModulePane(ProfilePane):
@@ -12,6 +16,25 @@ class ModulePane(ProfilePane):
     def __init__(self, title: str, advice: str) -> None:
         super().__init__(title, advice)
         self.figure: Figure | None = None  # of the profiled step
+        self._tree: Module | None = None  # of `profile`
+
+    @property
+    def ranked_by(self) -> Measure:
+        return Measure.TIME
+
+    def show_profile(self, profile: Profile | None) -> None:
+        if profile is not self.profile:
+            self._tree = None
+        super().show_profile(profile)
+
+    def tree_of(self, profile: Profile) -> Module:
+        """The profile's modules, which keep their totals from one drawing to the next."""
+        if self._tree is None:
+            self._tree = module_tree(profile)
+        return self._tree
+
+    def prepare(self, profile: Profile) -> Iterator[None]:
+        return add_up_opened(self.tree_of(profile), self.ranked_by)
 
     def pick_module(self, module: Module) -> None:
         if module.is_node:

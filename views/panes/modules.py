@@ -1,9 +1,11 @@
 """The Modules pane: time, memory and FLOPs by module, as a tree table and as a flame graph."""
 
+from collections.abc import Iterator
+
 from PySide6.QtWidgets import QComboBox, QHBoxLayout, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.profile import Profile
-from onnxscope.engine.text.modules import Measure, Module, describe_module, format_amount, module_tree
+from onnxscope.engine.text.modules import Measure, Module, describe_module, format_amount
 from onnxscope.views.panes.module_pane import ModulePane, is_selected
 from onnxscope.views.widgets.labels import ElidedLabel
 from onnxscope.views.widgets.layouts import stacked
@@ -47,10 +49,19 @@ class ModulesPane(ModulePane):
         stacked(QVBoxLayout(flame_graph), controls, self.plot, stretch=self.plot, spacing=2)
         self.add(flame_graph, 1)
 
-    def draw(self, profile: Profile) -> str:
+    @property
+    def ranked_by(self) -> Measure:
         measure: Measure = self.measure.currentData()
-        self.root = module_tree(profile)
-        self.tree.show_modules(self.root, measure)
+        return measure
+
+    def prepare(self, profile: Profile) -> Iterator[None]:
+        yield from super().prepare(profile)
+        self.tree.show_modules(self.tree_of(profile), self.ranked_by)
+        yield
+
+    def draw(self, profile: Profile) -> str:
+        measure = self.ranked_by
+        self.root = self.tree_of(profile)
         spans = flame_spans(self.root, measure)
         self.blocks.show_spans(spans, lambda module: module.label)
         rows = max([_MIN_ROWS, *(span.depth + 1 for span in spans)])

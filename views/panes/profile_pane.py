@@ -1,5 +1,8 @@
 """The base class of the panes that show a profile."""
 
+import time
+from collections.abc import Iterator
+
 from PySide6.QtCore import QEvent, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
@@ -11,12 +14,13 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.widgets.layouts import stacked
 
 KERNEL_AXIS = "Kernel, in running order"
+_SLICE_SECONDS = 0.008
 
 
 class ProfilePane(Pane):
     """A pane that shows a profile and shares the selection. Subclasses implement `draw` and `mark`.
 
-    It draws only while it is visible, and in a turn of the event loop of its own.
+    It draws only while it is visible, in turns of the event loop of its own. A large profile takes several.
     """
 
     picked = Signal(object)  # a Selection or None
@@ -26,7 +30,7 @@ class ProfilePane(Pane):
         self.profile: Profile | None = None
         self.drawn: Profile | None = None  # lags behind `profile` while the pane is hidden
         self.selection: Selection | None = None
-        self._stale = False
+        self._drawing: Iterator[None] = iter(())  # what is left to do
         self._timer = QTimer(self, singleShot=True, interval=1)
         self._timer.timeout.connect(self._catch_up)
         self._shares: list[int] = []
@@ -64,8 +68,12 @@ class ProfilePane(Pane):
             self._timer.start()
 
     def redraw(self) -> None:
-        self._stale = True
+        self._drawing = self._draw_in_pieces()
         self.select(self.selection)
+
+    def prepare(self, profile: Profile) -> Iterator[None]:
+        """Does the long work that can be done ahead of `draw`. It yields wherever it can pause."""
+        return iter(())
 
     def draw(self, profile: Profile) -> str | None:
         """Fills the plots, and returns the summary, or None if the profile has nothing for this pane."""
@@ -94,10 +102,20 @@ class ProfilePane(Pane):
             self.redraw()
         super().changeEvent(event)
 
+    def _draw_in_pieces(self) -> Iterator[None]:
+        profile = self.profile
+        if profile is not None:
+            yield from self.prepare(profile)
+        self.drawn = profile
+        summary = self.draw(profile) if profile else None
+        yield
+        self.show_summary(summary)
+
     def _catch_up(self) -> None:
-        if self._stale:
-            self._stale = False
-            self.drawn = self.profile
-            self.show_summary(self.draw(self.profile) if self.profile else None)
+        deadline = time.perf_counter() + _SLICE_SECONDS
+        for _ in self._drawing:
+            if time.perf_counter() > deadline:
+                self._timer.start()
+                return
         if not self.is_empty:
             self.mark(self.selection.members if self.selection else frozenset())

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QHBoxLayout, QToolButton
 
 from onnxscope.engine.records.profile import Finding, Profile
 from onnxscope.engine.text.costs import describe_kernel_flops
-from onnxscope.engine.text.modules import Module, describe_module, format_share, module_tree, top_modules, top_nodes
+from onnxscope.engine.text.modules import Module, describe_module, format_share, top_modules, top_nodes
 from onnxscope.engine.text.profile import describe_descriptors, describe_latency, describe_memory
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms
 from onnxscope.views.panes.module_pane import ModulePane, is_selected
@@ -44,7 +44,7 @@ class SummaryPane(ModulePane):
         self.add(self.findings, 43)
 
     def draw(self, profile: Profile) -> str:
-        self.root = module_tree(profile)
+        self.root = self.tree_of(profile)
         modules = top_modules(self.root)[:_MAX_ROWS]
         self.modules.show_records(modules)
         self.modules.setVisible(bool(modules))

@@ -7,7 +7,7 @@ from PySide6.QtCore import QPointF
 from PySide6.QtWidgets import QComboBox
 
 from onnxscope.engine.records.profile import Event, Profile, RunKind
-from onnxscope.engine.text.modules import Module, describe_module, module_tree
+from onnxscope.engine.text.modules import Module, describe_module
 from onnxscope.engine.text.profile import CLOCK_NAMES, RUN_TITLES, describe_latency_parts
 from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.module_pane import ModulePane, is_selected
@@ -45,7 +45,7 @@ class TimelinePane(ModulePane):
     def draw(self, profile: Profile) -> str:
         run: RunKind = self.run.currentData()
         self.events = [event for event in profile.events if event.run == run]
-        self.root = module_tree(profile)
+        self.root = self.tree_of(profile)
         self._draw_events()
         if run == "instrumented":
             return "Timing each kernel slows a run down, so the latency comes from the undisturbed ones."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtWidgets import (
     QButtonGroup,
     QHBoxLayout,
@@ -20,6 +20,22 @@ from onnxscope.views.widgets.layouts import stacked
 Page = tuple[str, QWidget]  # with its title
 
 
+class _Pages(QStackedWidget):
+    """A stack that asks only for its least size. Qt's would wrap the text of every page at each change to one."""
+
+    def hasHeightForWidth(self) -> bool:
+        return False
+
+    def sizeHint(self) -> QSize:
+        return self.minimumSizeHint()
+
+    def minimumSizeHint(self) -> QSize:
+        size = QSize(0, 0)
+        for page in filter(None, map(self.widget, range(self.count()))):
+            size = size.expandedTo(page.minimumSizeHint())
+        return size
+
+
 class GroupedTabs(QWidget):
     """A row of tabs over a stack of pages.
 
@@ -32,7 +48,7 @@ class GroupedTabs(QWidget):
         self.setAccessibleName(name)
         self.bar = QTabBar(documentMode=True, expanding=False, drawBase=False)
         self.bar.setAccessibleName(name)
-        self.pages = QStackedWidget()
+        self.pages = _Pages()
         self.buttons: dict[QWidget, QToolButton] = {}  # for the pages that share a tab
         self._tab_of: dict[QWidget, int] = {}
         self._last_shown = [pages[0][1] for pages in tabs.values()]

@@ -1,6 +1,6 @@
 """Modules as nested spans in a plot, for the flame graph and the timeline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,6 +26,23 @@ class Span(NamedTuple):
     start: float
     end: float
     depth: int
+
+
+def add_up_opened(root: Module, measure: Measure) -> Iterator[None]:
+    """Has the modules that a plot opens find their children and totals, which they keep. It yields after each piece."""
+    opened = [root]
+    for module in opened:  # The list grows.
+        yield
+        _ = module.submodules
+        for each in Measure:
+            yield
+            module.amount(each)
+        for child in module.children:
+            yield
+            if not child.is_node and _is_opened(child, root, measure):
+                opened.append(child)
+            child.amount(measure)
+    yield
 
 
 def flame_spans(root: Module, measure: Measure) -> list[Span]:
@@ -70,6 +87,8 @@ def _consecutive_runs(numbers: Sequence[int]) -> list[tuple[int, int]]:
     """The first and the last of each run without a gap, among ascending numbers."""
     if not numbers:
         return []
+    if numbers[-1] - numbers[0] == len(numbers) - 1:
+        return [(numbers[0], numbers[-1])]
     gaps = [(before, after) for before, after in pairwise(numbers) if after > before + 1]
     firsts = [numbers[0], *(after for _, after in gaps)]
     lasts = [*(before for before, _ in gaps), numbers[-1]]

@@ -46,8 +46,10 @@ def _sanitized(text: str) -> str:
 
     After a Hebrew or Arabic name, a shape would read backwards without an invisible mark between them.
     """
+    if text.isascii():
+        return printable(text)
     escaped = printable(text.replace(_LEFT_TO_RIGHT, ""))
-    marked, count = _END_OF_RIGHT_TO_LEFT.subn(f"\\g<0>{_LEFT_TO_RIGHT}", escaped)
+    marked, count = _END_OF_RIGHT_TO_LEFT.subn(lambda end: end[0] + _LEFT_TO_RIGHT, escaped)
     return _LEFT_TO_RIGHT + marked if count else marked
 
 

@@ -9,6 +9,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QGuiApplication, QPainte
 from onnxscope.views.widgets.names import one_line
 
 _MAX_CHARACTERS = 300
+_UNLIMITED = 2**20  # as a width
 _SLACK_ON_THE_LEFT = {"left": 0, "centre": 0.5, "right": 1}
 
 
@@ -32,7 +33,10 @@ def draw_text(
     """Paints one line, centred vertically in `area`, and returns the width that it took."""
     if not text or area.width() < style.pixels:
         return 0
-    shown, width = _fitted(text, style, int(area.width()))
+    # The room changes with each zoom, so text that fits is looked up without it.
+    shown, width = _fitted(text, style, _UNLIMITED)
+    if width > int(area.width()):
+        shown, width = _fitted(text, style, int(area.width()))
     left = area.left() + _SLACK_ON_THE_LEFT[align] * (area.width() - width)
     if background is not None:
         painter.fillRect(QRectF(left - 2, area.top(), width + 4, area.height()), background)
@@ -43,7 +47,7 @@ def draw_text(
 
 
 def text_width(text: str, style: TextStyle) -> float:
-    return _fitted(text, style, 2**20)[1]
+    return _fitted(text, style, _UNLIMITED)[1]
 
 
 @lru_cache(64)

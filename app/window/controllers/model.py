@@ -23,8 +23,8 @@ from onnxscope.engine.records.recipe import Recipe
 from onnxscope.views.dialogs.inputs import InputsDialog
 
 _MODELS_AND_CAPTURES = FileType("Models and captures", (*MODEL_SUFFIXES, ".oxs"))
-# A new worker starts sooner than the old one frees the steps of a larger graph.
-_MAX_NODES_FREED_BY_WORKER = 5000
+# A new worker starts sooner than the old one frees more nodes than this, counted over all steps.
+_MAX_NODES_FREED_BY_WORKER = 40_000
 
 
 class ModelController:
@@ -87,7 +87,8 @@ class ModelController:
 
     def _load(self, recipe: Recipe, number: int) -> None:
         steps = self._state.steps
-        is_large = len(steps) > 1 and steps[0].figure.topology.nodes > _MAX_NODES_FREED_BY_WORKER
+        nodes = sum(figure.topology.nodes for figure in {step.figure for step in steps})
+        is_large = len(steps) > 1 and nodes > _MAX_NODES_FREED_BY_WORKER
         if (is_large or not self._engine.idle) and self._state.backends.available:
             self._engine.cancel()
         if is_capture(recipe.path):

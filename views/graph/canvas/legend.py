@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from PySide6.QtCore import QRectF
-from PySide6.QtGui import QPainter
+from PySide6.QtCore import QRectF, QSize
+from PySide6.QtGui import QPainter, QPixmap
 
 from onnxscope.views.graph.colouring import Tint
 from onnxscope.views.style.theme import Theme
@@ -36,6 +36,18 @@ def paint_legend(painter: QPainter, tint: Tint, strip: QRectF, theme: Theme) -> 
         else:
             painter.fillRect(QRectF(rect.left(), rect.top() + 3, 10, 10), colour)
             draw_text(painter, rect.adjusted(_SWATCH_WIDTH, 0, 2, 0), label, _TEXT, theme.text)
+
+
+def render_legend(tint: Tint, width: int, theme: Theme, pixel_ratio: float) -> QPixmap:
+    """Returns the legend as a pixmap, which a view can keep while the graph moves under it."""
+    size = QSize(width, int(legend_height(tint, width)))
+    pixmap = QPixmap(size * pixel_ratio)
+    if not pixmap.isNull():
+        pixmap.setDevicePixelRatio(pixel_ratio)
+        pixmap.fill(theme.window)
+        with QPainter(pixmap) as painter:
+            paint_legend(painter, tint, QRectF(0, 0, width, size.height()), theme)
+    return pixmap
 
 
 def _entries(tint: Tint, max_width: float) -> Iterator[_Entry]:

@@ -6,6 +6,7 @@ import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 
+from onnxscope.views.graph.canvas.bundles import distinct_wires
 from onnxscope.views.graph.canvas.captions import Caption
 from onnxscope.views.graph.canvas.overview import paint_overview
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
@@ -90,7 +91,7 @@ class ScenePainter:
 
         marked = _among(marked_wires, wires)[:_MAX_MARKED_WIRES]
         width = 1.8 if detailed and len(marked) < _MAX_THICK_WIRES else _HAIRLINE
-        self._paint_wires(marked, QColor(self._theme.accent), width)
+        self._paint_wires(marked, QColor(self._theme.accent), width, full_detail)
 
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         if near:
@@ -110,8 +111,8 @@ class ScenePainter:
         self._painter.setRenderHint(QPainter.RenderHint.Antialiasing, is_smooth)
         width = 1.2 if full_detail else _HAIRLINE
         is_dimmed = self._scene_style.dimmed[self._layout.wires[wires, WIRE_SOURCE]]
-        self._paint_wires(wires[is_dimmed], self._theme.tinted(self._theme.line, 0.3), width)
-        self._paint_wires(wires[~is_dimmed], QColor(self._theme.wire), width)
+        self._paint_wires(wires[is_dimmed], self._theme.tinted(self._theme.line, 0.3), width, full_detail)
+        self._paint_wires(wires[~is_dimmed], QColor(self._theme.wire), width, full_detail)
 
     def _clipped(self, box: int) -> QRectF:
         # The rasterizer is slow on shapes that reach far beyond the screen.
@@ -157,8 +158,8 @@ class ScenePainter:
     def _label_overview_frames(self, frames: Ints) -> None:
         """Names the frames that are large enough on screen, where their names would not overlap."""
         theme = self._theme
-        rects = self._layout.rects[frames] * self._zoom
-        is_large = (rects[:, 2] - rects[:, 0] > 40) & (rects[:, 3] - rects[:, 1] > 40)
+        left, top, right, bottom = self._layout.box_sides.take(frames, axis=1) * self._zoom
+        is_large = (right - left > 40) & (bottom - top > 40)
         taken: list[QRectF] = []
         for frame in frames[is_large][:_MAX_OVERVIEW_LABELS].tolist():
             rect = self._to_screen.mapRect(self._scene.rect(frame).intersected(self._area))
@@ -183,14 +184,19 @@ class ScenePainter:
                 line.setWidth(draw_text(self._painter, line, title, _LABEL, theme.text, "left", theme.canvas))
                 taken.append(line)
 
-    def _paint_wires(self, wires: Ints, colour: QColor, width: float) -> None:
+    def _paint_wires(self, wires: Ints, colour: QColor, width: float, full_detail: bool) -> None:
         """Strokes wires as one path, and fills their arrowheads and the dots of their stubs as another."""
+        if not len(wires):
+            return
+        segments = self._layout.wires[wires]
+        if not full_detail:
+            segments = distinct_wires(segments, self._area, (self._zoom, self._zoom), is_curved=True)
         path = QPainterPath()
         tips = QPainterPath()
         arrows: set[tuple[int, int]] = set()
         top = self._area.top() - 10
         bottom = self._area.bottom() + 10
-        for x1, y1, x2, y2, _, tip in self._layout.wires[wires].tolist():
+        for x1, y1, x2, y2, _, tip in segments.tolist():
             if x1 == x2:
                 path.moveTo(x1, max(y1, top))
                 path.lineTo(x1, min(y2, bottom))

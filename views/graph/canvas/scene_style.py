@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import final
 
 import numpy as np
+import numpy.typing as npt
 
 from onnxscope.views.graph.canvas.scene import Scene
 from onnxscope.views.graph.colouring import UNCOLOURED, Colouring, Tint
@@ -43,6 +44,18 @@ class SceneStyle:
         boxes = layout.box_of[np.flatnonzero(emphasized)]
         dimmed[boxes[boxes >= 0]] = False
         return dimmed
+
+    @cached_property
+    def layers(self) -> npt.NDArray[np.uint8]:
+        """By box, its turn in an overview: 0 if dimmed, 1 if uncoloured, and then one for each colour.
+
+        Where boxes share a pixel, the one that matters most is drawn last: the hottest, or the first category.
+        """
+        classes = self.tint.classes
+        layers = 2 + (classes if self.tint.graded else len(self.tint.palette) - 1 - classes)
+        layers[classes == UNCOLOURED] = 1
+        layers[self.dimmed] = 0
+        return layers.astype(np.uint8)
 
     def _untaken_vertices(self) -> Flags:
         topology = self.scene.figure.topology

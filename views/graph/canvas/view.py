@@ -1,5 +1,7 @@
 """The widget that shows a scene, pans and zooms it, and turns mouse and key events into signals."""
 
+from functools import lru_cache
+
 import numpy as np
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
@@ -18,7 +20,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from onnxscope.views.graph.canvas.legend import legend_height, paint_legend
+from onnxscope.views.graph.canvas.legend import render_legend
 from onnxscope.views.graph.canvas.painting import DETAIL_ZOOM, ScenePainter
 from onnxscope.views.graph.canvas.scene import Scene
 from onnxscope.views.graph.canvas.scene_style import SceneStyle
@@ -65,6 +67,7 @@ class GraphView(QWidget):
         self._rubber_banding = False
         self._just_activated = False
         self._fitted: tuple[QPointF, float] | None = None  # the place that the last fit gave
+        self._render_legend = lru_cache(1)(render_legend)
         self.has_tensors = True  # whether a shape label can be clicked for the tensor's values
 
     @property
@@ -199,8 +202,8 @@ class GraphView(QWidget):
                 return
             scene_painter = ScenePainter(painter, self.scene_style, theme, self.area, self._to_screen())
             scene_painter.paint(self.selected, self._marked_wires)
-            strip = legend_height(self.scene_style.tint, self.width())
-            paint_legend(painter, self.scene_style.tint, QRectF(0, self.height() - strip, self.width(), strip), theme)
+            legend = self._render_legend(self.scene_style.tint, self.width(), theme, self.devicePixelRatioF())
+            painter.drawPixmap(QPointF(0, self.height() - legend.deviceIndependentSize().height()), legend)
             if self._rubber_banding and self._pressed_at is not None and self._dragged_to is not None:
                 painter.setPen(QPen(QColor(theme.accent), 1, Qt.PenStyle.DashLine))
                 painter.setBrush(Qt.BrushStyle.NoBrush)
