@@ -28,7 +28,7 @@ from onnxscope.engine.records.measuring import (
     MeasureOptions,
     ReportProgress,
 )
-from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, Gain, OptionValue, PassChoice, StepInfo, Target, Verification
 from onnxscope.engine.workflows.workspace import StepContext, Workspace
@@ -211,6 +211,12 @@ class Document:
     def forecast(self, *, step: int = -1, adapter: str | None = None, by_node: bool = False) -> CostEstimate:
         """Estimates the FLOPs of a run and finds the nodes that would leave the GPU, without running."""
         return workflows.estimate_cost(self._workspace.at(step), adapter, by_node)
+
+    def placement(
+        self, options: RunOptions, *, step: int = -1, progress: ReportProgress = _log.debug
+    ) -> PlacementReport:
+        """Finds each node's execution provider, and the verified passes that would leave less to the CPU."""
+        return workflows.place_step(self._workspace.at(step, progress), options)
 
     def tensor(self, name: str, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> Value:
         """Any weight, input or intermediate value. One in a subgraph comes from NumPy, and from the last iteration."""

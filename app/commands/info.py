@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.opening import open_model
+from onnxscope.app.commands.placement import show_partitions, show_remedies
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, working
 from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
-from onnxscope.engine.records.backends import CostEstimate, NodeProblem
+from onnxscope.engine.records.backends import CostEstimate, NodeProblem, RunOptions
+from onnxscope.engine.records.errors import FallbackError, UsageError
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.summaries import ModelSummary
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.costs import describe_estimated_flops
+from onnxscope.engine.text.providers import describe_partitions, parse_provider_options, require_no_islands
 from onnxscope.engine.text.wording import counted, format_bytes, format_shape, listed
 
 
@@ -22,16 +25,51 @@ def info(
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     adapter: o.Adapter = None,
+    provider: o.PlacingProvider = None,
+    provider_options: o.ProviderOption = None,
+    level: o.OrtLevel = "all",
+    no_fallback: o.NoFallback = False,
     as_json: o.Json = False,
     verbosity: o.Verbosity = 0,
 ) -> None:
     """Show a model's inputs, outputs, operators, parameters and FLOPs, and what would fall back to the CPU."""
+    if provider is None and (provider_options or level != "all"):
+        raise UsageError("--provider-option and --ort-level need a --provider.")
+    report = None
     with working(verbosity) as worker:
-        summary = worker.run(open_model(worker, model, inputs, keep_inputs), workflows.summarize_model, adapter)
+        recipe = open_model(worker, model, inputs, keep_inputs)
+        summary = worker.run(recipe, workflows.summarize_model, adapter)
+        if provider is not None:
+            options = RunOptions(
+                backend="onnxruntime",
+                fallback=not no_fallback,
+                provider=provider,
+                provider_options=parse_provider_options(provider_options or ()),
+                level=level,
+            )
+            report = worker.run(recipe, workflows.place_step, options)
     if as_json:
-        show_json(schema.info_fields(summary))
+        show_json(schema.info_fields(summary, report))
     else:
         _show(summary)
+        if report:
+            say(f"\n{report.runtime}\n{describe_partitions(report.partitions)}.")
+            show_partitions(report.partitions, every_one=verbosity > 0)
+            show_remedies(report.findings)
+        elif summary.estimate:
+            _show_placement(summary.estimate)
+    if no_fallback and report:
+        require_no_islands(report.partitions)
+    elif no_fallback:
+        _require_no_fallbacks(summary)
+
+
+def _require_no_fallbacks(summary: ModelSummary) -> None:
+    estimate = summary.estimate
+    if estimate is not None and (problems := estimate.fallbacks + estimate.unsupported):
+        raise FallbackError(f"{counted(len(problems), 'node')} would not run on the GPU.")
+    if estimate is None or estimate.unsized_nodes:
+        raise FallbackError("Only a run can tell where some nodes go. Use `run --no-fallback`.")
 
 
 def _show(summary: ModelSummary) -> None:
@@ -49,8 +87,6 @@ def _show(summary: ModelSummary) -> None:
     rows += [("output", *_tensor_cells(each), "") for each in model.outputs]
     show_table(("", "Name", "Type", "Shape", "Counted at"), rows)
     show_table(("Operator", "Nodes"), [(op, f"{count:,}") for op, count in model.operators.items()], numbers=[1])
-    if summary.estimate:
-        _show_placement(summary.estimate)
 
 
 def _describe_work(summary: ModelSummary) -> str:

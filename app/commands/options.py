@@ -22,7 +22,7 @@ _PASSES = "Passes"
 _RUNNING = "Running"
 _MEASURING = "Measuring"
 _OUTPUT = "Output"
-_ORT = "With --backend onnxruntime"
+_ORT = "On ONNX Runtime"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 _Sources = Annotated[
@@ -117,7 +117,7 @@ Adapter = Annotated[
     str | None,
     Option("--adapter", metavar="TEXT", help="An adapter's type, or part of its name.", rich_help_panel=_RUNNING),
 ]
-_NoFallback = Annotated[
+NoFallback = Annotated[
     bool, Option("--no-fallback", help="Fail where a node would compute on the CPU.", rich_help_panel=_RUNNING)
 ]
 _Memory = Annotated[
@@ -133,6 +133,12 @@ _Provider = Annotated[
         "--provider", metavar="NAME", help="The execution provider: cpu, webgpu, qnn, cuda, …", rich_help_panel=_ORT
     ),
 ]
+PlacingProvider = Annotated[
+    str | None,
+    Option(
+        "--provider", metavar="NAME", help="Show what this execution provider leaves to the CPU.", rich_help_panel=_ORT
+    ),
+]
 ProviderOption = Annotated[
     list[str] | None,
     Option("--provider-option", metavar="KEY=VALUE", help="The provider's option. Repeatable.", rich_help_panel=_ORT),
@@ -140,7 +146,7 @@ ProviderOption = Annotated[
 _Threads = Annotated[
     int, Option("--threads", min=0, help="ONNX Runtime's intra-op threads (0 = its default).", rich_help_panel=_ORT)
 ]
-_OrtLevel = Annotated[
+OrtLevel = Annotated[
     Level, Option("--ort-level", help="ONNX Runtime's graph optimization level.", rich_help_panel=_ORT)
 ]
 Tolerance = Annotated[
@@ -209,13 +215,13 @@ def _inputs(
 def _run_options(
     backend: _Backend = "auto",
     adapter: Adapter = None,
-    no_fallback: _NoFallback = False,
+    no_fallback: NoFallback = False,
     memory: _Memory = "plan",
     kernels: Kernels = "auto",
     provider: _Provider = "cpu",
     provider_options: ProviderOption = None,
     threads: _Threads = 0,
-    level: _OrtLevel = "all",
+    level: OrtLevel = "all",
 ) -> RunOptions:
     return RunOptions(
         backend=backend,

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.opening import open_model
+from onnxscope.app.commands.placement import show_partitions
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, warn, working
 from onnxscope.app.worker import workflows
 from onnxscope.app.worker.process import Worker
@@ -31,7 +32,9 @@ from onnxscope.engine.text.profile import (
     describe_latency_parts,
     describe_memory,
     describe_profile_device,
+    describe_untimed,
 )
+from onnxscope.engine.text.providers import describe_partitions
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed, printable
 
 _KERNELS_SHOWN = 15
@@ -102,6 +105,8 @@ def profile(
     else:
         _show_facts(result.profile)
         _show_kernels(result.profile, by, len(result.profile.kernels) if verbosity else _KERNELS_SHOWN)
+        if any(each.is_island for each in result.profile.placement):
+            show_partitions(result.profile.placement, every_one=verbosity > 0)
         _show_findings(result.profile, len(result.profile.findings) if verbosity else _FINDINGS_SHOWN)
         if result.sweep:
             _show_sweep(result.sweep)
@@ -134,7 +139,7 @@ def _show_facts(result: Profile) -> None:
     kernels = result.kernels
     facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
     facts += [("Input", describe_input(each)) for each in result.inputs]
-    facts += [("Latency", describe_latency(result.latency_ms))]
+    facts += [("Latency", describe_latency(result.latency_ms, result.latency_clock))]
     if result.adapter:
         facts += [("Made of", describe_latency_parts(result))]
     if result.gpu_span_ms is not None:
@@ -144,6 +149,8 @@ def _show_facts(result: Profile) -> None:
         ("Work", f"{describe_kernel_flops(kernels)} in {counted(len(kernels), 'kernel')}"),
         ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}"),
     ]
+    if result.placement:
+        facts += [("Placement", describe_partitions(result.placement))]
     if result.descriptors:
         facts += [("Descriptors", describe_descriptors(result.descriptors))]
     show_facts(facts)
@@ -165,6 +172,8 @@ def _show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
         )
         for each in slowest[:max_rows]
     ]
+    if untimed := describe_untimed(kernels):
+        say(f"\n{untimed}:", "yellow")
     first = "Node" if by == "dispatch" else by.capitalize()
     show_table((first, "Kernel", "Device / clock", "Time", "Share", "GFLOP/s", "GB/s"), rows, numbers=[3, 4, 5, 6])
     if len(slowest) > max_rows:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryStrategy, RunOptions
+from onnxscope.engine.text.providers import format_provider_options
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Backends:
     @property
     def can_tune(self) -> bool:
         return self.info is not None and self.info.can_tune
+
+    @property
+    def has_providers(self) -> bool:
+        return self.info is not None and self.info.has_providers
 
     @property
     def has_adapter(self) -> bool:
@@ -154,7 +159,8 @@ class Backends:
         options = backend.options
         if backend.has_settings:
             threads = f", {options.threads} threads" if options.threads else ""
-            return f"{backend.title}: {options.provider}, level {options.level}{threads}"
+            provider = " ".join([options.provider, *format_provider_options(options.provider_options)])
+            return f"{backend.title}: {provider}, level {options.level}{threads}{describe_strategy(options)}"
         if not self.has_adapter:
             return f"{backend.title} (no GPU adapter was found)"
         return f"{backend.title}{describe_strategy(options)}"

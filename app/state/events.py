@@ -36,6 +36,7 @@ class Event(Flag):
     BACKEND_VERDICT = auto()
     COST_ESTIMATE = auto()
     NODE_ERRORS = auto()
+    PLACEMENT = auto()
 
     COMPARISON_PAIR = auto()  # the profiles on offer, or the two that are chosen
     COMPARISON = auto()

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import OutputSummary
-from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.steps import Gain, Verification
 
 _Value = TypeVar("_Value")
@@ -60,6 +60,12 @@ class Results:
     backend_verdict: Verification | None = None  # against a reference runtime, with the wrong nodes
     cost_estimate: OnDemand[CostEstimate] = field(default_factory=OnDemand)
     node_errors: OnDemand[Mapping[str, float]] = field(default_factory=OnDemand)
+    placement: OnDemand[PlacementReport] = field(default_factory=OnDemand)
+
+    @property
+    def placement_report(self) -> PlacementReport | None:
+        """The placement that was asked for, or else the one that came with the profile."""
+        return self.placement.value or (self.profile.placement_report if self.profile else None)
 
     @property
     def measurements(self) -> list[Profile | Gain | Sweep]:

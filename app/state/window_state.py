@@ -26,7 +26,7 @@ from onnxscope.engine.records.captures import CapturedStep
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasuringSettings
-from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.profile import Profile, Sweep, has_kernel_times
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Declined, Gain, PassChoice, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.profile import describe_profile_device
@@ -222,7 +222,11 @@ class WindowState:
             self._offer_for_comparison(results)
             self._name_profiles()
             mode = self.view.colour_mode
-            self.view.set_colour_mode(ColourMode.TIME if mode in (ColourMode.KIND, ColourMode.CHANGES) else mode)
+            if mode in (ColourMode.KIND, ColourMode.CHANGES):
+                # Launch times would draw the eye to the wrong nodes.
+                shows_placement = profile.placement and not has_kernel_times(profile.kernels)
+                mode = ColourMode.PLACEMENT if shows_placement else ColourMode.TIME
+            self.view.set_colour_mode(mode)
             self.events.emit(Event.PROFILE)
 
     def set_measuring(self, measuring: MeasuringSettings) -> None:

@@ -18,7 +18,7 @@ _ADVICE = {
 
 
 def needs_cost_estimate(mode: ColourMode, results: Results) -> bool:
-    if mode not in _FROM_COSTS:
+    if mode not in _FROM_COSTS or (mode is ColourMode.PLACEMENT and results.placement_report):
         return False
     if results.profile is None:
         return True
@@ -44,6 +44,8 @@ def _from_results(mode: ColourMode, graph: ShownGraph, *, is_earlier: bool) -> C
             return None if results.profile is None else colouring.by_time(figure, results.profile)
         case ColourMode.ERROR:
             return _by_error(graph)
+        case ColourMode.PLACEMENT if report := results.placement_report:
+            return colouring.by_partition(figure, report.partitions)
         case ColourMode.FLOPS | ColourMode.MEMORY | ColourMode.PLACEMENT:
             estimate = results.cost_estimate.value
             if not needs_cost_estimate(mode, results):

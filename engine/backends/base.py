@@ -14,7 +14,8 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import AdapterInfo, BackendInfo, RunOptions, RuntimeName, Tuned
 from onnxscope.engine.records.measuring import ReportProgress
-from onnxscope.engine.records.profile import DevicePeaks, KernelRecord
+from onnxscope.engine.records.placement import Partitions
+from onnxscope.engine.records.profile import Clock, DevicePeaks, KernelRecord
 
 # For each reason why nodes fell back to the CPU, their names.
 Fallbacks = Mapping[str, Collection[str]]
@@ -44,7 +45,7 @@ class Session(Protocol):
         return
 
     def measure_memory(self, arguments: Sequence[Value], seed: int, trace: Trace) -> None:
-        """Adds temporaries to the detailed trace of these arguments, where a further, untimed run can measure them."""
+        """Completes the memory in the detailed trace of these arguments, where further, untimed runs can measure it."""
         return
 
 
@@ -53,6 +54,13 @@ class Tuner(Protocol):
 
     def tune(self, program: Program, feeds: Feeds, progress: ReportProgress) -> tuple[Tuned, ...]:
         """Times each kernel's variants at these inputs' shapes, and keeps the fastest for later sessions."""
+
+
+class Partitioner(Protocol):
+    """The capability of sharing a model out among execution providers."""
+
+    def partitions(self, program: Program) -> Partitions:
+        """Finds the provider of each node, without running."""
 
 
 class Backend(Protocol):
@@ -122,3 +130,12 @@ class Backend(Protocol):
     @property
     def tuner(self) -> Tuner | None:
         return None
+
+    @property
+    def partitioner(self) -> Partitioner | None:
+        return None
+
+    @property
+    def latency_clock(self) -> Clock:
+        """What times a whole run: the host, unless the device is simulated."""
+        return "host"

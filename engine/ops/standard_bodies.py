@@ -64,6 +64,7 @@ def function_body(call: Call, operands: Sequence[Any]) -> Program | None:
     proto = onnx.FunctionProto.FromString(get_body(version, *node_and_types))
     if not proto.node:
         return None
+    del proto.output[len(call.outputs) :]  # The body lacks the nodes for outputs that the call leaves out.
     del proto.attribute[:]
     proto.attribute_proto.extend(each.default_value for each in schema.attributes.values() if each.default_value.type)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from onnxscope.engine.passes.clean_up import clean_up
 from onnxscope.engine.passes.convtranspose_to_matmul import convtranspose_to_matmul
+from onnxscope.engine.passes.decompose import decompose
 from onnxscope.engine.passes.definition import Pass
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.passes.fold_affine import fold_affine
@@ -20,6 +21,7 @@ from onnxscope.engine.passes.gemm_to_fc import gemm_to_fc
 from onnxscope.engine.passes.inline_functions import inline_functions
 from onnxscope.engine.passes.merge_duplicates import merge_duplicates
 from onnxscope.engine.passes.merge_layout import merge_layout
+from onnxscope.engine.passes.narrow_types import narrow_types
 from onnxscope.engine.passes.norms import fuse_norms, recognize_norms
 from onnxscope.engine.passes.parsing import parse_names, parse_settings
 from onnxscope.engine.passes.propagate_casts import propagate_casts
@@ -47,6 +49,8 @@ _ORDER = (
     fold_pad,
     fold_batch_norm,
     fold_affine,
+    decompose,
+    narrow_types,
     to_float16,
     propagate_casts,
     fuse_norms,

@@ -9,7 +9,7 @@ from statistics import median
 from onnxscope.engine.profile.statistics import sequential_median_interval
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend, relative_change
-from onnxscope.engine.records.profile import KernelRecord, MemoryUsage, Profile
+from onnxscope.engine.records.profile import KernelRecord, MemoryUsage, Profile, has_kernel_times
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.profile import MEMORY_METHODS
 from onnxscope.engine.text.wording import format_shape, listed
@@ -24,6 +24,9 @@ _MIN_NODE_SHARE = 0.005  # of the total kernel time; a node's change below it is
 # Measured temporaries include Python's own objects, which vary a little from one process to the next.
 _MEMORY_NOISE_BYTES = 2**16
 _MEMORY_NOISE_SHARE = 0.01
+# A process's size also depends on where its allocator and its threads happen to put things.
+_PROCESS_NOISE_BYTES = 2**21
+_PROCESS_NOISE_SHARE = 0.03
 
 # Whether a node's name is valid in the later model, and that name.
 _NodeKey = tuple[bool, str]
@@ -46,13 +49,19 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
 
 
 def _memory_change(before: MemoryUsage, after: MemoryUsage) -> Change:
-    """The change in peak memory. Only its temporaries are measured, so only they have noise."""
-    temporaries = max(before.temporary_bytes, after.temporary_bytes)
-    if not temporaries or not before.peak_bytes:
+    noise = max(_memory_noise(before), _memory_noise(after))
+    if not noise or not before.peak_bytes:
         return exact_change(before.peak_bytes, after.peak_bytes)
-    margin = min(temporaries, _MEMORY_NOISE_BYTES + _MEMORY_NOISE_SHARE * temporaries) / before.peak_bytes
+    margin = noise / before.peak_bytes
     relative = relative_change(before.peak_bytes, after.peak_bytes)
     return _bounded(before.peak_bytes, after.peak_bytes, relative - margin, relative + margin, enough_runs=True)
+
+
+def _memory_noise(memory: MemoryUsage) -> float:
+    """By how many bytes a peak can differ between two measurements. Only what is measured has noise."""
+    if memory.method == "process":
+        return _PROCESS_NOISE_BYTES + _PROCESS_NOISE_SHARE * memory.peak_bytes
+    return min(memory.temporary_bytes, _MEMORY_NOISE_BYTES + _MEMORY_NOISE_SHARE * memory.temporary_bytes)
 
 
 def _unpaired_change(before: Sequence[float], after: Sequence[float]) -> Change:
@@ -102,11 +111,19 @@ def compare_profiles(
     """
     latency_change = paired_change if interleaved else _unpaired_change
     latency = latency_change(before.latency_ms.samples, after.latency_ms.samples)
+    simulated = "simulated" in (before.latency_clock, after.latency_clock)
+    if simulated:
+        latency = _bounded(latency.before, latency.after, 0, 0, enough_runs=False)
+    has_node_times = has_kernel_times(before.kernels) and has_kernel_times(after.kernels)
     nodes = sorted(
-        _node_changes(before, after, renamed),
+        _node_changes(before, after, renamed) if has_node_times else (),
         key=lambda each: (each.time_ms.verdict == "same", -abs(each.time_ms.after - each.time_ms.before)),
     )
     notes = []
+    if simulated:
+        notes.append("A simulator's times say nothing of the real device, so no change in them counts.")
+    elif not has_node_times:
+        notes.append("The provider times only the launches of its kernels, so nodes are not compared.")
     if software := "; ".join(_software_changes(before, after)):
         notes.append(f"The software differs: {software}.")
     if not interleaved and latency.verdict != "same":
@@ -130,6 +147,8 @@ def compare_profiles(
         generated_inputs=any(each.generated for each in after.inputs),
         notes=tuple(notes),
         more_on_the_cpu=_fallback_bytes(after) > _fallback_bytes(before),
+        simulated=simulated,
+        omits_device_memory=before.memory.omits_device or after.memory.omits_device,
     )
 
 
@@ -151,6 +170,8 @@ def _software_changes(before: Profile, after: Profile) -> Iterator[str]:
 
 
 def _fallback_bytes(profile: Profile) -> int:
+    if profile.memory.method == "process":  # It holds what runs on the CPU too.
+        return 0
     return max((kernel.bytes for kernel in profile.kernels if kernel.fallback_reason), default=0)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from onnxscope.engine.records.profile import (
     FindingKind,
     KernelRecord,
     Profile,
+    has_kernel_times,
 )
 from onnxscope.engine.records.steps import Rewrite
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
@@ -53,6 +55,10 @@ def findings_of(
     `trials` holds what each pass that is still to come would do to this step. `replacing` names those among them
     that put another GPU kernel in a node's place, where the others only remove kernels.
     """
+    if not has_kernel_times(profile.kernels):
+        return ()
+    # The times of a runtime's own copies may be those of their launches.
+    profile = replace(profile, kernels=tuple(kernel for kernel in profile.kernels if kernel.is_timed))
     absorbed = {name: _absorbed(profile.kernels, rewrites) for name, rewrites in trials.items()}
     replaced = {name: _replaced(profile, trials[name]) for name in trials if name in replacing}
     affected = absorbed | {name: kernels for name, kernels in replaced.items() if kernels}
@@ -278,7 +284,10 @@ def _portability(profile: Profile) -> Iterator[Finding]:
 
 def _waste(profile: Profile) -> Iterator[Finding]:
     memory = profile.memory
-    if memory.activation_bytes > _WASTE_FACTOR * memory.activation_lower_bound_bytes + _WASTE_SLACK_BYTES:
+    if (
+        profile.has_own_kernels
+        and memory.activation_bytes > _WASTE_FACTOR * memory.activation_lower_bound_bytes + _WASTE_SLACK_BYTES
+    ):
         held = format_bytes(memory.activation_bytes)
         needed = format_bytes(memory.activation_lower_bound_bytes)
         title = f"Activations hold {held}, and need {needed}"

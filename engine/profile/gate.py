@@ -100,6 +100,8 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
     change = quantity.change
     if change is None:
         raise UsageError(f"These have no {budget.measure} to compare.")
+    if budget.measure == "latency" and comparison.simulated:
+        return Check(budget.measure, "inconclusive", "A simulator's latency says nothing of the real device's.")
     allowed = budget.amount * change.before if budget.is_share else budget.amount
     excess = change.after - change.before - allowed
     figures = f"{quantity.format(change.before)} → {quantity.format(change.after)}"
@@ -107,6 +109,9 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
     summary = f"{quantity.name.capitalize()} {facts}."
     if excess <= 0 and budget.measure == "memory" and comparison.more_on_the_cpu:
         why = "But the candidate leaves larger tensors to the CPU, where they are not counted. Use --backend numpy."
+        return Check(budget.measure, "inconclusive", f"{summary} {why}")
+    if budget.measure == "memory" and comparison.omits_device_memory:
+        why = "But what the provider's device holds is not counted. Use --provider cpu."
         return Check(budget.measure, "inconclusive", f"{summary} {why}")
     if excess <= 0:
         return Check(budget.measure, "passed", summary)

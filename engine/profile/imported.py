@@ -17,6 +17,7 @@ from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.profile.measure import median_kernels
 from onnxscope.engine.profile.memory import with_offsets
+from onnxscope.engine.profile.notes import clock_notes
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.profile.timeline import events_of
 from onnxscope.engine.records.backends import Level, NodeCost, RunOptions
@@ -44,6 +45,7 @@ def import_profile(
         raise UsageError(f"No kernel in {path} belongs to this model. {advice}")
 
     notes = ["This profile was made elsewhere. Its latency includes the cost of ONNX Runtime's profiler."]
+    notes.append("Memory is the sum of its tensors' sizes, without its arena.")
     if not later:
         notes.append("It has one run only, which is usually slower than later ones.")
     if len(runs) < len(later):
@@ -70,7 +72,7 @@ def import_profile(
         allocations=with_offsets(traces[-1].allocations),
         memory=traces[-1].memory,
         descriptors=None,
-        notes=(*notes, *ort_caveats(traces[-1].kernels)),
+        notes=(*notes, *clock_notes(traces[-1].kernels), *ort_caveats(traces[-1].kernels)),
         events=tuple(events_of(traces[-1], "instrumented")),
         runtime=f"ONNX Runtime, {providers}, imported",
     )

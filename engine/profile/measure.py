@@ -99,6 +99,7 @@ class Measurement:
             runtime="" if backend.has_own_kernels else backend.description,
             runtime_options=backend.runtime_options,
             adapter=backend.adapter,
+            latency_clock=backend.latency_clock,
             model_sha256=model_sha256,
             inputs=self._feeds.infos,
             passes=passes,

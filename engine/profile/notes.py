@@ -1,8 +1,8 @@
 """The caveats that go with a profile's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from onnxscope.engine.records.profile import Latency, Profile
+from onnxscope.engine.records.profile import KernelRecord, Latency, Profile, has_kernel_times
 from onnxscope.engine.text.wording import counted
 
 _NOTABLE_OVERHEAD = 1.25
@@ -17,7 +17,9 @@ def notes_on(profile: Profile) -> Iterator[str]:
         yield "This is a software adapter, which runs on the CPU. Its times do not predict a real GPU's."
     if adapter and "timestamp-query" not in adapter.features:
         yield "The adapter has no timestamp queries, so kernels were timed on the host, each with its submit and wait."
-    overhead = sum(kernel.time_ms for kernel in profile.kernels) / profile.latency_ms.median
+    yield from clock_notes(profile.kernels)
+    yield from _memory_notes(profile)
+    overhead = sum(kernel.time_ms for kernel in profile.kernels if kernel.is_timed) / profile.latency_ms.median
     if overhead > _NOTABLE_OVERHEAD:
         yield f"Timed one by one, the kernels sum to {overhead:.1f}× the latency, so short ones are overstated."
     yield from _shortfall_notes(profile)
@@ -28,6 +30,24 @@ def notes_on(profile: Profile) -> Iterator[str]:
         yield f"{counted(len(fallbacks), 'node')} fell back to the CPU. Peak memory counts only GPU buffers."
     if borrowed := {kernel.name for kernel in profile.kernels if kernel.variant == "onnx.reference"}:
         yield f"{counted(len(borrowed), 'node')} ran on onnx.reference, which is not written for speed."
+
+
+def clock_notes(kernels: Sequence[KernelRecord]) -> Iterator[str]:
+    """Warns of times that are not those of a kernel's work."""
+    if any(kernel.clock == "simulated" for kernel in kernels):
+        yield "This is a simulator. Its placement and values hold, but its times say nothing of the real device."
+    elif not has_kernel_times(kernels):
+        yield (
+            "This provider reports no device times. Its kernels' times are those of their launches, "
+            "which say nothing of their work, so no hot spots are sought."
+        )
+
+
+def _memory_notes(profile: Profile) -> Iterator[str]:
+    if profile.memory.omits_device:
+        yield "Peak memory is that of the process, without what the real device would hold."
+    elif not profile.has_own_kernels and profile.memory.method == "counted":
+        yield "No second process could be run to measure memory, so the peak is only that of weights and tensors."
 
 
 def _shortfall_notes(profile: Profile) -> Iterator[str]:

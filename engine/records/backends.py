@@ -54,6 +54,7 @@ class BackendInfo:
     can_tune: bool = False
     has_settings: bool = False  # whether it has options of its own, for which the window has a dialog
     imports_profiles: bool = False  # whether profiles that its runtime wrote elsewhere can be read
+    has_providers: bool = False  # whether it shares a model out among execution providers
 
 
 @dataclass(frozen=True)

@@ -76,3 +76,5 @@ class Comparison:
     notes: tuple[str, ...] = ()
     more_on_the_cpu: bool = False  # whether fallbacks hold more memory, which the peak does not count
     only_memory_mismatched: bool = False  # whether the latencies can be compared despite the mismatches
+    simulated: bool = False  # whether a simulator ran, whose times predict nothing
+    omits_device_memory: bool = False  # whether the peaks lack what a provider's device holds

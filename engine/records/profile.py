@@ -1,6 +1,6 @@
 """Measurements: one flat record per dispatch, transfer and allocation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import accumulate
@@ -9,11 +9,16 @@ from typing import Literal
 from onnxscope.engine.records.backends import AdapterInfo, RunOptions, RuntimeName
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.operators import Kind
+from onnxscope.engine.records.placement import Partitions
 
 Direction = Literal["upload", "readback"]
 MemoryKind = Literal["weight", "activation", "staging", "uniform"]
-# Summed from the sizes of buffers or tensors; or measured during a run, and so with temporaries.
-MemoryMethod = Literal["counted", "measured"]
+# Summed from the sizes of buffers or tensors; measured during a run, and so with temporaries; or the growth of a
+# process that does nothing but load and run the model.
+MemoryMethod = Literal["counted", "measured", "process"]
+# The device's timestamps; the host's time for work that it did or waited for; the host's time to hand a kernel to a
+# device, without its work; or the time that a simulator took.
+Clock = Literal["gpu", "host", "launch", "simulated"]
 Phase = Literal["load", "plan", "compile", "upload", "encode", "wait", "readback", "compute", "host", "dispatch"]
 # The first run; an undisturbed later one; and one with each kernel timed.
 RunKind = Literal["cold", "steady", "instrumented"]
@@ -31,6 +36,7 @@ FindingKind = Literal[
     "host",
     "default limits",
     "memory",
+    "placement",
 ]
 
 
@@ -53,6 +59,7 @@ class FindingAction(StrEnum):
     """What a finding offers to do."""
 
     APPLY = "apply"  # its remedy, and measure
+    REWRITE = "rewrite"  # apply its remedy, and find the placement again
     TUNE = "tune"
     SWEEP = "sweep"
     SELECT = "select"  # its nodes
@@ -68,7 +75,7 @@ class KernelRecord:
     op: str
     nodes: tuple[str, ...]  # the original nodes
     device: Literal["gpu", "cpu"]
-    clock: Literal["gpu", "host"]
+    clock: Clock
     time_ms: float
     flops: int
     bytes: int
@@ -91,14 +98,21 @@ class KernelRecord:
     counted_nodes: tuple[str, ...] | None = None
     weight_bytes: int = 0  # of the weights that it is the first to read, as the model stores them
     workgroups: int = 0  # in its dispatch's grid; 0 where it did not run on wgpu
+    # What another runtime's allocators had handed out for this run when it ended, where they count that.
+    allocated_bytes: int | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its time is that of its work on a real device."""
+        return self.clock in ("gpu", "host")
 
     @property
     def gflops(self) -> float:
-        return self.flops / self.time_ms / 1e6 if self.time_ms > 0 else 0.0
+        return self.flops / self.time_ms / 1e6 if self.time_ms > 0 and self.is_timed else 0.0
 
     @property
     def gbps(self) -> float:
-        return self.bytes / self.time_ms / 1e6 if self.time_ms > 0 else 0.0
+        return self.bytes / self.time_ms / 1e6 if self.time_ms > 0 and self.is_timed else 0.0
 
 
 @dataclass(frozen=True)
@@ -168,6 +182,10 @@ class MemoryUsage:
     activation_buffers: tuple[int, ...] = ()  # their sizes
     temporary_bytes: int = 0  # what temporaries add to the peak
     method: MemoryMethod = "counted"
+    # The rest are set where the method is "process".
+    loaded_bytes: int = 0  # before the first run
+    load_peak_bytes: int = 0  # which passes, and is no part of `peak_bytes`
+    omits_device: bool = False  # whether the memory of a real device is missing from these figures
 
 
 @dataclass(frozen=True)
@@ -221,6 +239,17 @@ class Finding:
     nodes: tuple[str, ...] = ()
     remedy: str | None = None  # a pass that was tried, and rewrites some of these nodes
     action: FindingAction | None = None  # None in a capture that recorded none
+    remedy_options: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
+    partitions_after: int | None = None  # once the remedy is applied, where it is one for placement
+
+
+@dataclass(frozen=True)
+class PlacementReport:
+    """Where a runtime puts a step's nodes, and the verified rewrites that would leave less to the CPU."""
+
+    runtime: str  # with its settings, in words
+    partitions: Partitions
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -270,11 +299,25 @@ class Profile:
     findings: tuple[Finding, ...] = ()
     runtime: str = ""  # ONNX Runtime's settings, in words
     runtime_options: RunOptions | None = None
+    placement: Partitions = ()  # on a runtime with execution providers
+    latency_clock: Clock = "host"
+
+    @property
+    def placement_report(self) -> PlacementReport | None:
+        if not self.placement:
+            return None
+        findings = tuple(each for each in self.findings if each.kind == "placement")
+        return PlacementReport(self.runtime, self.placement, findings)
 
     @property
     def has_own_kernels(self) -> bool:
         """Whether onnxscope's kernels ran, and not another runtime's."""
         return not self.runtime
+
+
+def has_kernel_times(kernels: Sequence[KernelRecord]) -> bool:
+    """Whether the times of a run's kernels can be weighed against each other. The runtime's own copies aside."""
+    return all(kernel.is_timed or kernel.variant == INSERTED for kernel in kernels)
 
 
 def live_bytes(allocations: tuple[AllocationRecord, ...], kernels: int) -> list[int]:

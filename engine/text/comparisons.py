@@ -41,6 +41,9 @@ def comparison_facts(comparison: Comparison) -> list[tuple[str, str]]:
         for label, change, format_value in measures
         if change
     ]
+    if comparison.simulated:
+        latency = comparison.latency_ms
+        facts[0] = ("Latency", f"{format_ms(latency.before)} → {format_ms(latency.after)} (on a simulator)")
     inputs = describe_inputs(comparison.generated_inputs)
     worst_first = sorted(comparison.outputs, key=lambda each: -each.error)
     for output in worst_first[:_MAX_OUTPUTS_LISTED]:

@@ -4,13 +4,14 @@ from onnxscope.engine.records.profile import Finding, FindingAction
 
 _TITLES = {
     FindingAction.APPLY: "Apply and Measure",
+    FindingAction.REWRITE: "Apply",
     FindingAction.TUNE: "Autotune",
     FindingAction.SWEEP: "Sweep the Size",
     FindingAction.SELECT: "Show in the Graph",
     FindingAction.TIMELINE: "Open the Timeline",
     FindingAction.BUFFERS: "Open Buffers",
 }
-_NEED_THE_MODEL = (FindingAction.APPLY, FindingAction.TUNE, FindingAction.SWEEP)
+_NEED_THE_MODEL = (FindingAction.APPLY, FindingAction.REWRITE, FindingAction.TUNE, FindingAction.SWEEP)
 
 
 def action_title(action: FindingAction) -> str:

@@ -72,7 +72,7 @@ def _total(name: str, kernels: Sequence[KernelRecord]) -> KernelGroup:
         nodes=tuple(dict.fromkeys(node for each in kernels for node in each.nodes)),
         kind=slowest.kind,
         device=slowest.device,
-        clock=slowest.clock,
+        clock=next((each.clock for each in kernels if not each.is_timed), slowest.clock),
         time_ms=sum(each.time_ms for each in kernels),
         flops=sum(each.flops for each in kernels),
         flops_partial=any(each.flops_partial for each in kernels),

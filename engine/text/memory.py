@@ -6,7 +6,7 @@ from typing import Literal
 from onnxscope.engine.records.profile import AllocationRecord, Profile, live_bytes
 from onnxscope.engine.text.wording import counted, format_bytes
 
-MemoryKind = Literal["weights", "activations", "temporaries", "staging", "uniforms"]
+MemoryKind = Literal["weights", "activations", "temporaries", "staging", "uniforms", "runtime"]
 
 
 def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
@@ -15,10 +15,14 @@ def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
     memory = profile.memory
     kinds: dict[MemoryKind, tuple[list[int], int]] = {
         "weights": ([memory.weight_bytes] * count, memory.weight_bytes),
-        "activations": (live_bytes(profile.allocations, count), memory.activation_bytes),
+        "activations": (_activations(profile), memory.activation_bytes),
     }
-    if memory.method == "measured":
+    if memory.method != "counted":
         kinds["temporaries"] = [kernel.temporary_bytes for kernel in profile.kernels], memory.temporary_bytes
+    if memory.method == "process":
+        # Its own structures, packed copies of weights, its arena's spare room, and what it freed but kept.
+        rest = max(memory.peak_bytes - sum(reserved for _, reserved in kinds.values()), 0)
+        kinds["runtime"] = [rest] * count, rest
     if profile.descriptors is not None and count:
         staged = [0] * count
         for each in profile.transfers:
@@ -30,9 +34,16 @@ def live_by_kind(profile: Profile) -> dict[MemoryKind, tuple[list[int], int]]:
     return kinds
 
 
+def _activations(profile: Profile) -> list[int]:
+    """The bytes of activations during each kernel: by the runtime's counters, or else the sum of their sizes."""
+    summed = live_bytes(profile.allocations, len(profile.kernels))
+    pairs = zip(profile.kernels, summed, strict=True)
+    return [size if kernel.allocated_bytes is None else kernel.allocated_bytes for kernel, size in pairs]
+
+
 def live_with_temporaries(profile: Profile) -> list[int]:
     """The bytes of activations and temporaries during each kernel."""
-    tensors = live_bytes(profile.allocations, len(profile.kernels))
+    tensors = _activations(profile)
     return [size + kernel.temporary_bytes for size, kernel in zip(tensors, profile.kernels, strict=True)]
 
 
@@ -59,7 +70,7 @@ def describe_reuse(profile: Profile) -> str:
         peak, _ = at_the_peak(profile)
         kernel = profile.kernels[peak]
         return f"{tensors}. At the peak, {kernel.name} holds {format_bytes(kernel.temporary_bytes)} of temporaries"
-    if memory.method == "measured":
+    if memory.method != "counted":
         return tensors
     if not memory.activation_buffers:
         return f"{tensors}, without temporaries"

@@ -3,6 +3,7 @@
 Most take a `StepContext` first, which is one step of an open model.
 """
 
+from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.selection import list_backends
 from onnxscope.engine.profile.comparison import compare_named_profiles
 from onnxscope.engine.profile.gate import check_budgets
@@ -29,6 +30,7 @@ from onnxscope.engine.workflows.info import (
     summarize_model,
 )
 from onnxscope.engine.workflows.optimize import choose_passes, optimize_step
+from onnxscope.engine.workflows.placement import place_step
 from onnxscope.engine.workflows.profile import (
     check_dimension,
     import_ort_profile,
@@ -84,6 +86,7 @@ __all__ = [
     "list_backends",
     "list_edits",
     "list_passes",
+    "list_providers",
     "match_steps",
     "measure_gain",
     "measure_gains",
@@ -91,6 +94,7 @@ __all__ = [
     "node_errors",
     "offer_visualizations",
     "optimize_step",
+    "place_step",
     "profile_step",
     "read_named_profile",
     "read_recipe",

@@ -6,18 +6,29 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import get_args
 
+from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.peaks import describe_machine
 from onnxscope.engine.backends.wgpu.selfcheck.checkup import check_adapter
 from onnxscope.engine.gpu.adapters import list_adapters, matching_adapters
 from onnxscope.engine.records.backends import KernelFamily
-from onnxscope.engine.records.doctor import DoctorReport, Section
+from onnxscope.engine.records.doctor import Check, DoctorReport, Section
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.text.providers import describe_provider_info
 
 _log = logging.getLogger("onnxscope")
 
+
+def check_providers(progress: ReportProgress) -> Section:
+    """Lists ONNX Runtime's execution providers, each with its device, or with why it cannot be used."""
+    progress("Trying ONNX Runtime's execution providers")
+    checks = [Check(each.name, "passed", describe_provider_info(each)) for each in list_providers()]
+    missing = Check("onnxruntime", "passed", "It is not installed: pip install onnxruntime")
+    return Section("ONNX Runtime's execution providers", tuple(checks or [missing]))
+
+
 # A function for each further section of the report, such as one on another runtime. What is missing is no failure.
-_RUNTIME_SECTIONS: tuple[Callable[[ReportProgress], Section], ...] = ()
+_RUNTIME_SECTIONS: tuple[Callable[[ReportProgress], Section], ...] = (check_providers,)
 
 
 def check_machine(

@@ -48,7 +48,7 @@ def step_graph(context: StepContext, shapes: bool = True, actual_shapes: bool = 
     """
     facts: Facts = {}
     if actual_shapes:
-        facts = _facts_at(context, {info.name: info.shape for info in context.inputs})
+        facts = facts_at(context, {info.name: info.shape for info in context.inputs})
     elif shapes:
         facts = context.step.facts
         if context.number == 0:
@@ -57,7 +57,7 @@ def step_graph(context: StepContext, shapes: bool = True, actual_shapes: bool = 
     return replace(graph, signatures=signatures_of(graph))
 
 
-def _facts_at(context: StepContext, input_shapes: Mapping[str, tuple[int, ...]]) -> Facts:
+def facts_at(context: StepContext, input_shapes: Mapping[str, tuple[int, ...]]) -> Facts:
     """The step's types and shapes for inputs of these shapes. Those of fused nodes come from its reference."""
     reference = context.step.reference
     facts = infer_shapes(reference.model, None, input_shapes)
@@ -72,7 +72,7 @@ def estimate_cost(context: StepContext, adapter: str | None = None, by_node: boo
     context.progress("Estimating each node's cost")
     step = context.step
     feeds = context.workspace.feeder.feeds_for(step, constants_only=True)
-    facts = _facts_at(context, {info.name: info.shape for info in feeds.infos})
+    facts = facts_at(context, {info.name: info.shape for info in feeds.infos})
     if adapter is None and not adapters.list_adapters():
         return estimate_program_cost(step.program, feeds, facts, Capabilities(), None, by_node)
     found = adapters.choose_adapter(adapter)

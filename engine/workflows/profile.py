@@ -24,14 +24,18 @@ from onnxscope.engine.records.errors import (
     DeviceError,
     InternalError,
     ModelError,
+    ProviderUnusedError,
     UsageError,
     suppress_expected_errors,
 )
 from onnxscope.engine.records.inputs import find_dimension
 from onnxscope.engine.records.measuring import PROFILE_DEFAULTS, MeasureOptions
-from onnxscope.engine.records.profile import Profile, Sweep, SweepPoint
+from onnxscope.engine.records.placement import CPU
+from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep, SweepPoint
 from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite
+from onnxscope.engine.text.providers import describe_refusal
 from onnxscope.engine.workflows.info import estimate_cost
+from onnxscope.engine.workflows.placement import placement_on
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 # On a larger graph, trying the passes would take longer than the profile.
@@ -49,12 +53,22 @@ def profile_step(context: StepContext, options: RunOptions, measuring: MeasureOp
     """Measures latency, kernels, memory and descriptors, and says what could be done about them."""
     workspace = context.workspace
     backend, note = backend_to_measure(context, options)
-    measurement = measure(backend, context.step.program, context.feeds(), measuring, context.progress)
+    measured = backend
+    try:
+        measurement = measure(backend, context.step.program, context.feeds(), measuring, context.progress)
+    except ProviderUnusedError:
+        # The profile is still of use for its placement and findings, but it must bear the CPU provider's name.
+        note = f"The provider {options.provider} takes none of this model's nodes, so these figures are the CPU's."
+        on_cpu = replace(options, backend=backend.name, provider=CPU, provider_options=())
+        measured, _ = choose_backend(on_cpu, measuring=True)
+        measurement = measure(measured, context.step.program, context.feeds(), measuring, context.progress)
     profile = measurement.profile(workspace.info.sha256, context.passes, workspace.load_ms)
     del measurement  # Its session's memory is needed for measuring the peaks.
     context.progress("Looking for findings")
     notes = (note, *profile.notes) if note else profile.notes
-    return _explained(context, replace(profile, ceilings=backend.peaks(), notes=notes))
+    profile = _explained(context, replace(profile, ceilings=measured.peaks(), notes=notes))
+    report = placement_on(context, backend)
+    return profile if report is None else _with_placement(profile, report)
 
 
 @workflow
@@ -119,7 +133,8 @@ def measure_gain(context: StepContext, options: RunOptions, measuring: MeasureOp
         for each in (context.earlier(context.number - 1), context)
     )
     change = run_interleaved(before, after, measuring, kernels=False)
-    gain = Gain(backend.description, before.cost, after.cost, before.runs, beyond_noise=change.verdict != "same")
+    is_real = change.verdict != "same" and backend.latency_clock != "simulated"
+    gain = Gain(backend.description, before.cost, after.cost, before.runs, beyond_noise=is_real)
     context.workspace.gains.setdefault(context.step, {})[backend.description] = gain
     return gain
 
@@ -149,6 +164,17 @@ def _explained(context: StepContext, profile: Profile) -> Profile:
     profile = replace(profile, kernels=kernels)
     replacing = {name for name in trials if PASSES[name].replaces_kernels}
     return replace(profile, findings=findings_of(profile, trials, replacing))
+
+
+def _with_placement(profile: Profile, report: PlacementReport) -> Profile:
+    """Adds the partitions and their findings, and gives each kernel that was left to the CPU its reason."""
+    refusals = (refusal for partition in report.partitions for refusal in partition.refusals)
+    reasons = {name: describe_refusal(refusal) for refusal in refusals for name in refusal.nodes}
+    kernels = tuple(
+        replace(kernel, fallback_reason=reasons.get(kernel.name)) if kernel.device == "cpu" else kernel
+        for kernel in profile.kernels
+    )
+    return replace(profile, kernels=kernels, placement=report.partitions, findings=report.findings + profile.findings)
 
 
 def _kernel_scopes(context: StepContext, profile: Profile) -> list[str]:

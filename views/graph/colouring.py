@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.engine.records.backends import CostEstimate, NodeCost
-from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.records.placement import Partitions
+from onnxscope.engine.records.profile import Profile, has_kernel_times
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.backends import RUNTIME_TITLES
-from onnxscope.engine.text.wording import format_bytes, format_flops, format_ms
+from onnxscope.engine.text.profile import describe_untimed
+from onnxscope.engine.text.providers import count_partitions
+from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.graph.layout.topology import Figure, Flags, Floats, Topology
-from onnxscope.views.style.colours import BLUE, GREY, HEAT, KIND_COLOURS, PINK, RED
+from onnxscope.views.style.colours import BLUE, GREY, HEAT, KIND_COLOURS, OCHRE, PINK, RED
 from onnxscope.views.style.kinds import KINDS
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
@@ -115,7 +118,7 @@ def by_kind(figure: Figure, profile: Profile | None = None) -> Colouring:
     """Colours nodes by operator kind. With a profile, their badges give their times."""
     plain = uncoloured(figure, "")
     plain.values[: figure.topology.nodes] = figure.topology.kinds
-    badge = by_time(figure, profile).badge if profile else None
+    badge = by_time(figure, profile).badge if profile and has_kernel_times(profile.kernels) else None
     return Colouring("", plain.values, badge, {kind: KIND_COLOURS[kind] for kind in KINDS}, shows_kinds=True)
 
 
@@ -166,7 +169,9 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
     def badge(item: int) -> str:
         return f"CPU {time_badge(item)}" if on_cpu[item] else time_badge(item)
 
-    if profile.adapter:
+    if untimed := describe_untimed(profile.kernels):
+        title = untimed
+    elif profile.adapter:
         title = f"Time, {profile.adapter.type} adapter"
     elif not profile.has_own_kernels:
         title = f"Time on {RUNTIME_TITLES[profile.backend]}"
@@ -279,6 +284,40 @@ def by_placement(figure: Figure, estimate: CostEstimate | None, profile: Profile
 
     title = "As it ran" if profile else _with_caveat("As it would run on wgpu", estimate)
     return Colouring(title, values, badge, dict(_PLACEMENT_CATEGORIES.values()))
+
+
+def by_partition(figure: Figure, partitions: Partitions) -> Colouring:
+    """Colours by execution provider. A badge gives the provider with the partition's number."""
+    providers = list(
+        dict.fromkeys(each.provider for each in partitions if not each.is_island and not each.is_shape_arithmetic)
+    )
+    # A group takes the last of these that it has.
+    categories = {"Folded or removed": GREY, "Shape arithmetic, on the CPU": OCHRE}
+    categories |= dict.fromkeys(providers, BLUE)
+    categories["Left to the CPU"] = RED
+    classes = dict.fromkeys(figure.index.numbers, 0)
+    numbers: dict[str, int] = {}
+    for number, partition in enumerate(partitions, 1):
+        if partition.is_island:
+            category = len(categories) - 1
+        elif partition.is_shape_arithmetic:
+            category = 1
+        else:
+            category = list(categories).index(partition.provider)
+        for name in partition.step_nodes:
+            if category > classes.get(name, 0):
+                classes[name] = category
+                numbers[name] = number
+    values = _totals(figure.topology, _by_node(figure, classes.items()), np.maximum)
+    nodes = figure.index.graph.nodes
+
+    def badge(item: int) -> str:
+        if item >= len(nodes):
+            return "has CPU nodes" if values[item] == len(categories) - 1 else ""
+        number = numbers.get(nodes[item].name)
+        return "" if number is None else f"{partitions[number - 1].provider} #{number}"
+
+    return Colouring(counted(count_partitions(partitions), "partition"), values, badge, categories)
 
 
 def _with_caveat(title: str, estimate: CostEstimate | None) -> str:

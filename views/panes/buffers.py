@@ -32,6 +32,7 @@ _KIND_LABELS: dict[MemoryKind, str] = {
     "weights": "Weights",
     "staging": "Staging",
     "uniforms": "Uniforms",
+    "runtime": "Rest of the process",
 }
 _KIND_COLOURS: dict[MemoryKind, str] = {
     "activations": SKY,
@@ -39,6 +40,7 @@ _KIND_COLOURS: dict[MemoryKind, str] = {
     "weights": GREY,
     "staging": GREEN,
     "uniforms": PINK,
+    "runtime": AMBER,
 }
 # Tensors alternate between the first two colours, so that neighbours can be told apart.
 _MAP_PALETTE = (BLUE, SKY, AMBER)

@@ -15,6 +15,7 @@ from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.records.skipped import SkippedRewrite
 from onnxscope.engine.text.costs import describe_kernel_flops
 from onnxscope.engine.text.inputs import describe_input_shape
+from onnxscope.engine.text.profile import CLOCK_NAMES
 from onnxscope.engine.text.tables import as_markdown
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms, format_tensor
 from onnxscope.views.graph.layout.topology import Figure
@@ -337,10 +338,13 @@ def _measured_rows(kernels: Sequence[KernelRecord]) -> _Rows:
     if not kernels:
         return
     clock = "GPU timestamps" if all(kernel.clock == "gpu" for kernel in kernels) else "host clock"
+    clock = next((CLOCK_NAMES[kernel.clock] for kernel in kernels if not kernel.is_timed), clock)
     time_ms = sum(kernel.time_ms for kernel in kernels)
     yield "Time", f"{format_ms(time_ms)}, {clock}"
     title = "Kernel" if len(kernels) == 1 else f"{len(kernels):,} kernels"
     yield title, "; ".join(dict.fromkeys(kernel.variant for kernel in kernels))
+    if counted_in := [kernel.allocated_bytes for kernel in kernels if kernel.allocated_bytes is not None]:
+        yield "Memory in use", f"{format_bytes(max(counted_in))}, beside the weights"
     for reason in dict.fromkeys(kernel.fallback_reason for kernel in kernels if kernel.fallback_reason):
         yield "On the CPU", reason
     is_one_node = kernels[0].name == kernels[-1].name

@@ -17,7 +17,7 @@ from onnxscope.engine.text.kernels import (
     matching,
     spread_of,
 )
-from onnxscope.engine.text.profile import CLOCK_NAMES, describe_latency
+from onnxscope.engine.text.profile import CLOCK_LABELS, CLOCK_NAMES, describe_latency
 from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.selection import Selection
@@ -94,7 +94,7 @@ class KernelsPane(ProfilePane):
             number_column("Share", lambda row: row.time_ms, self._share_text, width=5),
             number_column("GFLOP/s", lambda row: row.gflops, format_rate, width=7),
             number_column("GB/s", lambda row: row.gbps, format_rate, width=5),
-            Column("Clock", lambda row: " GPU" if row.clock == "gpu" else " host", width=5),
+            Column("Clock", lambda row: f" {CLOCK_LABELS[row.clock]}", width=8),
         ]
 
     def _share_text(self, time_ms: float) -> str:
@@ -136,7 +136,7 @@ class KernelsPane(ProfilePane):
 
 
 def _summary(profile: Profile, total_ms: float) -> str:
-    sentences = [f"Latency {describe_latency(profile.latency_ms)}."]
+    sentences = [f"Latency {describe_latency(profile.latency_ms, profile.latency_clock)}."]
     if profile.kernels:
         clocks = {kernel.clock for kernel in profile.kernels}
         timed_by = " and ".join(name for clock, name in CLOCK_NAMES.items() if clock in clocks)

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QComboBox, QHBoxLayout, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.text.modules import Measure, Module, describe_module, format_amount
+from onnxscope.engine.text.profile import describe_untimed
 from onnxscope.views.panes.module_pane import ModulePane, is_selected
 from onnxscope.views.widgets.labels import ElidedLabel
 from onnxscope.views.widgets.layouts import stacked
@@ -68,6 +69,8 @@ class ModulesPane(ModulePane):
         label_plot(self.plot, "", "")
         set_plot_range(self.plot, x=(0, self.root.amount(measure) or 1), y=(-rows, 0.05))
         total = _EXPLANATIONS[measure].format(format_amount(self.root, measure))
+        if measure is Measure.TIME and (untimed := describe_untimed(profile.kernels)):
+            total = f"{untimed}. {total}"
         self.total.setText(total)
         return total
 

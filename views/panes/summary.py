@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QToolButton
 
-from onnxscope.engine.records.profile import Finding, Profile
+from onnxscope.engine.records.profile import Finding, Profile, has_kernel_times
 from onnxscope.engine.text.costs import describe_kernel_flops
 from onnxscope.engine.text.modules import Module, describe_module, format_share, top_modules, top_nodes
 from onnxscope.engine.text.profile import describe_descriptors, describe_latency, describe_memory
@@ -45,10 +45,13 @@ class SummaryPane(ModulePane):
 
     def draw(self, profile: Profile) -> str:
         self.root = self.tree_of(profile)
-        modules = top_modules(self.root)[:_MAX_ROWS]
+        # Launch times and simulated times rank nothing.
+        is_timed = has_kernel_times(profile.kernels)
+        modules = top_modules(self.root)[:_MAX_ROWS] if is_timed else []
         self.modules.show_records(modules)
         self.modules.setVisible(bool(modules))
-        self.nodes.show_records(top_nodes(self.root, _MAX_ROWS))
+        self.nodes.show_records(top_nodes(self.root, _MAX_ROWS) if is_timed else [])
+        self.nodes.setVisible(is_timed)
         self.findings.show_findings(_one_for_each_pass(profile.findings)[:_MAX_FINDINGS], can_run=self.can_run)
         self._show_figures(profile)
         self.summary.setVisible(bool(profile.notes))
@@ -81,12 +84,14 @@ class SummaryPane(ModulePane):
     def _show_figures(self, profile: Profile) -> None:
         latency = profile.latency_ms
         noise = "" if latency.noise is None else f" ± {latency.noise:.1%}"
-        self._show_figure("timeline", f"Latency {format_ms(latency.median)}{noise}", describe_latency(latency))
+        title = "Simulated latency" if profile.latency_clock == "simulated" else "Latency"
+        details = describe_latency(latency, profile.latency_clock)
+        self._show_figure("timeline", f"{title} {format_ms(latency.median)}{noise}", details)
         kernel_time = f"Their medians sum to {format_ms(self.root.time_ms)}, which the shares are of"
         self._show_figure("kernels", counted(len(profile.kernels), "kernel"), kernel_time)
         self._show_figure("roofline", describe_kernel_flops(profile.kernels), "The work of one run")
         peak = f"Peak memory {format_bytes(profile.memory.peak_bytes)}"
-        self._show_figure("buffers", peak, f"Made of {describe_memory(profile.memory)}")
+        self._show_figure("buffers", peak, f"At the peak: {describe_memory(profile.memory)}")
         self._show_figure("findings", counted(len(profile.findings), "finding"), "Ranked by the time affected")
         usage = profile.descriptors
         self.figures["descriptors"].setVisible(usage is not None)

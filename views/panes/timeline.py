@@ -120,7 +120,12 @@ class TimelinePane(ModulePane):
             return describe_module(module, self.root)
         event = self.events[index]
         name = event.title if event.kernel is None else self.kernels[event.kernel].name
-        clock = CLOCK_NAMES[event.track]
+        kernel = None if event.kernel is None else self.kernels[event.kernel]
+        # A kernel on a device leaves only its launch on the host's track.
+        is_launch = kernel is not None and event.track == "host" and kernel.clock == "gpu"
+        clock = CLOCK_NAMES[kernel.clock if kernel and not kernel.is_timed else event.track]
+        if is_launch:
+            clock = CLOCK_NAMES["launch"]
         return f"{name}\n{format_ms(event.duration_ms)} in this run, from {format_ms(event.start_ms)}, by {clock}"
 
     def _pick(self, index: int, _: bool) -> None:

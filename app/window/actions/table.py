@@ -133,6 +133,13 @@ _RUN: list[MenuItem] = [
         rules.can_start_job,
     ),
     Action(
+        "find_placement",
+        "Find Place&ment",
+        "Ctrl+Alt+P",
+        lambda app: app.estimates.find_placement(),
+        rules.can_start_job,
+    ),
+    Action(
         "import_ort_profile",
         "Import an ONNX Runtime Pro&file…",
         "Ctrl+Alt+I",

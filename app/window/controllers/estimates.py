@@ -1,4 +1,4 @@
-"""Requests the results that a colour mode or the Inspector needs: cost estimates and the error of each node."""
+"""Requests the results that a colour mode or the Inspector needs: cost estimates, placement and each node's error."""
 
 from collections.abc import Callable, Collection
 from typing import TypeVar
@@ -49,6 +49,26 @@ class EstimateController:
             in_background=False,
         )
 
+    def find_placement(self) -> None:
+        """Colours the graph by execution provider and shows the partitions, on the backend that has providers."""
+        state = self._state
+        with state.events.batch():
+            if not state.backends.has_providers:
+                state.backends.select(next(each.options for each in state.backends.available if each.has_providers))
+            state.view.set_colour_mode(ColourMode.PLACEMENT)
+            state.view.request_pane("placement")
+
+    def _request_placement(self, number: int, when: Collection[Status]) -> None:
+        recipe = self._state.recipe_of(number)
+        options = self._state.backends.options
+        self._request(
+            self._state.results_of(number).placement,
+            lambda worker: worker.run(recipe, workflows.place_step, options),
+            Event.PLACEMENT,
+            when,
+            in_background=False,
+        )
+
     def _request_when_free(self) -> None:
         if not self._state.activity.busy:
             self._request_for_colours(ONCE)
@@ -66,6 +86,9 @@ class EstimateController:
             if state.view.colour_mode is ColourMode.ERROR:
                 if number != current or results.diagnosis is None:
                     self.request_node_errors(number, when)
+            elif state.view.colour_mode is ColourMode.PLACEMENT and state.backends.has_providers:
+                if results.placement_report is None:
+                    self._request_placement(number, when)
             elif needs_cost_estimate(state.view.colour_mode, results):
                 self.request_costs(number, when)
 

@@ -1,10 +1,12 @@
 """Does what a finding offers."""
 
 from onnxscope.app.state.events import Event
+from onnxscope.app.state.view import ColourMode
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.controllers.running import RunController
 from onnxscope.engine.records.profile import Finding, FindingAction
+from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.findings import available_action
 from onnxscope.views.selection import Selection
 
@@ -28,13 +30,23 @@ class FindingController:
                 state.view.request_pane("buffers")
             case FindingAction.SWEEP:
                 state.view.request_pane("sweep")
-            case FindingAction.TUNE | FindingAction.APPLY if state.activity.busy:
+            case FindingAction.TUNE | FindingAction.APPLY | FindingAction.REWRITE if state.activity.busy:
                 state.activity.note("This can be done when the current work has ended.")
             case FindingAction.TUNE:
                 self._running.tune()
+            case FindingAction.REWRITE:
+                assert finding.remedy is not None
+                self._apply_and_place(PassChoice(finding.remedy, finding.remedy_options))
             case FindingAction.APPLY:
                 assert finding.remedy is not None
                 self._apply_and_measure(finding.remedy)
+
+    def _apply_and_place(self, choice: PassChoice) -> None:
+        """Applies a pass next. The colour mode then asks for the new step's placement."""
+        state = self._state
+        number = state.steps.number
+        state.view.set_colour_mode(ColourMode.PLACEMENT)
+        self._passes.apply_pipeline(state.pipeline.with_inserted(choice, number), number + 1)
 
     def _apply_and_measure(self, name: str) -> None:
         self._passes.apply_next(name)

@@ -20,7 +20,15 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.style.theme import DARK, current_theme
 
 _IMAGES = (FileType("SVG", (".svg",)), FileType("PNG", (".png",)))
-_COLOURS = Event.COLOUR_MODE | Event.BACKEND | Event.PROFILE | Event.COST_ESTIMATE | Event.NODE_ERRORS | Event.DIAGNOSIS
+_COLOURS = (
+    Event.COLOUR_MODE
+    | Event.BACKEND
+    | Event.PROFILE
+    | Event.COST_ESTIMATE
+    | Event.NODE_ERRORS
+    | Event.DIAGNOSIS
+    | Event.PLACEMENT
+)
 # The panel has another figure or colouring after these.
 GRAPH_REDRAWN = GRAPHS_SWITCHED | _COLOURS | Event.SHAPES | Event.THEME
 

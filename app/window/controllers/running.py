@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
+from shiboken6 import isValid
 
 from onnxscope.app.state.activity import Severity
 from onnxscope.app.state.window_state import WindowState
@@ -100,6 +101,8 @@ class RunController:
         dialog = RuntimeDialog(backends.configurable.options, self._window)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.submitted.connect(backends.configure)
+        job = self._engine.submit(lambda worker: worker.run_function(workflows.list_providers), in_background=True)
+        job.then(lambda providers: dialog.show_providers(providers) if isValid(dialog) else None)
         dialog.open()
 
     def import_ort_profile(self) -> None:

@@ -23,6 +23,7 @@ from onnxscope.views.panes.kernels import KernelsPane
 from onnxscope.views.panes.modules import ModuleMemoryPane, ModulesPane
 from onnxscope.views.panes.outputs import OutputsPane
 from onnxscope.views.panes.passes import PassesPane
+from onnxscope.views.panes.placement import PlacementPane
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.panes.roofline import RooflinePane
 from onnxscope.views.panes.summary import SummaryPane
@@ -151,6 +152,14 @@ PANES: tuple[PaneSpec[Any], ...] = (
         connect=tabs.connect_tensor,
         raised_on=Event.TENSOR_LOADED,
         tab="Values",
+    ),
+    PaneSpec(
+        "placement",
+        "Placement",
+        PlacementPane,
+        refresh={RESULTS_SWITCHED | Event.PROFILE | Event.PLACEMENT | Event.BUSY: tabs.show_placement},
+        connect=tabs.connect_placement,
+        raised_on=Event.PLACEMENT,
     ),
 )
 

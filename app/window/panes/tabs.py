@@ -10,6 +10,7 @@ from onnxscope.views.panes.diff import DiffPane
 from onnxscope.views.panes.findings import FindingsPane
 from onnxscope.views.panes.module_pane import ModulePane
 from onnxscope.views.panes.outputs import OutputsPane
+from onnxscope.views.panes.placement import PlacementPane
 from onnxscope.views.panes.profile_pane import ProfilePane
 from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
@@ -103,6 +104,17 @@ def connect_compare(pane: ComparePane, app: Controllers) -> None:
     pane.chosen.connect(choose)
     pane.add_capture.clicked.connect(app.comparison.add_capture)
     pane.run_model.clicked.connect(app.comparison.run_against_model)
+
+
+def show_placement(pane: PlacementPane, app: Controllers) -> None:
+    state = app.state
+    pane.show_state(state.results.placement_report, can_run=state.can_run, idle=state.can_start_job)
+
+
+def connect_placement(pane: PlacementPane, app: Controllers) -> None:
+    pane.choose_provider.clicked.connect(app.running.edit_runtime_options)
+    pane.find_placement.clicked.connect(app.estimates.find_placement)
+    pane.acted_on.connect(app.findings.act_on)
 
 
 def show_sweep(pane: SweepPane, app: Controllers) -> None:

@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from onnxscope.engine.backends.base import Backend, Reproducer
+from onnxscope.engine.backends.base import Backend, Partitioner, Reproducer
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
-from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
+from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS, load_onnxruntime
+from onnxscope.engine.backends.onnxruntime.partitions import find_partitions
 from onnxscope.engine.backends.onnxruntime.providers import Provider, find_provider, plug_in_version
 from onnxscope.engine.backends.onnxruntime.reproducer import ort_reproducer
-from onnxscope.engine.backends.onnxruntime.session import OPTIMIZATION_LEVELS, OrtSession
+from onnxscope.engine.backends.onnxruntime.session import OrtSession
 from onnxscope.engine.backends.peaks import cpu_peaks
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import BackendInfo, RunOptions, RuntimeName
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.profile import DevicePeaks, KernelRecord
-from onnxscope.engine.text.providers import describe_provider
+from onnxscope.engine.records.placement import Partitions, ProviderDevice
+from onnxscope.engine.records.profile import Clock, DevicePeaks, KernelRecord
+from onnxscope.engine.text.providers import describe_provider, require_no_islands
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,9 @@ class OrtBackend(Backend):
     name: ClassVar[RuntimeName] = "onnxruntime"
     has_own_kernels: ClassVar[bool] = False
     can_crash: ClassVar[bool] = True
-    option_names: ClassVar[frozenset[str]] = frozenset({"provider", "provider_options", "threads", "level", "memory"})
+    option_names: ClassVar[frozenset[str]] = frozenset(
+        {"provider", "provider_options", "threads", "level", "memory", "fallback"}
+    )
 
     options: RunOptions
     provider: Provider
@@ -34,11 +38,21 @@ class OrtBackend(Backend):
         if options.level not in OPTIMIZATION_LEVELS or options.threads < 0:
             levels = ", ".join(OPTIMIZATION_LEVELS)
             raise UsageError(f"The level is one of {levels}, and the threads cannot be negative.")
+        if provider.is_cpu and not options.fallback:
+            raise UsageError("The CPU provider runs every node on the CPU. --no-fallback needs another --provider.")
         return cls(replace(options, backend=cls.name), provider)
 
     @classmethod
     def choices(cls) -> Sequence[BackendInfo]:
-        return [BackendInfo("ONNX Runtime", RunOptions(backend=cls.name), has_settings=True, imports_profiles=True)]
+        return [
+            BackendInfo(
+                "ONNX Runtime",
+                RunOptions(backend=cls.name),
+                has_settings=True,
+                imports_profiles=True,
+                has_providers=True,
+            )
+        ]
 
     @property
     def description(self) -> str:
@@ -59,10 +73,29 @@ class OrtBackend(Backend):
         return ort_reproducer(self.provider, self.options)
 
     def open(self, program: Program) -> OrtSession:
+        self.require_supported(program)
         return OrtSession(program, self.options, self.provider)
 
+    def require_supported(self, program: Program) -> None:
+        if not self.options.fallback and program.model is not None:
+            require_no_islands(self.partitions(program))
+
+    @property
+    def partitioner(self) -> Partitioner:
+        return self
+
+    def partitions(self, program: Program) -> Partitions:
+        return find_partitions(program, self.provider, self.options)
+
+    @property
+    def latency_clock(self) -> Clock:
+        return "simulated" if self.provider.device is ProviderDevice.SIMULATOR else "host"
+
     def caveats(self, kernels: Sequence[KernelRecord]) -> Sequence[str]:
-        return ort_caveats(kernels)
+        notes = ort_caveats(kernels)
+        if self.provider.device is ProviderDevice.SOFTWARE:
+            notes.append("ONNX Runtime found no GPU. A software adapter's times do not predict a real GPU's.")
+        return notes
 
     def peaks(self) -> DevicePeaks | None:
         # NumPy's figures say nothing of another provider's device.

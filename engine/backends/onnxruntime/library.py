@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, UsageError
+
+OPTIMIZATION_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
 
 _INSTALL_ADVICE = (
     "pip install onnxruntime, or in a clone that scripts/run set up, .tools/bin/uv pip install onnxruntime"
@@ -26,8 +34,20 @@ def load_onnxruntime() -> Any:
     return onnxruntime
 
 
+def session_settings(options: RunOptions) -> Any:
+    """ONNX Runtime's SessionOptions for these options."""
+    runtime = load_onnxruntime()
+    settings = runtime.SessionOptions()
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = options.threads
+    settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, OPTIMIZATION_LEVELS[options.level])
+    # Threads that spin on after a run would slow down the session that runs next.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    return settings
+
+
 def short_provider_name(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider")
+    return provider.removesuffix("ExecutionProvider").replace("WebGpu", "WebGPU")
 
 
 def describe_error(error: Exception) -> str:

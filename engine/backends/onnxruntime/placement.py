@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 from onnxscope.engine.backends.onnxruntime.attribution import Attribution
 from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTED_OPS, is_anchor, kind_of_kernel
+from onnxscope.engine.backends.onnxruntime.library import short_provider_name
 from onnxscope.engine.backends.onnxruntime.matching import Match, OrtNode, match_kernels
 from onnxscope.engine.backends.onnxruntime.profile_reader import KernelKey, OrtKernel, OrtRun
+from onnxscope.engine.backends.onnxruntime.providers import CPU_PROVIDER, is_asynchronous
 from onnxscope.engine.backends.trace import Trace, weight_bytes_of
 from onnxscope.engine.graph.identity import stored_nodes
 from onnxscope.engine.graph.shapes import Facts
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.operators import Kind
-from onnxscope.engine.records.profile import INSERTED, UNMATCHED, AllocationRecord, KernelRecord
+from onnxscope.engine.records.profile import INSERTED, UNMATCHED, AllocationRecord, Clock, KernelRecord
+from onnxscope.engine.text.wording import counted
 
 
 @dataclass(frozen=True)
@@ -36,21 +39,45 @@ class Placement:
     """Finds the nodes of each kernel of a run.
 
     With `as_loaded`, the profile is of the file that the program came from, where nodes may lack the names they have
-    here. `facts` help to tell which of an If's branches ran.
+    here. `facts` help to tell which of an If's branches ran. `compiled` has the calls of each partition that a provider
+    compiled into one kernel, in the order of their making.
     """
 
     def __init__(
-        self, program: Program, optimized: Sequence[OrtNode], *, as_loaded: bool = False, facts: Facts | None = None
+        self,
+        program: Program,
+        optimized: Sequence[OrtNode],
+        *,
+        as_loaded: bool = False,
+        facts: Facts | None = None,
+        compiled: Sequence[Sequence[Call]] = (),
+        is_simulated: bool = False,
     ) -> None:
         self.optimized = optimized
         self._program = program
         self._stored = stored_nodes(program.model, as_loaded=as_loaded) if program.model else {}
         self._facts = facts or {}
+        self._compiled = compiled
+        self._is_simulated = is_simulated
         self._graphs: dict[tuple[Program, tuple[KernelKey, ...]], _MatchedGraph] = {}
 
     def place(self, run: OrtRun) -> list[PlacedKernel]:
         """The run's kernels in order, with those of subgraphs in the place of their control flow."""
-        return list(self._place(run.kernels, self._program, self.optimized))
+        placed = list(self._place(run.kernels, self._program, self.optimized))
+        if not self._compiled:
+            return placed
+        # A compiled kernel's node has a higher index than those that were compiled before it.
+        kernels = sorted(filter(self._is_compiled, run.kernels), key=lambda kernel: kernel.index or 0)
+        calls_of = (
+            dict(zip(map(id, kernels), self._compiled, strict=False)) if len(kernels) == len(self._compiled) else {}
+        )
+        return [
+            PlacedKernel(each.kernel, calls, calls) if (calls := calls_of.get(id(each.kernel))) else each
+            for each in placed
+        ]
+
+    def _is_compiled(self, kernel: OrtKernel) -> bool:
+        return bool(self._compiled) and kernel.provider != CPU_PROVIDER and kernel.op not in INSERTED_OPS
 
     def fill_traces(self, traces: Sequence[Trace], runs: Sequence[OrtRun]) -> None:
         """Enters each run's kernels into its trace."""
@@ -76,8 +103,11 @@ class Placement:
     def _place(
         self, kernels: Sequence[OrtKernel], graph: Program, optimized: Sequence[OrtNode]
     ) -> Iterator[PlacedKernel]:
-        matched = self._matched(kernels, graph, optimized)
+        matched = self._matched([each for each in kernels if not self._is_compiled(each)], graph, optimized)
         for kernel in kernels:
+            if self._is_compiled(kernel):
+                yield PlacedKernel(kernel)
+                continue
             match = matched.matches[kernel.key]
             calls = matched.attribution.calls_of(match)
             if kernel.inner is None:
@@ -123,30 +153,38 @@ class Placement:
     def _record(self, placed: PlacedKernel) -> KernelRecord:
         """A kernel's record, named after its main node."""
         kernel = placed.kernel
-        provider = kernel.provider.removesuffix("ExecutionProvider")
+        provider = short_provider_name(kernel.provider)
         name = kernel.name
+        op = f"{provider} partition" if self._is_compiled(kernel) else kernel.op
         if placed.calls:
             main = next((call for call in placed.calls if is_anchor(call.op)), placed.calls[0])
             name = main.name
-            variant = f"{provider}: {kernel.name}"
+            variant = f"{provider}: {counted(len(placed.calls), 'node') if self._is_compiled(kernel) else kernel.name}"
         elif kernel.op in INSERTED_OPS or (kernel.op in GLUE_OPS and self.optimized):
             variant = INSERTED
         else:
             variant = UNMATCHED
         return KernelRecord(
             name=name,
-            op=kernel.op,
+            op=op,
             kind=kind_of_kernel(kernel.op),
             nodes=tuple(dict.fromkeys(origin for call in placed.calls for origin in call.origins)),
             device="cpu" if provider in ("CPU", "") else "gpu",
-            clock="host",
-            time_ms=kernel.time_ms,
+            clock=self._clock(kernel),
+            time_ms=kernel.time_ms if kernel.device_ms is None else kernel.device_ms,
             flops=0,
             bytes=_traffic(kernel),
             variant=variant,
             shapes=kernel.shapes,
             counted_nodes=tuple(call.name for call in placed.counted),
         )
+
+    def _clock(self, kernel: OrtKernel) -> Clock:
+        if kernel.device_ms is not None:
+            return "gpu"
+        if self._is_simulated and kernel.provider != CPU_PROVIDER:
+            return "simulated"
+        return "launch" if is_asynchronous(kernel.provider) else "host"
 
 
 def _traffic(kernel: OrtKernel) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from onnxscope.engine.backends.onnxruntime.kernel_names import kind_of_kernel
+from onnxscope.engine.backends.onnxruntime.kernel_names import INSERTED_OPS, kind_of_kernel
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.limits import CAPTURE_SIZE
 from onnxscope.engine.records.errors import UsageError
@@ -22,6 +22,15 @@ _HUGE = 2**63  # ONNX Runtime counts in 64 bits.
 
 # What tells one graph's kernels apart: the name, the operator and the index.
 KernelKey = tuple[str, str, int | None]
+
+
+@dataclass(frozen=True)
+class MemoryCounters:
+    """The bytes that a kernel's allocator had handed out."""
+
+    in_use_before: int
+    in_use: int
+    peak: int  # since the session began
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,8 @@ class OrtKernel:
     index: int | None = None  # of its node, within its own graph
     result_shape: tuple[int, ...] | None = None
     inner: "list[OrtKernel] | None" = None  # of control flow: the kernels of its subgraphs, which make up its time
+    device_ms: float | None = None  # by the device's own events, where the profile has any for its provider
+    counters: MemoryCounters | None = None
 
     @property
     def key(self) -> KernelKey:
@@ -80,6 +91,10 @@ class _Event:
     tid: int | str = 0
     args: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_node(self) -> bool:
+        return self.cat == "Node" and self.name.endswith(_KERNEL)
+
 
 _TimedRun = tuple[_Event, OrtRun]
 
@@ -110,8 +125,9 @@ def _runs_of(events: list[_Event]) -> list[OrtRun]:
         by_thread[run_event.tid].append((run_event, run))
     # For each thread, the control flow that is under way, with the time at which it ends.
     enclosing: dict[object, list[tuple[float, list[OrtKernel]]]] = defaultdict(list)
+    device_times = _device_times(events)
     for event in events:
-        if event.cat != "Node" or not event.name.endswith(_KERNEL):
+        if not event.is_node:
             continue
         found = _run_around(event, by_thread.get(event.tid), timed)
         if found is None:
@@ -120,12 +136,43 @@ def _runs_of(events: list[_Event]) -> list[OrtRun]:
         stack = enclosing[event.tid]
         while stack and event.ts >= stack[-1][0]:
             stack.pop()
-        kernel = _kernel_of(event, run_event.ts)
+        kernel = _kernel_of(event, run_event.ts, device_times.get(id(event)))
         siblings = stack[-1][1] if stack else run.kernels
         siblings.append(kernel)
         if kernel.inner is not None:
             stack.append((event.ts + event.dur, kernel.inner))
     return [run for _, run in timed]
+
+
+def _device_times(events: list[_Event]) -> dict[int, float]:
+    """The device's time in milliseconds, by the id of each node's event."""
+    launches = defaultdict(list)
+    for event in filter(lambda each: each.is_node, events):
+        launches[event.name].append(event)
+    times: dict[int, float] = defaultdict(float)
+    unsynchronized = defaultdict(list)
+    for event in events:
+        if event.cat == "Kernel":
+            # CUDA's and ROCm's events name their node, and begin after its launch has begun.
+            candidates = launches.get(str(event.args.get("parent_name")), [])
+            if started := bisect_right(candidates, event.ts, key=lambda each: each.ts):
+                times[id(candidates[started - 1])] += event.dur / 1000
+        elif event.cat == "Api" and event.name.count("&") >= 2:
+            # WebGPU's are named NODE&OPERATOR&PROGRAM, and have a clock of their own.
+            unsynchronized[event.name.rsplit("&", 2)[0] + _KERNEL].append(event)
+    unclear = set()
+    for name, dispatches in unsynchronized.items():
+        candidates = launches.get(name, [])
+        if not candidates or len(dispatches) % len(candidates):
+            unclear.add(name)
+            continue
+        for number, dispatch in enumerate(dispatches):
+            times[id(candidates[number * len(candidates) // len(dispatches)])] += dispatch.dur / 1000
+    # On a provider with such events, a node without any, such as a Reshape, gave the device no work.
+    nodes = [event for name, each in launches.items() if name not in unclear for event in each]
+    providers = {str(event.args.get("provider")) for event in nodes if id(event) in times}
+    idle = (each for each in nodes if str(each.args.get("provider")) in providers)
+    return {id(each): 0.0 for each in idle if each.args.get("op_name") not in INSERTED_OPS} | times
 
 
 def _run_around(event: _Event, own_thread: list[_TimedRun] | None, all_runs: list[_TimedRun]) -> _TimedRun | None:
@@ -138,7 +185,7 @@ def _run_around(event: _Event, own_thread: list[_TimedRun] | None, all_runs: lis
     return around[0] if len(around) == 1 else None
 
 
-def _kernel_of(event: _Event, run_start: float) -> OrtKernel:
+def _kernel_of(event: _Event, run_start: float, device_ms: float | None) -> OrtKernel:
     inputs = _describe(event.args.get("input_type_shape", ()))
     results = event.args.get("output_type_shape", ())
     outputs = _describe(results)
@@ -158,7 +205,16 @@ def _kernel_of(event: _Event, run_start: float) -> OrtKernel:
         index=None if index is None else int(index),
         result_shape=result_shapes[0] if result_shapes else None,
         inner=[] if kind_of_kernel(op) is Kind.CONTROL_FLOW else None,
+        device_ms=device_ms,
+        counters=_counters(event),
     )
+
+
+def _counters(event: _Event) -> MemoryCounters | None:
+    if "mem_bytes_in_use" not in event.args:
+        return None
+    in_use = _size(event, "mem_bytes_in_use")
+    return MemoryCounters(in_use - int(event.args.get("mem_in_use_delta", 0)), in_use, _size(event, "mem_in_use_peak"))
 
 
 def _size(event: _Event, key: str) -> int:

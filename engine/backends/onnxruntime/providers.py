@@ -2,22 +2,21 @@
 
 import importlib
 import importlib.metadata
+import importlib.util
 import os
 import pkgutil
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
 from typing import Any
 
-import onnx.parser
-
 from onnxscope.engine.backends.onnxruntime.library import describe_error, load_onnxruntime, short_provider_name
 from onnxscope.engine.backends.onnxruntime.native_output import NativeOutput
 from onnxscope.engine.records.backends import ProviderOptions
 from onnxscope.engine.records.errors import DeviceError, UsageError
-from onnxscope.engine.records.placement import CPU, ProviderDevice
+from onnxscope.engine.records.placement import CPU, ProviderDevice, ProviderInfo
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -27,6 +26,8 @@ _PACKAGES = {"webgpu": "onnxruntime-ep-webgpu", "qnn": "onnxruntime-qnn", "cuda"
 _REMOTE_PROVIDER = "AzureExecutionProvider"
 # Built-in providers that compute on the host, so that a kernel has finished when its call returns.
 _HOST_PROVIDERS = (CPU, "xnnpack", "dnnl", "acl")
+# These run a compiled partition, and wait for its results.
+_WAITING_PROVIDERS = ("qnn", "coreml", "openvino", "nnapi", "vitisai")
 # QNN's simulator has no chip to ask what it is. These describe a Snapdragon X Elite.
 _SIMULATED_CHIP = {"soc_model": "60", "htp_arch": "73"}
 _SIMPLEST_MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[1,8,4,4] x) => (float[1,8,4,4] y) { y = Relu(x) }'
@@ -53,6 +54,19 @@ class Provider:
     def is_cpu(self) -> bool:
         return self.full_name == CPU_PROVIDER
 
+    @property
+    def kernels(self) -> Sequence[Any]:
+        """The definitions of its kernels, with their operators, opsets and types."""
+        return _kernel_definitions(self.full_name, self.is_plug_in)
+
+    @property
+    def compiles(self) -> bool:
+        """Whether it compiles whole partitions, in place of running a kernel for each node."""
+        return not self.is_cpu and not self.has_kernel("Softmax")
+
+    def has_kernel(self, op: str) -> bool:
+        return any(kernel.op_name == op for kernel in self.kernels)
+
     def open_session(self, model: str | bytes, settings: Any, output: NativeOutput | None = None) -> Any:
         """An inference session on this provider. It fails where ONNX Runtime would go on without the provider.
 
@@ -76,6 +90,8 @@ class Provider:
 
     def require_working(self) -> None:
         """Raises UsageError unless the provider takes the simplest model. This tells its faults from a model's."""
+        import onnx.parser  # The process that measures memory imports this module, and must stay small.
+
         settings = load_onnxruntime().SessionOptions()
         settings.log_severity_level = 4
         try:
@@ -98,8 +114,27 @@ def short_name(provider: str) -> str:
     return provider.lower().replace("executionprovider", "")
 
 
-def device_of_built_in(name: str) -> ProviderDevice:
-    return ProviderDevice.HOST if name in _HOST_PROVIDERS else ProviderDevice.ACCELERATOR
+def is_asynchronous(provider: str) -> bool:
+    """Whether the provider's kernels may return before their work is done, so that the host times only launches."""
+    return bool(provider) and short_name(provider) not in (*_HOST_PROVIDERS, *_WAITING_PROVIDERS)
+
+
+def list_providers() -> tuple[ProviderInfo, ...]:
+    """The installed providers, each tried on the simplest model. None without ONNX Runtime."""
+    try:
+        names = provider_names()
+    except UsageError:
+        names = [CPU] if importlib.util.find_spec("onnxruntime") else []
+    return tuple(map(_try_provider, names))
+
+
+def _try_provider(name: str) -> ProviderInfo:
+    try:
+        provider = find_provider(name)
+        provider.require_working()
+    except (UsageError, DeviceError) as error:
+        return ProviderInfo(name, name != CPU and name in _plug_ins(), None, str(error))
+    return ProviderInfo(name, provider.is_plug_in, provider.device)
 
 
 def provider_names() -> list[str]:
@@ -117,7 +152,8 @@ def find_provider(wanted: str, options: ProviderOptions = ()) -> Provider:
             raise UsageError("The CPU provider takes no provider options. Name another one with --provider.")
         return Provider(CPU_PROVIDER)
     if name in _built_in():
-        return Provider(_built_in()[name], options, device=device_of_built_in(name))
+        device = ProviderDevice.HOST if name in _HOST_PROVIDERS else ProviderDevice.ACCELERATOR
+        return Provider(_built_in()[name], options, device=device)
     if name in _plug_ins():
         return _plug_in_provider(_plug_ins()[name], dict(options))
     advice = f" The package {_PACKAGES[name]} adds it." if name in _PACKAGES else ""
@@ -164,6 +200,8 @@ def _register(package: ModuleType) -> None:
     runtime = load_onnxruntime()
     if _devices_of(package.get_ep_name()):
         return  # The program that uses onnxscope has registered it.
+    # QNN exports a libffi of its own, to which wgpu's bindings would be linked if they were loaded after it.
+    importlib.import_module("_cffi_backend")
     # Without this, WebGPU offers no device on a machine that has only a software driver.
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     # Plug-ins write warnings about their own workings to the default logger.
@@ -172,6 +210,18 @@ def _register(package: ModuleType) -> None:
         runtime.register_execution_provider_library(package.get_ep_name(), package.get_library_path())
     except Exception as error:  # Its errors share no base class.
         raise UsageError(f"ONNX Runtime cannot load the plug-in {package.__name__}: {error}") from error
+
+
+@cache
+def _kernel_definitions(full_name: str, is_plug_in: bool) -> Sequence[Any]:
+    bindings = load_onnxruntime().capi.onnxruntime_pybind11_state
+    if not is_plug_in:
+        return [kernel for kernel in bindings.get_all_opkernel_def() if kernel.provider == full_name]
+    try:
+        with NativeOutput():
+            return list(bindings.get_registered_ep_kernel_defs(full_name))
+    except RuntimeError:  # It has no kernels, or cannot start.
+        return []
 
 
 def _all_devices() -> list[Any]:

@@ -4,8 +4,8 @@ import importlib
 from pathlib import Path
 
 from onnxscope.engine.backends.base import Reproducer
+from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS
 from onnxscope.engine.backends.onnxruntime.providers import Provider, plug_in_version
-from onnxscope.engine.backends.onnxruntime.session import OPTIMIZATION_LEVELS
 from onnxscope.engine.records.backends import RunOptions
 
 

@@ -1,34 +1,25 @@
 """Runs one program on ONNX Runtime, and turns its profiles into traces."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import onnx
-import onnx_ir as ir
-
 from onnxscope.engine.backends.base import Session
-from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, ort_errors
+from onnxscope.engine.backends.onnxruntime.assignment import compiled_partitions, read_assignment
+from onnxscope.engine.backends.onnxruntime.library import ort_errors, session_settings
 from onnxscope.engine.backends.onnxruntime.matching import OrtNode
+from onnxscope.engine.backends.onnxruntime.model_file import ModelFile
 from onnxscope.engine.backends.onnxruntime.placement import Placement
 from onnxscope.engine.backends.onnxruntime.profile_reader import read_ort_profile
 from onnxscope.engine.backends.onnxruntime.providers import Provider, is_all_on_the_cpu
+from onnxscope.engine.backends.onnxruntime.runtime_counters import add_counters
 from onnxscope.engine.backends.trace import Trace
-from onnxscope.engine.graph.save import save
-from onnxscope.engine.graph.staging import StagedFile, scratch_folder
-from onnxscope.engine.graph.values import name_of, values_of
-from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.maps import as_dicts, from_dicts
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import ModelError, ProviderUnusedError, UnsupportedError
-
-OPTIMIZATION_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
+from onnxscope.engine.records.placement import ProviderDevice
 
 
 class OrtSession(Session):
@@ -40,96 +31,86 @@ class OrtSession(Session):
         self._program = program
         self._options = options
         self._provider = provider
-        self._folder = scratch_folder("onnxscope-")
-        self._path = Path(self._folder.name) / "model.onnx"
-        self._outputs = _write_model(program.model, program.outputs, self._path)
-        try:
-            self._plain = self._open()
-        except ModelError:
-            provider.require_working()
-            raise
+        self._file = ModelFile(program.model, program.outputs)
+        self._plain = self._file.open(provider, session_settings(options))
         self._require_provider_in_use()
         self._profiled: Any = None
         self._unfinished: list[Trace] = []
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
         trace = trace or Trace()
-        feeds = dict(zip(self._program.inputs, map(as_dicts, arguments), strict=True))
+        feeds = self._feeds(arguments)
         session = self._plain
         with ort_errors():
             if trace.detailed:
                 session = self._profiling_session(feeds)
                 self._unfinished.append(trace)
-            trace.watch.restart("compute")
-            results = session.run(self._outputs, feeds)
+            trace.watch.restart("compute" if self._provider.device is ProviderDevice.HOST else "wait")
+            results = session.run(self._file.outputs, feeds)
         trace.latency_ms = trace.watch.enter("host")
-        named = dict(zip(self._outputs, map(from_dicts, results), strict=True))
+        named = dict(zip(self._file.outputs, map(from_dicts, results), strict=True))
         return [named.get(name) for name in self._program.outputs]
 
     def finish_traces(self) -> None:
         # A session's profile can be read only once, and ends its profiling.
-        if self._profiled is not None:
-            _warm_up, *runs = read_ort_profile(Path(self._profiled.end_profiling()))
-            Placement(self._program, self.optimized_graph()).fill_traces(self._unfinished, runs)
-            self._profiled = None
-            self._unfinished = []
+        if self._profiled is None:
+            return
+        provider = self._provider
+        first, *runs = read_ort_profile(Path(self._profiled.end_profiling()))
+        self._profiled = None
+        compiled = []
+        if provider.compiles:
+            compiled = compiled_partitions(self._program, read_assignment(self._plain), provider.name)
+        is_simulated = provider.device is ProviderDevice.SIMULATOR
+        placement = Placement(self._program, self.optimized_graph(), compiled=compiled, is_simulated=is_simulated)
+        placement.fill_traces(self._unfinished, runs)
+        if self._unfinished:
+            add_counters(self._unfinished[-1], first)
+        self._unfinished = []
+
+    def measure_memory(self, arguments: Sequence[Value], seed: int, trace: Trace) -> None:
+        # Every command imports this module, and few need psutil.
+        from onnxscope.engine.backends.onnxruntime.process_memory import measure_growth
+
+        growth = measure_growth(self._file.path, self._options, self._file.outputs, self._feeds(arguments))
+        if growth is None:
+            return
+        trace.memory = replace(
+            trace.memory,
+            method="process",
+            peak_bytes=growth.run_peak_bytes,
+            loaded_bytes=growth.loaded_bytes,
+            load_peak_bytes=growth.load_peak_bytes,
+            omits_device=self._provider.device in (ProviderDevice.ACCELERATOR, ProviderDevice.SIMULATOR),
+        )
 
     def optimized_graph(self) -> list[OrtNode]:
         """The nodes after ONNX Runtime's own rewrites, in running order. Empty where the provider saves no graph."""
-        path = self._path.with_name("optimized.onnx")
+        if self._provider.compiles:
+            return []
         try:
-            self._open(optimized=path)
+            _, nodes = self._file.open_and_read(self._provider, session_settings(self._options))
         except ModelError:
             return []
-        return _nodes_in(onnx.load(path, load_external_data=False).graph)
+        return nodes
+
+    def _feeds(self, arguments: Sequence[Value]) -> dict[str, Value]:
+        return dict(zip(self._program.inputs, map(as_dicts, arguments), strict=True))
 
     def _require_provider_in_use(self) -> None:
         if not self._provider.is_cpu and is_all_on_the_cpu(self._plain):
             self._provider.require_working()
+            name = self._provider.name
             raise ProviderUnusedError(
-                f"The provider {self._provider.name} takes none of this model's nodes, so all would run on the CPU."
+                f"The provider {name} takes none of this model's nodes, so all would run on the CPU. "
+                f"`info --provider {name}` says why, as does the Placement pane."
             )
 
     def _profiling_session(self, feeds: Mapping[str, Value]) -> Any:
         if self._profiled is None:
-            self._profiled = self._open(profiled=True)
-            self._profiled.run(self._outputs, feeds)
+            settings = session_settings(self._options)
+            settings.enable_profiling = True
+            settings.profile_file_prefix = str(self._file.path.with_name("profile"))
+            self._profiled = self._file.open(self._provider, settings)
+            self._profiled.run(self._file.outputs, feeds)
         return self._profiled
-
-    def _open(self, *, profiled: bool = False, optimized: Path | None = None) -> Any:
-        runtime = load_onnxruntime()
-        settings = runtime.SessionOptions()
-        settings.log_severity_level = 4
-        settings.intra_op_num_threads = self._options.threads
-        level = OPTIMIZATION_LEVELS[self._options.level]
-        settings.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
-        settings.enable_profiling = profiled
-        settings.profile_file_prefix = str(self._path.with_name("profile"))
-        # Threads that spin on after a run would slow down the session that runs next.
-        settings.add_session_config_entry("session.force_spinning_stop", "1")
-        if optimized is not None:
-            settings.optimized_model_filepath = str(optimized)
-            settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        with ort_errors():
-            return self._provider.open_session(str(self._path), settings)
-
-
-def _write_model(source: ir.Model, wanted: Sequence[str], path: Path) -> list[str]:
-    """Saves the model with the wanted values as its outputs, and returns those that it has."""
-    model = with_definitions(source)
-    values = {name_of(value): value for value in values_of(model.graph)}
-    outputs = list(dict.fromkeys(name for name in wanted if name in values))
-    model.graph.outputs.clear()
-    model.graph.outputs.extend(values[name] for name in outputs)
-    with StagedFile(path) as staged:
-        save(model, staged)
-        staged.commit()
-    return outputs
-
-
-def _nodes_in(graph: onnx.GraphProto) -> list[OrtNode]:
-    nodes = []
-    for node in graph.node:
-        bodies = {each.name: _nodes_in(each.g) for each in node.attribute if each.HasField("g")}
-        nodes.append(OrtNode(node.name, node.op_type, tuple(node.input), tuple(node.output), bodies))
-    return nodes

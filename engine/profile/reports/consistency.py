@@ -67,9 +67,11 @@ def _check_profile(profile: Profile) -> None:
             kernel.number == number and all(0 <= each < 2**63 for each in figures), "a kernel's figures are impossible"
         )
         _require(0 <= kernel.weight_bytes < 2**63, "a kernel's weights have an impossible size")
+        _require(0 <= (kernel.allocated_bytes or 0) < 2**63, "a kernel's memory has an impossible size")
         _require(kernel.pipeline is None or kernel.pipeline in profile.shaders, "a kernel has no shader")
     for finding in profile.findings:
-        _require(finding.action is not FindingAction.APPLY or bool(finding.remedy), "a finding applies no pass")
+        applies = finding.action in (FindingAction.APPLY, FindingAction.REWRITE)
+        _require(not applies or bool(finding.remedy), "a finding applies no pass")
     for each in profile.allocations:
         placed = each.buffer is None or 0 <= each.buffer < buffers
         _require(placed and 0 <= each.first_kernel <= each.last_kernel < count, "a tensor lies outside the run")

@@ -10,7 +10,7 @@ from typing import Any
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.doctor import DoctorReport, Section
-from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.summaries import ModelSummary, RunSummary
@@ -33,7 +33,7 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def info_fields(summary: ModelSummary) -> Fields:
+def info_fields(summary: ModelSummary, report: PlacementReport | None = None) -> Fields:
     fields = asdict(summary.model)
     for side in ("inputs", "outputs"):
         fields[side] = [{key: tensor[key] for key in ("name", "dtype", "shape")} for tensor in fields[side]]
@@ -43,6 +43,9 @@ def info_fields(summary: ModelSummary) -> Fields:
         fields[key] = estimate.get(key)
     fields["flops_partial"] = summary.estimate.flops_partial if summary.estimate else None
     fields["note"] = summary.note or None
+    fields["runtime"] = report.runtime if report else None
+    fields["placement"] = [asdict(each) for each in report.partitions] if report else []
+    fields["findings"] = [asdict(each) for each in report.findings] if report else []
     return fields
 
 

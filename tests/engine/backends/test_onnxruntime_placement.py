@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 from onnxscope.engine import Document, RunOptions
-from onnxscope.engine.backends.onnxruntime.session import OPTIMIZATION_LEVELS
+from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS
 from onnxscope.engine.profile.reports.html import report_text
 from onnxscope.engine.records.profile import INSERTED
 from support.models import make_model, noise, save_model

@@ -4,19 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from onnxscope.engine import Document, RunOptions, UsageError
+from onnxscope.engine import RunOptions, UsageError
 from onnxscope.engine.text.providers import parse_provider_options
-from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
-from support.providers import QNN, needs_qnn
-
-X = {"x": noise(2, 8)}
-ISLAND = make_model("a = Relu(x) b = Hardmax(a) c = Add(a, b) y = Tanh(c)", X)
-
-
-def opened(folder, model, inputs=X):
-    document = Document(save_model(folder, model))
-    document.set_inputs(arrays=inputs)
-    return document
+from onnxscope.engine.workflows.doctor import check_providers
+from support.models import assert_same, make_model, on_onnxruntime
+from support.providers import ISLAND, QNN, X, needs_qnn, opened
 
 
 def test_a_plug_in_runs_by_its_short_name_and_gets_its_options(webgpu, tmp_path):
@@ -54,3 +46,9 @@ def test_provider_options_are_checked(tmp_path):
         parse_provider_options(["device_id"])
     with pytest.raises(UsageError, match="takes no provider options"):
         opened(tmp_path, ISLAND).run(RunOptions(backend="onnxruntime", provider_options={"a": "1"}))
+
+
+def test_doctor_lists_the_providers(webgpu):
+    checks = {each.name: each for each in check_providers(lambda _: None).checks}
+    assert checks["cpu"].detail == "Built in, on the processor"
+    assert checks["webgpu"].detail.startswith("A plug-in, on ")

@@ -33,6 +33,9 @@ def random_pipeline(random):
         choices.insert(random.randrange(len(choices)), PassChoice("freeze-shapes"))
     if random.random() < 0.15:
         choices.insert(0, PassChoice("set-opset", {"version": 23}))
+    if random.random() < 0.2:
+        ops = ("Gelu", "HardSwish", "LayerNormalization", "LeakyRelu", "Relu", "Softmax")
+        choices.insert(random.randrange(len(choices)), PassChoice("decompose", {"ops": ops}))
     return choices
 
 
@@ -87,4 +90,4 @@ def test_every_pass_fires_and_keeps_the_outputs_and_the_earlier_steps():
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
-    assert fired == set(PASSES)
+    assert fired == set(PASSES) - {"narrow-types"}  # These graphs compute in float32.
