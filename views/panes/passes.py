@@ -58,7 +58,7 @@ class PassesPane(QWidget):
 
     def _draw(self) -> None:
         self.plot.setVisible(len(self._points) > 1)
-        if self._points:
+        if len(self._points) > 1:
             latencies = [latency for _, latency in self._points]
             accent = current_theme().accent
             reset_plot(self.plot, "", "Latency (ms)")
