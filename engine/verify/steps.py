@@ -21,6 +21,7 @@ from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step, stages_of
 from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 from onnxscope.engine.records.steps import Verdict, Verification
+from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.bisection import find_faulty_rewrite
 from onnxscope.engine.verify.edits.ort_check import judge_edited_file
 from onnxscope.engine.verify.edits.trial import EditTrial
@@ -156,16 +157,22 @@ class StepChecker:
             return result
         is_edit = step is not None and step.edit is not None
         result = replace(result, reference_step=edits[-1] - 1 if is_edit else edits[-1])
+        changes = []
         for number in sorted({*edits, *(each - 1 for each in edits)}):
             if number >= len(earlier) or not any(each.info.rewrites for each in history[: number + 1]):
                 continue
             other = self._own_verdict(history[: number + 1], tolerance)
+            if other.verdict == "changed":
+                changes.append(f"{number} ({history[number].info.name})")
             if _DOUBT[other.verdict] > _DOUBT[result.verdict]:
                 reason = f" ({other.note})" if other.note else ""
                 note = (
                     f"it rests on step {number}, {history[number].info.name}, whose verdict is {other.verdict}{reason}"
                 )
                 result = replace(result, verdict=other.verdict, note=join_notes(note, result.note))
+        if changes and step is None:
+            note = f"the results differ from the original's on purpose, through step {listed(changes)}"
+            return replace(result, note=join_notes(result.note, note))
         return result
 
     def _with_faulty_rewrite(

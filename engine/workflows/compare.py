@@ -41,6 +41,11 @@ def compare_steps(
     backend, _ = backend_to_measure(candidate, options)
     baseline_feeds = baseline.feeds()
     shared = shared_feeds(candidate.step.reference.model, baseline_feeds)
+    if candidate.workspace is baseline.workspace and candidate.step.reference is not baseline.step.reference:
+        # Across an edit, names and places may mislead. The inputs are shared only if it carried them over unchanged.
+        own = candidate.feeds()
+        is_same = all(any(value is other for other in baseline_feeds.values) for value in own.values)
+        shared = own if is_same else None
     candidate_feeds = shared or candidate.feeds()
     candidate.require_consistent_sizes(candidate_feeds)
     before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)

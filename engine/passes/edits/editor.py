@@ -158,9 +158,7 @@ class ModelEditor(Editor):
                 known[name_of(value)] = Fact(old.type)
         facts = infer_shapes(self.model, known)
         resized = [value for value in self._resized if value.graph is not None and not self._is_as_before(value, facts)]
-        for value in _affected(self.model.graph, resized):
-            if value not in self.model.graph.inputs and not value.is_initializer():
-                redeclare(value, facts.get(name_of(value), Fact()))
+        redeclare(_affected(self.model.graph, resized), facts, self.model.graph)
         return facts
 
     def _is_as_before(self, value: ir.Value, facts: Facts) -> bool:

@@ -11,6 +11,7 @@ from onnxscope.engine.records.steps import OutputError, Verdict, Verification
 from onnxscope.engine.verify.edits.proofs import PROOFS
 from onnxscope.engine.verify.edits.trial import EditTrial, FeedPair
 from onnxscope.engine.verify.metrics import compare_all
+from onnxscope.engine.verify.streaming import run_reference
 from onnxscope.engine.verify.verifier import join_notes
 
 _Outputs = dict[str, Array]
@@ -26,6 +27,8 @@ def check_edit(trial: EditTrial) -> Verification:
             result = _with_case(result, trial, pair)
     if effect == "proves" and result.verdict != "failed":
         return PROOFS[trial.step.info.name](trial, result)
+    if effect == "changes" and result.verdict == "passed":
+        return replace(result, note=join_notes(result.note, "other inputs may still show a change"))
     return result
 
 
@@ -37,6 +40,8 @@ def _on_chosen_inputs(trial: EditTrial, pair: FeedPair) -> Verification:
     if isinstance(actual, Exception):
         if isinstance(expected, Exception):
             return Verification("unverified", generated, note=f"the step before cannot run: {expected}")
+        if _fails_too(trial, pair):
+            return Verification("unverified", generated, note=f"neither it nor the step before can run: {actual}")
         if isinstance(actual, UnsupportedError):
             return Verification("unverified", generated, note=f"it cannot be run: {actual}")
         return _failure(result, trial, str(actual))
@@ -58,6 +63,8 @@ def _with_case(result: Verification, trial: EditTrial, pair: FeedPair) -> Verifi
         return result
     actual = _actual(trial, pair.after)
     if isinstance(actual, Exception):
+        if _fails_too(trial, pair):
+            return result
         note = f"it cannot run with {pair.description}: {actual}"
         if expected is not None and trial.step.info.effect != "changes":
             return _failure(result, trial, note)
@@ -65,10 +72,12 @@ def _with_case(result: Verification, trial: EditTrial, pair: FeedPair) -> Verifi
     if expected is None:
         note = f"it also runs with {pair.description}, where the step before gives nothing to compare with"
         return replace(result, note=join_notes(result.note, note))
+    if result.verdict == "changed":
+        # How much an edit changes on purpose is said for the inputs that the user chose.
+        return result
     result = replace(result, shapes_checked=result.shapes_checked + 1, cases=(*result.cases, pair.description))
     errors = compare_all(actual, expected, trial.tolerance)
-    # How much an edit changes on purpose is said for the inputs that the user chose.
-    if result.verdict == "changed" or max((each.error for each in errors), default=0) <= (result.error or 0):
+    if max((each.error for each in errors), default=0) <= (result.error or 0):
         return result
     result = _compared(result, trial, errors)
     if result.verdict == "passed":
@@ -103,6 +112,17 @@ def _actual(trial: EditTrial, feeds: Feeds | UsageError) -> _Outputs | Exception
         return trial.outputs(feeds)
     except (ModelError, UnsupportedError) as error:
         return error.with_traceback(None)
+
+
+def _fails_too(trial: EditTrial, pair: FeedPair) -> bool:
+    """Whether the step before fails on this case as a whole, as in a node that no output needs."""
+    if pair.before is None:
+        return False
+    try:
+        run_reference(trial.edit.before.program, pair.before)
+    except (ModelError, UnsupportedError) as error:
+        return isinstance(error, ModelError)
+    return False
 
 
 def _touches_a_subgraph(trial: EditTrial) -> bool:

@@ -196,6 +196,18 @@ def test_edits_reach_into_subgraphs(tmp_path):
     np.testing.assert_allclose(outputs["y"], 4 * X, atol=1e-5)
 
 
+def test_the_bodies_of_loops_and_scans_keep_the_shapes_that_onnx_runtime_needs(tmp_path):
+    body = """
+        h = Loop<body = g (int64 i, bool c, float[2,4] s) => (bool d, float[2,4] t) {
+            d = Identity(c) t = Neg(s) }>(one, , x)
+        y = Scan<num_scan_inputs=1, body = g (float[2,4] p, float[4] row) => (float[2,4] q) { q = Add(p, row) }>(h, x)
+    """
+    document = opened(tmp_path, make_model(body, {"x": X}, {"one": np.array(1)}, "float[2,4] y"))
+    document.edit("set-shapes", inputs="x", shapes="3x4")
+    x = noise(3, 4)
+    np.testing.assert_allclose(exported(document, tmp_path, {"x": x})[1]["y"], x.sum(0) - x, atol=1e-5)
+
+
 def test_an_unknown_operator_can_be_cut_off_or_removed(tmp_path):
     model = make_model("h = Relu(x) y = custom.Decode(h)", {"x": X}, outputs="float[2,4] y")
     for edit, options, verdict in [("cut", {"outputs": "h"}, "passed"), ("remove", {"nodes": "y"}, "changed")]:

@@ -6,14 +6,13 @@ from random import Random
 
 import numpy as np
 import onnx
-import onnxruntime
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.records.errors import EditRefused
-from support.models import noise, save_model
+from support.models import noise, on_onnxruntime, save_model
 from support.random_graphs import ALL_FORMS, random_model
 
 NUMPY = RunOptions(backend="numpy")
@@ -91,12 +90,12 @@ def take_a_random_step(random, document):
 def check_file(document, path):
     """The file passes the checker, and ONNX Runtime loads it and computes what the step does."""
     onnx.checker.check_model(path)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [each.name for each in onnx.load(path).graph.output]
     feeds = {each.name: document.tensor(each.name, NUMPY) for each in document.inputs}
     expected = document.run(NUMPY)
-    for output, value in zip(session.get_outputs(), session.run(None, feeds), strict=True):
+    for name, value in zip(names, on_onnxruntime(path, feeds), strict=True):
         if isinstance(value, np.ndarray):
-            want = expected[output.name]
+            want = expected[name]
             scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1)
             np.testing.assert_allclose(value, want, rtol=0, atol=0.05 * scale, strict=True)
 
