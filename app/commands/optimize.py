@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, export, show_outcome, show_steps
@@ -11,6 +11,24 @@ from onnxscope.app.commands.terminal import show_json, warn, working
 from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.steps import Target
+
+
+def _unless_default(context: Context, passes: str) -> str | None:
+    """None if --passes was not given, which after a recipe means no passes."""
+    source = context.get_parameter_source("passes")
+    return None if source is not None and source.name == "DEFAULT" else passes
+
+
+_Passes = Annotated[
+    str | None,
+    Option(
+        "--passes",
+        metavar="default|none|a,b,c",
+        help="The passes to apply. After a recipe, the default is none.",
+        callback=_unless_default,
+        rich_help_panel="Passes",
+    ),
+]
 
 
 def optimize(
@@ -28,7 +46,7 @@ def optimize(
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
-    passes: o.PassesOrRecipe = None,
+    passes: _Passes = "default",
     recipe: RecipeToReplay = None,
     save_recipe: RecipeToSave = None,
     settings: o.Settings = None,

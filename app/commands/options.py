@@ -86,16 +86,6 @@ KeepInputs = Annotated[
 Passes = Annotated[
     str, Option("--passes", metavar="default|none|a,b,c", help="The passes to apply.", rich_help_panel=_PASSES)
 ]
-PassesOrRecipe = Annotated[
-    str | None,
-    Option(
-        "--passes",
-        metavar="default|none|a,b,c",
-        help="The passes to apply.",
-        show_default="default, or none after a recipe",
-        rich_help_panel=_PASSES,
-    ),
-]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
