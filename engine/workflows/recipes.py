@@ -16,7 +16,8 @@ from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.inputs.array_files import read_text
 from onnxscope.engine.inputs.weight_files import pinned
-from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.catalog import PASSES, find_pass
+from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.recipe import SavedStep
 from onnxscope.engine.records.steps import FILE_OPTION, HASH_OPTION, PassChoice, StepInfo
@@ -54,6 +55,9 @@ def read_recipe(path: Path) -> tuple[SavedStep, ...]:
         raise UsageError(f"{path}: this is not a recipe, or it is damaged ({str(error)[:200]}).") from error
     steps = []
     for number, step in enumerate(stored.steps, 1):
+        if step.name not in PASSES and step.name not in EDITS:
+            known = ", ".join([*PASSES, *EDITS])
+            raise UsageError(f"{path}, step {number}: There is no pass or edit '{step.name}'. They are: {known}.")
         try:
             options = find_pass(step.name).parse_options(step.options)
         except UsageError as error:
