@@ -121,6 +121,7 @@ def try_plant(document: Document, plant: Plant, reference: str, totals: Counter[
     )
     totals["largest"] = max(totals["largest"], len(left))
     found = f"{first.cause}{'' if is_first else ' at ' + first.node}" if first else result.note
+    found += "".join(f", then {other.cause} at {other.node} ({other.error:.1e})" for other in result.faults[1:])
     group = f", fused with {len(plant.fused_with)}" if plant.fused_with else ""
     outcome = "first" if is_first else "MISSED"
     return (
@@ -135,7 +136,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     BACKENDS["planted"] = PlantedBackend
-    chance = random.Random(arguments.seed)
     totals: Counter[str] = Counter()
     for argument in arguments.models:
         document = open_model(argument)
@@ -144,6 +144,8 @@ def main() -> None:
             sound = document.verify(RunOptions(backend="onnxruntime"), reference=reference)
             totals.update(sound=1, alarms=sound.verdict != "passed" or bool(sound.culprits))
             print(f"  sound, against {reference}: {sound.verdict}, error {sound.error:.1e}", flush=True)
+        # A model gets the same faults whichever others are given.
+        chance = random.Random(f"{arguments.seed} {document.info.sha256}")
         for number, plant in zip(range(arguments.faults), plants_that_show(document, chance), strict=False):
             print(f"  {try_plant(document, plant, REFERENCES[number % len(REFERENCES)], totals)}", flush=True)
     print(f"{totals['faults']} faults, {totals['fused']} in fused groups, {totals['inside']} found in subgraphs")

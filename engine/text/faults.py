@@ -76,6 +76,8 @@ def describe_evidence(fault: Fault) -> str:
                 where = f"In float32 its values reach {fault.magnitude:.3g}, which exceeds"
             cure = "" if fault.control_error is None else f" With smaller inputs, the error is {control}."
             return f"{wrong} {where} float16's 65,504.{cure}"
+        case Cause.ROUNDING if fault.control_error is None:
+            return f"{wrong} Each node alone differs only by rounding, which the others amplify."
         case Cause.ROUNDING:
             return f"{wrong} The reference itself moves by {control} when those inputs change in their last places."
         case Cause.KERNEL:

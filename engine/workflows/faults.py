@@ -12,7 +12,7 @@ from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.faults.runner import Runner, runner_under_test
 from onnxscope.engine.verify.faults.search import Finding
-from onnxscope.engine.verify.faults.verdict import Expectation, RuntimeCheck, is_finite
+from onnxscope.engine.verify.faults.verdict import Expectation, RuntimeCheck
 from onnxscope.engine.verify.metrics import named_arrays
 from onnxscope.engine.verify.steps import is_frozen
 from onnxscope.engine.verify.verifier import Verifier, join_notes
@@ -70,7 +70,7 @@ def check_backend(
         check = RuntimeCheck(context.step, subject, reference_runner, verifier.tolerance, tolerance is not None)
         result, failure = check.judge(expectations)
         if failure is None:
-            result = _with_doubts(context, result, expectations[0], tolerance)
+            result = _with_doubts(context, result, tolerance)
         elif context.step is not context.step.reference and check.fails_on_the_reference(failure):
             result = _with_faulty_pass(context, result, tolerance)
         else:
@@ -118,14 +118,12 @@ def _expectations(context: StepContext, verifier: Verifier, judge: Backend, runn
     return expectations
 
 
-def _with_doubts(
-    context: StepContext, result: Verification, chosen: Expectation, tolerance: float | None
-) -> Verification:
+def _with_doubts(context: StepContext, result: Verification, tolerance: float | None) -> Verification:
     """Adds what matching outputs leave open: changed nodes that never ran, and NaN that the reference gives too."""
-    if context.number == 0 and is_finite(chosen.outputs):
-        return result
     own = context.workspace.checker.verify_on(None, context.history, tolerance, can_force=False)
     result = replace(result, first_non_finite=own.first_non_finite, reference_step=own.reference_step)
+    if source := own.first_non_finite:
+        result = replace(result, note=join_notes(result.note, f"on NumPy, '{source.node}' gives NaN or infinity"))
     if own.verdict == "failed" and not own.reference_step:
         # The CPU provider computes many float16 operators in float32, which hides an overflow.
         return replace(result, note=join_notes(result.note, _FAILS_ON_NUMPY))

@@ -29,10 +29,14 @@ _ACCUMULATING = (*_MULTIPLYING, Kind.NORMALIZATION, Kind.REDUCTION, Kind.POOLING
 _MAX_SAFE_WEIGHT = 64
 # An error that is no more than this many times what rounding does to the reference is put down to rounding.
 _ROUNDING_MARGIN = 4
+# Whether a value crosses a quantization step is a matter of chance.
+_ROUNDING_DRAWS = 3
+# In units of the last place. float32 kernels add up in different orders, and float16 ones mostly round only once.
+_FLOAT32_NOISE = 16
 
 
-def explain(scope: Scope, trial: Trial, errors_alone: Mapping[ir.Node, float], tester: Tester) -> Fault:
-    """The fault that a failing trial shows. `errors_alone` has the error of each of its nodes as a part of its own."""
+def explain(scope: Scope, trial: Trial, alone: Mapping[ir.Node, Outcome], tester: Tester) -> Fault:
+    """The fault that a failing trial shows. `alone` has the outcomes of its nodes as parts of their own."""
     assert trial.part is not None
     experiments = _Experiments(scope, trial.part, trial, tester)
     if trial.outcome.breakdown is not None:
@@ -44,7 +48,10 @@ def explain(scope: Scope, trial: Trial, errors_alone: Mapping[ir.Node, float], t
         return fault
     if tester.ran_out_of_time:
         return experiments.fault(Cause.UNKNOWN, _main_node(trial.part.nodes))
-    return experiments.fault(Cause.KERNEL, max(errors_alone, key=errors_alone.__getitem__))
+    if len(alone) == len(trial.part.nodes) and all(each.is_negligible for each in alone.values()):
+        # Nothing is fused, and each node only rounds differently.
+        return experiments.fault(Cause.ROUNDING, trial.part.nodes[-1])
+    return experiments.fault(Cause.KERNEL, max(alone, key=lambda node: alone[node].error))
 
 
 def _main_node(nodes: Nodes) -> ir.Node:
@@ -123,19 +130,11 @@ class _Experiments:
         worst = self._trial.outcome.worst
         if len(self._nodes) == 1 or worst is None or worst.wrong_shape:
             return None
-        random = np.random.default_rng(0)
-        noisy = {value: self._rounded(array, random) for value, array in self._float_inputs().items()}
-        part = self._scope.cut(self._nodes, self._cutter.outputs_of(self._nodes), noisy)
-        try:
-            results = self._scope.reference.run(part.program, part.arguments, self._scope.seed)
-        except (ModelError, UnsupportedError):
-            return None
-        moved = named_arrays(part.program.outputs, results)
-        before = {name: array for name, array in self._trial.expected.items() if name == worst.name}
-        drift = self._tester.worst_error(part, {name: moved[name] for name in before if name in moved}, before).error
-        if drift * _ROUNDING_MARGIN < min(worst.error, 1):
-            return None
-        return self.fault(Cause.ROUNDING, self._nodes[-1], drift)
+        for seed in range(_ROUNDING_DRAWS):
+            drift = self._drift(worst.name, np.random.default_rng(seed))
+            if drift * _ROUNDING_MARGIN >= min(worst.error, 1):
+                return self.fault(Cause.ROUNDING, self._nodes[-1], drift)
+        return None
 
     def fusion(self) -> Fault | None:
         """The error goes when the tensors between the nodes are outputs, which no fused kernel can give."""
@@ -149,12 +148,34 @@ class _Experiments:
         fused_away = tuple(node for node in self._nodes if _computes(node) and not inner.isdisjoint(node.outputs))
         return self.fault(Cause.FUSION, _main_node(fused_away or self._nodes), control.error)
 
+    def _drift(self, output: str, random: np.random.Generator) -> float:
+        """How far an output of the reference moves when the float operands change in their last places."""
+        # Weights count too, since a part may read only indices.
+        floats = {value: each for value, each in self._operands.items() if _is_float_array(each)}
+        chosen = [value for value in floats if not self._is_exact(value)]
+        noisy = {value: self._rounded(floats[value], random) for value in chosen}
+        part = self._scope.cut(self._nodes, self._cutter.outputs_of(self._nodes), noisy)
+        try:
+            results = self._scope.reference.run(part.program, part.arguments, self._scope.seed)
+        except (ModelError, UnsupportedError):
+            return 0.0
+        moved = named_arrays(part.program.outputs, results)
+        if output not in moved:
+            return 0.0
+        drift = self._tester.worst_error(part, {output: moved[output]}, {output: self._trial.expected[output]})
+        return 0.0 if drift.problem else drift.error
+
+    def _is_exact(self, value: ir.Value) -> bool:
+        """Whether it is a constant scalar, such as an exponent or a limit, other than a scale for dequantizing."""
+        is_scale = any(reader.op_type == "DequantizeLinear" for reader in value.consumers())
+        return self._cutter.is_constant(value) and self._operands[value].size == 1 and not is_scale
+
     def _with(self, replaced: Mapping[ir.Value, Value]) -> Outcome:
         return self._tester.trial(self._scope, self._nodes, replaced=replaced).outcome
 
     def _float_inputs(self) -> dict[ir.Value, Array]:
         inputs = {value: content for value, content in self._operands.items() if not self._cutter.is_constant(value)}
-        return {value: each for value, each in inputs.items() if isinstance(each, np.ndarray) and is_float(each.dtype)}
+        return {value: each for value, each in inputs.items() if _is_float_array(each)}
 
     def _with_smaller_inputs(self) -> Outcome:
         """The outcome with the inputs scaled down to at most 1, by a power of two, which rounds nothing."""
@@ -166,16 +187,20 @@ class _Experiments:
         return self._with({value: np.asarray(x.astype(np.float64) * factor, x.dtype) for value, x in inputs.items()})
 
     def _shows_overflow(self) -> bool:
-        """Whether one of the subject's tensors holds infinity, NaN, or the largest float16, at which some stop."""
+        """Whether one of the subject's tensors holds infinity or NaN, or reaches the limit at which some clip."""
         exposed = self._tester.trial(self._scope, self._nodes, self._cutter.results_of(self._nodes))
         arrays = (array for array in (*self._trial.got.values(), *exposed.got.values()) if is_float(array.dtype))
-        return any((~np.isfinite(array) | (np.abs(array) == FLOAT16_MAX)).any() for array in arrays)
+        return any((~np.isfinite(array) | (np.abs(array) >= FLOAT16_MAX)).any() for array in arrays)
 
     def _rounded(self, array: Array, random: np.random.Generator) -> Array:
         """The array, moved by a few units in the last place that the subject computes with."""
         dtype = np.dtype(np.float16) if self._tester.in_float16 else array.dtype
-        size = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize <= 2 else 4)
+        size = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize <= 2 else _FLOAT32_NOISE)
         return np.asarray(array * (1 + random.uniform(-size, size, array.shape))).astype(array.dtype)
+
+
+def _is_float_array(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
 
 
 def _can_saturate(value: Value) -> bool:

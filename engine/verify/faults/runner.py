@@ -58,14 +58,16 @@ class Runner:
             return Breakdown(Cause.ERROR, str(error))
 
     def computes_in_float16(self) -> bool:
-        """Whether it runs float32 models in float16, as NPUs do. Its results then fit that type exactly."""
+        """Whether it runs float32 models in float16, as NPUs do. Its results then fit that type."""
         operands = np.random.default_rng(0).standard_normal((2, 16, 16), np.float32)
         outputs = self.attempt(flatten(ir.from_onnx_text(_PRECISION_PROBE)), list(operands), seed=0)
         if isinstance(outputs, Breakdown):
             return False
         (product,) = outputs
         is_right = np.allclose(product, operands[0] @ operands[1], atol=0.1)
-        return bool(is_right and np.array_equal(product, product.astype(np.float16)))
+        rounded = product.astype(np.float16).astype(np.float32)
+        # QNN sets the last bit when it widens a result.
+        return bool(is_right and np.allclose(product, rounded, rtol=1e-6))
 
 
 @contextmanager

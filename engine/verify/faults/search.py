@@ -45,9 +45,14 @@ class Search:
 
     def findings(self) -> Iterator[Finding]:
         """One fault after another, until the rest of the graph is right when it gets the reference's values."""
+        has_fault = False
         while (nodes := self._bisect()) is not None:
+            if has_fault and len(nodes) > _MAX_ONE_BY_ONE:
+                return  # An error that no small part shows has built up from rounding, and is slow to narrow down.
             nodes = self._minimize(nodes)
-            yield from self._explained(nodes)
+            for finding in self._explained(nodes):
+                has_fault = has_fault or finding.fault.is_runtime_fault
+                yield finding
             self._blamed.update(nodes)
             if not self._outcome(self._span(0, len(self._cutter.suspects))).fails:
                 return
@@ -129,7 +134,7 @@ class Search:
             # The nodes that were found are worth one more run, however late it is.
             trial = self._tester.without_deadline().trial(self._scope, nodes)
             if trial.outcome.fails:
-                alone = {node: self._exactly((node,)).error for node in nodes[:_MAX_ONE_BY_ONE]}
+                alone = {node: self._exactly((node,)) for node in nodes[:_MAX_ONE_BY_ONE]}
                 yield Finding(explain(self._scope, trial, alone, self._tester), trial)
 
     def _span(self, start: int, end: int) -> Nodes:

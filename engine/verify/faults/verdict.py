@@ -170,7 +170,7 @@ class RuntimeCheck:
         return compare_all(got, dict(expectation.outputs), self._tolerance), None
 
 
-def is_finite(arrays: Mapping[str, Array]) -> bool:
+def _is_finite(arrays: Mapping[str, Array]) -> bool:
     return all(np.isfinite(array).all() for array in arrays.values() if is_float(array.dtype))
 
 
@@ -179,4 +179,4 @@ def _only_nan(outputs: Mapping[str, Array]) -> list[str]:
 
 
 def _turns_non_finite(finding: Finding) -> bool:
-    return is_finite(finding.trial.expected) and not is_finite(finding.trial.got)
+    return _is_finite(finding.trial.expected) and not _is_finite(finding.trial.got)

@@ -183,8 +183,9 @@ def test_a_model_that_numpy_cannot_run_is_searched_against_the_cpu(tmp_path):
 
 
 def in_float16(call, operands, results):
-    """As an NPU computes a float32 model."""
-    return [each.astype(np.float16).astype(np.float32) if each.dtype == np.float32 else each for each in results]
+    """As QNN computes a float32 model: it clips where others overflow, and sets the last bit of its results."""
+    rounded = [each.clip(-65504, 65504).astype(np.float16).astype(np.float32) for each in results]
+    return [(each.view(np.uint32) | 1).view(np.float32) for each in rounded]
 
 
 def test_a_float16_provider_is_held_to_float16s_tolerance(layers, simulate):
@@ -269,6 +270,13 @@ def test_rounding_that_a_model_amplifies_is_no_fault_and_hides_none(tmp_path, si
     assert [fault.node for fault in result.faults] == ["e"]
 
 
+def test_rounding_is_no_kernel_fault_in_a_part_that_reads_only_indices(tmp_path, simulate):
+    simulate(lambda call, _, results: [np.nextafter(results[0], np.float32(0))] if call.name == "f" else results)
+    body = "f = Cast<to=1>(x) y = Floor(f)"
+    result = opened(tmp_path, body, {"x": ints(1, 2, 3)}).verify(SIMULATED)
+    assert [fault.cause for fault in result.faults] == [Cause.ROUNDING]
+
+
 def test_a_faulty_pass_is_not_put_down_to_the_backend(tmp_path):
     document = opened(tmp_path, "m = MatMul(x, w) y = Tanh(m)", weights={"w": noise(16, 16)})
     document.apply("to-float16")
@@ -282,6 +290,23 @@ def test_nan_on_both_sides_does_not_pass(tmp_path):
     result = opened(tmp_path, "a = Abs(x) n = Neg(a) y = Log(n)").verify(ORT)
     assert result.verdict == "inconclusive"
     assert result.first_non_finite.node == "y"
+
+
+def test_an_overflow_that_both_sides_share_is_mentioned(tmp_path, simulate):
+    simulate(lambda call, operands, results: results)
+    x = {"x": np.full((4, 16), 300, np.float16)}
+    result = opened(tmp_path, "s = Mul(x, x) y = Div(x, s)", x).verify(SIMULATED)
+    assert result.verdict == "passed"
+    assert "'s' gives NaN or infinity" in result.note
+
+
+def test_a_backend_with_our_own_kernels_is_searched_inside_a_branch_too(tmp_path, simulate):
+    simulate(lambda call, _, results: [results[0] * 2] if call.name == "cos" else results)
+    selection.BACKENDS["simulated"].has_own_kernels = True
+    body = """y = If(c) <then_branch = a () => (float[4,16] t) { [cos] s = Cos(x) t = Exp(s) },
+                         else_branch = b () => (float[4,16] e) { e = Neg(x) }>"""
+    result = opened(tmp_path, body, {**X, "c": np.array(True)}).verify(SIMULATED)
+    assert [each.node for each in result.culprits] == ["cos"]
 
 
 def test_a_node_that_the_runtime_refuses_is_named(tmp_path):
