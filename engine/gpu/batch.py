@@ -76,7 +76,10 @@ class Batch:
             readbacks = [*readbacks, self._faults]
         self._uploads = self._stage(uploads, device.buffers.upload)
         self._readbacks = self._stage(readbacks, device.buffers.readback)
-        self._submits = cut_into_submits(dispatches)
+        # A software adapter gains nothing from an early start, because it shares its cores with the encoder.
+        starts_early = not device.capabilities.software
+        self._submits = cut_into_submits(dispatches, starts_early=starts_early, has_pass_each=False)
+        self._timed_submits = cut_into_submits(dispatches, starts_early=starts_early, has_pass_each=True)
         self._estimates = [estimate_seconds(dispatch) for dispatch in dispatches]
 
         self._bind_groups: list[Any] = []  # which the commands point to
@@ -126,7 +129,7 @@ class Batch:
         upload_ms = watch.enter("encode") - started
         timed_passes: list[int] = []
         host_times: list[float] = []
-        submits = self._submits
+        submits = self._timed_submits if timing == "kernels" else self._submits
         if timing == "kernels" and self._device.timestamps is None and self._commands:
             watch.enter("wait")
             queue.finish(encoder)
@@ -137,6 +140,7 @@ class Batch:
             timed_passes += self._encode(encoder, self._commands[submit.start : submit.stop], timing)
             if submit is submits[-1]:
                 self._copy_results(encoder)
+            encoder.finish()
             watch.enter("wait")  # Some drivers do the work inside the submit.
             queue.submit(encoder, submit.estimated_seconds)
             if submit is not submits[-1]:
@@ -231,6 +235,9 @@ class Batch:
         queue = self._device.queue
         encoder = queue.driver.encoder()
         queue.compute_with_receipt(encoder, [self._commands[index]])
+        queue.request_receipt(encoder)
+        encoder.finish()
         start = self._device.watch.enter("dispatch", kernel)
-        queue.finish(encoder, self._estimates[index])
+        queue.submit(encoder, self._estimates[index])
+        queue.wait()
         return self._device.watch.enter("encode") - start

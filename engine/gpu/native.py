@@ -24,8 +24,9 @@ class Encoder:
     """Records the commands of one submit. It takes wgpu-py's buffers."""
 
     def __init__(self, device: Any) -> None:
-        handle = checked.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+        handle = lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
         self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
+        self.commands: Any = None  # once it is finished
         self.receipts = 0  # how many of its passes count themselves as finished
 
     def copy(self, source: Any, source_offset: int, target: Any, target_offset: int, size: int) -> None:
@@ -41,11 +42,11 @@ class Encoder:
 
     def compute(self, commands: Sequence[Command], queries: Queries | None = None) -> None:
         """Records one compute pass. wgpu reports a bad command when the pass ends or the encoder finishes."""
-        descriptor = ffi.new("WGPUComputePassDescriptor *")
+        descriptor = ffi.NULL
         if queries is not None:
             query_set, first = queries
             writes = ffi.new("WGPUPassTimestampWrites *", (ffi.NULL, query_set._internal, first, first + 1))
-            descriptor.timestampWrites = writes
+            descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
         compute = lib.wgpuCommandEncoderBeginComputePass(self._handle, descriptor)
         set_pipeline = lib.wgpuComputePassEncoderSetPipeline
         set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
@@ -64,7 +65,11 @@ class Encoder:
             lib.wgpuComputePassEncoderRelease(compute)
 
     def finish(self) -> Any:
-        return ffi.gc(checked.wgpuCommandEncoderFinish(self._handle, ffi.NULL), lib.wgpuCommandBufferRelease)
+        """Validates and translates the commands, which is most of the cost of encoding. A second call is free."""
+        if self.commands is None:
+            handle = checked.wgpuCommandEncoderFinish(self._handle, ffi.NULL)
+            self.commands = ffi.gc(handle, lib.wgpuCommandBufferRelease)
+        return self.commands
 
 
 class Mapping:

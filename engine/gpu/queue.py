@@ -78,10 +78,10 @@ class Queue:
                 + _REMEDY
             )
 
-    def finish(self, encoder: "Encoder", estimated_seconds: float = 0.0) -> None:
+    def finish(self, encoder: "Encoder") -> None:
         """Submits the encoder's work, and waits for it and for all work before it."""
         self.request_receipt(encoder)
-        self.submit(encoder, estimated_seconds)
+        self.submit(encoder)
         self.wait()
 
     def read(self, buffer: Buffer) -> Array:

@@ -39,7 +39,7 @@ def profile_on(device):
 @pytest.fixture(params=["sleeping", "polling"])
 def own_device(request, adapter):
     """A device to break, which waits as a software adapter does or as a GPU does."""
-    device = Device(adapter)
+    device = Device(adapter, "hardware")
     device.queue.on_cpu = request.param == "sleeping"
     return device
 
@@ -48,16 +48,22 @@ def test_submits_are_cut_by_passes_and_by_work():
     tiny = SimpleNamespace(flops=0, bytes=64)
     heavy = SimpleNamespace(flops=10**10, bytes=0)
     endless = SimpleNamespace(flops=10**13, bytes=0)
-    cut = submits.cut_into_submits([tiny] * 5000)
-    assert [each.stop - each.start for each in cut[:5]] == [64, 128, 256, 512, 512]
-    assert all(one.stop == following.start for one, following in pairwise(cut))
-    assert cut[-1].stop == 5000
-    cut = submits.cut_into_submits([heavy] * 5 + [endless, tiny])
-    assert [(each.start, each.stop) for each in cut] == [(0, 2), (2, 4), (4, 5), (5, 6), (6, 7)]
+
+    def lengths(dispatches, starts_early=False, has_pass_each=False):
+        cut = submits.cut_into_submits(dispatches, starts_early=starts_early, has_pass_each=has_pass_each)
+        assert all(one.stop == following.start for one, following in pairwise(cut))
+        return [each.stop - each.start for each in cut]
+
+    assert lengths([tiny] * 2053) == [2053]
+    assert lengths([tiny] * 2053, has_pass_each=True) == [512, 512, 512, 512, 5]
+    assert lengths([tiny] * 2053, starts_early=True) == [64, 128, 256, 512, 1024, 69]
+    assert lengths([tiny] * 2053, starts_early=True, has_pass_each=True) == [64, 128, 256, 512, 512, 512, 69]
+    assert lengths([tiny] * 70, starts_early=True) == [70]
+    assert lengths([heavy] * 5 + [endless, tiny]) == [2, 2, 1, 1, 1]
 
 
 def test_work_starts_while_the_rest_is_encoded(own_device, monkeypatch):
-    session = WgpuSession(chain(200), own_device)
+    session = WgpuSession(chain(230), own_device)
     session.run([X])
     driver = own_device.queue.driver
     encoder_class = type(driver.encoder())
@@ -76,16 +82,16 @@ def test_work_starts_while_the_rest_is_encoded(own_device, monkeypatch):
     monkeypatch.setattr(encoder_class, "compute", count_pass)
     monkeypatch.setattr(driver, "submit", count_submit)
     trace = Trace(detailed=True)
-    assert_same(session.run([X], trace=trace), [X + 200])
+    assert_same(session.run([X], trace=trace), [X + 230])
     # Each has one more pass, for its receipt.
-    assert passes[:3] == [65, 129, 9]
+    assert passes[:3] == [65, 129, 39]
     assert trace.submits == 3
     assert all(kernel.time_ms > 0 for kernel in trace.kernels)
 
 
 @pytest.mark.parametrize("dropped", [0, 1], ids=["first", "last"])
 def test_a_submit_that_a_watchdog_drops_is_an_error_and_no_stale_result(own_device, monkeypatch, dropped):
-    session = WgpuSession(chain(70), own_device)
+    session = WgpuSession(chain(100), own_device)
     session.run([X])
     submit = own_device.queue.driver.submit
     numbers = iter(range(10))
