@@ -75,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="The root of the checkout to compare with.")
     parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--dispatches", type=int, nargs="+", default=[70, 500, 2000])
+    parser.add_argument("--dispatches", type=int, nargs="+", default=[70, 500])
     parser.add_argument("--operators", nargs="+", default=["Tanh", "Neg"], help="The chain's, in turn.")
     parser.add_argument("--kernels", default="auto", help="'hardware' cuts submits as on a GPU.")
     arguments = parser.parse_args()

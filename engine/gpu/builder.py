@@ -171,7 +171,7 @@ class Builder:
     def choose(self, family: str, sizes: Sequence[object], variants: Sequence[str]) -> str:
         """The variant that was autotuned for these sizes, or else the first that works on this driver."""
         problem = f"{family} {tuple(sizes)}"
-        distinct = tuple(each for each in dict.fromkeys(variants) if (family, each) not in self.capabilities.avoided)
+        distinct = tuple(each for each in dict.fromkeys(variants) if not self.capabilities.avoids(family, each))
         if not distinct:
             raise NotOnGpu(FallbackCause.PRECISION, f"the kernel '{family}' gives wrong results on this driver")
         if len(distinct) > 1:

@@ -41,3 +41,13 @@ class Capabilities:
     choices: Mapping[str, str] = field(default_factory=dict, hash=False)
     # The variants that gave wrong results on this driver, each after its family's name.
     avoided: frozenset[tuple[str, str]] = frozenset()
+
+    def avoids(self, family: str, variant: str) -> bool:
+        """Whether a variant is known to be wrong. Counts above 1, such as split-K's, run the same code."""
+        if _is_several(variant):
+            return any(name == family and _is_several(other) for name, other in self.avoided)
+        return (family, variant) in self.avoided
+
+
+def _is_several(variant: str) -> bool:
+    return variant.isdecimal() and variant != "1"

@@ -3,7 +3,6 @@
 import pytest
 from PySide6.QtGui import QGuiApplication
 
-from onnxscope.engine.gpu.kernels.gemm import TILINGS
 from onnxscope.views.dialogs.doctor import DoctorDialog
 from support.command import NO_DRIVER, SharedWorker, on_linux, onnxscope
 from support.faults import miscompile_gather
@@ -23,7 +22,7 @@ def test_every_variant_passes_here_and_a_wrong_kernel_exits_1():
     assert first["verdict"] == "passed"
     ran = [check["name"] for check in first["checks"] if not check["detail"].startswith("not run")]
     assert "timestamps" in ran
-    for variant in (*TILINGS, "winograd", "strips", "vectors"):
+    for variant in ("workgroup tiles", "winograd", "strips", "vectors"):
         assert any(name.endswith(f", {variant}") for name in ran), variant
     assert failing.stdout.startswith("Verdict: failed (1 of")
     assert "FAILED  gather" in failing.stdout

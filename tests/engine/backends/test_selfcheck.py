@@ -1,15 +1,22 @@
 """The doctor, and the quick check that runs by itself."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError, check_machine
 from onnxscope.engine.backends.wgpu import devices
 from onnxscope.engine.backends.wgpu.selfcheck import checkup, probes
-from onnxscope.engine.backends.wgpu.selfcheck.kernels import KernelChecker
+from onnxscope.engine.backends.wgpu.selfcheck.kernels import KernelChecker, offered_variants
+from onnxscope.engine.gpu import kernels
+from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.clocks import check_clocks
 from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.kernels.gemm_tilings import TILINGS
 from onnxscope.engine.gpu.shaders import Shader
+from onnxscope.engine.records.doctor import Check
 from support.models import make_model, noise, save_model
 
 X = {"x": noise(8, 32)}
@@ -85,6 +92,47 @@ def test_a_wrong_period_of_the_ticks_fails(adapter, factor, problem):
     check = check_clocks(device)
     assert check.verdict == "failed"
     assert problem in check.detail
+
+
+def test_the_probes_reach_every_kernel_family_and_every_tiling():
+    sources = "".join(path.read_text() for path in Path(kernels.__file__).parent.glob("*.py"))
+    reached = {}
+    for software in (False, True):
+        capabilities = Capabilities(software=software, float16=True, int64=True, subgroups=True)
+        for probe in probes.probes():
+            for family, variants in offered_variants(probe, capabilities).items():
+                reached.setdefault(family, set()).update(variants)
+    assert reached.keys() == set(re.findall(r'k\.choose\(\s*"([^"]+)"', sources))
+    assert reached["product"] == set(TILINGS)
+
+
+@pytest.mark.parametrize("fault", ["tiling", "split-K"])
+def test_a_fault_is_blamed_on_the_choice_that_has_it(adapter, monkeypatch, fault):
+    (probe,) = [each for each in probes.probes() if each.name == "matmul"]
+    checker = KernelChecker(adapter, "hardware")
+
+    def taken(family, choices):
+        allowed = (each for each in defaults[family] if not checker._capabilities({}).avoids(family, each))
+        return choices.get(family) or next(allowed)
+
+    def run(name, _, choices):
+        """Stands in for a driver that gets the default tiling wrong, or any sum in parts."""
+        if fault == "tiling":
+            is_wrong = taken("product", choices) == defaults["product"][0]
+        else:
+            is_wrong = taken("split-K", choices) != "1"
+        return Check(name, "failed" if is_wrong else "passed", "")
+
+    defaults = offered_variants(probe, checker._capabilities({}))
+    monkeypatch.setattr(checker, "_run", run)
+    *_, as_a_model_would = checker.check_variants(probe)
+    assert as_a_model_would.verdict == "passed"
+    if fault == "tiling":
+        assert checker.avoided == {("product", defaults["product"][0])}
+    else:
+        assert {family for family, _ in checker.avoided} == {"split-K"}
+        assert checker._capabilities({}).avoids("split-K", "13")
+        assert not checker._capabilities({}).avoids("split-K", "1")
 
 
 def test_an_unknown_family_is_refused():

@@ -63,7 +63,8 @@ def describe_avoided(avoided: frozenset[tuple[str, str]]) -> str:
 
 def _passes_quick_check(adapter: Adapter, kernels: KernelFamily) -> bool:
     checker = KernelChecker(adapter, kernels)
-    return all(checker.check_default(probe).verdict == "passed" for probe in probes() if probe.is_quick)
+    quick = [probe for probe in probes() if adapter.family(kernels) in probe.quick_for]
+    return all(checker.check_default(probe).verdict == "passed" for probe in quick)
 
 
 def _check_every_variant(

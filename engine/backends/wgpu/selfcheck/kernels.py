@@ -44,16 +44,23 @@ class KernelChecker:
         pending: list[Choices] = [{}]
         while pending:
             outer = pending.pop()
+            offers = offered_variants(probe, self._capabilities(outer))
             # A kernel's inner choices come last, and must be known to work before the outer ones are judged.
-            for family, variant in reversed(self._offered(probe, outer)):
-                if (family, variant) in self._tried:
+            for position, (family, variants) in reversed(list(enumerate(offers.items()))):
+                checks = {
+                    variant: self._run(f"{probe.name}: {family}, {variant}", probe, {**outer, family: variant})
+                    for variant in variants
+                    if (family, variant) not in self._tried
+                }
+                passed = [variant for variant, check in checks.items() if check.verdict == "passed"]
+                if not passed and not outer and position > 0:
+                    # The fault may be an outer default's. These come up again under an outer variant that works.
                     continue
-                self._tried.add((family, variant))
-                choices = {**outer, family: variant}
-                check = self._run(f"{probe.name}: {family}, {variant}", probe, choices)
-                yield self._avoiding_if_failed(check, (family, variant))
+                for variant, check in checks.items():
+                    self._tried.add((family, variant))
+                    yield self._avoiding_if_failed(check, (family, variant))
                 # A variant can bring up choices of its own, as Winograd does for its GEMM.
-                pending.append(choices)
+                pending += [{**outer, family: variant} for variant in passed]
         yield self._avoiding_if_failed(self.check_default(probe), (WHOLE_OPERATOR, probe.op))
 
     def _avoiding_if_failed(self, check: Check, culprit: tuple[str, str]) -> Check:
@@ -64,18 +71,6 @@ class KernelChecker:
 
     def _capabilities(self, choices: Choices) -> Capabilities:
         return replace(self._device.capabilities, choices=choices, avoided=frozenset(self.avoided))
-
-    def _offered(self, probe: Probe, choices: Choices) -> list[tuple[str, str]]:
-        """Each family and variant that the probe could take, given these choices."""
-        operands = [Tensor.new(array.shape, array.dtype) for array in probe.inputs]
-        operands += [Tensor.of(array) for array in probe.weights]
-        offers: Offers = {}
-        try:
-            lower(probe.program().calls[0], operands, self._capabilities(choices), _refuse_to_read, offers)
-        except NotOnGpu:
-            return []
-        # A problem is named after its family and its sizes.
-        return [(problem.partition(" (")[0], variant) for problem, variants in offers.items() for variant in variants]
 
     def _run(self, name: str, probe: Probe, choices: Choices) -> Check:
         if self._device.has_failed:
@@ -96,6 +91,23 @@ class KernelChecker:
         if worst > probe.tolerance:
             return Check(name, "failed", f"differs from NumPy by {worst:.1e}")
         return Check(name, "passed", f"error {worst:.1e}" if worst else "exact")
+
+
+def offered_variants(probe: Probe, capabilities: Capabilities) -> dict[str, list[str]]:
+    """The variants that the probe could take, by family, in the order in which its kernel chooses."""
+    operands = [Tensor.new(array.shape, array.dtype) for array in probe.inputs]
+    operands += [Tensor.of(array) for array in probe.weights]
+    offers: Offers = {}
+    try:
+        lower(probe.program().calls[0], operands, capabilities, _refuse_to_read, offers)
+    except NotOnGpu:
+        return {}
+    by_family: dict[str, list[str]] = {}
+    for problem, variants in offers.items():
+        # A problem is named after its family and its sizes.
+        known = by_family.setdefault(problem.partition(" (")[0], [])
+        known += [variant for variant in variants if variant not in known]
+    return by_family
 
 
 def _relative_error(actual: Array, expected: Array) -> float:

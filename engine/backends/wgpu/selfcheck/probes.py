@@ -8,7 +8,11 @@ import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Call, Program
+from onnxscope.engine.records.backends import KernelFamily
 
+_BOTH: tuple[KernelFamily, ...] = ("hardware", "software")
+# Kernels whose threads cooperate are the likeliest to meet a fault, and a software adapter compiles them slowly.
+_HARDWARE: tuple[KernelFamily, ...] = ("hardware",)
 _OPSETS = {"": 23, "com.microsoft": 1}
 
 
@@ -24,7 +28,7 @@ class Probe:
     domain: str = ""
     outputs: int = 1
     tolerance: float = 1e-4  # as a share of the largest finite result
-    is_quick: bool = False  # whether it runs by itself on a new driver
+    quick_for: tuple[KernelFamily, ...] = ()  # the families with which it runs by itself on a new driver
 
     def program(self) -> Program:
         inputs = tuple(f"x{index}" for index in range(len(self.inputs)))
@@ -52,15 +56,15 @@ def _ints(*values: int) -> Array:
 
 
 def _elementwise() -> Iterator[Probe]:
-    yield Probe("element-wise", "Add", [_noise(9, 52), _noise(52)], is_quick=True)
+    yield Probe("element-wise", "Add", [_noise(9, 52), _noise(52)], quick_for=_BOTH)
     yield Probe("float16", "Mul", [_noise(9, 52, dtype=np.float16), _noise(52, dtype=np.float16)], tolerance=2e-3)
     yield Probe("int64", "Sub", [_ints(2**40, -(2**35), 7), _ints(1, 2**33, -9)])
     yield Probe("packed bytes", "QuantizeLinear", [_noise(7, 37)], [np.array(1 / 32, np.float32), np.array(3, np.int8)])
 
 
 def _matmuls() -> Iterator[Probe]:
-    yield Probe("matmul", "MatMul", [_noise(70, 52)], [_noise(52, 76)], is_quick=True)
-    yield Probe("matrix × vector", "MatMul", [_noise(1, 1040)], [_noise(1040, 36)])
+    yield Probe("matmul", "MatMul", [_noise(70, 260)], [_noise(260, 76)], quick_for=_BOTH)
+    yield Probe("matrix × vector", "MatMul", [_noise(1, 1040)], [_noise(1040, 36)], quick_for=_HARDWARE)
     yield Probe("int8 matmul", "MatMulInteger", [_bytes(19, 52, dtype=np.uint8)], [_bytes(52, 36)])
     packed = [_bytes(24, 4, 16, dtype=np.uint8), _noise(96)]
     sizes = {"K": 128, "N": 24, "bits": 4, "block_size": 32}
@@ -69,18 +73,22 @@ def _matmuls() -> Iterator[Probe]:
 
 def _convolutions() -> Iterator[Probe]:
     padded = {"pads": [1, 1, 1, 1]}
-    yield Probe("convolution", "Conv", [_noise(1, 8, 11, 13)], [_noise(20, 8, 3, 3), _noise(20)], padded, is_quick=True)
+    yield Probe(
+        "convolution", "Conv", [_noise(1, 8, 11, 13)], [_noise(20, 8, 3, 3), _noise(20)], padded, quick_for=_BOTH
+    )
     yield Probe("depthwise convolution", "Conv", [_noise(1, 6, 9, 21)], [_noise(6, 1, 3, 3)], {**padded, "group": 6})
     yield Probe("pooling", "MaxPool", [_noise(1, 3, 9, 11)], [], {**padded, "kernel_shape": [3, 3]})
 
 
 def _reductions() -> Iterator[Probe]:
-    yield Probe("softmax", "Softmax", [_noise(5, 300)], is_quick=True)
+    yield Probe("softmax", "Softmax", [_noise(5, 300)], quick_for=_BOTH)
+    yield Probe("long rows", "Softmax", [_noise(2, 1100)])
     yield Probe("normalization", "LayerNormalization", [_noise(5, 300)], [_noise(300)])
+    yield Probe("column sums", "ReduceSum", [np.abs(_noise(3000, 8))], [_ints(0)])
     yield Probe("long reduction", "ReduceSum", [np.abs(_noise(200_000))])
     yield Probe("long loop", "CumSum", [np.ones(70_000, np.int32)], [np.array(0)])
     heads = [_noise(1, 2, 40, 16), _noise(1, 2, 70, 16), -_noise(1, 2, 70, 16)]
-    yield Probe("attention", "Attention", heads, [], {"is_causal": 1})
+    yield Probe("attention", "Attention", heads, [], {"is_causal": 1}, quick_for=_HARDWARE)
 
 
 def _movement() -> Iterator[Probe]:
@@ -104,6 +112,6 @@ def _sampling() -> Iterator[Probe]:
 def _arithmetic() -> Iterator[Probe]:
     """What WGSL leaves to the driver."""
     whole = np.arange(1, 257, dtype=np.float32)
-    yield Probe("exact division", "Div", [whole, whole], tolerance=0, is_quick=True)
+    yield Probe("exact division", "Div", [whole, whole], tolerance=0, quick_for=_BOTH)
     yield Probe("infinity and NaN", "Log", [np.array([0, -1, np.inf, np.nan, 2], np.float32)])
     yield Probe("large angles", "Sin", [np.geomspace(1, 1e5, 64, dtype=np.float32)])
