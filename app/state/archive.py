@@ -15,6 +15,9 @@ from onnxscope.views.graph.layout.topology import Figure
 _MAX_SPARE_NODES = 50_000
 _MAX_SPARE_STEPS = 200
 
+# A step, on the inputs with this digest and these options.
+_OnInputs = tuple[str, str, Lineage]
+
 
 @dataclass(frozen=True, eq=False)
 class InputSet:
@@ -50,7 +53,8 @@ class Archive:
     def __init__(self) -> None:
         self.inputs = InputSet()
         self._applied: dict[Lineage, _AppliedPass] = {}  # the least recently used first
-        self._verdicts: dict[tuple[str, str, Lineage], Verification] = {}
+        self._verdicts: dict[tuple[_OnInputs, tuple[int, ...]], Verification] = {}
+        self._edited_inputs: dict[_OnInputs, tuple[InputInfo, ...]] = {}
         self._results: dict[tuple[str, Lineage], GraphResults] = {}
 
     def __iter__(self) -> Iterator[GraphResults]:
@@ -80,6 +84,8 @@ class Archive:
         if figure is not None:
             step.figure = figure
             step.graph_key = (*before.graph_key, replace(pass_key, log_hash=hash(info.rewrites)))
+            if info.effect:
+                step.edit_numbers = (*before.edit_numbers, len(earlier))
             history = [*earlier, step]
             passes = tuple(each.choice for each in history if each.choice)
             effective = tuple(each.choice for each in history if each.choice and each.info.rewrites)
@@ -92,11 +98,19 @@ class Archive:
         applied = self._applied.get(key)
         if applied is None:
             return None
-        info = replace(applied.info, verification=self._verdicts.get(self._verdict_key(key)))
-        return self.add(earlier, choice, kind, info, applied.figure)
+        step = self.add(earlier, choice, kind, applied.info, applied.figure)
+        step.info = replace(applied.info, verification=self._verdicts.get(self._verdict_key(step)))
+        return step
 
     def add_verdict(self, step: StepState, verification: Verification) -> None:
-        self._verdicts[self._verdict_key(step.key)] = verification
+        self._verdicts[self._verdict_key(step)] = verification
+
+    def add_edited_inputs(self, edit: StepState, infos: tuple[InputInfo, ...]) -> None:
+        self._edited_inputs[self._on_inputs(edit.key)] = infos
+
+    def edited_inputs(self, edit: StepState) -> tuple[InputInfo, ...]:
+        """What the current inputs have become after this edit. Empty until the worker has said so."""
+        return self._edited_inputs.get(self._on_inputs(edit.key), ())
 
     def trim(self, in_use: Sequence[StepState]) -> list[Figure]:
         """Drops what can be worked out again and is not in use, and returns the graphs among that."""
@@ -126,6 +140,7 @@ class Archive:
         figures = [applied.figure for applied in self._applied.values() if applied.figure is not None]
         self._applied.clear()
         self._verdicts.clear()
+        self._edited_inputs.clear()
         self._results.clear()
         return figures
 
@@ -133,7 +148,11 @@ class Archive:
         shapes = tuple(info.shape for info in self.inputs.infos) if kind and kind.freezes_shapes else ()
         return PassKey.of(choice, shapes)
 
-    def _verdict_key(self, key: Lineage) -> tuple[str, str, Lineage]:
+    def _verdict_key(self, step: StepState) -> tuple[_OnInputs, tuple[int, ...]]:
+        # After an edit, a verdict names other steps by their numbers.
+        return self._on_inputs(step.key), step.edit_numbers
+
+    def _on_inputs(self, key: Lineage) -> _OnInputs:
         # The options count too, since they decide which other shapes a verification tries.
         return self.inputs.digest, repr(self.inputs.options), key
 

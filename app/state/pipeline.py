@@ -1,6 +1,6 @@
-"""The passes to step through: their order, their options, and which are switched on."""
+"""The passes and edits to step through: their order, their options, and which are switched on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +21,32 @@ class Pipeline:
         self.catalog: tuple[PassInfo, ...] = ()
         self.entries: Entries = ()
         self.keep_lists_are_for: Path | None = None  # a model that is about to be opened
+        self._saved_edits: tuple[PassChoice, ...] = ()  # as a recipe or an export last had them
         self._set_aside: Entries | None = None  # the user's own, while a capture's are shown
 
     @property
     def passes(self) -> tuple[PassChoice, ...]:
         """The passes that are switched on. Step N is the model after the first N of them."""
         return tuple(entry.choice for entry in self.entries if entry.enabled)
+
+    @property
+    def edits(self) -> tuple[PassChoice, ...]:
+        """The edits that are switched on."""
+        return tuple(filter(self.is_edit, self.passes))
+
+    @property
+    def unsaved_edits(self) -> int:
+        """How many of them are in no recipe and no export. A capture's are not the user's."""
+        if self._set_aside is not None:
+            return 0
+        return sum(edit not in self._saved_edits for edit in self.edits)
+
+    def mark_saved(self, choices: Iterable[PassChoice]) -> None:
+        self._saved_edits += tuple(filter(self.is_edit, choices))
+
+    def is_edit(self, choice: PassChoice) -> bool:
+        """The catalog lists only passes, so that starting the window need not ask for the edits."""
+        return self.info_of(choice) is None
 
     def set_catalog(self, catalog: tuple[PassInfo, ...]) -> None:
         self.catalog = catalog
@@ -51,6 +71,7 @@ class Pipeline:
     def start_over(self) -> None:
         """Returns to the default passes in their order, for another model. Options stay unless they name nodes."""
         options = {entry.choice.name: entry.choice.options for entry in self.entries}
+        self._saved_edits = ()
         entries = []
         for info in self.catalog:
             general = {option.name for option in info.typed_options if not option.names_nodes}
@@ -70,6 +91,28 @@ class Pipeline:
     def position_of(self, number: int) -> int:
         """The position of the entry that makes this step."""
         return [position for position, entry in enumerate(self.entries) if entry.enabled][number - 1]
+
+    def steps_before(self, position: int) -> int:
+        """The number of the step that the entry at this position is applied to."""
+        return sum(entry.enabled for entry in self.entries[:position])
+
+    def without(self, position: int) -> Entries:
+        return (*self.entries[:position], *self.entries[position + 1 :])
+
+    def with_replaced(self, position: int, choice: PassChoice) -> Entries:
+        return self._with_entry(position, PipelineEntry(choice, enabled=True))
+
+    def with_passes(self, passes: Entries) -> Entries:
+        """Puts these entries in the places of the present passes, one for one. The edits stay between them."""
+        remaining = iter(passes)
+        return tuple(entry if self.is_edit(entry.choice) else next(remaining) for entry in self.entries)
+
+    def with_replayed(self, choices: Sequence[PassChoice], after_step: int) -> Entries:
+        """Adds a recipe's steps just after that step. Its passes leave their places further down."""
+        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        moved = {choice.name for choice in choices if not self.is_edit(choice)}
+        later = (entry for entry in self.entries[place:] if entry.choice.name not in moved)
+        return (*self.entries[:place], *(PipelineEntry(choice, enabled=True) for choice in choices), *later)
 
     def with_toggled(self, position: int) -> Entries:
         entry = self.entries[position]

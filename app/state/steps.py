@@ -40,6 +40,7 @@ class StepState:
     key: Lineage = ()  # the lineage of the step before, and this step's pass
     lineage: Lineage = ()  # the passes so far on which later steps and their verdicts depend
     graph_key: Lineage = ()  # the passes so far that changed the graph
+    edit_numbers: tuple[int, ...] = ()  # the steps so far that are edits, and changed something
 
 
 class Steps:

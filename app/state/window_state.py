@@ -1,5 +1,6 @@
 """The root of the window's state, with the changes that touch several of its parts."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,12 +24,13 @@ from onnxscope.app.worker.window_jobs import CaptureOpened, Opened, OtherFile
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import CapturedStep
-from onnxscope.engine.records.graph import ModelInfo, OutputSummary
+from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasuringSettings
 from onnxscope.engine.records.profile import Profile, Sweep, has_kernel_times
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Declined, Gain, PassChoice, Rewrite, StepInfo, Verification
+from onnxscope.engine.text.edits import with_metadata_edits
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
@@ -75,7 +77,24 @@ class WindowState:
 
     @property
     def inputs(self) -> tuple[InputInfo, ...]:
-        return self.archive.inputs.infos
+        """Those of the current step, which an edit may have renamed, converted or replaced."""
+        edits = self.steps.current.edit_numbers if self.steps else ()
+        return self.archive.edited_inputs(self.steps[edits[-1]]) if edits else self.archive.inputs.infos
+
+    @property
+    def declared_inputs(self) -> tuple[TensorInfo, ...]:
+        """The inputs as the file declares them, or as the edits up to the current step have left them."""
+        assert self.model is not None
+        if not self.steps.current.edit_numbers:
+            return self.model.inputs
+        graph = self.steps.current.figure.index.graph
+        return tuple(graph.tensors[name] for name in graph.inputs)
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The model's metadata, with what the edits up to the current step have set."""
+        assert self.model is not None
+        return with_metadata_edits(self.model.metadata, self.pipeline.passes[: self.steps.number])
 
     @property
     def setup(self) -> Setup:
@@ -205,6 +224,10 @@ class WindowState:
     def set_verification(self, number: int, verification: Verification) -> None:
         self.archive.add_verdict(self.steps[number], verification)
         self.steps.set_verification(number, verification)
+
+    def set_edited_inputs(self, number: int, infos: tuple[InputInfo, ...]) -> None:
+        self.archive.add_edited_inputs(self.steps[number], infos)
+        self.events.emit(Event.INPUTS)
 
     def add_step(self, info: StepInfo, figure: Figure | None) -> None:
         with self.events.batch():

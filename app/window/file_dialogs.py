@@ -34,6 +34,7 @@ MODEL_SUFFIXES = (
 )
 MODELS = FileType("ONNX models", MODEL_SUFFIXES)
 CAPTURES = FileType("Captures", (".oxs",))
+RECIPES = FileType("Recipes", (".json",))
 ALL_FILES = FileType("All files", ("",))
 
 

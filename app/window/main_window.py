@@ -165,7 +165,8 @@ class MainWindow(QMainWindow):
             self.controllers.model.request_open(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if event.spontaneous() and self.state.count_unsaved():  # The user closed it, and not the program.
+        would_lose = self.state.count_unsaved() or self.state.pipeline.unsaved_edits
+        if event.spontaneous() and would_lose:  # The user closed it, and not the program.
             event.ignore()
             self.controllers.unsaved.ask_before(self.close)
             return

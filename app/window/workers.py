@@ -9,6 +9,7 @@ from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.window_jobs import (
     CaptureOpened,
     GainMeasured,
+    InputsEdited,
     Opened,
     ShapesReady,
     StepReady,
@@ -58,6 +59,8 @@ class Workers:
                 state.steps.set_original_shapes(message.index)
             case StepReady():
                 state.add_step(message.info, message.figure)
+            case InputsEdited():
+                state.set_edited_inputs(message.number, message.infos)
             case StepVerified():
                 state.set_verification(message.number, message.verification)
                 if message.verification.verdict == "failed":

@@ -7,6 +7,7 @@ import gc
 import hashlib
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -50,6 +51,7 @@ class Opened:
 class InputsRead:
     infos: tuple[InputInfo, ...]
     digest: str  # of the values
+    need_an_edit: bool = False  # whether they fit the model only after an edit
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ class ShapesReady:
 class StepVerified:
     number: int
     verification: Verification
+
+
+@dataclass(frozen=True)
+class InputsEdited:
+    number: int  # of the edit
+    infos: tuple[InputInfo, ...]
 
 
 @dataclass(frozen=True)
@@ -135,11 +143,14 @@ def open_capture(context: JobContext, path: Path) -> None:
 
 def set_inputs(context: JobContext, recipe: Recipe) -> InputsRead:
     """Reads the recipe's inputs, even if its options are those in use, since their files may have changed."""
-    feeds = context.replayer.set_inputs(recipe).workspace.feeder.feeds
+    feeder = context.replayer.set_inputs(recipe).workspace.feeder
+    feeds = feeder.feeds
+    edited = feeder.feeds_of_an_edit
+    edited_values = edited.values if edited else ()
     digest = hashlib.sha256()
     # Straight into the hash, which spares a copy of the values.
-    pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5).dump((feeds.values, feeds.seed))
-    return InputsRead(feeds.infos, digest.hexdigest())
+    pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5).dump((feeds.values, feeds.seed, edited_values))
+    return InputsRead(feeds.infos, digest.hexdigest(), edited is not None)
 
 
 def infer_shapes(context: JobContext, recipe: Recipe) -> None:
@@ -167,6 +178,7 @@ def advance(context: JobContext, recipe: Recipe, first: int, once: bool = False)
         applied = context.replayer.step(replace(recipe, passes=recipe.passes[:number]))
         info = applied.step.info
         context.send(StepReady(number, info, Figure.of(step_graph(applied)) if info.rewrites else None))
+        _send_edited_inputs(context, applied)
         return applied
 
     steps = map(apply_and_send, range(first, len(recipe.passes) + 1))
@@ -183,7 +195,14 @@ def verify_steps(context: JobContext, recipe: Recipe, numbers: list[int]) -> Non
 
     last = context.replayer.step(recipe)
     for number in numbers:
+        _send_edited_inputs(context, last.earlier(number))
         context.send(StepVerified(number, verify_step(last.earlier(number))))
+
+
+def _send_edited_inputs(context: JobContext, step: "StepContext") -> None:
+    if step.step.edit is not None:
+        with suppress(UsageError):  # The verdict says why the edited model cannot be fed.
+            context.send(InputsEdited(step.number, step.inputs))
 
 
 def measure_gains(

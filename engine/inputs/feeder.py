@@ -45,6 +45,11 @@ class Feeder:
         """The original's feeds."""
         return self.feeds_of(self._steps[0])
 
+    @property
+    def feeds_of_an_edit(self) -> Feeds | None:
+        """The feeds that were read, if the options fit an edit and not the original."""
+        return None if self._read_for is self._steps[0] else self.feeds_of(self._read_for)
+
     def feeds_of(self, step: Step) -> Feeds:
         """The step's feeds, without a check of their sizes."""
         _ = self._read_for

@@ -1,9 +1,13 @@
-"""Reads the shapes that users type for an edit, whose dimensions may have names."""
+"""Reads the shapes that users type for an edit, and says in a few words what an edit is about."""
 
 import re
+from collections.abc import Iterable, Mapping
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Dim, Shape
+from onnxscope.engine.records.names import split_names
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.pass_options import flat_value
 
 _MAX_DIGITS = 18  # so that a size fits in int64
 # An x beside a size or a question mark, or between capitals as in NxC. Any other belongs to a name, as in max_length.
@@ -30,3 +34,24 @@ def parse_dimension(text: str) -> Dim:
     if not (word[:1].isalpha() or word.startswith("_")) or not word.isprintable():
         raise UsageError(f"'{word}' is not a dimension. Write a whole size, a name, or ? for a dynamic one.")
     return word
+
+
+def describe_subject(edit: PassChoice) -> str:
+    """What tells one edit from another of its kind: the new name, or else the first thing that it names."""
+    for option in ("new", "op", "key", "nodes", "node", "weight", "tensors", "outputs", "inputs", "output", "input"):
+        if option in edit.options:
+            return ", ".join(split_names(str(flat_value(edit.options[option]))))
+    return ""
+
+
+def with_metadata_edits(metadata: Mapping[str, str], steps: Iterable[PassChoice]) -> dict[str, str]:
+    """The entries of a model's metadata after these steps."""
+    edited = dict(metadata)
+    for step in steps:
+        if step.name == "set-metadata":
+            for entry in split_names(str(flat_value(step.options.get("entries", ())))):
+                key, _, value = entry.partition("=")
+                edited[key] = value
+                if not value:
+                    del edited[key]
+    return edited

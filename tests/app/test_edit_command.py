@@ -88,3 +88,15 @@ def test_a_recipe_is_replayed_on_the_next_export_and_names_what_no_longer_applie
     assert "b.npy has changed" in message
     assert "Step 2 of the recipe, remove, no longer applies" in message
     assert "Step 3" not in message
+
+
+def test_a_dynamic_batch_and_folded_preprocessing(quick, tmp_path):
+    inputs = {"x": np.zeros((1, 3, 2, 2), np.float32)}
+    save_model(tmp_path, make_model("y = Reshape(x, t)", inputs, {"t": np.array([1, 12])}))
+    flags = "--dynamic-batch --set-dim batch=2 --fold-preprocessing --pixel-layout nhwc --pixel-order bgr --mean 1,2,3"
+    result = quick.json("edit", "model.onnx", "-o", "out.onnx", *flags.split())
+    assert [step["verdict"] for step in result["passes"]] == ["passed"] * 3
+    pixels = np.arange(24, dtype=np.uint8).reshape(2, 2, 2, 3)
+    (y,) = on_onnxruntime(tmp_path / "out.onnx", {"x": pixels})
+    expected = ((pixels[..., ::-1] - (1, 2, 3)) / 255).transpose(0, 3, 1, 2).reshape(2, 12)
+    np.testing.assert_allclose(y, expected, atol=1e-6)

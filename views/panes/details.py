@@ -31,12 +31,14 @@ _MAX_TENSORS = 200  # A language model has two inputs for each of its layers.
 _TENSOR_ROLE = Qt.ItemDataRole.UserRole
 _TOOLTIP_ROLE = Qt.ItemDataRole.UserRole + 1
 _FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 2
+_ATTRIBUTE_ROLE = Qt.ItemDataRole.UserRole + 3  # the key, in an attribute's row
 
 
 class Details(WrappingTree):
     """Sections of names and values, in which a tensor's name links to its values."""
 
     tensor_picked = Signal(str)
+    attribute_chosen = Signal(str)  # to be edited
     tensor_menu_opening = Signal(QMenu, str)  # the context menu of a tensor's row, to add to
 
     def __init__(self) -> None:
@@ -44,6 +46,7 @@ class Details(WrappingTree):
         self.setAccessibleName("Details")
         self.setSelectionMode(WrappingTree.SelectionMode.ExtendedSelection)
         self.itemClicked.connect(self._click)
+        self.itemDoubleClicked.connect(self._choose_attribute)
         self._headings: list[QTreeWidgetItem] = []  # of the sections that are made and not yet shown
 
     def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
@@ -96,7 +99,8 @@ class Details(WrappingTree):
         self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
         self._skipped_section(node, skipped)
-        self._section("Attributes", node.attributes)
+        for item, (key, _) in zip(self._section("Attributes", node.attributes), node.attributes, strict=False):
+            item.setData(0, _ATTRIBUTE_ROLE, key)
         signature = _signature_of(node, graph)
         inputs = _operand_rows(graph, node.inputs, signature.inputs, is_variadic=signature.has_variadic_input)
         outputs = _operand_rows(graph, node.outputs, signature.outputs, is_variadic=signature.has_variadic_output)
@@ -142,6 +146,8 @@ class Details(WrappingTree):
         item = self.currentItem()
         if item is not None and item.data(0, _TENSOR_ROLE):
             self.tensor_menu_opening.emit(menu, item.data(0, _TENSOR_ROLE))
+        if item is not None and (key := item.data(0, _ATTRIBUTE_ROLE)):
+            menu.addAction("&Set This Attribute…\tEnter", lambda: self.attribute_chosen.emit(key))
         menu.popup(event.globalPos())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
@@ -150,6 +156,7 @@ class Details(WrappingTree):
             self._copy_selected()
         elif item is not None and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._follow_link(item)
+            self._choose_attribute(item)
         else:
             super().keyPressEvent(event)
 
@@ -185,6 +192,10 @@ class Details(WrappingTree):
             rows.append((each.reason, ""))
         for reason in self._section("Skipped rewrites", rows)[1::2]:
             reason.setForeground(0, QColor(current_theme().text))
+
+    def _choose_attribute(self, item: QTreeWidgetItem) -> None:
+        if key := item.data(0, _ATTRIBUTE_ROLE):
+            self.attribute_chosen.emit(key)
 
     def _follow_link(self, item: QTreeWidgetItem) -> None:
         if name := item.data(0, _TENSOR_ROLE):

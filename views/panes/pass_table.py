@@ -34,6 +34,8 @@ class StepRow:
     latency_ms: float | None = None  # in the chain of gains, where there are any
     profiled_ms: float | None = None  # the median of its profile, which the other panes show
     gain: Gain | None = None
+    is_edit: bool = False
+    subject: str = ""  # what an edit is about
 
     @property
     def is_original(self) -> bool:
@@ -58,7 +60,8 @@ def _checked(row: StepRow) -> bool | None:
 
 
 def _name(row: StepRow) -> str:
-    return row.name if row.number is None else f"{row.number}  {row.name}"
+    name = f"{row.name}  {row.subject}" if row.subject else row.name
+    return name if row.number is None else f"{row.number}  {name}"
 
 
 def _verdict_mark(row: StepRow) -> str:
@@ -142,6 +145,7 @@ _NAME_COLUMN = 1
 def _is_same_row(old: StepRow, new: StepRow) -> bool:
     return (
         old.name == new.name
+        and old.summary == new.summary
         and old.position == new.position
         and old.number == new.number
         and old.step is new.step
@@ -158,10 +162,11 @@ class PassTable(RecordTable):
     """
 
     step_chosen = Signal(int)
-    toggled = Signal(int)  # these four give positions in the pipeline
+    toggled = Signal(int)  # these five give positions in the pipeline
     moved = Signal(int, int)  # a pass, to the place of another
     options_requested = Signal(int)
     comparison_requested = Signal(int)
+    removal_requested = Signal(int)  # of an edit
 
     def __init__(self) -> None:
         super().__init__("Passes", _COLUMNS)
@@ -238,6 +243,8 @@ class PassTable(RecordTable):
         menu = new_menu(self)
         menu.addAction("&Options…", lambda: self.options_requested.emit(row.position))
         menu.addAction("Compare &With and Without", lambda: self.comparison_requested.emit(row.position))
+        if row.is_edit:
+            menu.addAction("&Remove This Edit\tDel", lambda: self.removal_requested.emit(row.position))
         for action in menu.actions():
             action.setEnabled(self.can_act)
         menu.addSeparator()
@@ -297,6 +304,8 @@ class PassTable(RecordTable):
             self._move_by(row, 1 if key == Qt.Key.Key_Down else -1)
         elif row and key == Qt.Key.Key_Space and row.is_pass:
             self.toggled.emit(row.position)
+        elif row and key == Qt.Key.Key_Delete and row.is_edit:
+            self.removal_requested.emit(row.position)
         elif row and key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self._go(row)
         else:

@@ -17,12 +17,15 @@ _Groups = Sequence[Sequence[str]]
 _COPY = ["copy_names", "copy_details"]
 _VALUES = ["show_values", "save_result"]
 _TRACE = ["trace_producers", "trace_consumers", "select_traced"]
+_NODE_EDITS = ["rename", "remove", "set_attribute", "set_weight", "rewire", "insert", "add_output", "end_here"]
+_INPUT_EDITS = ["rename", "set_shape", "set_type", "dynamic_batch", "fold_preprocessing", "insert"]
+_OUTPUT_EDITS = ["rename", "remove", "set_type", "insert", "cut_model"]
 _BY_ROLE: dict[str, _Groups] = {
-    "node": [_COPY, _VALUES, _TRACE, ["go_out", "cut"]],
-    "nodes": [_COPY, _TRACE, ["group", "cut"]],
-    "group": [_COPY, _TRACE, ["enter", "go_out", "ungroup", "cut"]],
-    "input": [_COPY, _VALUES, ["trace_consumers", "select_traced"]],
-    "output": [_COPY, _VALUES, ["trace_producers", "select_traced"]],
+    "node": [_COPY, _VALUES, _TRACE, ["go_out", "cut"], _NODE_EDITS],
+    "nodes": [_COPY, _TRACE, ["group", "cut"], ["remove"]],
+    "group": [_COPY, _TRACE, ["enter", "go_out", "ungroup", "cut"], ["remove"]],
+    "input": [_COPY, _VALUES, ["trace_consumers", "select_traced"], _INPUT_EDITS],
+    "output": [_COPY, _VALUES, ["trace_producers", "select_traced"], _OUTPUT_EDITS],
 }
 _BACKGROUND: _Groups = [["fit", "go_back", "go_out"], ["fold_all", "unfold_all"], ["select_traced", "export_image"]]
 
@@ -35,14 +38,16 @@ class ContextMenus:
         self._actions = actions
         panel = app.graph.panel
         panel.menu_requested.connect(self._open_on_graph)
-        # Anywhere else, Ctrl+C belongs to the table or the text that has the focus.
-        actions["copy_names"].setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
-        for viewport in (panel.before, panel.after):
-            viewport.view.addAction(actions["copy_names"])
+        # Anywhere else, Ctrl+C and Delete belong to the table or the text that has the focus.
+        for action in (actions["copy_names"], actions["remove"]):
+            action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+            for viewport in (panel.before, panel.after):
+                viewport.view.addAction(action)
         for copier in app.window.findChildren(RowCopier):
             copier.menu_opening.connect(partial(self._extend_row_menu, copier))
         for details in app.window.findChildren(Details):
             details.tensor_menu_opening.connect(self._extend_details_menu)
+            details.attribute_chosen.connect(app.editing.set_attribute)
 
     def _open_on_graph(self, selection: Selection | None, tensor: str | None, position: QPoint) -> None:
         menu = new_menu(self._app.window)
@@ -50,6 +55,7 @@ class ContextMenus:
             menu.addAction("Copy the Tensor's &Name", partial(self._app.clipboard.copy_text, tensor))
             self._add_tensor_commands(menu, tensor)
             self._add_groups(menu, [_TRACE])
+            self._add_tensor_edits(menu, tensor)
         elif selection is not None:
             self._add_selection_commands(menu, selection)
         else:
@@ -66,6 +72,10 @@ class ContextMenus:
         if selection.earlier is None or (selection.current is not None and not selection.was_picked_earlier):
             menu.addSeparator()
             self._add_tensor_commands(menu, tensor)
+            self._add_tensor_edits(menu, tensor)
+            node = self._app.editing.node
+            if node is not None and tensor in node.inputs:
+                menu.addAction("Re&wire This Input…", partial(self._app.editing.rewire, tensor))
 
     def _add_selection_commands(self, menu: QMenu, selection: Selection) -> None:
         self._add_groups(menu, _BY_ROLE[selection.role])
@@ -78,6 +88,21 @@ class ContextMenus:
         can_run = self._app.state.can_run
         menu.addAction("Show Its &Values", partial(inspection.show_tensor, tensor)).setEnabled(can_run)
         menu.addAction("&Save It…", partial(inspection.save_named_tensor, tensor)).setEnabled(can_run)
+
+    def _add_tensor_edits(self, menu: QMenu, tensor: str) -> None:
+        editing = self._app.editing
+        graph = editing.graph
+        if tensor not in graph.tensors or not self._app.state.can_start_job:
+            return
+        menu.addSeparator()
+        menu.addAction("&Rename the Tensor…", partial(editing.rename_tensor, tensor))
+        if graph.tensors[tensor].constant:
+            menu.addAction("Re&place the Weight…", partial(editing.replace_weight, [tensor]))
+        menu.addAction("&Insert a Node After It…", partial(editing.insert_after, tensor))
+        if tensor not in graph.outputs:
+            menu.addAction("Make It an &Output", partial(editing.add_output, tensor))
+        menu.addAction("S&tart the Model Here…", partial(editing.cut, tensor))
+        menu.addAction("&End the Model Here", partial(editing.end_at, tensor))
 
     def _add_groups(self, menu: QMenu, groups: _Groups) -> None:
         for group in groups:

@@ -6,6 +6,7 @@ from typing import Any
 from onnxscope.app.state.events import Event
 from onnxscope.app.state.view import ColourMode, ThemeChoice
 from onnxscope.app.window.actions import rules
+from onnxscope.app.window.actions.edits import EDIT_ITEMS
 from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction, list_keys
 from onnxscope.app.window.panes.spec import Dock, PaneSpec
 from onnxscope.app.window.panes.table import DOCKS, FIRST_IN_TABS, TABS
@@ -90,6 +91,8 @@ _EDIT: list[MenuItem] = [
     Action(
         "redo", "&Redo", "Ctrl+Shift+Z", lambda app: app.model.move_in_history(back=False), rules.can_redo, icon="redo"
     ),
+    SEPARATOR,
+    *EDIT_ITEMS,
 ]
 
 _PASSES: list[MenuItem] = [

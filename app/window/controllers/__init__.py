@@ -6,6 +6,7 @@ from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.accuracy import AccuracyController
 from onnxscope.app.window.controllers.clipboard import ClipboardController
 from onnxscope.app.window.controllers.comparison import ComparisonController
+from onnxscope.app.window.controllers.editing import EditController
 from onnxscope.app.window.controllers.estimates import EstimateController
 from onnxscope.app.window.controllers.exports import ExportController
 from onnxscope.app.window.controllers.findings import FindingController
@@ -34,6 +35,7 @@ class Controllers:
         self.workers = Workers(window, state)
         files = FileDialogs(window, state, settings)
         self.passes = PassController(window, state, self.workers)
+        self.editing = EditController(window, state, self.workers, files, self.passes)
         self.exports = ExportController(state, self.workers, files)
         self.unsaved = UnsavedController(window, state, self.exports)
         self.model = ModelController(window, state, self.workers, files, self.passes, settings, self.unsaved)

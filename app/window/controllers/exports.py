@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxscope.app.state.activity import Severity
 from onnxscope.app.state.window_state import WindowState
-from onnxscope.app.window.file_dialogs import CAPTURES, FileDialogs, FileType, SaveTarget
+from onnxscope.app.window.file_dialogs import CAPTURES, RECIPES, FileDialogs, FileType, SaveTarget
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
 from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture, profiled_step
-from onnxscope.engine.records.steps import ExportReport, Target
+from onnxscope.engine.records.steps import ExportReport, PassChoice, Target
 from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.text.steps import describe_verification, describe_written_files
@@ -37,10 +38,30 @@ class ExportController:
 
     def export_step(self) -> None:
         if target := self._files.ask_to_save("Export this step", "optimized.onnx", *_MODEL_TARGETS):
-            job = self._workers.engine.run(
-                self._state.current_recipe, workflows.export_step, target.path, _MODEL_TARGETS[target.type]
-            )
-            job.then(self._report_export)
+            recipe = self._state.current_recipe
+            job = self._workers.engine.run(recipe, workflows.export_step, target.path, _MODEL_TARGETS[target.type])
+            job.then(partial(self._report_export, recipe.passes))
+
+    def steps_in_recipe(self) -> int:
+        """A recipe goes up to the current step, or on to the last edit."""
+        pipeline = self._state.pipeline
+        edits = [number for number, choice in enumerate(pipeline.passes, 1) if pipeline.is_edit(choice)]
+        return max([self._state.steps.number, *edits])
+
+    def save_recipe(self, then: Callable[[], object] = lambda: None) -> None:
+        """`then` is called only once the file is written."""
+        state = self._state
+        if target := self._files.ask_to_save("Save the steps as a recipe", "recipe.json", RECIPES):
+            recipe = state.recipe_of(self.steps_in_recipe())
+
+            def done(_: object) -> None:
+                state.pipeline.mark_saved(recipe.passes)
+                state.activity.report(
+                    f"Wrote {counted(len(recipe.passes), 'step')} to {target.path}.", Severity.SUCCESS
+                )
+                then()
+
+            self._workers.engine.run(recipe, workflows.save_recipe, target.path).then(done)
 
     def cut_selection(self) -> None:
         state = self._state
@@ -65,7 +86,7 @@ class ExportController:
         state = self._state
         if target := self._files.ask_to_save("Save a capture", "oxs", CAPTURES):
             assert state.model is not None
-            capture = build_capture(state.model, state.inputs, self._captured_steps())
+            capture = build_capture(state.model, state.archive.inputs.infos, self._captured_steps())
             saved = state.current_measurements()
             left_out = self.describe_left_out()
 
@@ -124,16 +145,21 @@ class ExportController:
             )
         return captured
 
-    def _report_export(self, report: ExportReport) -> None:
+    def _report_export(self, passes: tuple[PassChoice, ...], report: ExportReport) -> None:
         activity = self._state.activity
         verification = report.verification
         verdict = f" Verification {describe_verification(verification)}." if verification else ""
         if not report.written:
             activity.fail(f"Nothing was written.{verdict}")
             return
+        self._state.pipeline.mark_saved(passes)
         nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
         left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
         is_doubtful = verification is not None and verification.verdict != "passed"
+        pipeline = self._state.pipeline
+        if later := sum(map(pipeline.is_edit, pipeline.passes[len(passes) :])):
+            left_out += f" It lacks {counted(later, 'edit')} after this step."
+            is_doubtful = True
         activity.report(
             f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}",
             Severity.NOTE if is_doubtful else Severity.SUCCESS,

@@ -55,13 +55,13 @@ class ModelController:
         if path := self._files.ask_to_open("Open a model or a capture", _MODELS_AND_CAPTURES, MODELS, ALL_FILES):
             self.request_open(path)
 
-    # The user's commands come through these three, which first ask about unsaved measurements.
+    # The user's commands come through these three, which first ask about unsaved measurements and edits.
 
     def request_open(self, path: Path) -> None:
         self._unsaved.ask_before(partial(self.open, path))
 
     def request_reload(self) -> None:
-        self._unsaved.ask_before(self.reload)
+        self._unsaved.ask_before(self.reload, keeps_edits=True)
 
     def request_close(self) -> None:
         self._unsaved.ask_before(self.close)
@@ -83,7 +83,7 @@ class ModelController:
 
     def open_at_step(self, recipe: Recipe, number: int) -> None:
         """Opens a model and applies its passes up to this step, after asking about unsaved measurements."""
-        self._unsaved.ask_before(partial(self._load, recipe, number))
+        self._unsaved.ask_before(partial(self._load, recipe, number), keeps_edits=True)
 
     def _load(self, recipe: Recipe, number: int) -> None:
         steps = self._state.steps
@@ -113,8 +113,7 @@ class ModelController:
 
     def edit_inputs(self) -> None:
         state = self._state
-        assert state.model is not None
-        dialog = InputsDialog(state.model.inputs, state.inputs, state.recipe.inputs, self._window)
+        dialog = InputsDialog(state.declared_inputs, state.inputs, state.recipe.inputs, self._window)
         dialog.submitted.connect(lambda options: self._set_inputs(options, dialog))
         # Not when it is rejected, because a job may still report to it.
         dialog.accepted.connect(dialog.deleteLater)
@@ -133,7 +132,8 @@ class ModelController:
         if wanted.inputs == state.recipe.inputs:
             move(None)
         else:
-            self._read_inputs(wanted.inputs, move, failed=state.activity.fail)
+            passes = tuple(entry.choice for entry in wanted.entries if entry.enabled)
+            self._read_inputs(replace(state.recipe, inputs=wanted.inputs, passes=passes), move, state.activity.fail)
 
     def _set_inputs(self, options: InputOptions, dialog: InputsDialog) -> None:
         def done(inputs: InputSet) -> None:
@@ -141,16 +141,15 @@ class ModelController:
             self._passes.verify_remaining()
             dialog.accept()
 
-        self._read_inputs(options, done, failed=dialog.show_error)
+        self._read_inputs(replace(self._state.current_recipe, inputs=options), done, dialog.show_error)
 
-    def _read_inputs(
-        self, options: InputOptions, use: Callable[[InputSet], None], failed: Callable[[str], None]
-    ) -> None:
-        recipe = replace(self._state.recipe, inputs=options)
+    def _read_inputs(self, recipe: Recipe, use: Callable[[InputSet], None], failed: Callable[[str], None]) -> None:
+        """The recipe's passes are applied only if its inputs need one of the edits among them."""
 
         def done(read: InputsRead) -> None:
-            self._settings.set_inputs_for(recipe.path, options)
-            use(InputSet(options, read.infos, read.digest))
+            if not read.need_an_edit:
+                self._settings.set_inputs_for(recipe.path, recipe.inputs)
+            use(InputSet(recipe.inputs, read.infos, read.digest))
 
         self._engine.call(window_jobs.set_inputs, recipe).then(done, failed=failed)
 

@@ -24,6 +24,18 @@ class PassController:
         state.events.subscribe(Event.BUSY | Event.STEPS_DISCARDED, self._count_exported_nodes)
 
     def set_pipeline(self, entries: Entries) -> None:
+        """Changes the pipeline. Passes after the change become pending, but edits that were on show are made again."""
+        state = self._state
+        shown = (
+            [state.steps[number].choice for number in state.steps.current.edit_numbers] if state.can_start_job else []
+        )
+        self._change_pipeline(entries)
+        numbers = [number for number, choice in enumerate(state.pipeline.passes, 1) if choice in shown]
+        if numbers and numbers[-1] > state.steps.number:
+            state.steps.go_to(min(numbers[-1], len(state.steps) - 1))
+            self.apply_up_to(numbers[-1])
+
+    def _change_pipeline(self, entries: Entries) -> None:
         state = self._state
         if not state.can_run:
             state.activity.note(CAPTURE_CANNOT_RUN)
@@ -47,13 +59,15 @@ class PassController:
         self.set_pipeline(self._state.pipeline.with_moved(position, onto))
 
     def edit_options(self, position: int | None = None) -> None:
-        """Opens the pipeline's dialog, at that entry."""
-        dialog = PipelineDialog(self._state.pipeline.catalog, self._state.pipeline.entries, self._window)
+        """Opens the pipeline's dialog, at that entry. It lists the passes, and leaves the edits where they are."""
+        pipeline = self._state.pipeline
+        places = [at for at, entry in enumerate(pipeline.entries) if not pipeline.is_edit(entry.choice)]
+        dialog = PipelineDialog(pipeline.catalog, [pipeline.entries[at] for at in places], self._window)
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.submitted.connect(self.set_pipeline)
+        dialog.submitted.connect(lambda passes: self.set_pipeline(pipeline.with_passes(passes)))
         dialog.open()
         if position is not None:
-            dialog.go_to(position)
+            dialog.go_to(places.index(position))
 
     def apply_next(self, name: str) -> None:
         """Moves a pass that is still to come to just after the current step, and applies it."""
@@ -66,7 +80,7 @@ class PassController:
     def apply_pipeline(self, entries: Entries, number: int) -> None:
         """Changes the pipeline, and goes to this step of it."""
         could_change = self._state.can_start_job
-        self.set_pipeline(entries)
+        self._change_pipeline(entries)
         if could_change:
             self._state.steps.go_to(min(number, len(self._state.steps) - 1))
             self.apply_up_to(number)

@@ -87,8 +87,7 @@ class PresentationController:
                 self._infer_shapes(number)
 
     def _has_dynamic_inputs(self) -> bool:
-        assert self._state.model is not None
-        declared = {tensor.name: tensor.shape for tensor in self._state.model.inputs}
+        declared = {tensor.name: tensor.shape for tensor in self._state.declared_inputs}
         return any(declared.get(fed.name) != fed.shape for fed in self._state.inputs)
 
     def _infer_shapes(self, number: int) -> None:

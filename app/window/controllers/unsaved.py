@@ -1,6 +1,7 @@
-"""Asks about unsaved measurements before they would be lost."""
+"""Asks about unsaved edits and measurements before they would be lost."""
 
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMessageBox, QWidget
@@ -18,17 +19,38 @@ class UnsavedController:
         self._state = state
         self._exports = exports
 
-    def ask_before(self, proceed: Callable[[], object]) -> None:
-        """Proceeds at once if nothing would be lost, and else after Discard, or once Save has written a capture."""
+    def ask_before(self, proceed: Callable[[], object], *, keeps_edits: bool = False) -> None:
+        """Proceeds at once if nothing would be lost, and else after Discard, or once Save has written its file."""
+        count = 0 if keeps_edits else self._state.pipeline.unsaved_edits
+        then = partial(self._ask_about_measurements, proceed)
+        if count == 0:
+            then()
+            return
+        question = f"This would discard {counted(count, 'edit')} that no recipe or export holds. Save a recipe first?"
+        self._ask("Unsaved Edits", question, "", self._exports.save_recipe, then)
+
+    def _ask_about_measurements(self, proceed: Callable[[], object]) -> None:
         count = self._state.count_unsaved()
         if count == 0:
             proceed()
             return
+        question = f"This would discard {counted(count, 'unsaved measurement')}. Save a capture first?"
+        left_out = self._exports.describe_left_out()
+        self._ask("Unsaved Measurements", question, left_out, self._exports.save_capture, proceed)
+
+    def _ask(
+        self,
+        title: str,
+        question: str,
+        remark: str,
+        save: Callable[[Callable[[], object]], None],
+        proceed: Callable[[], object],
+    ) -> None:
         box = QMessageBox(self._window)
         box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        box.setWindowTitle("Unsaved Measurements")
-        box.setText(f"This would discard {counted(count, 'unsaved measurement')}. Save a capture first?")
-        box.setInformativeText(self._exports.describe_left_out())
+        box.setWindowTitle(title)
+        box.setText(question)
+        box.setInformativeText(remark)
         box.setStandardButtons(_Button.Save | _Button.Discard | _Button.Cancel)
         box.setDefaultButton(_Button.Save)
         box.button(_Button.Discard).setText("Discard")
@@ -38,7 +60,7 @@ class UnsavedController:
             if answer == _Button.Discard:
                 proceed()
             elif answer == _Button.Save:
-                self._exports.save_capture(then=proceed)
+                save(proceed)
 
         box.finished.connect(answered)
         box.open()

@@ -1,6 +1,6 @@
 """What the Inspector's pages read from the state, and what they request when it is missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxscope.app.state.inspection import OperatorKey
 from onnxscope.app.state.results import Results
@@ -96,7 +96,7 @@ def _show_details(pane: Inspector, app: Controllers, inspected: _Inspected) -> N
     figure = inspected.figure
     assert state.model is not None
     if selection is None:
-        pane.details.show_model(state.model, state.steps.current.figure, state.inputs)
+        pane.details.show_model(replace(state.model, metadata=state.metadata), state.steps.current.figure, state.inputs)
         return
     if selection.role in ("input", "output"):
         graph = figure.index.graph

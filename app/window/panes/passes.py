@@ -5,6 +5,7 @@ from dataclasses import replace
 from onnxscope.app.state.results import Results
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers import Controllers
+from onnxscope.engine.text.edits import describe_subject
 from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.views.panes.pass_table import StepRow
 from onnxscope.views.panes.passes import PassesPane
@@ -26,7 +27,8 @@ def connect(pane: PassesPane, app: Controllers) -> None:
     pane.table.step_chosen.connect(app.passes.go_to)
     pane.table.toggled.connect(app.passes.toggle)
     pane.table.moved.connect(app.passes.move)
-    pane.table.options_requested.connect(app.passes.edit_options)
+    pane.table.options_requested.connect(app.editing.edit_options)
+    pane.table.removal_requested.connect(app.editing.remove_entry)
     pane.table.comparison_requested.connect(app.comparison.compare_with_and_without)
 
 
@@ -38,8 +40,10 @@ def _pipeline_rows(state: WindowState) -> list[StepRow]:
         if entry.enabled:
             number += 1
         options = [f"{key} = {value}" for key, value in flat_options(entry.choice.options).items()]
-        summary = "\n".join([summaries.get(entry.choice.name, ""), *options])
-        rows.append(StepRow(entry.choice.name, summary, number if entry.enabled else None, position))
+        is_edit = state.pipeline.is_edit(entry.choice)
+        summary = "\n".join([summaries.get(entry.choice.name, "An edit"), *options])
+        row = StepRow(entry.choice.name, summary, number if entry.enabled else None, position)
+        rows.append(replace(row, is_edit=True, subject=describe_subject(entry.choice)) if is_edit else row)
     return rows
 
 

@@ -70,7 +70,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
         "Inspector",
         Inspector,
         refresh={
-            _INSPECTED | Event.THEME | Event.STEPS_DISCARDED: inspector.show_all_pages,
+            _INSPECTED | Event.INPUTS | Event.THEME | Event.STEPS_DISCARDED: inspector.show_all_pages,
             Event.DOCUMENTATION: inspector.show_open_page,
         },
         connect=inspector.connect,
