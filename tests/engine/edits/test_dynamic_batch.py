@@ -181,6 +181,13 @@ def test_recurrent_inputs_have_their_batch_second(tmp_path):
     assert shapes_of(edited.graph.input) == {"x": (5, "batch", 3), "state": (1, "batch", 2), "gain": (2,)}
 
 
+def test_it_is_proven_on_inputs_that_only_the_edited_model_takes(tmp_path):
+    document = opened(tmp_path, BAKED["reshape"])
+    document.apply("dynamic-batch")
+    document.set_inputs(arrays={"x": noise(4, 4, 6)})
+    assert document.verify().verdict == "passed"
+
+
 def test_the_inputs_can_be_chosen(tmp_path):
     samples = [{"x": noise(4, 1, seed=seed), "gain": floats(2)} for seed in range(2)]
     model = make_model("a = Mul(x, gain) y = Reshape(a, t)", samples[0], {"t": ints(1, 4)})
