@@ -97,7 +97,9 @@ def trace(model: ir.Model, batch_axes: Mapping[str, int], facts: Facts) -> Trace
                 errors.append(str(error))
     except UnsupportedError as error:
         errors.append(str(error))
-    raise Decline(f"the batch is followed through a run of the model, and that fails: {errors[0].removesuffix('.')}")
+    is_dynamic = len(fixed) < len(model.graph.inputs)
+    remedy = " If it runs only at certain sizes, fix its other dimensions first, with set-shapes." if is_dynamic else ""
+    raise Decline(f"the batch is followed through a run of the model, and that fails: {errors[0]}{remedy}")
 
 
 def _sizes(value: ir.Value, batch_axes: Mapping[str, int]) -> list[int | None]:
