@@ -110,7 +110,7 @@ class EditDialog(QDialog):
         widget.setAccessibleName(wanted.label)
         row = QHBoxLayout()
         row.addWidget(widget, 1)
-        if wanted.kind == "file":
+        if wanted.kind == "file" and isinstance(widget, QLineEdit):
             browse = QPushButton("Browse…", autoDefault=False)
             browse.clicked.connect(partial(self._browse, widget))
             row.addWidget(browse)
