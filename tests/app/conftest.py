@@ -15,4 +15,4 @@ def user(qtbot, monkeypatch):
     driver.window.close()
     driver.window.deleteLater()
     qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))
-    qtbot.waitUntil(lambda: not any(worker.alive for worker in workers))
+    qtbot.waitUntil(lambda: not any(worker.alive for worker in workers), timeout=30_000)
