@@ -86,7 +86,7 @@ def describe_copies(copies: Sequence[Copy]) -> str:
     sizes = [each.bytes for each in copies if each.bytes is not None]
     if not sizes:
         return number
-    return f"{number} of {'' if len(sizes) == len(copies) else 'at least '}{format_bytes(sum(sizes))}"
+    return f"{number} ({'' if len(sizes) == len(copies) else '≥ '}{format_bytes(sum(sizes))})"
 
 
 def describe_copy(copy: Copy) -> str:

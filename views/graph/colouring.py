@@ -18,7 +18,7 @@ from onnxscope.engine.text.providers import count_partitions
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.graph.layout.topology import Figure, Flags, Floats, Topology
-from onnxscope.views.style.colours import BLUE, GREY, HEAT, KIND_COLOURS, OCHRE, PINK, RED
+from onnxscope.views.style.colours import BLUE, GREEN, GREY, HEAT, KIND_COLOURS, PINK, RED
 from onnxscope.views.style.kinds import KINDS
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
@@ -292,7 +292,7 @@ def by_partition(figure: Figure, partitions: Partitions) -> Colouring:
         dict.fromkeys(each.provider for each in partitions if not each.is_island and not each.is_shape_arithmetic)
     )
     # A group takes the last of these that it has.
-    categories = {"Folded or removed": GREY, "Shape arithmetic, on the CPU": OCHRE}
+    categories = {"Folded or removed": GREY, "Shape arithmetic, on the CPU": GREEN}
     categories |= dict.fromkeys(providers, BLUE)
     categories["Left to the CPU"] = RED
     classes = dict.fromkeys(figure.index.numbers, 0)
