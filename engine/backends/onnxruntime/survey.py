@@ -1,8 +1,10 @@
 """Asks ONNX Runtime where it puts a model's nodes, without running the model."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -17,7 +19,7 @@ from onnxscope.engine.graph.shapes import Facts, infer_shapes
 from onnxscope.engine.graph.values import name_of
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.fused.export import with_definitions
-from onnxscope.engine.ops.program import Program
+from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.ops.standard_bodies import has_function_body
 from onnxscope.engine.passes.decompose import inline_function_body
 from onnxscope.engine.passes.editor import Editor
@@ -42,15 +44,18 @@ class Survey:
 
 
 def take_survey(source: ir.Model, provider: Provider, options: RunOptions) -> Survey:
-    """The nodes that ONNX Runtime makes by inlining have no names, so that is done here first, with names."""
+    """The nodes that ONNX Runtime makes by inlining have no names, so inlining is done here too, with names."""
     model = with_definitions(source)
     for node in model.graph.all_nodes():
         set_origins(node, [name_of(node)])
     if model.functions:
         inline(_editor(model, {}), dict(model.functions))
     survey, file = _ask(model, provider, options)
-    while any(not node.name for node in survey.assigned) and _decompose_missing(model, survey):
-        survey, file = _ask(model, provider, options)
+    decomposed = survey
+    while any(not node.name for node in decomposed.assigned) and _decompose_missing(model, decomposed):
+        decomposed, _ = _ask(model, provider, options)
+    if decomposed is not survey:
+        survey = _with_names(survey, decomposed)
     if options.level == "none":
         return survey
     settings = session_settings(replace(options, level="basic"))
@@ -91,6 +96,42 @@ def _decompose_missing(model: ir.Model, survey: Survey) -> bool:
             with editor.attempt(node):
                 inline_function_body(editor, node)
     return bool(editor.rewrites)
+
+
+def _with_names(survey: Survey, decomposed: Survey) -> Survey:
+    """Gives the record's unnamed nodes the names of their counterparts in the decomposed model.
+
+    That model's own record cannot stand in for it, because ONNX Runtime folds more of what is decomposed beforehand.
+    """
+    known = {call.name for call in survey.program.all_calls()}
+    finder = NodeFinder(decomposed.program, decomposed.assigned)
+    placed = {call: node for node in decomposed.assigned if (call := finder.named_by(node.name, node.op))}
+    unclaimed = defaultdict(list)
+    for call in decomposed.program.all_calls():
+        if call.name not in known:
+            unclaimed[call.op].append(call)
+    row_by_name = {node.name: node.row for node in survey.assigned if node.name}
+    same_rows = {(row_by_name[node.name], node.row) for node in decomposed.assigned if node.name in row_by_name}
+
+    def likeness(node: AssignedNode, call: Call) -> int:
+        counterpart = placed.get(call)
+        if counterpart is None:
+            return 1
+        if counterpart.provider != node.provider:
+            return 0
+        return 3 if (node.row, counterpart.row) in same_rows else 2
+
+    assigned = []
+    for node in survey.assigned:
+        candidates = () if node.name else unclaimed[node.op]
+        best = max(candidates, key=partial(likeness, node), default=None)
+        if best is None or not likeness(node, best):
+            assigned.append(node)
+        else:
+            unclaimed[node.op].remove(best)
+            assigned.append(replace(node, name=best.name))
+    log = survey.log + decomposed.log
+    return replace(survey, program=decomposed.program, facts=decomposed.facts, assigned=assigned, log=log)
 
 
 def _editor(model: ir.Model, facts: Facts) -> Editor:

@@ -85,6 +85,12 @@ def test_fused_inlined_and_nested_nodes_are_found_and_shape_arithmetic_passes_th
     np.testing.assert_array_equal(outputs["y"], -X["x"])
 
 
+def test_nodes_that_only_an_earlier_decomposition_would_fold_are_placed(webgpu, tmp_path):
+    model = make_model("a = Relu(x) c = CastLike(k, a) r = Round(c) y = Mul(a, r)", X, {"k": ints(3)})
+    partitions = opened(tmp_path, model).placement(webgpu).partitions
+    assert rows(partitions) == [("webgpu", "ay"), ("cpu", "cr")]
+
+
 def test_a_profile_keeps_its_placement_and_never_passes_the_cpu_off_as_the_provider(webgpu, tmp_path):
     document = opened(tmp_path, make_model("y = Hardmax(x)", X))
     profile = document.profile(webgpu, runs=1)
