@@ -143,13 +143,14 @@ class RuntimeCheck:
         def as_culprit(fault: Fault) -> Culprit:
             origins = tuple(dict.fromkeys(origin for name in fault.nodes for origin in origins_of(nodes[name])))
             evidence = describe_evidence(fault)
-            return Culprit(fault.node, fault.op, origins, fault.tensor, fault.error, evidence, fault.is_runtime_fault)
+            return Culprit(fault.node, fault.op, origins, fault.tensor, fault.error, evidence, source=True)
 
-        in_order = sorted(findings, key=lambda each: position[each.fault.node])
+        real = [each for each in findings if each.fault.is_runtime_fault]
+        in_order = sorted(real, key=lambda each: position[each.fault.node])
         return replace(
             result,
             faults=tuple(each.fault for each in findings),
-            culprits=tuple(as_culprit(each.fault) for each in findings),
+            culprits=tuple(as_culprit(each.fault) for each in real),
             first_divergence=next((as_culprit(each.fault) for each in in_order), None),
             first_non_finite=next((as_culprit(each.fault) for each in in_order if _turns_non_finite(each)), None),
         )

@@ -263,6 +263,7 @@ def test_rounding_that_a_model_amplifies_is_no_fault_and_hides_none(tmp_path, si
     result = document.verify(SIMULATED)
     assert result.verdict == "inconclusive"
     assert [(fault.nodes, fault.cause) for fault in result.faults] == [(("a", "d"), Cause.ROUNDING)]
+    assert not result.culprits
 
     simulate(and_a_wrong_kernel)
     result = document.verify(SIMULATED)
