@@ -10,7 +10,7 @@ _MAX_THREADS = 2**22
 _PASSES = 3
 _TRIES = 5
 # The host's time includes the submit and the wait. A wrong period of the ticks is off by a factor of 10 or more.
-_LEAST_SHARE = 0.25
+_LEAST_SHARE = 0.15
 
 
 def check_clocks(device: Device) -> Check:

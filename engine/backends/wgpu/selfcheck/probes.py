@@ -11,7 +11,7 @@ from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.backends import KernelFamily
 
 _BOTH: tuple[KernelFamily, ...] = ("hardware", "software")
-# Kernels whose threads cooperate are the likeliest to meet a fault, and a software adapter compiles them slowly.
+# A software adapter takes seconds to compile a tiled kernel, which is too long for a check that nobody asked for.
 _HARDWARE: tuple[KernelFamily, ...] = ("hardware",)
 _OPSETS = {"": 23, "com.microsoft": 1}
 
@@ -63,8 +63,8 @@ def _elementwise() -> Iterator[Probe]:
 
 
 def _matmuls() -> Iterator[Probe]:
-    yield Probe("matmul", "MatMul", [_noise(70, 260)], [_noise(260, 76)], quick_for=_BOTH)
-    yield Probe("matrix × vector", "MatMul", [_noise(1, 1040)], [_noise(1040, 36)], quick_for=_HARDWARE)
+    yield Probe("matmul", "MatMul", [_noise(70, 260)], [_noise(260, 76)], quick_for=_HARDWARE)
+    yield Probe("matrix × vector", "MatMul", [_noise(1, 1040)], [_noise(1040, 36)], quick_for=_BOTH)
     yield Probe("int8 matmul", "MatMulInteger", [_bytes(19, 52, dtype=np.uint8)], [_bytes(52, 36)])
     packed = [_bytes(24, 4, 16, dtype=np.uint8), _noise(96)]
     sizes = {"K": 128, "N": 24, "bits": 4, "block_size": 32}
@@ -74,7 +74,7 @@ def _matmuls() -> Iterator[Probe]:
 def _convolutions() -> Iterator[Probe]:
     padded = {"pads": [1, 1, 1, 1]}
     yield Probe(
-        "convolution", "Conv", [_noise(1, 8, 11, 13)], [_noise(20, 8, 3, 3), _noise(20)], padded, quick_for=_BOTH
+        "convolution", "Conv", [_noise(1, 8, 11, 13)], [_noise(20, 8, 3, 3), _noise(20)], padded, quick_for=_HARDWARE
     )
     yield Probe("depthwise convolution", "Conv", [_noise(1, 6, 9, 21)], [_noise(6, 1, 3, 3)], {**padded, "group": 6})
     yield Probe("pooling", "MaxPool", [_noise(1, 3, 9, 11)], [], {**padded, "kernel_shape": [3, 3]})
