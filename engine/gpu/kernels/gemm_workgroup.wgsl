@@ -13,8 +13,8 @@
 // A spare vector in each line puts neighbouring lines into different banks.
 alias Square = array<array<vec4<{{ T }}>, {{ side + 1 }}>, {{ side }}>;
 {% if slots.a.vector %}
-// [a lane's row][row lane][k / 4]: a vector holds four steps of one row.
-var<workgroup> a_tile: array<array<array<vec4<{{ T }}>, 4>, {{ side }}>, {{ tiling.rows }}>;
+// [load][a lane's row in it][row lane][k / 4]: a vector holds four steps of one row.
+var<workgroup> a_tile: array<array<array<array<vec4<{{ T }}>, 4>, {{ side }}>, {{ side // 4 }}>, {{ first_rows | length }}>;
 {% else %}
 // [a lane's row / 4][round][k][row lane]: a vector holds one step of four rows.
 var<workgroup> a_tile: array<array<Square, {{ rounds | length }}>, {{ tiling.rows // 4 }}>;
@@ -39,6 +39,7 @@ fn run(group: i32, lane: i32) {
     // What this lane loads: x is its step along k, and y its row or its quad.
 {% if slots.a.vector %}
     let a_place = vec2(lane % 4 * 4, lane / 4);
+    let a_index = min(vec3<u32>(vec3(a_place.y / {{ side }}, a_place.y % {{ side }}, lane % 4)), vec3({{ side // 4 - 1 }}u, {{ side - 1 }}u, 3u));
     {% for r in first_rows %}
     let row{{ r }} = row_at(batch, min(first_m + a_place.y + {{ r }}, p.m - 1));
     {% endfor %}
@@ -75,7 +76,7 @@ fn run(group: i32, lane: i32) {
         let b_loaded{{ j }} = load_b(b_column, min(b_k{{ j }}, last));
 {% endfor %}
 {% for r in first_rows if slots.a.vector %}
-        a_tile[a_place.y / {{ side }} + {{ r // side }}][a_place.y % {{ side }}][lane % 4] = select(zero, a_loaded{{ r }}, a_k < end);
+        a_tile[{{ loop.index0 }}][a_index.x][a_index.y][a_index.z] = select(zero, a_loaded{{ r }}, a_k < end);
 {% endfor %}
 {% for j in rounds %}
     {% for i in range(tiling.rows // 4) if not slots.a.vector %}
@@ -92,7 +93,7 @@ fn run(group: i32, lane: i32) {
         {% endfor %}
     {% elif j % 4 == 0 %}
         {% for r in range(tiling.rows) %}
-        let a{{ j // 4 }}_{{ r }} = a_tile[{{ r }}][row_lane][{{ j // 4 }}];
+        let a{{ j // 4 }}_{{ r }} = a_tile[{{ r // (side // 4) }}][{{ r % (side // 4) }}][row_lane][{{ j // 4 }}];
         {% endfor %}
     {% endif %}
     {% for r in range(tiling.rows) %}

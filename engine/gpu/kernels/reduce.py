@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+import onnx
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.reduce_parts import fold_parts, row_parts
 from onnxscope.engine.gpu.kernels.rows import dispatch_rows
-from onnxscope.engine.gpu.tensors import FLOAT32, INT64, Tensor, around
+from onnxscope.engine.gpu.tensors import FLOAT32, INT32, INT64, Tensor, around
 from onnxscope.engine.graph.values import DType
 from onnxscope.engine.ops.common import Sizes, axis_in
 from onnxscope.engine.ops.reduction import reduced_axes, reduced_shape
@@ -146,9 +147,24 @@ def position_of_extreme(
     axis = axis_in(axis, x.ndim)
     if not x.shape[axis]:
         raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its axis is empty")
-    result = k.new(reduced_shape(x.shape, (axis,), keepdims), INT64)
-    forms = fold_forms(k, "max" if k.call.op == "ArgMax" else "min", x.dtype)
+    shape = reduced_shape(x.shape, (axis,), keepdims)
     layout = around(x.shape, axis, axis)
+    if x.dtype.kind == "f" and row_parts(k, layout):
+        return _position_in_long_rows(k, x.view(*layout), bool(select_last_index)).view(*shape)
+    result = k.new(shape, INT64)
+    forms = fold_forms(k, "max" if k.call.op == "ArgMax" else "min", x.dtype)
     position = "last" if select_last_index else "first"
     dispatch_rows(k, "reduce", {"x": x}, {"y": result}, layout, {}, sweeps=2, term="x", position=position, **forms)
+    return result
+
+
+def _position_in_long_rows(k: Builder, x: Tensor, last: bool) -> Tensor:
+    """ArgMax or ArgMin of x [outer, length, inner] as two reductions, which can each take many workgroups."""
+    _, length, inner = x.shape
+    extreme = reduce(k, "ReduceMax" if k.call.op == "ArgMax" else "ReduceMin", x, (1,), 1)
+    expression = "select(p.elsewhere, i / p.inner % p.length, x == extreme || is_nan(x))"
+    sizes = {"length": length, "inner": inner, "elsewhere": 0 if last else length - 1}
+    positions = map_elements(k, expression, INT32, {"x": x, "extreme": extreme}, **sizes)
+    found = reduce(k, "ReduceMax" if last else "ReduceMin", positions, (1,), 1)
+    result: Tensor = k.apply("Cast", found, to=onnx.TensorProto.INT64)
     return result

@@ -180,6 +180,12 @@ def test_long_rows_are_reduced_in_parts(card):
     assert sum("in parts" in each.variant for each in kernels) >= 3
 
 
+@pytest.mark.parametrize("last", [0, 1])
+def test_ties_for_the_largest_in_a_long_row(devices, last):
+    x = np.minimum(noise(2, 9001), 2)
+    check(devices["minimal"], f"y = ArgMax<axis=1, select_last_index={last}>(x)", {"x": x}, {}, "in parts")
+
+
 @pytest.mark.parametrize(
     ("shape", "order", "dtype"),
     [((33, 70), [1, 0], np.float32), ((2, 17, 3, 35), [2, 3, 0, 1], np.int8), ((18, 2, 40), [2, 1, 0], np.int64)],

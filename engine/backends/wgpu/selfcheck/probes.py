@@ -69,6 +69,7 @@ def _matmuls() -> Iterator[Probe]:
     packed = [_bytes(24, 4, 16, dtype=np.uint8), _noise(96)]
     sizes = {"K": 128, "N": 24, "bits": 4, "block_size": 32}
     yield Probe("int4 matmul", "MatMulNBits", [_noise(1, 128)], packed, sizes, "com.microsoft")
+    yield Probe("int4 matmul of many rows", "MatMulNBits", [_noise(35, 128)], packed, sizes, "com.microsoft")
 
 
 def _convolutions() -> Iterator[Probe]:
