@@ -14,8 +14,7 @@ from pathlib import Path
 from portability import amd, races, tint
 from portability.workbench import ROOT, CannotCheck, Workbench
 
-# The races come first: that run of the tests also saves the shaders for the others.
-CHECKS = {"races": races, "tint": tint, "amd": amd}
+CHECKS = {"tint": tint, "amd": amd, "races": races}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,25 +1,60 @@
-"""Runs the kernel tests under the Vulkan validation layer's detector of races in workgroup memory."""
+"""Replays the tests' dispatches under the Vulkan validation layer's detector of races in workgroup memory."""
 
 import json
+import pickle
+import re
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from portability.workbench import CannotCheck, Workbench, require_file, run
 
 _LAYER = Path("/usr/lib/chromium/libVkLayer_khronos_validation.so")
 _REPORT = "SharedMemoryDataRace"
+_REPLAY = (sys.executable, "-m", "portability.races")
+_HEADING = "=== "
+_WITHOUT_BARRIERS = "--without-barriers"
+# A race stays within a workgroup, so a few of them show it.
+_MAX_WORKGROUPS = 8
+# Longer shaders get a process each, which shows the progress.
+_QUICK_ACCESSES = 30
 
 
 def check(bench: Workbench) -> list[str]:
     environment = {**bench.on_new_mesa(), **_with_layer(bench)}
-    if _REPORT not in run([sys.executable, "-m", "portability.races"], environment):
-        raise CannotCheck("The detector found no race in a GEMM without barriers. It needs a newer validation layer.")
-    print("A GEMM without its barriers is reported, as it must be.")
-    printed = bench.run_tests(environment)
-    log = bench.folder / "races.log"
-    log.write_text(printed, encoding="utf-8")
-    print(f"The tests ran {len(bench.shaders())} shaders.")
-    return [f"{test} has a race: see {log}" for test in _tests_with_reports(printed)]
+    recorded = [path for path in bench.shaders() if path.with_suffix(".pickle").exists()]
+    # An unrolled shader takes the layer half a minute, and most differ only in types, loads and epilogues.
+    kinds = {_use_of_workgroup_memory(path): path for path in sorted(recorded, key=_size, reverse=True)}
+    quick = [path for use, path in kinds.items() if len(use) <= _QUICK_ACCESSES]
+    slow = [kinds[use] for use in sorted(kinds, key=len) if len(use) > _QUICK_ACCESSES]
+    planted = next((path for path in quick if path.name.startswith("transpose")), None)
+    if planted is None:
+        raise CannotCheck("The tests made no tiled transpose, in which a race could be planted.")
+    if _REPORT not in run([*_REPLAY, _WITHOUT_BARRIERS, planted], environment):
+        raise CannotCheck("The detector found no race in a transpose without its barrier. It needs a newer layer.")
+    print("A transpose without its barrier is reported, as it must be.")
+    print(f"{len(recorded)} shaders use workgroup memory, in {len(kinds)} ways. One of each is run.", flush=True)
+    problems = []
+    for shaders in (quick, *([path] for path in slow)):
+        _, *sections = run([*_REPLAY, *shaders], environment).split(_HEADING)
+        for path, printed in zip(shaders, sections, strict=True):
+            print(f"  {path.name}: {'race' if _REPORT in printed else 'no race'}", flush=True)
+            if _REPORT in printed:
+                path.with_suffix(".log").write_text(printed, encoding="utf-8")
+                problems.append(f"{path.name} has a race: see {path.with_suffix('.log')}")
+    return problems
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size
+
+
+def _use_of_workgroup_memory(path: Path) -> tuple[str, ...]:
+    """The workgroup's size, and each barrier and each access with its indices, in the order of the source."""
+    source = path.read_text(encoding="utf-8")
+    names = "|".join(re.findall(r"var<workgroup> (\w+)", source))
+    return tuple(re.findall(rf"@workgroup_size\(\d+\)|\w+Barrier\(\)|\b(?:{names})\b(?:\[[^\]]*\])*", source))
 
 
 def _with_layer(bench: Workbench) -> dict[str, str]:
@@ -42,38 +77,31 @@ def _with_layer(bench: Workbench) -> dict[str, str]:
         "VK_LAYER_VALIDATE_CORE": "0",
         "VK_LAYER_GPUAV_DESCRIPTOR_CHECKS": "0",
         "VK_LAYER_ENABLE_MESSAGE_LIMIT": "0",
+        # lavapipe compiles a shader at its first dispatch, while the engine waits.
+        "ONNXSCOPE_MAX_GPU_WAIT_SECONDS": "1800",
     }
 
 
-def _tests_with_reports(printed: str) -> list[str]:
-    """Pytest prints each test's name before the test runs, so a report belongs to the last name above it."""
-    found = []
-    test = "The start of the tests"
-    for line in printed.splitlines():
-        if line.startswith("tests/"):
-            test = line.split()[0]
-        if _REPORT in line:
-            found.append(test)
-    return list(dict.fromkeys(found))
-
-
-def _run_gemm_without_barriers() -> None:
+def _replay(shaders: Sequence[Path], *, with_barriers: bool) -> None:
+    """Runs the saved source of each shader with the sizes that the tests gave it, on buffers of zeros."""
     from onnxscope.engine.gpu.adapters import choose_adapter
     from onnxscope.engine.gpu.device import Device
-    from onnxscope.engine.gpu.lowering import lower
     from onnxscope.engine.gpu.peaks import time_alone
     from onnxscope.engine.gpu.shaders import Shader
-    from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
-    from onnxscope.engine.ops.program import Call
 
+    sources: dict[Shader, str] = {}
     render = Shader.source
-    Shader.source = lambda shader: render(shader).replace("workgroupBarrier();", "")
-    device = Device(choose_adapter(None), "hardware")
-    call = Call("matmul", "MatMul", "", {"": 17}, ("a", "b"), ("y",), {}, ())
-    operands = [Tensor.new((32, 32), FLOAT32), Tensor.new((32, 32), FLOAT32)]
-    _, dispatches = lower(call, operands, device.capabilities, read=None)
-    time_alone(device, dispatches, 1)
+    Shader.source = lambda shader: sources.get(shader) or render(shader)
+    device = Device(choose_adapter(None))
+    for path in shaders:
+        print(f"{_HEADING}{path.name}", flush=True)
+        dispatches = pickle.loads(path.with_suffix(".pickle").read_bytes())
+        source = path.read_text(encoding="utf-8")
+        sources[dispatches[0].shader] = source if with_barriers else source.replace("workgroupBarrier();", "")
+        time_alone(device, [replace(each, groups=min(each.groups, _MAX_WORKGROUPS)) for each in dispatches], 0)
 
 
 if __name__ == "__main__":
-    _run_gemm_without_barriers()
+    arguments = sys.argv[1:]
+    paths = [Path(each) for each in arguments if each != _WITHOUT_BARRIERS]
+    _replay(paths, with_barriers=_WITHOUT_BARRIERS not in arguments)

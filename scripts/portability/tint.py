@@ -21,13 +21,14 @@ def check(bench: Workbench) -> list[str]:
         run([require_program("npm", "Install Node.js 20 or newer."), "install", "--prefix", folder, _PACKAGE])
     planted = folder / "not-uniform.wgsl"
     planted.write_text(_NOT_UNIFORM)
+    every = [*bench.shaders(), *sorted(bench.subfolder("shaders").glob("old-drivers/*.wgsl"))]
     # Browsers have no 64-bit integers, and kernels use them only where the adapter has.
-    shaders = [path for path in bench.shaders() if not _has_int64(path.read_text(encoding="utf-8"))]
+    shaders = [path for path in every if not _has_int64(path.read_text(encoding="utf-8"))]
     errors = _compile(bench, folder, [planted, *shaders])
     if errors.pop(str(planted), None) is None:
         raise CannotCheck("Tint accepted a barrier that only some lanes reach.")
     print("A barrier that only some lanes reach is refused, as it must be.")
-    print(f"Tint read {len(shaders)} shaders. {len(bench.shaders()) - len(shaders)} more have 64-bit integers.")
+    print(f"Tint read {len(shaders)} shaders. {len(every) - len(shaders)} more have 64-bit integers.")
     return [f"{path}: {message}" for path, message in errors.items()]
 
 

@@ -17,22 +17,15 @@ class CannotCheck(Exception):
 
 
 def run(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> str:
-    """Runs a command that must succeed, and returns all that it printed."""
-    done = attempt(command, environment)
+    """Runs a command that must succeed, in the project's root and able to import this package. Returns its output."""
+    path = os.pathsep.join(filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")]))
+    variables = {**os.environ, "PYTHONPATH": path, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
+    done = subprocess.run(
+        command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
     if done.returncode:
         raise CannotCheck(f"{' '.join(map(str, command[:4]))} failed:\n{done.stdout[-3000:]}")
     return done.stdout
-
-
-def attempt(
-    command: Sequence[str | Path], environment: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
-    """Runs a command in the project's root, where Python can import this package."""
-    path = os.pathsep.join(filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")]))
-    variables = {**os.environ, "PYTHONPATH": path, "ORT_DISABLE_TELEMETRY": "1", **(environment or {})}
-    return subprocess.run(
-        command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
 
 
 def require_program(name: str, remedy: str) -> str:
@@ -69,18 +62,13 @@ class Workbench:
             run([installer, "create", "-qy", "-p", self.mesa, "-c", "conda-forge", "mesa-lavapipe>=26"])
         return {"VK_ICD_FILENAMES": str(next(manifests.glob("lvp_icd*.json")))}
 
-    def run_tests(self, environment: Mapping[str, str]) -> str:
-        """Runs the kernel tests, saves their shaders, and returns what they and the driver printed."""
-        recording = {"RECORDED_SHADERS": str(self.subfolder("shaders", empty=True)), "CI": "1"}
-        pytest = [sys.executable, "-m", "pytest", "-n0", "-v", "--capture=no", "-p", "portability.recorder"]
-        printed = run([*pytest, *self.tests], {**self.on_new_mesa(), **recording, **environment})
-        self.has_shaders = True
-        return printed
-
     def shaders(self) -> list[Path]:
-        """The WGSL files that the kernel tests make."""
+        """The WGSL files that the kernel tests make. The first call runs the tests."""
         if not self.has_shaders:
-            self.run_tests({})
+            recording = {"RECORDED_SHADERS": str(self.subfolder("shaders", empty=True)), "CI": "1"}
+            pytest = [sys.executable, "-m", "pytest", "-n0", "-q", "--tb=short", "-p", "portability.recorder"]
+            run([*pytest, *self.tests], {**self.on_new_mesa(), **recording})
+            self.has_shaders = True
         found = sorted(self.subfolder("shaders").glob("*.wgsl"))
         if not found:
             raise CannotCheck(f"There are no shaders in {self.subfolder('shaders')}.")
