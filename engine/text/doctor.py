@@ -8,8 +8,7 @@ from onnxscope.engine.text.wording import counted
 
 
 def report_lines(report: DoctorReport) -> Iterator[str]:
-    sections = (*report.adapters, *report.runtimes)
-    checks = [check for section in sections for check in section.checks]
+    checks = [check for section in report.adapters for check in section.checks]
     failures = sum(check.verdict == "failed" for check in checks)
     yield f"Verdict: {report.verdict} ({failures:,} of {counted(len(checks), 'check')} failed)"
     yield f"Machine: {report.machine}"
@@ -17,12 +16,23 @@ def report_lines(report: DoctorReport) -> Iterator[str]:
     if not report.adapters:
         yield ""
         yield f"No GPU adapter was found, so models run on NumPy. {DRIVER_ADVICE}"
-    for section in sections:
+    for section in report.adapters:
         yield ""
-        yield from _section_lines(section)
+        yield from _adapter_lines(section)
+    for section in report.runtimes:
+        yield ""
+        yield from _runtime_lines(section)
 
 
-def _section_lines(section: Section) -> Iterator[str]:
+def _runtime_lines(section: Section) -> Iterator[str]:
+    """These are only listed. One that cannot start is no failure, but "passed" beside it would mislead."""
+    yield f"{section.name}:"
+    width = max((len(check.name) for check in section.checks), default=0)
+    for check in section.checks:
+        yield f"  {check.name:{width}}  {' '.join(check.detail.split())}"
+
+
+def _adapter_lines(section: Section) -> Iterator[str]:
     yield f"{section.name}: {section.verdict}"
     if section.adapter is not None:
         yield f"  Driver: {section.adapter.driver}"
