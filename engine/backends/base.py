@@ -115,7 +115,7 @@ class Backend(Protocol):
 
     @property
     def runtime_options(self) -> RunOptions | None:
-        """Another runtime's settings, which a profile records so that it can be repeated."""
+        """The settings that a profile must record so that it can be repeated."""
         return None
 
     @property

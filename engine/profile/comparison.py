@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from onnxscope.engine.profile.statistics import sequential_median_interval
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend, relative_change
 from onnxscope.engine.records.profile import KernelRecord, MemoryUsage, Profile, has_kernel_times
@@ -190,6 +191,7 @@ def _conditions(profile: Profile) -> dict[str, str | None]:
     return {
         "backend": profile.runtime or profile.backend,
         "adapter": describe_adapter(profile.adapter) if profile.adapter else "none",
+        "kernels": (profile.runtime_options or RunOptions()).kernels,
         "machine": profile.machine or None,
         "input shapes": ", ".join(sorted(format_shape(each.shape) for each in profile.inputs)),
     }

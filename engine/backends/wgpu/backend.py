@@ -71,6 +71,12 @@ class WgpuBackend(Backend):
         return self.device_notes
 
     @property
+    def runtime_options(self) -> RunOptions | None:
+        if self.device.family == self.device.adapter.family():
+            return None
+        return RunOptions(backend=self.name, fallback=self.fallback, memory=self.memory, kernels=self.device.family)
+
+    @property
     def tuner(self) -> Tuner:
         return self
 

@@ -11,6 +11,7 @@ from onnxscope.engine.profile.gate import check, parse_budgets
 from onnxscope.engine.profile.statistics import latency_of
 from onnxscope.engine.text.comparisons import describe_operators
 from onnxscope.resources import SAMPLES
+from support.models import make_model, noise, save_model
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +108,15 @@ def test_the_gate_refuses_what_was_not_measured_alike(steps, change):
     with pytest.raises(UsageError, match="--allow-different"):
         check(comparison, budgets, None, allow_different=False)
     assert check(comparison, budgets, None, allow_different=True)[0].verdict == "passed"
+
+
+def test_profiles_of_two_kernel_families_were_not_measured_alike(adapter, tmp_path):
+    document = Document(save_model(tmp_path, make_model("y = Relu(x)", {"x": noise(4)})))
+    other = "hardware" if adapter.family() == "software" else "software"
+    usual = document.profile(RunOptions(backend="wgpu"), runs=1)
+    unusual = document.profile(RunOptions(backend="wgpu", kernels=other), runs=1)
+    assert compare_profiles(usual, unusual).mismatches == (f"kernels: auto → {other}",)
+    assert not compare_profiles(unusual, unusual).mismatches
 
 
 def test_two_unknown_machines_are_not_taken_for_the_same(steps):
