@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from html.parser import HTMLParser
 from itertools import product
+from operator import attrgetter
 from xml.etree import ElementTree
 
 import pyqtgraph as pg
@@ -223,6 +224,12 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     user.window.controllers.inspection.show_tensor(LONG)
     user.wait()
     sweeper.sweep_tabs(user.window.panes.tabs.pages)
+    # A kernel may be too short for the pointer to meet, unless the timeline is zoomed in on it.
+    user.show(panes.timeline).run.setCurrentIndex(panes.timeline.run.findData("instrumented"))
+    user.wait()
+    longest = max((each for each in panes.timeline.events if each.kernel is not None), key=attrgetter("duration_ms"))
+    panes.timeline.plot.setXRange(longest.start_ms, longest.start_ms + longest.duration_ms)
+    sweeper.sweep(panes.timeline)
     sweeper.sweep_tabs(panes.outline.parent().parent())
     assert "Outline" in sweeper.reached()
     assert "Sweep over \\tsize" in text_of_report(report)
