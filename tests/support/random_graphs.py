@@ -61,6 +61,7 @@ FORMS = [
     "R = Add(A, W)",
     "P, Q, U = DynamicQuantizeLinear(x) V = MatMulInteger(P, levels, U) W = Cast<to=1>(V) M = Mul(Q, step) "
     "N = Mul(W, M) R = Add(A, N)",
+    "P = Cast<to=7>(x) Q = Mul(P, twice) U = Max(Q, P) V = Cast<to=1>(U) R = Add(A, V)",
     # Sequences.
     "P = SequenceConstruct(A, B) R = SequenceAt(P, index)",
     "P = SplitToSequence<axis=1, keepdims=0>(A) R = ConcatFromSequence<axis=2, new_axis=1>(P)",

@@ -45,7 +45,7 @@ class AccuracyPane(ControlledPane):
     picked = Signal(object)  # a Selection
 
     def __init__(self) -> None:
-        super().__init__("Accuracy", _ADVICE)
+        super().__init__("Lost Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
         self.tolerance = QLineEdit(placeholderText="by type")
         self.samples = QLineEdit(placeholderText="the current inputs")

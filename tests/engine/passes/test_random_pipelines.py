@@ -36,6 +36,8 @@ def random_pipeline(random):
     if random.random() < 0.2:
         ops = ("Gelu", "HardSwish", "LayerNormalization", "LeakyRelu", "Relu", "Softmax")
         choices.insert(random.randrange(len(choices)), PassChoice("decompose", {"ops": ops}))
+    if random.random() < 0.7:
+        choices.insert(random.randrange(len(choices)), PassChoice("narrow-types"))
     return choices
 
 
@@ -90,4 +92,4 @@ def test_every_pass_fires_and_keeps_the_outputs_and_the_earlier_steps():
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
-    assert fired == set(PASSES) - {"narrow-types"}  # These graphs compute in float32.
+    assert fired == set(PASSES)
