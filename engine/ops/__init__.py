@@ -11,6 +11,7 @@ from onnxscope.engine.ops import (  # noqa: F401
     creation,
     deform_conv,
     delegated,
+    flex_attention,
     fourier,
     fused,
     indexing,

@@ -6,7 +6,6 @@ Unless they multiply matrices, their FLOPs are only an estimate, of one for each
 import math
 from functools import partial
 
-from onnxscope.engine.ops.attention import attention_flops
 from onnxscope.engine.ops.convolution import conv_flops
 from onnxscope.engine.ops.linear import matmul_flops
 from onnxscope.engine.ops.operators import NodeShapes, declare, per_element
@@ -38,7 +37,4 @@ _standard("AffineGrid", "BlackmanWindow", "HammingWindow", "HannWindow", "MelWei
 _standard("Det", kind=Kind.OTHER, cost=_determinant_flops)
 _standard("ImageDecoder", kind=Kind.OTHER)
 
-_standard(
-    "FlexAttention", domain="ai.onnx.preview", kind=Kind.ATTENTION, cost=partial(attention_flops, past_key_index=3)
-)
 _standard("Adagrad", "Adam", "Gradient", "Momentum", domain="ai.onnx.preview.training", kind=Kind.OTHER)
