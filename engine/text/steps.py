@@ -45,7 +45,7 @@ def _describe_change(outputs: Sequence[OutputError]) -> str:
     """How far an edit moved the output that moved most. No tolerance applies to that."""
     worst = max(outputs, key=lambda output: output.error, default=None)
     if worst is None or worst.problem:
-        return "by an amount that cannot be measured"
+        return "the outputs cannot be compared"
     return f"'{worst.name}' by {worst.error:.1e} (max|difference| / max|reference|, cosine {worst.cosine:.4f})"
 
 

@@ -101,6 +101,8 @@ def check_recipe_path(context: StepContext, path: Path, others: Sequence[Path] =
     for other in (Path(context.workspace.info.path), *others):
         if path.resolve() == other.resolve() or path.suffix.lower() == ".onnx":
             raise UsageError(f"A recipe must not replace a model such as {path}. Give it a name of its own, in .json.")
+    if path.suffix.lower() in (".npy", ".npz", ".pb"):
+        raise UsageError(f"A recipe must not replace arrays such as {path}. Give it a name of its own, in .json.")
     with StagedFile(path):
         pass
 

@@ -56,6 +56,7 @@ def test_flags_use_the_files_names_whatever_their_order(quick, tmp_path):
         ("--set-attribute m.axis=1", "MatMul has no attribute 'axis'"),
         ("--set-weight w=missing.npy", "missing.npy: No such file"),
         ("--remove y --save-recipe model.onnx", "A recipe must not replace a model"),
+        ("--remove y --save-recipe weight.npy", "A recipe must not replace arrays"),
     ],
 )
 def test_a_slip_is_named_and_nothing_is_written(quick, tmp_path, flags, message):

@@ -15,7 +15,7 @@ def redeclare(values: Iterable[ir.Value], facts: Facts, main: ir.Graph) -> None:
     """Replaces the declarations of these values, which may be stale. Other runtimes reject or act on a wrong one."""
     outputs = _ranked_outputs(main, facts)
     for value in values:
-        if value in main.inputs or value.is_initializer() or (value.is_graph_input() and _is_loop_control(value)):
+        if value in main.inputs or value.is_initializer() or is_loop_control(value):
             continue
         if value.type is not None:
             value.type = to_ir_type(facts.get(name_of(value), Fact()).type) or value.type
@@ -50,9 +50,9 @@ def _declare_shape(value: ir.Value, fact: Fact) -> None:
     value.shape = ir.Shape(list(map(_dim, *accounts)))
 
 
-def _is_loop_control(value: ir.Value) -> bool:
+def is_loop_control(value: ir.Value) -> bool:
     """Whether a body's input can be a Loop's counter or condition, whose shapes ONNX Runtime must be told."""
-    is_among_first = value.graph is not None and value in list(value.graph.inputs)[:2]
+    is_among_first = value.is_graph_input() and value.graph is not None and value in list(value.graph.inputs)[:2]
     return (
         is_among_first and value.dtype in (ir.DataType.INT64, ir.DataType.BOOL) and declared_shape(value) in ((), (1,))
     )

@@ -6,7 +6,7 @@ taken from the edit's own account of where the batch lies.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,7 +21,15 @@ from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageE
 from onnxscope.engine.records.steps import Culprit, OutputError, Verification
 from onnxscope.engine.text.wording import format_shape, listed
 from onnxscope.engine.verify.cases import plain_inputs
-from onnxscope.engine.verify.edits.batch_samples import SAMPLE_COUNT, alike_inputs, first_sample, joined, sample_sets
+from onnxscope.engine.verify.coverage import ControlFlow, Subgraph
+from onnxscope.engine.verify.edits.batch_samples import (
+    SAMPLE_COUNT,
+    alike_inputs,
+    first_sample,
+    joined,
+    sample_sets,
+    switched,
+)
 from onnxscope.engine.verify.edits.trial import EditTrial
 from onnxscope.engine.verify.metrics import compare, named_arrays
 from onnxscope.engine.verify.streaming import ReferenceValues, results_on_numpy
@@ -42,6 +50,7 @@ class _Outcome:
     culprit: Culprit | None = None  # the first node whose result is not that of the single runs
     is_random: bool = False  # whether the culprit draws random numbers
     alike: Sequence[str] = ()  # the inputs that did not differ between the samples
+    reached: set[Subgraph] = field(default_factory=set)  # the subgraphs that the batch ran
 
 
 def prove_batch(trial: EditTrial, result: Verification) -> Verification:
@@ -55,7 +64,11 @@ def prove_batch(trial: EditTrial, result: Verification) -> Verification:
         first = first_sample(variation.feeds, axes)
         firsts.setdefault(tuple(info.shape for info in first.infos), first)
     outcomes = []
-    for first in firsts.values():
+    flow = ControlFlow(trial.step.program)
+    trials = list(firsts.values())
+    if flow.bodies:
+        trials += switched(trials[0], axes)
+    for first in trials:
         try:
             outcomes.append(_on_samples(trial, first, axes))
         except (_SingleRunFailed, UnsupportedError, UsageError) as error:
@@ -66,7 +79,26 @@ def prove_batch(trial: EditTrial, result: Verification) -> Verification:
         # The edited step ran on a chosen batch that the step before does not take, which is the edit's purpose.
         result = replace(result, verdict="passed", note="")
     worst = max(outcomes, key=lambda each: (_fails(each), each.culprit is not None))
-    return _verdict(result, worst)
+    result = _verdict(result, worst)
+    reached = {subgraph for each in outcomes for subgraph in each.reached}
+    if result.verdict == "passed" and (untried := _untried(flow, trial.step.program, set(axes), reached)):
+        note = f"no batch reached {listed([each.describe() for each in untried], 3)}, which may mix or fix the samples"
+        return replace(result, verdict="inconclusive", note=join_notes(result.note, note))
+    return result
+
+
+def _untried(flow: ControlFlow, program: Program, batched: set[str], reached: set[Subgraph]) -> list[Subgraph]:
+    """The subgraphs that the batch did not run, though other input values could lead it there."""
+    per_sample = _depending_on(program, batched)
+    variable = _depending_on(program, set(program.inputs))
+    untried = []
+    for subgraph, (*around, _) in flow.paths.items():
+        call = flow.outermost_call(subgraph)
+        is_decided = call.op == "If" and not around and call.inputs[0] not in variable
+        is_open = subgraph not in reached and reached.issuperset(around) and not is_decided
+        if is_open and not per_sample.isdisjoint(call.reads):
+            untried.append(subgraph)
+    return untried
 
 
 def _fails(outcome: _Outcome) -> bool:
@@ -134,6 +166,8 @@ def _side_by_side(trial: EditTrial, samples: Sequence[Feeds], axes: Mapping[str,
             if wrong is not None and outcome.culprit is None:
                 outcome.is_random = is_random(call)
                 outcome.culprit = _culprit(call, name, wrong.error, _describe_fault(call, wrong))
+    if outcome.culprit is None and (flow := ControlFlow(program)).bodies:
+        outcome.reached = set(flow.run(joined(samples, axes))[1])
     return outcome
 
 

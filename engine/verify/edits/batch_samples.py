@@ -24,6 +24,13 @@ def first_sample(feeds: Feeds, axes: Mapping[str, int]) -> Feeds:
     return _with_values(feeds, values)
 
 
+def switched(feeds: Feeds, axes: Mapping[str, int]) -> Iterator[Feeds]:
+    """The feeds with each switch turned over, to reach the other branch. A switch is one boolean that all share."""
+    for at, (info, value) in enumerate(zip(feeds.infos, feeds.values, strict=True)):
+        if info.name not in axes and isinstance(value, np.ndarray) and value.dtype.kind == "b" and value.size == 1:
+            yield _with_values(feeds, [*feeds.values[:at], np.asarray(~value), *feeds.values[at + 1 :]])
+
+
 def sample_sets(model: ir.Model, first: Feeds, axes: Mapping[str, int]) -> Iterator[list[Feeds]]:
     """Sets of samples that begin with `first`. The second is milder, for a model that refuses the first.
 

@@ -206,6 +206,46 @@ def test_functions_and_decided_branches_give_way(tmp_path):
     assert_batches(tmp_path, model, samples_of(model))
 
 
+REPEATING = {
+    "loop": case(
+        """y = Loop(twice, go, x) <body = b (int64 i, bool c, float[1,4,6] v) => (bool on, float[1,4,6] u) {
+               on = Identity(c) u = Add(v, x) }>""",
+        twice=2,
+        go=True,
+    ),
+    "scan": case(
+        """s = ReduceSum<keepdims=0>(x, one)
+           y, z = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],
+               body = b (float[1,6] v, float[1,6] e) => (float[1,6] u, float[1,6] o) { u = Add(v, e) o = Neg(u) }>(s, x)
+        """,
+        one=[1],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPEATING)
+def test_a_body_keeps_the_declarations_that_onnx_runtime_needs(tmp_path, name):
+    assert_batches(tmp_path, REPEATING[name], samples_of(REPEATING[name]))
+
+
+@pytest.mark.parametrize(
+    ("condition", "other", "verdict"),
+    [
+        ("Identity(switch)", "Neg(x)", "passed"),
+        ("Identity(switch)", "Softmax<axis=0>(x)", "failed"),
+        ("Not(switch)", "Softmax<axis=0>(x)", "failed"),
+        ("Less(level, high)", "Softmax<axis=0>(x)", "inconclusive"),
+    ],
+)
+def test_a_branch_that_the_batch_never_ran_is_not_proven(tmp_path, condition, other, verdict):
+    body = f"""c = {condition}
+        y = If(c) <then_branch = a () => (float[1,4] p) {{ p = Relu(x) }},
+                   else_branch = b () => (float[1,4] q) {{ q = {other} }}>"""
+    inputs = {"x": noise(1, 4), "switch": np.array(True), "level": np.array(0, np.float32)}
+    document = opened(tmp_path, make_model(body, inputs, {"high": np.array(100, np.float32)}))
+    assert document.edit("dynamic-batch").verification.verdict == verdict
+
+
 MIXING = {
     "mean": case("r = Reshape(x, t) m = ReduceMean<axes=[0]>(r) y = Add(r, m)", t=[1, 24]),
     "mean of everything": case("m = ReduceMean(x) y = Sub(x, m)"),

@@ -6,12 +6,13 @@ from typing import Annotated
 import onnx_ir as ir
 
 from onnxscope.engine.graph.shapes import Fact
-from onnxscope.engine.graph.values import declared_shape, default_of, is_op, name_of, values_of
+from onnxscope.engine.graph.values import declared_shape, default_of, is_op, name_of, subgraphs_of, values_of
 from onnxscope.engine.passes.definition import Option
 from onnxscope.engine.passes.edits.batch.position import EXTRA, FIRST, Position
 from onnxscope.engine.passes.edits.batch.propagation import propagate
 from onnxscope.engine.passes.edits.batch.trace import Trace, output_axes_if_unbaked, trace
 from onnxscope.engine.passes.edits.batch.tracker import Tracker
+from onnxscope.engine.passes.edits.declarations import is_loop_control
 from onnxscope.engine.passes.edits.definition import graph_edit
 from onnxscope.engine.passes.edits.editor import ModelEditor
 from onnxscope.engine.passes.edits.interface import Counterpart
@@ -167,10 +168,16 @@ def _forget_inner_shapes(editor: ModelEditor) -> None:
     """The shapes that were declared or inferred inside the graph are those of a batch of 1."""
     model = editor.model
     editor.facts = {name: Fact(fact.type) for name, fact in editor.facts.items()}
+    scan_bodies = [body for node in model.graph.all_nodes() if is_op(node, "Scan") for body in subgraphs_of(node)]
     for graph in model.graphs():
         for value in values_of(graph):
             is_outermost = graph is model.graph and (value.is_graph_input() or value.is_graph_output())
-            if not is_outermost and not value.is_initializer():
+            if is_outermost or value.is_initializer() or is_loop_control(value):
+                continue
+            if graph in scan_bodies and value.is_graph_output() and value.shape is not None:
+                # ONNX Runtime must be told their ranks.
+                value.shape = ir.Shape([None] * len(value.shape))
+            else:
                 value.shape = None
 
 
