@@ -10,6 +10,7 @@ from onnxscope.engine.records.backends import Level, RunOptions
 from onnxscope.engine.records.errors import ModelError, OnnxscopeError, UnsupportedError, UsageError
 from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.steps import Verification
+from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.faults.runner import Runner, runner_under_test
 from onnxscope.engine.verify.faults.search import Finding
 from onnxscope.engine.verify.faults.verdict import Expectation, RuntimeCheck
@@ -71,6 +72,7 @@ def check_backend(
         result, failure = check.judge(expectations)
         if failure is None:
             result = _with_doubts(context, result, tolerance)
+            result = replace(result, note=join_notes(result.note, _untested_note(verifier)))
         elif context.step is not context.step.reference and check.fails_on_the_reference(failure):
             result = _with_faulty_pass(context, result, tolerance)
         else:
@@ -116,6 +118,15 @@ def _expectations(context: StepContext, verifier: Verifier, judge: Backend, runn
         with suppress(ModelError):
             expectations.append(computed(other))
     return expectations
+
+
+def _untested_note(verifier: Verifier) -> str:
+    """Names the subgraphs that no case reaches. Another runtime cannot be forced into them."""
+    cases = verifier.cases
+    if isinstance(cases, OnnxscopeError):
+        return ""
+    unreached = [each.describe() for each in cases.flow.bodies if not any(case.entered[each] for case in cases.natural)]
+    return f"not tested, as no inputs reached it: {listed(unreached, 3)}" if unreached else ""
 
 
 def _with_doubts(context: StepContext, result: Verification, tolerance: float | None) -> Verification:

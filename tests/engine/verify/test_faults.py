@@ -145,6 +145,15 @@ def test_it_looks_inside_a_branch_that_the_chosen_inputs_do_not_take(tmp_path):
     assert "this shows with" in result.note
 
 
+def test_a_branch_that_no_inputs_reach_is_named_as_not_tested(tmp_path):
+    body = """m = ReduceMax<keepdims=0>(x) s = Sin(m) c = Less(s, two)
+        y = If(c) <then_branch = a () => (float[4,16] t) { t = Neg(x) },
+                   else_branch = b () => (float[4,16] e) { e = Cos(x) }>"""
+    result = opened(tmp_path, body, weights={"two": np.array(2, np.float32)}).verify(planted())
+    assert result.verdict == "passed"
+    assert result.note == "not tested, as no inputs reached it: the else_branch of 'y'"
+
+
 def test_it_names_the_first_iteration_that_goes_wrong_in_nested_subgraphs(tmp_path):
     body = """y = Loop(n, go, x) <body = l (int64 i, bool c, float[4,16] s) => (bool d, float[4,16] o) {
         d = Identity(c) late = Greater(i, one)
