@@ -4,13 +4,14 @@ from typer import Exit
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.edit_flags import Edits
-from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, export, show_outcome, show_steps
+from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, show_outcome, show_steps
 from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.preprocessing_flags import Preprocessing
 from onnxscope.app.commands.terminal import show_json, working
-from onnxscope.app.worker import workflows
+from onnxscope.app.worker import edit_jobs, workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.export_request import ExportRequest
 
 
 def edit(
@@ -35,10 +36,8 @@ def edit(
         raise UsageError("Name at least one edit, or a --recipe. `onnxscope edit --help` lists them.")
     with working(verbosity) as worker:
         choices = [worker.run_function(workflows.choose_edit, each) for each in edits]
-        report = export(
-            worker,
-            open_model(worker, model, inputs, keep_inputs),
-            choices,
+        request = ExportRequest(
+            tuple(choices),
             output,
             "standard",
             replay=recipe,
@@ -46,6 +45,7 @@ def edit(
             verify=not no_verify,
             tolerance=tolerance,
         )
+        report = worker.call(edit_jobs.export_model, open_model(worker, model, inputs, keep_inputs), request)
     if as_json:
         show_json(schema.export_fields(report, "standard"))
     else:

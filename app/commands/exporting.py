@@ -1,23 +1,14 @@
-"""What the commands that write a model share: recipe files, the export itself, and its report."""
+"""What the commands that write a model share: their options, and the export's report."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from onnxscope.app.commands.terminal import say, show_table, warn
-from onnxscope.app.worker import workflows
-from onnxscope.app.worker.process import Worker
-from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.measuring import MeasureOptions
-from onnxscope.engine.records.recipe import Recipe, SavedStep
-from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo, Target
+from onnxscope.engine.records.steps import ExportReport, StepInfo
 from onnxscope.engine.text.steps import (
     describe_gain,
-    describe_idle_steps,
     describe_rewrite,
     describe_verification,
     describe_written_files,
@@ -34,61 +25,6 @@ RecipeToReplay = Annotated[
 RecipeToSave = Annotated[
     Path | None, Option("--save-recipe", metavar="F.json", help="Save the steps, to replay them on another export.")
 ]
-
-
-def export(
-    worker: Worker,
-    opened: Recipe,
-    choices: Sequence[PassChoice],
-    output: Path,
-    target: Target,
-    *,
-    replay: Path | None,
-    save_to: Path | None,
-    verify: bool,
-    tolerance: float | None,
-    gains: tuple[RunOptions, MeasureOptions] | None = None,
-) -> ExportReport:
-    """Writes the model after the steps of the recipe `replay` and then the choices, and saves all those steps."""
-    saved = worker.run_function(workflows.read_recipe, replay) if replay else ()
-    if replay and replay.resolve() == output.resolve():
-        raise UsageError(f"The model must not replace its recipe, {replay}.")
-    if save_to:
-        worker.run(opened.original(), workflows.check_recipe_path, save_to, [output])
-    choices = (*(step.choice for step in saved), *choices)
-    # The inputs may be named as the edits leave them, so the edits go with the inputs.
-    edits = {info.name for info in worker.run_function(workflows.list_edits)}
-    count = max((number for number, choice in enumerate(choices, 1) if choice.name in edits), default=0)
-    try:
-        report = worker.run(
-            replace(opened, passes=choices[:count]),
-            workflows.export_step,
-            output,
-            target,
-            verify=verify,
-            tolerance=tolerance,
-            passes=choices[count:],
-            gains=gains,
-        )
-    except UsageError:
-        if saved:
-            worker.run(opened.original(), workflows.check_recipe, saved)
-        raise
-    infos = _infos_of(choices, report)
-    for text in describe_idle_steps(saved, infos):
-        warn(text)
-    if save_to and report.written:
-        steps = [
-            SavedStep(choice, len(info.rewrites) if info else 0) for choice, info in zip(choices, infos, strict=True)
-        ]
-        worker.run_function(workflows.write_recipe, save_to, steps)
-    return report
-
-
-def _infos_of(choices: Sequence[PassChoice], report: ExportReport) -> list[StepInfo | None]:
-    """What each choice did. None for one that was left out, or that came after a failure."""
-    steps = iter(report.steps)
-    return [None if choice.name in report.left_out else next(steps, None) for choice in choices]
 
 
 def show_steps(report: ExportReport) -> None:

@@ -5,11 +5,12 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from onnxscope.app.commands import options as o
-from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, export, show_outcome, show_steps
+from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, show_outcome, show_steps
 from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import show_json, warn, working
-from onnxscope.app.worker import workflows
+from onnxscope.app.worker import edit_jobs, workflows
 from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.records.export_request import ExportRequest
 from onnxscope.engine.records.steps import Target
 
 
@@ -65,10 +66,8 @@ def optimize(
         passes = f"freeze-shapes,{passes}"
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings, target)
-        report = export(
-            worker,
-            open_model(worker, model, inputs, keep_inputs),
-            choices,
+        request = ExportRequest(
+            tuple(choices),
             output,
             target,
             replay=recipe,
@@ -77,6 +76,7 @@ def optimize(
             tolerance=tolerance,
             gains=(running, measuring) if measure else None,
         )
+        report = worker.call(edit_jobs.export_model, open_model(worker, model, inputs, keep_inputs), request)
         lossy = {info.name for info in worker.run_function(workflows.list_passes) if info.lossy}
     if as_json:
         show_json(schema.export_fields(report, target))

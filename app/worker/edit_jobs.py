@@ -1,13 +1,13 @@
-"""Tries edits before the window lists them, so that one which is refused changes nothing there."""
+"""Jobs that take edits and recipes. The window tries them before it lists them, so a refusal changes nothing there."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.export_request import ExportRequest
 from onnxscope.engine.records.recipe import Recipe
-from onnxscope.engine.records.steps import PassChoice
-from onnxscope.engine.text.steps import describe_idle_steps
+from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,22 @@ def try_edit(context: JobContext, recipe: Recipe, choice: PassChoice) -> PassCho
 
 def try_recipe(context: JobContext, recipe: Recipe, path: Path) -> RecipeTried:
     """Applies a recipe file's steps after the recipe's step. The error names each that no longer applies."""
-    from onnxscope.engine.workflows import check_recipe, choose_edit, list_edits, read_recipe
+    from onnxscope.engine.workflows import read_recipe, replay_steps
 
     saved = read_recipe(path)
     if not saved:
         raise UsageError(f"{path} has no steps.")
-    edits = {info.name for info in list_edits()}
-    try:
-        choices = tuple(choose_edit(each.choice) if each.choice.name in edits else each.choice for each in saved)
+
+    def keep(choices: tuple[PassChoice, ...]) -> tuple[tuple[PassChoice, ...], list[StepInfo]]:
         last = context.replayer.step(replace(recipe, passes=(*recipe.passes, *choices)))
-    except UsageError:
-        check_recipe(context.replayer.step(recipe), saved)
-        raise
-    infos = [step.info for step in last.history[-len(saved) :]]
-    return RecipeTried(choices, tuple(describe_idle_steps(saved, infos)))
+        return choices, [step.info for step in last.history[-len(choices) :]]
+
+    replay = replay_steps(saved, lambda: context.replayer.step(recipe), keep)
+    return RecipeTried(replay.result, replay.warnings)
+
+
+def export_model(context: JobContext, opened: Recipe, request: ExportRequest) -> ExportReport:
+    """Writes the opened model after the request's steps."""
+    from onnxscope.engine.workflows import export_with_recipes
+
+    return export_with_recipes(context.replayer, opened, request)

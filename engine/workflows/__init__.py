@@ -39,14 +39,8 @@ from onnxscope.engine.workflows.profile import (
     sweep_step,
     tune_step,
 )
-from onnxscope.engine.workflows.recipes import (
-    check_recipe,
-    check_recipe_path,
-    read_recipe,
-    replay_recipe,
-    save_recipe,
-    write_recipe,
-)
+from onnxscope.engine.workflows.recipe_export import export_with_recipes
+from onnxscope.engine.workflows.recipes import read_recipe, replay_recipe, replay_steps, save_recipe
 from onnxscope.engine.workflows.reduce import reduce_step
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
 from onnxscope.engine.workflows.tensors import (
@@ -63,8 +57,6 @@ __all__ = [
     "check_budgets",
     "check_dimension",
     "check_machine",
-    "check_recipe",
-    "check_recipe_path",
     "choose_edit",
     "choose_passes",
     "compare_files",
@@ -79,6 +71,7 @@ __all__ = [
     "edit_step",
     "estimate_cost",
     "export_step",
+    "export_with_recipes",
     "fetch_value",
     "find_profiled_step",
     "import_ort_profile",
@@ -101,6 +94,7 @@ __all__ = [
     "reduce_step",
     "replace_weight",
     "replay_recipe",
+    "replay_steps",
     "run_and_summarize",
     "run_step",
     "save_capture",
@@ -114,6 +108,5 @@ __all__ = [
     "verify_step",
     "visualize_tensor",
     "write_capture",
-    "write_recipe",
     "write_report",
 ]

@@ -4,11 +4,11 @@ import json
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -26,6 +26,11 @@ from onnxscope.engine.workflows.optimize import verify_in_order
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 FORMAT_VERSION = 1
+
+_Result = TypeVar("_Result")
+
+# What each step did. None stands for one that was left out, or that came after a failure.
+StepOutcomes = Sequence[StepInfo | None]
 
 _log = logging.getLogger("onnxscope")
 
@@ -75,14 +80,14 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def write_recipe(path: Path, steps: Sequence[SavedStep]) -> None:
-    """Writes a recipe. A weight's file is named by its path from there, and by its hash."""
+def write_recipe(path: Path, choices: Sequence[PassChoice], outcomes: StepOutcomes) -> None:
+    """Writes steps as a recipe, with how many rewrites each made. A weight's file is named by its path and hash."""
     stored = []
-    for step in steps:
-        options = find_pass(step.choice.name).parse_options(pinned(step.choice).options)
+    for choice, info in zip(choices, outcomes, strict=True):
+        options = find_pass(choice.name).parse_options(pinned(choice).options)
         if options.get(FILE_OPTION):
             options[FILE_OPTION] = _seen_from(path.resolve().parent, Path(str(options[FILE_OPTION])))
-        stored.append(_StoredStep(step.choice.name, options, step.rewrites))
+        stored.append(_StoredStep(choice.name, options, len(info.rewrites) if info else 0))
     text = json.dumps(msgspec.to_builtins(_StoredRecipe(FORMAT_VERSION, stored)), indent=2, ensure_ascii=False)
     with StagedFile(path) as staged:
         staged.path.write_text(text + "\n", encoding="utf-8")
@@ -111,7 +116,7 @@ def check_recipe_path(context: StepContext, path: Path, others: Sequence[Path] =
 def save_recipe(context: StepContext, path: Path) -> None:
     """Saves the steps up to this one. A weight that came from memory is saved beside the recipe."""
     check_recipe_path(context, path)
-    steps = []
+    choices = []
     for number, step in enumerate(context.history[1:], 1):
         assert step.choice is not None
         choice = step.choice
@@ -119,14 +124,35 @@ def save_recipe(context: StepContext, path: Path) -> None:
             file = path.with_name(f"{path.stem}.step{number}.npy")
             save_array(file, str(choice.options["weight"]), step.array)
             choice = replace(choice, options={**choice.options, FILE_OPTION: str(file), HASH_OPTION: ""})
-        steps.append(SavedStep(choice, len(step.info.rewrites)))
-    write_recipe(path, steps)
+        choices.append(choice)
+    write_recipe(path, choices, [step.info for step in context.history[1:]])
 
 
-@workflow
-def check_recipe(context: StepContext, saved: Sequence[SavedStep]) -> None:
-    """Raises an error that names each step which does not apply after this one."""
-    _replayed(context, saved)
+@dataclass(frozen=True)
+class Replay(Generic[_Result]):
+    """What applying a recipe's steps gave, with a warning for each that no longer changes anything."""
+
+    result: _Result
+    warnings: tuple[str, ...]
+
+
+def replay_steps(
+    saved: Sequence[SavedStep],
+    start: Callable[[], StepContext],
+    apply: Callable[[tuple[PassChoice, ...]], tuple[_Result, StepOutcomes]],
+) -> Replay[_Result]:
+    """Replays a recipe's steps for any front end. If they are refused, the error names each that no longer applies.
+
+    `apply` puts the steps where the caller keeps them, and returns its result with what each step did.
+    `start` gives the step that they follow. It is called only to explain a refusal.
+    """
+    try:
+        result, outcomes = apply(tuple(pinned(step.choice) for step in saved))
+    except UsageError:
+        if saved:
+            _require_applicable(start(), saved)
+        raise
+    return Replay(result, tuple(describe_idle_steps(saved, outcomes)))
 
 
 @workflow
@@ -134,18 +160,27 @@ def replay_recipe(
     context: StepContext, path: Path, verify: bool = True, tolerance: float | None = None
 ) -> tuple[StepInfo, ...]:
     """Adds a recipe's steps after this one, up to one that fails. If any no longer applies, it adds none."""
-    saved = read_recipe(path)
-    last = _replayed(context, saved)
-    steps = [last.earlier(number) for number in range(len(context.history), len(last.history))]
-    context.workspace.keep_steps(len(context.history))
-    infos = tuple(verify_in_order(steps, tolerance)) if verify else tuple(each.step.info for each in steps)
-    context.workspace.steps.extend(each.step for each in steps[: len(infos)])
-    for text in describe_idle_steps(saved, infos):
+
+    def add(choices: Sequence[PassChoice]) -> tuple[tuple[StepInfo, ...], StepOutcomes]:
+        steps = []
+        last = context
+        for choice in choices:
+            last = last.then(choice)
+            steps.append(last)
+        context.workspace.keep_steps(len(context.history))
+        infos = tuple(verify_in_order(steps, tolerance)) if verify else tuple(each.step.info for each in steps)
+        context.workspace.steps.extend(each.step for each in steps[: len(infos)])
+        return infos, infos
+
+    replay = replay_steps(read_recipe(path), lambda: context, add)
+    for text in replay.warnings:
         _log.warning(text)
-    return infos
+    return replay.result
 
 
-def _replayed(context: StepContext, saved: Sequence[SavedStep]) -> StepContext:
+@workflow
+def _require_applicable(context: StepContext, saved: Sequence[SavedStep]) -> None:
+    """Raises an error that names each step which does not apply after this one."""
     refusals = []
     for number, step in enumerate(saved, 1):
         try:
@@ -154,4 +189,3 @@ def _replayed(context: StepContext, saved: Sequence[SavedStep]) -> StepContext:
             refusals.append(f"Step {number} of the recipe, {step.choice.name}, no longer applies. {error}")
     if refusals:
         raise UsageError(" ".join(refusals))
-    return context
