@@ -19,7 +19,12 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
     return convert(x, numpy_dtype(to), saturate, round_mode)
 
 
-@op("CastLike", kind=Kind.CAST, cost=no_flops, traits=Trait.DATA_MOVEMENT)
+@op(
+    "CastLike",
+    kind=Kind.CAST,
+    cost=no_flops,
+    traits=Trait.DATA_MOVEMENT | Trait.ELEMENTWISE_IN_FIRST_INPUT | Trait.IGNORES_LAST_INPUT_VALUES,
+)
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     return convert(x, like.dtype, saturate, round_mode)
 

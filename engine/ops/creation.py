@@ -14,6 +14,7 @@ from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
 _creation = partial(op, kind=Kind.CREATION, cost=no_flops, traits=Trait.DATA_MOVEMENT)
+_from_shape = partial(_creation, traits=Trait.DATA_MOVEMENT | Trait.IGNORES_LAST_INPUT_VALUES)
 
 # A longer Range is taken to be disputed without being computed.
 _MAX_COMPARED_ELEMENTS = 2**22
@@ -28,12 +29,12 @@ def constant(**forms: Any) -> Array:
     return constant_attribute(name, content)
 
 
-@_creation("Shape", kind=Kind.SHAPE)
+@_from_shape("Shape", kind=Kind.SHAPE)
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
 
-@_creation("Size", kind=Kind.SHAPE)
+@_from_shape("Size", kind=Kind.SHAPE)
 def size_of(x: Array) -> Array:
     return np.array(x.size, np.int64)
 
@@ -85,7 +86,7 @@ declare_dispute(
 )
 
 
-@_creation("EyeLike")
+@_from_shape("EyeLike")
 def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     rows, columns = x.shape
     return np.eye(rows, columns, k, type_or(dtype, x))

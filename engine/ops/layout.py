@@ -22,7 +22,7 @@ _layout = partial(op, kind=Kind.LAYOUT, cost=no_flops, traits=_COPIES)
 _view = partial(_layout, traits=_COPIES | Trait.MAY_ALIAS | Trait.VIEW)
 
 
-@_layout("Identity", traits=_COPIES | Trait.MAY_ALIAS)
+@_layout("Identity", traits=_COPIES | Trait.MAY_ALIAS | Trait.ELEMENTWISE_IN_FIRST_INPUT)
 def identity(x: Value) -> Value:
     return x
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnxscope.engine.graph.values import Array, numpy_dtype
 from onnxscope.engine.ops.common import InvalidNodeError, axis_in, per_channel, widened
 from onnxscope.engine.ops.context import Context
-from onnxscope.engine.ops.operators import NodeShapes, per_element
+from onnxscope.engine.ops.operators import NodeShapes, Trait, per_element
 from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
@@ -53,7 +53,7 @@ def standardize(x: Array, axis: int, epsilon: float, center: bool = True) -> tup
     return centered * inverse, mean, inverse
 
 
-@op("LayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(7))
+@op("LayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), traits=Trait.NORMALIZES_TRAILING_AXES)
 def layer_normalization(
     x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array, Array]:
@@ -65,7 +65,13 @@ def layer_normalization(
 
 
 # ONNX Runtime files SimplifiedLayerNormalization under the standard domain.
-@op("RMSNormalization", "SimplifiedLayerNormalization", kind=Kind.NORMALIZATION, cost=per_element(4))
+@op(
+    "RMSNormalization",
+    "SimplifiedLayerNormalization",
+    kind=Kind.NORMALIZATION,
+    cost=per_element(4),
+    traits=Trait.NORMALIZES_TRAILING_AXES,
+)
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array]:

@@ -30,6 +30,14 @@ class Trait(Flag):
     GATHERS = auto()
     # Each element of its result depends only on the inputs' elements at that position, after broadcasting.
     ELEMENTWISE = auto()
+    # It is element-wise in its first input, and any others are a bias or settings. Passes do not fuse or move it.
+    ELEMENTWISE_IN_FIRST_INPUT = auto()
+    # It reads only the shape or the type of its last input, and none of that input's values.
+    IGNORES_LAST_INPUT_VALUES = auto()
+    # It reduces its first input over a list of `axes`, as ReduceSum does.
+    REDUCES_AXES = auto()
+    # It normalizes over its `axis` and all the axes after it.
+    NORMALIZES_TRAILING_AXES = auto()
     # It quantizes activations, or computes on quantized ones. A runtime may do so inside it, as in MatMulNBits.
     # Weights that are only stored quantized do not count.
     QUANTIZED = auto()

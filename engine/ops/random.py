@@ -14,6 +14,7 @@ from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
 _random = partial(op, kind=Kind.RANDOM, cost=per_element(1), traits=Trait.RANDOM)
+_random_like = partial(_random, traits=Trait.RANDOM | Trait.IGNORES_LAST_INPUT_VALUES)
 
 
 @_random("RandomNormal")
@@ -29,7 +30,7 @@ def random_normal(
     return context.generator(seed).normal(mean, scale, shape).astype(numpy_dtype(dtype))
 
 
-@_random("RandomNormalLike")
+@_random_like("RandomNormalLike")
 def random_normal_like(
     x: Array,
     *,
@@ -55,7 +56,7 @@ def random_uniform(
     return context.generator(seed).uniform(low, high, shape).astype(numpy_dtype(dtype))
 
 
-@_random("RandomUniformLike")
+@_random_like("RandomUniformLike")
 def random_uniform_like(
     x: Array, *, dtype: int | None = None, low: float = 0, high: float = 1, seed: float | None = None, context: Context
 ) -> Array:
@@ -77,7 +78,12 @@ def multinomial(
 
 
 # In inference, it is an Identity.
-@op("Dropout", kind=Kind.LAYOUT, cost=no_flops, traits=Trait.RANDOM | Trait.DATA_MOVEMENT | Trait.MAY_ALIAS)
+@op(
+    "Dropout",
+    kind=Kind.LAYOUT,
+    cost=no_flops,
+    traits=Trait.RANDOM | Trait.DATA_MOVEMENT | Trait.MAY_ALIAS | Trait.ELEMENTWISE_IN_FIRST_INPUT,
+)
 def dropout(
     x: Array,
     ratio: Array | float | None = None,

@@ -114,7 +114,7 @@ def _cumulative(combine: np.ufunc) -> Callable[..., Array]:
 _reduction_op = partial(op, kind=Kind.REDUCTION, cost=per_element(1), widen=True)
 
 for _name, _reducer in _REDUCERS.items():
-    _reduction_op(_name)(_reduction(_reducer))
+    _reduction_op(_name, traits=Trait.REDUCES_AXES)(_reduction(_reducer))
 _reduction_op("ArgMax")(_arg_reduction(np.argmax))
 _reduction_op("ArgMin")(_arg_reduction(np.argmin))
 _reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.add))

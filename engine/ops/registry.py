@@ -76,8 +76,12 @@ class Registry:
 
     def find(self, call: Call) -> Entry | None:
         """The entry for the call's operator and opset, if there is one."""
-        variants = self._entries.get((call.domain, call.op), ())
-        return next((entry for entry in variants if entry.since <= call.version), None)
+        return self.find_by_name(call.op, call.version, call.domain)
+
+    def find_by_name(self, name: str, opset: int, domain: str = "") -> Entry | None:
+        """The entry for an operator at this opset, if there is one."""
+        variants = self._entries.get((domain, name), ())
+        return next((entry for entry in variants if entry.since <= opset), None)
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for variants in self._entries.values() for entry in variants)

@@ -4,10 +4,12 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.shapes import infer_shapes
 from onnxscope.engine.graph.values import constant_of, declared_shape, is_op, name_of
+from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.passes.definition import graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.fold_constants import fold_constant_nodes
 from onnxscope.engine.passes.fold_shapes import fold_shape_arithmetic
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.text.wording import format_shape
 
 
@@ -59,7 +61,7 @@ def _branches_on_sizes(editor: Editor) -> set[ir.Node]:
         if is_op(node, "If"):
             if is_known(node.inputs[0]):
                 waiting.append(node)
-        elif is_op(node, "Shape", "Size") or all(map(is_known, node.inputs)):
+        elif kind_of(node) is Kind.SHAPE or all(map(is_known, node.inputs)):
             on_sizes.add(node)
     found: set[ir.Node] = set()
     while waiting:

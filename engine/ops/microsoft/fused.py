@@ -9,7 +9,7 @@ from onnxscope.engine.ops.composing import as_wide, plus, scaled
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.convolution import conv_flops
 from onnxscope.engine.ops.linear import matmul_flops
-from onnxscope.engine.ops.operators import per_element
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import microsoft_composite
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 from onnxscope.engine.records.operators import Kind
@@ -80,17 +80,18 @@ def fused_matmul(
     return scaled(context, result, alpha)
 
 
-@microsoft_composite("Gelu", "BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1))
+@microsoft_composite("Gelu", kind=Kind.ACTIVATION, cost=per_element(1))
+@microsoft_composite("BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1), traits=Trait.ELEMENTWISE_IN_FIRST_INPUT)
 def bias_gelu(x: Operand, bias: Operand = None, *, context: Composer) -> Operand:
     return context.apply("Gelu", plus(context, x, bias))
 
 
-@microsoft_composite("FastGelu", kind=Kind.ACTIVATION, cost=per_element(1))
+@microsoft_composite("FastGelu", kind=Kind.ACTIVATION, cost=per_element(1), traits=Trait.ELEMENTWISE_IN_FIRST_INPUT)
 def fast_gelu(x: Operand, bias: Operand = None, *, context: Composer) -> Operand:
     return context.apply("Gelu", plus(context, x, bias), approximate="tanh")
 
 
-@microsoft_composite("QuickGelu", kind=Kind.ACTIVATION, cost=per_element(1))
+@microsoft_composite("QuickGelu", kind=Kind.ACTIVATION, cost=per_element(1), traits=Trait.ELEMENTWISE_IN_FIRST_INPUT)
 def quick_gelu(x: Operand, *, alpha: float = 1.702, context: Composer) -> Operand:
     return context.apply("Swish", x, alpha=alpha)
 

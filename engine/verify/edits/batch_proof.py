@@ -15,6 +15,7 @@ from onnxscope.engine.graph.values import Array, declared_shape, name_of
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.interpreter import is_random, require_supported
+from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.passes.edits.batch.edit import DEFAULT_NAME
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
@@ -36,8 +37,6 @@ from onnxscope.engine.verify.streaming import ReferenceValues, results_on_numpy
 from onnxscope.engine.verify.verifier import join_notes
 
 _CASE = f"a batch of {SAMPLE_COUNT} different samples"
-# They read no more than the shape or the type of their last input.
-_READS_NO_VALUES = ("CastLike", "EyeLike", "RandomNormalLike", "RandomUniformLike", "Shape", "Size")
 
 
 class _SingleRunFailed(Exception):
@@ -184,7 +183,8 @@ def _depending_on(program: Program, inputs: set[str]) -> set[str]:
     """The tensors that are computed from these inputs' values, and not only from their shapes."""
     found = set(inputs)
     for call in program.calls:
-        if not found.isdisjoint(call.inputs[:-1] if call.op in _READS_NO_VALUES else call.reads):
+        read = call.inputs[:-1] if call.operator.has(Trait.IGNORES_LAST_INPUT_VALUES) else call.reads
+        if not found.isdisjoint(read):
             found.update(filter(None, call.outputs))
     return found
 

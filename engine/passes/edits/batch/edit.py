@@ -10,7 +10,7 @@ from onnxscope.engine.graph.values import declared_shape, default_of, is_op, nam
 from onnxscope.engine.passes.definition import Option
 from onnxscope.engine.passes.edits.batch.position import EXTRA, FIRST, Position
 from onnxscope.engine.passes.edits.batch.propagation import propagate
-from onnxscope.engine.passes.edits.batch.trace import Trace, output_axes_if_unbaked, trace
+from onnxscope.engine.passes.edits.batch.sample_run import SampleRun, output_axes_if_unbaked, run_sample
 from onnxscope.engine.passes.edits.batch.tracker import Tracker
 from onnxscope.engine.passes.edits.declarations import is_loop_control
 from onnxscope.engine.passes.edits.definition import graph_edit
@@ -43,7 +43,7 @@ def dynamic_batch(
     _require_free_name(editor, axes, name)
     graph = editor.model.graph
     old_shapes = [declared_shape(value) for value in graph.outputs]
-    single = trace(editor.model, axes, editor.facts)
+    single = run_sample(editor.model, axes, editor.facts)
     positions: Sequence[Position | None]
     if (output_axes := output_axes_if_unbaked(single, axes)) is not None:
         positions = [Position(axis) for axis in output_axes]
@@ -51,7 +51,7 @@ def dynamic_batch(
         inline(editor, own_functions(editor.model))
         take_decided_branches(editor)
         if editor.rewrites:
-            single = trace(editor.model, axes, editor.facts)
+            single = run_sample(editor.model, axes, editor.facts)
         first = next(iter(axes))
         tracker = Tracker(editor, single, editor.input(first), axes[first])
         tracker.positions.update({each: Position(axis) for each, axis in axes.items()})
@@ -143,7 +143,7 @@ def _settle_output(editor: ModelEditor, tracker: Tracker, index: int) -> Positio
     name = name_of(value)
     source = tracker.position(value)
     producer = value.producer()
-    if source is None or producer is None or name in tracker.trace.sequences:
+    if source is None or producer is None or name in tracker.sample_run.sequences:
         return None
     shape = tracker.shape(value)
     if source != EXTRA and (shape[source.axis] == 1 or source == FIRST):
@@ -188,7 +188,7 @@ def _declare_input(editor: ModelEditor, value: ir.Value, axis: int, name: str) -
     editor.log((), (), (), f"the input '{value.name}' takes {format_shape(shape)}")
 
 
-def _with_batch(declared: Shape | None, single: Trace, output: str, position: Position, name: str) -> Shape:
+def _with_batch(declared: Shape | None, single: SampleRun, output: str, position: Position, name: str) -> Shape:
     """An output's shape, from the sizes that are fixed and from what the file declared of the others."""
     traced = single.shapes[output]
     if declared is None or len(declared) != len(traced):

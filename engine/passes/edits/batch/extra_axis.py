@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from onnxscope.engine.passes.edits.batch.lanes import (
-    DEFAULT_AXES,
     data_inputs,
     einsum_terms,
     is_elementwise,
     is_reduction,
     sliced_axes,
     working_axes,
+    works_along_an_axis,
 )
 from onnxscope.engine.passes.edits.batch.position import EXTRA
 from onnxscope.engine.passes.edits.batch.site import Site
@@ -60,7 +60,7 @@ def _along_axes(site: Site) -> None:
     axes = _behind_batch(working_axes(site) or ())
     for index in data_inputs(site):
         site.lifted(index)
-    if site.op in DEFAULT_AXES:
+    if works_along_an_axis(site):
         site.attributes["axis"] = axes[0]
         site.explain(_SHIFTED)
     elif axes:

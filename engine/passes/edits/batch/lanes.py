@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from onnxscope.engine.ops.operators import Trait, operator_of
+from onnxscope.engine.ops.registry import OPERATORS
 from onnxscope.engine.passes.edits.batch.site import Site
 
 
@@ -16,14 +17,11 @@ class Lane:
     broadcasts: bool = False  # whether an input of size 1 along it serves all entries
 
 
-# For the operators that work along one axis: that axis if none is given.
-DEFAULT_AXES = {
-    **dict.fromkeys(("ArgMax", "ArgMin", "Concat", "GatherElements", "ScatterElements", "Split", "SplitToSequence"), 0),
-    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax", "LpNormalization", "TopK"), -1),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), -1),
-}
-# They are element-wise in their first input.
-_LIKE_ELEMENTWISE = ("BiasGelu", "CastLike", "Dropout", "FastGelu", "Identity", "QuickGelu")
+# They work along the axis that their attribute `axis` names, and treat the entries of the others alike.
+_ALONG_AN_AXIS = (
+    *("ArgMax", "ArgMin", "Concat", "GatherElements", "ScatterElements", "Split", "SplitToSequence"),
+    *("Hardmax", "LogSoftmax", "Softmax", "LpNormalization", "TopK"),
+)
 # Beyond the first, the inputs that hold something for each sample.
 _PER_SAMPLE_INPUTS = {
     "Attention": (1, 2, 3, 4, 5, 6),
@@ -40,11 +38,24 @@ _WITHOUT_LANES = (
 
 
 def is_elementwise(site: Site) -> bool:
-    return operator_of(site.node).has(Trait.ELEMENTWISE) or site.op in _LIKE_ELEMENTWISE
+    operator = operator_of(site.node)
+    return operator.has(Trait.ELEMENTWISE) or operator.has(Trait.ELEMENTWISE_IN_FIRST_INPUT)
 
 
 def is_reduction(site: Site) -> bool:
-    return site.op.startswith("Reduce")
+    return operator_of(site.node).has(Trait.REDUCES_AXES)
+
+
+def works_along_an_axis(site: Site) -> bool:
+    """Whether the attribute `axis` says where the node works."""
+    return site.op in _ALONG_AN_AXIS or operator_of(site.node).has(Trait.NORMALIZES_TRAILING_AXES)
+
+
+def _axis_attribute(site: Site) -> int:
+    """The node's `axis`, or else the default in its operator's signature at this opset."""
+    entry = OPERATORS.find_by_name(site.op, site.opset)
+    assert entry is not None
+    return int(site.attribute("axis", entry.parameters["axis"].default))
 
 
 def data_inputs(site: Site) -> list[int]:
@@ -59,10 +70,10 @@ def working_axes(site: Site) -> list[int] | None:
         axes = site.parameter("axes", 1) or ([] if site.attribute("noop_with_empty_axes") else range(rank))
     elif site.op == "CumSum":
         axes = site.parameter("axis", 1) or []
-    elif site.op in DEFAULT_AXES:
+    elif works_along_an_axis(site):
         is_old_softmax = site.op in ("Hardmax", "LogSoftmax", "Softmax") and site.opset < 13
-        axis = site.attribute("axis", 1 if is_old_softmax else DEFAULT_AXES[site.op]) % max(rank, 1)
-        takes_the_rest = is_old_softmax or site.op.endswith(("LayerNormalization", "RMSNormalization"))
+        axis = _axis_attribute(site) % max(rank, 1)
+        takes_the_rest = is_old_softmax or operator_of(site.node).has(Trait.NORMALIZES_TRAILING_AXES)
         axes = range(axis, rank) if takes_the_rest else [axis]
     else:
         return None
@@ -143,10 +154,11 @@ def einsum_terms(site: Site) -> tuple[list[str], str]:
         once = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
         result = "".join(["...", *once] if "..." in left else once)
 
-    def spelled(term: str, rank: int) -> str:
+    def expand_ellipsis(term: str, rank: int) -> str:
         return term.replace("...", "".join(str(at) for at in reversed(range(rank - len(term) + 3))))
 
-    return [spelled(term, site.rank(at)) for at, term in enumerate(terms)], spelled(result, len(site.result_shape))
+    operands = [expand_ellipsis(term, site.rank(at)) for at, term in enumerate(terms)]
+    return operands, expand_ellipsis(result, len(site.result_shape))
 
 
 def _einsum(site: Site) -> list[Lane]:
@@ -201,7 +213,9 @@ def _slice(site: Site) -> list[Lane]:
 
     def is_whole(axis: int, step: int) -> bool:
         size = site.shape()[axis]
-        always = size == 1 or (site.tracker.trace.is_fixed(name or "", axis) and all(map(site.is_constant, (1, 2))))
+        always = size == 1 or (
+            site.tracker.sample_run.is_fixed(name or "", axis) and all(map(site.is_constant, (1, 2)))
+        )
         return always and step == 1 and site.result_shape[axis] == size
 
     return _lanes_beside(site, [axis for axis, step in zip(axes, steps, strict=True) if not is_whole(axis, step)])

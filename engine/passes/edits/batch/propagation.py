@@ -128,7 +128,7 @@ def _open_slice(site: Site, axis: int) -> None:
     reason = f"it takes all of axis {axis}, where the batch lies"
     if (site.parameter("starts", 1) or [])[entry] != 0:
         site.set_entry("starts", 1, entry, 0, reason)
-    ends = site.tracker.trace.values.get(name_of(site.node.inputs[2])) if len(site.node.inputs) > 2 else None
+    ends = site.tracker.sample_run.values.get(name_of(site.node.inputs[2])) if len(site.node.inputs) > 2 else None
     site.set_entry("ends", 2, entry, int(np.iinfo(np.int64 if ends is None else ends.dtype).max), reason)
 
 
@@ -169,7 +169,7 @@ def _give_up(site: Site, reason: str) -> None:
     changed = []
     for reader in readers:
         for index, value in enumerate(reader.inputs):
-            if value is None or tracker.position(value) != EXTRA or name_of(value) in tracker.trace.sequences:
+            if value is None or tracker.position(value) != EXTRA or name_of(value) in tracker.sample_run.sequences:
                 continue
             restored = (
                 tracker.moved(value, FIRST) if tracker.shape(value) else tracker.add("Reshape", value, integers([]))

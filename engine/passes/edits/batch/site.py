@@ -49,23 +49,23 @@ class Site:
             return list(self.attribute(name))
         if (value := input_of(self.node, index)) is None:
             return None
-        if index in self.batched or name_of(value) not in self.tracker.trace.values:
+        if index in self.batched or name_of(value) not in self.tracker.sample_run.values:
             raise Decline(f"its {name} would differ from sample to sample")
-        return [int(each) for each in self.tracker.trace.values[name_of(value)].flat]
+        return [int(each) for each in self.tracker.sample_run.values[name_of(value)].flat]
 
     def is_constant(self, index: int) -> bool:
         """Whether a parameter is the same in every run."""
         value = input_of(self.node, index)
-        return value is None or name_of(value) in self.tracker.trace.fixed_values
+        return value is None or name_of(value) in self.tracker.sample_run.fixed_values
 
     def set_parameter(self, name: str, index: int, values: Sequence[int], reason: str = "") -> None:
         if name in onnx.defs.get_schema(self.op, self.opset).attributes:
             self.attributes[name] = list(values)
             self.explain(reason)
             return
-        old = self.tracker.trace.values.get(name_of(input_of(self.node, index)))
+        old = self.tracker.sample_run.values.get(name_of(input_of(self.node, index)))
         # Slice's parameters must all have one type, and CumSum's axis is a scalar.
-        like = self.tracker.trace.values[name_of(self.node.inputs[1])] if self.op == "Slice" else old
+        like = self.tracker.sample_run.values[name_of(self.node.inputs[1])] if self.op == "Slice" else old
         array = np.array(values, np.int64 if like is None else like.dtype)
         self.set_input(index, array.reshape(()) if old is not None and old.ndim == 0 else array, reason)
 
@@ -83,7 +83,7 @@ class Site:
                 self.set_parameter(name, index, values, reason)
             return
         old = operand(self.node, index)
-        is_entry = (np.arange(len(values)) == entry).astype(self.tracker.trace.values[name_of(old)].dtype)
+        is_entry = (np.arange(len(values)) == entry).astype(self.tracker.sample_run.values[name_of(old)].dtype)
         others = self.tracker.add("Mul", old, 1 - is_entry)
         self.set_input(index, self.tracker.add("Add", others, is_entry * number), reason)
 
@@ -92,7 +92,7 @@ class Site:
         value = operand(self.node, index)
         if self.batched.get(index) == target:
             return
-        if name_of(value) in self.tracker.trace.sequences:
+        if name_of(value) in self.tracker.sample_run.sequences:
             raise Decline("the batch cannot be moved inside a sequence")
         if index not in self.batched:
             reason = f"'{value.name}' is repeated for each sample"

@@ -10,7 +10,7 @@ from onnxscope.engine.graph.values import Array, name_of, stored_tensor
 from onnxscope.engine.ops.common import Sizes
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.edits.batch.position import EXTRA, Position, elements_before
-from onnxscope.engine.passes.edits.batch.trace import Trace
+from onnxscope.engine.passes.edits.batch.sample_run import SampleRun
 
 # A size that is always the same, or a vector of one element that the model computes.
 Size = int | ir.Value
@@ -27,10 +27,10 @@ class Tracker:
     that the model computes stay those of one sample, and each node that uses them is given the batch afresh.
     """
 
-    def __init__(self, editor: Editor, trace: Trace, source: ir.Value, source_axis: int) -> None:
+    def __init__(self, editor: Editor, sample_run: SampleRun, source: ir.Value, source_axis: int) -> None:
         """The batch size is read from this axis of the input `source`."""
         self.editor = editor
-        self.trace = trace
+        self.sample_run = sample_run
         self.positions: dict[str, Position] = {}
         self._source = source
         self._source_axis = source_axis
@@ -60,7 +60,7 @@ class Tracker:
         """The shape at a batch of 1, in the traced run."""
         if value is not None and (tensor := stored_tensor(value)) is not None:
             return tuple(tensor.shape.numpy())
-        return self.trace.shapes.get(name_of(value), ())
+        return self.sample_run.shapes.get(name_of(value), ())
 
     # Sizes
 
@@ -71,7 +71,7 @@ class Tracker:
         """One sample's size along an axis."""
         traced = self.shape(value)[axis]
         position = self.position(value)
-        if stored_tensor(value) is not None or self.trace.is_fixed(name_of(value), axis):
+        if stored_tensor(value) is not None or self.sample_run.is_fixed(name_of(value), axis):
             return traced
         if position == EXTRA:
             return self._size_in_run(value, axis + 1)

@@ -59,7 +59,7 @@ def _target_sizes(site: Site, target: list[int], copies: list[int]) -> list[Size
     tracker = site.tracker
     sizes: list[Size] = []
     for axis, size in enumerate(target):
-        if tracker.trace.is_fixed(name_of(site.node.outputs[0]), axis):
+        if tracker.sample_run.is_fixed(name_of(site.node.outputs[0]), axis):
             sizes.append(site.result_shape[axis])
         elif axis in copies:
             sizes.append(tracker.size(operand(site.node), axis))
@@ -112,7 +112,7 @@ def through_shape(site: Site) -> None:
     axes = range(site.rank())[site.attribute("start", 0) : site.attribute("end")]
     if source != EXTRA and (source.axis not in axes or _is_never_read(site, axes.index(source.axis))):
         return
-    if all(tracker.trace.is_fixed(name_of(x), axis) for axis in axes):
+    if all(tracker.sample_run.is_fixed(name_of(x), axis) for axis in axes):
         site.replace(integers([site.shape()[axis] for axis in axes]), None, _ONE_SAMPLE)
     elif source == EXTRA:
         site.replace(tracker.add("Gather", tracker.add("Shape", x), integers(axes) + 1), None, _ONE_SAMPLE)
@@ -124,15 +124,15 @@ def through_shape(site: Site) -> None:
 
 def _is_never_read(site: Site, entry: int) -> bool:
     """Whether only other entries are picked from a Shape's result."""
-    trace = site.tracker.trace
+    sample_run = site.tracker.sample_run
     shape = site.node.outputs[0]
 
     def picks_others(reader: ir.Node) -> bool:
         if not is_op(reader, "Gather") or reader.inputs[0] is not shape:
             return False
         name = name_of(reader.inputs[1])
-        is_known = name in trace.fixed_values and name in trace.values
-        return is_known and not np.any(trace.values[name] % site.result_shape[0] == entry)
+        is_known = name in sample_run.fixed_values and name in sample_run.values
+        return is_known and not np.any(sample_run.values[name] % site.result_shape[0] == entry)
 
     return not shape.is_graph_output() and all(map(picks_others, shape.consumers()))
 

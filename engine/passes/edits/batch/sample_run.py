@@ -14,6 +14,7 @@ from onnxscope.engine.ops.interpreter import Interpreter, is_random, require_sup
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.passes.matching import Decline
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
+from onnxscope.engine.records.operators import Kind
 
 # For the other dynamic dimensions. The first is unlikely to equal another size, and the rest suit strided models.
 _TRIAL_SIZES = (13, 64, 224, 256)
@@ -28,7 +29,7 @@ _FIRST_SHAPE_PARAMETER = {
 }
 
 
-class Trace:
+class SampleRun:
     """Shapes and small values by name, and which of them are the same in every run at a batch of 1."""
 
     def __init__(self, program: Program, inputs: Mapping[str, Array], fixed_inputs: set[str], facts: Facts) -> None:
@@ -55,7 +56,7 @@ class Trace:
     def _observe(self, call: Call, results: list[Value]) -> list[Value]:
         for name, value in zip(call.outputs, results, strict=True):
             self._record(name, value)
-        if call.op in ("Shape", "Size"):
+        if call.operator.kind is Kind.SHAPE:
             self.fixed_shapes.update(call.outputs)
             if call.inputs[0] in self.fixed_shapes:
                 self.fixed_values.update(call.outputs)
@@ -83,7 +84,7 @@ def _shape_parameters(call: Call) -> list[str]:
     return [name for name in call.inputs[first:] if name]
 
 
-def trace(model: ir.Model, batch_axes: Mapping[str, int], facts: Facts) -> Trace:
+def run_sample(model: ir.Model, batch_axes: Mapping[str, int], facts: Facts) -> SampleRun:
     """Runs the model on one made-up sample. The user's inputs play no part, so the edit is the same for all."""
     program = flatten(model)
     fixed = {name_of(value) for value in model.graph.inputs if None not in _sizes(value, batch_axes)}
@@ -92,7 +93,7 @@ def trace(model: ir.Model, batch_axes: Mapping[str, int], facts: Facts) -> Trace
         require_supported(program)
         for inputs in _made_up_inputs(model, batch_axes):
             try:
-                return Trace(program, inputs, fixed, facts)
+                return SampleRun(program, inputs, fixed, facts)
             except ModelError as error:
                 errors.append(str(error))
     except UnsupportedError as error:
@@ -139,7 +140,7 @@ def _made_up(value: ir.Value, shape: Sizes) -> Array:
     return np.full(shape, "text" if dtype.kind == "O" else 1, dtype)
 
 
-def output_axes_if_unbaked(single: Trace, batch_axes: Mapping[str, int]) -> list[int] | None:
+def output_axes_if_unbaked(single: SampleRun, batch_axes: Mapping[str, int]) -> list[int] | None:
     """Each output's batch axis, if the model takes a batch as it is. None if its nodes must be rewritten.
 
     The traced sample runs as the second of two, since a size that is baked in tends to pick the first.
