@@ -12,7 +12,7 @@ from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.faults.runner import Runner, runner_under_test
-from onnxscope.engine.verify.faults.search import Finding
+from onnxscope.engine.verify.faults.search import ReproducedFault
 from onnxscope.engine.verify.faults.verdict import Expectation, RuntimeCheck
 from onnxscope.engine.verify.metrics import named_arrays
 from onnxscope.engine.verify.steps import is_frozen
@@ -37,7 +37,7 @@ class BackendCheck:
     """A verdict on a backend, with the parts that show its faults."""
 
     verification: Verification
-    findings: tuple[Finding, ...] = ()  # worst first
+    reproduced_faults: tuple[ReproducedFault, ...] = ()  # worst first
 
 
 def check_backend(
@@ -66,9 +66,9 @@ def check_backend(
     except (ModelError, UnsupportedError) as error:
         note = f"the original cannot run on the reference: {error}"
         return BackendCheck(Verification("unverified", feeds.generated, note=note, reference_runtime=judge.description))
-    findings: list[Finding] = []
-    with runner_under_test(backend, options) as subject:
-        check = RuntimeCheck(context.step, subject, reference_runner, verifier.tolerance, tolerance is not None)
+    reproduced_faults: list[ReproducedFault] = []
+    with runner_under_test(backend, options) as under_test:
+        check = RuntimeCheck(context.step, under_test, reference_runner, verifier.tolerance, tolerance is not None)
         result, failure = check.judge(expectations)
         if failure is None:
             result = _with_doubts(context, result, tolerance)
@@ -76,8 +76,10 @@ def check_backend(
         elif context.step is not context.step.reference and check.fails_on_the_reference(failure):
             result = _with_faulty_pass(context, result, tolerance)
         else:
-            result, findings = check.search(result, failure, seconds, max_faults, context.progress)
-    return BackendCheck(replace(result, judges=(judge.name,), reference_runtime=judge.description), tuple(findings))
+            result, reproduced_faults = check.search(result, failure, seconds, max_faults, context.progress)
+    return BackendCheck(
+        replace(result, judges=(judge.name,), reference_runtime=judge.description), tuple(reproduced_faults)
+    )
 
 
 def _reference_backend(reference: Reference, backend: Backend, options: RunOptions) -> Backend:

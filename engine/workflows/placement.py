@@ -96,9 +96,14 @@ def _findings(context: StepContext, partitioner: Partitioner, partitions: Partit
         left = _only(left, set(_nodes(left)) - cured) + [each for each in left if not each.nodes]
     by_reason = defaultdict(list)
     for refusal in left:
-        by_reason[describe_refusal(refusal)].append(refusal)
+        by_reason[_reason_key(refusal)].append(refusal)
     for alike in sorted(by_reason.values(), key=lambda each: -len(_nodes(each))):
         yield Finding("placement", _title(alike), None, _BY_HAND, _nodes(alike), action=FindingAction.SELECT)
+
+
+def _reason_key(refusal: Refusal) -> tuple[RefusalCause, str]:
+    """What the refusals of one finding share. Those of an unknown cause are told apart by their operator."""
+    return refusal.cause, refusal.op if refusal.cause is RefusalCause.UNKNOWN else refusal.reason
 
 
 def _only(refusals: Sequence[Refusal], nodes: set[str]) -> list[Refusal]:

@@ -28,10 +28,10 @@ def reduce_step(
     backend = backend_for(options)
     check = check_backend(context, backend, options, reference, tolerance, seconds, max_faults=1)
     result = Reduction(check.verification, str(folder), context.step.info.nodes_after)
-    if check.verification.verdict != "failed" or not check.findings:
+    if check.verification.verdict != "failed" or not check.reproduced_faults:
         return result
     context.progress(f"Writing {folder}")
     require_usable_folder(folder, source)  # The search may have taken minutes.
-    finding = check.findings[0]
-    files = write_reduction(finding, backend, check.verification.reference_runtime, folder)
-    return replace(result, fault=finding.fault, files=files, script=SCRIPT if SCRIPT in files else None)
+    reproduced = check.reproduced_faults[0]
+    files = write_reduction(reproduced, backend, check.verification.reference_runtime, folder)
+    return replace(result, fault=reproduced.fault, files=files, script=SCRIPT if SCRIPT in files else None)

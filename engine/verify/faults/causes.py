@@ -187,13 +187,13 @@ class _Experiments:
         return self._with({value: np.asarray(x.astype(np.float64) * factor, x.dtype) for value, x in inputs.items()})
 
     def _shows_overflow(self) -> bool:
-        """Whether one of the subject's tensors holds infinity or NaN, or reaches the limit at which some clip."""
+        """Whether a tensor of the tested runtime holds infinity or NaN, or reaches the limit at which some clip."""
         exposed = self._tester.trial(self._scope, self._nodes, self._cutter.results_of(self._nodes))
         arrays = (array for array in (*self._trial.got.values(), *exposed.got.values()) if is_float(array.dtype))
         return any((~np.isfinite(array) | (np.abs(array) >= FLOAT16_MAX)).any() for array in arrays)
 
     def _rounded(self, array: Array, random: np.random.Generator) -> Array:
-        """The array, moved by a few units in the last place that the subject computes with."""
+        """The array, moved by a few units in the last place that the runtime under test computes with."""
         dtype = np.dtype(np.float16) if self._tester.in_float16 else array.dtype
         size = float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize <= 2 else _FLOAT32_NOISE)
         return np.asarray(array * (1 + random.uniform(-size, size, array.shape))).astype(array.dtype)

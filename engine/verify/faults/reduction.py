@@ -20,7 +20,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.faults import describe_evidence
 from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.cut import type_of
-from onnxscope.engine.verify.faults.search import Finding
+from onnxscope.engine.verify.faults.search import ReproducedFault
 from onnxscope.engine.verify.faults.trials import MASKED_BELOW
 from onnxscope.engine.verify.metrics import named_arrays
 
@@ -49,9 +49,9 @@ def require_usable_folder(folder: Path, source: Path) -> None:
         raise UsageError(f"{folder} has files of your own that would be replaced: {listed(foreign)}. Choose another.")
 
 
-def write_reduction(finding: Finding, backend: Backend, reference: str, folder: Path) -> tuple[str, ...]:
+def write_reduction(reproduced: ReproducedFault, backend: Backend, reference: str, folder: Path) -> tuple[str, ...]:
     """Writes the files into a usable folder, and returns their names. `reference` describes what gave the outputs."""
-    trial = finding.trial
+    trial = reproduced.trial
     part = trial.part
     assert part is not None
     try:
@@ -70,7 +70,7 @@ def write_reduction(finding: Finding, backend: Backend, reference: str, folder: 
     if reproducer is not None:
         _write(folder / SCRIPT, reproducer.script.read_bytes())
         written.append(SCRIPT)
-    fault = finding.fault
+    fault = reproduced.fault
     case = {
         "runtime": backend.description,
         "versions": dict(backend.versions),

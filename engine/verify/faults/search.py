@@ -25,7 +25,7 @@ _MAX_ONE_BY_ONE = 48
 
 
 @dataclass(frozen=True)
-class Finding:
+class ReproducedFault:
     """A fault with the run that shows it."""
 
     fault: Fault
@@ -43,16 +43,16 @@ class Search:
         self._blamed: set[ir.Node] = set()  # whose results now come from the reference
         self._outcomes: dict[Nodes, Outcome] = {}
 
-    def findings(self) -> Iterator[Finding]:
+    def faults(self) -> Iterator[ReproducedFault]:
         """One fault after another, until the rest of the graph is right when it gets the reference's values."""
         has_fault = False
         while (nodes := self._bisect()) is not None:
             if has_fault and len(nodes) > _MAX_ONE_BY_ONE:
                 return  # An error that no small part shows has built up from rounding, and is slow to narrow down.
             nodes = self._minimize(nodes)
-            for finding in self._explained(nodes):
-                has_fault = has_fault or finding.fault.is_runtime_fault
-                yield finding
+            for reproduced in self._explained(nodes):
+                has_fault = has_fault or reproduced.fault.is_runtime_fault
+                yield reproduced
             self._blamed.update(nodes)
             if not self._outcome(self._span(0, len(self._cutter.suspects))).fails:
                 return
@@ -120,22 +120,22 @@ class Search:
         needed = self._cutter.ancestors(wrong, lambda value: value.producer() in inside)
         return needed if self._outcome(needed).fails else span
 
-    def _explained(self, nodes: Nodes) -> Iterator[Finding]:
+    def _explained(self, nodes: Nodes) -> Iterator[ReproducedFault]:
         """The faults inside the nodes' subgraphs if there are any, and otherwise their own."""
         is_inside = False
         for node in nodes:
             if any(True for _ in subgraphs_of(node)):
                 self._progress(f"Looking inside {name_of(node)}")
                 if (body := worst_subgraph_run(self._scope, node, self._tester)) is not None:
-                    for finding in Search(body, self._tester, self._progress).findings():
+                    for reproduced in Search(body, self._tester, self._progress).faults():
                         is_inside = True
-                        yield finding
+                        yield reproduced
         if not is_inside:
             # The nodes that were found are worth one more run, however late it is.
             trial = self._tester.without_deadline().trial(self._scope, nodes)
             if trial.outcome.fails:
                 alone = {node: self._exactly((node,)) for node in nodes[:_MAX_ONE_BY_ONE]}
-                yield Finding(explain(self._scope, trial, alone, self._tester), trial)
+                yield ReproducedFault(explain(self._scope, trial, alone, self._tester), trial)
 
     def _span(self, start: int, end: int) -> Nodes:
         """Spans are counted among all the suspects, so that a later round meets the same ones again."""

@@ -74,11 +74,11 @@ class Trial:
 class Tester:
     """Tests parts for the symptom that the whole model shows, until time runs out."""
 
-    subject: Runner
+    under_test: Runner
     symptom: Cause | None  # ERROR or CRASH, or None for wrong values
     tolerance: float  # of the whole model
     is_tolerance_given: bool  # by the user, so that it holds for every part
-    in_float16: bool  # whether the subject computes float32 models in float16
+    in_float16: bool  # whether the runtime under test computes float32 models in float16
     deadline: float  # on the monotonic clock
     ran_out_of_time: bool = False
 
@@ -104,7 +104,7 @@ class Tester:
         if not replaced:
             scope.remember(part, right)
         expected = named_arrays(part.program.outputs, right)
-        results = self.subject.attempt(part.program, part.arguments, scope.seed)
+        results = self.under_test.attempt(part.program, part.arguments, scope.seed)
         if isinstance(results, Breakdown):
             return Trial(Outcome(results.cause is self.symptom, breakdown=results), part, expected)
         got = named_arrays(part.program.outputs, results)

@@ -19,7 +19,7 @@ from onnxscope.engine.text.faults import describe_evidence
 from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.faults.parts import Cutter, Scope
 from onnxscope.engine.verify.faults.runner import Breakdown, Runner
-from onnxscope.engine.verify.faults.search import Finding, Search
+from onnxscope.engine.verify.faults.search import ReproducedFault, Search
 from onnxscope.engine.verify.faults.trials import Tester
 from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, named_arrays
 from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note
@@ -50,17 +50,17 @@ class Failure:
 
 
 class RuntimeCheck:
-    """Checks one step on the runtime under test, the `subject`."""
+    """Checks one step on the runtime under test."""
 
-    def __init__(self, step: Step, subject: Runner, reference: Runner, tolerance: float, is_given: bool) -> None:
-        """`is_given` is whether the user set the tolerance. Otherwise it follows the subject's precision."""
+    def __init__(self, step: Step, under_test: Runner, reference: Runner, tolerance: float, is_given: bool) -> None:
+        """`is_given` is whether the user set the tolerance. Otherwise it follows the tested runtime's precision."""
         self._step = step
-        self._subject = subject
+        self._under_test = under_test
         self._reference = reference
         self._tolerance = tolerance
         self._is_tolerance_given = is_given
         self._random = random_outputs(step.program)
-        self._in_float16 = subject.computes_in_float16()
+        self._in_float16 = under_test.computes_in_float16()
         if self._in_float16 and not is_given:
             self._tolerance = max(tolerance, FLOAT16_TOLERANCE)
 
@@ -72,7 +72,7 @@ class RuntimeCheck:
         tried = []
         for expectation in expectations:
             tried.append(expectation)
-            errors, breakdown = self._errors(self._subject, expectation)
+            errors, breakdown = self._errors(self._under_test, expectation)
             if not all(each.passed for each in errors):
                 failure = Failure(expectation, breakdown)
                 result = Verification("failed", expectation.feeds.generated, errors)
@@ -89,27 +89,31 @@ class RuntimeCheck:
         return replace(result, shapes_checked=len(shapes), cases=cases, note=join_notes(*notes)), failure
 
     def fails_on_the_reference(self, failure: Failure) -> bool:
-        """Whether the step is off without the subject too, so that its passes are to blame."""
+        """Whether the step is off without the runtime under test too, so that its passes are to blame."""
         errors, _ = self._errors(self._reference, failure.expectation)
         return not all(each.passed for each in errors)
 
     def search(
         self, result: Verification, failure: Failure, seconds: float, max_faults: int, progress: ReportProgress
-    ) -> tuple[Verification, list[Finding]]:
-        """The verdict with the nodes at fault, and the findings behind them, worst first."""
+    ) -> tuple[Verification, list[ReproducedFault]]:
+        """The verdict with the nodes at fault, and the runs that show them, worst first."""
         symptom = failure.breakdown.cause if failure.breakdown else None
         deadline = time.monotonic() + seconds
-        tester = Tester(self._subject, symptom, self._tolerance, self._is_tolerance_given, self._in_float16, deadline)
-        findings: list[Finding] = []
+        tester = Tester(
+            self._under_test, symptom, self._tolerance, self._is_tolerance_given, self._in_float16, deadline
+        )
+        reproduced_faults: list[ReproducedFault] = []
         # A runtime may fuse differently where it does not know the sizes, so that only such parts show the fault.
         for fixed_shapes in (True, False):
-            findings = findings or self._findings(failure.expectation.feeds, tester, fixed_shapes, max_faults, progress)
-        real = [each for each in findings if each.fault.is_runtime_fault]
-        ranked = sorted(real or findings, key=lambda each: -each.fault.error)
+            reproduced_faults = reproduced_faults or self._reproduce_faults(
+                failure.expectation.feeds, tester, fixed_shapes, max_faults, progress
+            )
+        real = [each for each in reproduced_faults if each.fault.is_runtime_fault]
+        ranked = sorted(real or reproduced_faults, key=lambda each: -each.fault.error)
         result = self._with_faults(result, ranked)
         if tester.ran_out_of_time:
             note = _OUT_OF_TIME
-        elif not findings:
+        elif not reproduced_faults:
             note = _ONLY_WHOLE
         elif not real:
             result = replace(result, verdict="inconclusive")
@@ -118,25 +122,25 @@ class RuntimeCheck:
             note = _MORE_FAULTS if len(real) == max_faults > 1 else ""
         return replace(result, note=join_notes(result.note, note)), ranked
 
-    def _findings(
+    def _reproduce_faults(
         self, feeds: Feeds, tester: Tester, fixed_shapes: bool, max_faults: int, progress: ReportProgress
-    ) -> list[Finding]:
+    ) -> list[ReproducedFault]:
         step = self._step
         cutter = Cutter(step.program, step.model.graph, lambda: step.facts, fixed_shapes)
         given = dict(zip(step.program.inputs, feeds.values, strict=True))
         search = Search(Scope(cutter, given, self._reference, feeds.seed, ()), tester, progress)
-        findings = []
+        reproduced_faults = []
         count = 0
         # Nodes that only amplify rounding do not end the search until it has a fault, since one may lie behind them.
-        for finding in search.findings():
-            findings.append(finding)
-            if finding.fault.is_runtime_fault:
+        for reproduced in search.faults():
+            reproduced_faults.append(reproduced)
+            if reproduced.fault.is_runtime_fault:
                 count += 1
-            if count == max_faults or (count and not finding.fault.is_runtime_fault):
+            if count == max_faults or (count and not reproduced.fault.is_runtime_fault):
                 break
-        return findings
+        return reproduced_faults
 
-    def _with_faults(self, result: Verification, findings: Sequence[Finding]) -> Verification:
+    def _with_faults(self, result: Verification, reproduced_faults: Sequence[ReproducedFault]) -> Verification:
         nodes = {name_of(node): node for node in self._step.model.graph.all_nodes()}
         position = {name: index for index, name in enumerate(nodes)}
 
@@ -145,11 +149,11 @@ class RuntimeCheck:
             evidence = describe_evidence(fault)
             return Culprit(fault.node, fault.op, origins, fault.tensor, fault.error, evidence, source=True)
 
-        real = [each for each in findings if each.fault.is_runtime_fault]
+        real = [each for each in reproduced_faults if each.fault.is_runtime_fault]
         in_order = sorted(real, key=lambda each: position[each.fault.node])
         return replace(
             result,
-            faults=tuple(each.fault for each in findings),
+            faults=tuple(each.fault for each in reproduced_faults),
             culprits=tuple(as_culprit(each.fault) for each in real),
             first_divergence=next((as_culprit(each.fault) for each in in_order), None),
             first_non_finite=next((as_culprit(each.fault) for each in in_order if _turns_non_finite(each)), None),
@@ -179,5 +183,5 @@ def _only_nan(outputs: Mapping[str, Array]) -> list[str]:
     return [name for name, array in outputs.items() if is_float(array.dtype) and array.size and np.isnan(array).all()]
 
 
-def _turns_non_finite(finding: Finding) -> bool:
-    return _is_finite(finding.trial.expected) and not _is_finite(finding.trial.got)
+def _turns_non_finite(reproduced: ReproducedFault) -> bool:
+    return _is_finite(reproduced.trial.expected) and not _is_finite(reproduced.trial.got)
