@@ -16,6 +16,7 @@ from onnxscope.engine.text.backends import DRIVER_ADVICE
 
 _CLASSES: tuple[type[Backend], ...] = (WgpuBackend, NumpyBackend, OrtBackend)
 BACKENDS: dict[str, type[Backend]] = {each.name: each for each in _CLASSES}
+_CHOOSING_OPTIONS = ("backend", "adapter", "kernels", "provider")
 
 
 def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, str | None]:
@@ -41,6 +42,12 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     return backend, note or " ".join(backend.notes) or None
 
 
+def names_a_backend(options: RunOptions) -> bool:
+    """Whether the options say where to run, by the backend's name or by a device or provider that only one has."""
+    defaults = RunOptions()
+    return any(getattr(options, name) != getattr(defaults, name) for name in _CHOOSING_OPTIONS)
+
+
 def list_backends(with_adapters: bool = True) -> tuple[BackendInfo, ...]:
     """Every place where a model can run, the best first. Without `with_adapters`, no GPU driver is loaded."""
     backends = (each for each in BACKENDS.values() if with_adapters or "adapter" not in each.option_names)
@@ -62,7 +69,7 @@ def _require_one_of(value: str, choices: Sequence[str]) -> None:
 
 
 def _why_not_wgpu(options: RunOptions, measuring: bool) -> str | None:
-    if options.adapter is not None or options.kernels != "auto" or not options.fallback:
+    if names_a_backend(options) or not options.fallback:
         return None
     if not list_adapters():
         return f"No GPU adapter was found, so this runs on NumPy. {DRIVER_ADVICE}"

@@ -35,6 +35,13 @@ class FallbackError(OnnxscopeError):
     """A node would compute on the CPU, and fallback is switched off."""
 
     exit_status = 1
+    reason = ""  # why, without the nodes' names
+
+    @classmethod
+    def of(cls, nodes: str, reason: str) -> "FallbackError":
+        error = cls(f"{nodes} would run on the CPU: {reason}.")
+        error.reason = reason
+        return error
 
 
 class DeviceError(OnnxscopeError):

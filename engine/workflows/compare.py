@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.engine.backends.selection import names_a_backend
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import compare_models, match_models
 from onnxscope.engine.inputs.feeds import shared_feeds
@@ -126,7 +127,7 @@ def _open_like(captured: Profile, recipe: Recipe, progress: ReportProgress) -> S
 def _profile_like(
     captured: Profile, context: StepContext, options: RunOptions, measuring: MeasureOptions
 ) -> NamedProfile:
-    if options.backend == "auto" and options.adapter is None and options.kernels == "auto":
+    if not names_a_backend(options):
         options = captured.runtime_options or replace(options, backend=captured.backend)
     model = context.workspace.info
     return NamedProfile(Path(model.path).name, profile_step(context, options, measuring), model.size_bytes)

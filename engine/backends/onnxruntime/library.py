@@ -55,14 +55,17 @@ def describe_error(error: Exception) -> str:
     return _SOURCE_PLACE.sub("", _STATUS.sub("", str(error))).strip()[:600]
 
 
+def is_ort_error(error: Exception) -> bool:
+    """Whether ONNX Runtime raises errors of this type. They share no base class."""
+    return type(error).__module__.startswith("onnxruntime") or isinstance(error, RuntimeError | ValueError)
+
+
 @contextmanager
 def ort_errors() -> Iterator[None]:
     """Turns what ONNX Runtime raises into a ModelError."""
     try:
         yield
     except Exception as error:
-        # Its errors share no base class.
-        is_its_own = type(error).__module__.startswith("onnxruntime")
-        if not is_its_own and not isinstance(error, RuntimeError | ValueError):
+        if not is_ort_error(error):
             raise
         raise ModelError(f"ONNX Runtime cannot run this: {describe_error(error)}") from error

@@ -12,7 +12,12 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from onnxscope.engine.backends.onnxruntime.library import describe_error, load_onnxruntime, short_provider_name
+from onnxscope.engine.backends.onnxruntime.library import (
+    describe_error,
+    is_ort_error,
+    load_onnxruntime,
+    short_provider_name,
+)
 from onnxscope.engine.backends.onnxruntime.native_output import NativeOutput
 from onnxscope.engine.records.backends import ProviderOptions
 from onnxscope.engine.records.errors import DeviceError, UsageError
@@ -96,7 +101,9 @@ class Provider:
         settings.log_severity_level = 4
         try:
             session = self.open_session(onnx.parser.parse_model(_SIMPLEST_MODEL).SerializeToString(), settings)
-        except Exception as error:  # Its errors share no base class.
+        except Exception as error:
+            if not is_ort_error(error) and not isinstance(error, UsageError):
+                raise
             raise UsageError(f"The provider {self.name} cannot start: {describe_error(error)}") from error
         if not self.is_cpu and is_all_on_the_cpu(session):
             raise UsageError(

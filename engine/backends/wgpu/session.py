@@ -182,7 +182,7 @@ class WgpuSession(Session):
             watch.enter("host")
             return run.interpreter.evaluate(call, scope)
         if not self._fallback:
-            raise FallbackError(f"{call.describe()} would run on the CPU: {segment.cpu_reason}.")
+            raise FallbackError.of(call.describe(), str(segment.cpu_reason))
         run.fallbacks.setdefault(str(segment.cpu_reason), {})[call.name] = None
         kernels = run.trace.kernels if run.trace and run.trace.detailed else None
         start = watch.enter("compute", None if kernels is None else len(kernels))

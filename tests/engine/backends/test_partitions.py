@@ -140,3 +140,10 @@ def test_qnn_wants_fixed_shapes_and_its_times_are_simulated(tmp_path):
         ("b", "host"),
         ("cy", "simulated"),
     ]
+
+
+def test_a_provider_alone_overrides_the_backend_of_a_capture(webgpu, tmp_path):
+    document = opened(tmp_path, ISLAND)
+    document.capture(tmp_path / "numpy.oxs", [document.profile(RunOptions(backend="numpy"), runs=1)])
+    comparison = document.compare(tmp_path / "numpy.oxs", RunOptions(provider="webgpu"), runs=1)
+    assert any(each.startswith("backend: numpy → ONNX Runtime") for each in comparison.mismatches)

@@ -81,7 +81,7 @@ class KernelChecker:
         try:
             actual = WgpuSession(program, self._device, fallback=False).run(probe.inputs)
         except FallbackError as error:
-            return Check(name, "passed", f"not run: {str(error).partition('on the CPU: ')[2].rstrip('.')}")
+            return Check(name, "passed", f"not run: {error.reason}")
         except InternalError:
             raise
         except (DeviceError, ModelError) as error:
