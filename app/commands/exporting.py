@@ -48,10 +48,17 @@ def show_steps(report: ExportReport) -> None:
         _show_edit(step)
     _show_gains(report.steps)
     if report.written:
-        checked = (
-            f", verification {describe_verification(report.verification)}" if report.verification else ", unverified"
-        )
-        say(f"\nWrote {describe_written_files(report)}{checked}")
+        say(f"\nWrote {describe_written_files(report)}{_describe_check(report)}")
+
+
+def _describe_check(report: ExportReport) -> str:
+    if report.verification is None:
+        return ", unverified"
+    verdict = describe_verification(report.verification)
+    if any(step.verification and step.verification.verdict == "changed" for step in report.steps):
+        # The file is held against the edited model, and "passed" alone would read as "same results".
+        return f", with changed results. Against the edited model, verification {verdict}"
+    return f", verification {verdict}"
 
 
 def show_outcome(report: ExportReport) -> None:

@@ -112,6 +112,13 @@ def _padded(mask: Array) -> Array:
     return padded
 
 
+def negated_flags(feeds: Feeds, names: Collection[str]) -> Iterator[Variation]:
+    """The feeds with each of the named boolean inputs negated, one at a time."""
+    for info, array in zip(feeds.infos, feeds.values, strict=True):
+        if info.name in names and isinstance(array, np.ndarray) and array.size and array.dtype.kind == "b":
+            yield Variation(f"{info.name} negated", _with_values(feeds, {info.name: np.asarray(~array)}))
+
+
 def branch_seeking_inputs(model: ir.Model, feeds: Feeds, names: Collection[str]) -> Iterator[Variation]:
     """Changes of the named inputs, one at a time, of the kinds that conditions test: flags, counts, sizes and signs."""
     inputs = [
@@ -119,9 +126,7 @@ def branch_seeking_inputs(model: ir.Model, feeds: Feeds, names: Collection[str])
         for info, array in zip(feeds.infos, feeds.values, strict=True)
         if info.name in names and isinstance(array, np.ndarray) and array.size
     ]
-    for info, array in inputs:
-        if array.dtype.kind == "b":
-            yield Variation(f"{info.name} negated", _with_values(feeds, {info.name: np.asarray(~array)}))
+    yield from negated_flags(feeds, names)
     for info, array in inputs:
         if array.dtype.kind in "iu" and array.size <= _MAX_CONTROL_ELEMENTS:
             for number in (number for number in (0, 1, 2) if (array != number).any()):

@@ -101,3 +101,9 @@ def test_a_dynamic_batch_and_folded_preprocessing(quick, tmp_path):
     (y,) = on_onnxruntime(tmp_path / "out.onnx", {"x": pixels})
     expected = ((pixels[..., ::-1] - (1, 2, 3)) / 255).transpose(0, 3, 1, 2).reshape(2, 12)
     np.testing.assert_allclose(y, expected, atol=1e-6)
+
+
+def test_the_last_line_leads_with_changed_results(quick, tmp_path):
+    source = save_model(tmp_path, layer_model())
+    last = quick("edit", source, "-o", tmp_path / "out.onnx", "--remove", "y").stdout.split("Wrote")[-1]
+    assert "with changed results" in " ".join(last.split()).partition("passed")[0]

@@ -1,16 +1,18 @@
 """Runs an edited step and the step before it on inputs that mean the same."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.edited import cut_inputs, feeds_after, feeds_before
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.variations import Variation, negated_flags
 from onnxscope.engine.passes.history import AppliedEdit, Step
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.verify.cases import plain_inputs
+from onnxscope.engine.verify.coverage import ControlFlow
 from onnxscope.engine.verify.metrics import named_arrays
 from onnxscope.engine.verify.streaming import run_reference
 
@@ -22,6 +24,7 @@ class FeedPair:
     description: str  # empty for the inputs that were chosen
     before: Feeds | None  # None if the step before takes no such inputs
     after: Feeds | UsageError  # the error, if the edited step does not take what the step before computes for it
+    is_second_shape: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,20 +38,28 @@ class EditTrial:
     tolerance: float
 
     def pairs(self) -> Iterator[FeedPair]:
-        """The chosen inputs, and generated ones of a second shape where there are dynamic dimensions."""
-        if cut_inputs(self.step, self.edit):
-            # Only the step before can compute the new inputs.
-            for each in plain_inputs(self.edit.before.model, self.feeds_before):
-                try:
-                    yield FeedPair(each.description, each.feeds, feeds_after(self.step, self.edit, each.feeds))
-                except UsageError as error:
-                    yield FeedPair(each.description, each.feeds, error)
-            return
-        for each in plain_inputs(self.step.model, self.feeds):
-            try:
-                yield FeedPair(each.description, feeds_before(self.step, self.edit, each.feeds), each.feeds)
-            except UsageError:
-                yield FeedPair(each.description, None, each.feeds)
+        """Each case to try, beginning with the chosen inputs."""
+        is_cut = bool(cut_inputs(self.step, self.edit))
+        # Only the step before can compute a cut's new inputs.
+        step, feeds = (self.edit.before, self.feeds_before) if is_cut else (self.step, self.feeds)
+        pair_of = self._pair_from_before if is_cut else self._pair_from_after
+        plain = plain_inputs(step.model, feeds)
+        yield pair_of(plain[0])
+        for second in plain[1:]:
+            yield replace(pair_of(second), is_second_shape=True)
+        yield from map(pair_of, _in_other_branches(step, plain))
+
+    def _pair_from_before(self, case: Variation) -> FeedPair:
+        try:
+            return FeedPair(case.description, case.feeds, feeds_after(self.step, self.edit, case.feeds))
+        except UsageError as error:
+            return FeedPair(case.description, case.feeds, error)
+
+    def _pair_from_after(self, case: Variation) -> FeedPair:
+        try:
+            return FeedPair(case.description, feeds_before(self.step, self.edit, case.feeds), case.feeds)
+        except UsageError:
+            return FeedPair(case.description, None, case.feeds)
 
     def outputs(self, feeds: Feeds) -> dict[str, Array]:
         """The edited step's outputs on NumPy, as they are compared."""
@@ -69,3 +80,12 @@ class EditTrial:
             if each.to_new is not None and isinstance(values[at], np.ndarray):
                 values[at] = each.to_new(values[at])
         return named_arrays(names, values)
+
+
+def _in_other_branches(step: Step, plain: Sequence[Variation]) -> Iterator[Variation]:
+    """These cases again, with each flag that picks a branch negated."""
+    flow = ControlFlow(step.program)
+    deciding = {name for subgraph in flow.bodies for name in flow.deciding_inputs(subgraph)}
+    for base in plain:
+        for negated in negated_flags(base.feeds, deciding):
+            yield Variation(" and ".join(filter(None, (base.description, negated.description))), negated.feeds)

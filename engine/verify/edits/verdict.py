@@ -75,7 +75,8 @@ def _with_case(result: Verification, trial: EditTrial, pair: FeedPair) -> Verifi
     if result.verdict == "changed":
         # How much an edit changes on purpose is said for the inputs that the user chose.
         return result
-    result = replace(result, shapes_checked=result.shapes_checked + 1, cases=(*result.cases, pair.description))
+    shapes_checked = result.shapes_checked + 1 if pair.is_second_shape else result.shapes_checked
+    result = replace(result, shapes_checked=shapes_checked, cases=(*result.cases, pair.description))
     errors = compare_all(actual, expected, trial.tolerance)
     if max((each.error for each in errors), default=0) <= (result.error or 0):
         return result
