@@ -26,7 +26,7 @@ def optimized(path):
 
 
 def test_the_public_names():
-    names = {"Document", "InputOptions", "RunOptions", "check_budgets", "read_capture"}
+    names = {"Document", "InputOptions", "RunOptions", "check_budgets", "check_machine", "read_capture"}
     errors = {"OnnxscopeError", "ModelError", "UsageError", "UnsupportedError", "FallbackError", "DeviceError"}
     assert set(engine.__all__) == names | errors | {"InternalError"}
     assert all(callable(getattr(engine, name)) for name in engine.__all__)

@@ -20,7 +20,7 @@ from onnxscope.engine.backends.onnxruntime.library import (
 )
 from onnxscope.engine.backends.onnxruntime.native_output import NativeOutput
 from onnxscope.engine.records.backends import ProviderOptions
-from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 from onnxscope.engine.records.placement import CPU, ProviderDevice, ProviderInfo
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -139,6 +139,8 @@ def _try_provider(name: str) -> ProviderInfo:
     try:
         provider = find_provider(name)
         provider.require_working()
+    except InternalError:
+        raise
     except (UsageError, DeviceError) as error:
         return ProviderInfo(name, name != CPU and name in _plug_ins(), None, str(error))
     return ProviderInfo(name, provider.is_plug_in, provider.device)

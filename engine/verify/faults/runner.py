@@ -42,7 +42,7 @@ class Runner:
             self._latest = program, self._open_session(program)
         try:
             return self._latest[1].run(arguments, seed)
-        except DeviceError:
+        except (DeviceError, InternalError):
             self._latest = None
             raise
 

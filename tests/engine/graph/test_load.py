@@ -93,7 +93,7 @@ def run_after_all_passes(document):
 
 
 def test_our_own_errors_are_not_blamed_on_a_valid_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(Step, "then", lambda *_: [][0])
+    monkeypatch.setattr(Step, "then", lambda *_, **__: [][0])
     for path in (save_model(tmp_path, with_bodies()), *(sample.path for sample in SAMPLES)):
         with pytest.raises(IndexError):
             Document(path).apply("clean-up")
