@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
+_PROCESSES = multiprocessing.get_context("spawn")
 # Time to remove half-written files before it is killed.
 _GRACE_SECONDS = 0.3
 _SMALL_MESSAGE = 2**16
@@ -81,11 +82,10 @@ class Worker:
         `listener` gets whatever a job sends before its result, and `pause` is called between the pieces of a large
         message, both on the calling thread.
         """
-        context = multiprocessing.get_context("spawn")
         self._listener = listener
         self._pause = pause
-        self._connection, far_end = context.Pipe()
-        self._process = context.Process(
+        self._connection, far_end = _PROCESSES.Pipe()
+        self._process = _PROCESSES.Process(
             target=_serve, args=(far_end, log_level, preload), name="onnxscope-worker", daemon=True
         )
         with _ctrl_c_held_back():
