@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from onnxscope.engine.backends.decoding import Decoder, DecoderGraph, HostDecoder
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.program import Program, Value
@@ -90,6 +91,10 @@ class Backend(Protocol):
 
     def open(self, program: Program) -> Session:
         """Prepares a program to run."""
+
+    def open_decoder(self, graph: DecoderGraph) -> Decoder:
+        """Prepares a language model to run step by step."""
+        return HostDecoder(graph, self.open)
 
     def require_supported(self, program: Program) -> None:
         """Raises UnsupportedError for nodes that it is known not to run, without opening a session."""
