@@ -1,0 +1,219 @@
+"""Measures top-1 agreement, KL divergence, cosine similarity and SQNR against a reference, over samples."""
+
+import math
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.common import is_float
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.requirements import Accuracy, Metric, Requirement, loss_of
+from onnxscope.engine.text.wording import format_tensor, listed
+from onnxscope.engine.verify.metrics import compare, paired_names
+
+Outputs = Mapping[str, Array]
+
+_CACHE_NAME = re.compile(r"presents?([._\d].*)?|(new_|out_|output_)?(past.*(key|val)|(kv?|v|key|value)_cache).*")
+# How far from 1 a row of probabilities may sum, since they are often rounded to 16 bits.
+_SUM_TOLERANCE = 1e-2
+# A probability that was rounded to 0 counts as this, so that one class cannot make the divergence infinite.
+_MIN_PROBABILITY = 1e-12
+# Elements that are widened at a time, so that a language model's logits take little more memory.
+_BLOCK = 2**20
+
+
+def without_cache(names: Iterable[str]) -> list[str]:
+    """The output names that are no part of a decoder's KV cache. A model that returns only its cache keeps them all."""
+    names = list(names)
+    return [name for name in names if not _CACHE_NAME.fullmatch(name.lower())] or names
+
+
+def applies_to(metric: Metric, reference: Array) -> bool:
+    """Whether the metric says something about an output.
+
+    Labels, indices and text are no signal. One class always agrees, and the cosine of one number is only its sign.
+    """
+    is_quantized = reference.dtype.kind in "iu" and reference.dtype.itemsize <= 2
+    if not reference.size or not (is_float(reference.dtype) or is_quantized):
+        return False
+    if metric == "sqnr":
+        return True
+    if metric == "cosine":
+        return reference.size > 1
+    has_classes = reference.ndim > 0 and reference.shape[-1] > 1
+    return has_classes and not (metric == "kl" and is_quantized)
+
+
+def measure(metric: Metric, got: Array, want: Array) -> float:
+    """One sample's value of a metric, for two arrays of one shape. It is NaN if either holds NaN."""
+    with np.errstate(all="ignore"):
+        if metric == "top1":
+            return _mean_over_rows(_agreements(*rows) for rows in _row_blocks(got, want))
+        if metric == "kl":
+            are_probabilities = _sums_to_one(want)
+            return _mean_over_rows(_divergences(*rows, are_probabilities) for rows in _row_blocks(got, want))
+        if _has_nan(got) or _has_nan(want):
+            return math.nan
+        error = compare("", got.astype(np.float64), want.astype(np.float64), 0)
+    if error.problem:
+        return math.nan
+    if metric == "cosine":
+        return error.cosine if error.relative_l2 else 1.0
+    return -20 * math.log10(error.relative_l2) if error.relative_l2 else math.inf
+
+
+def _has_nan(array: Array) -> bool:
+    return is_float(array.dtype) and bool(np.isnan(array).any())
+
+
+def _row_blocks(got: Array, want: Array) -> Iterator[tuple[Array, Array]]:
+    """Both arrays as float64 rows along the last axis, a few rows at a time."""
+    width = want.shape[-1]
+    results = got.reshape(-1, width)
+    references = want.reshape(-1, width)
+    step = max(_BLOCK // width, 1)
+    for start in range(0, len(references), step):
+        rows = slice(start, start + step)
+        yield results[rows].astype(np.float64), references[rows].astype(np.float64)
+
+
+def _mean_over_rows(blocks: Iterable[Array]) -> float:
+    return float(np.concatenate(list(blocks)).mean())
+
+
+def _agreements(got: Array, want: Array) -> Array:
+    """For each row, 1 if both choose the same class, or else 0."""
+    agrees = got.argmax(axis=1) == want.argmax(axis=1)
+    # A row's maximum is NaN if any of its values is, and a row that overflowed has no true winner.
+    is_valid = np.isfinite(got.max(axis=1)) & np.isfinite(want.max(axis=1))
+    return np.where(is_valid, agrees, np.nan)
+
+
+def _sums_to_one(array: Array) -> bool:
+    sums = array.sum(axis=-1, dtype=np.float64)
+    return bool(array.min() >= 0 and (np.abs(sums - 1) <= _SUM_TOLERANCE).all())
+
+
+def _divergences(got: Array, want: Array, are_probabilities: bool) -> Array:
+    """For each row, the sum of p·log(p/q) in nats, where p is the reference's distribution and q the result's."""
+    if are_probabilities:
+        # Rounded probabilities no longer sum to 1. The softmax of their logarithms scales them back.
+        got = np.log(np.maximum(got, _MIN_PROBABILITY))
+        want = np.log(np.maximum(want, _MIN_PROBABILITY))
+    log_p = _log_softmax(want)
+    log_q = _log_softmax(got)
+    terms = np.where(np.isneginf(log_p), 0, np.exp(log_p) * (log_p - log_q))
+    return np.asarray(np.maximum(terms.sum(axis=1), 0))
+
+
+def _log_softmax(rows: Array) -> Array:
+    shifted = rows - rows.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+class _Reading(NamedTuple):
+    """A metric's value for one output on one sample."""
+
+    sample: str
+    value: float
+    problem: str = ""
+
+
+class AccuracyMeter:
+    """Measures one requirement's metric, one sample after another, and keeps no arrays."""
+
+    def __init__(self, requirement: Requirement) -> None:
+        self.requirement = requirement
+        self._readings: dict[str, list[_Reading]] = {}
+        self._seen: dict[str, str] = {}  # each output's type and shape
+        self._cache_outputs = 0
+        self._samples = 0
+
+    def add(self, got: Outputs, want: Outputs, sample: str = "") -> None:
+        """Takes a model's outputs and the reference's on one sample. Renamed outputs are paired in order."""
+        metric = self.requirement.metric
+        wanted = without_cache(want)
+        own_names = paired_names(wanted, without_cache(got))
+        self._cache_outputs = len(want) - len(wanted)
+        self._samples += 1
+        for name in wanted:
+            reference = want[name]
+            result = got[own_names[name]] if name in own_names else None
+            self._seen[name] = format_tensor(reference.dtype, reference.shape)
+            applies = applies_to(metric, reference)
+            # An output that is not judged may still not be broken.
+            if problem := _problem(result, reference, applies):
+                reading = _Reading(sample, math.nan, problem)
+            elif result is not None and applies:
+                value = measure(metric, result, reference)
+                reading = _Reading(sample, value, "it has infinite values" if math.isnan(value) else "")
+            else:
+                continue
+            self._readings.setdefault(name, []).append(reading)
+
+    def result(self) -> Accuracy:
+        """The mean over the samples so far, of the output whose mean is worst."""
+        metric = self.requirement.metric
+        if not self._readings:
+            raise UsageError(self._why_nothing_is_judged())
+        means = {name: _mean(metric, readings) for name, readings in self._readings.items()}
+        output = max(means, key=lambda name: (math.isnan(means[name]), loss_of(metric, means[name])))
+        worst = max(self._readings[output], key=lambda each: (bool(each.problem), loss_of(metric, each.value)))
+        return Accuracy(
+            requirement=self.requirement,
+            value=means[output],
+            output=output,
+            samples=self._samples,
+            worst_sample=worst.sample,
+            worst_value=worst.value,
+            judged=tuple(means),
+            not_judged=tuple(name for name in self._seen if name not in means),
+            cache_outputs=self._cache_outputs,
+            problem=worst.problem,
+        )
+
+    def _why_nothing_is_judged(self) -> str:
+        metric = self.requirement.metric
+        if not self._seen:
+            return f"There is no sample or no output to measure {metric} on."
+        outputs = listed([f"{name} is {tensor}" for name, tensor in self._seen.items()])
+        if metric == "sqnr":
+            return f"sqnr needs an output of floats, and {outputs}. Use a tolerance instead."
+        if metric == "cosine":
+            return f"cosine needs an output of two or more floats, and {outputs}. Require sqnr, or use a tolerance."
+        return (
+            f"{metric} needs an output with scores for two or more classes on its last axis, and {outputs}. "
+            "Require cosine or sqnr instead."
+        )
+
+
+def _problem(got: Array | None, want: Array, is_judged: bool) -> str:
+    """What is wrong with a result that no metric describes, if anything."""
+    if got is None:
+        return "it is missing"
+    is_other_kind = got.dtype != want.dtype and not (is_float(got.dtype) and is_float(want.dtype))
+    if is_judged and (got.shape != want.shape or is_other_kind):
+        return f"it is {format_tensor(got.dtype, got.shape)}, not {format_tensor(want.dtype, want.shape)}"
+    if _has_nan(want):
+        return "the reference's values hold NaN" if is_judged else ""
+    return "it holds NaN" if _has_nan(got) else ""
+
+
+def _mean(metric: Metric, readings: Sequence[_Reading]) -> float:
+    values = [each.value for each in readings]
+    if metric == "sqnr":
+        # An exact sample has an infinite SQNR, which would outweigh any damage to the others.
+        values = [value for value in values if value != math.inf] or values
+    return statistics.fmean(values)
+
+
+def measure_accuracy(requirement: Requirement, samples: Iterable[tuple[str, Outputs, Outputs]]) -> Accuracy:
+    """Measures a requirement over samples, each of which is a name, a model's outputs and the reference's."""
+    meter = AccuracyMeter(requirement)
+    for name, got, want in samples:
+        meter.add(got, want, name)
+    return meter.result()
