@@ -1,6 +1,5 @@
 """`verify`: whether a backend or a step still gives the original's results."""
 
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.faults import Fault
-from onnxscope.engine.records.inputs import samples_among
+from onnxscope.engine.records.inputs import split_samples
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
 from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
@@ -60,10 +59,8 @@ def verify(
         else:
             options = None if running == RunOptions() else running
             names = {each.name for each in worker.run(recipe.original(), workflows.model_info).inputs}
-            samples = next((source for source in inputs.sources if _holds_samples(Path(source), names)), None)
-            others = tuple(source for source in inputs.sources if source != samples)
-            recipe = replace(recipe, inputs=replace(inputs, sources=others))
-            folder = Path(samples) if samples else None
+            folder, others = split_samples(inputs, names)
+            recipe = replace(recipe, inputs=others)
             result = worker.run(recipe, workflows.diagnose_against_file, against, options, folder, tolerance, seconds)
     if as_json:
         show_json(schema.verify_fields(result))
@@ -76,15 +73,6 @@ def verify(
             warn(note)
     if result.verdict != "passed":
         raise Exit(1)
-
-
-def _holds_samples(path: Path, input_names: set[str]) -> bool:
-    """Whether a folder is many samples, and not one set of inputs with a file for each."""
-    files = list(path.glob("*")) if os.path.isdir(path) else []
-    if any(file.suffix.lower() in (".npy", ".pb") for file in files):
-        return False
-    samples = samples_among(files)
-    return any(sample.stem not in input_names or sample.is_dir() for sample in samples)
 
 
 def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:

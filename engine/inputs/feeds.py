@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, MapType, SequenceType, TensorType, is_container, type_text
 from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_array
+from onnxscope.engine.inputs.cache_sizes import head_sizes
 from onnxscope.engine.inputs.categories import with_known_categories
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.maps import conform_map, generate_map
@@ -52,7 +53,7 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
     given = _defaults(model, options) | given
 
     shapes = _given_shapes(inputs, given, options)
-    dims = _named_sizes(inputs, shapes, options.dims)
+    dims = head_sizes(model) | _named_sizes(inputs, shapes, options.dims)
     missing = [each for each in inputs.values() if each.name not in given and not isinstance(each.type, MapType)]
     assumed = _complete_shapes(missing, shapes, dims)
 

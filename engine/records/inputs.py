@@ -1,7 +1,8 @@
 """What to feed a model, and what it was fed."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ IMAGE_SUFFIXES = (".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".pp
 AUDIO_SUFFIXES = (".flac", ".wav")
 RAW_SUFFIXES = (".bin", ".raw")
 TEXT_SUFFIXES = (".csv", ".json", ".tsv")
+LINES_SUFFIX = ".txt"  # of a file with a sample on each line
 INPUT_SUFFIXES = (*ARRAY_SUFFIXES, *IMAGE_SUFFIXES, *AUDIO_SUFFIXES, *RAW_SUFFIXES, *TEXT_SUFFIXES)
 
 
@@ -76,4 +78,37 @@ def samples_among(paths: Sequence[Path]) -> list[Path]:
     """Of a folder's entries, those that each stand for one whole set of inputs."""
     visible = sorted(path for path in paths if not path.name.startswith("."))
     samples = [path for path in visible if path.suffix.lower() in (".npz", *IMAGE_SUFFIXES) or path.is_dir()]
-    return samples or [file for file in main_files(visible) if file.suffix.lower() not in ARRAY_SUFFIXES]
+    # Text comes last, since beside other files it is mostly their labels. A tokenizer may lie beside it.
+    texts = [path for path in visible if path.suffix.lower() == LINES_SUFFIX]
+    others = [path for path in visible if not (texts and path.name.startswith("tokenizer"))]
+    return samples or main_files(others) or texts
+
+
+def split_samples(options: InputOptions, input_names: Collection[str]) -> tuple[Path | None, InputOptions]:
+    """The source that holds many samples, if one does, and the options that are left for every sample."""
+    found = [source for source in options.sources if _holds_samples(Path(os.path.expanduser(source)), input_names)]
+    if not found:
+        return None, options
+    for other in found[1:]:
+        if other.lower().endswith(LINES_SUFFIX):
+            raise UsageError(f"Both {found[0]} and {other} hold samples. Put all samples into one folder or file.")
+    rest = tuple(source for source in options.sources if source != found[0])
+    return Path(os.path.expanduser(found[0])), replace(options, sources=rest)
+
+
+def _holds_samples(path: Path, input_names: Collection[str]) -> bool:
+    """Whether a path is lines of text or a folder of samples, and not one set of inputs with a file for each."""
+    if not os.path.isdir(path):
+        is_named = any(str(path).startswith(f"{name}=") for name in input_names)
+        return path.suffix.lower() == LINES_SUFFIX and not is_named
+    files = list(path.glob("*"))
+    arrays = [file for file in files if file.suffix.lower() in (".npy", ".pb")]
+    if arrays:
+        return _are_samples(arrays, input_names)
+    return any(sample.stem not in input_names or sample.is_dir() for sample in samples_among(files))
+
+
+def _are_samples(arrays: Sequence[Path], input_names: Collection[str]) -> bool:
+    """Whether array files are each a sample for a model's only input, and not one input with what goes with it."""
+    is_one_set = any(file.stem in input_names or file.stem.startswith("output_") for file in arrays)
+    return len(input_names) == 1 and len(arrays) > 1 and not is_one_set

@@ -2,13 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from onnxscope.engine.backends.sessions import run_once
-from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.interpreter import require_supported
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
@@ -19,11 +17,12 @@ from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.divergence import errors_by_node
-from onnxscope.engine.verify.sensitivity.diagnosis import diagnose, samples_in
+from onnxscope.engine.verify.sensitivity.diagnosis import diagnose
 from onnxscope.engine.verify.streaming import run_reference
 from onnxscope.engine.workflows.faults import check_backend
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.run import backend_for
+from onnxscope.engine.workflows.samples import samples_of
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 _log = logging.getLogger("onnxscope")
@@ -91,14 +90,7 @@ def diagnose_step(
     if not 0 <= (tolerance or 0) < math.inf or not seconds > 0:
         raise UsageError("The tolerance must be a number of at least 0, and there must be some time.")
 
-    def cases() -> Iterable[tuple[str, Feeds]]:
-        if samples:
-            for name, feeds in samples_in(context.step.reference.model, samples, context.workspace.feeder.options):
-                context.require_consistent_sizes(feeds)
-                yield name, feeds
-        else:
-            yield "", context.feeds()
-
+    cases = partial(samples_of, context, samples)
     against = reference if isinstance(reference, Path) else reference.step.program
     run = run_reference if options is None else partial(run_once, backend_for(options))
     return diagnose(context.step.program, against, cases, run, tolerance, seconds, context.progress, resume)

@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.array_files import read_arrays
-from onnxscope.engine.inputs.feeds import Feeds, make_feeds, shared_feeds
+from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
-from onnxscope.engine.records.inputs import InputOptions, samples_among
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
 from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
@@ -47,19 +44,6 @@ class _SampleResult:
     def severity(self) -> tuple[bool, float]:
         """Orders samples from the best to the worst."""
         return self.failed, max((each.error for each in self.errors), default=0.0)
-
-
-def samples_in(model: ir.Model, folder: Path, options: InputOptions) -> Iterator[tuple[str, Feeds]]:
-    """The name and the feeds of each sample in a folder: each input file and folder in it."""
-    try:
-        paths = samples_among(list(folder.iterdir()))
-    except OSError as error:
-        raise UsageError(f"{folder}: {error.strerror}.") from error
-    if not paths:
-        raise UsageError(
-            f"{folder} holds no samples, which are .npz files, images, audio, tables, raw files or folders."
-        )
-    return ((path.name, make_feeds(model, replace(options, sources=(*options.sources, str(path))))) for path in paths)
 
 
 def diagnose(

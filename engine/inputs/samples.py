@@ -1,0 +1,76 @@
+"""A set of samples: the files and folders in a folder, or the lines of a text file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxscope.engine.inputs.feeds import Feeds, make_feeds
+from onnxscope.engine.inputs.text_samples import TextEncoder, read_lines
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import LINES_SUFFIX, InputInfo, InputOptions, samples_among
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    path: Path
+    line: str | None = None
+
+
+class SampleSet:
+    """Samples for one model. Each is read when it is asked for, so that a large set takes no memory."""
+
+    def __init__(self, model: ir.Model, model_path: Path, source: Path, options: InputOptions) -> None:
+        """`options` hold for every sample. Text is tokenized with the tokenizer.json beside `model_path`."""
+        self._model = model
+        self._options = options
+        self._entries = _entries(source)
+        first = self._entries[0]
+        self._encoder = None if first.line is None else TextEncoder(model, model_path, first.path, options)
+
+    @property
+    def names(self) -> list[str]:
+        return [entry.name for entry in self._entries]
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[tuple[str, Feeds]]:
+        return ((entry.name, self.feeds(index)) for index, entry in enumerate(self._entries))
+
+    def feeds(self, index: int) -> Feeds:
+        entry = self._entries[index]
+        options = self._options
+        if entry.line is None or self._encoder is None:
+            feeds = make_feeds(self._model, replace(options, sources=(*options.sources, str(entry.path))))
+        else:
+            feeds = make_feeds(self._model, options, self._encoder.arrays(entry.line))
+        infos = (replace(info, generated=False) if _is_determined(info, feeds) else info for info in feeds.infos)
+        return replace(feeds, infos=tuple(infos))
+
+
+def _is_determined(info: InputInfo, feeds: Feeds) -> bool:
+    """Whether a generated input is no noise: an empty KV cache, or the flag which says that it is empty."""
+    return 0 in info.shape or ("use_cache" in info.name and any(0 in other.shape for other in feeds.infos))
+
+
+def _entries(source: Path) -> list[_Entry]:
+    if source.suffix.lower() == LINES_SUFFIX and not source.is_dir():
+        return _lines_of([source])
+    try:
+        paths = samples_among(list(source.iterdir()))
+    except OSError as error:
+        raise UsageError(f"{source}: {error.strerror}.") from error
+    if not paths:
+        raise UsageError(
+            f"{source} holds no samples, which are arrays, images, audio, tables, raw files, lines of text or folders."
+        )
+    if all(path.suffix.lower() == LINES_SUFFIX and not path.is_dir() for path in paths):
+        return _lines_of(paths)
+    return [_Entry(path.name, path) for path in paths]
+
+
+def _lines_of(paths: Sequence[Path]) -> list[_Entry]:
+    return [_Entry(f"{path.name}:{number}", path, line) for path in paths for number, line in read_lines(path)]
