@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -18,6 +18,13 @@ from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.faults import Reference
+from onnxscope.engine.records.generation import (
+    DEFAULT_TOKENS,
+    GENERATION_DEFAULTS,
+    Generation,
+    GenerationRequest,
+    NewToken,
+)
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
 from onnxscope.engine.records.measuring import (
@@ -147,6 +154,29 @@ class Document:
         measuring = MeasureOptions(warmup=warmup, runs=runs, seconds=seconds)
         return workflows.profile_step(self._workspace.at(step, progress), options, measuring)
 
+    def generate(
+        self,
+        options: RunOptions = _AUTOMATIC,
+        *,
+        prompt: str | None = None,
+        chat: str | None = None,
+        context: int | None = None,
+        tokens: int = DEFAULT_TOKENS,
+        inputs: InputOptions = _GENERATED,
+        step: int = -1,
+        runs: int | None = None,
+        seconds: float = GENERATION_DEFAULTS.seconds,
+        on_token: Callable[[NewToken], None] | None = None,
+        progress: ReportProgress = _log.debug,
+    ) -> Generation:
+        """Generates greedily with a language model, from a `prompt`, a `chat` message or a made-up `context`.
+
+        `inputs` are for its encoder. `runs` and `seconds` say how often the first token is timed.
+        """
+        request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
+        measuring = MeasureOptions(warmup=0, runs=runs, seconds=seconds)
+        return workflows.generate_step(self._workspace.at(step, progress), request, options, measuring, on_token)
+
     def import_ort_profile(self, path: FilePath, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> Profile:
         """Reads a profile that ONNX Runtime wrote for this step. FLOPs are those of the current inputs' shapes."""
         return workflows.import_ort_profile(self._workspace.at(step), Path(path), options)
@@ -188,9 +218,16 @@ class Document:
             return workflows.compare_with_capture(candidate, Path(baseline), options, measuring)
         return workflows.compare_steps(candidate, baseline._workspace.at(), options, measuring, tolerance)
 
-    def capture(self, path: FilePath, profiles: Iterable[Profile] = (), sweep: Sweep | None = None) -> None:
-        """Saves the graph, log and verdict of every step, with these profiles and a sweep of the latest."""
-        workflows.save_capture(self._workspace.at(), Path(path), tuple(profiles), sweep)
+    def capture(
+        self,
+        path: FilePath,
+        profiles: Iterable[Profile] = (),
+        sweep: Sweep | None = None,
+        *,
+        generations: Iterable[Generation] = (),
+    ) -> None:
+        """Saves the graph, log and verdict of every step, with these profiles and generations, and a sweep."""
+        workflows.save_capture(self._workspace.at(), Path(path), tuple(profiles), sweep, tuple(generations))
 
     def report(
         self, path: FilePath, profile: Profile, sweep: Sweep | None = None, *, kind: ReportFormat = "html"

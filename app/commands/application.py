@@ -13,6 +13,7 @@ from onnxscope.app.commands.compare import compare
 from onnxscope.app.commands.diff import diff
 from onnxscope.app.commands.doctor import doctor
 from onnxscope.app.commands.edit import edit
+from onnxscope.app.commands.generate import generate
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
@@ -26,7 +27,22 @@ from onnxscope.app.display import why_no_window
 from onnxscope.engine.graph.collector import never_collected
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (info, run, optimize, edit, profile, verify, reduce, diff, compare, render, adapters, passes, doctor)
+_COMMANDS = (
+    info,
+    run,
+    optimize,
+    edit,
+    profile,
+    generate,
+    verify,
+    reduce,
+    diff,
+    compare,
+    render,
+    adapters,
+    passes,
+    doctor,
+)
 
 application = typer.Typer(
     add_completion=False,

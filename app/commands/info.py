@@ -15,6 +15,7 @@ from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.summaries import ModelSummary
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.costs import describe_estimated_flops
+from onnxscope.engine.text.generation import PART_COLUMNS, cache_groups, folder_facts, part_cells, with_cache_grouped
 from onnxscope.engine.text.providers import describe_partitions, parse_provider_options, require_no_islands
 from onnxscope.engine.text.wording import counted, format_bytes, format_shape, listed
 
@@ -81,10 +82,15 @@ def _show(summary: ModelSummary) -> None:
         ("Nodes", f"{model.nodes:,}"),
         ("Parameters", f"{model.parameters:,} ({format_bytes(model.parameter_bytes)})"),
         ("Work per run", _describe_work(summary)),
+        *(folder_facts(model.folder) if model.folder else ()),
     ])  # fmt: skip
+    if model.folder and len(model.folder.parts) > 1:
+        show_table(PART_COLUMNS, map(part_cells, model.folder.parts), numbers=[3])
     used = {each.name: format_shape(each.shape) for each in summary.inputs}
-    rows = [("input", *_tensor_cells(each), used.get(each.name, "")) for each in model.inputs]
-    rows += [("output", *_tensor_cells(each), "") for each in model.outputs]
+    rows = [
+        ("input", *_tensor_cells(shown), used.get(group[0].name, "")) for shown, group in cache_groups(model.inputs)
+    ]
+    rows += [("output", *_tensor_cells(each), "") for each in with_cache_grouped(model.outputs)]
     show_table(("", "Name", "Type", "Shape", "Counted at"), rows)
     show_table(("Operator", "Nodes"), [(op, f"{count:,}") for op, count in model.operators.items()], numbers=[1])
 

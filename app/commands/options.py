@@ -11,6 +11,7 @@ from typer import Argument, Option
 from onnxscope.engine.records.backends import BackendName, KernelFamily, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.faults import Reference
+from onnxscope.engine.records.generation import GENERATION_DEFAULTS
 from onnxscope.engine.records.inputs import ChannelOrder, InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, PROFILE_DEFAULTS, MeasureOptions
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
@@ -21,10 +22,13 @@ _INPUTS = "Inputs"
 _PASSES = "Passes"
 _RUNNING = "Running"
 _MEASURING = "Measuring"
+_GENERATING = "Generating"
 _OUTPUT = "Output"
 _ORT = "On ONNX Runtime"
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="An ONNX file, or a language model's folder.", show_default=False)
+]
 _Sources = Annotated[
     list[str] | None,
     Option(
@@ -89,6 +93,27 @@ Passes = Annotated[
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="PASS.KEY=VALUE", help="A pass's option. Repeatable.", rich_help_panel=_PASSES),
+]
+
+Prompt = Annotated[
+    str | None, Option("--prompt", metavar="TEXT", help="The text to continue, as it is.", rich_help_panel=_GENERATING)
+]
+Chat = Annotated[
+    str | None,
+    Option("--chat", metavar="TEXT", help="A message for the model's chat template.", rich_help_panel=_GENERATING),
+]
+Context = Annotated[
+    int | None,
+    Option(
+        "--context",
+        min=1,
+        metavar="N",
+        help="Make up a prompt of N tokens, and ignore the end token.",
+        rich_help_panel=_GENERATING,
+    ),
+]
+Tokens = Annotated[
+    int, Option("--tokens", min=1, metavar="N", help="The most new tokens.", rich_help_panel=_GENERATING)
 ]
 
 _Warmup = Annotated[
@@ -235,9 +260,14 @@ def _measuring(defaults: MeasureOptions) -> Group:
     return Group(make)
 
 
+def _timing_first_token(runs: _Runs = None, seconds: _Seconds = GENERATION_DEFAULTS.seconds) -> MeasureOptions:
+    return MeasureOptions(warmup=0, runs=runs, seconds=seconds)
+
+
 Inputs = Annotated[InputOptions, Group(_inputs)]
 Running = Annotated[RunOptions, Group(_run_options)]
 Measuring = Annotated[MeasureOptions, _measuring(PROFILE_DEFAULTS)]
+TimingFirstToken = Annotated[MeasureOptions, Group(_timing_first_token)]
 Comparing = Annotated[MeasureOptions, _measuring(COMPARE_DEFAULTS)]
 
 

@@ -23,6 +23,7 @@ from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.costs import describe_kernel_flops
+from onnxscope.engine.text.generation import with_cache_grouped
 from onnxscope.engine.text.inputs import describe_input
 from onnxscope.engine.text.kernels import Grouping, format_rate, format_spread, grouped
 from onnxscope.engine.text.parsing import parse_sweep
@@ -104,10 +105,10 @@ def profile(
         show_json(schema.profile_fields(result.profile, result.sweep))
     else:
         _show_facts(result.profile)
-        _show_kernels(result.profile, by, len(result.profile.kernels) if verbosity else _KERNELS_SHOWN)
+        show_kernels(result.profile, by, len(result.profile.kernels) if verbosity else _KERNELS_SHOWN)
         if any(each.is_island for each in result.profile.placement):
             show_partitions(result.profile.placement, every_one=verbosity > 0)
-        _show_findings(result.profile, len(result.profile.findings) if verbosity else _FINDINGS_SHOWN)
+        show_findings(result.profile, len(result.profile.findings) if verbosity else _FINDINGS_SHOWN)
         if result.sweep:
             _show_sweep(result.sweep)
     for note in result.profile.notes:
@@ -138,7 +139,7 @@ def _show_facts(result: Profile) -> None:
     memory = result.memory
     kernels = result.kernels
     facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
-    facts += [("Input", describe_input(each)) for each in result.inputs]
+    facts += [("Input", describe_input(each)) for each in with_cache_grouped(result.inputs)]
     facts += [("Latency", describe_latency(result.latency_ms, result.latency_clock))]
     if result.adapter:
         facts += [("Made of", describe_latency_parts(result))]
@@ -156,7 +157,7 @@ def _show_facts(result: Profile) -> None:
     show_facts(facts)
 
 
-def _show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
+def show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
     kernels = result.kernels
     total = sum(each.time_ms for each in kernels) or 1
     slowest = sorted(grouped(kernels, by), key=lambda each: -each.time_ms)
@@ -183,7 +184,7 @@ def _show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
         say(f"On the CPU, because {reason}: {listed(list(nodes), 3)}", "yellow")
 
 
-def _show_findings(result: Profile, max_rows: int) -> None:
+def show_findings(result: Profile, max_rows: int) -> None:
     rows = [
         ("" if finding.cost_ms is None else format_ms(finding.cost_ms), finding.title, finding.advice)
         for finding in result.findings[:max_rows]

@@ -10,6 +10,7 @@ from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_facts, show_json, show_table, working
 from onnxscope.app.worker import workflows
 from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.text.generation import with_cache_grouped
 from onnxscope.engine.text.inputs import describe_input
 from onnxscope.engine.text.wording import OUTPUT_COLUMNS, output_cells
 
@@ -35,7 +36,7 @@ def run(
     if as_json:
         show_json(schema.run_fields(summary, output))
         return
-    show_facts(("Input", describe_input(each)) for each in summary.inputs)
+    show_facts(("Input", describe_input(each)) for each in with_cache_grouped(summary.inputs))
     show_table(OUTPUT_COLUMNS, map(output_cells, summary.outputs), numbers=[3, 4, 5, 6])
     if output:
         say(f"\nWrote {output}")

@@ -16,6 +16,8 @@ from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.process import Worker
 from onnxscope.engine.profile.reports.schema import json_text
+from onnxscope.engine.records.generation import NewToken
+from onnxscope.engine.text.generation import without_controls
 from onnxscope.engine.text.wording import printable
 
 
@@ -63,14 +65,32 @@ def show_json(result: Mapping[str, Any]) -> None:
     sys.stdout.write(json_text(result))
 
 
+def show_text(text: str) -> None:
+    """Prints a piece of generated text at once, with no line end."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(without_controls(text).encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+
+
 @contextmanager
-def working(verbosity: int = 0) -> Iterator[Worker]:
-    """A worker whose progress and log go to standard error."""
+def working(verbosity: int = 0, *, streams_tokens: bool = False) -> Iterator[Worker]:
+    """A worker whose progress and log go to standard error, and whose tokens may go to standard output."""
     # A slow spinner, because drawing it takes time from a software adapter.
     status = _console(stderr=True).status("Starting", refresh_per_second=2)
     warn_once = cache(warn)  # Each of many samples may draw the same warning.
+    is_mid_text = False
 
     def listen(message: object) -> None:
+        nonlocal is_mid_text
+        if isinstance(message, NewToken):
+            if streams_tokens and message.text:
+                status.stop()  # It would draw over the text's last line.
+                show_text(message.text)
+                is_mid_text = True
+        elif is_mid_text:
+            show_text("\n")
+            status.start()
+            is_mid_text = False
         if isinstance(message, ProgressMessage):
             status.update(Text(printable(message.text)))
         elif isinstance(message, LogLine) and message.level >= logging.WARNING:

@@ -39,7 +39,7 @@ def read_audio(path: Path, wanted: DeclaredValue, options: InputOptions, model_r
             f"{path} is audio, and the input '{wanted.name}' takes {format_tensor(wanted.type, wanted.shape)}, "
             "which is no waveform of floats or int16. Save features, such as a spectrogram, with numpy.save."
         )
-    samples, rate = _decode(path)
+    samples, rate = decode_audio(path)
     frames, channels = samples.shape
     origin = [str(path), f"{rate:,} Hz", f"{frames / rate:.3g} s"]
     _check_rate(path, rate, model_rate)
@@ -109,7 +109,7 @@ def _check_rate(path: Path, rate: int, model_rate: int | None) -> None:
         _log.warning(f"{path} is sampled at {rate:,} Hz, and {taker} {expected:,} Hz. It is fed without resampling.")
 
 
-def _decode(path: Path) -> tuple[Array, int]:
+def decode_audio(path: Path) -> tuple[Array, int]:
     """The samples from −1 to 1 as frames × channels, and their rate."""
     import soundfile  # Only here, since it loads a native library that few runs need.
 

@@ -1,32 +1,57 @@
 """Finds the head size of a KV cache whose model declares it as dynamic, as onnxruntime-genai's exports do."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
 import onnx_ir as ir
 
-from onnxscope.engine.graph.values import declared_shape
+from onnxscope.engine.graph.shapes import infer_shapes
+from onnxscope.engine.graph.summary import declared
+from onnxscope.engine.graph.value_types import DeclaredValue
+from onnxscope.engine.graph.values import declared_shape, name_of
+from onnxscope.engine.records.graph import Shape
 
-_PAST_KEY = 3  # its place among GroupQueryAttention's inputs
+_HEAD_SIZE = "onnxscope.head_size"
+_HEAD_SIZE_NAMES = ("kv_cache_dim", "head_size", "head_dim")
+# For each attention operator, the places of its past keys and values.
+_PAST_INPUTS = {"GroupQueryAttention": (3, 4), "SparseAttention": (3, 4)}
 
 
-def head_sizes(model: ir.Model) -> dict[str, int]:
-    """The size of each named dimension that is the last of a cache input, where its attention node tells it."""
-    sizes = {}
+def with_head_size(value: ir.Value) -> DeclaredValue:
+    """An input as it is declared, but with a number in place of a symbol that stands for the head size."""
+    wanted = declared(value)
+    if not wanted.shape or not isinstance(wanted.shape[-1], str):
+        return wanted
+    size = value.meta.get(_HEAD_SIZE) or _from_attention(value, declared_shape)
+    return replace(wanted, shape=(*wanted.shape[:-1], size)) if size else wanted
+
+
+def note_head_sizes(model: ir.Model, configured: int | None) -> None:
+    """Keeps each cache input's head size with it, also where that takes shape inference or the configured size."""
+    facts = cache(partial(infer_shapes, model))
+
+    def inferred_shape(value: ir.Value) -> Shape | None:
+        fact = facts().get(name_of(value))
+        return fact.shape if fact else None
+
     for value in model.graph.inputs:
         shape = declared_shape(value)
-        if not shape or not isinstance(name := shape[-1], str):
+        if shape and isinstance(shape[-1], str):
+            size = _from_attention(value, declared_shape) or _from_attention(value, inferred_shape)
+            value.meta[_HEAD_SIZE] = size or (configured if shape[-1] in _HEAD_SIZE_NAMES else None)
+
+
+def _from_attention(past: ir.Value, shape_of: Callable[[ir.Value], Shape | None]) -> int | None:
+    """The width of the query that meets this cache, over its heads."""
+    for node, position in past.uses():
+        if position not in _PAST_INPUTS.get(node.op_type, ()):
             continue
-        for node, position in value.uses():
-            if node.op_type == "GroupQueryAttention" and position == _PAST_KEY and (size := _head_size(node)):
-                sizes[name] = size
-    return sizes
-
-
-def _head_size(node: ir.Node) -> int | None:
-    """The query's width over its heads. Without a key of its own, the query also holds the keys and the values."""
-    query, key = node.inputs[:2]
-    shape = None if query is None else declared_shape(query)
-    heads = node.attributes.get_int("num_heads", 0)
-    if key is None:
-        heads += 2 * node.attributes.get_int("kv_num_heads", 0)
-    if not shape or not isinstance(shape[-1], int) or heads <= 0:
-        return None
-    return shape[-1] // heads
+        query, key = node.inputs[:2]
+        heads = node.attributes.get_int("num_heads", 0)
+        if key is None:  # The query then holds the keys and the values too.
+            heads += 2 * node.attributes.get_int("kv_num_heads", 0)
+        shape = None if query is None else shape_of(query)
+        if shape and isinstance(shape[-1], int) and heads > 0:
+            return shape[-1] // heads
+    return None

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, MapType, SequenceType, TensorType, is_container, type_text
 from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_array
-from onnxscope.engine.inputs.cache_sizes import head_sizes
+from onnxscope.engine.inputs.cache_sizes import with_head_size
 from onnxscope.engine.inputs.categories import with_known_categories
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.maps import conform_map, generate_map
@@ -53,7 +53,15 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
     given = _defaults(model, options) | given
 
     shapes = _given_shapes(inputs, given, options)
-    dims = head_sizes(model) | _named_sizes(inputs, shapes, options.dims)
+    dims = _named_sizes(inputs, shapes, options.dims)
+    # A head size is as good as declared, so that nothing generates or varies it. Only the user may say otherwise.
+    for sized in map(with_head_size, model.graph.inputs):
+        if (
+            sized != inputs[sized.name]
+            and sized.shape
+            and _last_size(inputs[sized.name], dims) in (None, sized.shape[-1])
+        ):
+            inputs[sized.name] = sized
     missing = [each for each in inputs.values() if each.name not in given and not isinstance(each.type, MapType)]
     assumed = _complete_shapes(missing, shapes, dims)
 
@@ -66,6 +74,11 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
         generated = name not in given
         infos.append(InputInfo(name, dtype, shapes.get(name, ()), each.shape, generated, origin, assumed.get(name, ())))
     return Feeds(tuple(values), tuple(infos), options.seed)
+
+
+def _last_size(wanted: DeclaredValue, dims: Mapping[str, int]) -> int | None:
+    """The size that has been chosen for the input's last dimension, if that has a name."""
+    return dims.get(str(wanted.shape[-1])) if wanted.shape else None
 
 
 def _defaults(model: ir.Model, options: InputOptions) -> dict[str, tuple[Value, str]]:
@@ -236,9 +249,14 @@ def _is_faithful(converted: Array, array: Array) -> bool:
     return bool(comes_back and keeps_signs)
 
 
+def given_value(wanted: DeclaredValue, value: Value) -> Value:
+    """A value from the user in its input's type and shape."""
+    return conform(wanted, _shaped(wanted, value))
+
+
 def _fitted(wanted: DeclaredValue, value: Value, origin: str) -> tuple[Value, str]:
     """A given value in its input's type and shape, and its origin with any conversion noted."""
-    fitted = conform(wanted, _shaped(wanted, value))
+    fitted = given_value(wanted, value)
     converted = is_array_file(origin) and isinstance(value, np.ndarray) and value.dtype != fitted.dtype
     return fitted, f"{origin}, converted from {value.dtype}" if converted else origin
 

@@ -3,7 +3,7 @@
 import platform
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -19,6 +19,7 @@ from onnxscope.engine.profile.notes import notes_on
 from onnxscope.engine.profile.statistics import latency_of, repeats
 from onnxscope.engine.profile.timeline import events_of, latency_parts
 from onnxscope.engine.records.errors import DeviceError
+from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasureOptions, ReportProgress
 from onnxscope.engine.records.profile import (
     DescriptorUsage,
@@ -33,6 +34,17 @@ from onnxscope.engine.records.steps import RunCost
 
 # After this many rounds, only every fourth has an instrumented run.
 _ALWAYS_INSTRUMENTED = 12
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The traces of one program in one session."""
+
+    first: Trace
+    undisturbed: Sequence[Trace]
+    instrumented: Sequence[Trace]
+    growths: Sequence[Growth]
+    open_ms: float
 
 
 class Measurement:
@@ -88,42 +100,9 @@ class Measurement:
 
     def profile(self, model_sha256: str, passes: tuple[str, ...], load_ms: float = 0.0) -> Profile:
         """All the runs so far as one record. `load_ms` is the time that reading the file took."""
-        backend = self._backend
-        last = self._last_instrumented
-        # Racing updates on a GPU could steer control flow differently from run to run.
-        alike = [trace for trace in self._instrumented if _names_and_clocks(trace) == _names_and_clocks(last)]
-        median_runs = _median_runs(self._undisturbed)
-        spans = [trace.gpu_span_ms for trace in self._undisturbed if trace.gpu_span_ms is not None]
-        profile = Profile(
-            backend=backend.name,
-            runtime="" if backend.has_own_kernels else backend.description,
-            runtime_options=backend.runtime_options,
-            adapter=backend.adapter,
-            latency_clock=backend.latency_clock,
-            model_sha256=model_sha256,
-            inputs=self._feeds.infos,
-            passes=passes,
-            versions={**_engine_versions(), **backend.versions},
-            first_run_ms=self._first.latency_ms,
-            latency_ms=self.latency,
-            gpu_span_ms=float(np.median(spans)) if spans and last.gpu_span_ms is not None else None,
-            kernels=median_kernels(alike),
-            transfers=_median_transfers(alike),
-            allocations=with_offsets(last.allocations),
-            memory=last.memory,
-            descriptors=self._descriptors(last),
-            notes=(),
-            shaders={number: shader.source() for number, shader in last.shaders.items()},
-            machine=describe_machine(),
-            taken_at=datetime.now(UTC).isoformat(timespec="seconds"),
-            latency_parts_ms=latency_parts(median_runs),
-            events=(
-                *events_of(self._first, "cold", (("load", load_ms), ("plan", self._open_ms))),
-                *events_of(median_runs[0], "steady"),
-                *events_of(_median_runs(alike)[0], "instrumented"),
-            ),
-        )
-        return replace(profile, notes=(*notes_on(profile), *backend.caveats(profile.kernels)))
+        _ = self._last_instrumented
+        runs = Runs(self._first, self._undisturbed, self._instrumented, self._growths, self._open_ms)
+        return profile_of(self._backend, runs, self._feeds.infos, model_sha256, passes, load_ms)
 
     @property
     def _last_instrumented(self) -> Trace:
@@ -143,17 +122,6 @@ class Measurement:
         self._growths += trace.growths
         return trace
 
-    def _descriptors(self, instrumented: Trace) -> DescriptorUsage | None:
-        if instrumented.descriptors is None:
-            return None
-        return replace(
-            instrumented.descriptors,
-            created_per_run=max(trace.created.total() for trace in self._undisturbed),
-            created_by_first_run=dict(self._first.created),
-            growths=tuple(self._growths),
-            submits=self._undisturbed[-1].submits,
-        )
-
 
 def measure(
     backend: Backend, program: Program, feeds: Feeds, options: MeasureOptions, progress: ReportProgress
@@ -165,6 +133,65 @@ def measure(
         measurement.time_model()
         measurement.time_kernels()
     return measurement
+
+
+def profile_of(
+    backend: Backend,
+    runs: Runs,
+    inputs: tuple[InputInfo, ...],
+    model_sha256: str,
+    passes: tuple[str, ...],
+    load_ms: float,
+) -> Profile:
+    """The runs as one record."""
+    last = runs.instrumented[-1]
+    # Racing updates on a GPU could steer control flow differently from run to run.
+    alike = [trace for trace in runs.instrumented if _names_and_clocks(trace) == _names_and_clocks(last)]
+    median_runs = _median_runs(runs.undisturbed)
+    spans = [trace.gpu_span_ms for trace in runs.undisturbed if trace.gpu_span_ms is not None]
+    profile = Profile(
+        backend=backend.name,
+        runtime="" if backend.has_own_kernels else backend.description,
+        runtime_options=backend.runtime_options,
+        adapter=backend.adapter,
+        latency_clock=backend.latency_clock,
+        model_sha256=model_sha256,
+        inputs=inputs,
+        passes=passes,
+        versions={**_engine_versions(), **backend.versions},
+        first_run_ms=runs.first.latency_ms,
+        latency_ms=latency_of([trace.latency_ms for trace in runs.undisturbed]),
+        gpu_span_ms=float(np.median(spans)) if spans and last.gpu_span_ms is not None else None,
+        kernels=median_kernels(alike),
+        transfers=_median_transfers(alike),
+        allocations=with_offsets(last.allocations),
+        memory=last.memory,
+        descriptors=_descriptors(runs),
+        notes=(),
+        shaders={number: shader.source() for number, shader in last.shaders.items()},
+        machine=describe_machine(),
+        taken_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        latency_parts_ms=latency_parts(median_runs),
+        events=(
+            *events_of(runs.first, "cold", (("load", load_ms), ("plan", runs.open_ms))),
+            *events_of(median_runs[0], "steady"),
+            *events_of(_median_runs(alike)[0], "instrumented"),
+        ),
+    )
+    return replace(profile, notes=(*notes_on(profile), *backend.caveats(profile.kernels)))
+
+
+def _descriptors(runs: Runs) -> DescriptorUsage | None:
+    instrumented = runs.instrumented[-1]
+    if instrumented.descriptors is None:
+        return None
+    return replace(
+        instrumented.descriptors,
+        created_per_run=max(trace.created.total() for trace in runs.undisturbed),
+        created_by_first_run=dict(runs.first.created),
+        growths=tuple(runs.growths),
+        submits=runs.undisturbed[-1].submits,
+    )
 
 
 def median_kernels(traces: Sequence[Trace]) -> tuple[KernelRecord, ...]:

@@ -47,7 +47,7 @@ def _memory_notes(profile: Profile) -> Iterator[str]:
     if profile.memory.omits_device:
         yield "Peak memory is that of the process, without what the real device would hold."
     elif not profile.has_own_kernels and profile.memory.method == "counted":
-        yield "No second process could be run to measure memory, so the peak is only that of weights and tensors."
+        yield "No second process was run to measure memory, so the peak is only that of weights and tensors."
 
 
 def _shortfall_notes(profile: Profile) -> Iterator[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import Profile, Sweep
@@ -36,6 +37,7 @@ class CapturedStep:
     profiles: tuple[Profile, ...] = ()
     sweeps: tuple[Sweep, ...] = ()
     gains: tuple[Gain, ...] = ()
+    generations: tuple[Generation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class Capture:
     def latest_profile(self) -> Profile | None:
         """The newest profile of the last step that has one."""
         return next((step.profiles[-1] for step in reversed(self.steps) if step.profiles), None)
+
+    @property
+    def latest_generation(self) -> Generation | None:
+        """The newest generation of the last step that has one."""
+        return next((step.generations[-1] for step in reversed(self.steps) if step.generations), None)
 
     @property
     def latest_sweep(self) -> Sweep | None:
@@ -74,6 +81,7 @@ class NamedProfile:
     size_bytes: int  # of the model's file
     sweep: Sweep | None = None
     step: ProfiledStep | None = None  # for an HTML report
+    generation: Generation | None = None
 
 
 def profiled_step(steps: Sequence[CapturedStep], device: str) -> ProfiledStep:
@@ -97,6 +105,7 @@ def build_capture(model: ModelInfo, inputs: tuple[InputInfo, ...], steps: Sequen
                 profiles=_not_in(before.profiles, step.profiles),
                 sweeps=_not_in(before.sweeps, step.sweeps),
                 gains=_not_in(before.gains, step.gains),
+                generations=_not_in(before.generations, step.generations),
             )
         # Of a replaced weight it keeps only the hash, since a path may name the user.
         captured.append(replace(step, options={key: x for key, x in step.options.items() if key != FILE_OPTION}))

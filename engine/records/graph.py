@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import final
 
+from onnxscope.engine.records.language import ModelFolder
 from onnxscope.engine.records.operators import Kind
 
 # A size, the name of a dynamic size, or None where nothing is known.
@@ -115,6 +116,7 @@ class ModelInfo:
     warnings: tuple[str, ...]
     metadata: Mapping[str, str] = field(default_factory=dict)
     data_files: tuple[DataFile, ...] = ()
+    folder: ModelFolder | None = None  # of a language model
 
 
 @dataclass(frozen=True)

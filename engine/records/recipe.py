@@ -28,8 +28,11 @@ class Recipe:
     keep_initializer_inputs: bool = False  # whether weights that are listed as inputs stay inputs
 
     def pinned_to(self, model: ModelInfo) -> "Recipe":
-        """The recipe for the files as they were when this model was read. It fails if they have changed since."""
-        return replace(self, sha256=model.sha256, data_files=model.data_files)
+        """The recipe for the files as they were when this model was read. It fails if they have changed since.
+
+        A folder gives way to the file that was opened for it.
+        """
+        return replace(self, path=Path(model.path), sha256=model.sha256, data_files=model.data_files)
 
     def unpinned(self) -> "Recipe":
         """The recipe that reads the files anew."""

@@ -7,7 +7,7 @@ from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.selection import list_backends
 from onnxscope.engine.profile.comparison import compare_named_profiles
 from onnxscope.engine.profile.gate import check_budgets
-from onnxscope.engine.profile.reports.capture import read_named_profile, write_capture
+from onnxscope.engine.profile.reports.capture import read_generation, read_named_profile, write_capture
 from onnxscope.engine.profile.reports.files import write_report
 from onnxscope.engine.workflows.captures import find_profiled_step, measure_gains, save_capture
 from onnxscope.engine.workflows.compare import (
@@ -20,6 +20,7 @@ from onnxscope.engine.workflows.compare import (
 from onnxscope.engine.workflows.doctor import check_machine
 from onnxscope.engine.workflows.edit import choose_edit, edit_step, replace_weight
 from onnxscope.engine.workflows.export import cut_nodes, export_step
+from onnxscope.engine.workflows.generate import generate_step
 from onnxscope.engine.workflows.info import (
     estimate_cost,
     list_adapters,
@@ -74,6 +75,7 @@ __all__ = [
     "export_with_recipes",
     "fetch_value",
     "find_profiled_step",
+    "generate_step",
     "import_ort_profile",
     "list_adapters",
     "list_backends",
@@ -89,6 +91,7 @@ __all__ = [
     "optimize_step",
     "place_step",
     "profile_step",
+    "read_generation",
     "read_named_profile",
     "read_recipe",
     "reduce_step",

@@ -14,6 +14,7 @@ from onnxscope.engine.records.captures import (
     profiled_step,
 )
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.profile import Profile, Sweep
 from onnxscope.engine.text.pass_options import flat_options
@@ -26,19 +27,25 @@ from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 @workflow
 def save_capture(
-    context: StepContext, path: Path, profiles: Sequence[Profile] = (), sweep: Sweep | None = None
+    context: StepContext,
+    path: Path,
+    profiles: Sequence[Profile] = (),
+    sweep: Sweep | None = None,
+    generations: Sequence[Generation] = (),
 ) -> None:
     """Saves every step up to this one, with its verdict, graph, gains and profiles. The sweep is this step's."""
     check_capture_name(path)
     model = context.workspace.info
-    for profile in profiles:
+    for profile in (*profiles, *(each.prefill for each in generations)):
         if profile.model_sha256 != model.sha256 or profile.passes != context.passes[: len(profile.passes)]:
             raise UsageError("A capture takes only profiles of this document's own steps.")
     steps = []
     for number in range(len(context.history)):
         own_profiles = tuple(profile for profile in profiles if len(profile.passes) == number)
         sweeps = (sweep,) if sweep and number == context.number else ()
-        steps.append(replace(_captured(context.earlier(number)), profiles=own_profiles, sweeps=sweeps))
+        own_generations = tuple(each for each in generations if len(each.prefill.passes) == number)
+        step = _captured(context.earlier(number))
+        steps.append(replace(step, profiles=own_profiles, sweeps=sweeps, generations=own_generations))
     write_capture(build_capture(model, context.earlier(0).inputs, steps), path)
 
 

@@ -9,6 +9,7 @@ from onnxscope.engine.backends.selection import names_a_backend
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import compare_models, match_models
 from onnxscope.engine.inputs.feeds import shared_feeds
+from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.profile.comparison import compare_named_profiles, compare_profiles, exact_change
 from onnxscope.engine.profile.interleaved import run_interleaved
 from onnxscope.engine.profile.measure import Measurement
@@ -147,4 +148,4 @@ def match_steps(context: StepContext, baseline: StepContext) -> tuple[ModelDiff,
 
 def diff_files(before: Path, after: Path) -> ModelDiff:
     """How two models differ in structure."""
-    return compare_models(load(before).model, load(after).model)
+    return compare_models(load(model_file_of(before)).model, load(model_file_of(after)).model)

@@ -9,10 +9,12 @@ import onnx_ir as ir
 
 from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.selection import choose_backend
+from onnxscope.engine.backends.wgpu.cost_estimate import estimate_program_cost
+from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.graph.identity import origins_of
 from onnxscope.engine.graph.scopes import common_scope
 from onnxscope.engine.graph.values import name_of
-from onnxscope.engine.inputs.feeds import at_size, check_feeds
+from onnxscope.engine.inputs.feeds import Feeds, at_size, check_feeds
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.profile.findings import findings_of
 from onnxscope.engine.profile.imported import import_profile, with_node_costs
@@ -29,12 +31,14 @@ from onnxscope.engine.records.errors import (
     suppress_expected_errors,
 )
 from onnxscope.engine.records.inputs import find_dimension
+from onnxscope.engine.records.language import is_cache
 from onnxscope.engine.records.measuring import PROFILE_DEFAULTS, MeasureOptions
 from onnxscope.engine.records.placement import CPU
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep, SweepPoint
 from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite
+from onnxscope.engine.text.generation import ONE_SHAPE_NOTE
 from onnxscope.engine.text.providers import describe_refusal
-from onnxscope.engine.workflows.info import estimate_cost
+from onnxscope.engine.workflows.info import estimate_cost, facts_at
 from onnxscope.engine.workflows.placement import placement_on
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
@@ -66,7 +70,9 @@ def profile_step(context: StepContext, options: RunOptions, measuring: MeasureOp
     del measurement  # Its session's memory is needed for measuring the peaks.
     context.progress("Looking for findings")
     notes = (note, *profile.notes) if note else profile.notes
-    profile = _explained(context, replace(profile, ceilings=measured.peaks(), notes=notes))
+    if any(is_cache(each.name, each.shape) for each in profile.inputs):
+        notes = (ONE_SHAPE_NOTE, *notes)
+    profile = explained(context, replace(profile, ceilings=measured.peaks(), notes=notes))
     report = placement_on(context, backend)
     return profile if report is None else _with_placement(profile, report)
 
@@ -79,7 +85,7 @@ def import_ort_profile(context: StepContext, path: Path, options: RunOptions) ->
     profile = import_profile(
         path, context.step, options, sha256, context.feeds().infos, is_original=context.number == 0
     )
-    return _explained(context, replace(profile, passes=context.passes))
+    return explained(context, replace(profile, passes=context.passes))
 
 
 @workflow
@@ -148,14 +154,19 @@ def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
     return backend.tuner.tune(context.step.program, context.feeds(), context.progress)
 
 
-def _explained(context: StepContext, profile: Profile) -> Profile:
-    """Adds what only the model can tell: each kernel's module and weights, and the findings."""
+def explained(
+    context: StepContext, profile: Profile, feeds: Feeds | None = None, *, tries_passes: bool = True
+) -> Profile:
+    """Adds what only the model can tell: each kernel's module and weights, and the findings.
+
+    `feeds` are those that ran, if they are not the step's own.
+    """
     if profile.has_own_kernels:
-        trials = _try_passes(context)
+        trials = _try_passes(context) if tries_passes else {}
     else:
         # Another runtime counts no FLOPs, and what our passes would do to our kernels says little of its own.
         trials = {}
-        profile = with_node_costs(profile, _node_costs(context), context.step.program)
+        profile = with_node_costs(profile, _node_costs(context, feeds), context.step.program)
     weights = weight_bytes_by_kernel(context.step.model, profile.kernels)
     kernels = tuple(
         replace(kernel, scope=scope, weight_bytes=size)
@@ -189,9 +200,12 @@ def _kernel_scopes(context: StepContext, profile: Profile) -> list[str]:
     return ["/".join(common_scope(origins.get(each.name, each.nodes), scopes)) for each in profile.kernels]
 
 
-def _node_costs(context: StepContext) -> Mapping[str, NodeCost]:
+def _node_costs(context: StepContext, feeds: Feeds | None) -> Mapping[str, NodeCost]:
     try:
-        return estimate_cost(context, by_node=True).costs
+        if feeds is None:
+            return estimate_cost(context, by_node=True).costs
+        facts = facts_at(context, {info.name: info.shape for info in feeds.infos})
+        return estimate_program_cost(context.step.program, feeds, facts, Capabilities(), None, by_node=True).costs
     except ModelError:
         return {}
 

@@ -20,6 +20,8 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.language.folder import with_folder
+from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.inputs.weight_files import pinned, read_weight
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
@@ -44,12 +46,13 @@ class Workspace:
 
     def __init__(self, path: Path, keep_initializer_inputs: bool = False) -> None:
         start = time.perf_counter()
+        path = model_file_of(path)
         self._path = path.absolute()
         self._stamp = _stamp_of(path)
         loaded = load(path, keep_initializer_inputs)
         self.keep_initializer_inputs = keep_initializer_inputs
         self.load_ms = (time.perf_counter() - start) * 1000
-        self.info = summarize(loaded)
+        self.info = with_folder(summarize(loaded), loaded.model)
         self.steps = [Step.original(loaded.model)]
         self.stale_annotations = StaleAnnotations(loaded.model)
         self.sessions = SessionCache()

@@ -19,7 +19,9 @@ from onnxscope.engine.ops.operators import find_operator
 from onnxscope.engine.profile.reports.consistency import check_capture
 from onnxscope.engine.records.captures import Capture, CapturedStep, NamedProfile, check_capture_name, profiled_step
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.graph import NodeInfo, TensorInfo
+from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.text.shapes import format_constant
 
@@ -28,16 +30,30 @@ _MEMBER = "capture.json"
 
 
 def read_named_profile(path: Path, *, with_step: bool = False) -> NamedProfile:
-    """A capture's latest profile, for a report or a comparison. `with_step` adds its graph and the steps to it."""
+    """A capture's latest profile, for a report or a comparison. `with_step` adds its graph and the steps to it.
+
+    In a capture that has only generations, it is that of the latest one's decode step.
+    """
     capture = read_capture(path)
-    if capture.latest_profile is None:
+    generation = capture.latest_generation
+    profile = capture.latest_profile or (generation.main_profile if generation else None)
+    if profile is None:
         raise UsageError(f"{path} holds no profile.")
     name = Path(capture.model.path).name
     step = None
     if with_step:
-        last = max(number for number, each in enumerate(capture.steps) if each.profiles)
-        step = profiled_step(capture.steps[: last + 1], describe_profile_device(capture.latest_profile))
-    return NamedProfile(name, capture.latest_profile, capture.model.size_bytes, capture.latest_sweep, step)
+        holds = [each.profiles if capture.latest_profile else each.generations for each in capture.steps]
+        last = max(number for number, records in enumerate(holds) if records)
+        step = profiled_step(capture.steps[: last + 1], describe_profile_device(profile))
+    return NamedProfile(name, profile, capture.model.size_bytes, capture.latest_sweep, step, generation)
+
+
+def read_generation(path: Path) -> Generation:
+    """A capture's latest generation."""
+    generation = read_capture(path).latest_generation
+    if generation is None:
+        raise UsageError(f"{path} holds no generation.")
+    return generation
 
 
 def write_capture(capture: Capture, path: Path) -> None:
@@ -78,11 +94,21 @@ def _with_kinds(step: CapturedStep) -> CapturedStep:
     if graph is not None:
         nodes = (replace(node, kind=find_operator(node.op, node.domain).kind) for node in graph.nodes)
         graph = replace(graph, nodes=tuple(nodes))
-    profiles = []
-    for profile in step.profiles:
-        kernels = (replace(kernel, kind=kind_of_kernel(kernel.op)) for kernel in profile.kernels)
-        profiles.append(replace(profile, kernels=tuple(kernels)))
-    return replace(step, graph=graph, profiles=tuple(profiles))
+    generations = (
+        replace(
+            each,
+            prefill=_with_kernel_kinds(each.prefill),
+            decode=each.decode and _with_kernel_kinds(each.decode),
+            encoder=each.encoder and _with_kernel_kinds(each.encoder),
+        )
+        for each in step.generations
+    )
+    profiles = tuple(map(_with_kernel_kinds, step.profiles))
+    return replace(step, graph=graph, profiles=profiles, generations=tuple(generations))
+
+
+def _with_kernel_kinds(profile: Profile) -> Profile:
+    return replace(profile, kernels=tuple(replace(each, kind=kind_of_kernel(each.op)) for each in profile.kernels))
 
 
 def _unpacked(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 import math
 
 from onnxscope.engine.records.captures import Capture
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.graph import GraphSnapshot
 from onnxscope.engine.records.profile import FindingAction, Latency, Profile
 
@@ -15,6 +16,8 @@ def check_capture(capture: Capture) -> None:
             _check_graph(step.graph)
         for profile in step.profiles:
             _check_profile(profile)
+        for generation in step.generations:
+            _check_generation(generation)
         for gain in step.gains:
             _require(_are_positive(gain.before.latency_ms, gain.after.latency_ms), "a gain has no time")
         for sweep in step.sweeps:
@@ -54,6 +57,23 @@ def _check_graph(graph: GraphSnapshot) -> None:
             named.update(body.inputs, body.outputs)
     _require(named - {""} <= graph.tensors.keys(), "a tensor is missing")
     _require(all(0 <= each.bytes < 2**60 for each in graph.tensors.values()), "a weight has an impossible size")
+
+
+def _check_generation(generation: Generation) -> None:
+    for profile in generation.phases.values():
+        _check_profile(profile)
+    count = len(generation.token_ids)
+    _require(len(generation.token_texts) == count == len(generation.steps) + 1, "a generation's tokens do not match")
+    _require((generation.decode is None) == (count == 1), "a generation's decoding does not match its tokens")
+    times = (generation.cold_ttft_ms, *(step.time_ms for step in generation.steps))
+    _require(_is_sound(generation.ttft) and _are_positive(*times), "a generation has no time")
+    memory = generation.memory
+    sizes = [memory.peak_bytes, memory.kv_cache_bytes, memory.reserved_cache_bytes, generation.max_tokens]
+    sizes += [*generation.prompt_ids, *generation.token_ids]
+    for step in generation.steps:
+        sizes += [step.context, step.cache_bytes, abs(step.process_growth_bytes), step.device_bytes or 0]
+    figures = (*sizes, generation.step_bytes, generation.transfer_bytes_per_token or 0)
+    _require(all(0 <= each < 2**63 for each in figures), "a generation's figures are impossible")
 
 
 def _check_profile(profile: Profile) -> None:

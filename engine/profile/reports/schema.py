@@ -10,6 +10,7 @@ from typing import Any
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.doctor import DoctorReport, Section
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
@@ -109,6 +110,35 @@ def profile_fields(profile: Profile, sweep: Sweep | None) -> Fields:
     del fields["shaders"]
     model = {"sha256": fields.pop("model_sha256"), "inputs": fields.pop("inputs")}
     return {"model": model, **fields, "sweep": asdict(sweep) if sweep else None}
+
+
+def generation_fields(generation: Generation) -> Fields:
+    """Each phase has the fields of a profile. Without a second token, `decode` has no time and no kernels."""
+    prefill = profile_fields(generation.prefill, None)
+    decode = profile_fields(generation.decode, None) if generation.decode else {"kernels": []}
+    return {
+        **{key: prefill[key] for key in ("backend", "adapter", "runtime", "passes", "versions")},
+        "prompt": generation.prompt,
+        "prompt_ids": generation.prompt_ids,
+        "token_ids": generation.token_ids,
+        "text": generation.text,
+        "reached_end": generation.reached_end,
+        "ttft_ms": generation.ttft_ms,
+        "cold_ttft_ms": generation.cold_ttft_ms,
+        "tokens_per_second": generation.tokens_per_second,
+        "encoder": profile_fields(generation.encoder, None) if generation.encoder else None,
+        "prefill": prefill,
+        "decode": {
+            "step_ms": generation.step_ms,
+            "plans_created": generation.plans_created,
+            "transfer_bytes_per_token": generation.transfer_bytes_per_token,
+            "step_bytes": generation.step_bytes,
+            "steps": [asdict(each) for each in generation.steps],
+            **decode,
+        },
+        "memory": asdict(generation.memory),
+        "notes": generation.notes,
+    }
 
 
 def comparison_fields(comparison: Comparison, gate: Gate) -> Fields:
