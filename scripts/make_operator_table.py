@@ -60,7 +60,8 @@ so each runtime still decides its result in an export.
 ONNX Runtime alone defines the `com.microsoft` operators and their defaults. An attribute may always be spelled out at
 its default, and a value that the engine cannot honour is refused as unsupported. One case differs:
 MultiHeadAttention with a past but no present outputs attends to that past, where ONNX Runtime's CPU kernel ignores it
-and reads beyond the new keys.
+and reads beyond the new keys. Without `router_weights`, QMoE always normalizes the chosen experts' weights, as that
+provider does, even where `normalize_routing_weights` is 0. SparseAttention is computed densely, under a mask.
 
 | Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |
@@ -138,6 +139,22 @@ SAMPLES = {
         [IMAGE[1:], IMAGE[1:], None, None, np.ones(4, np.int32), np.int32(2)],
         {"num_heads": 1, "kv_num_heads": 1},
     ),
+    "SparseAttention": (
+        [*[IMAGE[1:]] * 2, *[(4, 1, 2, 2)] * 2, np.int32([[0, 1]]), np.int32([[0]]), np.int32(2), np.int32([2] * 4)],
+        {"num_heads": 1, "kv_num_heads": 1, "sparse_block_size": 16},
+    ),
+    "com.microsoft.CausalConvWithState": ([(2, 1, 2)], {}),
+    "com.microsoft.LinearAttention": ([IMAGE[1:]] * 2, {"q_num_heads": 1, "kv_num_heads": 1, "update_rule": "linear"}),
+    "GatedAdd": ([IMAGE, (1, 4, 2, 1)], {}),
+    "GatedDeltaNet": ([IMAGE, IMAGE], {"update_rule": "linear"}),
+    "GatedRMSNorm": ([(2,), IMAGE], {}),
+    "GatherBlockQuantized": ([[0], np.ones((1, 4, 2, 1), np.float32)], {"quantize_axis": 3}),
+    "LinearAttentionGate": ([np.ones(2, np.float32)] * 2, {}),
+    "MatMulBnb4": ([np.zeros(1, np.uint8), (1,)], {"K": 2, "N": 1, "block_size": 16, "quant_type": 1}),
+    "MoE": ([(8, 2), (2, 2, 2), None, (2, 2, 2)], {}),
+    "QMoE": ([(8, 2), *[np.zeros((2, 2, 1), np.uint8), (2, 2), None] * 2], {}),
+    "MRotaryEmbedding": ([np.zeros((3, 1, 2), np.int64), (2, 1), (2, 1)], {"mrope_section": [1, 0, 0]}),
+    "VarlenCausalConvWithState": ([(2, 1, 2), np.int32([0, 2]), None, (1, 2, 1)], {}),
 }
 RANK_3 = (
     *RECURRENT,
@@ -146,7 +163,11 @@ RANK_3 = (
     "com.microsoft.QAttention",
     "com.microsoft.MultiHeadAttention",
     "com.microsoft.GroupQueryAttention",
+    "com.microsoft.SparseAttention",
+    "com.microsoft.CausalConvWithState",
+    "com.microsoft.LinearAttention",
 )
+RANK_2 = ("com.microsoft.VarlenCausalConvWithState",)
 EMBEDDINGS = ("EmbedLayerNormalization", "QEmbedLayerNormalization")
 # First inputs that are not images of the probed type.
 FIRST = {
@@ -166,6 +187,8 @@ def allowed_without_schema(op: str, dtype: str) -> bool:
         return dtype == "int32"
     if op == "DynamicQuantizeMatMul":
         return dtype == "float32"
+    if op == "GatherBlockQuantized":
+        return dtype == "uint8"
     if op.startswith(TAKE_8_BITS):
         return dtype in ("int8", "uint8")
     return "float" in dtype
@@ -195,6 +218,8 @@ def takes(op: str, domain: str, dtype: str) -> bool:
     plain = [IMAGE] * (schema.min_input - 1 if schema else 0), {}
     others, attributes = SAMPLES.get(full_name) or SAMPLES.get(op) or plain
     first = IMAGE[1:] if full_name in RANK_3 else IMAGE
+    if full_name in RANK_2:
+        first = IMAGE[2:]
     operands = [operand_for(sample, dtype) for sample in (first, *others)]
     if op in FIRST:
         operands[0] = Tensor.new(FIRST[op][0], np.dtype(FIRST[op][1]))

@@ -234,13 +234,15 @@ class Builder:
         touches_all: bool = True,
         variant: str = "",
         flops: int = 0,
+        moved_bytes: int | None = None,
         **settings: Hashable,
     ) -> None:
         """Runs the template's `run(thread)` on `threads` threads. Tensors given as None are not bound.
 
         A parameter is `p.NAME` there, and the items of a list are `p.NAME0`, `p.NAME1` and so on. Without
         `touches_all`, each thread counts as moving one element of each tensor. The tensors named in `vectors` are
-        read and written four elements at a time, which spares packed outputs their atomic writes.
+        read and written four elements at a time, which spares packed outputs their atomic writes. A kernel that
+        reads only part of a large tensor gives its own count as `moved_bytes`.
         """
         bound = {name: tensor for name, tensor in {**inputs, **outputs}.items() if tensor is not None}
         slots = tuple(self._slot(name, x, name in outputs, name in vectors) for name, x in bound.items())
@@ -262,6 +264,8 @@ class Builder:
         for storage in set(storages):
             elements = storage.size if touches_all else min(storage.size, threads)
             moved += elements * storage.dtype.itemsize
+        if moved_bytes is not None:
+            moved = moved_bytes
         groups = ceil_div(threads, workgroup)
         self.dispatches.append(Dispatch(shader, storages, packed, groups, variant or template, flops, moved))
 

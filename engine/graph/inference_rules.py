@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import onnx
 from onnx.defs import OpSchema
 
+from onnxscope.engine.graph import language_model_shapes as sized
 from onnxscope.engine.records.graph import Dim, Shape
 
 STAND_IN_DOMAIN = "onnxscope.inference"
@@ -54,11 +55,6 @@ def _matmul_rank(shapes: _InputShapes) -> Shape | None:
     return _broadcast_rank(0, 1)(shapes)
 
 
-def _gather_rank(shapes: _InputShapes) -> Shape | None:
-    table, indices = shapes[:2]
-    return None if table is None or indices is None else (None,) * (len(table) - 1 + len(indices))
-
-
 def _rank_of_target(shapes: _InputShapes) -> Shape | None:
     target = shapes[1]
     if target is None or len(target) != 1 or not isinstance(target[0], int):
@@ -73,6 +69,7 @@ class _Result:
     shape: _ShapeRule = _unknown
     type_of: int | None = 0  # the input whose element type it has
     element: int = onnx.TensorProto.UNDEFINED  # its type where that input is left out, or where none decides it
+    sizes: Callable[[sized.Operands], Shape | None] | None = None  # in place of `shape`, if attributes decide it
 
 
 _LIKE_INPUT = _Result(_same_shape)
@@ -99,17 +96,15 @@ _NORMS: dict[str, tuple[_Result, ...]] = {
 _MICROSOFT: dict[str, tuple[_Result, ...]] = {
     **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "RotaryEmbedding"), (_LIKE_INPUT,)),
     **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"), (_LIKE_INPUT,)),
-    **dict.fromkeys(("FusedConv", "MatMulNBits", "QLinearAveragePool", "QLinearGlobalAveragePool"), (_OF_INPUTS_RANK,)),
+    **dict.fromkeys(("FusedConv", "QLinearAveragePool", "QLinearGlobalAveragePool"), (_OF_INPUTS_RANK,)),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _SKIP_NORM),
     **dict.fromkeys(("FusedMatMul", "DynamicQuantizeMatMul"), (_Result(_matmul_rank),)),
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), (_Result(_broadcast_rank(0, 3)),)),
     "Attention": (_Result(_rank(3)), _Result(_rank(5))),
     "QAttention": (_Result(_rank(3), type_of=3), _Result(_rank(5), type_of=3)),
     "MultiHeadAttention": (_Result(_rank(3)), _Result(_rank(4)), _Result(_rank(4))),
-    "GroupQueryAttention": (_Result(_rank(3)), _Result(_rank(4), type_of=3), _Result(_rank(4), type_of=4)),
     "EmbedLayerNormalization": (_Result(_rank(3), type_of=2), _MASK_INDEX, _Result(_rank(3), type_of=2)),
     "QEmbedLayerNormalization": (_Result(_rank(3), type_of=8), _MASK_INDEX),
-    "GatherBlockQuantized": (_Result(_gather_rank, type_of=2),),
     "FusedGemm": (_Result(_rank(2)),),
     "QGemm": (_Result(_rank(2), type_of=8, element=_FLOAT),),
     "MatMulIntegerToFloat": (_Result(_matmul_rank, type_of=2),),
@@ -119,7 +114,26 @@ _MICROSOFT: dict[str, tuple[_Result, ...]] = {
     "QLinearConcat": (_Result(_broadcast_rank(2), type_of=1),),
     "QLinearWhere": (_Result(_broadcast_rank(0, 1, 4), type_of=1),),
 }
-_RULES = {"": _STANDARD | _NORMS, "com.microsoft": _MICROSOFT}
+_GROUPED_ATTENTION = (
+    _Result(sizes=sized.grouped_attention),
+    _Result(sizes=sized.grouped_cache, type_of=3),
+    _Result(sizes=sized.grouped_cache, type_of=4),
+)
+_LANGUAGE_MODELS: dict[str, tuple[_Result, ...]] = {
+    **dict.fromkeys(("MoE", "QMoE", "GatedAdd", "GatedRMSNorm", "MRotaryEmbedding"), (_LIKE_INPUT,)),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), (_Result(sizes=sized.packed_matmul),)),
+    **dict.fromkeys(("GroupQueryAttention", "SparseAttention"), _GROUPED_ATTENTION),
+    "GatherBlockQuantized": (_Result(sizes=sized.quantized_gather, type_of=2),),
+    "LinearAttentionGate": (_LIKE_INPUT, _LIKE_INPUT),
+    "LinearAttention": (_Result(sizes=sized.linear_attention), _Result(sizes=sized.linear_attention_state, type_of=3)),
+    "GatedDeltaNet": (
+        _Result(sizes=sized.delta_net),
+        _Result(sizes=sized.delta_net_state, type_of=None, element=_FLOAT),
+    ),
+    "CausalConvWithState": (_Result(sizes=sized.causal_conv), _Result(sizes=sized.causal_conv_state)),
+    "VarlenCausalConvWithState": (_LIKE_INPUT, _Result(sizes=sized.varlen_conv_state)),
+}
+_RULES = {"": _STANDARD | _NORMS, "com.microsoft": _MICROSOFT | _LANGUAGE_MODELS}
 
 
 def is_extension(domain: str, op: str, opset: int) -> bool:
@@ -132,7 +146,9 @@ def is_extension(domain: str, op: str, opset: int) -> bool:
 def make_stand_in(node: onnx.NodeProto) -> None:
     """Has the node's results inferred by the rules here. Without a rule, nothing is known of them."""
     original = {"domain": node.domain, "op": node.op_type}
+    integers = [attribute for attribute in node.attribute if attribute.type == onnx.AttributeProto.INT]
     del node.attribute[:]
+    node.attribute.extend(each for each in integers if each.name in sized.ATTRIBUTES)
     node.attribute.extend(onnx.helper.make_attribute(key, text) for key, text in original.items())
     # To inference, an input of unknown type looks like one that is left out.
     given = [index for index, name in enumerate(node.input) if name]
@@ -159,6 +175,10 @@ def _infer_stand_in(context: onnx.shape_inference.InferenceContext) -> None:
     inputs = [context.get_input_type(index) for index in range(context.get_num_inputs())]
     given = list(context.get_attribute("given").ints)
     shapes = [_shape_of(each) for each in inputs]
+    attributes = {name: context.get_attribute(name) for name in sized.ATTRIBUTES}
+    integers = {name: attribute.i for name, attribute in attributes.items() if attribute is not None}
+    is_uint8 = bool(inputs and inputs[0] and inputs[0].tensor_type.elem_type == onnx.TensorProto.UINT8)
+    operands = sized.Operands({index: shapes[index] for index in given}, integers, is_uint8)
     # No rule reads more than two shapes by position, and a faulty node may have fewer inputs.
     shapes += [None, None]
     results = _RULES.get(domain, {}).get(op, ())
@@ -168,7 +188,8 @@ def _infer_stand_in(context: onnx.shape_inference.InferenceContext) -> None:
             source = inputs[result.type_of]
             element = onnx.TensorProto.UNDEFINED if source is None else source.tensor_type.elem_type
         if element != onnx.TensorProto.UNDEFINED:
-            context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, result.shape(shapes)))
+            shape = result.shape(shapes) if result.sizes is None else result.sizes(operands)
+            context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, shape))
 
 
 def _shape_of(value_type: onnx.TypeProto | None) -> Shape | None:

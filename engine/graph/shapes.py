@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 from onnx_shape_inference import infer_symbolic_shapes
 
+import onnxscope.engine.graph.likely_rules  # noqa: F401
 from onnxscope.engine.graph.inference_rules import (
     STAND_IN_DOMAIN,
     forget_names_in_scan_outputs,

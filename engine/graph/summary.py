@@ -26,16 +26,17 @@ from onnxscope.engine.records.graph import ModelInfo, OutputSummary
 
 
 class _Packing(NamedTuple):
-    """Which of an operator's inputs holds several weights in each byte, and which only help to decode them."""
+    """Which of an operator's inputs hold several weights in each byte, and which only help to decode them."""
 
-    weight_input: int
+    weight_inputs: tuple[int, ...]
     scale_inputs: tuple[int, ...]
 
 
 _PACKINGS = {
-    "MatMulNBits": _Packing(1, (2, 3, 4)),
-    "MatMulBnb4": _Packing(1, (2,)),
-    "GatherBlockQuantized": _Packing(0, (2, 3)),
+    "MatMulNBits": _Packing((1,), (2, 3, 4)),
+    "MatMulBnb4": _Packing((1,), (2,)),
+    "GatherBlockQuantized": _Packing((0,), (2, 3)),
+    "QMoE": _Packing((2, 5, 8), (3, 6, 9, 11, 12, 13)),
 }
 
 
@@ -62,10 +63,13 @@ def _parameters_in(weight: ir.Value, tensor: ir.TensorProtocol) -> int:
             continue
         if index in packing.scale_inputs:
             return 0
-        if index != packing.weight_input or tensor.dtype != ir.DataType.UINT8:
+        if index not in packing.weight_inputs or tensor.dtype != ir.DataType.UINT8:
             continue
         if node.op_type == "GatherBlockQuantized":
             return tensor.size * 8 // max(node.attributes.get_int("bits", 4), 1)
+        if node.op_type == "QMoE":
+            own_bits = node.attributes.get_int(f"fc{packing.weight_inputs.index(index) + 1}_expert_weight_bits", 0)
+            return tensor.size * 8 // max(own_bits or node.attributes.get_int("expert_weight_bits", 4), 1)
         # A matmul's last block may be padded.
         return node.attributes.get_int("K", 0) * node.attributes.get_int("N", 0) or tensor.size
     return tensor.size

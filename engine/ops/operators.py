@@ -41,6 +41,8 @@ class Trait(Flag):
     # It quantizes activations, or computes on quantized ones. A runtime may do so inside it, as in MatMulNBits.
     # Weights that are only stored quantized do not count.
     QUANTIZED = auto()
+    # Its second input scores the experts, and it reads the weights of only the `k` best for each row.
+    CHOOSES_EXPERTS = auto()
     # It can draw random numbers.
     RANDOM = auto()
     # It counts, accumulates or scales in its input's type, for which float16 is too coarse.

@@ -91,11 +91,37 @@ def _simplified_layer_normalization(x: Array, scale: Array, **_: Any) -> list[Re
     return [(x.shape, scale.dtype)]
 
 
+def _mixture_of_experts(x: Array, *_: Any, **__: Any) -> list[ResultType]:
+    return [(x.shape, x.dtype)]
+
+
+def _linear_attention(
+    q: Array, k: Array, v: Array, *_: Any, q_num_heads: int, kv_num_heads: int, **__: Any
+) -> list[ResultType]:
+    batch, length, width = q.shape
+    value_size = v.shape[2] // kv_num_heads
+    state = (batch, kv_num_heads, width // q_num_heads, value_size)
+    return [((batch, length, max(q_num_heads, kv_num_heads) * value_size), q.dtype), (state, q.dtype)]
+
+
+def _gated_delta_net(q: Array, *others: Array | None, **_: Any) -> list[ResultType]:
+    state = others[5] if len(others) > 5 else None
+    if state is None:
+        return []
+    is_packed = others[1] is None
+    tokens = q.shape[:-1] if is_packed else q.shape[:-2]
+    return [((*tokens, *state.shape[1:3]), q.dtype), (state.shape, state.dtype)]
+
+
 # The operators that ONNX has no schema for, and that are not composed of ones that it has.
 _RULES: dict[tuple[str, str], Callable[..., Sequence[ResultType | None]]] = {
     (MICROSOFT_DOMAIN, "MatMulNBits"): _packed_matmul,
     (MICROSOFT_DOMAIN, "MatMulBnb4"): _packed_matmul,
     (MICROSOFT_DOMAIN, "GatherBlockQuantized"): _gather_block_quantized,
+    (MICROSOFT_DOMAIN, "MoE"): _mixture_of_experts,
+    (MICROSOFT_DOMAIN, "QMoE"): _mixture_of_experts,
+    (MICROSOFT_DOMAIN, "LinearAttention"): _linear_attention,
+    (MICROSOFT_DOMAIN, "GatedDeltaNet"): _gated_delta_net,
     (MICROSOFT_DOMAIN, "DynamicQuantizeMatMul"): _dynamic_quantize_matmul,
     (MICROSOFT_DOMAIN, "DynamicQuantizeLSTM"): _dynamic_quantize_lstm,
     ("", "SimplifiedLayerNormalization"): _simplified_layer_normalization,

@@ -17,7 +17,6 @@ _OWN_KERNELS = {
         "FusedMatMulActivation",
         "GemmFastGelu",
         "GemmFloat8",
-        "MatMulBnb4",
         "MatMulFpQ4",
         "MatMulInteger16",
         "TransposeMatMul",

@@ -1,5 +1,6 @@
 """Places the kernels of ONNX Runtime's runs on a program's nodes, graph by graph."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from onnxscope.engine.backends.onnxruntime.providers import CPU_PROVIDER, is_asy
 from onnxscope.engine.backends.trace import Trace, weight_bytes_of
 from onnxscope.engine.graph.identity import stored_nodes
 from onnxscope.engine.graph.shapes import Facts
+from onnxscope.engine.ops.cost import share_of_experts
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.operators import Kind
@@ -173,11 +175,22 @@ class Placement:
             clock=self._clock(kernel),
             time_ms=kernel.time_ms if kernel.device_ms is None else kernel.device_ms,
             flops=0,
-            bytes=_traffic(kernel),
+            bytes=_traffic(kernel) - self._unread_experts(placed),
             variant=variant,
             shapes=kernel.shapes,
             counted_nodes=tuple(call.name for call in placed.counted),
         )
+
+    def _unread_experts(self, placed: PlacedKernel) -> int:
+        """The bytes among a kernel's inputs that belong to experts which no row can have chosen."""
+        kernel = placed.kernel
+        for call in placed.calls:
+            if not call.operator.has(Trait.CHOOSES_EXPERTS) or call.op != kernel.op or kernel.result_shape is None:
+                continue
+            if (weights := self._program.constants.get(call.inputs[2])) is not None:
+                share = share_of_experts(call, math.prod(kernel.result_shape[:-1]), len(weights))
+                return int(max(kernel.read_bytes - kernel.written_bytes, 0) * (1 - share))
+        return 0
 
     def _clock(self, kernel: OrtKernel) -> Clock:
         if kernel.device_ms is not None:

@@ -1,3 +1,14 @@
-"""The com.microsoft operators that ONNX Runtime's optimizers and quantizers leave in models."""
+"""The com.microsoft operators that ONNX Runtime's optimizers, quantizers and model builder leave in models."""
 
-from onnxscope.engine.ops.microsoft import attention, blocks, fused, quantized  # noqa: F401
+from onnxscope.engine.ops.microsoft import (  # noqa: F401
+    attention,
+    blocks,
+    causal_conv,
+    experts,
+    fused,
+    gates,
+    linear_attention,
+    multimodal_rotary,
+    quantized,
+    sparse_attention,
+)

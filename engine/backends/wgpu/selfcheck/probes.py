@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from onnxscope.engine.records.backends import KernelFamily
 _BOTH: tuple[KernelFamily, ...] = ("hardware", "software")
 # A software adapter takes seconds to compile a tiled kernel, which is too long for a check that nobody asked for.
 _HARDWARE: tuple[KernelFamily, ...] = ("hardware",)
-_OPSETS = {"": 23, "com.microsoft": 1}
+_OPSETS = {"": 24, "com.microsoft": 1}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Probe:
 
 def probes() -> list[Probe]:
     """All of them. A family comes before those that build on it, so that a fault is blamed on the right one."""
-    return [*_elementwise(), *_matmuls(), *_convolutions(), *_reductions(), *_movement(), *_sampling(), *_arithmetic()]
+    families = (_elementwise, _matmuls, _convolutions, _reductions, _movement, _sampling, _language, _arithmetic)
+    return [probe for family in families for probe in family()]
 
 
 def _noise(*shape: int, dtype: type = np.float32) -> Array:
@@ -108,6 +110,29 @@ def _sampling() -> Iterator[Probe]:
     yield Probe("top-k", "TopK", [_noise(3, 200)], [_ints(20)], outputs=2, tolerance=0)
     yield Probe("Fourier transform", "DFT", [_noise(3, 60, 2)])
     yield Probe("local response normalization", "LRN", [image], [], {"size": 3, "alpha": 0.5})
+
+
+def _language() -> Iterator[Probe]:
+    """What language models add."""
+    microsoft = partial(Probe, domain="com.microsoft")
+    rows = _noise(3, 32)
+    table = [_bytes(9, 32, dtype=np.uint8), _ints(3, -1, 0), _noise(9, 2)]
+    yield microsoft("int4 gather", "GatherBlockQuantized", table, [], {"block_size": 32})
+    sizes = {"K": 32, "N": 12, "block_size": 64, "quant_type": 1}
+    yield microsoft("NF4 matmul", "MatMulBnb4", [rows], [_bytes(192, dtype=np.uint8), _noise(6)], sizes)
+    routed = [rows, _noise(3, 4)]
+    yield microsoft("experts", "MoE", routed, [_noise(4, 16, 32), _noise(4, 16), _noise(4, 32, 16)], {"k": 2})
+    first = [_bytes(4, 32, 16, dtype=np.uint8), _noise(4, 32) / 8, _noise(4, 32)]
+    second = [_bytes(4, 32, 8, dtype=np.uint8), _noise(4, 32)]
+    gated = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1}
+    yield microsoft("int4 experts", "QMoE", routed, [*first, *second], gated)
+    tokens = _noise(1, 5, 16) / 4
+    gates = _noise(1, 5, 2) / 4
+    operands = [tokens, -tokens, _noise(1, 5, 12), _noise(1, 2, 8, 6), gates, np.abs(gates)]
+    heads = {"q_num_heads": 2, "kv_num_heads": 2}
+    yield microsoft("linear attention", "LinearAttention", operands, [], heads, outputs=2)
+    cache = [_noise(2, 2, 5, 4), _noise(2, 2, 2, 4), _ints(3, 0)]
+    yield Probe("cache update", "TensorScatter", cache, tolerance=0)
 
 
 def _arithmetic() -> Iterator[Probe]:
