@@ -40,7 +40,7 @@ def orderly_exit() -> Iterator[Interrupt]:
     """Defers Ctrl-C and SIGTERM: they are noted during the block, and end the program after it."""
     interrupt = Interrupt()
     previous_handlers = {}
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _requests_to_stop():
         if _is_heeded(number):
             previous_handlers[number] = signal.signal(number, interrupt.note)
     try:
@@ -50,6 +50,11 @@ def orderly_exit() -> Iterator[Interrupt]:
             signal.signal(number, handler)
         if interrupt.status:
             os._exit(interrupt.status)
+
+
+def _requests_to_stop() -> list[int]:
+    """Nothing on Windows sends SIGTERM. Ctrl-Break takes its place."""
+    return [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
 def _is_heeded(number: int) -> bool:

@@ -9,6 +9,8 @@ import os
 import sys
 from typing import Any, TextIO
 
+from onnxscope.engine.graph import file_system
+
 _STDOUT = 1
 _STDERR = 2
 # Windows reports a closed pipe as EINVAL.
@@ -46,4 +48,11 @@ def _tolerant(stream: TextIO | None, descriptor: int) -> TextIO:
     if stream.isatty():
         return stream
     output = io.BufferedWriter(_Output(descriptor, "w", closefd=False))
-    return io.TextIOWrapper(output, stream.encoding, stream.errors, line_buffering=True)
+    return io.TextIOWrapper(output, _encoding_for_files(stream), stream.errors, line_buffering=True)
+
+
+def _encoding_for_files(stream: TextIO) -> str:
+    """Python on Windows writes any character to a console, but to files and pipes only those of a legacy code page."""
+    if file_system.IS_WINDOWS and not os.environ.get("PYTHONIOENCODING"):
+        return "utf-8"
+    return stream.encoding

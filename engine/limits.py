@@ -60,7 +60,7 @@ def _machine_memory() -> int:
         sizes += [cap for cap in caps if cap != resource.RLIM_INFINITY]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
+            sizes.append(int(Path(path).read_text("ascii")))
     return min(sizes)
 
 

@@ -1,4 +1,4 @@
-"""Checks the GPU kernels with tools that need no card.
+"""Checks the GPU kernels with tools that need no card, and the tests on Windows with Wine.
 
     .tools/bin/uv run --group portability scripts/check_portability.py [CHECK...]
 
@@ -11,10 +11,10 @@ import shlex
 import sys
 from pathlib import Path
 
-from portability import amd, races, tint
+from portability import amd, races, tint, wine
 from portability.workbench import ROOT, CannotCheck, Workbench
 
-CHECKS = {"tint": tint, "amd": amd, "races": races}
+CHECKS = {"tint": tint, "amd": amd, "races": races, "wine": wine}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("checks", nargs="*", metavar="CHECK", help="the checks to run (default: all)")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/portability", help="the work folder")
     parser.add_argument("--mesa", type=Path, help="where Mesa 26's lavapipe is installed (default: in the work folder)")
-    parser.add_argument("--tests", default="tests/engine/gpu", help="pytest's arguments (default: %(default)s)")
+    parser.add_argument("--tests", default="", help="pytest's arguments (default: each check's own tests)")
     parser.add_argument("--same-shaders", action="store_true", help="take the shaders that the last run saved")
     arguments = parser.parse_args()
     if unknown := set(arguments.checks).difference(CHECKS):

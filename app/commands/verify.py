@@ -1,6 +1,7 @@
 """`verify`: whether a backend or a step still gives the original's results."""
 
 import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import workflows
+from onnxscope.engine.graph import file_system
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
@@ -83,7 +85,7 @@ def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:
     if result.untried:
         say("Allow more time with --seconds to try every node.")
     if result.keep:
-        say(f"For float16: --passes to-float16 --set {shlex.quote('to-float16.keep=' + result.keep_option)}")
+        say(f"For float16: --passes to-float16 --set {_quoted('to-float16.keep=' + result.keep_option)}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:
@@ -126,3 +128,8 @@ def show_faults(faults: Sequence[Fault]) -> None:
 def _describe(culprit: Culprit) -> str:
     origins = "" if culprit.nodes == (culprit.node,) else f", made of {', '.join(culprit.nodes)}"
     return f"'{culprit.node}' ({culprit.op}{origins}): {culprit.problem or f'error {culprit.error:.1e}'}."
+
+
+def _quoted(argument: str) -> str:
+    """As the user's shell takes it. Windows' cmd knows only double quotes."""
+    return subprocess.list2cmdline([argument]) if file_system.IS_WINDOWS else shlex.quote(argument)

@@ -19,9 +19,11 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 from onnxscope.app.worker.context import JobContext, LogLine
+from onnxscope.app.worker.janitor import Janitor
 from onnxscope.app.worker.rlimits import apply_rlimits
+from onnxscope.engine.backends.processes import describe_ending
 from onnxscope.engine.graph.collector import never_collected
-from onnxscope.engine.graph.staging import remove_scratch_folders
+from onnxscope.engine.graph.scratch import announce_folders_to, remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
 from onnxscope.engine.records.recipe import Recipe
 
@@ -32,9 +34,10 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 _PROCESSES = multiprocessing.get_context("spawn")
-# Time to remove half-written files before it is killed.
+# Time to end by itself before it is killed.
 _GRACE_SECONDS = 0.3
 _SMALL_MESSAGE = 2**16
+_MAX_ORDINARY_STATUS = 255
 _ADVICE_BY_SIGNAL = {
     "SIGKILL": "It may have run out of memory.",
     "SIGBUS": "The model's external data may have changed during the run. Open the model again.",
@@ -85,12 +88,15 @@ class Worker:
         self._listener = listener
         self._pause = pause
         self._connection, far_end = _PROCESSES.Pipe()
+        announcements, announcer = _PROCESSES.Pipe(duplex=False)
         self._process = _PROCESSES.Process(
-            target=_serve, args=(far_end, log_level, preload), name="onnxscope-worker", daemon=True
+            target=_serve, args=(far_end, announcer, log_level, preload), name="onnxscope-worker", daemon=True
         )
         with _ctrl_c_held_back():
             self._process.start()
         far_end.close()
+        announcer.close()
+        self._janitor = Janitor(announcements)
 
     @property
     def pid(self) -> int | None:
@@ -133,6 +139,7 @@ class Worker:
                 message = self._receive()
         except (EOFError, OSError):
             self._process.join(1)
+            self._janitor.wait()
             raise WorkerDied(_describe_death(self._process.exitcode)) from None
         if message.error is not None:
             if isinstance(message.error, DeviceError):
@@ -150,6 +157,7 @@ class Worker:
         self._process.join(_GRACE_SECONDS)
         self._process.kill()
         self._process.join()
+        self._janitor.wait()
 
 
 def report_progress(text: str) -> None:
@@ -181,11 +189,11 @@ def _ctrl_c_held_back() -> Iterator[None]:
 
 
 def _describe_death(exit_code: int | None) -> str:
-    if exit_code is None or exit_code >= 0:
+    if exit_code is None or 0 <= exit_code <= _MAX_ORDINARY_STATUS:
         return f"The engine's process ended unexpectedly with status {exit_code}."
-    name = signal.Signals(-exit_code).name
+    name = signal.Signals(-exit_code).name if exit_code < 0 else ""
     advice = _ADVICE_BY_SIGNAL.get(name, "If the GPU driver crashed, NumPy avoids it.")
-    return f"The engine's process was ended by {name}. {advice}"
+    return f"The engine's process {describe_ending(exit_code)}. {advice}"
 
 
 class _Forwarder(logging.Handler):
@@ -197,10 +205,11 @@ class _Forwarder(logging.Handler):
         self._connection.send(LogLine(record.levelno, record.getMessage()))
 
 
-def _serve(connection: Connection, log_level: int, preload: str) -> None:
+def _serve(connection: Connection, announcer: Connection, log_level: int, preload: str) -> None:
     gc.set_threshold(50_000)  # At the default, collecting doubles the time to load a large graph.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     signal.signal(signal.SIGTERM, lambda *_: _end())
+    announce_folders_to(announcer.send)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     logger = logging.getLogger("onnxscope")
     logger.setLevel(log_level)
@@ -237,4 +246,4 @@ def _run(job: Callable[..., object], context: JobContext, arguments: Any, keywor
 def _end_with_parent() -> None:
     if (parent := multiprocessing.parent_process()) is not None:
         parent.join()
-        os._exit(1)
+        _end()

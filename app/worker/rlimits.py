@@ -27,7 +27,7 @@ def _cap_memory(more: int) -> None:
     import resource
 
     with suppress(OSError, ValueError):
-        used = re.findall(r"VmData:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        used = re.findall(r"VmData:\s*(\d+) kB", Path("/proc/self/status").read_text("ascii", "replace"))
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         cap = sum(map(int, used)) * 1024 + more
         resource.setrlimit(resource.RLIMIT_DATA, (cap if soft == resource.RLIM_INFINITY else min(cap, soft), hard))

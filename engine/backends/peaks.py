@@ -3,7 +3,9 @@
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from timeit import repeat
@@ -22,11 +24,20 @@ _ELEMENTS_COPIED = 2**23
 
 @cache
 def describe_machine() -> str:
-    listing = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", listing.read_text(errors="replace")) if listing.exists() else None
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    processor = named[1] if named else platform.processor() or platform.machine()
+    processor = _processor_model() or platform.processor() or platform.machine()
     return f"{processor}, {counted(cores, 'core')}, {platform.system()}"
+
+
+def _processor_model() -> str:
+    """The processor's name, where `platform` gives only its kind: it calls every Apple chip "arm"."""
+    with suppress(OSError):
+        if platform.system() == "Darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.run(command, capture_output=True, encoding="utf-8", check=False).stdout.strip()
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text("utf-8", "replace")):
+            return named[1]
+    return ""
 
 
 def cached_peaks(device: object, measure: Callable[[], DevicePeaks]) -> DevicePeaks:

@@ -3,14 +3,13 @@
 import logging
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from onnxscope.engine.graph.data_files import exported_data, is_in_use, new_data_name
+from onnxscope.engine.graph.data_files import data_of, new_data_name, remove_replaced_data
 from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.map_types import restore_maps
 from onnxscope.engine.graph.protos import graphs_in
@@ -87,19 +86,12 @@ def save(model: ir.Model, staged: StagedFile) -> None:
         onnx.save(proto, staged.path, format=form)
 
 
-def commit_model(staged: StagedFile) -> Path | None:
-    """Moves a saved model into place, and removes the data of the export that it replaces. Returns its data file."""
-    old_data = exported_data(staged.target)
+def commit_model(staged: StagedFile, *, keep_old_data: bool = False) -> Path | None:
+    """Moves a saved model into place, and removes the data of the model that it replaces. Returns its data file."""
+    old_data = set() if keep_old_data else data_of(staged.target)
     new_data = [staged.target.with_name(file.name) for file in staged.companions]
     staged.commit()
-    for file in old_data:
-        if is_in_use(file):
-            _log.warning(
-                "%s no longer needs %s, which is kept because a model still uses it.", staged.target, file.name
-            )
-        else:
-            with suppress(OSError):
-                file.unlink()
+    remove_replaced_data(staged.target, old_data)
     return new_data[0] if new_data else None
 
 

@@ -3,18 +3,18 @@
 import mmap
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
+from onnxscope.engine.graph.file_system import move, why_unusable
+from onnxscope.engine.graph.scratch import ScratchFolder
 from onnxscope.engine.records.errors import UsageError
 
-# Memory maps and temporary folders belong to the process, and so do these.
+# Memory maps belong to the process, and so does this.
 _mapped_files: WeakKeyDictionary[mmap.mmap, Path] = WeakKeyDictionary()
-_scratch_folders: WeakSet[tempfile.TemporaryDirectory[str]] = WeakSet()
 
 
 def protect(path: Path, mapped: mmap.mmap) -> None:
@@ -27,19 +27,6 @@ def is_mapped(file: Path) -> bool:
     return any(path.exists() and path.samefile(file) for path in list(_mapped_files.values()))
 
 
-def scratch_folder(prefix: str, inside: Path | None = None) -> tempfile.TemporaryDirectory[str]:
-    """A temporary folder that `remove_scratch_folders` knows of."""
-    folder = tempfile.TemporaryDirectory(prefix=prefix, dir=inside, ignore_cleanup_errors=True)
-    _scratch_folders.add(folder)
-    return folder
-
-
-def remove_scratch_folders() -> None:
-    """Deletes all temporary folders, for a process that is about to end without unwinding."""
-    for folder in list(_scratch_folders):
-        folder.cleanup()
-
-
 class StagedFile:
     """A file, with any companions, written in a hidden folder and moved into place by `commit`."""
 
@@ -47,7 +34,7 @@ class StagedFile:
         self.target = target
         with _reporting(target):
             _check_replaceable(target)
-            self._folder = scratch_folder(".onnxscope-", target.absolute().parent)
+            self._folder = ScratchFolder(".onnxscope-", target.absolute().parent)
         self.path = Path(self._folder.name) / target.name
 
     @property
@@ -64,9 +51,11 @@ class StagedFile:
                 shutil.copymode(self.target, file)
         with ExitStack() as undo:
             for file in companions:
-                undo.callback(file.replace(self.target.with_name(file.name)).unlink)
+                arrived = self.target.with_name(file.name)
+                move(file, arrived)
+                undo.callback(move, arrived, file)
             # The main file goes last, so that it never names data that has not arrived.
-            self.path.replace(self.target)
+            move(self.path, self.target)
             undo.pop_all()
 
     def __enter__(self) -> "StagedFile":
@@ -80,6 +69,8 @@ class StagedFile:
 
 
 def _check_replaceable(target: Path) -> None:
+    if reason := why_unusable(target.name):
+        raise UsageError(f"cannot write {target}: {reason}.")
     if not target.exists():
         return
     if not target.is_file():

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.graph import file_system
 from onnxscope.engine.graph.data_files import stamp
 from onnxscope.engine.graph.sparse import sparse_weight
 from onnxscope.engine.graph.staging import protect
@@ -17,6 +18,10 @@ from onnxscope.engine.graph.values import Array, VarintWeight, all_graphs, all_n
 from onnxscope.engine.graph.wire import EmbeddedWeights, Tokens
 from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.graph import DataFile
+
+# Windows lets no program write over a mapped file. So there, this much of a model's external data is read into memory,
+# and the model can be exported again while it is open.
+MAX_COPIED_BYTES = 2**30
 
 
 class WeightReader:
@@ -75,7 +80,8 @@ class WeightReader:
         path = self._locate(tensor)
         if path not in self._files:
             self.data_files.append(stamp(path))
-            self._files[path] = _map_file(path, str(tensor.location))
+            room = MAX_COPIED_BYTES - self.external_bytes if file_system.IS_WINDOWS else 0
+            self._files[path] = _map_file(path, str(tensor.location), room)
         data = self._files[path]
         offset = tensor.offset or 0
         stored = len(data) - offset if tensor.length is None else min(tensor.length, len(data) - offset)
@@ -122,13 +128,21 @@ def _has_short_varints(tensor: ir.serde.TensorProtoTensor) -> bool:
     return is_listed and is_wide_integer and tensor.raw.ByteSize() < tensor.nbytes
 
 
-def _map_file(path: Path, location: str) -> mmap.mmap | bytes:
-    """Maps a data file, and protects it from being overwritten. `location` is the model's name for it."""
+def _map_file(path: Path, location: str, max_copied: int) -> mmap.mmap | bytes:
+    """Maps a data file, or a copy if it has at most `max_copied` bytes, and protects it from being overwritten.
+
+    `location` is the model's name for it.
+    """
     try:
-        with path.open("rb") as file:
-            if path.stat().st_size == 0:
+        with file_system.open_shared(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            if size == 0:
                 return b""
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if size <= max_copied:
+                mapped = mmap.mmap(-1, size)
+                file.readinto(mapped)
+            else:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise ModelError(f"cannot read the external data '{location}': {error.strerror}.") from error
     if mapped[:23] == b"version https://git-lfs":

@@ -102,7 +102,9 @@ def _holds_samples(path: Path, input_names: Collection[str]) -> bool:
         is_named = any(str(path).startswith(f"{name}=") for name in input_names)
         return path.suffix.lower() == LINES_SUFFIX and not is_named
     files = list(path.glob("*"))
-    arrays = [file for file in files if file.suffix.lower() in (".npy", ".pb")]
+    # On other systems' disks and in archives, macOS leaves a hidden ._NAME beside each file.
+    listed = [file for file in files if not file.name.startswith("._")]
+    arrays = [file for file in listed if file.suffix.lower() in (".npy", ".pb")]
     if arrays:
         return _are_samples(arrays, input_names)
     return any(sample.stem not in input_names or sample.is_dir() for sample in samples_among(files))

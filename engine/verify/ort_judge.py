@@ -17,7 +17,8 @@ from onnxscope.engine.backends.onnxruntime.isolated import Outcome, Request, is_
 from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import save
-from onnxscope.engine.graph.staging import StagedFile, scratch_folder
+from onnxscope.engine.graph.scratch import ScratchFolder
+from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.summary import weights_of
 from onnxscope.engine.graph.values import Array, stored_bytes
 from onnxscope.engine.inputs.feeds import Feeds
@@ -249,7 +250,7 @@ def _as_binary_file(candidate: Path | ir.Model) -> Iterator[Path]:
 
 @contextmanager
 def _saved(model: ir.Model) -> Iterator[Path]:
-    with scratch_folder("onnxscope-") as folder, StagedFile(Path(folder) / "model.onnx") as staged:
+    with ScratchFolder("onnxscope-") as folder, StagedFile(Path(folder) / "model.onnx") as staged:
         save(with_definitions(model), staged)
         yield staged.path
 

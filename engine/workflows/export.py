@@ -9,6 +9,7 @@ from typing import get_args
 import onnx_ir as ir
 
 from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
@@ -40,10 +41,12 @@ def export_step(
     tolerance: float | None = None,
     passes: Sequence[PassChoice] = (),
     gains: tuple[RunOptions, MeasureOptions] | None = None,
+    keep_old_data: bool = False,
 ) -> ExportReport:
     """Writes the step, unless a step on the way or the file as read back fails verification.
 
     `passes` are applied first, for this export only. With `gains`, each step that was written is measured that way.
+    With `keep_old_data`, the external data of the model that is replaced is left to the caller.
     """
     if target not in get_args(Target):
         raise UsageError(f"The target is standard or engine, not '{target}'.")
@@ -65,7 +68,7 @@ def export_step(
         if _has_failed(verification):
             return ExportReport(str(path), False, infos, left_out, verification)
         context.workspace.require_unchanged()
-        data_file = commit_model(staged)
+        data_file = commit_model(staged, keep_old_data=keep_old_data)
     if gains:
         infos = tuple(
             replace(info, gain=measure_gain(step, *gains)) if info.rewrites else info
@@ -90,7 +93,7 @@ def cut_nodes(context: StepContext, nodes: Iterable[str], path: Path) -> Path:
 
 
 def _is_source(context: StepContext, path: Path) -> bool:
-    return path.resolve() == Path(context.workspace.info.path).resolve()
+    return is_same_file(path, Path(context.workspace.info.path))
 
 
 def _has_failed(verification: Verification | None) -> bool:

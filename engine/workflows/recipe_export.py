@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnxscope.engine.graph.data_files import data_of, remove_replaced_data
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
@@ -19,7 +21,7 @@ _log = logging.getLogger("onnxscope")
 def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportRequest) -> ExportReport:
     """Writes the opened model after the request's steps. It saves them as a recipe only if the model was written."""
     saved = read_recipe(request.replay) if request.replay else ()
-    if request.replay and request.replay.resolve() == request.output.resolve():
+    if request.replay and is_same_file(request.replay, request.output):
         raise UsageError(f"The model must not replace its recipe, {request.replay}.")
     if request.save_to:
         check_recipe_path(replayer.step(opened.original()), request.save_to, [request.output])
@@ -29,9 +31,14 @@ def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportReque
         report = _export(replayer, opened, choices, request)
         return report, _outcomes_of(choices, report)
 
+    old_data = data_of(request.output)
     replay = replay_steps(saved, lambda: replayer.step(opened.original()), export)
     for text in replay.warnings:
         _log.warning(text)
+    if replay.result.written:
+        if is_same_file(request.output, opened.path):
+            replayer.close()  # Or the model that was replaced would keep its data.
+        remove_replaced_data(request.output, old_data)
     if request.save_to and replay.result.written:
         choices = (*(step.choice for step in saved), *request.choices)
         write_recipe(request.save_to, choices, _outcomes_of(choices, replay.result))
@@ -51,6 +58,7 @@ def _export(
         tolerance=request.tolerance,
         passes=choices[count:],
         gains=request.gains,
+        keep_old_data=True,
     )
 
 

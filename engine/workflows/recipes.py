@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.inputs.array_files import read_text
@@ -104,7 +105,7 @@ def _seen_from(folder: Path, file: Path) -> str:
 def check_recipe_path(context: StepContext, path: Path, others: Sequence[Path] = ()) -> None:
     """Refuses a path that a recipe cannot or must not be written to, so that this is found before any work."""
     for other in (Path(context.workspace.info.path), *others):
-        if path.resolve() == other.resolve() or path.suffix.lower() == ".onnx":
+        if is_same_file(path, other) or path.suffix.lower() == ".onnx":
             raise UsageError(f"A recipe must not replace a model such as {path}. Give it a name of its own, in .json.")
     if path.suffix.lower() in (".npy", ".npz", ".pb"):
         raise UsageError(f"A recipe must not replace arrays such as {path}. Give it a name of its own, in .json.")

@@ -36,6 +36,10 @@ class Replayer:
         self._set_inputs(workspace, recipe)
         return workspace.at(0, self._progress)
 
+    def close(self) -> None:
+        """Lets go of the model and its files. The next recipe opens it again."""
+        self._workspace = None
+
     def _set_inputs(self, workspace: Workspace, recipe: Recipe) -> None:
         try:
             workspace.set_inputs(recipe.inputs)

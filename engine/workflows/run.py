@@ -8,6 +8,7 @@ import numpy as np
 from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.backends.sessions import run_session
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import save_arrays
 from onnxscope.engine.graph.summary import summarize_output
 from onnxscope.engine.graph.values import Array
@@ -52,7 +53,7 @@ def run_and_summarize(context: StepContext, options: RunOptions, save_to: Path |
 
 
 def _check_archive_name(path: Path, source: Path) -> None:
-    if path.suffix.lower() == ".onnx" or path.resolve() == source.resolve():
+    if path.suffix.lower() == ".onnx" or is_same_file(path, source):
         raise UsageError(f"The outputs are saved as a .npz archive, which must not replace a model such as {path}.")
     if path.suffix.lower() in (".npy", ".pb"):
         raise UsageError(f"The outputs are saved as a .npz archive, so name it {path.with_suffix('.npz')}.")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parent.parent
 ROOT = SCRIPTS.parent
+_KERNEL_TESTS = "tests/engine/gpu"
 
 
 class CannotCheck(Exception):
@@ -44,7 +45,7 @@ def require_file(path: Path, package: str) -> Path:
 class Workbench:
     folder: Path  # keeps the tools between runs
     mesa: Path
-    tests: Sequence[str]  # arguments for pytest
+    tests: Sequence[str]  # arguments for pytest, in place of a check's own
     has_shaders: bool = False
 
     def subfolder(self, name: str, *, empty: bool = False) -> Path:
@@ -67,7 +68,7 @@ class Workbench:
         if not self.has_shaders:
             recording = {"RECORDED_SHADERS": str(self.subfolder("shaders", empty=True)), "CI": "1"}
             pytest = [sys.executable, "-m", "pytest", "-n0", "-q", "--tb=short", "-p", "portability.recorder"]
-            run([*pytest, *self.tests], {**self.on_new_mesa(), **recording})
+            run([*pytest, *(self.tests or [_KERNEL_TESTS])], {**self.on_new_mesa(), **recording})
             self.has_shaders = True
         found = sorted(self.subfolder("shaders").glob("*.wgsl"))
         if not found:

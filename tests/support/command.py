@@ -24,7 +24,7 @@ HEADLESS = {
     name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 }
 NO_DRIVER = {"VK_ICD_FILENAMES": os.devnull, "VK_DRIVER_FILES": os.devnull}
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loader, X11 or /proc")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loader, X11, signals, rlimits or /proc")
 
 
 def onnxscope(*arguments, status=0, caps=None, **environment):
@@ -39,7 +39,7 @@ def onnxscope(*arguments, status=0, caps=None, **environment):
     done = subprocess.run(
         [COMMAND, *map(str, arguments)],
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         env=HEADLESS | environment,
         preexec_fn=cap if caps else None,
     )

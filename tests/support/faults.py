@@ -1,7 +1,9 @@
 """Jobs that break the worker which runs them."""
 
 import signal
+import threading
 
+from onnxscope.engine.graph.scratch import ScratchFolder
 from onnxscope.engine.graph.staging import StagedFile
 
 
@@ -32,3 +34,11 @@ def miscompile_gather(_):
     checkup.probes = lambda: [probe for probe in probes.probes() if probe.op == "Gather"]
     checkup.write_cache = lambda *_: True
     Shader.source = lambda _: "@compute @workgroup_size(1) fn main() {}"
+
+
+def write_and_wait(context, target):
+    """Works on a staged file and in a scratch folder until it is ended, which it cannot notice, as on Windows."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with StagedFile(target) as staged, staged.path.open("wb"), ScratchFolder("scratch-", target.parent):
+        context.progress("Writing")
+        threading.Event().wait()

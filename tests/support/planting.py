@@ -6,6 +6,8 @@ The tests and benchmarks/wrong_node.py share it. A plant names a node, as a real
 import json
 import os
 import signal
+import sys
+import threading
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -75,9 +77,11 @@ def _spoil(plant, node):
     if plant.effect == "raise":
         raise ModelError("ONNX Runtime cannot run this: a planted error")
     if plant.effect == "crash":
+        if sys.platform == "win32":
+            os._exit(0xC0000005 - 2**32)  # The status of an access violation, as a signed number.
         os.kill(os.getpid(), signal.SIGKILL)
     if plant.effect == "hang":
-        signal.pause()
+        threading.Event().wait()
     result = node.outputs[0]
     added = []
 

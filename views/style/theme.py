@@ -96,7 +96,7 @@ def icon(name: str) -> QIcon:
     for mode, colour in ((QIcon.Mode.Normal, theme.text), (QIcon.Mode.Disabled, theme.line)):
         pixmap = QPixmap(64, 64)
         pixmap.fill(Qt.GlobalColor.transparent)
-        svg = icon_path(name).read_text().replace("currentColor", colour)
+        svg = icon_path(name).read_text("utf-8").replace("currentColor", colour)
         with QPainter(pixmap) as painter:
             QSvgRenderer(QByteArray(svg.encode())).render(painter)
         result.addPixmap(pixmap, mode)

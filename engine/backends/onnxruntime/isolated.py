@@ -14,10 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
-from onnxscope.engine.graph.staging import scratch_folder
+from onnxscope.engine.backends.processes import describe_ending, take_standard_input
+from onnxscope.engine.graph.scratch import ScratchFolder
 
 _COPYING_OPTIMIZERS = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "NchwcTransformer")
 
@@ -39,7 +40,7 @@ def is_installed() -> bool:
 
 def run_isolated(request: Request, seconds: float) -> list[Outcome]:
     """One outcome for each set of feeds, on the CPU provider."""
-    with scratch_folder("onnxscope-") as folder:
+    with ScratchFolder("onnxscope-") as folder:
         request_path = Path(folder) / "request"
         reply_path = Path(folder) / "reply"
         with request_path.open("wb") as file:
@@ -59,7 +60,7 @@ def _wait_for(command: list[str], seconds: float) -> str:
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment) as process:
         try:
-            return f"its process ended with status {process.wait(seconds)}"
+            return f"its process {describe_ending(process.wait(seconds))}"
         except subprocess.TimeoutExpired:
             return f"it did not finish in {seconds:,.0f} seconds"
         finally:
@@ -108,14 +109,14 @@ def _describe(error: Exception) -> str:
     return text[:400].strip().rstrip(".")
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(pipe: BinaryIO) -> None:
     """Waits on the pipe that the parent holds open, and never writes to."""
-    os.read(sys.stdin.fileno(), 1)
+    pipe.read(1)
     os._exit(1)
 
 
 def _serve(request_path: str, reply_path: str) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(take_standard_input(),), daemon=True).start()
     with open(request_path, "rb") as file:
         request = pickle.load(file)
     with open(reply_path, "wb") as file:

@@ -12,7 +12,8 @@ from onnxscope.engine.backends.onnxruntime.matching import OrtNode
 from onnxscope.engine.backends.onnxruntime.native_output import NativeOutput
 from onnxscope.engine.backends.onnxruntime.providers import Provider
 from onnxscope.engine.graph.save import save
-from onnxscope.engine.graph.staging import StagedFile, scratch_folder
+from onnxscope.engine.graph.scratch import ScratchFolder
+from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.values import name_of, values_of
 from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.records.errors import ModelError
@@ -22,7 +23,7 @@ class ModelFile:
     """Saves the model with the wanted values as its outputs. `outputs` lists those that it has."""
 
     def __init__(self, source: ir.Model, wanted: Sequence[str]) -> None:
-        self._folder = scratch_folder("onnxscope-")
+        self._folder = ScratchFolder("onnxscope-")
         self.path = Path(self._folder.name) / "model.onnx"
         model = with_definitions(source)
         values = {name_of(value): value for value in values_of(model.graph)}

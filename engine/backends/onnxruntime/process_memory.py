@@ -56,7 +56,8 @@ def measure_growth(
             return None
         finally:
             process.kill()
-            request.unlink()
+            with suppress(PermissionError):  # Windows keeps it until the process has ended. Its folder goes later.
+                request.unlink()
     return ProcessGrowth(*(max(size - baseline, 0) for size in (load_peak, loaded, run_peak)))
 
 

@@ -103,7 +103,7 @@ def error_of(got: Any, expected: Any, masked_below: float) -> float:
 
 
 def main() -> int:
-    case = json.loads((FOLDER / "case.json").read_text())
+    case = json.loads((FOLDER / "case.json").read_text("utf-8"))
     inputs = read_arrays("inputs.npz")
     try:
         outputs = run(open_session(case["settings"]), inputs)

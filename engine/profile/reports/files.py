@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.profile.reports.chrome_trace import trace_text
 from onnxscope.engine.profile.reports.csv import csv_text
@@ -14,7 +15,7 @@ _MODEL_SUFFIXES = (".onnx", ".data", ".npz", ".npy")
 
 def check_target(path: Path, source: Path | None = None) -> None:
     """Refuses a path that cannot or must not be written, so that a slip is found early and never costs a model."""
-    is_source = source is not None and path.resolve() == source.resolve()
+    is_source = source is not None and is_same_file(path, source)
     if is_source or path.suffix.lower() in _MODEL_SUFFIXES:
         raise UsageError(
             f"{path} is the source, or is named like a model or its data, which an export must not replace."

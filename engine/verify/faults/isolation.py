@@ -5,7 +5,6 @@ The same module is that process. It reads pickled requests from its standard inp
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -14,13 +13,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, BinaryIO
 
 from onnxscope.engine.backends.base import Backend, Session
+from onnxscope.engine.backends.processes import describe_ending, take_standard_input
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import commit_model, save
-from onnxscope.engine.graph.staging import StagedFile, scratch_folder
+from onnxscope.engine.graph.scratch import ScratchFolder
+from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.fused.export import with_definitions
 from onnxscope.engine.ops.program import Program, Value
@@ -47,7 +48,7 @@ class IsolatedRuntime:
     def __init__(self, backend: type[Backend], options: RunOptions) -> None:
         self._backend = backend
         self._options = options
-        self._folder = scratch_folder("onnxscope-")
+        self._folder = ScratchFolder("onnxscope-")
         self._process: subprocess.Popen[bytes] | None = None
 
     def open(self, program: Program) -> Session:
@@ -82,7 +83,7 @@ class IsolatedRuntime:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = process.wait()
             watchdog.join(0.1)  # If it has ended the process, it has finished by now.
-            ending = _describe_ending(status) if watchdog.is_alive() else f"hung for {HANG_SECONDS:,.0f} seconds"
+            ending = describe_ending(status) if watchdog.is_alive() else f"hung for {HANG_SECONDS:,.0f} seconds"
             self._stop()
             raise RuntimeCrashed(f"The runtime's process {ending}.") from None
         finally:
@@ -95,14 +96,17 @@ class IsolatedRuntime:
 
     def _start(self) -> None:
         # It must find the modules that this process finds, and a crash must leave no temporary files behind.
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TMPDIR": self._folder.name}
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder.name)
+        environment = {**os.environ, **temporary, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=environment,
-            start_new_session=True,  # Or Ctrl-C would look like a crash.
+            # Or Ctrl-C would look like a crash.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         try:
             self.ask("start", self._backend, self._options)
@@ -112,7 +116,7 @@ class IsolatedRuntime:
     def _stop(self) -> None:
         if self._process is not None:
             # Leaving the block closes its pipes, one of which may hold what it never read.
-            with suppress(BrokenPipeError), self._process:
+            with suppress(OSError), self._process:
                 self._process.kill()
             self._process = None
 
@@ -124,10 +128,6 @@ class _IsolatedSession(Session):
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
         outputs: list[Value] = self._runtime.ask("run", arguments, seed)
         return outputs
-
-
-def _describe_ending(status: int) -> str:
-    return f"was ended by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
 
 
 class _Server:
@@ -151,11 +151,11 @@ class _Server:
         return self._session.run(arguments, seed)
 
 
-def _read_requests(requests: SimpleQueue[tuple[str, tuple[object, ...]]]) -> None:
+def _read_requests(pipe: BinaryIO, requests: SimpleQueue[tuple[str, tuple[object, ...]]]) -> None:
     """Reads on a thread of its own, so that the process ends with its parent even while the runtime hangs."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(1)
 
@@ -166,7 +166,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     requests: SimpleQueue[tuple[str, tuple[object, ...]]] = SimpleQueue()
-    threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
+    threading.Thread(target=_read_requests, args=(take_standard_input(), requests), daemon=True).start()
     server = _Server()
     while True:
         method, arguments = requests.get()

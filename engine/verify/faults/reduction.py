@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import commit_model, save, save_arrays
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.values import Array, name_of
@@ -37,7 +38,7 @@ def require_usable_folder(folder: Path, source: Path) -> None:
     """Refuses a folder in which writing would replace anything but an earlier reduction that is as it was written."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"cannot write into {folder}: it is not a folder.")
-    if (folder / MODEL).resolve() == source.resolve():
+    if is_same_file(folder / MODEL, source):
         raise UsageError(f"The reduced model would replace {source}. Choose another folder.")
     hashes = _earlier_hashes(folder / CASE)
     present = [name for name in _FILES if os.path.lexists(folder / name)]

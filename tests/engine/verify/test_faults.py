@@ -1,5 +1,6 @@
 """Finding the nodes that a runtime gets wrong, and why."""
 
+import sys
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -335,7 +336,7 @@ def test_a_crash_is_a_verdict_with_its_node(tmp_path):
     reduction = document.reduce(tmp_path / "report", planted(Plant("y", "crash"), backend="crashing"))
     assert reduction.fault.nodes == ("y",)
     assert reduction.fault.cause is Cause.CRASH
-    assert "SIGKILL" in reduction.fault.problem
+    assert ("0xC0000005" if sys.platform == "win32" else "SIGKILL") in reduction.fault.problem
 
 
 def test_a_hang_ends_the_runtimes_process(tmp_path, monkeypatch):
