@@ -1,7 +1,7 @@
 """What a kernel function works with: it makes tensors and dispatches, and touches no device."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -46,6 +46,15 @@ Offers = dict[str, tuple[str, ...]]  # by problem, the variants that can solve i
 
 
 @dataclass(frozen=True)
+class CostPerKey:
+    """What each key of a KV cache adds to a dispatch's cost. The dispatch's own figures are for `max_keys`."""
+
+    flops: int
+    bytes: int
+    max_keys: int
+
+
+@dataclass(frozen=True)
 class Dispatch:
     """One launch of a shader, with its operands and its cost."""
 
@@ -56,6 +65,15 @@ class Dispatch:
     variant: str
     flops: int
     bytes: int
+    per_key: CostPerKey | None = None  # where only a run knows how much of a KV cache is in use
+
+    def with_keys(self, keys: int) -> "Dispatch":
+        """The dispatch with its cost in a run whose KV cache holds this many keys."""
+        if self.per_key is None:
+            return self
+        unused = max(self.per_key.max_keys - keys, 0)
+        flops = self.flops - unused * self.per_key.flops
+        return replace(self, flops=flops, bytes=self.bytes - unused * self.per_key.bytes)
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -37,11 +37,12 @@ class Storage:
     constant: Array | None = None
     packing: Packing | None = None
     capture: Hashable | None = None  # names a tensor that a subgraph takes from outside
+    state: str | None = None  # names a tensor that stays on the device from one run to the next
 
     @property
     def is_plan_memory(self) -> bool:
-        """Whether each plan finds room for it. Weights and captures have buffers that plans share."""
-        return self.constant is None and self.capture is None
+        """Whether each plan finds room for it. Weights, captures and states have buffers that plans share."""
+        return self.constant is None and self.capture is None and self.state is None
 
     @property
     def nbytes(self) -> int:

@@ -13,6 +13,7 @@ from onnxscope.engine.gpu.kernels import (  # noqa: F401
     fourier,
     gather_quantized,
     grid_sample,
+    group_query_attention,
     host,
     indexed,
     linear_attention,

@@ -95,12 +95,12 @@ def standard_attention(
         keys = k.apply("Concat", past_key, keys, axis=2)
         values = k.apply("Concat", past_value, values, axis=2)
 
-    q = _grouped(queries, heads, key_heads)
+    q = grouped_heads(queries, heads, key_heads)
     masking = Masking(
         softcap, first_position=past, before=left_window_size, after=0 if is_causal else right_window_size
     )
     if mask is not None:
-        masking = _with_mask(k, masking, mask, key_heads)
+        masking = with_mask(k, masking, mask, key_heads)
     if key_lengths is not None:
         lengths = Matrices.of(key_lengths.view(key_lengths.size, 1, 1, 1, 1))
         masking = replace(masking, lengths=lengths, first_position=past - q.shape[-2])
@@ -108,8 +108,8 @@ def standard_attention(
         masking = replace(masking, zeroed_rows="empty")
     attention = Attention(
         q,
-        _grouped(keys, key_heads, key_heads).transposed(),
-        _grouped(values, key_heads, key_heads),
+        grouped_heads(keys, key_heads, key_heads).transposed(),
+        grouped_heads(values, key_heads, key_heads),
         order=[0, 3, 1, 2, 4] if is_packed else [0, 1, 2, 3, 4],
         scale=scale or 1 / math.sqrt(q.shape[-1]),
         masking=masking,
@@ -125,7 +125,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
     return x.view(*[1] * (rank - x.ndim), *x.shape)
 
 
-def _grouped(x: Tensor, heads: int, groups: int) -> Matrices:
+def grouped_heads(x: Tensor, heads: int, groups: int) -> Matrices:
     """Sees [batch, heads, length, size] or [batch, length, heads × size] as [batch, groups, members, length, size]."""
     if x.ndim == 3:
         batch, length, hidden = x.shape
@@ -133,27 +133,33 @@ def _grouped(x: Tensor, heads: int, groups: int) -> Matrices:
     return Matrices.of(x.view(x.shape[0], groups, heads // groups, *x.shape[2:]))
 
 
-def _with_mask(k: Builder, masking: Masking, mask: Tensor, key_heads: int) -> Masking:
+def with_mask(k: Builder, masking: Masking, mask: Tensor, key_heads: int) -> Masking:
     """Adds a boolean or an additive mask of Attention. Keys beyond its end are hidden."""
     k.computed_type(mask.dtype)
     if mask.ndim:
         masking = replace(masking, key_limit=mask.shape[-1])
     mask = _with_rank(mask, 4)
     heads = mask.shape[1]
-    grouped = _grouped(mask, heads, min(heads, key_heads))
+    grouped = grouped_heads(mask, heads, min(heads, key_heads))
     return replace(masking, mask=grouped, mode="keep" if mask.dtype == np.bool_ else "add", fill=-math.inf)
 
 
-def attend(k: Builder, attention: Attention) -> Tensor:
-    """Runs an attention in the variant that suits its sizes and the device."""
+def attend(k: Builder, attention: Attention, avoids_split_sums: bool = False) -> Tensor:
+    """Runs an attention in the variant that suits its sizes and the device.
+
+    With `avoids_split_sums`, a card takes flash attention even for few queries, whose GEMMs would need split-K.
+    """
     flash = blockings(k, attention) if attention.flops and attention.depth and attention.width else {}
     score_bytes = math.prod(attention.score_shape) * FLOAT32.itemsize
     # On a CPU, only the variant that works in registers is faster than the GEMMs.
     flash_is_slow = k.capabilities.software and (k.capabilities.quirks.loads_lane_by_lane or "registers" not in flash)
     is_short = score_bytes <= _MAX_SHORT_SCORE_BYTES
+    has_few_queries = attention.queries <= _MAX_QUERIES_FOR_GEMMS
+    if avoids_split_sums and not k.capabilities.software:
+        has_few_queries = False
     if flash and score_bytes > k.capabilities.binding_bytes:
         usable = [*flash]
-    elif (flash_is_slow and is_short) or attention.queries <= _MAX_QUERIES_FOR_GEMMS:
+    elif (flash_is_slow and is_short) or has_few_queries:
         usable = [_GEMMS, *flash]
     else:
         usable = [*flash, _GEMMS]

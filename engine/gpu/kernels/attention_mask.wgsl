@@ -1,9 +1,6 @@
 {# Which keys each query sees, and what its scores become before the softmax. Every variant of attention includes it. #}
 {% from "coordinates.wgsl" import split, offset %}
-{% include "math.wgsl" %}
-
-// A running maximum starts here and not at −∞, so that subtracting it from a hidden score gives no NaN.
-const LOWEST = -0x1.fffffep127f;
+{% include "attention_weights.wgsl" %}
 
 {% for name in batched %}
 fn batch_offset_{{ name }}(batch: i32) -> i32 {
@@ -19,8 +16,8 @@ fn window_of(batch: i32, query: i32) -> Window {
     var position = p.first_position + query;
     var end = p.key_limit;
 {% if "lengths" in slots %}
-    let valid = i32(read_lengths(batch_offset_lengths(batch)){{ ".x" if slots.lengths.value == WORD_PAIR }});
-    position += valid;
+    let valid = i32(read_lengths(batch_offset_lengths(batch)){{ ".x" if slots.lengths.value == WORD_PAIR }}) + p.uncounted_keys;
+    position += valid * p.lengths_move_queries;
     end = min(end, valid);
 {% endif %}
     let mask_at = {{ "batch_offset_mask(batch) + query * p.mask_stride0" if "mask" in slots else "0" }};
@@ -40,11 +37,7 @@ fn masked(scaled: f32, window: Window, key: i32) -> f32 {
     return opaque(select(-infinity(), score, (key >= window.first) & (key < window.end)));
 }
 
-fn weight_of(score: f32, largest: f32) -> f32 { return exponential(opaque(score - largest)); }
-
-// A weight, or a weighted sum, as a share of its row's total weight.
-fn normalized(part: f32, total: f32) -> f32 {
-    let if_empty = {{ "not_a_number()" if zeroed_rows == "none" else "0.0" }};
-    let share = select(part / total, if_empty, is_zero(total));
-    return select(share, {{ "0.0" if zeroed_rows == "all" else "total" }}, is_nan(total));
+// A row's total weight, with that of its head's sink.
+fn with_sink(total: f32, largest: f32, batch: i32) -> f32 {
+    return total{{ " + weight_of_sink(read_sinks(batch_offset_sinks(batch)), largest)" if "sinks" in slots }};
 }

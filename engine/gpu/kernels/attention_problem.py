@@ -64,14 +64,16 @@ class Masking:
     mode: str = "add"  # or the mask holds booleans, which say which scores to "keep" or to "drop"
     fill: float = 0.0  # replaces a score that booleans hide
     key_limit: int = _UNLIMITED  # keys from here on are hidden
-    # How many keys of each sequence are valid, as [*batch, 1, 1]. That count also adds to its queries' positions.
-    lengths: Matrices | None = None
+    lengths: Matrices | None = None  # how many keys of each sequence are valid, as [*batch, 1, 1]
+    uncounted_keys: int = 0  # add to each of those counts
+    lengths_move_queries: bool = True  # whether a sequence's count also adds to its queries' positions
     first_position: int = 0  # of the first query, among the keys
     # How many keys a query sees before and after its own position. Negative is unlimited; causal is 0 after.
     before: int = -1
     after: int = -1
     # The rows of weights that become zeros instead of NaN: "none", those that are "empty" of visible keys, or "all".
     zeroed_rows: str = "none"
+    sinks: Matrices | None = None  # a further score in each softmax, which has no value, as [*batch, 1, 1]
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,8 @@ class Attention:
             "queries": self.queries,
             "key_limit": min(masking.key_limit, self.keys),
             "first_position": masking.first_position,
+            "uncounted_keys": masking.uncounted_keys,
+            "lengths_move_queries": int(masking.lengths_move_queries),
             "before": _UNLIMITED if masking.before < 0 else min(masking.before, _UNLIMITED),
             "after": _UNLIMITED if masking.after < 0 else min(masking.after, _UNLIMITED),
             "fill": float(masking.fill),
@@ -161,5 +165,5 @@ class Attention:
         return parameters, settings
 
     def _mask_operands(self) -> dict[str, Matrices]:
-        given = {"mask": self.masking.mask, "lengths": self.masking.lengths}
+        given = {"mask": self.masking.mask, "lengths": self.masking.lengths, "sinks": self.masking.sinks}
         return {name: each for name, each in given.items() if each is not None}

@@ -12,7 +12,7 @@
 
     var total = 0.0;
     {{ each(lanes) }} { total += weight_of(masked(read_x(first + j), window, j), largest); }
-    total = sum_of(total, lane);
+    total = with_sink(sum_of(total, lane), largest, row / p.queries);
 
     {{ each(lanes) }} {
         write_y(first + j, normalized(weight_of(masked(read_x(first + j), window, j), largest), total));

@@ -48,7 +48,7 @@ fn attend(batch: i32, first_query: i32, first_quad: i32, first_key: i32, end_key
 
     // A loop, so that the stores are compiled once.
     var sums = array({% for r in rows %}{% for c in range(block_quads) %}sum{{ r }}_{{ c }}, {% endfor %}{% endfor %});
-    var totals = array({% for r in rows %}total{{ r }}, {% endfor %});
+    var totals = array({% for r in rows %}with_sink(total{{ r }}, largest{{ r }}, batch), {% endfor %});
     for (var j = 0; j < {{ rows | length * block_quads }}; j++) {
         let r = j / {{ block_quads }};
         store_quad(batch, first_query + r * {{ shader.workgroup }} + lane, j % {{ block_quads }}, sums[j], totals[r]);

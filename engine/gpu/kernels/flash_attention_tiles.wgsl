@@ -108,6 +108,7 @@ fn attend(batch: i32, first_query: i32, first_quad: i32, first_key: i32, end_key
 {% for other in range(8) %}
     total += shares[{{ 8 * other }} + row];
 {% endfor %}
+    total = vec4({% for r in range(4) %}with_sink(total[{{ r }}], largest[{{ r }}], batch), {% endfor %});
     // A loop, so that the stores are compiled once.
     var sums = array({% for c in chunks %}{% for r in range(4) %}sum{{ r }}_{{ c }}, {% endfor %}{% endfor %});
     for (var j = 0; j < {{ 4 * chunks | length }}; j++) {

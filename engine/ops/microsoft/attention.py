@@ -226,7 +226,13 @@ def group_query_attention(
     sin: Operand = None,
     rotary_positions: Operand = None,
     bias: Operand = None,
-    *others: Operand,
+    sinks: Operand = None,
+    key_scale: Operand = None,
+    value_scale: Operand = None,
+    q_norm: Operand = None,
+    k_norm: Operand = None,
+    query_lengths: Operand = None,
+    *,
     num_heads: int,
     kv_num_heads: int,
     scale: float | None = None,
@@ -236,14 +242,13 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     smooth_softmax: int = -1,
     causal: int = 1,
-    # These three act only with the QK norms' weights, which are among the other inputs.
     qk_norm_epsilon: float = 1e-6,
     q_norm_epsilon: float | None = None,
     k_norm_epsilon: float | None = None,
     context: Composer,
 ) -> tuple[Operand, ...]:
-    if smooth_softmax == 1 or any(each is not None for each in others):
-        raise NotImplementedError("smooth_softmax, head sinks, quantized KV caches and QK norms are not supported")
+    if any(each is not None for each in (key_scale, value_scale, query_lengths)):
+        raise NotImplementedError("quantized KV caches and query_seqlens are not supported")
     if not causal and local_window_size >= 0:
         raise NotImplementedError("a local window is supported only where attention is causal")
     g = context
@@ -260,6 +265,10 @@ def group_query_attention(
         v = split_heads(g, v, kv_num_heads)
     if k.shape[2] != length:
         raise NotImplementedError("keys of another length than the queries are not supported")
+    if q_norm is not None:
+        q = g.apply("RMSNormalization", q, q_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_norm is not None:
+        k = g.apply("RMSNormalization", k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
     # A composite sees no values, but it does see the length of a Range.
     (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
@@ -291,7 +300,25 @@ def group_query_attention(
     if bias is not None:
         bias = g.apply("Pad", bias, np.array([0, len(columns) - bias.shape[3]]), None, np.array([3]))
         visible = g.apply("Where", visible, bias, np.array(-np.inf, bias.dtype))
-    return join_heads(g, g.apply("Attention", q, k, v, visible, scale=scale, softcap=softcap)), k, v
+    if sinks is None and smooth_softmax == 1:
+        sinks = np.zeros(num_heads, q.dtype)
+    attended = (k, v, visible) if sinks is None else _with_sinks(g, q, k, v, visible, sinks)
+    return join_heads(g, g.apply("Attention", q, *attended, scale=scale, softcap=softcap)), k, v
+
+
+def _with_sinks(g: Composer, q: Operand, k: Operand, v: Operand, mask: Operand, sinks: Operand) -> tuple[Operand, ...]:
+    """K, V and the mask with one more position, whose value is zero and whose score is its head's sink."""
+    if mask.dtype == np.bool_:
+        mask = g.apply("Where", mask, np.zeros((), q.dtype), np.array(-np.inf, q.dtype))
+    rows = q.shape[:3]
+    mask = g.apply("Expand", mask, np.array([*rows, k.shape[2]]))
+    scores = g.apply("Expand", reshape(g, as_type(g, sinks, mask.dtype), -1, 1, 1), np.array([*rows, 1]))
+    zeros = np.zeros((*k.shape[:2], 1, k.shape[3]), k.dtype)
+    return (
+        g.apply("Concat", k, zeros, axis=2),
+        g.apply("Concat", v, zeros, axis=2),
+        g.apply("Concat", mask, scores, axis=3),
+    )
 
 
 def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns: Operand) -> Operand:
