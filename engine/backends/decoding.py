@@ -102,6 +102,11 @@ class HostDecoder(Decoder):
         self._kept = dict(inputs)
         self._is_first_step = True
 
+    def resume(self, inputs: Mapping[str, Array]) -> None:
+        """Takes over a sequence after its first step, with the states as they are now."""
+        self._kept = dict(inputs)
+        self._is_first_step = False
+
     def step(self, inputs: Mapping[str, Array], trace: Trace | None = None, wants_logits: bool = False) -> Prediction:
         program = self._first_program if self._is_first_step else self._graph.program
         session = self._sessions[program]

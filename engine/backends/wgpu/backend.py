@@ -6,6 +6,7 @@ from functools import partial
 from typing import ClassVar
 
 from onnxscope.engine.backends.base import Backend, Tuner
+from onnxscope.engine.backends.decoding import Decoder, DecoderGraph
 from onnxscope.engine.backends.peaks import cached_peaks
 from onnxscope.engine.backends.wgpu.devices import NoWorkingAdapterError, avoid_wrong_kernels, open_device
 from onnxscope.engine.backends.wgpu.session import WgpuSession
@@ -83,6 +84,14 @@ class WgpuBackend(Backend):
     def open(self, program: Program) -> WgpuSession:
         self.require_supported(program)
         return WgpuSession(program, self.device, self.fallback, self.memory)
+
+    def open_decoder(self, graph: DecoderGraph) -> Decoder:
+        # Few commands decode.
+        from onnxscope.engine.backends.wgpu.decoding.decoder import WgpuDecoder
+
+        for program in filter(None, (graph.first_program, graph.program)):
+            self.require_supported(program)
+        return WgpuDecoder(graph, self.device, self.fallback, self.memory)
 
     def require_supported(self, program: Program) -> None:
         require_supported(program)

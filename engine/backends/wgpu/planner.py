@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from onnxscope.engine.backends.wgpu.captures import CaptureBuffers
 from onnxscope.engine.backends.wgpu.guards import Guard, HostReads, OnDevice, passes
 from onnxscope.engine.backends.wgpu.memory_plan import MemoryPlan, plan_memory
+from onnxscope.engine.backends.wgpu.states import StateBuffers
 from onnxscope.engine.gpu.batch import Batch, Region
 from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Symbol
@@ -83,12 +84,15 @@ class Segment:
 class Planner:
     """Plans one program's segments on one device, as runs come to need them."""
 
-    def __init__(self, program: Program, device: Device, strategy: MemoryStrategy) -> None:
+    def __init__(
+        self, program: Program, device: Device, strategy: MemoryStrategy, state_buffers: StateBuffers | None = None
+    ) -> None:
         self._program = program
         self._device = device
         self._strategy = strategy
         self._weights = {name: Tensor.of(array, name) for name, array in program.constants.items()}
         self._capture_buffers = CaptureBuffers(device.buffers)
+        self._state_buffers = state_buffers
 
     def symbol(self, name: str, scope: Mapping[str, Symbol]) -> Symbol:
         """The weight or the value of this name, or None for an input that is left out."""
@@ -157,7 +161,8 @@ class Planner:
         dispatches = [dispatch for each in segment.calls for dispatch in each.dispatches]
         used = dict.fromkeys(storage for dispatch in dispatches for storage in dispatch.storages)
         on_device = dict(parent.memory.places)
-        from_host = [storage for storage in used if storage in host and storage not in on_device]
+        states = [storage for storage in (*used, *segment.readbacks) if storage.state is not None]
+        from_host = [each for each in used if each in host and each not in on_device and each.state is None]
         segment.uploads = [storage for storage in from_host if storage.capture is None]
         captured = [storage for storage in from_host if storage.capture is not None]
         segment.captures = {storage: self._capture_buffers.buffer(storage) for storage in captured}
@@ -167,6 +172,8 @@ class Planner:
         segment.buffers = (*parent.buffers, *added)
         regions = {storage: Region(segment.buffers[place.buffer], place.offset) for storage, place in plan.places}
         regions |= {storage: Region(buffer, 0) for storage, buffer in segment.captures.items()}
+        if self._state_buffers is not None:
+            regions |= {storage: Region(self._state_buffers.buffer(storage), 0) for storage in states}
         kept = set(alive)
         segment.memory = replace(
             plan, places=tuple((storage, place) for storage, place in plan.places if storage in kept)

@@ -11,6 +11,7 @@ from onnxscope.engine.backends.trace import Trace, cpu_kernel
 from onnxscope.engine.backends.wgpu.captures import CaptureUploads
 from onnxscope.engine.backends.wgpu.plan_cache import PlanCache
 from onnxscope.engine.backends.wgpu.planner import LoweredCall, Planner, Segment
+from onnxscope.engine.backends.wgpu.states import Counters, States
 from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch, record_transfer
 from onnxscope.engine.backends.wgpu.usage import descriptor_usage, device_memory
 from onnxscope.engine.gpu.batch import Batch, Outcome
@@ -37,22 +38,30 @@ class _Run:
     trace: Trace | None
     captures: CaptureUploads
     plans: PlanCache
+    cached_keys: int  # in a decoder's KV cache, whose length the plan does not know
     fallbacks: dict[str, dict[str, None]] = field(default_factory=dict)
     submitted: list[tuple[Outcome, int | None]] = field(default_factory=list)  # each with its first row in the trace
 
 
 class WgpuSession(Session):
     def __init__(
-        self, program: Program, device: Device, fallback: bool = True, memory: MemoryStrategy = "plan"
+        self,
+        program: Program,
+        device: Device,
+        fallback: bool = True,
+        memory: MemoryStrategy = "plan",
+        counters: Counters | None = None,
+        states: States | None = None,
     ) -> None:
         self.device = device
         self._fallbacks: Fallbacks = {}
         self._program = precompute(program)
         self._fallback = fallback
         self._memory = memory
-        self._planner = Planner(self._program, device, memory)
-        self._root = Segment(awaited=(*program.inputs, *program.captures))
-        self._captures = program.captures
+        self._counters = counters or Counters()
+        self._planner = Planner(self._program, device, memory, states.buffers if states else None)
+        self._captures = () if states else program.captures
+        self._root = Segment(dict(states.tensors) if states else {}, awaited=(*program.inputs, *self._captures))
         self.plans = PlanCache()  # with those of the subgraphs
         self._run_numbers = count()
         self._bodies: dict[Program, WgpuSession] = {}
@@ -62,25 +71,34 @@ class WgpuSession(Session):
         return self._fallbacks
 
     def run(self, arguments: Sequence[Value], seed: int = 0, trace: Trace | None = None) -> list[Value]:
+        watch = trace.watch if trace else Stopwatch()
+        watch.restart("host")
+        return self._run(arguments, seed, trace, watch, cached_keys=0)
+
+    def run_step(self, arguments: Sequence[Value], cached_keys: int, trace: Trace | None) -> list[Value]:
+        """Runs a decoder's step, whose trace the decoder has begun."""
+        return self._run(arguments, 0, trace, trace.watch if trace else Stopwatch(), cached_keys)
+
+    def _run(
+        self, arguments: Sequence[Value], seed: int, trace: Trace | None, watch: Stopwatch, cached_keys: int
+    ) -> list[Value]:
         def run_body(body: Program, inputs: Sequence[Value], captured: Mapping[str, Value]) -> list[Value]:
             if body not in self._bodies:
-                self._bodies[body] = WgpuSession(body, self.device, self._fallback, self._memory)
+                self._bodies[body] = WgpuSession(body, self.device, self._fallback, self._memory, self._counters)
             session = self._bodies[body]
             outputs = session._walk([*inputs, *(captured[name] for name in session._captures)], run)
             return [map_tensors(output, _detached) for output in outputs]
 
         device = self.device
-        run = _Run(
-            next(self._run_numbers), Interpreter(seed, run_body), trace, CaptureUploads(device.buffers), self.plans
-        )
+        uploads = CaptureUploads(device.buffers)
+        run = _Run(next(self._run_numbers), Interpreter(seed, run_body), trace, uploads, self.plans, cached_keys)
         self._fallbacks = run.fallbacks
         created_before = device.created.copy()
         growths_before = len(device.growths)
         with device.reporting():
             if device.timestamps:
                 device.timestamps.restart()
-            device.watch = trace.watch if trace else Stopwatch()
-            device.watch.restart("host")
+            device.watch = watch
             try:
                 outputs = self._walk(arguments, run)
             finally:
@@ -112,6 +130,7 @@ class WgpuSession(Session):
         host: dict[Storage, Array] = {}
         lifetimes: dict[Storage, AllocationRecord] = {}
         path = [self._root]
+        is_new_plan = False
         try:
             while not path[-1].finished:
                 parent = path[-1]
@@ -120,6 +139,7 @@ class WgpuSession(Session):
                     self.device.watch.enter("plan")
                     segment = self._planner.plan(parent, values, host)
                     parent.children.append(segment)
+                    is_new_plan = True
                     self.device.watch.enter("host")
                 path.append(segment)
                 if segment.batch is not None:
@@ -128,6 +148,8 @@ class WgpuSession(Session):
                 values = () if segment.cpu_reason is None else self._run_on_cpu(segment, host, run)
         finally:
             run.plans.remember(path, run.number)
+        if is_new_plan:
+            self._counters.plans += 1
         if run.trace is not None:
             run.trace.allocations += lifetimes.values()
         return [_on_host(self._planner.symbol(name, path[-1].scope), host) for name in self._program.outputs]
@@ -152,6 +174,7 @@ class WgpuSession(Session):
             outcome = batch.run(host, "kernels", first_row)
         else:
             outcome = batch.run(host, "span", 0)
+        self._counters.transfer_bytes += sum(storage.nbytes for storage in (*segment.uploads, *segment.readbacks))
         if outcome.faulty_dispatch is not None:
             culprit = [each for each in segment.calls for _ in each.dispatches][outcome.faulty_dispatch]
             raise ModelError(
@@ -161,7 +184,7 @@ class WgpuSession(Session):
         if trace is not None:
             run.submitted.append((replace(outcome, arrays={}), first_row))
             if trace.detailed:
-                record_batch(trace, segment, batch, outcome, lifetimes)
+                record_batch(trace, segment, batch, outcome, lifetimes, run.cached_keys)
         return outcome.arrays
 
     def _upload_captures(self, segment: Segment, host: Mapping[Storage, Array], run: _Run) -> None:
@@ -169,6 +192,7 @@ class WgpuSession(Session):
         start = watch.enter("upload")
         uploaded = run.captures.refresh(segment.captures, host)
         elapsed = watch.enter("host") - start
+        self._counters.transfer_bytes += sum(storage.nbytes for storage in uploaded)
         if run.trace is not None and run.trace.detailed:
             record_transfer(run.trace, "upload", uploaded, elapsed)
 

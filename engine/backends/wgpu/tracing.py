@@ -8,13 +8,19 @@ import numpy as np
 from onnxscope.engine.backends.trace import Trace, describe_signature
 from onnxscope.engine.backends.wgpu.planner import LoweredCall, Segment
 from onnxscope.engine.gpu.batch import Batch, Outcome, Region
+from onnxscope.engine.gpu.builder import Dispatch
 from onnxscope.engine.gpu.tensors import Storage
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.records.profile import AllocationRecord, Direction, KernelRecord, TransferRecord
 
 
 def record_batch(
-    trace: Trace, segment: Segment, batch: Batch, outcome: Outcome, lifetimes: dict[Storage, AllocationRecord]
+    trace: Trace,
+    segment: Segment,
+    batch: Batch,
+    outcome: Outcome,
+    lifetimes: dict[Storage, AllocationRecord],
+    cached_keys: int,
 ) -> None:
     """Adds one batch's kernels, transfers and buffers to the trace, and extends its activations' `lifetimes`."""
     last_uses: dict[Storage, int] = {}
@@ -30,10 +36,13 @@ def record_batch(
     upload_ms, readback_ms = outcome.transfer_ms
     start = len(trace.kernels)
     record_transfer(trace, "upload", segment.uploads, upload_ms)
-    touch([*segment.uploads, *segment.captures], start)
+    used = (storage for each in segment.calls for dispatch in each.dispatches for storage in dispatch.storages)
+    states = [storage for storage in dict.fromkeys(used) if storage.state is not None]
+    touch([*segment.uploads, *segment.captures, *states], start)
     for lowered in segment.calls:
         shapes = describe_signature(lowered.operands, lowered.results)
-        for dispatch, flops in zip(lowered.dispatches, _flops_by_dispatch(lowered), strict=True):
+        dispatches = [dispatch.with_keys(cached_keys) for dispatch in lowered.dispatches]
+        for dispatch, flops in zip(dispatches, _flops_by_dispatch(lowered, dispatches), strict=True):
             index = len(trace.kernels) - start
             touch(dispatch.storages, len(trace.kernels))
             trace.shaders[batch.pipelines[index].number] = dispatch.shader
@@ -58,15 +67,17 @@ def record_batch(
                 )
             )
     record_transfer(trace, "readback", segment.readbacks, readback_ms)
-    touch([storage for storage in segment.alive if storage in lifetimes], len(trace.kernels) - 1)
+    touch([storage for storage in (*segment.alive, *states) if storage in lifetimes], len(trace.kernels) - 1)
     for storage, last in last_uses.items():
         lifetimes[storage] = replace(lifetimes[storage], last_kernel=last)
     trace.buffers |= batch.buffers | set(segment.buffers)
 
 
-def _flops_by_dispatch(lowered: LoweredCall) -> list[int]:
+def _flops_by_dispatch(lowered: LoweredCall, dispatches: Sequence[Dispatch]) -> list[int]:
     """Each dispatch's own FLOPs. What those leave of the node's goes to the last one."""
-    flops = [dispatch.flops for dispatch in lowered.dispatches]
+    flops = [dispatch.flops for dispatch in dispatches]
+    if any(dispatch.per_key is not None for dispatch in dispatches):
+        return flops  # The node's shapes tell only the cache's capacity.
     total = flops_of(lowered.call, lowered.operands, lowered.results)
     flops[-1] += max(total - sum(flops), 0)
     return flops

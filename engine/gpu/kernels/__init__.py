@@ -16,6 +16,7 @@ from onnxscope.engine.gpu.kernels import (  # noqa: F401
     group_query_attention,
     host,
     indexed,
+    kv_cache,
     linear_attention,
     local_response,
     matmul,

@@ -98,7 +98,9 @@ def group_query_attention(
         scores = decode_scores(k, queries, view, scale, softcap=softcap, bias=bias)
         result = decode_values(k, scores, replace(view, cache=value_cache), "empty", sinks)
     elif is_in_place:
-        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "it takes one token, with heads of a multiple of 4, in place")
+        raise NotOnGpu(
+            FallbackCause.UNSUPPORTED_ARGUMENT, "it takes one token, with heads of a multiple of 4, in place"
+        )
     else:
         masking = _masking(sequences, length, bool(causal), local_window_size)
         masking = replace(masking, softcap=softcap)

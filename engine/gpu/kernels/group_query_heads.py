@@ -1,7 +1,7 @@
 """Prepares the heads of GroupQueryAttention in one dispatch: norms, rotary embedding, and the KV cache's new rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnxscope.engine.gpu.builder import Builder, Parameter
 from onnxscope.engine.gpu.tensors import Tensor
@@ -124,11 +124,11 @@ def _dispatch(k: Builder, roles: Sequence[Role], sequences: Sequences) -> None:
         workgroup=64,
         checks_indices=_checks_angles(roles, sequences),
         variant="heads and KV cache",
+        # It touches only the new rows of a cache that grows in place, and of the tables of angles.
+        moved_bytes=moved,
         roles=tuple((role.name, _source_name(role, roles), role.is_in_place) for role in roles),
         interleaved=sequences.rotation is not None and sequences.rotation.interleaved,
     )
-    # It touches only the new rows of a cache that grows in place, and of the tables of angles.
-    k.dispatches[-1] = replace(k.dispatches[-1], bytes=moved)
 
 
 def _rotation_parameters(sequences: Sequences) -> dict[str, Parameter]:
