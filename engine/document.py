@@ -38,6 +38,8 @@ from onnxscope.engine.records.measuring import (
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, Gain, OptionValue, PassChoice, StepInfo, Target, Verification
+from onnxscope.engine.text.accuracy import describe_diagnosis
+from onnxscope.engine.text.requirements import parse_requirements
 from onnxscope.engine.workflows.workspace import StepContext, Workspace
 
 FilePath = str | os.PathLike[str]
@@ -207,16 +209,25 @@ class Document:
         runs: int | None = None,
         seconds: float = COMPARE_DEFAULTS.seconds,
         progress: ReportProgress = _log.debug,
+        require: str | Iterable[str] = (),
+        samples: FilePath | None = None,
     ) -> Comparison:
         """Measures the latest steps of both with their runs interleaved, on the baseline's inputs where they fit.
 
         The baseline may also be the path of a capture, whose latest profile this step is then compared with.
+        `require`, as in "kl=0.1", is measured on the `samples`, and `check_budgets` holds the result against it.
         """
         measuring = MeasureOptions(warmup=warmup, runs=runs, seconds=seconds)
         candidate = self._workspace.at(-1, progress)
+        requirements = parse_requirements(require)
         if not isinstance(baseline, Document):
+            if requirements or samples:
+                raise UsageError("A requirement and samples need two models. A capture holds no outputs.")
             return workflows.compare_with_capture(candidate, Path(baseline), options, measuring)
-        return workflows.compare_steps(candidate, baseline._workspace.at(), options, measuring, tolerance)
+        source = Path(samples) if samples else None
+        return workflows.compare_steps(
+            candidate, baseline._workspace.at(), options, measuring, tolerance, requirements, source
+        )
 
     def capture(
         self,
@@ -326,10 +337,12 @@ class Document:
         seconds: float = DIAGNOSIS_SECONDS,
         progress: ReportProgress = _log.debug,
         resume: Diagnosis | None = None,
+        require: str | Iterable[str] = (),
     ) -> Diagnosis:
         """Ranks the nodes that cost accuracy against another document, against saved outputs, or the original.
 
         With `resume`, an earlier result of the same call that ran out of time, it goes on where that one stopped.
+        `require`, as in "kl=0.1", takes the place of the default tolerance. `progress` is told the verdict first.
         """
         context = self._workspace.at(step, progress)
         against: StepContext | Path = context.reference
@@ -338,7 +351,14 @@ class Document:
         elif reference:
             against = Path(reference)
         folder = Path(samples) if samples else None
-        return workflows.diagnose_step(context, against, options, folder, tolerance, seconds, resume)
+        requirements = parse_requirements(require)
+
+        def tell(verdict: Diagnosis) -> None:
+            progress(describe_diagnosis(verdict))
+
+        return workflows.diagnose_step(
+            context, against, options, folder, tolerance, seconds, resume, requirements, tell
+        )
 
     def export(
         self,

@@ -14,6 +14,7 @@ from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
+from onnxscope.engine.text.requirements import parse_requirements
 from onnxscope.engine.text.wording import counted, format_ms
 
 _NODES_SHOWN = 12
@@ -31,6 +32,7 @@ def compare(
     tolerance: Annotated[
         float | None, Option(min=0, metavar="X", help="Fail if two models' outputs differ by more.")
     ] = None,
+    require: o.Require = None,
     allow_different: Annotated[
         bool, Option("--allow-different", help="Apply budgets even if the hardware, backend or shapes differ.")
     ] = False,
@@ -46,12 +48,13 @@ def compare(
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
     budgets = max_increase or []
     parse_budgets(budgets)  # A slip is found before the measuring.
+    requirements = parse_requirements(require)
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings or ())
         before = Recipe(baseline, inputs, choices, keep_initializer_inputs=keep_inputs)
         after = Recipe(candidate, inputs, choices, keep_initializer_inputs=keep_inputs)
         result = worker.run_function(
-            workflows.compare_files, before, after, running, measuring, tolerance, report_progress
+            workflows.compare_files, before, after, running, measuring, tolerance, report_progress, requirements
         )
         gate = worker.run_function(
             workflows.check_budgets, result, budgets, tolerance=tolerance, allow_different=allow_different
@@ -82,3 +85,6 @@ def _show(result: Comparison, max_nodes: int) -> None:
         show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4])
     unlisted = "; -v lists all" if len(changed) > max_nodes else ""
     say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.")
+    for finding in result.findings:
+        say(f"\n{finding.title}", "bold")
+        say(f"{format_ms(finding.cost_ms or 0)} affected. {finding.advice}")

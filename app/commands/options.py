@@ -170,6 +170,14 @@ Tolerance = Annotated[
         "--tolerance", min=0, metavar="X", help="The largest error that passes. The default follows the model's types."
     ),
 ]
+Require = Annotated[
+    list[str] | None,
+    Option(
+        "--require",
+        metavar="METRIC=VALUE",
+        help="The worst mean over the samples that passes: top1=0.98, kl=0.1, cosine=0.99 or sqnr=30. Repeatable.",
+    ),
+]
 NoVerify = Annotated[bool, Option("--no-verify", help="Do not compare results with the original's.")]
 ReferenceRuntime = Annotated[
     Reference,

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -73,8 +73,13 @@ def show_text(text: str) -> None:
 
 
 @contextmanager
-def working(verbosity: int = 0, *, streams_tokens: bool = False) -> Iterator[Worker]:
-    """A worker whose progress and log go to standard error, and whose tokens may go to standard output."""
+def working(
+    verbosity: int = 0, on_early: Callable[[Any], None] | None = None, *, streams_tokens: bool = False
+) -> Iterator[Worker]:
+    """A worker whose progress and log go to standard error, and whose tokens may go to standard output.
+
+    `on_early` gets what a job reports before it ends.
+    """
     # A slow spinner, because drawing it takes time from a software adapter.
     status = _console(stderr=True).status("Starting", refresh_per_second=2)
     warn_once = cache(warn)  # Each of many samples may draw the same warning.
@@ -97,6 +102,10 @@ def working(verbosity: int = 0, *, streams_tokens: bool = False) -> Iterator[Wor
             warn_once(message.text)
         elif isinstance(message, LogLine):
             _console(stderr=True).print(Text(printable(message.text)), soft_wrap=True)
+        elif on_early is not None:
+            status.stop()  # It would draw over what is printed.
+            on_early(message)
+            status.start()
 
     with orderly_exit() as interrupt:
         worker = Worker(listen, max(logging.WARNING - 10 * verbosity, logging.DEBUG))

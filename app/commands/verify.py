@@ -1,5 +1,6 @@
 """`verify`: whether a backend or a step still gives the original's results."""
 
+import math
 import shlex
 import subprocess
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from onnxscope.app.commands import options as o
 from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import report_early
 from onnxscope.engine.graph import file_system
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.accuracy import Diagnosis
@@ -22,8 +24,15 @@ from onnxscope.engine.records.faults import Fault
 from onnxscope.engine.records.inputs import split_samples
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
-from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
+from onnxscope.engine.text.accuracy import (
+    SENSITIVITY_COLUMNS,
+    describe_advice,
+    describe_diagnosis,
+    describe_remedy,
+    sensitivity_cells,
+)
 from onnxscope.engine.text.faults import FAULT_COLUMNS, describe_fault, fault_cells
+from onnxscope.engine.text.requirements import parse_requirements
 from onnxscope.engine.text.steps import describe_verification
 
 _CULPRITS_SHOWN = 10
@@ -39,8 +48,11 @@ def verify(
             help="A reference model or saved outputs. With a model, the nodes at fault are ranked.",
         ),
     ] = None,
-    seconds: Annotated[float, Option(min=0, help="Time limit for ranking the nodes, in seconds.")] = DIAGNOSIS_SECONDS,
+    seconds: Annotated[
+        float, Option(min=0, help="Time limit for ranking the nodes after the verdict, in seconds.")
+    ] = DIAGNOSIS_SECONDS,
     tolerance: o.Tolerance = None,
+    require: o.Require = None,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
@@ -53,8 +65,16 @@ def verify(
     """Compare a backend, after any passes, with a reference run, or a model with another, and name the wrong nodes."""
     if against is not None and reference != "numpy":
         raise UsageError("--against compares two models, and --reference two runtimes. Give only one of them.")
+    requirements = parse_requirements(require)
+    if requirements and against is None:
+        raise UsageError("--require judges a model against another one. Name that one with --against.")
+
+    def show_verdict(early: Diagnosis) -> None:
+        if not as_json:
+            _show_outputs(early)
+
     result: Verification | Diagnosis
-    with working(verbosity) as worker:
+    with working(verbosity, show_verdict) as worker:
         recipe = open_model(worker, model, inputs, keep_inputs, passes, settings)
         if against is None:
             result = worker.run(recipe, workflows.verify_step, running, tolerance, reference, seconds)
@@ -63,11 +83,21 @@ def verify(
             names = {each.name for each in worker.run(recipe.original(), workflows.model_info).inputs}
             folder, others = split_samples(inputs, names)
             recipe = replace(recipe, inputs=others)
-            result = worker.run(recipe, workflows.diagnose_against_file, against, options, folder, tolerance, seconds)
+            result = worker.run(
+                recipe,
+                workflows.diagnose_against_file,
+                against,
+                options,
+                folder,
+                tolerance,
+                seconds,
+                requirements=requirements,
+                on_verdict=report_early,
+            )
     if as_json:
         show_json(schema.verify_fields(result))
     elif isinstance(result, Diagnosis):
-        _show_diagnosis(result, len(result.culprits) if verbosity else _CULPRITS_SHOWN)
+        _show_ranking(result, len(result.culprits) if verbosity else _CULPRITS_SHOWN)
     else:
         _show(result)
     if isinstance(result, Diagnosis):
@@ -77,26 +107,31 @@ def verify(
         raise Exit(1)
 
 
-def _show_diagnosis(result: Diagnosis, max_rows: int) -> None:
-    _show_outputs(result)
+def _show_ranking(result: Diagnosis, max_rows: int) -> None:
     if result.culprits:
         show_table(SENSITIVITY_COLUMNS, map(sensitivity_cells, result.culprits[:max_rows]), numbers=[2, 4, 5])
-        say(f"\n{describe_remedy(result)}")
-    if result.untried:
-        say("Allow more time with --seconds to try every node.")
-    if result.keep:
+        say(f"\n{describe_remedy(result)} {describe_advice(result)}".rstrip())
+    if result.out_of_time:
+        say("Allow more time with --seconds to try more nodes.")
+    if result.keep and result.conversion == "float16":
         say(f"For float16: --passes to-float16 --set {_quoted('to-float16.keep=' + result.keep_option)}")
+    elif result.keep and result.conversion == "quantization":
+        say(f"The nodes to exclude: {result.keep_option}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:
     summary = describe_diagnosis(result) if isinstance(result, Diagnosis) else describe_verification(result)
     say(summary, "bold green" if result.verdict == "passed" else "bold red")
     rows = [
-        (e.name, f"{e.error:.1e}", f"{e.tolerance:.0e}", f"{e.relative_l2:.1e}", f"{e.cosine:.6f}", e.problem)
+        (e.name, f"{e.error:.1e}", _allowed(e.tolerance), f"{e.relative_l2:.1e}", f"{e.cosine:.6f}", e.problem)
         for e in result.outputs
     ]
     if rows:
         show_table(("Output", "Error", "Allowed", "Relative L2", "Cosine", ""), rows, numbers=[1, 2, 3, 4])
+
+
+def _allowed(tolerance: float) -> str:
+    return f"{tolerance:.0e}" if tolerance < math.inf else ""
 
 
 def _show(result: Verification) -> None:

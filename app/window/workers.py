@@ -1,5 +1,7 @@
 """The window's two worker processes, and what their messages do to its state."""
 
+from collections.abc import Callable
+
 from PySide6.QtCore import QObject
 
 from onnxscope.app.state.window_state import WindowState
@@ -16,12 +18,15 @@ from onnxscope.app.worker.window_jobs import (
     StepVerified,
     TotalMeasured,
 )
+from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.text.steps import describe_verification
 
 
 class Workers:
     def __init__(self, parent: QObject, state: WindowState) -> None:
         self._state = state
+        # What to do with the verdict that a diagnosis sends before it ranks the nodes.
+        self.on_verdict: Callable[[Diagnosis], None] = lambda _: None
         activity = state.activity
         self.engine = JobQueue(
             parent,
@@ -49,6 +54,8 @@ class Workers:
                 state.activity.set_progress(message.text)
             case LogLine():
                 state.activity.note(message.text)
+            case Diagnosis():
+                self.on_verdict(message)
             case Opened():
                 state.open_model(message)
                 if notes := [*message.model.warnings, *message.input_problems]:

@@ -166,6 +166,12 @@ def report_progress(text: str) -> None:
         context.progress(text)
 
 
+def report_early(result: object) -> None:
+    """Sends the caller a part of the result before the job ends. It can be passed on as `report_progress` can."""
+    for context in _serving:
+        context.send(result)
+
+
 def _on_step(context: JobContext, recipe: Recipe, workflow: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
     return workflow(context.replayer.step(recipe), *arguments, **keywords)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnxscope.engine.records.comparisons import Change, Check, CheckVerdict, Comparison, Gate
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.comparisons import describe_change
+from onnxscope.engine.text.requirements import describe_accuracy
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
 
 _BYTES = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -70,14 +71,15 @@ def _parse_budget(text: str) -> Budget:
 def check(
     comparison: Comparison, budgets: Sequence[Budget], tolerance: float | None, *, allow_different: bool
 ) -> list[Check]:
-    """Checks each budget, and the outputs if there is a tolerance."""
+    """Checks each budget, the outputs if there is a tolerance, and each requirement that was measured."""
     affected = ("memory",) if comparison.only_memory_mismatched else ("memory", "latency")
     if comparison.mismatches and not allow_different and any(each.measure in affected for each in budgets):
         raise UsageError(
             f"The two were not measured alike ({'; '.join(comparison.mismatches)}), so a budget would say little. "
             "Measure them alike, or add --allow-different."
         )
-    return [*(_check_budget(comparison, each) for each in budgets), *_check_outputs(comparison, tolerance)]
+    checks = [_check_budget(comparison, each) for each in budgets]
+    return [*checks, *_check_outputs(comparison, tolerance), *_check_requirements(comparison)]
 
 
 def _overall_verdict(checks: Sequence[Check]) -> CheckVerdict:
@@ -123,6 +125,14 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
         return Check(budget.measure, "passed", f"{summary} The noise is wider than the budget.")
     why = "The runs are too few or too noisy to tell; measure for longer."
     return Check(budget.measure, "inconclusive", f"{summary} {why}")
+
+
+def _check_requirements(comparison: Comparison) -> Iterator[Check]:
+    for accuracy in comparison.accuracy:
+        message = describe_accuracy(accuracy)
+        if comparison.generated_inputs:
+            message += " The inputs were generated."
+        yield Check(accuracy.requirement.metric, "passed" if accuracy.passed else "failed", message)
 
 
 def _check_outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]:

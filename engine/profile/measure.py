@@ -13,7 +13,7 @@ from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.peaks import describe_machine
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.ops.program import Program
+from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.profile.memory import with_offsets
 from onnxscope.engine.profile.notes import notes_on
 from onnxscope.engine.profile.statistics import latency_of, repeats
@@ -85,6 +85,10 @@ class Measurement:
     def cost(self) -> RunCost:
         memory = self.memory
         return RunCost(self.latency.median, len(self._last_instrumented.kernels), memory.peak_bytes, memory.method)
+
+    def run_on(self, feeds: Feeds) -> list[Value]:
+        """The outputs for other inputs, from a run that is not measured."""
+        return self._session.run(feeds.values, feeds.seed)
 
     def time_model(self) -> None:
         self._undisturbed.append(self._run(f"Timing the model, run {self.runs + 1}"))

@@ -2,9 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from onnxscope.engine.records.names import join_names
+from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.records.steps import OutputError, Verdict
+
+# How a model was made from its reference.
+Conversion = Literal["float16", "quantization", "other"]
+# The output error that an ablation reduces: the worst output's relative L2 error, or its KL divergence.
+ErrorMeasure = Literal["relative_l2", "kl"]
 
 # An error reduction below this share is as good as none.
 MIN_ERROR_REDUCTION = 0.001
@@ -61,8 +68,13 @@ class Diagnosis:
     culprits: tuple[Sensitivity, ...] = ()
     drift: tuple[tuple[str, float], ...] = ()  # the candidate's nodes in running order, with the error reached there
     restorations: tuple[Ablation, ...] = ()
-    keep: tuple[str, ...] | None = None  # the smallest list found that meets the tolerance on every sample
+    keep: tuple[str, ...] | None = None  # the smallest list found, of nodes that were tried, that makes it pass
     notes: tuple[str, ...] = ()
+    accuracy: tuple[Accuracy, ...] = ()  # one for each requirement, over all samples
+    ranked_by: ErrorMeasure = "relative_l2"  # also the unit of `restorations` and of each `restored_error`
+    conversion: Conversion = "other"
+    keep_is_checked: bool = True  # on all samples, and not only on the worst
+    out_of_time: bool = False  # whether more time would rank more
 
     @property
     def error(self) -> float:
@@ -86,5 +98,5 @@ class Diagnosis:
 
     @property
     def keep_option(self) -> str:
-        """The keep list as a value for to-float16's option."""
+        """The keep list as a value for a pass's option."""
         return join_names(self.keep or ())

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from onnxscope.engine.records.profile import Finding
+from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.records.steps import OutputError
 
 CheckVerdict = Literal["passed", "failed", "inconclusive"]
@@ -78,3 +80,5 @@ class Comparison:
     only_memory_mismatched: bool = False  # whether the latencies can be compared despite the mismatches
     simulated: bool = False  # whether a simulator ran, whose times predict nothing
     omits_device_memory: bool = False  # whether the peaks lack what a provider's device holds
+    accuracy: tuple[Accuracy, ...] = ()  # one for each requirement, over all samples
+    findings: tuple[Finding, ...] = ()  # why a quantized candidate is slower than it could be

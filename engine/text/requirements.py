@@ -1,6 +1,7 @@
 """Reads accuracy requirements as users type them, and describes what was measured."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import cast
 
@@ -33,10 +34,12 @@ def parse_requirement(text: str) -> Requirement:
 
 
 def parse_requirements(texts: Iterable[str] | str | None) -> tuple[Requirement, ...]:
-    """Reads one requirement or several, all of which must hold."""
+    """Reads requirements, all of which must hold. One text may hold several, with commas between them."""
     if isinstance(texts, str):
         texts = [texts]
-    requirements = tuple(map(parse_requirement, texts or ()))
+    requirements = tuple(
+        parse_requirement(part) for text in texts or () for part in re.split(r",(?=\s*[A-Za-z])", text)
+    )
     metrics = [each.metric for each in requirements]
     for metric in metrics:
         if metrics.count(metric) > 1:

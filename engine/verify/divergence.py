@@ -1,5 +1,6 @@
 """Compares two programs value by value. Values are paired by name, which passes preserve."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.common import is_float
-from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.steps import Culprit, OutputError, Verification
@@ -33,9 +33,13 @@ def _all_values(program: Program, run: RunProgram, feeds: Feeds) -> dict[str, Va
     return given_values(program, feeds) | dict(results)
 
 
-def reference_values(program: Program, feeds: Feeds) -> dict[str, Value]:
-    """Every value of the program by name, as the NumPy interpreter computes it."""
-    return _all_values(program, lambda exposed, _: Interpreter(feeds.seed).run(exposed, feeds.values), feeds)
+def reference_values(program: Program, feeds: Feeds, check_time: Callable[[], None] = lambda: None) -> dict[str, Value]:
+    """Every value of the program by name, as the NumPy interpreter computes it. `check_time` may raise to stop it."""
+    values = given_values(program, feeds)
+    for _, results in results_on_numpy(program, feeds):
+        check_time()
+        values.update(results)
+    return values
 
 
 def _worst(call: Call, got: dict[str, Value], want: dict[str, Value], tolerance: float) -> OutputError | None:

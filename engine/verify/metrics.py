@@ -25,14 +25,19 @@ _HALF_ONNX_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 def default_tolerance(program: Program, arguments: tuple[Value, ...]) -> float:
     """The tolerance for the coarsest kind of number that the program or its arguments use."""
-    calls = list(program.all_calls())
-    if any(call.operator.has(Trait.QUANTIZED) for call in calls):
+    if any(call.operator.has(Trait.QUANTIZED) for call in program.all_calls()):
         return QUANTIZED_TOLERANCE
+    return FLOAT16_TOLERANCE if half_precision_uses(program, arguments) else FLOAT32_TOLERANCE
+
+
+def half_precision_uses(program: Program, arguments: tuple[Value, ...] = ()) -> int:
+    """How many of the weights and arguments are 16-bit floats, and how many nodes cast to such."""
+    calls = list(program.all_calls())
     bodies = [body for call in calls for body in call.bodies]
     weights = [weight for each in (program, *bodies) for weight in each.constants.values()]
-    stores_half = any(isinstance(x, np.ndarray) and x.dtype in HALF_TYPES for x in (*arguments, *weights))
-    casts_to_half = any(call.op == "Cast" and call.attributes.get("to") in _HALF_ONNX_TYPES for call in calls)
-    return FLOAT16_TOLERANCE if stores_half or casts_to_half else FLOAT32_TOLERANCE
+    stored = sum(isinstance(x, np.ndarray) and x.dtype in HALF_TYPES for x in (*arguments, *weights))
+    casts = sum(call.op == "Cast" and call.attributes.get("to") in _HALF_ONNX_TYPES for call in calls)
+    return stored + casts
 
 
 def named_arrays(names: tuple[str, ...], values: list[Value]) -> dict[str, Array]:

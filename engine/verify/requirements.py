@@ -132,6 +132,8 @@ class AccuracyMeter:
         self._seen: dict[str, str] = {}  # each output's type and shape
         self._cache_outputs = 0
         self._samples = 0
+        self._worst_loss = -math.inf
+        self.latest_is_worst = False  # whether the latest sample did worse on some output than all before it
 
     def add(self, got: Outputs, want: Outputs, sample: str = "") -> None:
         """Takes a model's outputs and the reference's on one sample. Renamed outputs are paired in order."""
@@ -140,6 +142,7 @@ class AccuracyMeter:
         own_names = paired_names(wanted, without_cache(got))
         self._cache_outputs = len(want) - len(wanted)
         self._samples += 1
+        self.latest_is_worst = False
         for name in wanted:
             reference = want[name]
             result = got[own_names[name]] if name in own_names else None
@@ -154,6 +157,9 @@ class AccuracyMeter:
             else:
                 continue
             self._readings.setdefault(name, []).append(reading)
+            if (loss := loss_of(metric, reading.value)) > self._worst_loss:
+                self._worst_loss = loss
+                self.latest_is_worst = True
 
     def result(self) -> Accuracy:
         """The mean over the samples so far, of the output whose mean is worst."""

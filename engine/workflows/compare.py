@@ -1,6 +1,6 @@
 """Compares two models or captures: in cost, and in structure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 from onnxscope.engine.backends.selection import names_a_backend
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import compare_models, match_models
-from onnxscope.engine.inputs.feeds import shared_feeds
+from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.profile.comparison import compare_named_profiles, compare_profiles, exact_change
 from onnxscope.engine.profile.interleaved import run_interleaved
@@ -19,15 +19,21 @@ from onnxscope.engine.records.captures import NamedProfile, is_capture
 from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.inputs import InputOptions, split_samples
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, MeasureOptions, ReportProgress
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
-from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays
+from onnxscope.engine.verify.criterion import Criterion, Tally
+from onnxscope.engine.verify.metrics import default_tolerance, named_arrays
+from onnxscope.engine.verify.requirements import Outputs
 from onnxscope.engine.workflows.profile import backend_to_measure, profile_step
 from onnxscope.engine.workflows.replay import open_step
+from onnxscope.engine.workflows.samples import samples_of
 from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+_OTHER_INPUTS = "The candidate does not take the baseline's inputs, so their outputs cannot be compared."
 
 
 @workflow
@@ -37,21 +43,42 @@ def compare_steps(
     options: RunOptions,
     measuring: MeasureOptions = COMPARE_DEFAULTS,
     tolerance: float | None = None,
+    requirements: Sequence[Requirement] = (),
+    samples: Path | None = None,
 ) -> Comparison:
-    """Measures both with their runs interleaved, on the baseline's inputs where the candidate takes them."""
+    """Measures both with their runs interleaved, on the baseline's inputs where the candidate takes them.
+
+    With `samples`, the first is timed, and the outputs are compared on all.
+    """
     baseline.workspace.sessions.clear()
     backend, _ = backend_to_measure(candidate, options)
-    baseline_feeds = baseline.feeds()
+    _, baseline_feeds = next(samples_of(baseline, samples))
     shared = shared_feeds(candidate.step.reference.model, baseline_feeds)
-    if candidate.workspace is baseline.workspace and candidate.step.reference is not baseline.step.reference:
+    if (
+        samples is None
+        and candidate.workspace is baseline.workspace
+        and candidate.step.reference is not baseline.step.reference
+    ):
         # Across an edit, names and places may mislead. The inputs are shared only if it carried them over unchanged.
         own = candidate.feeds()
         is_same = all(any(value is other for other in baseline_feeds.values) for value in own.values)
         shared = own if is_same else None
+    if shared is None and (requirements or samples):
+        raise UsageError(_OTHER_INPUTS)
     candidate_feeds = shared or candidate.feeds()
     candidate.require_consistent_sizes(candidate_feeds)
+    if tolerance is None and not requirements:
+        tolerance = max(
+            default_tolerance(baseline.step.program, baseline_feeds.values),
+            default_tolerance(candidate.step.program, candidate_feeds.values),
+        )
+    tally = Tally(Criterion(tolerance, tuple(requirements)))
     before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)
     after = Measurement(backend, candidate.step.program, candidate_feeds, measuring, candidate.progress)
+    outputs = _outputs(candidate, baseline, after, before, samples)
+    if shared is not None:
+        tally.add(*next(outputs))
+        _ = tally.accuracy  # A metric that does not suit the outputs is refused before the timing.
     run_interleaved(before, after, measuring, kernels=True)
 
     differences, renamed = match_models(baseline.step.reference.model, candidate.step.reference.model)
@@ -69,14 +96,32 @@ def compare_steps(
     )
     if shared is None:
         return replace(result, notes=(*result.notes, "They take different inputs, so their outputs were not compared."))
-    if tolerance is None:
-        tolerance = max(
-            default_tolerance(baseline.step.program, baseline_feeds.values),
-            default_tolerance(candidate.step.program, candidate_feeds.values),
-        )
-    expected = named_arrays(baseline.step.program.outputs, before.outputs)
-    actual = named_arrays(candidate.step.program.outputs, after.outputs)
-    return replace(result, outputs=compare_between_models(actual, expected, tolerance))
+    # Only now, since samples of other shapes would leave their plans and their memory in the profiles.
+    for sample in outputs:
+        tally.add(*sample)
+    if tally.samples > 1:
+        result = replace(result, notes=(*result.notes, f"The first of the {tally.samples:,} samples was timed."))
+    return replace(result, outputs=tally.worst.errors, accuracy=tally.accuracy, generated_inputs=tally.generated_inputs)
+
+
+def _outputs(
+    candidate: StepContext, baseline: StepContext, after: Measurement, before: Measurement, samples: Path | None
+) -> Iterator[tuple[str, Feeds, Outputs, Outputs]]:
+    """Each sample's name and feeds, with the candidate's outputs and the baseline's, from the measured sessions."""
+    for number, (name, feeds) in enumerate(samples_of(baseline, samples), 1):
+        if number == 1:
+            actual = after.outputs
+            expected = before.outputs
+        else:
+            candidate.progress(f"Running sample {number}")
+            shared = shared_feeds(candidate.step.reference.model, feeds)
+            if shared is None:
+                raise UsageError(f"{name}: {_OTHER_INPUTS}")
+            candidate.require_consistent_sizes(shared)
+            actual = after.run_on(shared)
+            expected = before.run_on(feeds)
+        actual_arrays = named_arrays(candidate.step.program.outputs, actual)
+        yield name, feeds, actual_arrays, named_arrays(baseline.step.program.outputs, expected)
 
 
 def compare_files(
@@ -86,8 +131,15 @@ def compare_files(
     measuring: MeasureOptions,
     tolerance: float | None,
     progress: ReportProgress,
+    requirements: Sequence[Requirement] = (),
+    samples: Path | None = None,
 ) -> Comparison:
-    """Compares two models, two captures, or one of each. Beside a capture, a model is measured as the capture was."""
+    """Compares two models, two captures, or one of each. Beside a capture, a model is measured as the capture was.
+
+    With requirements and no `samples`, a source among the baseline's inputs may hold them.
+    """
+    if requirements and (is_capture(baseline.path) or is_capture(candidate.path)):
+        raise UsageError("--require needs two models. A capture holds no outputs.")
     if is_capture(baseline.path) and is_capture(candidate.path):
         return compare_named_profiles(read_named_profile(baseline.path), read_named_profile(candidate.path))
     if is_capture(baseline.path):
@@ -98,12 +150,19 @@ def compare_files(
         after = read_named_profile(candidate.path)
         step = _open_like(after.profile, baseline, progress)
         return compare_named_profiles(_profile_like(after.profile, step, options, measuring), after)
-    baseline_step = open_step(baseline, progress)
+    if requirements and samples is None:
+        original = open_step(baseline.original(), progress)
+        samples, inputs = split_samples(baseline.inputs, {each.name for each in original.workspace.info.inputs})
+        original.workspace.set_inputs(inputs)
+        baseline_step = _after(baseline.passes, original)
+    else:
+        baseline_step = open_step(baseline, progress)
     candidate_step = open_step(candidate.original(), progress)
     # Its own inputs count only if it cannot take the baseline's, and may name what only the baseline has.
     with suppress(UsageError):
         candidate_step.workspace.set_inputs(candidate.inputs)
-    return compare_steps(_after(candidate.passes, candidate_step), baseline_step, options, measuring, tolerance)
+    candidate_step = _after(candidate.passes, candidate_step)
+    return compare_steps(candidate_step, baseline_step, options, measuring, tolerance, requirements, samples)
 
 
 @workflow

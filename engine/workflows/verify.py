@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,10 @@ from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.inputs import ARRAY_SUFFIXES
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import Verification
 from onnxscope.engine.verify.divergence import errors_by_node
-from onnxscope.engine.verify.sensitivity.diagnosis import diagnose
-from onnxscope.engine.verify.streaming import run_reference
+from onnxscope.engine.verify.sensitivity.diagnosis import Diagnoser
 from onnxscope.engine.workflows.faults import check_backend
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.run import backend_for
@@ -85,15 +86,24 @@ def diagnose_step(
     tolerance: float | None = None,
     seconds: float = DIAGNOSIS_SECONDS,
     resume: Diagnosis | None = None,
+    requirements: Sequence[Requirement] = (),
+    on_verdict: Callable[[Diagnosis], None] = lambda _: None,
 ) -> Diagnosis:
-    """Ranks the nodes that cost accuracy against another step. Against saved outputs, it gives only the verdict."""
+    """Ranks the nodes that cost accuracy against another step. Against saved outputs, it gives only the verdict.
+
+    `on_verdict` gets the verdict before the ranking starts, from when `seconds` count.
+    """
     if not 0 <= (tolerance or 0) < math.inf or not seconds > 0:
         raise UsageError("The tolerance must be a number of at least 0, and there must be some time.")
 
-    cases = partial(samples_of, context, samples)
+    program = context.step.program
     against = reference if isinstance(reference, Path) else reference.step.program
-    run = run_reference if options is None else partial(run_once, backend_for(options))
-    return diagnose(context.step.program, against, cases, run, tolerance, seconds, context.progress, resume)
+    diagnoser = Diagnoser(program, against, partial(samples_of, context, samples), context.progress)
+    session = None if options is None else backend_for(options).open(program)
+    verdict = diagnoser.judge(session, tolerance, tuple(requirements))
+    del session  # The ranking needs its memory.
+    on_verdict(verdict)
+    return diagnoser.rank(verdict, seconds, resume)
 
 
 @workflow
@@ -105,6 +115,8 @@ def diagnose_against_file(
     tolerance: float | None = None,
     seconds: float = DIAGNOSIS_SECONDS,
     resume: Diagnosis | None = None,
+    requirements: Sequence[Requirement] = (),
+    on_verdict: Callable[[Diagnosis], None] = lambda _: None,
 ) -> Diagnosis:
     """`diagnose_step` against a model or saved outputs, told apart by name, or without a path against the original."""
     reference: StepContext | Path
@@ -115,4 +127,4 @@ def diagnose_against_file(
     else:
         recipe = Recipe(path, keep_initializer_inputs=context.workspace.keep_initializer_inputs)
         reference = open_step(recipe, context.progress)
-    return diagnose_step(context, reference, options, samples, tolerance, seconds, resume)
+    return diagnose_step(context, reference, options, samples, tolerance, seconds, resume, requirements, on_verdict)

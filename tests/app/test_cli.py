@@ -200,7 +200,8 @@ def test_verify_against_a_model_over_a_folder_of_samples(quick, tmp_path):
     assert found["samples"] == 3
     assert found["culprits"][0]["node"] == "a"
     shown = quick("verify", new, "--against", old, status=1)
-    assert "to-float16.keep=a" in shown.stdout
+    assert "meets the tolerance: a." in shown.stdout
+    assert "to-float16" not in shown.stdout
     assert "inputs were generated" in shown.stderr
 
 

@@ -3,16 +3,24 @@
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.accuracy import MIN_ERROR_REDUCTION, Diagnosis, Sensitivity
-from onnxscope.engine.text.accuracy import SENSITIVITY_COLUMNS, describe_diagnosis, describe_remedy, sensitivity_cells
+from onnxscope.engine.text.accuracy import (
+    SENSITIVITY_COLUMNS,
+    describe_advice,
+    describe_diagnosis,
+    describe_remedy,
+    sensitivity_cells,
+)
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, RED
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.plots import index_at, label_plot, new_plot, on_pointer, set_plot_range
+from onnxscope.views.widgets.requirement_field import RequirementField, SamplesField
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _ADVICE = "Compare this step with its original, or with another model, to rank the nodes that cost it accuracy."
@@ -48,7 +56,8 @@ class AccuracyPane(ControlledPane):
         super().__init__("Lost Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
         self.tolerance = QLineEdit(placeholderText="by type")
-        self.samples = QLineEdit(placeholderText="the current inputs")
+        self.require = RequirementField()
+        self.samples = SamplesField()
         self.against_original = QPushButton("Against the Original")
         self.against_model = QPushButton("Against a Reference…")
         self.resume = QPushButton("Continue")
@@ -61,7 +70,9 @@ class AccuracyPane(ControlledPane):
         )
         self.tolerance.setAccessibleName("Tolerance")
         self.tolerance.setMaximumWidth(80)
-        self.samples.setAccessibleName("Folder of samples")
+        self.copy = QPushButton("Copy the List")
+        self.copy.setToolTip("Copies the names of the nodes to keep, which a quantizer takes as the nodes to exclude")
+        self.copy.clicked.connect(self._copy_list)
         self.curve = pg.PlotCurveItem(pen=pg.mkPen(BLUE, width=2))
         self.most_sensitive = pg.ScatterPlotItem(pen=None, brush=RED, size=8)
         self.plot = new_plot("Error along the graph", self.curve, self.most_sensitive)
@@ -73,8 +84,9 @@ class AccuracyPane(ControlledPane):
         under_table = stacked(QHBoxLayout(), self.show_all, self.resume, stretch=self.show_all)
         stacked(QVBoxLayout(ranking), self.table, under_table, stretch=self.table, spacing=2)
         self.result.column.addWidget(side_by_side((self.plot, 35), (ranking, 65)), 1)
-        fields = "Tolerance", self.tolerance, "Folder of samples", self.samples
-        self.set_controls(*fields, self.against_original, self.against_model, self.apply, stretch=self.samples)
+        fields = "Tolerance", self.tolerance, "Require", self.require, "Samples", self.samples
+        buttons = self.against_original, self.against_model, self.apply, self.copy
+        self.set_controls(*fields, *buttons, stretch=self.samples)
 
     @property
     def _drift(self) -> tuple[tuple[str, float], ...]:
@@ -83,7 +95,12 @@ class AccuracyPane(ControlledPane):
     def show_state(self, diagnosis: Diagnosis | None, *, idle: bool, has_passes: bool) -> None:
         self.against_original.setEnabled(idle and has_passes)
         self.against_model.setEnabled(idle)
-        self.apply.setEnabled(idle and bool(diagnosis and diagnosis.keep))
+        has_list = bool(diagnosis and diagnosis.keep)
+        is_float16 = diagnosis is None or diagnosis.conversion == "float16"
+        self.apply.setVisible(is_float16)
+        self.apply.setEnabled(idle and has_list)
+        self.copy.setVisible(not is_float16)
+        self.copy.setEnabled(has_list)
         self.resume.setEnabled(idle)
         if diagnosis is not self.diagnosis:
             self.diagnosis = diagnosis
@@ -99,13 +116,13 @@ class AccuracyPane(ControlledPane):
             self.result.show_summary(None)
             return
         summary = describe_diagnosis(diagnosis)
-        sentences = [summary[0].upper() + summary[1:], describe_remedy(diagnosis), *diagnosis.notes]
-        self.result.show_summary(" ".join(sentences))
+        sentences = [summary[0].upper() + summary[1:], describe_remedy(diagnosis), describe_advice(diagnosis)]
+        self.result.show_summary(" ".join(filter(None, [*sentences, *diagnosis.notes])))
         sensitive = diagnosis.sensitive
         others = len(diagnosis.culprits) - len(sensitive)
         self.show_all.setText(f"Also list the {others:,} that recover nothing or were not tried")
         self.show_all.setVisible(others > 0)
-        self.resume.setVisible(diagnosis.untried > 0)
+        self.resume.setVisible(diagnosis.out_of_time)
         self._fill_table()
         exponents = np.log10(np.clip([error for _, error in diagnosis.drift], _MIN_ERROR, _MAX_ERROR))
         top = {row.candidate_node for row in sensitive[:_MARKED_NODES]}
@@ -116,6 +133,10 @@ class AccuracyPane(ControlledPane):
         self.plot.getAxis("left").setTicks([[(power, f"1e{power}") for power in range(-8, 2, 2)]])
         low, high = exponents.min(initial=0), exponents.max(initial=-7)
         set_plot_range(self.plot, x=(-1, len(exponents)), y=(low - 0.5, high + 0.5))
+
+    def _copy_list(self) -> None:
+        if self.diagnosis is not None:
+            QGuiApplication.clipboard().setText(self.diagnosis.keep_option)
 
     def _fill_table(self) -> None:
         if self.diagnosis is not None:

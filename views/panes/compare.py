@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QWidget
+from PySide6.QtWidgets import QPushButton
 
 from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
+from onnxscope.engine.text.requirements import describe_accuracy
 from onnxscope.engine.text.wording import format_ms
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
@@ -18,6 +19,7 @@ from onnxscope.views.widgets.combo_box import ElidedComboBox
 from onnxscope.views.widgets.layouts import side_by_side
 from onnxscope.views.widgets.names import one_line
 from onnxscope.views.widgets.plots import label_plot, new_plot, on_pointer, set_plot_range
+from onnxscope.views.widgets.requirement_field import RequirementField, SamplesField
 from onnxscope.views.widgets.tables import Column, RecordTable, number_column
 
 _ADVICE = (
@@ -69,6 +71,8 @@ class ComparePane(ControlledPane):
         self.comparison: Comparison | None = None
         self.baseline = ElidedComboBox("Baseline", 34)
         self.candidate = ElidedComboBox("Candidate", 34)
+        self.require = RequirementField()
+        self.samples = SamplesField()
         self.add_capture = QPushButton("Add a Capture…")
         self.run_model = QPushButton("Time a Baseline Model…")
         for box in (self.baseline, self.candidate):
@@ -81,8 +85,8 @@ class ComparePane(ControlledPane):
         self.table.chosen.connect(self._pick)
         self.result.column.addWidget(side_by_side((self.plot, 30), (self.table, 70)), 1)
         fields = "Baseline", self.baseline, "Candidate", self.candidate
-        gap = QWidget()
-        self.set_controls(*fields, gap, self.add_capture, self.run_model, stretch=gap)
+        timing = "Require", self.require, "Samples", self.samples, self.run_model
+        self.set_controls(*fields, self.add_capture, *timing, stretch=self.samples)
 
     @property
     def _nodes(self) -> tuple[NodeChange, ...]:
@@ -143,7 +147,9 @@ class ComparePane(ControlledPane):
 
 
 def _summary(comparison: Comparison) -> str:
-    sentences = [f"{name} {value}." for name, value in comparison_facts(comparison)[:8]]
+    sentences = [f"{'Passed' if each.passed else 'Failed'}. {describe_accuracy(each)}" for each in comparison.accuracy]
+    sentences += [f"{name} {value}." for name, value in comparison_facts(comparison)[:8]]
+    sentences += [f"{each.title}. {each.advice}" for each in comparison.findings]
     if comparison.mismatches:
         sentences.append(f"Not measured alike: {'; '.join(comparison.mismatches)}.")
     return " ".join([*sentences, *comparison.notes])

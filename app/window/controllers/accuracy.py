@@ -10,9 +10,12 @@ from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.file_dialogs import ALL_FILES, MODEL_SUFFIXES, MODELS, FileDialogs, FileType
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
+from onnxscope.app.worker.process import report_early
 from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.names import split_names
 from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.requirements import parse_requirements
 
 _REFERENCES = FileType("Models and outputs", (*MODEL_SUFFIXES, ".npz"))
 _TO_FLOAT16 = "to-float16"
@@ -25,17 +28,21 @@ class AccuracyController:
         self, state: WindowState, workers: Workers, files: FileDialogs, model: ModelController, passes: PassController
     ) -> None:
         self._state = state
-        self._engine = workers.engine
+        self._workers = workers
         self._files = files
         self._model = model
         self._passes = passes
         self._tolerance = ""
+        self._requirements = ""
         self._samples = ""
         self._converting: PassChoice | None = None  # to check once it has been applied
         state.events.subscribe(Event.BUSY, self._check_conversion)
 
     def set_tolerance(self, text: str) -> None:
         self._tolerance = text.strip()
+
+    def set_requirements(self, text: str) -> None:
+        self._requirements = text.strip()
 
     def set_samples(self, folder: str) -> None:
         self._samples = folder.strip()
@@ -99,12 +106,22 @@ class AccuracyController:
         state = self._state
         try:
             tolerance = float(self._tolerance) if self._tolerance else None
+            requirements = parse_requirements(self._requirements or None)
+        except UsageError as error:
+            state.activity.fail(str(error))
+            return
         except ValueError:
             state.activity.fail(f"The tolerance is a number such as 1e-2, not '{self._tolerance}'.")
             return
         samples = Path(self._samples).expanduser() if self._samples else None
         results = state.results
-        job = self._engine.run(
+
+        def show_verdict(verdict: Diagnosis) -> None:
+            if resume is None:  # If the ranking is cancelled, Continue starts it again.
+                state.set_diagnosis(results, replace(verdict, out_of_time=True), reference)
+
+        self._workers.on_verdict = show_verdict
+        job = self._workers.engine.run(
             state.current_recipe,
             workflows.diagnose_against_file,
             reference,
@@ -113,5 +130,7 @@ class AccuracyController:
             tolerance,
             seconds or state.measuring.ranking_seconds,
             resume,
+            requirements,
+            report_early,
         )
         job.then(lambda diagnosis: state.set_diagnosis(results, diagnosis, reference))

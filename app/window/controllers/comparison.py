@@ -13,7 +13,9 @@ from onnxscope.app.worker import window_jobs, workflows
 from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.profile import describe_profile_device
+from onnxscope.engine.text.requirements import parse_requirements
 
 
 class ComparisonController:
@@ -21,7 +23,15 @@ class ComparisonController:
         self._state = state
         self._workers = workers
         self._files = files
+        self._requirements = ""
+        self._samples = ""
         state.events.subscribe(Event.COMPARISON_PAIR | MODEL_LOADED, self._compare_chosen)
+
+    def set_requirements(self, text: str) -> None:
+        self._requirements = text.strip()
+
+    def set_samples(self, path: str) -> None:
+        self._samples = path.strip()
 
     def show_differences(self) -> None:
         """Puts the graph of another file beside the current step's."""
@@ -39,6 +49,11 @@ class ComparisonController:
     def run_against_model(self) -> None:
         """Runs the current step interleaved with a baseline model, which gets the same passes and inputs."""
         state = self._state
+        try:
+            requirements = parse_requirements(self._requirements or None)
+        except UsageError as error:
+            state.activity.fail(str(error))
+            return
         path = self._files.ask_to_open("Run interleaved with a baseline model", MODELS, ALL_FILES)
         if path is None:
             return
@@ -52,6 +67,8 @@ class ComparisonController:
             state.measuring.for_comparing,
             None,
             report_progress,
+            requirements,
+            Path(self._samples).expanduser() if self._samples else None,
         )
         job.then(lambda result: state.comparisons.set_interleaved_result(result, str(path), candidate.path.name))
 

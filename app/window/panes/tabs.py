@@ -103,6 +103,8 @@ def connect_compare(pane: ComparePane, app: Controllers) -> None:
 
     pane.chosen.connect(choose)
     pane.add_capture.clicked.connect(app.comparison.add_capture)
+    pane.require.textChanged.connect(app.comparison.set_requirements)
+    pane.samples.textChanged.connect(app.comparison.set_samples)
     pane.run_model.clicked.connect(app.comparison.run_against_model)
 
 
@@ -133,6 +135,7 @@ def show_accuracy(pane: AccuracyPane, app: Controllers) -> None:
 
 def connect_accuracy(pane: AccuracyPane, app: Controllers) -> None:
     pane.tolerance.textChanged.connect(app.accuracy.set_tolerance)
+    pane.require.textChanged.connect(app.accuracy.set_requirements)
     pane.samples.textChanged.connect(app.accuracy.set_samples)
     pane.against_original.clicked.connect(lambda: app.accuracy.diagnose(None))
     pane.against_model.clicked.connect(app.accuracy.ask_for_reference)

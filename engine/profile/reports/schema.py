@@ -13,6 +13,7 @@ from onnxscope.engine.records.doctor import DoctorReport, Section
 from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.reduction import Reduction
+from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
 from onnxscope.engine.records.summaries import ModelSummary, RunSummary
 
@@ -95,7 +96,16 @@ def _verdict_fields(verification: Verification | None) -> Fields:
 
 
 def verify_fields(result: Verification | Diagnosis) -> Fields:
-    return {**asdict(result), "error": result.error}
+    fields = {**asdict(result), "error": result.error}
+    if isinstance(result, Diagnosis):
+        fields["accuracy"] = list(map(accuracy_fields, result.accuracy))
+    return fields
+
+
+def accuracy_fields(accuracy: Accuracy) -> Fields:
+    fields = asdict(accuracy)
+    requirement = fields.pop("requirement")
+    return {"metric": requirement["metric"], "required": requirement["value"], "passed": accuracy.passed, **fields}
 
 
 def reduce_fields(reduction: Reduction) -> Fields:
@@ -146,6 +156,7 @@ def comparison_fields(comparison: Comparison, gate: Gate) -> Fields:
         "verdict": gate.verdict,
         "regression": comparison.latency_ms.verdict == "more",
         **asdict(comparison),
+        "accuracy": list(map(accuracy_fields, comparison.accuracy)),
         "checks": [asdict(each) for each in gate.checks],
     }
 

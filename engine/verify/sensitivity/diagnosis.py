@@ -1,120 +1,163 @@
 """Checks a model against a reference model or saved outputs, over samples, and finds its sensitive nodes."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from onnxscope.engine.backends.base import Session
+from onnxscope.engine.backends.sessions import run_session
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.array_files import read_arrays
 from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.ops.precompute import precompute
-from onnxscope.engine.ops.program import Program
+from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
-from onnxscope.engine.records.steps import OutputError
-from onnxscope.engine.verify.metrics import compare_between_models, default_tolerance, named_arrays, paired_names
+from onnxscope.engine.records.inputs import LINES_SUFFIX
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.requirements import Requirement
+from onnxscope.engine.verify.criterion import Criterion, Tally
+from onnxscope.engine.verify.metrics import default_tolerance, named_arrays, paired_names
 from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
+from onnxscope.engine.verify.sensitivity.conversion import conversion_between
+from onnxscope.engine.verify.sensitivity.deadline import Deadline, OutOfTime
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
+from onnxscope.engine.verify.sensitivity.keep_lists import kept_on_all
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
-from onnxscope.engine.verify.streaming import RunProgram, run_reference
+from onnxscope.engine.verify.streaming import run_reference
 
-_GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
-_NO_LIST = "No list of nodes to keep was found that meets the tolerance on every sample."
-_UNCHECKED = "Time ran out while the list to keep was checked, so some samples may still miss the tolerance."
+Samples = Callable[[], Iterable[tuple[str, Feeds]]]
+
+GENERATED = "The inputs were generated. Noise can hide what real data would show, so check again with real samples."
 _NEEDS_INPUTS = "Saved outputs hold only for the inputs that made them. Give those too."
 _OTHER_COMPARISON = "The diagnosis to continue was of other models, samples or backends. Start a new one."
 _NEEDS_MODEL = "Saved outputs cannot tell which nodes are at fault. A model can."
+_NOT_RANKED = "Time ran out before any node was tried. That needs time to run each model about twice on NumPy."
+_PASSES_ON_NUMPY = (
+    "On NumPy, which ranks the nodes, this sample passes. So the backend adds to the error, "
+    "and `onnxscope verify` without --against finds the nodes at which it does."
+)
+# A shorter limit counts as this while the ranking is prepared, so that a small model always gets one.
+_MIN_PREPARING_SECONDS = 1.0
+# Where a list to keep will be checked on other samples, the share of the time that goes to the worst one.
+_TIME_SHARE_FOR_THE_WORST = 0.6
 
 
-@dataclass(frozen=True)
-class _SampleResult:
-    """How the outputs on one sample compare with the reference's."""
+class Diagnoser:
+    """Compares a candidate with its reference: first `judge` gives the verdict, and then `rank` explains it."""
 
-    sample: str
-    feeds: Feeds
-    errors: tuple[OutputError, ...]
+    def __init__(
+        self, candidate: Program, reference: Program | Path, samples: Samples, progress: ReportProgress
+    ) -> None:
+        self._candidate = candidate
+        self._reference = reference
+        self._samples = samples
+        self._progress = progress
 
-    @property
-    def failed(self) -> bool:
-        return not all(each.passed for each in self.errors)
+    def judge(
+        self, session: Session | None, tolerance: float | None, requirements: tuple[Requirement, ...]
+    ) -> Diagnosis:
+        """The verdict on all samples, with the candidate run in its `session`, or without one on NumPy."""
+        self._ran_on_numpy = session is None
+        tally = None
+        for name, feeds in self._samples():
+            if tally is None:
+                if tolerance is None and not requirements:
+                    tolerance = default_tolerance(self._candidate, feeds.values)
+                self._criterion = Criterion(tolerance, requirements)
+                tally = Tally(self._criterion)
+            self._progress(f"Running sample {tally.samples + 1}")
+            values = run_reference(self._candidate, feeds) if session is None else run_session(session, feeds)
+            got = named_arrays(self._candidate.outputs, values)
+            tally.add(name, feeds, got, _expected(self._reference, name, feeds))
+            _ = tally.accuracy  # A metric that does not suit the outputs is refused after one sample.
+        assert tally is not None
+        worst = tally.worst
+        self._worst_feeds = worst.feeds
+        result = Diagnosis(
+            verdict="passed" if tally.passed else "failed",
+            generated_inputs=tally.generated_inputs,
+            outputs=worst.errors,
+            sample=worst.sample,
+            samples=tally.samples,
+            relative_l2=max((each.relative_l2 for each in worst.errors), default=0.0),
+            notes=(GENERATED,) if tally.generated_inputs else (),
+            accuracy=tally.accuracy,
+        )
+        if isinstance(self._reference, Path):
+            return replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if tally.generated_inputs else (_NEEDS_MODEL,))
+        return replace(result, conversion=conversion_between(self._reference, self._candidate))
 
-    @property
-    def severity(self) -> tuple[bool, float]:
-        """Orders samples from the best to the worst."""
-        return self.failed, max((each.error for each in self.errors), default=0.0)
+    def rank(self, verdict: Diagnosis, seconds: float, resume: Diagnosis | None = None) -> Diagnosis:
+        """Ranks the nodes by their share in the worst sample's error, on NumPy, which can mix the two models.
+
+        It runs none of the ablations that `resume`, an earlier diagnosis of the same comparison, has run.
+        """
+        if resume is not None and not _is_same_comparison(resume, verdict):
+            raise UsageError(_OTHER_COMPARISON)
+        if isinstance(self._reference, Path) or not verdict.error:
+            return verdict
+        try:
+            return self._rank(self._reference, verdict, seconds, resume)
+        except UnsupportedError as error:
+            return _noted(verdict, f"The nodes cannot be ranked, which needs NumPy: {error}")
+        except OutOfTime:
+            return replace(_noted(verdict, _NOT_RANKED), out_of_time=True)
+
+    def _rank(self, reference: Program, verdict: Diagnosis, seconds: float, resume: Diagnosis | None) -> Diagnosis:
+        deadline = Deadline(seconds)
+        # A diagnosis that goes on gives all of its time to new ablations.
+        preparing = Deadline(math.inf if resume else max(seconds, _MIN_PREPARING_SECONDS))
+        candidate = self._candidate
+        ends = paired_names(candidate.inputs, reference.inputs) | paired_names(candidate.outputs, reference.outputs)
+        if not set(candidate.inputs) <= ends.keys():
+            return _noted(verdict, "The models' inputs differ, so their tensors cannot be paired.")
+        self._progress("Pairing the tensors")
+        folded = _folded(reference, preparing), _folded(candidate, preparing)
+
+        def hybrid_on(feeds: Feeds, limit: Deadline) -> Hybrid:
+            both = _feeds_for(reference, feeds), feeds
+            # A branch's own constant nodes can be folded only once it is out of its If.
+            old, new = (_folded(with_taken_branches(*side), limit) for side in zip(folded, both, strict=True))
+            return Hybrid(old, new, both, ends, self._criterion, limit)
+
+        hybrid = hybrid_on(self._worst_feeds, preparing)
+        if not hybrid.has_outputs or not hybrid.base.error:
+            return _noted(verdict, "On NumPy their tensor outputs agree, so no node is ranked.")
+        ranking = Ranking(hybrid, preparing, self._progress, resume.culprits if resume else ())
+        if resume:
+            deadline = Deadline(seconds)
+        if verdict.verdict == "passed":
+            return ranking.fill(verdict, deadline, wants_list=False)
+        if hybrid.base.passed:
+            result = ranking.fill(verdict, deadline, wants_list=False)
+            return result if self._ran_on_numpy else _noted(result, _PASSES_ON_NUMPY)
+        if verdict.samples == 1:
+            return ranking.fill(verdict, deadline)
+        result = ranking.fill(verdict, deadline.share(_TIME_SHARE_FOR_THE_WORST))
+        # A mean can be met where the worst sample alone cannot.
+        if not result.keep and not self._criterion.requirements:
+            return result
+        del hybrid, ranking  # They hold every tensor of both models.
+
+        def hybrids() -> Iterator[Hybrid]:
+            for number, (_, feeds) in enumerate(self._samples(), 1):
+                self._progress(f"Checking the nodes to keep on sample {number:,} of {verdict.samples:,}")
+                yield hybrid_on(feeds, deadline)
+
+        return kept_on_all(result, hybrids, self._criterion, deadline)
 
 
-def diagnose(
-    candidate: Program,
-    reference: Program | Path,
-    samples: Callable[[], Iterable[tuple[str, Feeds]]],
-    run: RunProgram,
-    tolerance: float | None,
-    seconds: float,
-    progress: Callable[[str], None],
-    resume: Diagnosis | None = None,
-) -> Diagnosis:
-    """Gives a verdict on the worst sample, and ranks the nodes by their share in its error.
+def _noted(diagnosis: Diagnosis, note: str) -> Diagnosis:
+    return replace(diagnosis, notes=(*diagnosis.notes, note))
 
-    The verdict is of `run`. The ranking is always made on NumPy, which can mix the two models.
-    It runs none of the ablations that `resume`, an earlier diagnosis of the same comparison, has run.
-    """
-    worst = None
-    count = 0
-    generated = False
-    for name, feeds in samples():
-        count += 1
-        progress(f"Running sample {count}")
-        if tolerance is None:
-            tolerance = default_tolerance(candidate, feeds.values)
-        got = named_arrays(candidate.outputs, run(candidate, feeds))
-        want = _expected(reference, name, feeds)
-        outcome = _SampleResult(name, feeds, compare_between_models(got, want, tolerance))
-        if worst is None or outcome.severity > worst.severity:
-            worst = outcome
-        generated = generated or feeds.generated
-    assert worst is not None
-    assert tolerance is not None
-    result = Diagnosis(
-        verdict="failed" if worst.failed else "passed",
-        generated_inputs=generated,
-        outputs=worst.errors,
-        sample=worst.sample,
-        samples=count,
-        relative_l2=max((each.relative_l2 for each in worst.errors), default=0.0),
-        notes=(_GENERATED,) if generated else (),
-    )
-    if resume is not None and not _is_same_comparison(resume, result):
-        raise UsageError(_OTHER_COMPARISON)
-    if isinstance(reference, Path):
-        return replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if generated else (_NEEDS_MODEL,))
-    if not result.error:
-        return result
-    progress("Pairing the tensors")
-    ends = paired_names(candidate.inputs, reference.inputs) | paired_names(candidate.outputs, reference.outputs)
-    if not set(candidate.inputs) <= ends.keys():
-        return replace(result, notes=(*result.notes, "The models' inputs differ, so their tensors cannot be paired."))
 
-    def hybrid_on(feeds: Feeds) -> Hybrid:
-        both = _feeds_for(reference, feeds), feeds
-        # A branch's own constant nodes can be folded only once it is out of its If.
-        old, new = (precompute(with_taken_branches(*side)) for side in zip(folded, both, strict=True))
-        return Hybrid(old, new, both, ends)
+def _folded(program: Program, deadline: Deadline) -> Program:
+    def check_time(_: Call) -> None:
+        deadline.check()
 
-    try:
-        folded = precompute(reference), precompute(candidate)
-        hybrid = hybrid_on(worst.feeds)
-    except UnsupportedError as error:
-        return replace(result, notes=(*result.notes, f"The nodes cannot be ranked, which needs NumPy: {error}"))
-    if not hybrid.score((), tolerance).error:
-        return replace(result, notes=(*result.notes, "On NumPy their tensor outputs agree, so no node is ranked."))
-    result = Ranking(hybrid, tolerance, seconds, progress, resume.culprits if resume else ()).fill(result)
-    if count == 1 or not result.keep:
-        return result
-    progress("Checking the nodes to keep on every sample")
-    return _kept_on_all(result, lambda: (hybrid_on(feeds) for _, feeds in samples()), tolerance, seconds)
+    return precompute(program, check_time)
 
 
 def _is_same_comparison(one: Diagnosis, other: Diagnosis) -> bool:
@@ -125,37 +168,12 @@ def _is_same_comparison(one: Diagnosis, other: Diagnosis) -> bool:
     return all(a.name == b.name and math.isclose(a.relative_l2, b.relative_l2, rel_tol=1e-4) for a, b in pairs)
 
 
-def _kept_on_all(
-    found: Diagnosis, hybrids: Callable[[], Iterator[Hybrid]], tolerance: float, seconds: float
-) -> Diagnosis:
-    """Adds what each failing sample needs to the worst one's list, until a whole round of the samples adds nothing."""
-    deadline = time.perf_counter() + seconds
-    keep = dict.fromkeys(found.keep or ())
-    settled = False
-    while not settled:
-        settled = True
-        for hybrid in hybrids():
-            left = deadline - time.perf_counter()
-            if left <= 0:
-                return replace(found, keep=tuple(keep), notes=(*found.notes, _UNCHECKED))
-            if hybrid.passes_with(keep, tolerance):
-                continue
-            settled = False
-            own = Ranking(hybrid, tolerance, left / 2, lambda _: None).fill(found)
-            # Errors that cancelled can stop doing so, and then its own list is not enough.
-            for nodes in (own.keep or (), *(each.nodes for each in own.culprits)):
-                keep |= dict.fromkeys(nodes)
-                if hybrid.passes_with(keep, tolerance):
-                    break
-            else:
-                return replace(found, keep=None, notes=(*found.notes, _NO_LIST))
-    return replace(found, keep=tuple(keep))
-
-
 def _expected(reference: Program | Path, sample: str, feeds: Feeds) -> dict[str, Array]:
     """The right outputs for a sample: the reference model's, or those saved in a file or a folder."""
     if isinstance(reference, Program):
         return named_arrays(reference.outputs, run_reference(reference, _feeds_for(reference, feeds)))
+    if Path(sample).suffix.lower().startswith(f"{LINES_SUFFIX}:"):
+        raise UsageError("Lines of text have no saved outputs. Give the reference as a model.")
     path = reference / Path(sample).with_suffix(".npz") if reference.is_dir() and sample else reference
     if not (arrays := read_arrays(path)):
         raise UsageError(f"{path} holds no outputs.")

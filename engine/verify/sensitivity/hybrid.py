@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,15 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.program import Program
+from onnxscope.engine.records.accuracy import ErrorMeasure
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
+from onnxscope.engine.records.requirements import loss_of
+from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.divergence import reference_values
-from onnxscope.engine.verify.metrics import compare_between_models, distance
+from onnxscope.engine.verify.metrics import distance
+from onnxscope.engine.verify.requirements import applies_to, measure, without_cache
+from onnxscope.engine.verify.sensitivity.deadline import Deadline
+from onnxscope.engine.verify.sensitivity.influence import influences
 from onnxscope.engine.verify.sensitivity.pairing import Unit, Values, pair_tensors, units_of
 from onnxscope.engine.verify.sensitivity.unrounded import Unrounded
 
@@ -24,28 +31,37 @@ _FLOAT16_OVERFLOW = 65520
 class Score(NamedTuple):
     """How far an ablation's outputs lie from the reference's."""
 
-    error: float  # the worst output's relative L2 error
-    passed: bool  # whether all outputs meet the tolerance
+    error: float  # the worst output's, by the hybrid's `measure`
+    passed: bool  # whether the outputs meet the criterion
 
 
-class OwnErrors(NamedTuple):
-    """The error that one unit makes on the reference's inputs, and its parts where they can be told apart."""
+class ErrorParts(NamedTuple):
+    """The two parts of a unit's own error, where they can be told apart."""
 
-    total: float
-    weights: float | None
-    computing: float | None
+    weights: float | None = None
+    computing: float | None = None
 
 
 class Hybrid:
     """Two models on one sample, cut into units that can each run as in either."""
 
-    def __init__(self, reference: Program, candidate: Program, feeds: Sequence[Feeds], ends: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        reference: Program,
+        candidate: Program,
+        feeds: Sequence[Feeds],
+        ends: Mapping[str, str],
+        criterion: Criterion,
+        deadline: Deadline,
+    ) -> None:
         """Both programs have their constants precomputed. `feeds` are the reference's and the candidate's."""
-        reference_feeds, candidate_feeds = feeds
-        self._seed = reference_feeds.seed
-        self.want = reference_values(reference, reference_feeds)
-        self._got = reference_values(candidate, candidate_feeds)
-        self._pairs = pair_tensors(reference, candidate, self.want, self._got, ends)
+        self._feeds, candidate_feeds = feeds
+        self._seed = self._feeds.seed
+        self._reference = reference
+        self._criterion = criterion
+        self.want = reference_values(reference, self._feeds, deadline.check)
+        self._got = reference_values(candidate, candidate_feeds, deadline.check)
+        self._pairs = pair_tensors(reference, candidate, self.want, self._got, ends, deadline.check)
         self.units = units_of(reference, candidate, self._pairs)
         # An input's value is the reference's, so that rounding it counts for the piece that reads it.
         self.baseline = {
@@ -53,13 +69,72 @@ class Hybrid:
             for ours, theirs in self._pairs.items()
         }
         self._outputs = [name for name in reference.outputs if name in self.baseline]
+        if criterion.tolerance is None:
+            self._outputs = without_cache(self._outputs)
+        # One flipped class says little, so top-1 agreement is ranked by the divergence too.
+        judges_classes = any(each.metric in ("top1", "kl") for each in criterion.requirements)
+        self._scores = [name for name in self._outputs if judges_classes and self._has_classes(name)]
+        self.measure: ErrorMeasure = "kl" if self._scores else "relative_l2"
 
-    def score(self, restored: Collection[Unit], tolerance: float) -> Score:
+    def _has_classes(self, output: str) -> bool:
+        return applies_to("kl", self.want[output]) and self.baseline[output].shape == self.want[output].shape
+
+    @property
+    def has_outputs(self) -> bool:
+        """Whether the criterion can be applied to the outputs that are paired, which are only plain tensors."""
+        arrays = [self.want[name] for name in self._outputs]
+        metrics = [each.metric for each in self._criterion.requirements]
+        return bool(arrays) and all(any(applies_to(metric, array) for array in arrays) for metric in metrics)
+
+    @cached_property
+    def base(self) -> Score:
+        """The candidate's own score."""
+        return self.score(())
+
+    def influences(self) -> dict[str, float]:
+        """For each of the reference's tensors, an estimate of how much of its error reaches the judged outputs."""
+        return influences(self._reference, self.want, self._outputs)
+
+    def score(self, restored: Collection[Unit], deadline: Deadline | None = None) -> Score:
         """Runs the `restored` units as in the reference, and those that follow from them as in the candidate."""
+        got = self._outputs_with(restored, deadline)
+        if got is None:
+            return Score(math.inf, passed=False)
+        tally = Tally(self._criterion)
+        self._add(tally, got)
+        if self.measure == "kl":
+            errors = [loss_of("kl", measure("kl", got[name], self.want[name])) for name in self._scores]
+        else:
+            errors = [each.relative_l2 for each in tally.worst.errors]
+        return Score(max(errors, default=0.0), tally.passed)
+
+    def passes_with(self, nodes: Collection[str], deadline: Deadline) -> bool:
+        """Whether the outputs meet the criterion once the units made of these original nodes are restored."""
+        return self.score(self._units_of(nodes), deadline).passed
+
+    def add_to(self, tally: Tally, nodes: Collection[str], deadline: Deadline) -> None:
+        """Enters this sample's outputs, with the units made of these original nodes restored."""
+        self._add(tally, self._outputs_with(self._units_of(nodes), deadline) or {})
+
+    def _add(self, tally: Tally, got: Mapping[str, Array]) -> None:
+        tally.add("", self._feeds, got, {name: self.want[name] for name in self._outputs})
+
+    def _units_of(self, nodes: Collection[str]) -> set[Unit]:
+        units = set()
+        for unit in self.units:
+            origins = [name for call in unit.reference.calls for name in call.origins]
+            if origins and all(name in nodes for name in origins):
+                units.add(unit)
+        return units
+
+    def _outputs_with(self, restored: Collection[Unit], deadline: Deadline | None) -> dict[str, Array] | None:
+        """The outputs of an ablation, or None if a node refuses the values that it then gets."""
         values = dict(self.baseline)
         changed: set[str] = set()
         try:
             for unit in self.units:
+                if deadline is not None:
+                    deadline.check()
                 if unit in restored:
                     values[unit.tensor] = self._run(unit.reference, values, self.want, None)
                 elif not changed.isdisjoint(self._pairs.get(name) for name in unit.candidate.inputs):
@@ -68,37 +143,25 @@ class Hybrid:
                     continue
                 changed.add(unit.tensor)
         except ModelError:
-            return Score(math.inf, passed=False)
-        got = {name: values[name] for name in self._outputs}
-        want = {name: self.want[name] for name in self._outputs}
-        found = compare_between_models(got, want, tolerance)
-        return Score(max((each.relative_l2 for each in found), default=0.0), all(each.passed for each in found))
+            return None
+        return {name: values[name] for name in self._outputs}
 
-    def passes_with(self, nodes: Collection[str], tolerance: float) -> bool:
-        """Whether the outputs meet the tolerance once the units made of these original nodes are restored."""
-        restored = set()
-        for unit in self.units:
-            origins = [name for call in unit.reference.calls for name in call.origins]
-            if origins and all(name in nodes for name in origins):
-                restored.add(unit)
-        return self.score(restored, tolerance).passed
-
-    def own_errors(self, unit: Unit) -> OwnErrors:
-        """Runs the candidate's unit on the reference's inputs, with and without rounding."""
-        right = self.want[unit.tensor]
+    def own_error(self, unit: Unit) -> float:
+        """The error of the candidate's unit on the reference's inputs."""
         try:
-            result = self._run(unit.candidate, self.want, self._got, self._pairs)
+            return distance(self._run(unit.candidate, self.want, self._got, self._pairs), self.want[unit.tensor])
         except ModelError:
-            return OwnErrors(math.inf, None, None)
-        error = distance(result, right)
-        if not error:
-            return OwnErrors(0.0, 0.0, 0.0)
+            return math.inf
+
+    def error_parts(self, unit: Unit) -> ErrorParts:
+        """Runs the candidate's unit on the reference's inputs, with and without rounding."""
         arguments = [self.want[self._pairs[name]] for name in unit.candidate.inputs]
         try:
+            result = self._run(unit.candidate, self.want, self._got, self._pairs)
             (exact,) = Unrounded(self._seed).run(unit.candidate, arguments)
         except (ModelError, UnsupportedError):
-            return OwnErrors(error, None, None)
-        return OwnErrors(error, weights=distance(exact, right), computing=distance(result, exact))
+            return ErrorParts()
+        return ErrorParts(weights=distance(exact, self.want[unit.tensor]), computing=distance(result, exact))
 
     def overflows(self, unit: Unit) -> bool:
         """Whether the candidate holds the unit's result in float16, and the right value is too large for that."""

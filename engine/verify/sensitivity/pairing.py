@@ -1,7 +1,7 @@
 """Pairs the tensors of two programs, and cuts both into the units that lie between pairs."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,7 +38,12 @@ class _Reached(NamedTuple):
 
 
 def pair_tensors(
-    reference: Program, candidate: Program, want: Values, got: Values, ends: Mapping[str, str]
+    reference: Program,
+    candidate: Program,
+    want: Values,
+    got: Values,
+    ends: Mapping[str, str],
+    check_time: Callable[[], None] = lambda: None,
 ) -> dict[str, str]:
     """Maps the candidate's tensor names to the reference's. `ends` pairs the inputs and the outputs.
 
@@ -54,6 +59,7 @@ def pair_tensors(
     # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
     lineage: dict[str, tuple[str, ...]] = {name: (counterpart,) for name, counterpart in pairs.items()}
     for call in candidate.calls:
+        check_time()
         inherited = (source for name in call.reads for source in lineage.get(name, ()))
         sources = tuple(dict.fromkeys(inherited))[:_MAX_SOURCES]
         nearby = _downstream(sources, readers)

@@ -1,13 +1,15 @@
 """Ranking the nodes at which a model lost its accuracy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
 
 from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.records.names import join_names
-from onnxscope.engine.text.accuracy import describe_remedy
-from onnxscope.engine.verify.sensitivity import ranking
+from onnxscope.engine.text.accuracy import describe_advice, describe_remedy
+from onnxscope.engine.verify.sensitivity import deadline, hybrid
 from onnxscope.resources import SAMPLES
 from support.models import floats, make_model, noise, save_model
 
@@ -43,14 +45,92 @@ def test_a_disturbed_weight_ranks_first_though_it_is_not_the_first_to_differ(tmp
     assert old.diagnose(old).culprits == ()
 
 
-def test_groups_go_first_where_time_is_short(tmp_path, monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock on which each piece of a model takes a second to run, and nothing else takes time."""
+    state = SimpleNamespace(now=0)
+    run = hybrid.Hybrid._run
+
+    def timed(*arguments):
+        state.now += 1
+        return run(*arguments)
+
+    monkeypatch.setattr(hybrid.Hybrid, "_run", timed)
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(perf_counter=lambda: state.now))
+    return state
+
+
+def test_the_ranking_keeps_to_its_time_and_advises_only_what_it_tried(tmp_path, clock):
     old, new = documents(tmp_path, layers(30), layers(30, disturbed))
-    budget = iter(range(40, -1000, -1))
-    monkeypatch.setattr(ranking.Ranking, "_has_time", lambda *_: next(budget) > 12)
-    found = new.diagnose(old, seconds=1e-9)
+    lists = []
+    for seconds in (20, 200, 600):
+        clock.now = 0
+        found = new.diagnose(old, seconds=seconds, tolerance=0.02)
+        assert clock.now <= seconds + 2
+        assert found.verdict == "failed"
+        assert found.out_of_time
+        assert "Time ran out" in found.notes[-1]
+        assert set(found.keep or ()) <= {each.node for each in found.culprits if each.gain is not None}
+        lists.append(found.keep)
+    assert lists[0] is None
+    assert "m3" in lists[-1]
+    found = new.diagnose(old, seconds=600, tolerance=1e-6)
+    assert found.keep is None
+    assert "Among the nodes that were tried, no list" in describe_remedy(found)
+
+
+def test_groups_find_a_node_whose_own_error_is_small(tmp_path, clock):
+    """The first layer's error is the smallest, and the subtraction after it makes that the largest."""
+
+    def model(change):
+        weights = {f"w{at}": floats(1 + change * (-1) ** at) for at in range(80)}
+        body = " ".join(f"t{at + 1} = Mul(t{at}, w{at})" for at in range(80))
+        weights |= {"c": floats(1000), "v": floats(1 + change / 10)}
+        return make_model(f"a = Add(x, c) first = Mul(a, v) t0 = Sub(first, c) {body} y = Neg(t80)", X, weights)
+
+    old, new = documents(tmp_path, model(0), model(1e-3))
+    found = new.diagnose(old, seconds=4000)
+    assert found.culprits[0].node == "first"
+    assert found.untried
+
+
+def test_an_error_in_a_faint_branch_is_tried_last(tmp_path):
+    def model(branch, trunk):
+        weights = {"faint": floats(1e-3 * branch), "w": floats(trunk)}
+        return make_model("b = Mul(x, faint) s = Add(x, b) y = Mul(s, w)", X, weights)
+
+    old, new = documents(tmp_path, model(1, 1), model(1.5, 1.01))
+    tried, untried = new.diagnose(old, seconds=1e-9).culprits
+    assert tried.node == "y"
+    assert untried.gain is None
+
+
+def test_the_verdict_comes_first_and_a_pass_is_still_ranked(tmp_path):
+    old, new = documents(tmp_path, layers(4), layers(4, disturbed))
+    messages = []
+    found = new.diagnose(old, require="cosine=0.9", progress=messages.append)
+    assert messages[1].startswith("passed on generated inputs. The cosine similarity of 'y' is 0.99")
+    assert messages[-1] == "Restoring node 4 of 4"
     assert found.culprits[0].node == "m3"
-    assert any(each.gain is None for each in found.culprits)
-    assert "Time ran out" in found.notes[-1]
+    assert found.keep is None
+    assert new.diagnose(old, require="cosine=0.9", tolerance=1e-3).verdict == "failed"
+
+
+def test_the_list_for_a_requirement_meets_its_mean(tmp_path):
+    old, new = documents(tmp_path, layers(4), layers(4, disturbed))
+    samples = tmp_path / "samples"
+    samples.mkdir()
+    for seed in range(3):
+        np.savez(samples / str(seed), x=noise(4, 32, seed=seed))
+    found = new.diagnose(old, samples=samples, require=["kl=1e-4", "top1=0.1"])
+    assert found.verdict == "failed"
+    assert [each.passed for each in found.accuracy] == [False, True]
+    assert found.sample == found.accuracy[0].worst_sample
+    assert found.ranked_by == "kl"
+    assert found.keep == ("m3",)
+    mended = layers(4, lambda at, weight: weight if at == 3 else disturbed(at, weight))
+    document = Document(save_model(tmp_path, mended, "mended.onnx"))
+    assert document.diagnose(old, samples=samples, require="kl=1e-4").verdict == "passed"
 
 
 def test_a_search_goes_on_where_it_stopped(tmp_path):
@@ -93,7 +173,9 @@ def test_quantized_weights_and_activations_are_told_apart(tmp_path):
     old, new = documents(
         tmp_path, make_model("y = MatMul(x, w)", X, {"w": whole.astype(np.float32)}), make_model(body, X, {"w": whole})
     )
-    (sensitivity,) = new.diagnose(old).culprits
+    found = new.diagnose(old, tolerance=1e-6)
+    assert describe_advice(found).startswith("Exclude them from quantization")
+    (sensitivity,) = found.culprits
     assert sensitivity.node == "y"
     assert sensitivity.candidate_node == "i"
     assert sensitivity.cause == "computing"
@@ -101,11 +183,11 @@ def test_quantized_weights_and_activations_are_told_apart(tmp_path):
     assert sensitivity.weight_error < 1e-6 < sensitivity.compute_error
 
 
-def test_tensors_are_paired_across_folding_and_conversion():
+def test_tensors_are_paired_across_folding_and_conversion(clock):
     document = Document(SAMPLES[0].path)
     for name in ("fold-bn", "recognize-activations", "to-float16"):
         document.apply(name)
-    found = document.diagnose(tolerance=1e-6, seconds=2)
+    found = document.diagnose(tolerance=1e-6, seconds=200)
     assert len(found.drift) > 15
     assert max(error for _, error in found.drift) < 0.01
     assert len(document.errors(RunOptions(backend="numpy"))) > 15

@@ -1,0 +1,30 @@
+"""The fields in which the user types an accuracy requirement, and names the samples that it is measured on."""
+
+from PySide6.QtWidgets import QCompleter, QLineEdit
+
+_EXAMPLES = ("top1=0.98", "kl=0.1", "cosine=0.99", "sqnr=30")
+_HELP = (
+    "The worst mean over the samples that passes: top-1 agreement, KL divergence, cosine similarity or SQNR in dB.\n"
+    f"For example {', '.join(_EXAMPLES)}. Commas separate several requirements."
+)
+
+
+class RequirementField(QLineEdit):
+    """Takes what `--require` takes."""
+
+    def __init__(self) -> None:
+        super().__init__(placeholderText="such as kl=0.1")
+        self.setAccessibleName("Accuracy requirement")
+        self.setToolTip(_HELP)
+        self.setCompleter(QCompleter(list(_EXAMPLES), self))
+        self.setMinimumWidth(100)
+        self.setMaximumWidth(130)
+
+
+class SamplesField(QLineEdit):
+    """Takes the path of a set of samples."""
+
+    def __init__(self) -> None:
+        super().__init__(placeholderText="the current inputs")
+        self.setAccessibleName("Samples")
+        self.setToolTip("A folder with a file for each sample, or a .txt file with a sample on each line")
