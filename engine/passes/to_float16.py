@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxscope.engine.graph.identity import origins_of, set_origins
@@ -15,9 +14,9 @@ from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor, Patch
 from onnxscope.engine.passes.exact_values import exact_nodes
 from onnxscope.engine.passes.float16 import add_down_cast, add_half_weight, add_up_cast, data_slots, overflows, rounded
+from onnxscope.engine.passes.keep_lists import kept_nodes
 from onnxscope.engine.passes.matching import Decline, input_of, operand
 from onnxscope.engine.passes.norm_regions import layer_norm_sources, norm_nodes
-from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.operators import Kind
 
 # The operators that a mask passes through, and those where it ends, with the input that takes it.
@@ -46,7 +45,9 @@ def to_float16(
     reasons_to_stay = exact_nodes(editor)
     reasons_to_stay |= dict.fromkeys(norms, _IN_A_NORM)
     reasons_to_stay |= {node: _BEFORE_A_NORM for node in norm_sources if is_op(node, "Add")}
-    reasons_to_stay |= dict.fromkeys(_kept_nodes(editor, keep), "it is on the list to keep in float32")
+    reasons_to_stay |= dict.fromkeys(
+        kept_nodes(editor, keep, "to-float16.keep"), "it is on the list to keep in float32"
+    )
     masks = _mask_values(editor)
     names_before = set(map(name_of, editor.nodes()))
 
@@ -80,19 +81,6 @@ def to_float16(
     _forget_passing_casts(editor, names_before)
     if editor.rewrites:
         editor.notes.append("float16 loses precision. Verify with real inputs.")
-
-
-def _kept_nodes(editor: Editor, keep: tuple[str, ...]) -> set[ir.Node]:
-    """Returns the nodes that the list names by operator, by name, or by the name of an original node."""
-    labels = {node: {node.op_type, name_of(node), *origins_of(node)} for node in editor.nodes()}
-    known = {label for each in labels.values() for label in each}
-    names = {name if name in known or name in editor.earlier_node_names else name.strip() for name in keep} - {""}
-    for name in sorted(names - known):
-        if name in editor.earlier_node_names:
-            editor.notes.append(f"'{name}' is on the list to keep, but an earlier pass has removed it.")
-        elif not onnx.defs.has(name):
-            raise UsageError(f"to-float16.keep names '{name}', which is neither a node nor an operator.")
-    return {node for node, own in labels.items() if own & names}
 
 
 def _forget_passing_casts(editor: Editor, names_before: set[str]) -> None:
