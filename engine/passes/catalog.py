@@ -25,6 +25,9 @@ from onnxscope.engine.passes.narrow_types import narrow_types
 from onnxscope.engine.passes.norms import fuse_norms, recognize_norms
 from onnxscope.engine.passes.parsing import parse_names, parse_settings
 from onnxscope.engine.passes.propagate_casts import propagate_casts
+from onnxscope.engine.passes.quantize.dynamic import quantize_dynamic
+from onnxscope.engine.passes.quantize.static import quantize_static
+from onnxscope.engine.passes.quantize.weights import quantize_weights
 from onnxscope.engine.passes.recognize_activations import recognize_activations
 from onnxscope.engine.passes.remove_sequences import remove_sequences
 from onnxscope.engine.passes.set_opset import set_opset
@@ -51,6 +54,9 @@ _ORDER = (
     fold_affine,
     decompose,
     narrow_types,
+    quantize_static,
+    quantize_dynamic,
+    quantize_weights,
     to_float16,
     propagate_casts,
     fuse_norms,

@@ -12,6 +12,7 @@ from onnxscope.engine.text.pass_options import flat_value, parse_option
 
 PassFunction = Callable[..., None]  # takes an Editor, and its options as keywords
 LossRule = Callable[[Mapping[str, OptionValue]], bool]  # gets every option, set or not
+CalibrationNeed = Literal["required", "optional"]
 
 _OPTION_TYPES: dict[object, OptionType] = {
     bool: "boolean",
@@ -52,6 +53,7 @@ class Pass:
     lossy: bool | LossRule = False
     replaces_kernels: bool = False
     effect: EditEffect | None = None  # of an edit, which `graph_edit` declares
+    calibration: CalibrationNeed | None = None
 
     @cached_property
     def options(self) -> dict[str, PassOption]:
@@ -69,6 +71,7 @@ class Pass:
             lossy=self.is_lossy({}),
             freezes_shapes=self.freezes_shapes,
             effect=self.effect,
+            calibrates=self.calibration == "required",
         )
 
     def parse_options(self, given: Mapping[str, object]) -> dict[str, OptionValue]:
@@ -111,6 +114,7 @@ def graph_pass(
     removes_kernels: bool = False,
     replaces_kernels: bool = False,
     lossy: bool | LossRule = False,
+    calibration: CalibrationNeed | None = None,
 ) -> Callable[[PassFunction], Pass]:
     """Makes a Pass of a function that takes an Editor, and its options as keywords with defaults.
 
@@ -122,11 +126,22 @@ def graph_pass(
     replaces_kernels: the nodes that it adds run another algorithm on the GPU. Findings try it too, and count all
         the time of the nodes that it replaces.
     lossy: it changes results by more than rounding. A function decides that from the options.
+    calibration: it gets statistics of samples as `editor.calibration`: always, or only if its choice has a budget.
     """
 
     def declare(run: PassFunction) -> Pass:
         return Pass(
-            name, kind, run, summary, default, reveals_shapes, freezes_shapes, removes_kernels, lossy, replaces_kernels
+            name,
+            kind,
+            run,
+            summary,
+            default,
+            reveals_shapes,
+            freezes_shapes,
+            removes_kernels,
+            lossy,
+            replaces_kernels,
+            calibration=calibration,
         )
 
     return declare

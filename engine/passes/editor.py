@@ -26,6 +26,7 @@ from onnxscope.engine.graph.values import (
 )
 from onnxscope.engine.passes.growth import GrowthBudget, array_bytes, freed_bytes, node_bytes
 from onnxscope.engine.passes.matching import Decline, graph_of
+from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.records.graph import Shape
 from onnxscope.engine.records.steps import Declined, NewerOpset, Rewrite
 
@@ -57,6 +58,7 @@ class Editor:
         self.declined: dict[Declined, None] = {}
         self.notes: list[str] = []
         self.earlier_node_names: frozenset[str] = frozenset()  # of all steps so far, removed nodes included
+        self.calibration: Calibration | None = None  # for the passes that ask for it
         self._limit = limit
         self._scopes: tuple[NameScope, NameScope] | None = None
 

@@ -24,6 +24,7 @@ from onnxscope.engine.passes.edits.editor import ModelEditor
 from onnxscope.engine.passes.edits.interface import InterfaceMap
 from onnxscope.engine.passes.growth import MAX_GROWTH_BYTES, GrowthBudget, OriginalSize
 from onnxscope.engine.passes.matching import Decline
+from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.records.errors import EditRefused, UsageError
 from onnxscope.engine.records.steps import GraphDiff, PassChoice, Rewrite, StepInfo
 from onnxscope.engine.text.steps import describe_rewrite
@@ -92,6 +93,7 @@ class Step:
         self.input_shapes = input_shapes
         self.edit: AppliedEdit | None = None  # if an edit made this step, and changed something
         self.array: Array | None = None  # the values that its edit was given
+        self.calibration: Calibration | None = None  # that its pass was given
         self._reference: Step | None = None
         self._rewritten_by: tuple[str, ...] = ()  # the passes so far that changed something
 
@@ -108,6 +110,13 @@ class Step:
         return self._reference or self
 
     @property
+    def depends_on_inputs(self) -> bool:
+        """Whether its pass took the current inputs' shapes or values, so that other inputs make another step."""
+        budget = self.choice.budget if self.choice else None
+        has_own_samples = budget is not None and budget.inputs is not None
+        return bool(self.input_shapes) or (self.calibration is not None and not has_own_samples)
+
+    @property
     def facts(self) -> Facts:
         return self._state.facts
 
@@ -121,11 +130,12 @@ class Step:
         input_shapes: InputShapes | None = None,
         limit: int | None = None,
         array: Array | None = None,
+        calibration: Calibration | None = None,
     ) -> "Step":
         """Applies a pass or an edit, and returns the next step.
 
         `input_shapes` are those to freeze. With a `limit`, the pass stops after that many rewrites and prints no log.
-        `array` holds the values in the file that an edit names.
+        `array` holds the values in the file that an edit names, and `calibration` what a quantizing pass needs.
         """
         chosen = find_pass(choice.name)
         options = chosen.parse_options(choice.options)
@@ -138,6 +148,7 @@ class Step:
             budget = GrowthBudget(model, self._original_size, self._max_growth_bytes)
             editor = Editor(model, self.facts, input_shapes or {}, limit, budget)
             editor.earlier_node_names = state.node_names
+            editor.calibration = calibration
             with suppress(LimitReached):
                 chosen.run(editor, **options)
             if editor.rewrites:
@@ -159,8 +170,9 @@ class Step:
         if limit is None:
             _report(info)
         step = Step(
-            after, info, PassChoice(choice.name, options), input_shapes or {}, self._original_size, budget.limit
+            after, info, replace(choice, options=options), input_shapes or {}, self._original_size, budget.limit
         )
+        step.calibration = calibration
         step._reference = self.reference
         step._rewritten_by = (*self._rewritten_by, choice.name) if editor.rewrites else self._rewritten_by
         return step
@@ -205,7 +217,9 @@ class Step:
     def replayed_on(self, before: "Step", limit: int | None = None) -> "Step":
         """Applies this step's pass, with the same options, to another step."""
         assert self.choice is not None
-        return before.then(self.choice, self.input_shapes, limit, self.array)
+        # The weights that were rounded for this step may not be those of the other.
+        calibration = self.calibration and self.calibration.without_memory()
+        return before.then(self.choice, self.input_shapes, limit, self.array, calibration)
 
 
 def stages_of(history: Sequence[Step]) -> list[list[Step]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.measuring import MeasureOptions
+from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice, Target
 
 
@@ -20,3 +21,4 @@ class ExportRequest:
     verify: bool = True
     tolerance: float | None = None
     gains: tuple[RunOptions, MeasureOptions] | None = None  # how to measure each step
+    requirements: tuple[Requirement, ...] = ()  # for the lossy steps, in the place of the tolerance

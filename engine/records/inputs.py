@@ -32,6 +32,10 @@ class InputOptions:
     scale: tuple[float, ...] = ()
     channel_order: ChannelOrder = "rgb"
 
+    def with_samples(self, source: str) -> "InputOptions":
+        """The options for a set of samples, which take the place of the files that these name."""
+        return replace(self, sources=(source,))
+
 
 @dataclass(frozen=True)
 class InputInfo:

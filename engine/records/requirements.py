@@ -64,10 +64,17 @@ class Accuracy:
     not_judged: tuple[str, ...] = ()  # those that the metric says nothing about, such as a label or a single number
     cache_outputs: int = 0  # how many were left out as a decoder's KV cache
     problem: str = ""  # why the output has no value, such as NaN or another shape
+    standard_error: float = 0.0  # of the mean
 
     @property
     def passed(self) -> bool:
         return self.requirement.is_met_by(self.value)
+
+    @property
+    def passed_with_margin(self) -> bool:
+        """Whether the mean passes by its standard error, so that it is likely to pass on other samples too."""
+        values = (self.value - self.standard_error, self.value + self.standard_error)
+        return all(map(self.requirement.is_met_by, values))
 
     @property
     def loss(self) -> float:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxscope.engine.records.backends import RuntimeName
+from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.faults import Fault
 from onnxscope.engine.records.profile import MemoryMethod
+from onnxscope.engine.records.requirements import Accuracy
 
 OptionValue = bool | int | float | str | tuple[str, ...] | tuple[float, ...]
 FlatValue = int | float | str  # an option's value in JSON and in captures: a switch is 0 or 1, and names are one text
@@ -50,6 +52,7 @@ class PassInfo:
     lossy: bool = False  # whether it loses precision with its default options
     freezes_shapes: bool = False  # whether its step holds only for the inputs' current shapes
     effect: EditEffect | None = None  # of an edit; None for a pass
+    calibrates: bool = False  # whether its step depends on the inputs' values, unless it has samples of its own
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class PassChoice:
 
     name: str
     options: Mapping[str, OptionValue] = field(default_factory=dict)
+    budget: AccuracyBudget | None = None  # of a lossy pass
 
 
 @dataclass(frozen=True)
@@ -161,6 +165,7 @@ class Verification:
     reference_step: int = 0  # the step that it was checked against, which after an edit is not the original
     reference_runtime: str = ""  # in words, where a backend was held against one
     faults: tuple[Fault, ...] = ()  # of that backend, worst first
+    accuracy: tuple[Accuracy, ...] = ()  # in the place of `outputs`, for a lossy step with requirements
 
     @property
     def error(self) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnxscope.engine.records.recipe import SavedStep
 from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
+from onnxscope.engine.text.requirements import describe_accuracy
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed
 
 
@@ -22,6 +23,9 @@ def describe_verification(verification: Verification) -> str:
     text = f"{verification.verdict}: {describe_error(verification.outputs)} on {inputs}"
     if verification.verdict == "changed":
         text = f"changed on purpose: {_describe_change(verification.outputs)} on {inputs}"
+    if verification.accuracy:
+        measured = " ".join(map(describe_accuracy, verification.accuracy)).removesuffix(".")
+        text = f"{verification.verdict} on {inputs}: {measured[0].lower()}{measured[1:]}"
     if verification.shapes_checked > 1:
         text += (
             f" at {verification.shapes_checked} shapes"

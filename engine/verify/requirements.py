@@ -180,6 +180,7 @@ class AccuracyMeter:
             not_judged=tuple(name for name in self._seen if name not in means),
             cache_outputs=self._cache_outputs,
             problem=worst.problem,
+            standard_error=_standard_error(self._readings[output]),
         )
 
     def _why_nothing_is_judged(self) -> str:
@@ -215,6 +216,11 @@ def _mean(metric: Metric, readings: Sequence[_Reading]) -> float:
         # An exact sample has an infinite SQNR, which would outweigh any damage to the others.
         values = [value for value in values if value != math.inf] or values
     return statistics.fmean(values)
+
+
+def _standard_error(readings: Sequence[_Reading]) -> float:
+    values = [each.value for each in readings if math.isfinite(each.value)]
+    return statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0.0
 
 
 def measure_accuracy(requirement: Requirement, samples: Iterable[tuple[str, Outputs, Outputs]]) -> Accuracy:

@@ -19,6 +19,7 @@ from onnxscope.engine.ops.flatten import flatten
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step, stages_of
+from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 from onnxscope.engine.records.steps import Verdict, Verification
 from onnxscope.engine.text.wording import listed
@@ -33,12 +34,16 @@ from onnxscope.engine.verify.verifier import Verifier, join_notes
 # How far each verdict falls short. A step's is no better than that of any step which it rests on.
 _DOUBT: dict[Verdict, int] = {"passed": 0, "changed": 0, "inconclusive": 1, "unverified": 2, "failed": 3}
 
+# Holds a program, which stands for the last step of a stage, to a budget's requirements.
+BudgetJudge = Callable[[Sequence[Step], AccuracyBudget, Program], Verification]
+
 
 class StepChecker:
     """Verifies steps on one set of inputs. A `history` leads from the original to the step that is checked."""
 
-    def __init__(self, feeds_for: Callable[[Step], Feeds]) -> None:
+    def __init__(self, feeds_for: Callable[[Step], Feeds], judge_budget: BudgetJudge) -> None:
         self._feeds_for = feeds_for
+        self._judge_budget = judge_budget
         self._verifiers: WeakKeyDictionary[Step, dict[tuple[float | None, bool], Verifier]] = WeakKeyDictionary()
         self._own_verdicts: WeakKeyDictionary[Step, dict[float | None, Verification]] = WeakKeyDictionary()
         self._last_verdicts: WeakKeyDictionary[Step, Verification] = WeakKeyDictionary()
@@ -73,8 +78,13 @@ class StepChecker:
         return self._verifier(stages_of(history)[-1], tolerance)
 
     def check(self, history: Sequence[Step], tolerance: float | None, program: Program) -> Verification:
-        """Verifies a program that stands for the last step against that step's reference, on NumPy."""
+        """Verifies a program that stands for the last step against that step's reference.
+
+        A stage with requirements is held to those, and any other to the tolerance, on NumPy.
+        """
         stage = stages_of(history)[-1]
+        if budget := _budget_of(stage):
+            return self._judge_budget(stage, budget, program)
         try:
             verifier = self._verifier(stage, tolerance)
         except _NoInputs as error:
@@ -92,11 +102,13 @@ class StepChecker:
         gc.collect()  # A graph is full of cycles, and this one may hold a second copy of the weights.
         stages = stages_of(history)
         try:
-            for stage in stages:
+            # A stage with requirements has been judged on its own runtime, and no tolerance holds across it.
+            exact = [stage for stage in stages if not _budget_of(stage)]
+            for stage in exact:
                 if len(stages) == 1 or any(step.info.rewrites for step in stage[1:]):
                     file = path if stage is stages[-1] else None
                     result = self._judged(result, stage, tolerance, file, source if stage is stages[0] else None)
-            if len(stages) > 1 and result.verdict != "failed" and is_installed():
+            if len(exact) == len(stages) > 1 and result.verdict != "failed" and is_installed():
                 result = with_opinion(result, self._judge_edits(history, tolerance, path, source))
         except _NoInputs:
             pass
@@ -181,7 +193,8 @@ class StepChecker:
         def fails(step: Step) -> bool:
             return self.check(stage, tolerance, step.program).verdict == "failed"
 
-        if result.verdict != "failed":
+        # No single rewrite is at fault where many add a little error each.
+        if result.verdict != "failed" or _budget_of(stage):
             return result
         return replace(result, faulty_rewrite=find_faulty_rewrite(list(stage), fails))
 
@@ -210,6 +223,12 @@ class _NoInputs(UsageError):
     @property
     def verdict(self) -> Verification:
         return Verification("unverified", generated_inputs=True, note=f"it cannot be run: {self}")
+
+
+def _budget_of(stage: Sequence[Step]) -> AccuracyBudget | None:
+    """The budget of the latest step that changed something and has requirements."""
+    budgets = (step.choice.budget for step in reversed(stage) if step.choice and step.info.rewrites)
+    return next((budget for budget in budgets if budget and budget.requirements), None)
 
 
 def _changed_nodes(stage: Sequence[Step]) -> set[str]:

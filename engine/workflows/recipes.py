@@ -19,10 +19,16 @@ from onnxscope.engine.inputs.array_files import read_text
 from onnxscope.engine.inputs.weight_files import pinned
 from onnxscope.engine.passes.catalog import PASSES, find_pass
 from onnxscope.engine.passes.edits.catalog import EDITS
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.recipe import SavedStep
+from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import FILE_OPTION, HASH_OPTION, PassChoice, StepInfo
+from onnxscope.engine.text.requirements import parse_requirements, requirement_text
 from onnxscope.engine.text.steps import describe_idle_steps
+from onnxscope.engine.workflows.budgets import with_budget
 from onnxscope.engine.workflows.optimize import verify_in_order
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
@@ -36,10 +42,17 @@ StepOutcomes = Sequence[StepInfo | None]
 _log = logging.getLogger("onnxscope")
 
 
+class _StoredBudget(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    require: list[str] = []
+    inputs: InputOptions | None = None
+    running: RunOptions | None = None
+
+
 class _StoredStep(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     options: dict[str, Any] = {}
     rewrites: int = 0
+    budget: _StoredBudget | msgspec.UnsetType = msgspec.UNSET
 
 
 class _StoredRecipe(msgspec.Struct, forbid_unknown_fields=True):
@@ -66,13 +79,33 @@ def read_recipe(path: Path) -> tuple[SavedStep, ...]:
             raise UsageError(f"{path}, step {number}: There is no pass or edit '{step.name}'. They are: {known}.")
         try:
             options = find_pass(step.name).parse_options(step.options)
+            budget = None if step.budget is msgspec.UNSET else _read_budget(step.budget, path.absolute().parent)
         except UsageError as error:
             raise UsageError(f"{path}, step {number}: {error}") from error
         if options.get(FILE_OPTION):
             # A recipe that was written by hand on Windows may have backslashes.
             options[FILE_OPTION] = str(path.absolute().parent / str(options[FILE_OPTION]).replace("\\", "/"))
-        steps.append(SavedStep(PassChoice(step.name, options), step.rewrites))
+        steps.append(SavedStep(PassChoice(step.name, options, budget), step.rewrites))
     return tuple(steps)
+
+
+def _read_budget(stored: _StoredBudget, folder: Path) -> AccuracyBudget:
+    inputs = stored.inputs
+    if inputs is not None:
+        # A source such as NAME=VALUE is no path.
+        sources = (
+            each if "=" in each and not (folder / each).exists() else str(folder / each) for each in inputs.sources
+        )
+        inputs = replace(inputs, sources=tuple(sources))
+    return AccuracyBudget(parse_requirements(stored.require), inputs, stored.running)
+
+
+def _stored_budget(budget: AccuracyBudget, folder: Path) -> _StoredBudget:
+    inputs = budget.inputs
+    if inputs is not None:
+        sources = (_seen_from(folder, Path(each)) if os.path.isabs(each) else each for each in inputs.sources)
+        inputs = replace(inputs, sources=tuple(sources))
+    return _StoredBudget(list(map(requirement_text, budget.requirements)), inputs, budget.running)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -88,7 +121,8 @@ def write_recipe(path: Path, choices: Sequence[PassChoice], outcomes: StepOutcom
         options = find_pass(choice.name).parse_options(pinned(choice).options)
         if options.get(FILE_OPTION):
             options[FILE_OPTION] = _seen_from(path.resolve().parent, Path(str(options[FILE_OPTION])))
-        stored.append(_StoredStep(choice.name, options, len(info.rewrites) if info else 0))
+        budget = _stored_budget(choice.budget, path.resolve().parent) if choice.budget else msgspec.UNSET
+        stored.append(_StoredStep(choice.name, options, len(info.rewrites) if info else 0, budget))
     text = json.dumps(msgspec.to_builtins(_StoredRecipe(FORMAT_VERSION, stored)), indent=2, ensure_ascii=False)
     with StagedFile(path) as staged:
         staged.path.write_text(text + "\n", encoding="utf-8")
@@ -158,9 +192,17 @@ def replay_steps(
 
 @workflow
 def replay_recipe(
-    context: StepContext, path: Path, verify: bool = True, tolerance: float | None = None
+    context: StepContext,
+    path: Path,
+    verify: bool = True,
+    tolerance: float | None = None,
+    requirements: tuple[Requirement, ...] = (),
+    samples: InputOptions | None = None,
 ) -> tuple[StepInfo, ...]:
-    """Adds a recipe's steps after this one, up to one that fails. If any no longer applies, it adds none."""
+    """Adds a recipe's steps after this one, up to one that fails. If any no longer applies, it adds none.
+
+    `requirements` and `samples` take the place of those that its lossy steps were saved with.
+    """
 
     def add(choices: Sequence[PassChoice]) -> tuple[tuple[StepInfo, ...], StepOutcomes]:
         steps = []
@@ -173,7 +215,8 @@ def replay_recipe(
         context.workspace.steps.extend(each.step for each in steps[: len(infos)])
         return infos, infos
 
-    replay = replay_steps(read_recipe(path), lambda: context, add)
+    saved = [replace(step, choice=with_budget([step.choice], requirements, samples)[0]) for step in read_recipe(path)]
+    replay = replay_steps(saved, lambda: context, add)
     for text in replay.warnings:
         _log.warning(text)
     return replay.result

@@ -51,8 +51,8 @@ class Replayer:
             self._apply(workspace, recipe.passes[: edits[-1]])
             workspace.set_inputs(recipe.inputs)
         self._done = replace(self._done, inputs=recipe.inputs)
-        # A step that froze the old shapes does not hold for the new ones.
-        frozen = (number for number, step in enumerate(workspace.steps) if step.input_shapes)
+        # A step that froze the old shapes, or was calibrated on the old values, does not hold for the new ones.
+        frozen = (number for number, step in enumerate(workspace.steps) if step.depends_on_inputs)
         self._keep_passes(workspace, next(frozen, len(workspace.steps)) - 1)
 
     def _open(self, recipe: Recipe) -> Workspace:

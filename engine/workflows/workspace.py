@@ -27,6 +27,8 @@ from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.history import Step, stages_of
+from onnxscope.engine.passes.quantize.calibration import Calibration
+from onnxscope.engine.quantize.store import SampleStore
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Scope
@@ -105,7 +107,8 @@ class Workspace:
 
     def _use(self, feeder: Feeder) -> None:
         self.feeder = feeder
-        self.checker = StepChecker(feeder.feeds_for)
+        self.samples = SampleStore(self._path, feeder)
+        self.checker = StepChecker(feeder.feeds_for, self.samples.verdict)
         # Each step's latest gain on each device.
         self.gains: WeakKeyDictionary[Step, dict[str, Gain]] = WeakKeyDictionary()
         self.last_tensor = None
@@ -186,7 +189,14 @@ class StepContext:
             array = read_weight(choice)
         with invalid_model_context(self.original.model):
             shapes = {info.name: info.shape for info in self.inputs} if find_pass(choice.name).freezes_shapes else None
-            return self.followed_by(self.step.then(choice, shapes, array=array))
+            return self.followed_by(self.step.then(choice, shapes, array=array, calibration=self._calibration(choice)))
+
+    def _calibration(self, choice: PassChoice) -> Calibration | None:
+        need = find_pass(choice.name).calibration
+        if need is None or (need == "optional" and choice.budget is None):
+            return None
+        inputs = choice.budget.inputs if choice.budget else None
+        return self.workspace.samples.calibration(self.history, inputs, self.progress)
 
 
 def workflow(

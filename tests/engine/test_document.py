@@ -64,12 +64,17 @@ def test_earlier_steps_stay_untouched(sample):
     document = Document(sample.path)
     graph = document.graph()
     outputs = document.run(NUMPY)
-    for name in catalog.PASSES:
+    quantizing = [name for name, each in catalog.PASSES.items() if each.calibration]
+    for name in quantizing:
+        document.apply(name)
+        document.back()
+    others = [name for name in catalog.PASSES if name not in quantizing]
+    for name in others:
         document.apply(name)
     assert document.verify().verdict == "passed"
     assert document.graph(step=0) == graph
     assert_same(list(document.run(NUMPY, step=0).values()), list(outputs.values()), 1e-30)
-    for _ in catalog.PASSES:
+    for _ in others:
         document.back()
     assert document.graph() == graph
     with pytest.raises(UsageError):

@@ -92,4 +92,5 @@ def test_every_pass_fires_and_keeps_the_outputs_and_the_earlier_steps():
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise
-    assert fired == set(PASSES)
+    # No tolerance holds across quantization, so tests/engine/quantize has random graphs of its own.
+    assert fired == {name for name, each in PASSES.items() if each.calibration is None}

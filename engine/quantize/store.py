@@ -1,0 +1,98 @@
+"""Gives lossy steps their samples, their calibration and their verdict, and keeps what is slow to make."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxscope.engine.backends.selection import choose_backend
+from onnxscope.engine.inputs.dimension_names import NameConflicts
+from onnxscope.engine.inputs.feeder import Feeder
+from onnxscope.engine.inputs.feeds import Feeds, make_feeds
+from onnxscope.engine.ops.program import Program
+from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.history import Step
+from onnxscope.engine.passes.quantize.calibration import Calibration
+from onnxscope.engine.quantize.calibrate import calibrate
+from onnxscope.engine.quantize.judge import Judge
+from onnxscope.engine.quantize.samples import SplitSamples, read_samples
+from onnxscope.engine.quantize.target import host_backend
+from onnxscope.engine.records.budgets import AccuracyBudget
+from onnxscope.engine.records.errors import ModelError, UnsupportedError
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.steps import Verdict, Verification
+
+_log = logging.getLogger("onnxscope")
+
+
+class SampleStore:
+    """The latest samples and calibration of one open model, with one choice of inputs."""
+
+    def __init__(self, model_path: Path, feeder: Feeder) -> None:
+        self._model_path = model_path
+        self._feeder = feeder
+        self._samples: tuple[object, SplitSamples] | None = None  # each with what it was made from
+        self._calibration: tuple[object, Calibration] | None = None
+
+    def forget(self) -> None:
+        """Has the samples read again, since their files may have changed."""
+        self._samples = None
+        self._calibration = None
+
+    def samples(self, step: Step, inputs: InputOptions | None) -> SplitSamples:
+        """The samples that these options name, or else the current inputs."""
+        reference = step.reference
+
+        def only_sample() -> Feeds:
+            return self._feeder.feeds_for(reference) if inputs is None else make_feeds(reference.model, inputs)
+
+        key = (reference, inputs)
+        if self._samples is None or self._samples[0] != key:
+            options = inputs or InputOptions(seed=self._feeder.options.seed)
+            samples = read_samples(reference.model, self._model_path, options, only_sample)
+            for warning in samples.warnings:
+                _log.warning(warning)
+            self._samples = (key, samples)
+        return self._samples[1]
+
+    def calibration(
+        self, history: Sequence[Step], inputs: InputOptions | None, progress: ReportProgress
+    ) -> Calibration:
+        """The calibration for a pass after the last step. Quantizing passes in a row share that of the float model."""
+        history = list(history)
+        while _is_quantizing(history[-1]):
+            history.pop()
+        samples = self.samples(history[-1], inputs)
+        # Passes are deterministic, so a step that is built again, as for an export, has the same calibration.
+        key = (samples, [(step.choice, step.input_shapes) for step in history if step.info.rewrites])
+        if self._calibration is None or self._calibration[0] != key:
+            self._calibration = (key, calibrate(history[-1], samples.calibration, host_backend(), progress))
+        return self._calibration[1]
+
+    def verdict(self, stage: Sequence[Step], budget: AccuracyBudget, program: Program) -> Verification:
+        """Holds a program against the stage's reference. Samples that a step was calibrated on have no say."""
+        samples = self.samples(stage[0], budget.inputs)
+        generated = bool(samples.generated_inputs)
+        judged = samples.all
+        note = ""
+        if any(map(_is_quantizing, stage)):
+            judged = samples.held_out or samples.calibration
+            note = "these samples were held out" if samples.held_out else "this is the sample that it was calibrated on"
+        for _, feeds in judged:
+            NameConflicts(feeds.infos).require_harmless(stage)
+        backend = host_backend() if budget.running is None else choose_backend(budget.running, measuring=False)[0]
+        try:
+            judge = Judge(backend, stage[0].program)
+            judge.expected(judged[0])
+        except (ModelError, UnsupportedError) as error:
+            return Verification("unverified", generated, note=f"the original cannot run: {error}")
+        try:
+            accuracy = judge.measure(program, backend.open(program), judged, budget.requirements)
+        except (ModelError, UnsupportedError) as error:
+            return Verification("failed", generated, note=str(error), judges=(backend.name,))
+        verdict: Verdict = "passed" if all(each.passed for each in accuracy) else "failed"
+        return Verification(verdict, generated, note=note, judges=(backend.name,), accuracy=accuracy)
+
+
+def _is_quantizing(step: Step) -> bool:
+    return step.choice is not None and find_pass(step.choice.name).calibration is not None
