@@ -36,10 +36,12 @@ from onnxscope.engine.records.measuring import (
     ReportProgress,
 )
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
+from onnxscope.engine.records.quantization import QUANTIZE_SECONDS, Goal, Quantization, QuantizeRequest
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.steps import ExportReport, Gain, OptionValue, PassChoice, StepInfo, Target, Verification
 from onnxscope.engine.text.accuracy import describe_diagnosis
 from onnxscope.engine.text.requirements import parse_requirements
+from onnxscope.engine.workflows.budgets import with_budget
 from onnxscope.engine.workflows.workspace import StepContext, Workspace
 
 FilePath = str | os.PathLike[str]
@@ -101,13 +103,45 @@ class Document:
         verify: bool = True,
         tolerance: float | None = None,
         progress: ReportProgress = _log.debug,
+        require: str | Sequence[str] = (),
+        samples: FilePath | None = None,
     ) -> tuple[StepInfo, ...]:
         """Adds a verified step for each pass of a pipeline, and stops after one that fails.
 
-        `passes` and `settings` are written as for the command line's --passes and --set.
+        `passes` and `settings` are written as for the command line's --passes and --set. Lossy passes are calibrated
+        on `samples`, and held to `require` instead of the tolerance.
         """
         choices = workflows.choose_passes(passes, settings)
+        choices = with_budget(choices, parse_requirements(require), self._with_samples(samples))
         return workflows.optimize_step(self._workspace.at(-1, progress), choices, verify, tolerance)
+
+    def quantize(
+        self,
+        samples: FilePath | None = None,
+        options: RunOptions = _AUTOMATIC,
+        *,
+        require: str | Sequence[str] = (),
+        goal: Goal = "latency",
+        seconds: float = QUANTIZE_SECONDS,
+        reduce_range: bool = False,
+        progress: ReportProgress = _log.debug,
+    ) -> Quantization:
+        """Searches for the fastest or the smallest model that meets the requirement, and adds its steps.
+
+        If only the original meets it, no step is added, and the result's `best` is None.
+        """
+        request = QuantizeRequest(
+            inputs=self._with_samples(samples),
+            requirements=parse_requirements(require),
+            goal=goal,
+            seconds=seconds,
+            running=options,
+            reduce_range=reduce_range,
+        )
+        return workflows.quantize_step(self._workspace.at(-1, progress), request)
+
+    def _with_samples(self, samples: FilePath | None) -> InputOptions | None:
+        return None if samples is None else self._workspace.feeder.options.with_samples(os.fspath(samples))
 
     def edit(self, /, edit: str, *, verify: bool = True, **options: OptionValue) -> StepInfo:
         """Adds the step that this edit makes of the latest one, with its verdict. A refused edit adds nothing."""
@@ -121,9 +155,22 @@ class Document:
         """Saves the passes and edits up to the step, to replay them on another model."""
         workflows.save_recipe(self._workspace.at(step), Path(path))
 
-    def replay(self, path: FilePath, *, verify: bool = True, tolerance: float | None = None) -> tuple[StepInfo, ...]:
-        """Adds a recipe's steps, and stops after one that fails. If any no longer applies, it adds none."""
-        return workflows.replay_recipe(self._workspace.at(), Path(path), verify, tolerance)
+    def replay(
+        self,
+        path: FilePath,
+        *,
+        verify: bool = True,
+        tolerance: float | None = None,
+        require: str | Sequence[str] = (),
+        samples: FilePath | None = None,
+    ) -> tuple[StepInfo, ...]:
+        """Adds a recipe's steps, and stops after one that fails. If any no longer applies, it adds none.
+
+        `require` and `samples` take the place of those that its lossy steps were saved with.
+        """
+        requirements = parse_requirements(require)
+        inputs = self._with_samples(samples)
+        return workflows.replay_recipe(self._workspace.at(), Path(path), verify, tolerance, requirements, inputs)
 
     def back(self) -> None:
         """Drops the latest step."""

@@ -18,6 +18,7 @@ from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
 from onnxscope.app.commands.profile import profile
+from onnxscope.app.commands.quantize import quantize
 from onnxscope.app.commands.reduce import reduce
 from onnxscope.app.commands.render import render
 from onnxscope.app.commands.run import run
@@ -32,6 +33,7 @@ _COMMANDS = (
     run,
     optimize,
     edit,
+    quantize,
     profile,
     generate,
     verify,

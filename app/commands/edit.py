@@ -12,6 +12,7 @@ from onnxscope.app.worker import edit_jobs, workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
+from onnxscope.engine.text.requirements import parse_requirements
 
 
 def edit(
@@ -24,6 +25,7 @@ def edit(
     save_recipe: RecipeToSave = None,
     no_verify: o.NoVerify = False,
     tolerance: o.Tolerance = None,
+    require: o.Require = None,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     as_json: o.Json = False,
@@ -44,6 +46,7 @@ def edit(
             save_to=save_recipe,
             verify=not no_verify,
             tolerance=tolerance,
+            requirements=parse_requirements(require),
         )
         report = worker.call(edit_jobs.export_model, open_model(worker, model, inputs, keep_inputs), request)
     if as_json:

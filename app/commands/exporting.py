@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from onnxscope.app.commands.terminal import say, show_table, warn
-from onnxscope.engine.records.steps import ExportReport, StepInfo
+from onnxscope.engine.records.steps import ExportReport, StepInfo, Verification
+from onnxscope.engine.text.requirements import format_metric
 from onnxscope.engine.text.steps import (
     describe_gain,
     describe_rewrite,
@@ -36,7 +37,7 @@ def show_steps(report: ExportReport) -> None:
             f"{len(step.rewrites):,}",
             f"{len(step.declined):,}",
             step.verification.verdict if step.verification else "unverified",
-            f"{step.verification.error:.1e}" if step.verification and step.verification.error is not None else "",
+            _error_cell(step.verification),
         )
         for step in report.steps
     ]
@@ -51,6 +52,15 @@ def show_steps(report: ExportReport) -> None:
         say(f"\nWrote {describe_written_files(report)}{_describe_check(report)}")
 
 
+def _error_cell(verification: Verification | None) -> str:
+    if verification is None:
+        return ""
+    if verification.error is not None:
+        return f"{verification.error:.1e}"
+    metrics = ((each.requirement.metric, each.value) for each in verification.accuracy)
+    return ", ".join(f"{metric} {format_metric(metric, value)}" for metric, value in metrics)
+
+
 def _describe_check(report: ExportReport) -> str:
     if report.verification is None:
         return ", unverified"
@@ -63,6 +73,8 @@ def _describe_check(report: ExportReport) -> str:
 
 def show_outcome(report: ExportReport) -> None:
     """Says on standard error what was left out, and why the result is in doubt or was not written."""
+    for note in (note for step in report.steps if step.name.startswith("quantize-") for note in step.notes):
+        warn(note, "note")
     if report.left_out:
         left_out = ", ".join(report.left_out)
         warn(f"Left out, as they are not standard ONNX: {left_out}. optimize --target engine keeps them.", "note")

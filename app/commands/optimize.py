@@ -12,6 +12,7 @@ from onnxscope.app.worker import edit_jobs, workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.export_request import ExportRequest
 from onnxscope.engine.records.steps import Target
+from onnxscope.engine.text.requirements import parse_requirements
 
 
 def _unless_default(context: Context, passes: str) -> str | None:
@@ -44,6 +45,7 @@ def optimize(
     measure: Annotated[bool, Option("--measure", help="Measure what each step gains.")] = False,
     no_verify: o.NoVerify = False,
     tolerance: o.Tolerance = None,
+    require: o.Require = None,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
@@ -74,6 +76,7 @@ def optimize(
             save_to=save_recipe,
             verify=not no_verify,
             tolerance=tolerance,
+            requirements=parse_requirements(require),
             gains=(running, measuring) if measure else None,
         )
         report = worker.call(edit_jobs.export_model, open_model(worker, model, inputs, keep_inputs), request)

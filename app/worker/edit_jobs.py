@@ -6,6 +6,7 @@ from pathlib import Path
 from onnxscope.app.worker.context import JobContext
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
+from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo
 
@@ -48,3 +49,12 @@ def export_model(context: JobContext, opened: Recipe, request: ExportRequest) ->
     from onnxscope.engine.workflows import export_with_recipes
 
     return export_with_recipes(context.replayer, opened, request)
+
+
+def quantize_model(
+    context: JobContext, opened: Recipe, search: QuantizeRequest, request: ExportRequest
+) -> tuple[Quantization | None, ExportReport | None]:
+    """Searches for a quantized form of the opened model, and writes it."""
+    from onnxscope.engine.workflows import quantize_and_export
+
+    return quantize_and_export(context.replayer, opened, search, request)

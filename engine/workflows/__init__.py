@@ -40,7 +40,8 @@ from onnxscope.engine.workflows.profile import (
     sweep_step,
     tune_step,
 )
-from onnxscope.engine.workflows.recipe_export import export_with_recipes
+from onnxscope.engine.workflows.quantize import quantize_step, search_quantization
+from onnxscope.engine.workflows.recipe_export import export_with_recipes, quantize_and_export
 from onnxscope.engine.workflows.recipes import read_recipe, replay_recipe, replay_steps, save_recipe
 from onnxscope.engine.workflows.reduce import reduce_step
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
@@ -91,6 +92,8 @@ __all__ = [
     "optimize_step",
     "place_step",
     "profile_step",
+    "quantize_and_export",
+    "quantize_step",
     "read_generation",
     "read_named_profile",
     "read_recipe",
@@ -103,6 +106,7 @@ __all__ = [
     "save_capture",
     "save_recipe",
     "save_tensor",
+    "search_quantization",
     "slice_tensor",
     "step_graph",
     "summarize_model",

@@ -6,12 +6,18 @@ from dataclasses import replace
 
 from onnxscope.engine.graph.data_files import data_of, remove_replaced_data
 from onnxscope.engine.graph.file_system import is_same_file
+from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
-from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
+from onnxscope.engine.records.recipe import Recipe, SavedStep
 from onnxscope.engine.records.steps import ExportReport, PassChoice
+from onnxscope.engine.workflows.budgets import with_budget
 from onnxscope.engine.workflows.export import export_step
+from onnxscope.engine.workflows.quantize import search_quantization
 from onnxscope.engine.workflows.recipes import StepOutcomes, check_recipe_path, read_recipe, replay_steps, write_recipe
 from onnxscope.engine.workflows.replay import Replayer
 
@@ -20,11 +26,16 @@ _log = logging.getLogger("onnxscope")
 
 def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportRequest) -> ExportReport:
     """Writes the opened model after the request's steps. It saves them as a recipe only if the model was written."""
-    saved = read_recipe(request.replay) if request.replay else ()
-    if request.replay and is_same_file(request.replay, request.output):
-        raise UsageError(f"The model must not replace its recipe, {request.replay}.")
-    if request.save_to:
-        check_recipe_path(replayer.step(opened.original()), request.save_to, [request.output])
+    saved = _read_and_check(replayer, opened, request)
+    choices = (*(step.choice for step in saved), *request.choices)
+    if any(map(is_lossy, choices)):
+        opened, samples = _without_samples(replayer, opened, request)
+        choices = with_budget(choices, request.requirements, samples)
+        saved = tuple(replace(step, choice=choice) for step, choice in zip(saved, choices, strict=False))
+        request = replace(request, choices=choices[len(saved) :])
+    elif request.requirements:
+        _log.warning("No step is lossy, so the tolerance applies, and not the requirement.")
+        opened, _ = _without_samples(replayer, opened, request)
 
     def export(replayed: Sequence[PassChoice]) -> tuple[ExportReport, StepOutcomes]:
         choices = (*replayed, *request.choices)
@@ -43,6 +54,50 @@ def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportReque
         choices = (*(step.choice for step in saved), *request.choices)
         write_recipe(request.save_to, choices, _outcomes_of(choices, replay.result))
     return replay.result
+
+
+def quantize_and_export(
+    replayer: Replayer, opened: Recipe, search: QuantizeRequest, request: ExportRequest
+) -> tuple[Quantization | None, ExportReport | None]:
+    """Searches after the recipe's steps, and writes the chosen candidate, if there is one.
+
+    A recipe that has a lossy step is the outcome of an earlier search, and is only replayed.
+    """
+    choices = tuple(step.choice for step in _read_and_check(replayer, opened, request))
+    if any(map(is_lossy, choices)):
+        return None, export_with_recipes(replayer, opened, request)
+    # What would refuse the export is found before the search, which takes minutes.
+    if is_same_file(request.output, opened.path):
+        raise UsageError(f"Quantizing cannot be undone, so it must not replace {opened.path}. Name a new file.")
+    with StagedFile(request.output):
+        pass
+    plain, _ = _without_samples(replayer, opened, request)
+    result = search_quantization(replayer.step(replace(plain, passes=choices)), search)
+    if result.best is None:
+        return result, None
+    return result, export_with_recipes(replayer, opened, replace(request, choices=result.best.steps))
+
+
+def _read_and_check(replayer: Replayer, opened: Recipe, request: ExportRequest) -> tuple[SavedStep, ...]:
+    """The steps to replay, once it is sure that no file would replace another."""
+    saved = read_recipe(request.replay) if request.replay else ()
+    if request.replay and is_same_file(request.replay, request.output):
+        raise UsageError(f"The model must not replace its recipe, {request.replay}.")
+    if request.save_to:
+        check_recipe_path(replayer.step(opened.original()), request.save_to, [request.output])
+    return saved
+
+
+def _without_samples(replayer: Replayer, opened: Recipe, request: ExportRequest) -> tuple[Recipe, InputOptions | None]:
+    """The recipe with the inputs for exact steps, and the options with any samples for lossy steps."""
+    if not opened.inputs.sources:
+        return opened, None
+    names = replayer.step(opened.original()).step.program.inputs
+    source, others = split_samples(opened.inputs, names)
+    if source is None:
+        return opened, opened.inputs if request.replay else None
+    # An image's mean and scale would draw a warning where there is no image.
+    return replace(opened, inputs=replace(others, mean=(), scale=(), channel_order="rgb")), opened.inputs
 
 
 def _export(

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnxscope.engine.records.comparisons import Comparison, Gate
 from onnxscope.engine.records.doctor import DoctorReport, Section
 from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
+from onnxscope.engine.records.quantization import Candidate, Quantization
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Target, Verification
@@ -69,6 +70,24 @@ def export_fields(report: ExportReport, target: Target) -> Fields:
     }
 
 
+def quantize_fields(result: Quantization | None, report: ExportReport | None, path: Path) -> Fields:
+    """An export's fields, with the search's under `search`. That is null if a recipe took the search's place."""
+    unwritten = ExportReport(str(path), False, (), (), Verification("failed", bool(result and result.generated_inputs)))
+    search = None
+    if result is not None:
+        search = asdict(replace(result, candidates=(), histograms={}))
+        del search["histograms"]
+        search["candidates"] = list(map(_candidate_fields, result.candidates))
+    return {**export_fields(report or unwritten, "standard"), "search": search}
+
+
+def _candidate_fields(candidate: Candidate) -> Fields:
+    fields = asdict(replace(candidate, steps=(), ranges={}))
+    del fields["ranges"]
+    steps = [{"name": step.name, "options": step.options} for step in candidate.steps]
+    return fields | {"steps": steps, "passed": candidate.passed}
+
+
 def _step_fields(step: StepInfo) -> Fields:
     fields = asdict(step)
     del fields["verification"]
@@ -86,6 +105,7 @@ def _verdict_fields(verification: Verification | None) -> Fields:
         "cases",
         "never_ran",
         "reference_step",
+        "accuracy",
     )
     if verification is None:
         fields = verify_fields(Verification("unverified", False, note="verification was off"))

@@ -1,0 +1,222 @@
+"""Finds the fastest or the smallest mix of precisions that meets the requirements.
+
+1. Each method is measured on the whole model. For latency, its profile says what it saves on each unit.
+2. If the cheapest mix is not accurate enough, probes estimate each unit's error.
+3. Savings and errors order the mixes on a path toward float32, and bisection finds the first that is accurate enough.
+4. The winner must pass on the held-out samples too. Otherwise the search goes further along the path.
+
+Estimates only choose what to try. Every figure of a candidate is measured.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from onnxscope.engine.quantize.samples import Sample, spread
+from onnxscope.engine.quantize.sensitivity import estimate_errors
+from onnxscope.engine.quantize.timing import time_savings, time_shares
+from onnxscope.engine.quantize.tradeoff import Option, cheapest, path_to_float32
+from onnxscope.engine.quantize.trials import Bench, Trial
+from onnxscope.engine.quantize.units import Assignment, Unit
+from onnxscope.engine.records.errors import FallbackError, ModelError, ProviderUnusedError, UnsupportedError
+from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.quantization import Goal, Precision
+from onnxscope.engine.text.quantization import PRECISION_TITLES
+
+# The most promising come first, in case that time runs out.
+_METHODS: dict[Goal, tuple[Precision, ...]] = {
+    "latency": (Precision.STATIC_INT8, Precision.DYNAMIC_INT8, Precision.WEIGHTS_8, Precision.WEIGHTS_4),
+    "size": (Precision.WEIGHTS_8, Precision.WEIGHTS_4, Precision.DYNAMIC_INT8),
+}
+# A method that is this much slower than float32 on the whole is unlikely to gain on any unit.
+_MAX_PROFILED_RATIO = 1.25
+_PROBE_SAMPLES = 6
+# The share of the remaining time that probes may take.
+_PROBING_SHARE = 0.5
+# After a miss on the held-out samples, the next candidate may have only this share of that one's error.
+_TIGHTENING = 0.8
+_REFUSALS = (ModelError, UnsupportedError, ProviderUnusedError, FallbackError)
+
+
+class Search:
+    """One search. `trials` holds every candidate that it has measured."""
+
+    def __init__(self, bench: Bench, goal: Goal, deadline: float, progress: ReportProgress) -> None:
+        self.trials: list[Trial] = []
+        self.notes: list[str] = []
+        self.ran_out_of_time = False
+        self._bench = bench
+        self._goal = goal
+        self._deadline = deadline
+        self._progress = progress
+        self._uniform: dict[Precision, Trial] = {}
+        self._savings: dict[Precision, dict[Unit, float]] = {}
+        self._amplified: dict[Unit, float] | None = None
+        self._refused: list[Assignment] = []
+        self._max_error = math.inf
+
+    def run(self, held_out: Sequence[Sample]) -> Trial | None:
+        """The best candidate that passes on the search's samples and on the held-out ones, if any does."""
+        self._try_methods()
+        while True:
+            self._try_mixes()
+            trial = self._best()
+            if trial is None or not held_out:
+                return trial
+            self._progress("Measuring on the held-out samples")
+            self._bench.check(trial, held_out)
+            if trial.passed:
+                return trial
+            self._max_error = min(self._max_error, trial.guide.loss * _TIGHTENING)
+
+    def _try_methods(self) -> None:
+        bench = self._bench
+        for precision in (*_METHODS[self._goal], Precision.FLOAT16):
+            assignment = bench.planner.uniform(precision)
+            # However short the time, it goes on until there is something to choose.
+            if not assignment or (self._best() is not None and not self._has_time()):
+                continue
+            self._progress(f"Trying {PRECISION_TITLES[precision]}")
+            trial = self._measure(assignment, self._is_worth_profiling)
+            if trial is not None:
+                self._uniform[precision] = trial
+        if Precision.STATIC_INT8 in self._uniform and self._has_time():
+            self._choose_ranges(self._uniform[Precision.STATIC_INT8])
+        self._estimate_savings()
+
+    def _choose_ranges(self, clipped: Trial) -> None:
+        """Tries the full ranges too, since clipping costs some models more than it gains."""
+        if self._is_accurate(clipped) or clipped.time_shares is None:
+            return
+        self._progress("Trying static int8 without clipping")
+        bench = self._bench
+        planner = bench.planner
+        bench.planner = replace(planner, ranges="minmax")
+        unclipped = self._measure(clipped.assignment)
+        if unclipped is None or unclipped.guide.loss >= clipped.guide.loss:
+            bench.planner = planner
+        else:
+            unclipped.time_shares = clipped.time_shares
+            self._uniform[Precision.STATIC_INT8] = unclipped
+
+    def _is_worth_profiling(self, time_ratio: float) -> bool:
+        return self._goal == "latency" and time_ratio < _MAX_PROFILED_RATIO and self._has_time()
+
+    def _estimate_savings(self) -> None:
+        bench = self._bench
+        float_shares = None
+        for precision, trial in self._uniform.items():
+            changed = [unit for unit, own in trial.assignment.items() if own is precision]
+            if self._goal == "size":
+                savings = {
+                    unit: unit.weight_bytes(Precision.FLOAT32) - unit.weight_bytes(precision) for unit in changed
+                }
+                self._savings[precision] = savings
+            elif trial.time_shares is not None:
+                float_shares = float_shares or time_shares(bench.judge.session, bench.timed[1], bench.planner.units)
+                self._savings[precision] = time_savings(float_shares, trial.time_shares, trial.time_ratio, changed)
+
+    def _try_mixes(self) -> None:
+        integers: list[Precision] = [precision for precision in self._savings if precision is not Precision.FLOAT16]
+        # Methods affect each other's speed, so each is also tried alone. float16 converts the nodes between the layers
+        # too, and so does not mix with the others.
+        families = [integers] if len(integers) > 1 else []
+        families += [[precision] for precision in self._savings]
+        for family in families:
+            start = cheapest(self._options(family, {}))
+            if not start or not self._may_win(family) or not self._has_time():
+                continue
+            trial = self._measure(start)
+            if trial is not None and not self._is_accurate(trial) and self._beats_the_best(trial):
+                self._bisect(path_to_float32(self._options(family, self._amplification(trial))))
+
+    def _may_win(self, family: Sequence[Precision]) -> bool:
+        return len(family) > 1 or self._beats_the_best(self._uniform[family[0]])
+
+    def _beats_the_best(self, trial: Trial) -> bool:
+        return all(self.cost(trial) < self.cost(other) for other in self.trials if self._is_accurate(other))
+
+    def _options(self, family: Sequence[Precision], amplification: dict[Unit, float]) -> dict[Unit, list[Option]]:
+        options: dict[Unit, list[Option]] = {unit: [] for unit in self._bench.planner.units}
+        for precision in family:
+            savings = self._savings[precision]
+            errors = {unit: unit.noise[precision] * amplification.get(unit, 1.0) for unit in savings}
+            # The estimates are scaled to the error that the method was measured to have.
+            measured = min(max(self._uniform[precision].guide.loss, 1e-30), 1e30)
+            factor = measured / sum(errors.values())
+            for unit, saving in savings.items():
+                options[unit].append(Option(precision, saving, errors[unit] * factor))
+        return options
+
+    def _amplification(self, trial: Trial) -> dict[Unit, float]:
+        """How much error each unit causes for the noise in its result. It holds for every precision."""
+        if self._amplified is not None:
+            return self._amplified
+        samples = spread(self._bench.samples, _PROBE_SAMPLES)
+        start = time.perf_counter()
+        end = start + (self._deadline - start) * _PROBING_SHARE
+        probes = 0
+
+        def probe(part: Assignment) -> float:
+            nonlocal probes
+            probes += 1
+            self._progress(f"Measuring the layers' sensitivity, probe {probes}")
+            try:
+                return self._bench.probe(part, samples)
+            except _REFUSALS:
+                return math.inf
+
+        def probes_left() -> float:
+            now = time.perf_counter()
+            return (end - now) * probes / (now - start) if probes else math.inf
+
+        errors = estimate_errors(trial.assignment, probe, probes_left)
+        found = {unit: error / unit.noise[trial.assignment[unit]] for unit, error in errors.items()}
+        self._amplified = dict.fromkeys(self._bench.planner.units, median(found.values())) | found
+        return self._amplified
+
+    def _bisect(self, path: Sequence[Assignment]) -> None:
+        """Looks for the first accurate assignment on a path whose start is not."""
+        low = 0
+        high = len(path)
+        while high - low > 1 and self._has_time():
+            middle = (low + high) // 2
+            self._progress(f"Measuring candidate {len(self.trials) + 1}")
+            trial = self._measure(path[middle])
+            if trial is not None and self._is_accurate(trial):
+                high = middle
+            else:
+                low = middle
+
+    def _measure(self, assignment: Assignment, profile: Callable[[float], bool] = lambda _: False) -> Trial | None:
+        """The measured candidate, or None if the backend cannot run it."""
+        choices = self._bench.planner.choices(assignment)
+        known = next((trial for trial in self.trials if trial.choices == choices), None)
+        if known is not None or assignment in self._refused:
+            return known
+        try:
+            self.trials.append(self._bench.measure(assignment, profile))
+        except _REFUSALS as error:
+            self._refused.append(assignment)
+            note = f"A candidate with {', '.join(choice.name for choice in choices)} was left out. {error}"
+            self.notes += [] if note in self.notes else [note]
+            return None
+        return self.trials[-1]
+
+    def _best(self) -> Trial | None:
+        """The cheapest candidate that passes with a margin, or else the cheapest that passes at all."""
+        passing = [trial for trial in self.trials if trial.passed and trial.guide.loss <= self._max_error]
+        return min(list(filter(self._is_accurate, passing)) or passing, key=self.cost, default=None)
+
+    def _is_accurate(self, trial: Trial) -> bool:
+        has_margin = all(each.passed_with_margin for each in trial.accuracy)
+        return trial.passed and trial.guide.loss <= self._max_error and has_margin
+
+    def cost(self, trial: Trial) -> float:
+        return trial.time_ratio if self._goal == "latency" else trial.size_bytes
+
+    def _has_time(self) -> bool:
+        self.ran_out_of_time = time.perf_counter() >= self._deadline
+        return not self.ran_out_of_time

@@ -1,0 +1,75 @@
+"""Times candidates: as a whole against the original, and unit by unit from a profile."""
+
+import time
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from onnxscope.engine.backends.base import Session
+from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.profile.measure import median_kernels
+from onnxscope.engine.quantize.units import Unit
+
+_MAX_PAIRS = 200
+_PROFILED_RUNS = 3
+
+
+def run_ms(session: Session, feeds: Feeds) -> float:
+    trace = Trace()
+    session.run(feeds.values, feeds.seed, trace)
+    return trace.latency_ms
+
+
+def time_pairs(
+    original: Session, candidate: Session, feeds: Feeds, seconds: float, min_pairs: int
+) -> tuple[list[float], list[float]]:
+    """The latencies of both in interleaved runs, so that drift affects them alike."""
+    before: list[float] = []
+    after: list[float] = []
+    order = [(original, before), (candidate, after)]
+    for session, _ in order:
+        run_ms(session, feeds)
+    end = time.perf_counter() + seconds
+    while len(before) < min_pairs or (time.perf_counter() < end and len(before) < _MAX_PAIRS):
+        for session, latencies in order:
+            latencies.append(run_ms(session, feeds))
+        order.reverse()
+    return before, after
+
+
+def median_ratio(before: Sequence[float], after: Sequence[float]) -> float:
+    return median(new / old for old, new in zip(before, after, strict=True))
+
+
+def time_shares(session: Session, feeds: Feeds, units: Sequence[Unit]) -> dict[Unit, float]:
+    """Each unit's share of all kernel time. The nodes that a pass put around a layer count as its own."""
+    traces = [Trace(detailed=True) for _ in range(_PROFILED_RUNS)]
+    for trace in traces:
+        session.run(feeds.values, feeds.seed, trace)
+    session.finish_traces()
+    names = [kernel.name for kernel in traces[-1].kernels]
+    kernels = median_kernels([trace for trace in traces if [kernel.name for kernel in trace.kernels] == names])
+    total = sum(kernel.time_ms for kernel in kernels) or 1.0
+    by_origin = {origin: unit for unit in units for origin in unit.origins}
+    shares = dict.fromkeys(units, 0.0)
+    for kernel in kernels:
+        owners = {by_origin[name] for name in kernel.nodes if name in by_origin}
+        for unit in owners:
+            shares[unit] += kernel.time_ms / total / len(owners)
+    return shares
+
+
+def time_savings(
+    before: Mapping[Unit, float], after: Mapping[Unit, float], ratio: float, changed: Sequence[Unit]
+) -> dict[Unit, float]:
+    """What each changed unit saves, as a share of the original's latency. `ratio` is the measured change in latency.
+
+    What changed outside their kernels, such as a layout's transposes, is spread over them by their float time.
+    """
+    savings = {unit: before[unit] - after[unit] * ratio for unit in changed}
+    unexplained = 1 - ratio - sum(savings.values())
+    # Where a runtime's profile names none of the nodes, the weights' sizes are all that there is to go by.
+    is_profiled = any(before[unit] for unit in changed)
+    weights = {unit: before[unit] if is_profiled else unit.weights for unit in changed}
+    total = sum(weights.values())
+    return {unit: saving + unexplained * weights[unit] / total for unit, saving in savings.items()}

@@ -1,0 +1,91 @@
+"""Describes the candidates of a search for a quantized model, and its outcome."""
+
+from onnxscope.engine.records.quantization import Candidate, Precision, Quantization
+from onnxscope.engine.records.requirements import Accuracy
+from onnxscope.engine.text.requirements import METRIC_TITLES, describe_requirement, format_metric
+from onnxscope.engine.text.wording import counted, format_bytes, format_ms
+
+PRECISION_TITLES: dict[Precision, str] = {
+    Precision.FLOAT32: "float32",
+    Precision.FLOAT16: "float16",
+    Precision.STATIC_INT8: "static int8",
+    Precision.DYNAMIC_INT8: "dynamic int8",
+    Precision.WEIGHTS_8: "8-bit weights",
+    Precision.WEIGHTS_4: "4-bit weights",
+}
+CANDIDATE_COLUMNS = ("Layers", "Latency", "Speed-up", "Size", "Searched", "Held out", "Result")
+
+
+def describe_layers(candidate: Candidate) -> str:
+    """How many layers have each precision, as in "static int8 ×48, float32 ×6"."""
+    text = ", ".join(f"{PRECISION_TITLES[precision]} ×{count:,}" for precision, count in candidate.layers.items())
+    is_unclipped = any(step.options.get("ranges") == "minmax" for step in candidate.steps)
+    return f"{text} (minmax)" if is_unclipped else text
+
+
+def speed_up(result: Quantization, candidate: Candidate) -> float:
+    return result.original_latency_ms / candidate.latency_ms
+
+
+def candidate_cells(result: Quantization, candidate: Candidate) -> tuple[str, ...]:
+    """A candidate's row under CANDIDATE_COLUMNS."""
+    return (
+        describe_layers(candidate),
+        format_ms(candidate.latency_ms),
+        f"{speed_up(result, candidate):.2f}×",
+        format_bytes(candidate.size_bytes),
+        _values(candidate.accuracy),
+        _values(candidate.held_out),
+        _standing(result, candidate),
+    )
+
+
+def describe_candidate(result: Quantization, candidate: Candidate) -> str:
+    """A line for each of its figures."""
+    cells = zip(CANDIDATE_COLUMNS, candidate_cells(result, candidate), strict=True)
+    return "\n".join(f"{title}: {cell}" for title, cell in cells if cell)
+
+
+def describe_requirements(result: Quantization) -> str:
+    return " and ".join(f"{METRIC_TITLES[each.metric]} {describe_requirement(each)}" for each in result.requirements)
+
+
+def describe_outcome(result: Quantization) -> str:
+    """The chosen candidate with its speed, size and held-out accuracy, or that there is none."""
+    best = result.best
+    if best is None:
+        return f"Only the original meets the requirement: {describe_requirements(result)}."
+    latency = f"{format_ms(result.original_latency_ms)} → {format_ms(best.latency_ms)} ({speed_up(result, best):.2f}×)"
+    size = f"{format_bytes(result.original_size_bytes)} → {format_bytes(best.size_bytes)}"
+    accuracy = " and ".join(
+        f"{METRIC_TITLES[each.requirement.metric]} {format_metric(each.requirement.metric, each.value)}"
+        for each in best.held_out or best.accuracy
+    )
+    samples = counted(result.held_out_samples, "held-out sample") if best.held_out else "the calibration sample"
+    return (
+        f"Chosen: {describe_layers(best)}. Latency {latency}, size {size}. "
+        f"On {samples}: {accuracy}. Required: {describe_requirements(result)}."
+    )
+
+
+def describe_method(result: Quantization) -> str:
+    """Where and on what the candidates were measured."""
+    return (
+        f"{counted(len(result.candidates), 'candidate')} in {result.seconds:.0f} s, with {result.device}. "
+        f"Calibrated on {counted(result.calibration_samples, 'sample')}, and searched on {result.search_samples:,} "
+        "of them. Each candidate's runs were interleaved with the original's."
+    )
+
+
+def _values(accuracy: tuple[Accuracy, ...]) -> str:
+    return ", ".join(format_metric(each.requirement.metric, each.value) for each in accuracy)
+
+
+def _standing(result: Quantization, candidate: Candidate) -> str:
+    if candidate is result.best:
+        return "chosen"
+    if not all(each.passed for each in candidate.accuracy):
+        return "misses"
+    if not candidate.passed:
+        return "misses when held out"
+    return "meets" if all(each.passed_with_margin for each in candidate.accuracy) else "meets narrowly"

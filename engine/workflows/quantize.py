@@ -1,0 +1,196 @@
+"""Searches for the fastest or the smallest quantized model that meets an accuracy requirement."""
+
+import logging
+import time
+from collections.abc import Sequence
+from statistics import median
+
+from onnxscope.engine.ops.program import tensors_in
+from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.growth import OriginalSize
+from onnxscope.engine.passes.quantize.layers import layers_in, obstacle
+from onnxscope.engine.passes.quantize.rounding import FULL_LIMIT, REDUCED_LIMIT
+from onnxscope.engine.quantize.calibrate import histogram_of
+from onnxscope.engine.quantize.judge import Judge
+from onnxscope.engine.quantize.plans import Planner
+from onnxscope.engine.quantize.samples import Sample, SplitSamples, spread
+from onnxscope.engine.quantize.search import Search
+from onnxscope.engine.quantize.target import may_saturate, target_options
+from onnxscope.engine.quantize.timing import run_ms
+from onnxscope.engine.quantize.trials import Bench, Trial
+from onnxscope.engine.quantize.units import find_units
+from onnxscope.engine.records.budgets import AccuracyBudget
+from onnxscope.engine.records.errors import UnsupportedError, UsageError
+from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
+from onnxscope.engine.records.requirements import Requirement
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.requirements import requirement_text
+from onnxscope.engine.text.wording import counted, listed
+from onnxscope.engine.verify.requirements import applies_to, measure_accuracy
+from onnxscope.engine.workflows.budgets import with_full_paths
+from onnxscope.engine.workflows.optimize import optimize_step
+from onnxscope.engine.workflows.profile import backend_to_measure
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+# These give each layer one constant weight and bias, and leave nothing between a Conv and its activation.
+_PREPARING_PASSES = ("inline-functions", "fold-constants", "clean-up", "fold-pad", "fold-bn", "fold-affine")
+_DEFAULT_REQUIREMENTS = (Requirement("cosine", 0.99), Requirement("sqnr", 20))
+# A candidate's accuracy may take about this share of the search's time, and so may its timing.
+_ACCURACY_SHARE = 1 / 50
+_TIMING_SHARE = 1 / 400
+_MAX_TIMING_SECONDS = 1.0
+_MIN_SEARCH_SAMPLES = 8
+
+_log = logging.getLogger("onnxscope")
+
+
+@workflow
+def search_quantization(context: StepContext, request: QuantizeRequest) -> Quantization:
+    """Measures quantized forms of the step, and chooses one. It adds no step."""
+    start = time.perf_counter()
+    _require_standard(context)
+    running = target_options(request.running)
+    backend, _ = backend_to_measure(context, running)
+    inputs = request.inputs and with_full_paths(request.inputs)
+    store = context.workspace.samples
+    store.forget()
+    context.progress("Reading the samples")
+    samples = store.samples(context.step, inputs)
+    prepared = _prepared(context)
+    for _, feeds in samples.all:
+        prepared.require_consistent_sizes(feeds)
+    if all(map(obstacle, layers_in(prepared.step.model))):
+        raise UsageError(
+            "There is nothing to quantize: no Conv, MatMul, Gemm or embedding has a constant float32 weight."
+        )
+
+    context.progress("Running the original")
+    judge = Judge(backend, context.step.reference.program)
+    timed = _typical(samples.calibration)
+    requirements = request.requirements or _default_requirement(judge, timed)
+    guide = _guide(requirements, judge, timed)
+    original_ms = median(run_ms(judge.session, timed[1]) for _ in range(3))
+    count = int(request.seconds * _ACCURACY_SHARE * 1000 / max(original_ms, 1e-3))
+    searched = spread(samples.calibration, max(count, _MIN_SEARCH_SAMPLES))
+
+    calibration = store.calibration(prepared.history, inputs, context.progress)
+    saturates = may_saturate(backend)
+    reduce_range = saturates or request.reduce_range
+    units = find_units(prepared.step.model, calibration, REDUCED_LIMIT if reduce_range else FULL_LIMIT)
+    planner = Planner(units, AccuracyBudget(requirements, inputs, running), reduce_range)
+    timing_seconds = min(request.seconds * _TIMING_SHARE, _MAX_TIMING_SECONDS)
+    bench = Bench(prepared.step, calibration, planner, judge, searched, timed, guide, timing_seconds)
+    search = Search(bench, request.goal, start + request.seconds, context.progress)
+    best = search.run(samples.held_out)
+    if not search.trials:
+        raise UnsupportedError(f"No quantized form of this model runs on this backend. {' '.join(search.notes)}")
+    is_faster = False
+    if best is not None:
+        context.progress("Timing the chosen candidate")
+        original_ms, is_faster = bench.time_again(best, 4 * timing_seconds)
+
+    preparation = [step.choice for step in prepared.history[len(context.history) :] if step.choice]
+    trials = sorted(search.trials, key=search.cost)
+    original_bytes = OriginalSize(context.step.reference.model).bytes
+    warnings = _warnings(search, best, is_faster, original_bytes)
+    for warning in warnings:
+        _log.warning(warning)
+    notes = [*search.notes, *_notes(samples, best, saturates)]
+    if not request.requirements:
+        notes.append(f"No requirement was given, so it is {requirement_text(requirements[0])}.")
+    shown = {name for trial in trials for name in trial.ranges}
+    return Quantization(
+        goal=request.goal,
+        requirements=requirements,
+        device=backend.description,
+        original_latency_ms=original_ms,
+        original_size_bytes=original_bytes,
+        candidates=tuple(trial.candidate(preparation, units, original_ms) for trial in trials),
+        chosen=None if best is None else trials.index(best),
+        is_faster=is_faster,
+        calibration_samples=len(samples.calibration),
+        search_samples=len(searched),
+        held_out_samples=len(samples.held_out),
+        generated_inputs=bool(samples.generated_inputs),
+        seconds=time.perf_counter() - start,
+        warnings=(*samples.warnings, *warnings),
+        notes=tuple(notes),
+        histograms={name: histogram_of(each) for name, each in calibration.tensors.items() if name in shown},
+    )
+
+
+@workflow
+def quantize_step(context: StepContext, request: QuantizeRequest) -> Quantization:
+    """Searches, and adds the chosen candidate's steps after this one, in place of any that followed."""
+    result = search_quantization(context, request)
+    if result.best is not None:
+        optimize_step(context, result.best.steps)
+    return result
+
+
+def _require_standard(context: StepContext) -> None:
+    names = [step.info.name for step in context.history if step.info.rewrites]
+    if fusing := [name for name in names if find_pass(name).kind == "engine"]:
+        raise UsageError(f"The fused nodes of {listed(fusing)} cannot be quantized. Start from a step before those.")
+
+
+def _prepared(context: StepContext) -> StepContext:
+    """The step after those of the preparing passes that change something."""
+    for name in _PREPARING_PASSES:
+        after = context.then(PassChoice(name))
+        if after.step.info.rewrites:
+            context = after
+    return context
+
+
+def _typical(samples: Sequence[Sample]) -> Sample:
+    """The sample of median size, on which candidates are timed."""
+    by_size = sorted(samples, key=lambda sample: sum(each.size for each in tensors_in(list(sample[1].values))))
+    return by_size[len(by_size) // 2]
+
+
+def _default_requirement(judge: Judge, sample: Sample) -> tuple[Requirement]:
+    outputs = judge.expected(sample).values()
+    fitting = (each for each in _DEFAULT_REQUIREMENTS if any(applies_to(each.metric, array) for array in outputs))
+    return (next(fitting, _DEFAULT_REQUIREMENTS[-1]),)
+
+
+def _guide(requirements: Sequence[Requirement], judge: Judge, sample: Sample) -> Requirement:
+    """The metric that errors are estimated in. Top-1 agreement moves in jumps, so KL divergence stands in for it."""
+    expected = judge.expected(sample)
+    for requirement in requirements:
+        # A metric that fits no output is refused here, before any long work.
+        measure_accuracy(requirement, [(sample[0], expected, expected)])
+    smooth = [each for each in requirements if each.metric != "top1"]
+    has_scores = any(applies_to("kl", array) for array in expected.values())
+    return smooth[0] if smooth else Requirement("kl" if has_scores else "sqnr", 0)
+
+
+def _warnings(search: Search, best: Trial | None, is_faster: bool, original_bytes: int) -> list[str]:
+    warnings = []
+    if search.ran_out_of_time:
+        warnings.append("The time ran out before the search had ended. With more, it may find a better candidate.")
+    if missed := [trial for trial in search.trials if trial.held_out and not trial.passed]:
+        fallback = "" if best is None else ", so the search fell back to a safer one"
+        warnings.append(
+            f"{counted(len(missed), 'candidate')} missed the requirement on the held-out samples{fallback}."
+        )
+    if best is None:
+        return warnings
+    if best.time_ratio > 1:
+        warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
+    elif not is_faster:
+        warnings.append("The result is not faster than the original by more than noise.")
+    if best.size_bytes >= original_bytes:
+        warnings.append("The result is not smaller than the original.")
+    return warnings
+
+
+def _notes(samples: SplitSamples, best: Trial | None, saturates: bool) -> list[str]:
+    notes = []
+    used = len(samples.all) + samples.duplicates
+    if used < samples.found:
+        notes.append(f"Of the {samples.found:,} samples, {used:,} were taken at even intervals.")
+    if saturates and best is not None and any("reduce_range" in choice.options for choice in best.choices):
+        notes.append("int8 sums can saturate on this target, so the int8 weights use 7 bits.")
+    return notes

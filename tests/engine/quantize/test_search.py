@@ -1,0 +1,227 @@
+"""The search, its held-out samples, and the verdicts and recipes of its steps."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, read_capture
+from onnxscope.engine.backends.numpy import NumpyBackend
+from onnxscope.engine.quantize import search, timing
+from onnxscope.engine.quantize.sensitivity import estimate_errors
+from onnxscope.engine.quantize.target import host_backend, may_saturate
+from onnxscope.engine.quantize.trials import Bench
+from onnxscope.engine.quantize.units import Unit
+from onnxscope.engine.records.quantization import Precision
+from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.workflows.replay import Replayer
+from support.models import make_model, noise, on_onnxruntime, save_model
+from support.quantizing import cnn, mlp, relative_error, run_file, with_samples, write_samples
+
+ONE_THREAD = RunOptions(threads=1)
+
+
+@pytest.fixture(autouse=True)
+def few_timed_runs(monkeypatch):
+    monkeypatch.setattr(timing, "_MAX_PAIRS", 3)
+
+
+def test_the_smallest_model_gives_more_bits_to_the_fragile_layer_alone(tmp_path):
+    model, inputs = mlp(fragile=2)
+    path, samples = with_samples(tmp_path, (model, inputs))
+    document = Document(path)
+    result = document.quantize(samples, ONE_THREAD, require="sqnr=15", goal="size")
+    best = result.best
+    assert best.layers[Precision.WEIGHTS_4] == 3
+    assert "layer2" in str(best.steps[-1].options)
+    assert best.held_out[0].samples == result.held_out_samples == 8
+    assert best.accuracy[0].samples == result.calibration_samples == 24
+    assert document.steps[-1].verification.accuracy == best.held_out
+    report = document.export(tmp_path / "small.onnx")
+    assert report.verification.verdict == "passed"
+    assert report.size_bytes == pytest.approx(best.size_bytes, rel=0.1)
+    assert relative_error(run_file(tmp_path / "small.onnx", inputs)[0], run_file(path, inputs)[0]) < 10 ** (-14 / 20)
+
+    document.capture(tmp_path / "kept.oxs")
+    assert read_capture(tmp_path / "kept.oxs").steps[-1].info.verification.accuracy == best.held_out
+
+
+def test_the_fastest_model_follows_the_measured_time_of_each_layer(tmp_path, monkeypatch):
+    """On this made-up target only dynamic int8 gains, and it slows layer0 down."""
+
+    def shares(assignment, units):
+        def cost(unit):
+            precision = assignment.get(unit)
+            if precision is Precision.DYNAMIC_INT8:
+                return 0.3 if unit.layers[0].name == "layer0" else 0.1
+            return 0.25 if precision is None else 0.5
+
+        return {unit: cost(unit) for unit in units}
+
+    def measure(self, assignment, *others):
+        trial = real(self, assignment)
+        times = shares(assignment, self.planner.units)
+        trial.time_ratio = sum(times.values())
+        trial.time_shares = {unit: time / trial.time_ratio for unit, time in times.items()}
+        return trial
+
+    real = Bench.measure
+    monkeypatch.setattr(Bench, "measure", measure)
+    monkeypatch.setattr(search, "time_shares", lambda _, __, units: shares({}, units))
+    path, samples = with_samples(tmp_path, mlp(fragile=2))
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.995")
+    assert result.best.steps[-1].name == "quantize-dynamic"
+    assert result.best.steps[-1].options["keep"] == ("layer0", "layer2")
+
+
+def test_a_miss_on_the_held_out_samples_falls_back_to_a_safer_candidate(tmp_path):
+    # The second output matters only in the held-out samples, and its weight takes 4 bits badly.
+    weight = noise(64, 64)
+    weight[::32] = 8
+    inputs = {"x": noise(1, 4, 64), "z": noise(1, 4, 64)}
+    model = make_model(
+        "seen = MatMul(x, v)  unseen = MatMul(z, w)  y = Add(seen, unseen)", inputs, {"v": noise(64, 64), "w": weight}
+    )
+    path = save_model(tmp_path, model)
+    (samples := tmp_path / "samples").mkdir()
+    for number in range(32):
+        z = noise(1, 4, 64, seed=number) * np.float32(10 if number % 4 == 3 else 0.01)
+        z[..., ::32] = 0
+        np.savez(samples / f"{number:02}.npz", x=noise(1, 4, 64, seed=50 + number), z=z)
+    result = Document(path).quantize(samples, ONE_THREAD, require="sqnr=18", goal="size")
+    smallest = result.candidates[0]
+    assert smallest.accuracy[0].passed
+    assert not smallest.held_out[0].passed
+    assert result.best.held_out[0].passed
+    assert any("fell back to a safer one" in warning for warning in result.warnings)
+
+
+def test_held_out_samples_do_not_reach_the_ranges(tmp_path):
+    model, inputs = cnn()
+    path, samples = with_samples(tmp_path, (model, inputs))
+    np.savez(samples / "03.npz", x=inputs["x"] * 1000)
+    shutil.copy(samples / "00.npz", samples / "07.npz")
+    document = Document(path)
+    (step,) = document.optimize("quantize-static", require="cosine=0.5", samples=samples)
+    assert document.tensor("x.scale") < 0.05
+    assert step.verification.accuracy[0].worst_sample == "03.npz"
+    assert step.verification.accuracy[0].samples == 7
+    assert "held out" in step.verification.note
+
+
+@pytest.mark.parametrize(("count", "warning"), [(0, "are generated"), (1, "only one sample"), (5, "too few samples")])
+def test_poor_samples_get_a_warning(tmp_path, count, warning):
+    model, inputs = mlp(16)
+    samples = write_samples(tmp_path / "samples", inputs, count) if count else None
+    result = Document(save_model(tmp_path, model)).quantize(samples, ONE_THREAD, goal="size", seconds=1e-3)
+    assert warning in result.warnings[0]
+    assert any("time ran out" in each for each in result.warnings)
+    assert result.generated_inputs == (count == 0)
+    assert bool(result.best.held_out) == (count != 1)
+    assert "cosine=0.99" in result.notes[-1]
+
+
+def test_what_cannot_be_searched_is_refused(tmp_path):
+    inputs = {"x": noise(4)}
+    with pytest.raises(UsageError, match="nothing to quantize"):
+        Document(save_model(tmp_path, make_model("y = Relu(x)", inputs))).quantize()
+    fused = Document(save_model(tmp_path, cnn()[0]))
+    fused.apply("fuse-conv")
+    with pytest.raises(UsageError, match="fused nodes of fuse-conv"):
+        fused.quantize()
+    with pytest.raises(UsageError, match="latency or size"):
+        fused.quantize(goal="power")
+
+
+def test_the_probe_for_saturation_agrees_with_the_target():
+    inputs = {"x": np.full((7, 32), 250, np.uint8)}
+    model = make_model("y = MatMulInteger(x, w)", inputs, {"w": np.full((32, 48), -120, np.int8)})
+    is_wrong = (on_onnxruntime(model, inputs)[0] != -250 * 120 * 32).any()
+    assert may_saturate(host_backend()) == is_wrong
+    assert not may_saturate(NumpyBackend())
+
+
+def test_few_probes_find_the_sensitive_units_among_many():
+    class Layered(Unit):
+        role = property(lambda self: units.index(self) % 5)
+        weights = 1
+
+    units = [Layered((), {Precision.WEIGHTS_4: 1.0}) for _ in range(200)]
+    truth = {unit: (20 if number % 5 == 2 else 1) * (10 if number >= 175 else 1) for number, unit in enumerate(units)}
+    probes = []
+
+    def probe(part):
+        probes.append(part)
+        return sum(truth[unit] for unit in part)
+
+    errors = estimate_errors(dict.fromkeys(units, Precision.WEIGHTS_4), probe, lambda: 16 - len(probes))
+    assert len(probes) == 16
+    assert errors == pytest.approx(truth, rel=0.05)
+
+
+def test_the_command_writes_a_model_and_a_recipe_that_replays_on_another_export(quick, tmp_path):
+    model, inputs = cnn()
+    path, samples = with_samples(tmp_path, (model, inputs))
+    output = tmp_path / "out.onnx"
+    recipe = tmp_path / "recipe.json"
+    search = ("quantize", path, "-o", output, "--input", samples, "--threads", 1, "--seconds", 20)
+    result = quick.json(*search, "--require", "kl=0.01", "--require", "top1=0.8", "--save-recipe", recipe)
+    assert result["written"]
+    assert result["verdict"] == "passed"
+    found = result["search"]
+    chosen = found["candidates"][found["chosen"]]
+    assert chosen["held_out"][0]["value"] <= 0.01
+    assert json.loads(recipe.read_text())["steps"][-1]["budget"]["inputs"]["sources"] == ["samples"]
+
+    again = tmp_path / "again.onnx"
+    replayed = quick("optimize", path, "-o", again, "--recipe", recipe)
+    assert "KL divergence" in replayed.stdout
+    assert again.read_bytes() == output.read_bytes()
+    again.unlink()
+    strict = quick("quantize", path, "-o", again, "--recipe", recipe, "--require", "kl=1e-20", status=1)
+    assert "must be at most 1e-20" in strict.stderr
+    assert not again.exists()
+    assert "must not replace" in quick("quantize", path, "-o", path, "--input", samples, status=2).stderr
+
+
+def test_nothing_is_written_if_only_the_original_is_accurate_enough(quick, tmp_path):
+    path, samples = with_samples(tmp_path, mlp(16), count=4)
+    output = tmp_path / "out.onnx"
+    done = quick("quantize", path, "-o", output, "--input", samples, "--require", "sqnr=150", "--seconds", 10, status=1)
+    assert "Only the original meets" in done.stdout
+    assert "too few samples" in done.stderr
+    assert not output.exists()
+
+
+def test_a_slower_result_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", lambda *_: ([1.0] * 20, [1.5] * 20))
+    path, samples = with_samples(tmp_path, mlp(16))
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9")
+    assert not result.is_faster
+    assert result.warnings[0] == "The result is slower than the original: it takes 1.50 times as long."
+
+
+def test_a_requirement_takes_the_place_of_the_tolerance(quick, tmp_path):
+    path, samples = with_samples(tmp_path, mlp())
+    output = tmp_path / "out.onnx"
+    command = ("optimize", path, "-o", output, "--passes", "quantize-weights", "--set", "quantize-weights.bits=4")
+    assert quick.json(*command, status=1)["error"] > 0.01
+    result = quick.json(*command, "--input", samples, "--require", "cosine=0.98")
+    assert result["accuracy"][0]["samples"] == 8
+    assert quick.json(*command, "--input", samples, "--require", "cosine=0.9999", status=1)["verdict"] == "failed"
+
+
+def test_a_step_that_was_calibrated_on_the_current_inputs_follows_them(tmp_path):
+    model, inputs = cnn()
+    path = save_model(tmp_path, model)
+    replayer = Replayer(lambda _: None)
+    scales = []
+    for factor in (1, 10):
+        np.savez(tmp_path / f"{factor}.npz", x=inputs["x"] * factor)
+        recipe = Recipe(
+            path, InputOptions(sources=(str(tmp_path / f"{factor}.npz"),)), (PassChoice("quantize-static"),)
+        )
+        scales.append(replayer.step(recipe).step.program.constants["x.scale"])
+    assert scales[1] == pytest.approx(10 * scales[0], rel=0.1)
