@@ -146,7 +146,9 @@ class Archive:
 
     def _pass_key(self, choice: PassChoice, kind: PassInfo | None) -> PassKey:
         shapes = tuple(info.shape for info in self.inputs.infos) if kind and kind.freezes_shapes else ()
-        return PassKey.of(choice, shapes)
+        has_own_samples = choice.budget is not None and choice.budget.inputs is not None
+        reads_inputs = kind is not None and kind.calibrates and not has_own_samples
+        return PassKey.of(choice, shapes, self.inputs.digest if reads_inputs else "")
 
     def _verdict_key(self, step: StepState) -> tuple[_OnInputs, tuple[int, ...]]:
         # After an edit, a verdict names other steps by their numbers.

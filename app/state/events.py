@@ -37,6 +37,7 @@ class Event(Flag):
     COST_ESTIMATE = auto()
     NODE_ERRORS = auto()
     PLACEMENT = auto()
+    QUANTIZATION = auto()
 
     COMPARISON_PAIR = auto()  # the profiles on offer, or the two that are chosen
     COMPARISON = auto()

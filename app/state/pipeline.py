@@ -114,6 +114,17 @@ class Pipeline:
         later = (entry for entry in self.entries[place:] if entry.choice.name not in moved)
         return (*self.entries[:place], *(PipelineEntry(choice, enabled=True) for choice in choices), *later)
 
+    def with_candidate(self, choices: Sequence[PassChoice], after_step: int) -> Entries:
+        """Adds a quantized candidate's steps just after that step, and switches the lossy passes after them off."""
+        entries = self.with_replayed(choices, after_step)
+        end = (self.position_of(after_step) + 1 if after_step > 0 else 0) + len(choices)
+
+        def unless_lossy(entry: PipelineEntry) -> PipelineEntry:
+            info = self.info_of(entry.choice)
+            return PipelineEntry(PassChoice(info.name), enabled=False) if info and info.lossy else entry
+
+        return (*entries[:end], *map(unless_lossy, entries[end:]))
+
     def with_toggled(self, position: int) -> Entries:
         entry = self.entries[position]
         return self._with_entry(position, replace(entry, enabled=not entry.enabled))

@@ -20,10 +20,12 @@ class PassKey:
     options: tuple[tuple[str, OptionValue], ...]
     frozen_shapes: tuple[tuple[int, ...], ...] = ()
     log_hash: int = 0  # of its rewrites, where the key stands for the graph that it made
+    samples: str = ""  # what a lossy pass is calibrated on and held to
 
     @staticmethod
-    def of(choice: PassChoice, frozen_shapes: tuple[tuple[int, ...], ...] = ()) -> "PassKey":
-        return PassKey(choice.name, tuple(sorted(choice.options.items())), frozen_shapes)
+    def of(choice: PassChoice, frozen_shapes: tuple[tuple[int, ...], ...] = (), inputs_digest: str = "") -> "PassKey":
+        samples = f"{choice.budget or ''}{inputs_digest}"
+        return PassKey(choice.name, tuple(sorted(choice.options.items())), frozen_shapes, samples=samples)
 
 
 Lineage = tuple[PassKey, ...]

@@ -13,6 +13,7 @@ class ColourMode(Enum):
     MEMORY = auto()
     ERROR = auto()
     PLACEMENT = auto()
+    PRECISION = auto()
 
 
 class ThemeChoice(StrEnum):

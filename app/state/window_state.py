@@ -14,6 +14,7 @@ from onnxscope.app.state.inspection import Inspection
 from onnxscope.app.state.pipeline import Entries, Pipeline
 from onnxscope.app.state.presentation import Presentation
 from onnxscope.app.state.profile_titles import profile_titles
+from onnxscope.app.state.quantization import QuantizationSearch
 from onnxscope.app.state.results import OnDemand, Results
 from onnxscope.app.state.selection import SharedSelection
 from onnxscope.app.state.steps import Steps, StepState
@@ -57,6 +58,7 @@ class WindowState:
         self.recipe = Recipe(Path())  # of the original: it has no passes
         self.model: ModelInfo | None = None
         self.is_capture = False
+        self.quantization: QuantizationSearch | None = None
         self._saved: list[object] = []  # the measurements that are in a capture
         self._other_file: OtherFile | None = None
         self._step_of_other_file: StepState | None = None
@@ -355,6 +357,7 @@ class WindowState:
         self.steps.replace_all([], 0)
         self.totals.clear()
         self.undo = UndoStack()
+        self.quantization = None
         self._saved = []
         self.steps.awaits_shapes = False
         self.pipeline.leave_capture()

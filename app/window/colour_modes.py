@@ -42,6 +42,8 @@ def _from_results(mode: ColourMode, graph: ShownGraph, *, is_earlier: bool) -> C
             return None if graph.diff is None else colouring.by_change(figure, graph.diff, before=is_earlier)
         case ColourMode.TIME:
             return None if results.profile is None else colouring.by_time(figure, results.profile)
+        case ColourMode.PRECISION:
+            return colouring.by_precision(figure)
         case ColourMode.ERROR:
             return _by_error(graph)
         case ColourMode.PLACEMENT if report := results.placement_report:

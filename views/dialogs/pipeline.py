@@ -109,7 +109,8 @@ class PipelineDialog(QDialog):
         if values == _typed_values(info, choice.options):
             return choice
         defaults = _typed_values(info, {})
-        return PassChoice(info.name, {name: value for name, value in values.items() if value != defaults[name]})
+        options = {name: value for name, value in values.items() if value != defaults[name]}
+        return PassChoice(info.name, options, choice.budget)
 
 
 def _typed_values(info: PassInfo, given: Mapping[str, OptionValue]) -> dict[str, OptionValue]:

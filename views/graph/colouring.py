@@ -1,4 +1,4 @@
-"""The ways to colour a graph: by operator kind, change, time, FLOPs, memory, error and placement."""
+"""The ways to colour a graph: by operator kind, change, time, FLOPs, memory, error, placement and precision."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,16 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxscope.engine.records.backends import CostEstimate, NodeCost
+from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.placement import Partitions
 from onnxscope.engine.records.profile import Profile, has_kernel_times
+from onnxscope.engine.records.quantization import Precision
 from onnxscope.engine.records.steps import GraphDiff
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.profile import describe_untimed
 from onnxscope.engine.text.providers import count_partitions
+from onnxscope.engine.text.quantization import PRECISION_TITLES
 from onnxscope.engine.text.wording import counted, format_bytes, format_flops, format_ms
 from onnxscope.views.graph.layout.layered.wiring import Ints
 from onnxscope.views.graph.layout.topology import Figure, Flags, Floats, Topology
-from onnxscope.views.style.colours import BLUE, GREEN, GREY, HEAT, KIND_COLOURS, PINK, RED
+from onnxscope.views.graph.precision import node_precisions
+from onnxscope.views.style.colours import AMBER, BLUE, GREEN, GREY, HEAT, KIND_COLOURS, PINK, RED, SKY
 from onnxscope.views.style.kinds import KINDS
 
 _SHARES_OF_LARGEST = (0.03, 0.1, 0.3, 0.6)
@@ -48,6 +52,16 @@ _PLACEMENT_CATEGORIES = {
     _Placement.GPU: ("GPU", BLUE),
     _Placement.CPU: ("CPU", RED),
     _Placement.UNSUPPORTED: ("Cannot run", PINK),
+}
+
+# A group takes the last of these that it has.
+_PRECISION_COLOURS = {
+    Precision.FLOAT32: GREY,
+    Precision.FLOAT16: SKY,
+    Precision.WEIGHTS_8: AMBER,
+    Precision.WEIGHTS_4: PINK,
+    Precision.DYNAMIC_INT8: GREEN,
+    Precision.STATIC_INT8: BLUE,
 }
 
 
@@ -318,6 +332,28 @@ def by_partition(figure: Figure, partitions: Partitions) -> Colouring:
         return "" if number is None else f"{partitions[number - 1].provider} #{number}"
 
     return Colouring(counted(count_partitions(partitions), "partition"), values, badge, categories)
+
+
+def by_precision(figure: Figure) -> Colouring:
+    """Colours by the precision that each node works at. A group's badge counts the layers that stay float32."""
+    order = list(_PRECISION_COLOURS)
+    graph = figure.index.graph
+    precisions = node_precisions(graph)
+    classes = _by_node(figure, ((name, order.index(precision)) for name, precision in precisions.items()))
+    values = _totals(figure.topology, classes, np.maximum)
+    layers = [node.name for node in graph.nodes if node.kind in (Kind.CONVOLUTION, Kind.MATMUL)]
+    in_float = _by_node(figure, ((name, 1) for name in layers if precisions.get(name) is Precision.FLOAT32))
+    float_layers = np.nan_to_num(_totals(figure.topology, in_float, np.add))
+
+    def badge(item: int) -> str:
+        if np.isnan(values[item]):
+            return ""
+        precision = order[int(values[item])]
+        if item < len(graph.nodes):
+            return PRECISION_TITLES[precision] if graph.nodes[item].kind in (Kind.CONVOLUTION, Kind.MATMUL) else ""
+        return f"{float_layers[item]:,.0f} in float32" if float_layers[item] and values[item] else ""
+
+    return Colouring("", values, badge, {PRECISION_TITLES[each]: colour for each, colour in _PRECISION_COLOURS.items()})
 
 
 def _with_caveat(title: str, estimate: CostEstimate | None) -> str:

@@ -21,6 +21,7 @@ COLOUR_MODE_LABELS = {
     ColourMode.MEMORY: "Memory",
     ColourMode.ERROR: "Error",
     ColourMode.PLACEMENT: "Placement",
+    ColourMode.PRECISION: "Precision",
 }
 _THEME_LABELS = {ThemeChoice.SYSTEM: "System", ThemeChoice.LIGHT: "Light", ThemeChoice.DARK: "Dark"}
 _ZOOM_STEP = 1.25
@@ -155,6 +156,9 @@ _RUN: list[MenuItem] = [
         "Ctrl+Shift+F",
         lambda app: app.accuracy.ask_for_reference(),
         rules.can_start_job,
+    ),
+    Action(
+        "quantize", "&Quantize…", "Ctrl+Alt+Q", lambda app: app.state.view.request_pane("quantize"), rules.can_start_job
     ),
     Action(
         "wrong_node", "Find the &Wrong Node", "Ctrl+Shift+W", lambda app: app.wrong_node.check(), rules.can_start_job

@@ -16,6 +16,7 @@ from onnxscope.app.window.controllers.inspection import InspectionController
 from onnxscope.app.window.controllers.model import ModelController
 from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.controllers.presentation import PresentationController
+from onnxscope.app.window.controllers.quantization import QuantizationController
 from onnxscope.app.window.controllers.running import RunController
 from onnxscope.app.window.controllers.theme import ThemeController
 from onnxscope.app.window.controllers.unsaved import UnsavedController
@@ -42,6 +43,7 @@ class Controllers:
         self.running = RunController(window, state, self.workers, files, settings)
         self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
         self.wrong_node = WrongNodeController(state, self.workers, files)
+        self.quantization = QuantizationController(state, self.workers, files, self.passes)
         self.comparison = ComparisonController(state, self.workers, files)
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)

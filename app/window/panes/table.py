@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from onnxscope.app.state.events import GRAPHS_SWITCHED, MODEL_LOADED, RESULTS_SWITCHED, Event
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.controllers.graph import GRAPH_REDRAWN
-from onnxscope.app.window.panes import inspector, outline, passes, tabs
+from onnxscope.app.window.panes import inspector, outline, passes, quantize, tabs
 from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
 from onnxscope.views.graph.outline import Outline
 from onnxscope.views.panes.accuracy import AccuracyPane
@@ -25,6 +25,7 @@ from onnxscope.views.panes.outputs import OutputsPane
 from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.panes.placement import PlacementPane
 from onnxscope.views.panes.profile_pane import ProfilePane
+from onnxscope.views.panes.quantize import QuantizePane
 from onnxscope.views.panes.roofline import RooflinePane
 from onnxscope.views.panes.summary import SummaryPane
 from onnxscope.views.panes.sweep import SweepPane
@@ -121,6 +122,19 @@ PANES: tuple[PaneSpec[Any], ...] = (
         refresh={RESULTS_SWITCHED | Event.BACKEND_VERDICT | Event.BUSY: tabs.show_wrong_node},
         connect=tabs.connect_wrong_node,
         raised_on=Event.BACKEND_VERDICT,
+        tab="Accuracy",
+    ),
+    PaneSpec(
+        "quantize",
+        "Quantize",
+        QuantizePane,
+        refresh={
+            MODEL_LOADED | Event.MODEL_CLOSED | Event.QUANTIZATION | Event.BUSY: quantize.show_search,
+            MODEL_LOADED | Event.BACKEND_LIST: quantize.show_backends,
+            Event.SELECTION: quantize.show_selected_tensor,
+        },
+        connect=quantize.connect,
+        raised_on=Event.QUANTIZATION,
         tab="Accuracy",
     ),
     PaneSpec(

@@ -1,0 +1,67 @@
+"""The Quantize pane, from a folder of samples to an exported file."""
+
+import pytest
+from PySide6.QtWidgets import QFileDialog
+
+from onnxscope.app.state.view import ColourMode
+from onnxscope.engine.records.quantization import Precision
+from onnxscope.views.style.colours import AMBER, BLUE
+from support.quantizing import cnn, relative_error, run_file, with_samples
+from support.window import LEFT
+
+
+def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatch):
+    model, inputs = cnn()
+    path, samples = with_samples(tmp_path, (model, inputs))
+    user.open(path)
+    user.keys("Ctrl+Alt+Q")
+    pane = user.panes.quantize
+    assert pane.isVisible()
+    assert pane.backend.currentText().startswith("ONNX Runtime")
+
+    def click(button):
+        user.qtbot.mouseClick(button, LEFT)
+        user.wait()
+
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(samples))
+    click(pane.browse)
+    user.qtbot.keyClicks(pane.requirement, "kl")
+    click(pane.start)
+    assert "A requirement is top1=0.98" in user.message
+    user.qtbot.keyClicks(pane.requirement, "=0.01")
+    pane.seconds.setValue(30)
+    click(pane.start)
+    result = pane.quantization
+    assert pane.selected is result.best
+    assert "8 held-out samples" in pane.result.summary.text()
+    assert [x for x, _ in pane.by_latency.points] == [each.latency_ms for each in result.candidates]
+    assert len(pane.by_size.points) == len(pane.table.records) == len(result.candidates)
+
+    user.click_row(pane.table, lambda each: each.layers == {Precision.WEIGHTS_8: 5})
+    assert not pane.ranges.isVisible()
+    click(pane.apply)
+    assert user.state.view.colour_mode is ColourMode.PRECISION
+    assert user.colour("stem") == AMBER
+
+    # Another candidate takes the first one's place.
+    user.click_row(pane.table, lambda each: each.layers == {Precision.STATIC_INT8: 5})
+    static = pane.selected
+    click(pane.apply)
+    assert [step.info.name for step in user.state.steps][1:] == ["quantize-static"]
+    assert user.state.steps.current.info.verification.verdict == "passed"
+    assert user.colour("stem") == BLUE
+    user.click("middle")
+    assert pane.ranges.tensors.currentData() == "r2"
+    assert pane.ranges.range.getRegion() == pytest.approx(static.ranges["r2"])
+    assert sum(result.histograms["r2"].counts) == 24 * 16 * 6 * 6
+
+    output = user.answer(tmp_path / "out.onnx")
+    user.actions.export_step.trigger()
+    user.wait()
+    got, ops = run_file(output, inputs)
+    assert ops["QLinearConv"] == 4
+    assert relative_error(got, run_file(path, inputs)[0]) < 0.03
+
+    index = result.candidates.index(result.best)
+    user.click_plot(pane.by_size.widget, *pane.by_size.points[index])
+    assert pane.selected.size_bytes == pytest.approx(result.best.size_bytes, rel=0.2)

@@ -1,0 +1,177 @@
+"""The Quantize pane: the candidates of a search, by accuracy against latency and size."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QSpinBox
+
+from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.quantization import QUANTIZE_SECONDS, Candidate, Goal, Quantization
+from onnxscope.engine.text.quantization import (
+    CANDIDATE_COLUMNS,
+    candidate_cells,
+    describe_candidate,
+    describe_method,
+    describe_outcome,
+)
+from onnxscope.views.panes.pane import ControlledPane
+from onnxscope.views.style.theme import plain_tooltip
+from onnxscope.views.widgets.candidate_plot import CandidatePlot, candidate_colour
+from onnxscope.views.widgets.layouts import side_by_side
+from onnxscope.views.widgets.plots import size_unit
+from onnxscope.views.widgets.range_plot import RangePlot
+from onnxscope.views.widgets.tables import Column, RecordTable
+
+_ADVICE = (
+    "Choose a folder of real samples and the accuracy that you need. "
+    "The search finds the fastest or the smallest quantized model that keeps it."
+)
+_GOALS: dict[str, Goal] = {"Fastest": "latency", "Smallest": "size"}
+# By place in CANDIDATE_COLUMNS, the width of each that is shown. The plot has the latency.
+_COLUMN_WIDTHS = {0: None, 2: 8, 3: 9, 4: 9, 5: 8, 6: 8}
+_MAX_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class QuantizeForm:
+    """What the user has entered."""
+
+    samples: str
+    requirements: str
+    goal: Goal
+    seconds: int
+    running: RunOptions
+
+
+class QuantizePane(ControlledPane):
+    """Shows a search's candidates, under the controls that start one."""
+
+    requested = Signal(object)  # a QuantizeForm
+    applied = Signal(object)  # the Candidate to make steps of
+
+    def __init__(self) -> None:
+        super().__init__("Quantize", _ADVICE)
+        self.quantization: Quantization | None = None
+        self._backends: list[tuple[str, RunOptions]] = []
+        self._is_idle = False
+        self.samples = QLineEdit(placeholderText="a folder, or a .txt of lines")
+        self.browse = QPushButton("Choose…")
+        self.requirement = QLineEdit(placeholderText="cosine=0.99")
+        self.requirement.setMaximumWidth(110)
+        self.requirement.setToolTip("top1=0.98, kl=0.1, cosine=0.99 or sqnr=30. Separate several with commas")
+        self.goal = QComboBox()
+        self.goal.addItems(list(_GOALS))
+        self.backend = QComboBox(minimumContentsLength=16)
+        self.backend.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.seconds = QSpinBox(minimum=1, maximum=_MAX_SECONDS, suffix=" s")
+        self.seconds.setValue(int(QUANTIZE_SECONDS))
+        self.seconds.setToolTip("Time limit for the search")
+        self.samples.setAccessibleName("Samples")
+        self.requirement.setAccessibleName("Requirement")
+        self.goal.setAccessibleName("Goal")
+        self.backend.setAccessibleName("Backend to measure on")
+        self.seconds.setAccessibleName("Time limit")
+        self.start = QPushButton("Search")
+        self.start.clicked.connect(self._request)
+        self.samples.returnPressed.connect(self.start.click)
+        self.requirement.returnPressed.connect(self.start.click)
+        self.apply = QPushButton("Apply as Steps")
+        self.apply.setToolTip("Adds the selected candidate's passes to the steps, from where it can be exported")
+        self.apply.clicked.connect(self._apply)
+
+        self.table = RecordTable("Candidates", [self._column(*each) for each in _COLUMN_WIDTHS.items()])
+        self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
+        self.table.chosen.connect(self._show_selected)
+        self.table.doubleClicked.connect(self.apply.click)
+        self.table.entered_by_key.connect(self.apply.click)
+        self.by_latency = CandidatePlot("Accuracy against latency", self._pick)
+        self.by_size = CandidatePlot("Accuracy against size", self._pick)
+        self.ranges = RangePlot()
+        shares = (self.table, 46), (self.by_latency.widget, 18), (self.by_size.widget, 18), (self.ranges, 18)
+        self.result.column.addWidget(side_by_side(*shares), 1)
+        self.set_controls(
+            *("Samples", self.samples, self.browse),
+            *("Require", self.requirement),
+            *(self.goal, "on", self.backend, self.seconds),
+            *(self.start, self.apply),
+            stretch=self.samples,
+        )
+
+    @property
+    def selected(self) -> Candidate | None:
+        records = self.table.selected_records
+        return records[0] if len(records) == 1 else None
+
+    def show_backends(self, backends: Sequence[tuple[str, RunOptions]]) -> None:
+        """Offers these titles with their options. The first is the default."""
+        if list(backends) != self._backends:
+            position = max(self.backend.currentIndex(), 0)
+            self._backends = list(backends)
+            self.backend.clear()
+            self.backend.addItems([title for title, _ in backends])
+            self.backend.setCurrentIndex(min(position, len(backends) - 1))
+
+    def show_state(self, quantization: Quantization | None, *, idle: bool) -> None:
+        self._is_idle = idle
+        self.start.setEnabled(idle)
+        if quantization is not self.quantization:
+            self.quantization = quantization
+            self.table.show_records(quantization.candidates if quantization else ())
+            self.table.mark(lambda candidate: quantization is not None and candidate is quantization.best)
+            self.draw()
+        self.apply.setEnabled(idle and self.selected is not None)
+
+    def show_tensor_among(self, names: Iterable[str]) -> None:
+        self.ranges.show_one_of(names)
+
+    def draw(self) -> None:
+        result = self.quantization
+        if result is None:
+            self.result.show_summary(None)
+            return
+        self.result.show_summary(" ".join([describe_outcome(result), *result.warnings]))
+        self.result.summary.setToolTip(plain_tooltip(" ".join([describe_method(result), *result.notes])))
+        self.by_latency.draw(result, "Latency (ms)", lambda each: each.latency_ms, result.original_latency_ms)
+        unit, unit_bytes = size_unit(result.original_size_bytes)
+        original_size = result.original_size_bytes / unit_bytes
+        self.by_size.draw(result, f"Size ({unit})", lambda each: each.size_bytes / unit_bytes, original_size)
+        self._show_selected()
+
+    def _column(self, number: int, width: int | None) -> Column:
+        def text(candidate: Candidate) -> str:
+            return candidate_cells(self.quantization, candidate)[number] if self.quantization else ""
+
+        def tooltip(candidate: Candidate) -> str:
+            return describe_candidate(self.quantization, candidate) if self.quantization else ""
+
+        def colour(candidate: Candidate) -> str | None:
+            is_result = number == len(CANDIDATE_COLUMNS) - 1
+            return candidate_colour(self.quantization, candidate) if self.quantization and is_result else None
+
+        return Column(CANDIDATE_COLUMNS[number], text, width=width, colour=colour, tooltip=tooltip)
+
+    def _show_selected(self) -> None:
+        assert self.quantization is not None
+        selected = self.selected
+        index = None if selected is None else self.quantization.candidates.index(selected)
+        self.by_latency.mark(index)
+        self.by_size.mark(index)
+        self.ranges.show_ranges(self.quantization.histograms, selected.ranges if selected else {})
+        self.apply.setEnabled(self._is_idle and selected is not None)
+
+    def _pick(self, candidate: Candidate, is_double: bool) -> None:
+        self.table.mark(lambda each: each is candidate)
+        self._show_selected()
+        if is_double:
+            self.apply.click()
+
+    def _request(self) -> None:
+        running = self._backends[self.backend.currentIndex()][1] if self._backends else RunOptions()
+        goal = _GOALS[self.goal.currentText()]
+        samples = self.samples.text().strip()
+        self.requested.emit(QuantizeForm(samples, self.requirement.text(), goal, self.seconds.value(), running))
+
+    def _apply(self) -> None:
+        if self.selected is not None:
+            self.applied.emit(self.selected)
