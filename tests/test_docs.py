@@ -12,6 +12,8 @@ from onnxscope.engine.limits import LIMITS, MEMORY
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.resources import SAMPLES
+from support.models import noise
+from support.quantizing import write_samples
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
@@ -25,13 +27,15 @@ def blocks(page, language):
 def beside_a_model(tmp_path, monkeypatch, adapter):
     shutil.copy(SAMPLES[0].path, tmp_path / "model.onnx")
     Image.new("RGB", (48, 32), "teal").save(tmp_path / "photo.jpg")
+    write_samples(tmp_path / "samples", {"image": noise(1, 3, 64, 64)}, count=8)
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.usefixtures("beside_a_model")
 def test_the_python_examples_run():
-    for code in (*blocks("python-api.md", "python"), *blocks("editing.md", "python")):
-        exec(code, {})
+    for page in ("python-api.md", "editing.md", "quantization.md"):
+        for code in blocks(page, "python"):
+            exec(code, {})
     assert Path("optimized.onnx").exists()
 
 
