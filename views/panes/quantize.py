@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QSpinBox
+from PySide6.QtWidgets import QComboBox, QPushButton, QSpinBox
 
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.quantization import QUANTIZE_SECONDS, Candidate, Goal, Quantization
@@ -21,6 +21,7 @@ from onnxscope.views.widgets.candidate_plot import CandidatePlot, candidate_colo
 from onnxscope.views.widgets.layouts import side_by_side
 from onnxscope.views.widgets.plots import size_unit
 from onnxscope.views.widgets.range_plot import RangePlot
+from onnxscope.views.widgets.requirement_field import RequirementField, SamplesField
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _ADVICE = (
@@ -55,11 +56,9 @@ class QuantizePane(ControlledPane):
         self.quantization: Quantization | None = None
         self._backends: list[tuple[str, RunOptions]] = []
         self._is_idle = False
-        self.samples = QLineEdit(placeholderText="a folder, or a .txt of lines")
+        self.samples = SamplesField()
         self.browse = QPushButton("Choose…")
-        self.requirement = QLineEdit(placeholderText="cosine=0.99")
-        self.requirement.setMaximumWidth(110)
-        self.requirement.setToolTip("top1=0.98, kl=0.1, cosine=0.99 or sqnr=30. Separate several with commas")
+        self.requirement = RequirementField()
         self.goal = QComboBox()
         self.goal.addItems(list(_GOALS))
         self.backend = QComboBox(minimumContentsLength=16)
@@ -67,8 +66,6 @@ class QuantizePane(ControlledPane):
         self.seconds = QSpinBox(minimum=1, maximum=_MAX_SECONDS, suffix=" s")
         self.seconds.setValue(int(QUANTIZE_SECONDS))
         self.seconds.setToolTip("Time limit for the search")
-        self.samples.setAccessibleName("Samples")
-        self.requirement.setAccessibleName("Requirement")
         self.goal.setAccessibleName("Goal")
         self.backend.setAccessibleName("Backend to measure on")
         self.seconds.setAccessibleName("Time limit")

@@ -57,7 +57,7 @@ class CandidatePlot:
         high = max(heights) + 0.4
         label_plot(self.widget, title, _AXIS_TITLES[metric])
         powers = range(math.ceil(low), math.floor(high) + 1)
-        ticks = [(power, _tick(metric, power)) for power in powers[:: len(powers) // _MAX_TICKS + 1]]
+        ticks = [(float(power), _tick(metric, power)) for power in powers[:: len(powers) // _MAX_TICKS + 1]]
         self.widget.getAxis("left").setTicks([ticks or [(required, f"{requirement.value:g}")]])
         right = max(original, *(x for x, _ in self.points))
         set_plot_range(self.widget, x=(0, 1.08 * right), y=(low, high))

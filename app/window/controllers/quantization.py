@@ -36,7 +36,7 @@ class QuantizationController:
             state.activity.fail(f"There is no folder or file {samples}.")
             return
         try:
-            requirements = parse_requirements(filter(str.strip, form.requirements.split(",")))
+            requirements = parse_requirements(form.requirements.strip() or None)
         except UsageError as error:
             state.activity.fail(str(error))
             return

@@ -85,7 +85,12 @@ def _candidate_fields(candidate: Candidate) -> Fields:
     fields = asdict(replace(candidate, steps=(), ranges={}))
     del fields["ranges"]
     steps = [{"name": step.name, "options": step.options} for step in candidate.steps]
-    return fields | {"steps": steps, "passed": candidate.passed}
+    return fields | {
+        "steps": steps,
+        "accuracy": list(map(accuracy_fields, candidate.accuracy)),
+        "held_out": list(map(accuracy_fields, candidate.held_out)),
+        "passed": candidate.passed,
+    }
 
 
 def _step_fields(step: StepInfo) -> Fields:
@@ -116,10 +121,7 @@ def _verdict_fields(verification: Verification | None) -> Fields:
 
 
 def verify_fields(result: Verification | Diagnosis) -> Fields:
-    fields = {**asdict(result), "error": result.error}
-    if isinstance(result, Diagnosis):
-        fields["accuracy"] = list(map(accuracy_fields, result.accuracy))
-    return fields
+    return {**asdict(result), "error": result.error, "accuracy": list(map(accuracy_fields, result.accuracy))}
 
 
 def accuracy_fields(accuracy: Accuracy) -> Fields:
