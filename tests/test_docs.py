@@ -20,7 +20,7 @@ PAGES = sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
 
 
 @pytest.fixture
@@ -50,24 +50,24 @@ def test_the_commands_run(quick, page):
 
 def test_the_operator_table_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "make_operator_table.py"))
-    assert script["page"]() == script["PAGE"].read_text()
+    assert script["page"]() == script["PAGE"].read_text("utf-8")
 
 
 def test_every_pass_is_described():
-    page = (ROOT / "docs" / "passes.md").read_text()
+    page = (ROOT / "docs" / "passes.md").read_text("utf-8")
     assert dict(re.findall(r"^\| `([\w-]+)` \| (standard|engine) ", page, re.M)) == {
         p.name: p.kind for p in PASSES.values()
     }
 
 
 def test_every_edit_is_described_with_its_options():
-    page = (ROOT / "docs" / "editing.md").read_text()
+    page = (ROOT / "docs" / "editing.md").read_text("utf-8")
     described = dict(re.findall(r"^\| `([\w-]+)\((.*?)\)` \|", page, re.M))
     assert described == {name: ", ".join(edit.options) for name, edit in EDITS.items()}
 
 
 def test_every_limit_is_stated():
-    page = (ROOT / "docs" / "formats.md").read_text()
+    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
     stated = dict(re.findall(r"^\| `(ONNXSCOPE_\w+)` \| (.*?) \|", page, re.M))
     assert stated.keys() == {limit.variable for limit in LIMITS}
     assert all(stated[limit.variable] == f"{limit.default():,}" for limit in LIMITS if limit is not MEMORY)
@@ -75,10 +75,10 @@ def test_every_limit_is_stated():
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}" for name in PAGES)])
 def test_links_lead_somewhere(page):
-    for target, heading in re.findall(r"]\(([\w./-]*)#?([\w-]*)\)", (ROOT / page).read_text()):
+    for target, heading in re.findall(r"]\(([\w./-]*)#?([\w-]*)\)", (ROOT / page).read_text("utf-8")):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists()
         if heading:
             assert heading in (
-                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", path.read_text(), re.M)
+                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             )

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from onnxscope.app.worker.context import JobContext
+from onnxscope.engine.graph import file_system
 from onnxscope.engine.graph.collector import without_garbage_collection
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.records.errors import DeviceError, UsageError
@@ -50,10 +51,7 @@ def draw(
 ) -> None:
     _check_image_name(path)
     context.progress("Drawing")
-    os.environ["QT_QPA_PLATFORM"] = "offscreen"
     try:
-        from PySide6.QtWidgets import QApplication
-
         from onnxscope.views.graph.canvas.image import write_image
         from onnxscope.views.graph.canvas.scene import Scene
         from onnxscope.views.graph.canvas.scene_style import SceneStyle
@@ -61,7 +59,7 @@ def draw(
     except ImportError as error:
         raise DeviceError(f"Drawing needs Qt's libraries, though no display: {error}.") from error
 
-    _ = QApplication.instance() or QApplication(["onnxscope"])
+    _start_qt()
     style = SceneStyle(Scene(figure, layout.lay_out(figure.topology, folding, parent_node), parent_node), colouring)
     with StagedFile(path) as staged:
         scale = write_image(style, DARK if dark else LIGHT, staged.path)
@@ -79,6 +77,16 @@ def render(context: JobContext, recipe: Recipe, path: Path, hide_shapes: bool, d
     draw(context, figure, by_kind(figure), Folding(hide_shapes=hide_shapes), layout.EVERYWHERE, dark, path)
     hidden = int(figure.topology.is_shape.sum()) if hide_shapes else 0
     return figure.topology.nodes - hidden
+
+
+def _start_qt() -> None:
+    """Starts Qt for drawing without a display. On Windows its offscreen platform has no fonts, and is not needed."""
+    from PySide6.QtWidgets import QApplication
+
+    if QApplication.instance() is None:
+        os.environ["QT_QPA_PLATFORM"] = "windows" if file_system.IS_WINDOWS else "offscreen"
+        QApplication.setDesktopSettingsAware(False)  # An image has its own colours.
+        QApplication(["onnxscope"])
 
 
 def _check_image_name(path: Path) -> None:

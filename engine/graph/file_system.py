@@ -58,7 +58,8 @@ def move(source: Path, target: Path) -> None:
             if not IS_WINDOWS:
                 raise
             if time.monotonic() > deadline:
-                raise PermissionError(error.errno, "it is read-only, or a program has it open") from error
+                reason = f"{error.strerror}. It is read-only, or a program has it open"
+                raise PermissionError(error.errno, reason) from error
         time.sleep(_PAUSE_SECONDS)
 
 

@@ -1,7 +1,9 @@
 """Opening the files that users name."""
 
+import errno
 import hashlib
 import json
+import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +26,8 @@ def reading(path: Path, error: type[OnnxscopeError] = UsageError) -> Iterator[Bi
             raise error(f"{path}: this is {what}, not a file.")
         with path.open("rb") as file:
             yield file
+    except FileNotFoundError as failure:  # Windows has several wordings for it.
+        raise error(f"{path}: {os.strerror(errno.ENOENT)}.") from failure
     except OSError as failure:
         raise error(f"{path}: {str(failure.strerror or failure).rstrip('.')}.") from failure
 

@@ -45,6 +45,8 @@ class Windows:
             # conda-forge's Python keeps libraries such as SQLite and libffi there.
             "WINEPATH": f"{_windows_path(self._base)};{_windows_path(self._base / 'Library/bin')}",
             "LC_ALL": "C.UTF-8",  # Wine names the host's files in this encoding. Its own code page is cp1252.
+            # Qt's offscreen platform, on which the tests run, finds no fonts on Windows by itself.
+            "QT_QPA_FONTDIR": _windows_path(Path("/usr/share/fonts/truetype/dejavu")),
             "PYTHONPATH": "",
             "ORT_DISABLE_TELEMETRY": "1",
             "CI": "1",

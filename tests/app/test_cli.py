@@ -25,11 +25,11 @@ def test_the_html_report_has_the_graph_and_the_gains_from_a_model_and_from_its_c
     how = ("--backend", "numpy", "--runs", 1, "--passes", "fold-bn")
     onnxscope("profile", CNN, *how, "-o", tmp_path / "run.oxs", "--html", tmp_path / "model.html")
     onnxscope("profile", tmp_path / "run.oxs", "--html", tmp_path / "capture.html")
-    report = (tmp_path / "model.html").read_text()
+    report = (tmp_path / "model.html").read_text("utf-8")
     assert "<title>decoder/up\nConvTranspose" in report
     assert "1 fold-bn" in report
     assert "not measured" not in report
-    assert report == (tmp_path / "capture.html").read_text()
+    assert report == (tmp_path / "capture.html").read_text("utf-8")
 
 
 def test_profile_keeps_the_json_contract(adapter):

@@ -70,7 +70,7 @@ def test_a_recipe_is_replayed_on_the_next_export_and_names_what_no_longer_applie
     edits = ["--set-weight", "b=old/b.npy", "--remove", "y", "--rename", "z=out", "--no-verify"]
     quick("edit", "model.onnx", "-o", "first.onnx", *edits, "--save-recipe", "old/steps.json")
     (tmp_path / "old").rename(tmp_path / "moved")
-    assert json.loads((tmp_path / "moved/steps.json").read_text())["steps"][0]["options"]["file"] == "b.npy"
+    assert json.loads((tmp_path / "moved/steps.json").read_text("utf-8"))["steps"][0]["options"]["file"] == "b.npy"
 
     body = "m = MatMul(x, w) a = Add(m, b) i = Identity(a) y = Tanh(i) z = Neg(y)"
     save_model(tmp_path, make_model(body, {"x": X}, {"w": 3 * W, "b": B}, "z"), "next.onnx")

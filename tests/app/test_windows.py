@@ -6,11 +6,13 @@ import os
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from onnxscope.app import interrupts, streams
 from onnxscope.app.commands import verify
+from onnxscope.app.worker import drawing_jobs
 from onnxscope.app.worker.process import Worker, WorkerDied, _describe_death
 from onnxscope.engine import limits
 from support.faults import write_and_wait
@@ -84,6 +86,21 @@ def test_a_closed_pipe_may_be_an_invalid_argument(tmp_path):
 def test_a_suggested_option_is_quoted_for_cmd(monkeypatch):
     act_as_windows(monkeypatch)
     assert verify._quoted("keep=my node") == '"keep=my node"'
+
+
+def test_images_are_drawn_with_fonts_also_where_the_offscreen_platform_has_none(monkeypatch):
+    code = (
+        "from onnxscope.app.worker.drawing_jobs import _start_qt; _start_qt();"
+        "from PySide6.QtGui import QFontDatabase; print(len(QFontDatabase.families()))"
+    )
+    monkeypatch.delenv("QT_QPA_FONTDIR", raising=False)
+    assert int(subprocess.check_output([sys.executable, "-c", code])) > 0
+
+    act_as_windows(monkeypatch)
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+    monkeypatch.setattr("PySide6.QtWidgets.QApplication", mock.Mock(instance=lambda: None))
+    drawing_jobs._start_qt()
+    assert os.environ["QT_QPA_PLATFORM"] == "windows"
 
 
 def test_a_runtimes_process_reads_its_requests_from_a_descriptor_of_its_own():

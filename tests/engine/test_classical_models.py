@@ -189,7 +189,7 @@ def test_the_command_line(tmp_path):
     path = save_model(tmp_path, model)
     assert as_json("info", path)["inputs"][0]["dtype"] == "map<string, float32>"
     onnxscope("render", path, "-o", tmp_path / "graph.svg")
-    assert "ZipMap" in (tmp_path / "graph.svg").read_text()
+    assert "ZipMap" in (tmp_path / "graph.svg").read_text("utf-8")
     onnxscope("run", path, "--backend", "numpy", "--input", 'x={"a": 1.5, "b": 2}', "-o", tmp_path / "out.npz")
     with np.load(tmp_path / "out.npz") as saved:
         outputs = {name: array.astype(object) if array.dtype.kind == "U" else array for name, array in saved.items()}

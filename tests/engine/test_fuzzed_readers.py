@@ -165,7 +165,7 @@ def test_a_captures_bytes(folder, edits):
 @pytest.fixture(scope="module")
 def ort_profile(folder):
     path = save_model(folder, MODEL)
-    return Document(path), profile_with_onnxruntime(path, {"x": X}).read_text()
+    return Document(path), profile_with_onnxruntime(path, {"x": X}).read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,9 @@ class Runner:
 def greedy(folder, prompt, count):
     """Generates `count` tokens with a tiny model. `prompt` is a list of ids, or the features of a speech model."""
     if (folder / "genai_config.json").exists():
-        head_size = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]["head_size"]
+        head_size = json.loads((folder / "genai_config.json").read_text("utf-8"))["model"]["decoder"]["head_size"]
         return decode(Runner(folder / "model.onnx"), None, head_size, prompt, {}, count)
-    config = json.loads((folder / "config.json").read_text())
+    config = json.loads((folder / "config.json").read_text("utf-8"))
     if not config.get("is_encoder_decoder"):
         return decode(Runner(folder / "model.onnx"), None, config["head_dim"], prompt, {}, count)
 

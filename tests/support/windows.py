@@ -14,6 +14,9 @@ def not_on_windows(reason):
     return pytest.mark.skipif(sys.platform == "win32", reason=reason)
 
 
+needs_symbolic_links = not_on_windows("Wine makes no symbolic links, and Windows only with a privilege")
+
+
 def act_as_windows(monkeypatch):
     """The engine takes this system for Windows, and no file that this process has mapped can be moved or removed."""
     monkeypatch.setattr(file_system, "IS_WINDOWS", True)

@@ -51,7 +51,7 @@ def test_fused_kernels_land_on_their_nodes_and_inserted_ones_on_none(residual):
 @pytest.mark.parametrize("installed", [True, False])
 def test_a_profile_from_elsewhere(residual, installed, monkeypatch):
     path = profile_with_onnxruntime(residual, {"x": noise(1, 32, 16, 16)})
-    events = json.loads(path.read_text())
+    events = json.loads(path.read_text("utf-8"))
     odd_kernel = {"name": "odd_kernel_time", "cat": "Node", "args": {"op_name": "Odd"}}
     odd_events = [event | odd_kernel for event in events if event["name"] == "model_run"]
     path.write_text(json.dumps(events + odd_events, indent=1), encoding="utf-8-sig", newline="\r\n")

@@ -209,7 +209,7 @@ def test_without_onnx_runtime_decomposed_kernels_are_unmatched_and_not_misplaced
 def test_several_threads(tmp_path, threads):
     case = Case(tmp_path, "a = MatMul(x, w) b = Tanh(a) y = MatMul(b, wide)")
     path = write_profile(case.path, case.inputs)
-    events = json.loads(path.read_text())
+    events = json.loads(path.read_text("utf-8"))
     if threads == "concurrent runs":
         events += [event | {"tid": event["tid"] + 1, "ts": event["ts"] + 1} for event in events]
     else:

@@ -95,7 +95,7 @@ def test_a_wrong_period_of_the_ticks_fails(adapter, factor, problem):
 
 
 def test_the_probes_reach_every_kernel_family_and_every_tiling():
-    sources = "".join(path.read_text() for path in Path(kernels.__file__).parent.glob("*.py"))
+    sources = "".join(path.read_text("utf-8") for path in Path(kernels.__file__).parent.glob("*.py"))
     reached = {}
     for software in (False, True):
         capabilities = Capabilities(software=software, float16=True, int64=True, subgroups=True)

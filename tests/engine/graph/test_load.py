@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import stat
 import tracemalloc
 
 import numpy as np
@@ -16,6 +15,7 @@ from onnxscope.engine.passes.catalog import parse_pipeline
 from onnxscope.engine.passes.history import Step
 from onnxscope.resources import SAMPLES
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, to_ir, with_bodies
+from support.windows import needs_symbolic_links
 
 NUMPY = RunOptions(backend="numpy")
 X = {"x": noise(2, 40)}
@@ -142,7 +142,9 @@ def test_an_export_has_the_form_that_its_name_promises(tmp_path, suffix):
 def test_what_is_no_regular_file_is_neither_read_nor_replaced(tmp_path):
     pipe = tmp_path / "pipe.onnx"
     os.mkfifo(pipe)
-    for path, what in ((pipe, "a pipe"), (tmp_path, "a folder")):
+    folder = tmp_path / "empty"
+    folder.mkdir()
+    for path, what in ((pipe, "a pipe"), (folder, "a folder")):
         with pytest.raises(ModelError, match=what):
             Document(path)
         with pytest.raises(UsageError, match=what):
@@ -213,6 +215,7 @@ def test_sparse_weights(tmp_path):
     assert_same([document.run(NUMPY)["y"]], [X["x"] + np.eye(40, dtype=np.float32)[3] * 5])
 
 
+@needs_symbolic_links
 def test_external_data_in_a_hub_cache_of_links(tmp_path):
     blobs = tmp_path / "blobs"
     save_external(blobs)
@@ -305,9 +308,10 @@ def test_nothing_is_written_over_the_weights_of_an_open_model(tmp_path):
         with pytest.raises(UsageError, match="holds the weights"):
             write(tmp_path / "weights")
     (tmp_path / "model.onnx").chmod(0o600)
+    mode = (tmp_path / "model.onnx").stat().st_mode
     assert document.export(tmp_path / "model.onnx").written
     assert (tmp_path / "weights").read_bytes() == stored
-    assert stat.S_IMODE((tmp_path / "model.onnx").stat().st_mode) == 0o600
+    assert (tmp_path / "model.onnx").stat().st_mode == mode
 
 
 def test_packed_external_weights_are_unpacked_only_to_run(tmp_path):

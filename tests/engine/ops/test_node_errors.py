@@ -151,7 +151,7 @@ def test_whatever_catches_its_base_classes_handles_an_internal_error_apart():
         f"{path.relative_to(root)}:{node.lineno}"
         for folder in ("engine", "app/worker")
         for path in (root / folder).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
         if swallows_internal_errors(node)
     ]
     assert places == []

@@ -19,7 +19,7 @@ CHAIN = make_model("a = Relu(x) b = Neg(a) c = Exp(b) d = Reshape(c, s) y = Tanh
 def as_if_on(provider, path, device_events):
     """Rewrites a real profile as that provider's, in which launching `a` takes longest."""
     events = []
-    for event in json.loads(path.read_text()):
+    for event in json.loads(path.read_text("utf-8")):
         events.append(event)
         if event["cat"] == "Node":
             event["args"]["provider"] = provider

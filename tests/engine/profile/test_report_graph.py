@@ -66,7 +66,7 @@ def test_a_path_that_comes_back_into_a_folded_module_is_dashed():
 
 
 def check_report(path):
-    text = html.unescape(path.read_text())
+    text = html.unescape(path.read_text("utf-8"))
     assert "<title>decoder/up\nConvTranspose" in text
     assert "<title>encoder/2/norm\n" not in text
     row = re.search(r"1 fold-bn.*?</tr>", text, re.DOTALL)[0]
@@ -85,7 +85,7 @@ def test_a_document_reports_the_profiled_step_with_its_verdict_and_gain(tmp_path
     document.apply("fuse-conv")
     document.report(tmp_path / "late.html", profile)
     assert describe_gain(gain) in check_report(tmp_path / "late.html")
-    assert "2 fuse-conv" not in (tmp_path / "late.html").read_text()
+    assert "2 fuse-conv" not in (tmp_path / "late.html").read_text("utf-8")
 
     Document(SAMPLES[1].path).report(tmp_path / "foreign.html", profile)
-    assert "<h2>Graph</h2>" not in (tmp_path / "foreign.html").read_text()
+    assert "<h2>Graph</h2>" not in (tmp_path / "foreign.html").read_text("utf-8")

@@ -53,7 +53,7 @@ def test_the_script_shows_a_real_fault_and_names_stay_data(tmp_path):
     onnx.checker.check_model(reduced, full_check=True)
     assert [node.name for node in reduced.graph.node] == [ODD_NAME]
     assert np.array_equal(np.load(folder / "inputs.npz")["s"], document.tensor("s", RunOptions(backend="numpy")))
-    assert "_exit" not in (folder / "reproduce.py").read_text()
+    assert "_exit" not in (folder / "reproduce.py").read_text("utf-8")
     done = run_script(folder)
     assert done.returncode == 1, done.stderr
     assert f"FAULT: {ODD_NAME!a}" in done.stdout
@@ -125,7 +125,8 @@ def test_the_commands_name_the_node_and_exit_as_documented(quick, tmp_path):
     result = quick.json("reduce", path, *on_ort, "-o", tmp_path / "report")
     assert result["nodes"] == ["pool"]
     assert result["fault"]["cause"] == "kernel"
-    assert json.loads((tmp_path / "report" / "case.json").read_text())["settings"]["provider"] == "CPUExecutionProvider"
+    case = json.loads((tmp_path / "report" / "case.json").read_text("utf-8"))
+    assert case["settings"]["provider"] == "CPUExecutionProvider"
     # Both levels of ONNX Runtime agree with each other.
     done = quick("reduce", path, *on_ort, "--reference", "level-none", "-o", tmp_path / "none", status=1)
     assert "Nothing was written. Verification passed" in done.stdout

@@ -115,6 +115,6 @@ def test_python_gates_against_a_capture_and_writes_reports(tmp_path):
     assert check_budgets(comparison, ["size=1MiB"]).verdict == "passed"
 
     document.report(tmp_path / "kernels.csv", profile, kind="csv")
-    assert "Neg" in (tmp_path / "kernels.csv").read_text()
+    assert "Neg" in (tmp_path / "kernels.csv").read_text("utf-8")
     with pytest.raises(UsageError, match="kind is one of"):
         document.report(tmp_path / "kernels.pdf", profile, kind="pdf")
