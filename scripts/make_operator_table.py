@@ -62,6 +62,8 @@ its default, and a value that the engine cannot honour is refused as unsupported
 MultiHeadAttention with a past but no present outputs attends to that past, where ONNX Runtime's CPU kernel ignores it
 and reads beyond the new keys. Without `router_weights`, QMoE always normalizes the chosen experts' weights, as that
 provider does, even where `normalize_routing_weights` is 0. SparseAttention is computed densely, under a mask.
+With `sliding_window_cache`, GroupQueryAttention writes zeros into the rows that a short text leaves unused.
+ONNX Runtime leaves them unspecified, so they may differ there.
 
 | Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |

@@ -1,6 +1,9 @@
-"""Finds the head size of a KV cache whose model declares it as dynamic, as onnxruntime-genai's exports do."""
+"""Finds the sizes of a KV cache that onnxruntime-genai's exports declare as dynamic, though they never change.
 
-from collections.abc import Callable
+These are the head size, and the length of a cache that holds only a sliding window.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -18,13 +21,31 @@ _HEAD_SIZE_NAMES = ("kv_cache_dim", "head_size", "head_dim")
 _PAST_INPUTS = {"GroupQueryAttention": (3, 4), "SparseAttention": (3, 4)}
 
 
-def with_head_size(value: ir.Value) -> DeclaredValue:
-    """An input as it is declared, but with a number in place of a symbol that stands for the head size."""
+def with_cache_sizes(value: ir.Value, chosen: Mapping[str, int] | None = None) -> DeclaredValue:
+    """An input as it is declared, but with numbers for the symbols that stand for the head size and the window.
+
+    A symbol stays if `chosen` gives it another size.
+    """
     wanted = declared(value)
-    if not wanted.shape or not isinstance(wanted.shape[-1], str):
+    if not wanted.shape or len(wanted.shape) < 2:
         return wanted
-    size = value.meta.get(_HEAD_SIZE) or _from_attention(value, declared_shape)
-    return replace(wanted, shape=(*wanted.shape[:-1], size)) if size else wanted
+    shape = list(wanted.shape)
+    head_size = value.meta.get(_HEAD_SIZE) or _from_attention(value, declared_shape)
+    for axis, size in ((-1, head_size), (-2, window_of(value))):
+        if size and isinstance(symbol := shape[axis], str) and (chosen or {}).get(symbol, size) == size:
+            shape[axis] = size
+    return replace(wanted, shape=tuple(shape))
+
+
+def window_of(past: ir.Value) -> int | None:
+    """The window of the attention that reads this cache, if the cache holds that window and does not grow."""
+    for node, position in past.uses():
+        if node.op_type == "Cast":
+            return window_of(node.outputs[0])
+        is_past = position in _PAST_INPUTS.get(node.op_type, ())
+        if is_past and node.attributes.get_int("sliding_window_cache", 0) == 1:
+            return max(node.attributes.get_int("local_window_size", 0), 0) or None
+    return None
 
 
 def note_head_sizes(model: ir.Model, configured: int | None) -> None:

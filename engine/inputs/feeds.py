@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue, MapType, SequenceType, TensorType, is_container, type_text
 from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_array
-from onnxscope.engine.inputs.cache_sizes import with_head_size
+from onnxscope.engine.inputs.cache_sizes import with_cache_sizes
 from onnxscope.engine.inputs.categories import with_known_categories
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
 from onnxscope.engine.inputs.maps import conform_map, generate_map
@@ -54,16 +54,10 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
 
     shapes = _given_shapes(inputs, given, options)
     dims = _named_sizes(inputs, shapes, options.dims)
-    # A head size is as good as declared, so that nothing generates or varies it. Only the user may say otherwise.
-    for sized in map(with_head_size, model.graph.inputs):
-        if (
-            sized != inputs[sized.name]
-            and sized.shape
-            and _last_size(inputs[sized.name], dims) in (None, sized.shape[-1])
-        ):
-            inputs[sized.name] = sized
+    # A cache's fixed sizes are as good as declared, so that nothing varies them. Only the user may say otherwise.
+    inputs = {name_of(value): with_cache_sizes(value, dims) for value in model.graph.inputs}
     missing = [each for each in inputs.values() if each.name not in given and not isinstance(each.type, MapType)]
-    assumed = _complete_shapes(missing, shapes, dims)
+    assumed = _complete_shapes(model, missing, shapes, dims)
 
     values = []
     infos = []
@@ -74,11 +68,6 @@ def make_feeds(model: ir.Model, options: InputOptions, arrays: Mapping[str, Valu
         generated = name not in given
         infos.append(InputInfo(name, dtype, shapes.get(name, ()), each.shape, generated, origin, assumed.get(name, ())))
     return Feeds(tuple(values), tuple(infos), options.seed)
-
-
-def _last_size(wanted: DeclaredValue, dims: Mapping[str, int]) -> int | None:
-    """The size that has been chosen for the input's last dimension, if that has a name."""
-    return dims.get(str(wanted.shape[-1])) if wanted.shape else None
 
 
 def _defaults(model: ir.Model, options: InputOptions) -> dict[str, tuple[Value, str]]:
@@ -123,7 +112,7 @@ def _given_shapes(
 
 
 def _complete_shapes(
-    missing: Sequence[DeclaredValue], shapes: dict[str, Sizes], dims: Mapping[str, int]
+    model: ir.Model, missing: Sequence[DeclaredValue], shapes: dict[str, Sizes], dims: Mapping[str, int]
 ) -> dict[str, tuple[str, ...]]:
     """Enters the shapes of the inputs to generate into `shapes`, and returns the defaults that each took."""
     assumed: dict[str, tuple[str, ...]] = {}
@@ -133,7 +122,8 @@ def _complete_shapes(
     for each in sorted(missing, key=spans_the_past):
         name = each.name
         if name not in shapes:
-            shapes[name], assumed[name] = _complete(each, dims, defaults, total_length(shapes))
+            total = total_length(model, shapes) if spans_the_past(each) else None
+            shapes[name], assumed[name] = _complete(each, dims, defaults, total)
         size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(each).itemsize
         MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
     return assumed
@@ -199,8 +189,8 @@ def at_size(model: ir.Model, feeds: Feeds, dimension: str, size: int) -> Feeds:
         if info.declared_shape is not None
     }
     # A decoder's mask goes on covering its past and its new tokens.
-    before = total_length({info.name: info.shape for info in feeds.infos})
-    after = total_length(shapes)
+    before = total_length(model, {info.name: info.shape for info in feeds.infos})
+    after = total_length(model, shapes)
     for mask in filter(spans_the_past, map(declared, model.graph.inputs)):
         length_name = names.get((mask.name, 1))
         if after and length_name not in (None, wanted) and shapes[mask.name][1] == before:
@@ -334,7 +324,7 @@ def _complete(
     for axis, dim in enumerate(wanted.shape):
         size = dim if isinstance(dim, int) else dims.get(dim or "")
         if size is None:
-            size = total if total and axis and spans_the_past(wanted) else default_size(wanted, axis)
+            size = total if total and axis else default_size(wanted, axis)
             if isinstance(dim, str):
                 size = defaults.setdefault(dim, size)
             label = dim or f"axis {axis}"

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array, DType, declared_shape, is_op, name_of, stored_tensor
+from onnxscope.engine.inputs.cache_sizes import window_of
 from onnxscope.engine.ops.common import Sizes, is_float
 from onnxscope.engine.ops.operators import Trait, operator_of
 
@@ -54,11 +55,14 @@ def spans_the_past(wanted: DeclaredValue) -> bool:
     return wanted.name.lower() in ("attention_mask", "decoder_attention_mask") and len(wanted.shape or ()) == 2
 
 
-def total_length(shapes: Mapping[str, Sizes]) -> int | None:
+def total_length(model: ir.Model, shapes: Mapping[str, Sizes]) -> int | None:
     """The length of a decoder's past and its new tokens together. None for a model that takes no past."""
-    pasts = [shape[-2] for name, shape in shapes.items() if _is_past(name) and len(shape) > 2]
+    pasts = [name for name, shape in shapes.items() if _is_past(name) and len(shape) > 2]
+    # The length of a cache that holds only a window says nothing about the text's.
+    windowed = {name_of(value) for value in model.graph.inputs if window_of(value)}
+    past = next((shapes[name][-2] for name in pasts if name not in windowed), 0)
     tokens = [shape[1] for name, shape in shapes.items() if re.search("input_ids|embeds", name) and len(shape) > 1]
-    return pasts[0] + tokens[-1] if pasts and tokens else None
+    return past + tokens[-1] if pasts and tokens else None
 
 
 def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: int) -> tuple[Array, str]:

@@ -60,7 +60,7 @@ def _with_filled_cache(model: ir.Model, feeds: Feeds) -> Feeds | None:
     # The mask must cover the cache too, and a flag may say whether there is one.
     masks = {each.name for each in map(declared, model.graph.inputs) if spans_the_past(each)}
     for name in masks:
-        shapes[name] = (shapes[name][0], total_length(shapes) or shapes[name][1])
+        shapes[name] = (shapes[name][0], total_length(model, shapes) or shapes[name][1])
     kept = {
         info.name: value
         for info, value in zip(feeds.infos, feeds.values, strict=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from language_models.encoder_decoder import write_encoder_decoder
 from language_models.genai import write_genai_decoder
+from language_models.hybrid import HybridDecoder
 from language_models.network import Sizes
 from language_models.optimum import write_optimum_decoder
 
@@ -14,6 +15,8 @@ __all__ = ["KINDS", "Sizes", "write_folder"]
 KINDS: dict[str, Callable[[Path, Sizes], None]] = {
     "genai": partial(write_genai_decoder, quantized=False),
     "genai-q4": partial(write_genai_decoder, quantized=True),
+    "genai-window": partial(write_genai_decoder, windowed_layers=(0,)),
+    "genai-hybrid": partial(write_genai_decoder, network=HybridDecoder, windowed_layers=(1,)),
     "optimum": write_optimum_decoder,
     "merged": partial(write_encoder_decoder, merged=True, speech=False),
     "split": partial(write_encoder_decoder, merged=False, speech=False),

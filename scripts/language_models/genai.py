@@ -1,6 +1,7 @@
 """A Llama decoder as onnxruntime-genai's builder writes it, with GroupQueryAttention and tied weights."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,12 +12,14 @@ from language_models.tokenizer import END_TOKEN, PAD_TOKEN, START_TOKEN, VOCABUL
 
 MICROSOFT = "com.microsoft"
 BLOCK_SIZE = 32
+WINDOW = 12
 
 
 class GenaiDecoder(Network):
-    def __init__(self, sizes: Sizes, quantized: bool) -> None:
+    def __init__(self, sizes: Sizes, quantized: bool = False, windowed_layers: tuple[int, ...] = ()) -> None:
         super().__init__(sizes)
         self.quantized = quantized
+        self.windowed_layers = windowed_layers  # Their caches hold only the window.
 
     def packed(self, name: str, matrix: np.ndarray) -> tuple[str, str]:
         """Stores a matrix in 4 bits, and returns the names of its levels and its scales."""
@@ -82,6 +85,9 @@ class GenaiDecoder(Network):
         sin = self.weight("sin_cache", np.sin(angles).astype(np.float32))
         self.scope = f"/model/layers.{layer}/attn"
         mixed = f"{self.scope}/GroupQueryAttention/output_0"
+        window = {"local_window_size": -1}
+        if layer in self.windowed_layers:
+            window = {"local_window_size": WINDOW, "sliding_window_cache": 1}
         self.node_with_outputs(
             "GroupQueryAttention",
             (packed, "", "", f"past_key_values.{layer}.key", f"past_key_values.{layer}.value", *lengths, cos, sin),
@@ -90,10 +96,10 @@ class GenaiDecoder(Network):
             num_heads=sizes.heads,
             kv_num_heads=sizes.kv_heads,
             scale=sizes.head_size**-0.5,
-            local_window_size=-1,
             softcap=0.0,
             do_rotary=1,
             rotary_interleaved=0,
+            **window,
         )
         return self.projection(f"{name}.o_proj", mixed, sizes.hidden, sizes.hidden)
 
@@ -104,6 +110,18 @@ class GenaiDecoder(Network):
         self.scope = f"/model/layers.{layer}/mlp"
         gated = self.node("Mul", self.node("Mul", gate, self.node("Sigmoid", gate)), up)
         return self.projection(f"{name}.down_proj", gated, self.sizes.intermediate, self.sizes.hidden)
+
+    def states(self, layer: int) -> list[tuple[onnx.ValueInfoProto, onnx.ValueInfoProto]]:
+        """The input and the output of each of the layer's states."""
+        leading = ("batch_size", self.sizes.kv_heads)
+        length = "sliding_length" if layer in self.windowed_layers else "sequence_length"
+        return [
+            (
+                declare(f"past_key_values.{layer}.{role}", *leading, f"past_{length}", "kv_cache_dim"),
+                declare(f"present.{layer}.{role}", *leading, f"total_{length}", "kv_cache_dim"),
+            )
+            for role in ("key", "value")
+        ]
 
     def build(self) -> onnx.ModelProto:
         lengths = self.lengths()
@@ -122,18 +140,17 @@ class GenaiDecoder(Network):
             declare("attention_mask", "batch_size", "total_sequence_length", element=TensorProto.INT64),
         ]
         outputs = [declare("logits", "batch_size", "sequence_length", VOCABULARY_SIZE)]
-        leading = ("batch_size", self.sizes.kv_heads)
         for layer in range(self.sizes.layers):
-            for role in ("key", "value"):
-                inputs.append(
-                    declare(f"past_key_values.{layer}.{role}", *leading, "past_sequence_length", "kv_cache_dim")
-                )
-                outputs.append(declare(f"present.{layer}.{role}", *leading, "total_sequence_length", "kv_cache_dim"))
+            for past, present in self.states(layer):
+                inputs.append(past)
+                outputs.append(present)
         return self.model(inputs, outputs, {"": 22, MICROSOFT: 1})
 
 
-def write_genai_decoder(folder: Path, sizes: Sizes, *, quantized: bool) -> None:
-    onnx.save(GenaiDecoder(sizes, quantized).build(), folder / "model.onnx")
+def write_genai_decoder(
+    folder: Path, sizes: Sizes, *, network: type[GenaiDecoder] = GenaiDecoder, **options: Any
+) -> None:
+    onnx.save(network(sizes, **options).build(), folder / "model.onnx")
     decoder = {
         "session_options": {"log_id": "onnxruntime-genai", "provider_options": []},
         "filename": "model.onnx",

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 
+from language_models.genai import WINDOW
+
 
 @dataclass
 class Greedy:
@@ -35,8 +37,14 @@ class Runner:
         return dict(zip(names, self.session.run(None, feeds), strict=True))
 
     def empty_cache(self, head_size):
-        caches = [each for each in self.session.get_inputs() if each.name.startswith("past_key_values")]
-        return {each.name: np.zeros((1, each.shape[1], 0, head_size), np.float32) for each in caches}
+        caches = {}
+        for each in self.session.get_inputs():
+            if each.name.startswith("past_key_values"):
+                length = WINDOW if each.shape[2] == "past_sliding_length" else 0
+                caches[each.name] = np.zeros((1, each.shape[1], length, head_size), np.float32)
+            elif each.name.endswith(".conv"):
+                caches[each.name] = np.zeros((1, *each.shape[1:]), np.float32)
+        return caches
 
 
 def greedy(folder, prompt, count):
@@ -74,7 +82,7 @@ def decode(first, later, head_size, prompt, encoded, count):
         rows.append(results.pop("logits")[0, -1])
         for name, array in results.items():
             if step == 0 or ".encoder." not in name:
-                arrays[name.replace("present", "past_key_values")] = array
+                arrays[name.replace("present", "past" if name.endswith(".conv") else "past_key_values")] = array
         done = len(tokens)
         tokens.append(int(rows[-1].argmax()))
     return Greedy(tokens[len(prompt) :], np.array(rows))

@@ -13,6 +13,7 @@ from onnxscope.engine.gpu.kernels.decode_attention import CacheView, decode_scor
 from onnxscope.engine.gpu.kernels.group_query_heads import Role, Rotation, Sequences, prepare_heads
 from onnxscope.engine.gpu.tensors import INT32, Tensor
 from onnxscope.engine.ops.common import InvalidNodeError
+from onnxscope.engine.ops.microsoft.attention import check_windowed_cache
 from onnxscope.engine.ops.microsoft.attention import group_query_attention as composed_attention
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.records.profile import FallbackCause
@@ -51,28 +52,43 @@ def group_query_attention(
     qk_norm_epsilon: float = 1e-6,
     q_norm_epsilon: float | None = None,
     k_norm_epsilon: float | None = None,
+    sliding_window_cache: int = 0,
 ) -> tuple[Any, ...]:
     """A KV cache that lies in a decoder's own buffers grows in place, and `total_length` is then not read."""
     k.require_float(q, keys, values, past_key, past_value, cos, sin, bias, sinks, q_norm, k_norm)
-    is_in_place = past_key is not None and past_key.storage.state is not None
+    is_state = past_key is not None and past_key.storage.state is not None
+    is_in_place = is_state and not sliding_window_cache
     is_unsupported = any(each is not None for each in (key_scale, value_scale, query_lengths))
     if is_unsupported or (not causal and local_window_size >= 0) or (keys is not None and keys.shape[1] != q.shape[1]):
         raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel lacks this combination of inputs")
+
+    def composed() -> tuple[Any, ...]:
+        operands = (q, keys, values, past_key, past_value, last, total_length, cos, sin, positions, bias, sinks)
+        return composed_attention(*operands, None, None, q_norm, k_norm, context=k, **k.call.attributes)
+
     if not q.size:
-        operands = (q, keys, values, past_key, past_value, last, total_length, cos, sin)
-        return composed_attention(*operands, context=k, **k.call.attributes)
+        return composed()
 
     batch, length, _ = q.shape
     sources, size = _sources(q, keys, values, num_heads, kv_num_heads)
     dtype = same_type(q, keys, values, past_key, past_value)
     past = _past_length(past_key, past_value, (batch, kv_num_heads, size))
-    total = past if is_in_place else int(k.value(total_length).item())
+    total = past if is_state else int(k.value(total_length).item())
     _check_sizes(last, batch, length, total)
     _check_weights(size, num_heads, q_norm, k_norm, sinks)
     if bias is not None and (bias.ndim != 4 or bias.shape[3] < total):
         raise InvalidNodeError(f"its bias must have 4 axes and {total} columns")
     rotation = _rotation(cos, sin, positions, rotary_interleaved, q, size) if do_rotary else None
-    sequences = Sequences(last, total == length and not is_in_place, max(total, past), past, rotation)
+    sequences = Sequences(last, total == length and not is_state, max(total, past), past, rotation)
+    is_decoding = length == 1 and size % 4 == 0
+    if sliding_window_cache:
+        check_windowed_cache(past_key, local_window_size, bias)
+        # The kernels cover what generating does: a first prompt, and then single tokens, in a cache without slack.
+        if past != local_window_size or not (is_decoding or sequences.is_first_prompt):
+            return composed()
+        windowed = replace(sequences, capacity=past, is_windowed=True)
+        # A prompt attends to all its own keys, of which the cache then keeps the last.
+        sequences = windowed if is_decoding else replace(sequences, capacity=length)
 
     def present(stored: Tensor | None) -> Tensor:
         if is_in_place and stored is not None:
@@ -82,19 +98,22 @@ def group_query_attention(
     queries = k.new((batch, num_heads, length, size), dtype)
     key_cache = present(past_key)
     value_cache = present(past_value)
-    prepare_heads(
-        k,
-        Role("q", *sources[0], queries, None, q_norm, q_norm_epsilon or qk_norm_epsilon),
+    query_role = Role("q", *sources[0], queries, None, q_norm, q_norm_epsilon or qk_norm_epsilon)
+    cache_roles = [
         Role("k", *sources[1], key_cache, past_key, k_norm, k_norm_epsilon or qk_norm_epsilon),
         Role("v", *sources[2], value_cache, past_value),
-        sequences,
-    )
+    ]
+    prepare_heads(k, query_role, cache_roles[0], cache_roles[1], sequences)
+    if sliding_window_cache and not is_decoding:
+        shape = (batch, kv_num_heads, past, size)
+        cache_roles = [replace(role, result=k.new(shape, dtype), past=None) for role in cache_roles]
+        prepare_heads(k, None, cache_roles[0], cache_roles[1], windowed)
 
     scale = scale or 1 / math.sqrt(size)
     if sinks is None and smooth_softmax == 1:
         sinks = Tensor.of(np.zeros(num_heads, np.float32))
-    if length == 1 and size % 4 == 0:
-        view = CacheView(key_cache, last, num_heads, local_window_size, None if is_in_place else total)
+    if is_decoding:
+        view = CacheView(key_cache, last, num_heads, local_window_size, None if is_state else total)
         scores = decode_scores(k, queries, view, scale, softcap=softcap, bias=bias)
         result = decode_values(k, scores, replace(view, cache=value_cache), "empty", sinks)
     elif is_in_place:
@@ -117,7 +136,7 @@ def group_query_attention(
             masking=masking,
         )
         result = attend(k, attention, avoids_split_sums=True)
-    return result.view(batch, length, num_heads * size), key_cache, value_cache
+    return result.view(batch, length, num_heads * size), *(role.result for role in cache_roles)
 
 
 def _masking(sequences: Sequences, length: int, causal: bool, window: int) -> Masking:

@@ -46,11 +46,14 @@ class Sequences:
     capacity: int
     past: int
     rotation: Rotation | None
+    is_windowed: bool = False  # whether the caches keep only the latest `capacity` positions
 
 
-def prepare_heads(k: Builder, q: Role, keys: Role, values: Role, sequences: Sequences) -> None:
+def prepare_heads(k: Builder, q: Role | None, keys: Role, values: Role, sequences: Sequences) -> None:
     """Writes each role's result. A device with few bindings may need a dispatch for each."""
-    groupings = ([[q, keys, values]], [[q, values], [keys]], [[q], [keys], [values]])
+    groupings = [[[keys, values]], [[keys], [values]]]
+    if q is not None:
+        groupings = [[[q, keys, values]], [[q, values], [keys]], [[q], [keys], [values]]]
     limit = k.capabilities.storage_bindings
     fitting = (each for each in groupings if all(_bindings(roles, sequences) <= limit for roles in each))
     for roles in next(fitting, groupings[-1]):
@@ -127,6 +130,7 @@ def _dispatch(k: Builder, roles: Sequence[Role], sequences: Sequences) -> None:
         # It touches only the new rows of a cache that grows in place, and of the tables of angles.
         moved_bytes=moved,
         roles=tuple((role.name, _source_name(role, roles), role.is_in_place) for role in roles),
+        windowed=sequences.is_windowed,
         interleaved=sequences.rotation is not None and sequences.rotation.interleaved,
     )
 

@@ -38,7 +38,15 @@ fn prepare_{{ role }}(thread: i32) {
     if (position < 0 || position >= p.capacity) { return; }
     {% else %}
     let position = rest % p.{{ role }}_rows;
+        {% if windowed %}
+    // Each cache lacks the positions before its first row.
+    let evicted = max(read_last(batch) + 1 - p.capacity, 0);
+    let token = evicted + position - start_of(batch);
+    let past_row = evicted + position - max(start_of(batch) - p.capacity, 0);
+        {% else %}
     let token = position - start_of(batch);
+    let past_row = position;
+        {% endif %}
     {% endif %}
     let matrix = batch * p.{{ role }}_heads + head;
     let out = (matrix * {{ "p.length" if role == "q" else "p.capacity" }} + position) * p.size;
@@ -48,7 +56,7 @@ fn prepare_{{ role }}(thread: i32) {
         for (var column = lane; column < p.size; column += p.{{ role }}_lanes) {
             var kept = 0.0;
         {% if past in slots %}
-            if (token < 0 && position < p.past) { kept = read_{{ past }}((matrix * p.past + position) * p.size + column); }
+            if (token < 0 && past_row < p.past) { kept = read_{{ past }}((matrix * p.past + past_row) * p.size + column); }
         {% endif %}
             write_{{ target }}(out + column, kept);
         }

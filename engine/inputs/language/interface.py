@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue
 from onnxscope.engine.graph.values import Array, name_of
-from onnxscope.engine.inputs.cache_sizes import with_head_size
+from onnxscope.engine.inputs.cache_sizes import with_cache_sizes
 from onnxscope.engine.inputs.language.config import LanguageConfig
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
@@ -59,7 +59,7 @@ class Tensors:
     def of(step: Step, config: LanguageConfig) -> "Tensors":
         """One that an edit has given an unknown name goes by the name that it had."""
         graph = step.model.graph
-        inputs = {name_of(value): with_head_size(value) for value in graph.inputs}
+        inputs = {name_of(value): with_cache_sizes(value) for value in graph.inputs}
         outputs = {name_of(value): declared(value) for value in graph.outputs}
         while (edit := step.reference.edit) is not None:
             inputs = {name if _is_known(name) else edit.interface.of_input(name).name: x for name, x in inputs.items()}

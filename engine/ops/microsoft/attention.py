@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.ops.attention import attention_flops, attention_scores, past_length, weighted_values
+from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.microsoft.quantized import matmul_integer_to_float
@@ -20,7 +21,6 @@ _SELF_ATTENTION_ATTRIBUTES = frozenset(
 _SELF_ATTENTION_DEFAULTS = {"do_rotary": 0, "past_present_share_buffer": 0}
 _GROUP_QUERY_DEFAULTS = {
     "qk_output": 0,
-    "sliding_window_cache": 0,
     "k_quant_type": "NONE",
     "v_quant_type": "NONE",
     "kv_cache_bit_width": 0,
@@ -245,6 +245,7 @@ def group_query_attention(
     qk_norm_epsilon: float = 1e-6,
     q_norm_epsilon: float | None = None,
     k_norm_epsilon: float | None = None,
+    sliding_window_cache: int = 0,
     context: Composer,
 ) -> tuple[Operand, ...]:
     if any(each is not None for each in (key_scale, value_scale, query_lengths)):
@@ -270,12 +271,19 @@ def group_query_attention(
     if k_norm is not None:
         k = g.apply("RMSNormalization", k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
-    # A composite sees no values, but it does see the length of a Range.
-    (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
     ends = plus(g, reshape(g, last_positions, batch, 1, 1, 1), np.array(1))
     # A first prompt is padded at its end. Later tokens follow their own sequence's past.
-    is_first_prompt = total == length
-    starts = np.zeros(ends.shape, np.int32) if is_first_prompt else plus(g, ends, np.array(-length))
+    if sliding_window_cache:
+        check_windowed_cache(past_key, local_window_size, bias)
+        # The total length is not read where it need not be, so that one plan serves every step.
+        is_first_prompt = rotary_positions is not None and _value_of(g, total_length) == length
+        starts = g.apply("Max", plus(g, ends, np.array(-length)), np.zeros((), ends.dtype))
+        staged_rows = past_key.shape[2] + length
+    else:
+        total = _value_of(g, total_length)
+        is_first_prompt = total == length
+        starts = np.zeros(ends.shape, np.int32) if is_first_prompt else plus(g, ends, np.array(-length))
+        staged_rows = max(total, 0 if past_key is None else past_key.shape[2])
     positions = g.apply("Add", starts, np.arange(length, dtype=np.int32)[:, None])
     if do_rotary:
         if rotary_positions is None:
@@ -288,8 +296,16 @@ def group_query_attention(
         q = rotary_embedding(q, angles, cos, sin, **options)
         k = rotary_embedding(k, angles, cos, sin, **options)
 
-    cache_length = 0 if past_key is None else past_key.shape[2]
-    columns = np.arange(max(total, cache_length), dtype=np.int32)
+    presents = None
+    if sliding_window_cache:
+        # From here on, positions count from the past's first row.
+        capacity = past_key.shape[2]
+        before = _evicted(g, starts, capacity, local_window_size)
+        after = _evicted(g, ends, capacity, local_window_size)
+        starts, ends, positions, after = (g.apply("Sub", x, before) for x in (starts, ends, positions, after))
+        kept = plus(g, after, np.arange(capacity, dtype=np.int32))
+        presents = _appended(g, past_key, k, starts, kept), _appended(g, past_value, v, starts, kept)
+    columns = np.arange(staged_rows, dtype=np.int32)
     k = _appended(g, past_key, k, starts, columns)
     v = _appended(g, past_value, v, starts, columns)
     visible = g.apply("Less", columns, ends)
@@ -303,7 +319,29 @@ def group_query_attention(
     if sinks is None and smooth_softmax == 1:
         sinks = np.zeros(num_heads, q.dtype)
     attended = (k, v, visible) if sinks is None else _with_sinks(g, q, k, v, visible, sinks)
-    return join_heads(g, g.apply("Attention", q, *attended, scale=scale, softcap=softcap)), k, v
+    return join_heads(g, g.apply("Attention", q, *attended, scale=scale, softcap=softcap)), *(presents or (k, v))
+
+
+def _value_of(g: Composer, count: Operand) -> int:
+    """A composite sees no values, but it does see the length of a Range."""
+    return int(g.apply("Range", np.array(0, np.int32), reshape(g, count), np.array(1, np.int32)).shape[0])
+
+
+def check_windowed_cache(past: Operand, window: int, bias: Operand) -> None:
+    """Refuses a node with `sliding_window_cache` whose cache cannot hold its window."""
+    if window < 1:
+        raise InvalidNodeError("sliding_window_cache needs a local_window_size")
+    if past is None or past.shape[2] < window:
+        raise InvalidNodeError(f"with sliding_window_cache, its past must have at least the window's {window} rows")
+    if bias is not None:
+        raise NotImplementedError("an attention bias is not supported with sliding_window_cache")
+
+
+def _evicted(g: Composer, tokens: Operand, capacity: int, window: int) -> Operand:
+    """How many of so many tokens have left a windowed cache. When it is full, it drops all that no window will need."""
+    stride = np.array(capacity - window + 1, np.int32)
+    rounded_up = g.apply("Max", plus(g, tokens, np.array(stride - 1 - capacity)), np.zeros((), np.int32))
+    return g.apply("Mul", g.apply("Div", rounded_up, stride), stride)
 
 
 def _with_sinks(g: Composer, q: Operand, k: Operand, v: Operand, mask: Operand, sinks: Operand) -> tuple[Operand, ...]:
@@ -322,7 +360,7 @@ def _with_sinks(g: Composer, q: Operand, k: Operand, v: Operand, mask: Operand, 
 
 
 def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns: Operand) -> Operand:
-    """The present KV cache: each sequence's past up to its start, then its new rows, then zeros."""
+    """The rows `columns` of a KV cache: each sequence's past up to its start, then its new rows, then zeros."""
     batch, heads, length, size = new.shape
     parts = [new, np.zeros((batch, heads, 1, size), new.dtype)]
     if past is not None:
@@ -333,11 +371,11 @@ def _appended(g: Composer, past: Operand, new: Operand, starts: Operand, columns
     first_new_row = zero_row - length
 
     # Each position of the result picks one of those rows.
-    new_rows = g.apply("Sub", columns + np.int32(first_new_row), starts)
+    new_rows = g.apply("Sub", columns, plus(g, starts, np.array(-first_new_row)))
     new_or_zero_rows = g.apply("Min", new_rows, np.array(zero_row, np.int32))
     chosen = g.apply("Where", g.apply("Less", columns, starts), columns, new_or_zero_rows)
     head_offsets = np.arange(batch * heads, dtype=np.int32).reshape(batch, heads, 1) * np.int32(count)
-    indices = g.apply("Add", head_offsets, reshape(g, chosen, batch, 1, len(columns)))
+    indices = g.apply("Add", head_offsets, reshape(g, chosen, batch, 1, columns.shape[-1]))
     return g.apply("Gather", reshape(g, rows, batch * heads * count, size), indices)
 
 

@@ -33,7 +33,6 @@ def test_the_defaults_are_onnxruntimes(op):
     [
         ({"qk_output": 1}, "'qk_output' is supported only at its default, 0"),
         ({"k_quant_type": "PER_TENSOR"}, "'k_quant_type' is supported only at its default, NONE"),
-        ({"sliding_window_cache": 1}, "'sliding_window_cache' is supported only"),
         ({"causal": 0, "local_window_size": 2}, "local window"),
     ],
 )

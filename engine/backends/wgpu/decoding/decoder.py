@@ -122,13 +122,13 @@ class WgpuDecoder(Decoder):
         (token,) = planned.session.run_step(arguments, self._length + 1, trace)
         if is_first:
             self._first = planned
-            self._length = planned.step.first_length
+            self._length = planned.step.first_length or self._prompt_length(inputs)
             self._layouts = {**planned.step.layouts, **self._keep_large_inputs()}
             if self._later is not None and self._later.found_layouts != self._layouts:
                 self._later = None  # It is bound to buffers that have been replaced.
         else:
             self._later = planned
-            if self._length:  # A model whose states are all recurrent has no length.
+            if self._length:  # A model without states has no length.
                 self._length += 1
         self._finish_step(planned.session.fallbacks)
         logits = self._buffers.read(LOGITS, *planned.step.layouts[LOGITS])[0] if wants_logits else None
@@ -145,6 +145,11 @@ class WgpuDecoder(Decoder):
         states = States(step.states, self._buffers)
         session = WgpuSession(step.device, self._device, self._fallback, self._memory, self._counters, states)
         return _Planned(step, session, self._layouts)
+
+    def _prompt_length(self, inputs: Mapping[str, Array]) -> int:
+        """The length where no cache tells it, because all states are windows or recurrent. The mask still grows."""
+        lengths = [array.shape[-1] for array in inputs.values() if array.ndim > 1]
+        return max(lengths, default=0) if self._graph.states else 0
 
     def _keep_large_inputs(self) -> Layouts:
         """Uploads the floats that later steps read but do not change, such as an encoder's output."""

@@ -158,7 +158,8 @@ class _Walk:
         plain = [each for each in operands if not isinstance(each, Growing)]
         if len(plain) < len(operands):
             return apply_rules(self._rules, call, operands)
-        if call.op == "GroupQueryAttention" and any(self._is_state(each) for each in plain[3:5]):
+        is_growing = call.op == "GroupQueryAttention" and not call.attributes.get("sliding_window_cache")
+        if is_growing and any(self._is_state(each) for each in plain[3:5]):
             raise StateMustLeave(f"the cache of {call.describe()} is not declared to grow")
         if self._suits_host(call, plain):
             return self._builder.on_host(call, plain)
