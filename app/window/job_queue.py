@@ -1,7 +1,6 @@
 """The queue that calls jobs in a worker process, from a thread, so that the window never waits."""
 
 import gc
-import logging
 import threading
 import time
 from collections import deque
@@ -13,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
+from onnxscope.app.window.failures import describe, guard, is_expected, report
 from onnxscope.app.worker.context import JobContext
 from onnxscope.app.worker.process import Worker
-from onnxscope.engine.records.errors import OnnxscopeError, reportable
 from onnxscope.engine.records.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_log = logging.getLogger("onnxscope")
 
 _SLICE_SECONDS = 0.015
 _MAX_PAUSE_SECONDS = 0.25
@@ -69,12 +67,17 @@ class JobQueue(QObject):
         on_message: Callable[[object], object],
         on_failure: Callable[[str], object],
         on_busy: Callable[[bool], object] = lambda _: None,
+        deliver: Callable[[Callable[[], object]], object] = lambda callback: callback(),
     ) -> None:
-        """Each worker imports the module `preload` as it starts. `on_message` gets what a job sends as it goes."""
+        """Each worker imports the module `preload` as it starts. `on_message` gets what a job sends as it goes.
+
+        Whatever comes from the worker is handled within a call of `deliver`.
+        """
         super().__init__(parent)
         self._on_message = on_message
         self._on_failure = on_failure
         self._on_busy = on_busy
+        self._deliver = deliver
         self.worker: Worker | None = None
         self._preload = preload
         self._thread = ThreadPoolExecutor(1, "onnxscope-jobs")
@@ -87,7 +90,7 @@ class JobQueue(QObject):
         self._inbox: deque[tuple[Job[Any], Callable[[], object]]] = deque()
         # One delivery for each turn of the event loop, so that a burst of them lets input and painting through.
         self._pump = QTimer(self, interval=1)
-        self._pump.timeout.connect(self._deliver)
+        self._pump.timeout.connect(self._deliver_next)
         self._posted.connect(self._enqueue, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -195,12 +198,12 @@ class JobQueue(QObject):
         if not self._pump.isActive():
             self._pump.start()
 
-    def _deliver(self) -> None:
+    def _deliver_next(self) -> None:
         job, action = self._inbox.popleft()
         if not self._inbox:
             self._pump.stop()
         if not job.is_cancelled:
-            self._guard(action)
+            self._guard(partial(self._deliver, action))
 
     def _finish(self, job: Job[Any], outcome: Callable[[], object]) -> None:
         # The job still counts during its callback, so that one which queues another leaves no idle moment.
@@ -215,31 +218,14 @@ class JobQueue(QObject):
 
     def _fail(self, job: Job[Any], error: Exception) -> None:
         if job.failed is not None:
-            job.failed(_describe(error))
-        if job.failed is None or not _is_expected(error):
-            self._report(error)
+            job.failed(describe(error))
+        if job.failed is None or not is_expected(error):
+            report(error, self._on_failure)
 
     def _guard(self, callback: Callable[[], object]) -> None:
-        """Calls back, and reports any exception to the user."""
-        try:
-            callback()
-        except Exception as error:
-            self._report(error)
-
-    def _report(self, error: Exception) -> None:
-        if not _is_expected(error):
-            _log.error("Internal error", exc_info=error)
-        self._on_failure(_describe(error))
+        guard(callback, self._on_failure)
 
     def _announce_busy(self) -> None:
         if self.busy != self._was_busy:
             self._was_busy = self.busy
             self._guard(partial(self._on_busy, self.busy))
-
-
-def _is_expected(error: Exception) -> bool:
-    return isinstance(error, OnnxscopeError | OSError)
-
-
-def _describe(error: Exception) -> str:
-    return str(error if isinstance(error, OSError) else reportable(error))

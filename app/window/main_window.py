@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QSize, QTimer
+from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QVBoxLayout, QWidget
 
@@ -66,7 +66,6 @@ class MainWindow(QMainWindow):
 
         self._watcher = FileWatcher(self)
         self._disposer = StepDisposer(self, self.state)
-        self._show_model_soon = QTimer(self, singleShot=True, interval=1)
         self._connect()
         self._list_recent()
         self.controllers.theme.apply()
@@ -76,21 +75,18 @@ class MainWindow(QMainWindow):
     @property
     def is_settled(self) -> bool:
         """Whether all work has ended, and all that it brought is on show."""
-        is_drawn = self.graph.is_settled and self.panes.is_settled and not self._show_model_soon.isActive()
-        return is_drawn and self.controllers.workers.idle
+        return self.graph.is_settled and self.panes.is_settled and self.controllers.workers.idle
 
     def open(self, path: Path) -> None:
         self.controllers.model.open(path)
 
     def _connect(self) -> None:
-        self._show_model_soon.timeout.connect(self._show_model)
         self._watcher.changed.connect(self._reload_or_offer)
         self.welcome.browse.connect(self.controllers.model.ask_to_open)
         self.welcome.chosen.connect(self.controllers.model.request_open)
         events = self.state.events
         events.subscribe(MODEL_LOADED | Event.MODEL_REQUESTED, self.banner.hide)
-        # In a turn of the event loop of its own, since the panes have just taken one.
-        events.subscribe(MODEL_LOADED, self._show_model_soon.start)
+        self.controllers.pacer.subscribe(MODEL_LOADED, self._show_model)
         events.subscribe(Event.MODEL_CLOSED, self._show_welcome)
         events.subscribe(Event.RECENT_FILES, self._list_recent)
         events.subscribe(Event.BUSY, self._dismiss_banner)
@@ -112,6 +108,8 @@ class MainWindow(QMainWindow):
             self.banner.hide()
 
     def _show_model(self) -> None:
+        if not self.state.is_open:
+            return
         path = self.state.recipe.path
         data_files = self.state.model.data_files if self.state.model and self.state.can_run else ()
         self._watcher.watch([path, *(Path(each.path) for each in data_files)])
@@ -131,7 +129,6 @@ class MainWindow(QMainWindow):
         self.graph.view.setFocus()
 
     def _show_welcome(self) -> None:
-        self._show_model_soon.stop()
         self._watcher.stop()
         self.settings.save(self, with_docks=self._pages.currentWidget() is not self.welcome)
         self.banner.hide()

@@ -6,6 +6,7 @@ from PySide6.QtCore import QObject
 
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.job_queue import JobQueue
+from onnxscope.app.window.pacing import Pacer
 from onnxscope.app.worker import drawing_jobs
 from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.window_jobs import (
@@ -23,7 +24,7 @@ from onnxscope.engine.text.steps import describe_verification
 
 
 class Workers:
-    def __init__(self, parent: QObject, state: WindowState) -> None:
+    def __init__(self, parent: QObject, state: WindowState, pacer: Pacer) -> None:
         self._state = state
         # What to do with the verdict that a diagnosis sends before it ranks the nodes.
         self.on_verdict: Callable[[Diagnosis], None] = lambda _: None
@@ -34,9 +35,12 @@ class Workers:
             on_message=self._receive,
             on_failure=activity.fail,
             on_busy=activity.set_busy,
+            deliver=pacer.deliver,
         )
         # It needs no model, so that graphs are laid out and files written while the engine is busy.
-        self.layout_worker = JobQueue(parent, drawing_jobs.__name__, on_message=self._receive, on_failure=activity.fail)
+        self.layout_worker = JobQueue(
+            parent, drawing_jobs.__name__, on_message=self._receive, on_failure=activity.fail, deliver=pacer.deliver
+        )
 
     @property
     def idle(self) -> bool:

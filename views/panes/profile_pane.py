@@ -21,6 +21,7 @@ class ProfilePane(Pane):
     """A pane that shows a profile and shares the selection. Subclasses implement `draw` and `mark`.
 
     It draws only while it is visible, in turns of the event loop of its own. A large profile takes several.
+    Its plots and tables are not painted meanwhile, and then each gets a turn.
     """
 
     picked = Signal(object)  # a Selection or None
@@ -33,13 +34,16 @@ class ProfilePane(Pane):
         self._drawing: Iterator[None] = iter(())  # what is left to do
         self._timer = QTimer(self, singleShot=True, interval=1)
         self._timer.timeout.connect(self._catch_up)
+        self._paint_timer = QTimer(self, singleShot=True, interval=1)
+        self._paint_timer.timeout.connect(self._paint_next_part)
+        self._parts: list[QWidget] = []
         self._shares: list[int] = []
         self._splitter = QSplitter(childrenCollapsible=False)
         self.column.addWidget(self._splitter, 1)
 
     @property
     def is_settled(self) -> bool:
-        return not self._timer.isActive()
+        return not (self._timer.isActive() or self._paint_timer.isActive())
 
     @property
     def kernels(self) -> tuple[KernelRecord, ...]:
@@ -54,6 +58,7 @@ class ProfilePane(Pane):
             stacked(QVBoxLayout(container), row, widget, stretch=widget, spacing=2)
             widget = container
         self._splitter.addWidget(widget)
+        self._parts.append(widget)
         self._shares.append(share)
         self._splitter.setSizes([1000 * each for each in self._shares])
 
@@ -68,6 +73,9 @@ class ProfilePane(Pane):
             self._timer.start()
 
     def redraw(self) -> None:
+        self._paint_timer.stop()
+        for part in self._parts:
+            part.setUpdatesEnabled(False)
         self._drawing = self._draw_in_pieces()
         self.select(self.selection)
 
@@ -119,3 +127,10 @@ class ProfilePane(Pane):
                 return
         if not self.is_empty:
             self.mark(self.selection.members if self.selection else frozenset())
+        self._paint_timer.start()
+
+    def _paint_next_part(self) -> None:
+        part = next((part for part in self._parts if not part.updatesEnabled()), None)
+        if part is not None:
+            part.setUpdatesEnabled(True)
+            self._paint_timer.start()

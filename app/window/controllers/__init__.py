@@ -22,6 +22,7 @@ from onnxscope.app.window.controllers.theme import ThemeController
 from onnxscope.app.window.controllers.unsaved import UnsavedController
 from onnxscope.app.window.controllers.wrong_node import WrongNodeController
 from onnxscope.app.window.file_dialogs import FileDialogs
+from onnxscope.app.window.pacing import Pacer
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.workers import Workers
 
@@ -33,7 +34,8 @@ class Controllers:
         self.window = window
         self.state = state
         self.settings = settings
-        self.workers = Workers(window, state)
+        self.pacer = Pacer(window, state.events, state.activity.fail)
+        self.workers = Workers(window, state, self.pacer)
         files = FileDialogs(window, state, settings)
         self.passes = PassController(window, state, self.workers)
         self.editing = EditController(window, state, self.workers, files, self.passes)

@@ -1,14 +1,14 @@
 """Makes the panes of the table, places them in docks, and keeps them up to date."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from PySide6.QtCore import Qt, SignalInstance
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
 
-from onnxscope.app.state.events import NO_EVENTS, Event
+from onnxscope.app.state.events import NO_EVENTS, Event, Listener
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
 from onnxscope.views.panes.profile_pane import ProfilePane
@@ -45,13 +45,16 @@ class PaneHost:
         vertical_title = QDockWidget.DockWidgetFeature.DockWidgetVerticalTitleBar
         self._results_dock.setFeatures(self._results_dock.features() | vertical_title)
 
+        self._chosen_tab: QWidget | None = None  # until it is shown
+        self._wants_results_dock = False
         self._subscribe_tabs()
         for spec in specs:
             self._bind(spec)
 
     @property
     def is_settled(self) -> bool:
-        return all(pane.is_settled for pane in self.by_id.values() if isinstance(pane, ProfilePane))
+        is_drawn = all(pane.is_settled for pane in self.by_id.values() if isinstance(pane, ProfilePane))
+        return is_drawn and self._app.pacer.is_settled
 
     def find(self, kind: type[_Widget]) -> _Widget:
         return next(pane for pane in self.by_id.values() if isinstance(pane, kind))
@@ -97,36 +100,55 @@ class PaneHost:
     def _subscribe_tabs(self) -> None:
         state = self._app.state
         state.events.subscribe(Event.MODEL_OPENED, self._choose_first_tab)
-        state.events.subscribe(Event.PANE_REQUESTED, lambda: self.raise_tab(self.by_id[state.view.requested_pane]))
+        state.events.subscribe(Event.PANE_REQUESTED, lambda: self._choose_tab(self.by_id[state.view.requested_pane]))
         raising = NO_EVENTS
         for spec in self._tab_specs:
             raising |= spec.raised_on
         for event in raising:
-            state.events.subscribe(event, partial(self._raise_tab_for, event))
+            state.events.subscribe(event, partial(self._choose_tab_for, event))
+        # A tab is chosen at once, so that the latest event decides. Showing it takes longer, and can wait.
+        self._app.pacer.subscribe(Event.MODEL_OPENED | Event.PANE_REQUESTED | raising, self._show_chosen_tab)
 
     def _bind(self, spec: PaneSpec[Any]) -> None:
         pane = self.by_id[spec.id]
         state = self._app.state
         for events, refresh in spec.refresh.items():
-            state.events.subscribe(events, partial(self._refresh, refresh, pane))
+            self._subscribe(events, partial(refresh, pane, self._app))
         if isinstance(pane, _SharesSelection):
             pane.picked.connect(lambda selection: state.select(selection))
-            state.events.subscribe(Event.SELECTION, lambda: pane.select(state.selection.current))
+            self._app.pacer.subscribe(Event.SELECTION, lambda: pane.select(state.selection.current))
         if spec.connect is not None:
             spec.connect(pane, self._app)
 
-    def _refresh(self, refresh: Callable[[Any, Controllers], object], pane: QWidget) -> None:
-        # Without a model the docks are hidden, and opening one refreshes every pane.
-        if self._app.state.is_open:
-            refresh(pane, self._app)
+    def _subscribe(self, events: Event, listener: Listener) -> None:
+        def call_if_open() -> None:
+            # Without a model the docks are hidden, and opening one refreshes every pane.
+            if self._app.state.is_open:
+                listener()
+
+        self._app.pacer.subscribe(events, call_if_open)
 
     def _tabs_raised_on(self, event: Event) -> list[QWidget]:
         return [self.by_id[spec.id] for spec in self._tab_specs if event in spec.raised_on]
 
-    def _raise_tab_for(self, event: Event) -> None:
+    def _choose_tab_for(self, event: Event) -> None:
         tabs = self._tabs_raised_on(event)
-        current = self.tabs.current
-        self.raise_tab(current if current in tabs else tabs[0])
+        current = self._chosen_tab or self.tabs.current
+        self._choose_tab(current if current in tabs else tabs[0])
+
+    def _choose_tab(self, pane: QWidget) -> None:
+        self._chosen_tab = pane
+        self._wants_results_dock = True
 
     def _choose_first_tab(self) -> None:
-        self.tabs.show_page(self.by_id[self._tab_specs[0].id])
+        self._chosen_tab = self.by_id[self._tab_specs[0].id]
+        self._wants_results_dock = False
+
+    def _show_chosen_tab(self) -> None:
+        pane = self._chosen_tab
+        self._chosen_tab = None
+        if pane is None or not self._app.state.is_open:
+            return
+        self.tabs.show_page(pane)
+        if self._wants_results_dock:
+            self.show_results_dock()
