@@ -1,11 +1,13 @@
 """The Inspector's Details tab: the properties of the selection, or of the model when nothing is selected."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtGui import QBrush, QColor, QContextMenuEvent, QHelpEvent, QKeyEvent, QKeySequence
+from PySide6.QtGui import QColor, QContextMenuEvent, QHelpEvent, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QApplication, QMenu, QToolTip, QTreeWidgetItem
 
 from onnxscope.engine.records.backends import CostEstimate
@@ -27,11 +29,23 @@ from onnxscope.views.widgets.wrapping_tree import WrappingTree
 _Rows = Iterable[tuple[str, str]]
 _MAX_ROWS = 120
 _MAX_TENSORS = 200  # A language model has two inputs for each of its layers.
-# Where an item keeps the name of the tensor that it links to, its tooltip, and its texts before any shortening.
+# Where an item keeps the name of the tensor that it links to, and its texts before any shortening.
 _TENSOR_ROLE = Qt.ItemDataRole.UserRole
-_TOOLTIP_ROLE = Qt.ItemDataRole.UserRole + 1
-_FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 2
-_ATTRIBUTE_ROLE = Qt.ItemDataRole.UserRole + 3  # the key, in an attribute's row
+_FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 1
+_ATTRIBUTE_ROLE = Qt.ItemDataRole.UserRole + 2  # the key, in an attribute's row
+
+
+class _Row(NamedTuple):
+    name: str
+    value: str
+    colour: str  # of the name
+    tensor: str = ""  # that it links to
+    attribute: str = ""  # the key, in an attribute's row
+
+
+class _Section(NamedTuple):
+    title: str
+    rows: Sequence[_Row]
 
 
 class Details(WrappingTree):
@@ -47,7 +61,8 @@ class Details(WrappingTree):
         self.setSelectionMode(WrappingTree.SelectionMode.ExtendedSelection)
         self.itemClicked.connect(self._click)
         self.itemDoubleClicked.connect(self._choose_attribute)
-        self._headings: list[QTreeWidgetItem] = []  # of the sections that are made and not yet shown
+        self._shown: list[_Section] = []
+        self._new: list[_Section] = []  # made and not yet shown
 
     def show_model(self, model: ModelInfo, figure: Figure, inputs: Sequence[InputInfo]) -> None:
         graph = figure.index.graph
@@ -99,8 +114,9 @@ class Details(WrappingTree):
         self._section(node.op, [("Name", node.name), *((title, value) for title, value in places if value)])
         self._section("Measured", _measured_rows(kernels))
         self._skipped_section(node, skipped)
-        for item, (key, _) in zip(self._section("Attributes", node.attributes), node.attributes, strict=False):
-            item.setData(0, _ATTRIBUTE_ROLE, key)
+        attributes = _plain_rows(node.attributes)
+        editable = [row._replace(attribute=row.name) for row in attributes[:_MAX_ROWS]]
+        self._add("Attributes", [*editable, *attributes[_MAX_ROWS:]])
         signature = _signature_of(node, graph)
         inputs = _operand_rows(graph, node.inputs, signature.inputs, is_variadic=signature.has_variadic_input)
         outputs = _operand_rows(graph, node.outputs, signature.outputs, is_variadic=signature.has_variadic_output)
@@ -164,7 +180,7 @@ class Details(WrappingTree):
         if isinstance(event, QHelpEvent):
             item = self.itemAt(event.pos())
             if item is not None:
-                QToolTip.showText(event.globalPos(), plain_tooltip(item.data(0, _TOOLTIP_ROLE) or item.text(0)), self)
+                QToolTip.showText(event.globalPos(), plain_tooltip(_tooltip(item)), self)
                 return True
         return super().viewportEvent(event)
 
@@ -186,12 +202,13 @@ class Details(WrappingTree):
 
     def _skipped_section(self, node: NodeInfo, skipped: Sequence[SkippedRewrite]) -> None:
         """Adds a section with two rows for each skipped rewrite: the pass, and its reason."""
+        theme = current_theme()
         rows = []
         for each in skipped:
-            rows.append((f"{each.pass_name} (step {each.step}) skipped {_skipped_node_text(each, node)}:", ""))
-            rows.append((each.reason, ""))
-        for reason in self._section("Skipped rewrites", rows)[1::2]:
-            reason.setForeground(0, QColor(current_theme().text))
+            lead = f"{each.pass_name} (step {each.step}) skipped {_skipped_node_text(each, node)}:"
+            rows.append(_Row(lead, "", theme.muted))
+            rows.append(_Row(each.reason, "", theme.text))
+        self._add("Skipped rewrites", _limited(rows))
 
     def _choose_attribute(self, item: QTreeWidgetItem) -> None:
         if key := item.data(0, _ATTRIBUTE_ROLE):
@@ -206,46 +223,66 @@ class Details(WrappingTree):
 
     def _linked_section(self, title: str, tensors: Sequence[tuple[str, str]]) -> None:
         """Adds a section with a row for each tensor's name and one for its description, since both are long."""
-        listed = tensors[:_MAX_TENSORS]
+        theme = current_theme()
         rows = []
-        for name, description in listed:
-            rows.append((name, ""))
-            rows.append((f"  {description}", ""))
-        if len(tensors) > len(listed):
-            rows.append((f"and {len(tensors) - len(listed):,} more", ""))
-        items = self._section(title, rows, limit=len(rows))
-        for (name, _), link, facts in zip(listed, items[::2], items[1::2], strict=False):
-            link.setData(0, _TENSOR_ROLE, name)
-            link.setForeground(0, QColor(current_theme().accent))
-            link.setData(0, _TOOLTIP_ROLE, f"{name}\nClick to see its values")
-            facts.setForeground(0, QColor(current_theme().text))
+        for name, description in tensors[:_MAX_TENSORS]:
+            rows.append(_Row(name, "", theme.accent, tensor=name))
+            rows.append(_Row(f"  {description}", "", theme.text))
+        if len(tensors) > _MAX_TENSORS:
+            rows.append(_more(len(tensors) - _MAX_TENSORS))
+        self._add(title, rows)
 
-    def _section(self, title: str, rows: _Rows, limit: int = _MAX_ROWS) -> list[QTreeWidgetItem]:
-        """Adds a section unless it has no rows, and returns the rows' items."""
-        rows = list(rows)
-        if not rows:
-            return []
-        if len(rows) > limit:
-            rows[limit:] = [(f"and {len(rows) - limit:,} more", "")]
-        heading = QTreeWidgetItem([one_line(title)])
-        self._headings.append(heading)
-        items = []
-        muted = QBrush(QColor(current_theme().muted))
-        font = heading.font(0)
-        font.setBold(True)
-        heading.setFont(0, font)
-        for name, value in rows:
-            item = QTreeWidgetItem(heading, [one_line(name), one_line(value)])
-            items.append(item)
-            item.setForeground(0, muted)
-            item.setData(0, _TOOLTIP_ROLE, f"{name}\n{value}".strip())
-            item.setData(0, _FULL_TEXT_ROLE, name)
-            item.setData(1, _FULL_TEXT_ROLE, value)
-        return items[:limit]
+    def _section(self, title: str, rows: _Rows) -> None:
+        self._add(title, _plain_rows(rows))
+
+    def _add(self, title: str, rows: Sequence[_Row]) -> None:
+        """Adds a section, unless it has no rows."""
+        if rows:
+            self._new.append(_Section(title, rows))
 
     def _show_new_sections(self) -> None:
-        self.show_sections(self._headings)
-        self._headings = []
+        """Leaves the sections before the first difference as they are, with their selection and scroll position."""
+        shown = self._shown
+        sections = self._new
+        self._shown = sections
+        self._new = []
+        if sections != shown:
+            keep = len(list(takewhile(bool, map(operator.eq, sections, shown))))
+            self.show_sections([_heading_item(section) for section in sections[keep:]], keep=keep)
+
+
+def _plain_rows(rows: _Rows) -> list[_Row]:
+    muted = current_theme().muted
+    return _limited([_Row(name, value, muted) for name, value in rows])
+
+
+def _limited(rows: list[_Row]) -> list[_Row]:
+    return rows if len(rows) <= _MAX_ROWS else [*rows[:_MAX_ROWS], _more(len(rows) - _MAX_ROWS)]
+
+
+def _more(count: int) -> _Row:
+    return _Row(f"and {count:,} more", "", current_theme().muted)
+
+
+def _heading_item(section: _Section) -> QTreeWidgetItem:
+    """Returns a section's heading, with its rows as children."""
+    heading = QTreeWidgetItem([one_line(section.title)])
+    for row in section.rows:
+        item = QTreeWidgetItem(heading, [one_line(row.name), one_line(row.value)])
+        item.setForeground(0, QColor(row.colour))
+        item.setData(0, _FULL_TEXT_ROLE, row.name)
+        item.setData(1, _FULL_TEXT_ROLE, row.value)
+        if row.tensor:
+            item.setData(0, _TENSOR_ROLE, row.tensor)
+        if row.attribute:
+            item.setData(0, _ATTRIBUTE_ROLE, row.attribute)
+    return heading
+
+
+def _tooltip(item: QTreeWidgetItem) -> str:
+    if name := item.data(0, _TENSOR_ROLE):
+        return f"{name}\nClick to see its values"
+    return "\n".join(_full_texts(item)).strip()
 
 
 def _full_texts(item: QTreeWidgetItem) -> tuple[str, str]:

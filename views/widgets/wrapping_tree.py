@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QSize, Qt
-from PySide6.QtGui import QFont, QPainter, QPalette, QResizeEvent, QTextLayout, QTextOption
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QFont, QPainter, QResizeEvent, QTextLayout, QTextOption
 from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QTreeWidget, QTreeWidgetItem
 
 _Index = QModelIndex | QPersistentModelIndex
@@ -30,66 +30,84 @@ class WrappingTree(QTreeWidget):
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Fixed)
         self.header().setDefaultSectionSize(self.header().minimumSectionSize())
         self.setItemDelegate(_WrappingDelegate(self))
+        self._wrapped = lru_cache(_MAX_CACHED_LAYOUTS)(partial(_wrapped, self.font()))
 
-    def show_sections(self, headings: Sequence[QTreeWidgetItem]) -> None:
-        """Replaces all rows. They come ready made, since Qt measures a row again at each change to it."""
-        self.clear()
+    def show_sections(self, headings: Sequence[QTreeWidgetItem], *, keep: int = 0) -> None:
+        """Replaces all sections but the first `keep`. They come ready made, since Qt lays out again at each change."""
+        if keep == 0:
+            self.clear()
+        while self.topLevelItemCount() > keep:
+            self.takeTopLevelItem(keep)
+        self._fit_rows(headings)
         self.addTopLevelItems(headings)
-        for heading in headings:
-            for item in (heading, *map(heading.child, range(heading.childCount()))):
-                if item is not None and not item.text(1):
-                    item.setFirstColumnSpanned(True)
+        for item in _with_children(headings):
+            if not item.text(1):
+                item.setFirstColumnSpanned(True)
         self.expandAll()
 
-    def text_width(self, index: _Index) -> int:
-        """Returns the width that a cell has for its text."""
-        indent = self.indentation() if index.parent().isValid() else 0
-        width = self.viewport().width()
-        if index.column() == 1:
-            width -= self.columnWidth(0)
-        elif index.sibling(index.row(), 1).data():
-            width = self.columnWidth(0) - indent
-        else:
-            width -= indent
-        return width - 2 * _PADDING
+    def laid_out(self, text: str, width: int, *, is_heading: bool) -> QTextLayout:
+        """Returns the text as it wraps in a cell of this width."""
+        return self._wrapped(text, width - 2 * _PADDING, is_heading)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if event.size().width() != event.oldSize().width():
             widest = self.fontMetrics().horizontalAdvance("0" * _MAX_FIRST_COLUMN_DIGITS)
             self.setColumnWidth(0, min(round(event.size().width() * _FIRST_COLUMN_SHARE), widest))
+            with QSignalBlocker(self.model()):
+                self._fit_rows(_children(self.invisibleRootItem()))
             self.scheduleDelayedItemsLayout()
+
+    def _fit_rows(self, headings: Sequence[QTreeWidgetItem]) -> None:
+        """Stores each row's height in it. Qt asks for that many times over, and then needs no call into Python."""
+        width = self.viewport().width()
+        first_width = self.columnWidth(0)
+        indent = self.indentation()
+        for heading in headings:
+            _set_height(heading, self.laid_out(heading.text(0), width, is_heading=True))
+            for item in _children(heading):
+                if value := item.text(1):
+                    name_cell = self.laid_out(item.text(0), first_width - indent, is_heading=False)
+                    _set_height(item, name_cell, self.laid_out(value, width - first_width, is_heading=False))
+                else:
+                    _set_height(item, self.laid_out(item.text(0), width - indent, is_heading=False))
 
 
 class _WrappingDelegate(QStyledItemDelegate):
     def __init__(self, tree: WrappingTree) -> None:
         super().__init__(tree)
         self._tree = tree
-        self._wrapped = lru_cache(_MAX_CACHED_LAYOUTS)(_wrapped)
-
-    def sizeHint(self, option: Any, index: _Index) -> QSize:
-        if not index.data():
-            return QSize(0, 0)
-        return QSize(0, math.ceil(self._laid_out(index).boundingRect().height()) + 2)
 
     def paint(self, painter: QPainter, option: Any, index: _Index) -> None:
-        palette = self._tree.palette()
+        rect = option.rect
         brush = index.data(Qt.ItemDataRole.ForegroundRole)
-        colour = palette.color(QPalette.ColorRole.Text) if brush is None else brush.color()
-        painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
-            painter.fillRect(option.rect, palette.highlight())
-            colour = palette.color(QPalette.ColorRole.HighlightedText)
-        painter.setPen(colour)
-        self._laid_out(index).draw(painter, QPointF(option.rect.left() + _PADDING, option.rect.top() + 1))
-        painter.restore()
-
-    def _laid_out(self, index: _Index) -> QTextLayout:
-        font: QFont = index.data(Qt.ItemDataRole.FontRole) or self._tree.font()
-        return self._wrapped(index.data() or "", font, self._tree.text_width(index))
+            painter.fillRect(rect, option.palette.highlight())
+            brush = option.palette.highlightedText()
+        elif brush is None:
+            brush = option.palette.text()
+        painter.setPen(brush.color())
+        layout = self._tree.laid_out(index.data() or "", rect.width(), is_heading=not index.parent().isValid())
+        layout.draw(painter, QPointF(rect.left() + _PADDING, rect.top() + 1))
 
 
-def _wrapped(text: str, font: QFont, width: int) -> QTextLayout:
+def _children(item: QTreeWidgetItem) -> list[QTreeWidgetItem]:
+    return [child for child in map(item.child, range(item.childCount())) if child is not None]
+
+
+def _with_children(headings: Sequence[QTreeWidgetItem]) -> list[QTreeWidgetItem]:
+    return [item for heading in headings for item in (heading, *_children(heading))]
+
+
+def _set_height(item: QTreeWidgetItem, *cells: QTextLayout) -> None:
+    size = QSize(0, math.ceil(max(cell.boundingRect().height() for cell in cells)) + 2)
+    item.setSizeHint(0, size)
+    item.setSizeHint(1, size)
+
+
+def _wrapped(plain_font: QFont, text: str, width: int, is_bold: bool) -> QTextLayout:
+    font = QFont(plain_font)
+    font.setBold(is_bold)
     layout = QTextLayout(text, font)
     layout.setCacheEnabled(True)
     wrapping = QTextOption()
