@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QSize
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QPaintEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QVBoxLayout, QWidget
 
 from onnxscope.app.state.activity import Severity
@@ -81,6 +81,7 @@ class MainWindow(QMainWindow):
         self.controllers.model.open(path)
 
     def _connect(self) -> None:
+        self.panes.tabs_made.connect(self._context_menus.extend_menus_in)
         self._watcher.changed.connect(self._reload_or_offer)
         self.welcome.browse.connect(self.controllers.model.ask_to_open)
         self.welcome.chosen.connect(self.controllers.model.request_open)
@@ -151,6 +152,10 @@ class MainWindow(QMainWindow):
         if has_measurements:
             text += " Reloading discards the measurements."
         self.banner.show_message(text, offer=("Reload", reload))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        self.panes.make_tabs_soon()  # Once the window is on show, and while the workers start.
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if _dropped_file(event):

@@ -5,7 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMenu, QWidget
 
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.views.panes.details import Details
@@ -43,11 +43,15 @@ class ContextMenus:
             action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
             for viewport in (panel.before, panel.after):
                 viewport.view.addAction(action)
-        for copier in app.window.findChildren(RowCopier):
+        self.extend_menus_in(app.window)
+
+    def extend_menus_in(self, widget: QWidget) -> None:
+        """Adds the window's commands to the menus of the tables within a widget."""
+        for copier in widget.findChildren(RowCopier):
             copier.menu_opening.connect(partial(self._extend_row_menu, copier))
-        for details in app.window.findChildren(Details):
+        for details in widget.findChildren(Details):
             details.tensor_menu_opening.connect(self._extend_details_menu)
-            details.attribute_chosen.connect(app.editing.set_attribute)
+            details.attribute_chosen.connect(self._app.editing.set_attribute)
 
     def _open_on_graph(self, selection: Selection | None, tensor: str | None, position: QPoint) -> None:
         menu = new_menu(self._app.window)

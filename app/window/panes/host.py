@@ -1,11 +1,11 @@
 """Makes the panes of the table, places them in docks, and keeps them up to date."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from PySide6.QtCore import Qt, SignalInstance
+from PySide6.QtCore import QObject, Qt, QTimer, Signal, SignalInstance
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
 
 from onnxscope.app.state.events import NO_EVENTS, Event, Listener
@@ -25,23 +25,29 @@ class _SharesSelection(Protocol):
     def select(self, selection: Selection | None) -> None: ...
 
 
-class PaneHost:
+class PaneHost(QObject):
+    """The side panes are made at once. The tabs of results take longer, and are made later or when first needed."""
+
+    tabs_made = Signal(QWidget)
+
     def __init__(self, window: QMainWindow, app: Controllers, specs: Sequence[PaneSpec[Any]]) -> None:
+        super().__init__(window)
         self._window = window
         self._app = app
+        self._specs = {spec.id: spec for spec in specs}
         self._tab_specs = [spec for spec in specs if spec.dock is RESULTS_DOCK]
-        self.by_id: dict[str, QWidget] = {spec.id: spec.widget() for spec in specs}
-        pages_by_tab = defaultdict(list)
-        for spec in self._tab_specs:
-            pages_by_tab[spec.tab or spec.title].append((spec.title, self.by_id[spec.id]))
-        self.tabs = GroupedTabs(RESULTS_DOCK.title, pages_by_tab)
-        self.tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
+        self._made: dict[str, QWidget] = {}
+        self._tabs: GroupedTabs | None = None
+        self._tab_timer = QTimer(self, singleShot=True, interval=1)
+        self._tab_timer.timeout.connect(self._make_next_tab)
+
         self._side_docks: dict[Dock, QDockWidget] = {}
         for spec in specs:
             if spec.dock is not RESULTS_DOCK and spec.dock not in self._side_docks:
                 content = self._side_content([other for other in specs if other.dock is spec.dock])
-                self._side_docks[spec.dock] = self._add_dock(spec.dock, content)
-        self._results_dock = self._add_dock(RESULTS_DOCK, self.tabs)
+                self._side_docks[spec.dock] = self._add_dock(spec.dock)
+                self._side_docks[spec.dock].setWidget(content)
+        self._results_dock = self._add_dock(RESULTS_DOCK)
         vertical_title = QDockWidget.DockWidgetFeature.DockWidgetVerticalTitleBar
         self._results_dock.setFeatures(self._results_dock.features() | vertical_title)
 
@@ -49,15 +55,32 @@ class PaneHost:
         self._wants_results_dock = False
         self._subscribe_tabs()
         for spec in specs:
-            self._bind(spec)
+            self._subscribe_pane(spec)
+
+    @property
+    def tabs(self) -> GroupedTabs:
+        return self._tabs or self._make_tabs()
+
+    @property
+    def by_id(self) -> dict[str, QWidget]:
+        """All panes, in the table's order."""
+        if self._tabs is None:
+            self._make_tabs()
+        return {pane_id: self._pane(pane_id) for pane_id in self._specs}
 
     @property
     def is_settled(self) -> bool:
-        is_drawn = all(pane.is_settled for pane in self.by_id.values() if isinstance(pane, ProfilePane))
-        return is_drawn and self._app.pacer.is_settled
+        is_drawn = all(pane.is_settled for pane in self._made.values() if isinstance(pane, ProfilePane))
+        return is_drawn and self._app.pacer.is_settled and not self._tab_timer.isActive()
 
     def find(self, kind: type[_Widget]) -> _Widget:
-        return next(pane for pane in self.by_id.values() if isinstance(pane, kind))
+        """Returns the side pane of this kind."""
+        return next(pane for pane in self._made.values() if isinstance(pane, kind))
+
+    def make_tabs_soon(self) -> None:
+        """Makes the missing tabs, one in each turn of the event loop."""
+        if self._tabs is None:
+            self._tab_timer.start()
 
     def raise_tab(self, pane: QWidget) -> None:
         self.tabs.show_page(pane)
@@ -79,20 +102,49 @@ class PaneHost:
         for widget in (*self._side_docks.values(), self._results_dock):
             widget.hide()
 
+    def _pane(self, pane_id: str) -> QWidget:
+        """Returns a pane, which it makes and connects if need be."""
+        if pane_id not in self._made:
+            spec = self._specs[pane_id]
+            pane = self._made[pane_id] = spec.widget()
+            if isinstance(pane, _SharesSelection):
+                pane.picked.connect(lambda selection: self._app.state.select(selection))
+            if spec.connect is not None:
+                spec.connect(pane, self._app)
+        return self._made[pane_id]
+
+    def _make_next_tab(self) -> None:
+        missing = [spec.id for spec in self._tab_specs if spec.id not in self._made]
+        if missing:
+            self._pane(missing[0])
+            self._tab_timer.start()
+        else:
+            self._make_tabs()
+
+    def _make_tabs(self) -> GroupedTabs:
+        self._tab_timer.stop()
+        pages_by_tab = defaultdict(list)
+        for spec in self._tab_specs:
+            pages_by_tab[spec.tab or spec.title].append((spec.title, self._pane(spec.id)))
+        tabs = self._tabs = GroupedTabs(RESULTS_DOCK.title, pages_by_tab)
+        tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
+        self._results_dock.setWidget(tabs)
+        self.tabs_made.emit(tabs)
+        return tabs
+
     def _side_content(self, specs: Sequence[PaneSpec[Any]]) -> QWidget:
         """A side dock's one pane, or tabs if it has several."""
         if len(specs) == 1:
-            return self.by_id[specs[0].id]
+            return self._pane(specs[0].id)
         tabs = QTabWidget(documentMode=True)
         tabs.setAccessibleName(specs[0].dock.title)
         for spec in specs:
-            tabs.addTab(self.by_id[spec.id], spec.title)
+            tabs.addTab(self._pane(spec.id), spec.title)
         return tabs
 
-    def _add_dock(self, dock: Dock, content: QWidget) -> QDockWidget:
+    def _add_dock(self, dock: Dock) -> QDockWidget:
         widget = QDockWidget(dock.title, self._window)
         widget.setObjectName(dock.id)
-        widget.setWidget(content)
         self._window.addDockWidget(dock.area, widget)
         widget.hide()
         return widget
@@ -100,7 +152,7 @@ class PaneHost:
     def _subscribe_tabs(self) -> None:
         state = self._app.state
         state.events.subscribe(Event.MODEL_OPENED, self._choose_first_tab)
-        state.events.subscribe(Event.PANE_REQUESTED, lambda: self._choose_tab(self.by_id[state.view.requested_pane]))
+        state.events.subscribe(Event.PANE_REQUESTED, lambda: self._choose_tab(self._pane(state.view.requested_pane)))
         raising = NO_EVENTS
         for spec in self._tab_specs:
             raising |= spec.raised_on
@@ -109,16 +161,18 @@ class PaneHost:
         # A tab is chosen at once, so that the latest event decides. Showing it takes longer, and can wait.
         self._app.pacer.subscribe(Event.MODEL_OPENED | Event.PANE_REQUESTED | raising, self._show_chosen_tab)
 
-    def _bind(self, spec: PaneSpec[Any]) -> None:
-        pane = self.by_id[spec.id]
-        state = self._app.state
+    def _subscribe_pane(self, spec: PaneSpec[Any]) -> None:
         for events, refresh in spec.refresh.items():
-            self._subscribe(events, partial(refresh, pane, self._app))
+            self._subscribe(events, partial(self._refresh, refresh, spec.id))
+        self._subscribe(Event.SELECTION, partial(self._share_selection, spec.id))
+
+    def _refresh(self, refresh: Callable[[Any, Controllers], object], pane_id: str) -> None:
+        refresh(self._pane(pane_id), self._app)
+
+    def _share_selection(self, pane_id: str) -> None:
+        pane = self._pane(pane_id)
         if isinstance(pane, _SharesSelection):
-            pane.picked.connect(lambda selection: state.select(selection))
-            self._app.pacer.subscribe(Event.SELECTION, lambda: pane.select(state.selection.current))
-        if spec.connect is not None:
-            spec.connect(pane, self._app)
+            pane.select(self._app.state.selection.current)
 
     def _subscribe(self, events: Event, listener: Listener) -> None:
         def call_if_open() -> None:
@@ -129,7 +183,7 @@ class PaneHost:
         self._app.pacer.subscribe(events, call_if_open)
 
     def _tabs_raised_on(self, event: Event) -> list[QWidget]:
-        return [self.by_id[spec.id] for spec in self._tab_specs if event in spec.raised_on]
+        return [self._pane(spec.id) for spec in self._tab_specs if event in spec.raised_on]
 
     def _choose_tab_for(self, event: Event) -> None:
         tabs = self._tabs_raised_on(event)
@@ -141,7 +195,7 @@ class PaneHost:
         self._wants_results_dock = True
 
     def _choose_first_tab(self) -> None:
-        self._chosen_tab = self.by_id[self._tab_specs[0].id]
+        self._chosen_tab = self._pane(self._tab_specs[0].id)
         self._wants_results_dock = False
 
     def _show_chosen_tab(self) -> None:
