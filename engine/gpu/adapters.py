@@ -108,6 +108,9 @@ def list_adapters() -> tuple[Adapter, ...]:
     logging.getLogger("wgpu").setLevel(logging.CRITICAL)
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+    from onnxscope.engine.gpu.native import speed_up_type_parsing
+
+    speed_up_type_parsing()
     try:
         set_instance_extras(backends=_APIS)
     except RuntimeError:

@@ -1,8 +1,10 @@
 """Calls wgpu's C interface directly, where wgpu-py's wrappers are too slow or offer no way.
 
-Importing this loads wgpu's library, so it waits until a device opens.
+Importing this loads wgpu's library, so it waits until the adapters are listed.
 """
 
+import copy
+import re
 import threading
 from collections.abc import Sequence
 from itertools import count
@@ -18,6 +20,24 @@ from onnxscope.engine.graph.values import Array
 Command = tuple[Any, Any, int, int]
 # A query set, and the first of the two queries that take a pass's beginning and end.
 Queries = tuple[Any, int]
+
+
+def speed_up_type_parsing() -> None:
+    """Has cffi parse a C type's name with only the typedefs that occur in it.
+
+    It would parse all of wgpu's header's typedefs again for each new type, which takes longer than most commands' work.
+    """
+    parser = getattr(ffi, "_parser", None)
+    if parser is None or not (hasattr(parser, "_parse") and hasattr(parser, "_declarations")):
+        return  # These are private to cffi.
+
+    def parse(source: str) -> Any:
+        wanted = {f"typedef {word}" for word in re.findall(r"\w+", source)}
+        narrowed = copy.copy(parser)
+        narrowed._declarations = {key: parser._declarations[key] for key in wanted & parser._declarations.keys()}
+        return type(parser)._parse(narrowed, source)
+
+    parser._parse = parse
 
 
 class Encoder:
