@@ -97,6 +97,14 @@ def test_the_command_line_starts_without_the_engine():
     assert not {"onnx", "wgpu", "numpy", "PySide6"} & set(imported)
 
 
+def test_the_worker_starts_without_the_libraries_that_only_some_commands_need():
+    code = "import sys, onnxscope.engine.workflows; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "onnx_ir" in imported
+    optional = {"onnxruntime", "tokenizers", "soundfile", "scipy", "torch", "nncf", "cffi", "PySide6", "pyqtgraph"}
+    assert not optional & set(imported)
+
+
 def test_python_gates_against_a_capture_and_writes_reports(tmp_path):
     numpy = RunOptions(backend="numpy")
     document = Document(save_model(tmp_path, make_model("i = Identity(x) y = Neg(i)", {"x": noise(4)})))
