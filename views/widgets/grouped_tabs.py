@@ -43,12 +43,12 @@ class GroupedTabs(QWidget):
     pages also stand as buttons in the same row, which takes no height from them.
     """
 
-    def __init__(self, name: str, tabs: Mapping[str, Sequence[Page]]) -> None:
-        super().__init__()
+    def __init__(self, name: str, tabs: Mapping[str, Sequence[Page]], parent: QWidget | None = None) -> None:
+        super().__init__(parent)
         self.setAccessibleName(name)
         self.bar = QTabBar(documentMode=True, expanding=False, drawBase=False)
         self.bar.setAccessibleName(name)
-        self.pages = _Pages()
+        self.pages = _Pages(self)  # Each later change of parent would walk every page's widgets.
         self.buttons: dict[QWidget, QToolButton] = {}  # for the pages that share a tab
         self._tab_of: dict[QWidget, int] = {}
         self._last_shown = [pages[0][1] for pages in tabs.values()]

@@ -126,7 +126,7 @@ class PaneHost(QObject):
         pages_by_tab = defaultdict(list)
         for spec in self._tab_specs:
             pages_by_tab[spec.tab or spec.title].append((spec.title, self._pane(spec.id)))
-        tabs = self._tabs = GroupedTabs(RESULTS_DOCK.title, pages_by_tab)
+        tabs = self._tabs = GroupedTabs(RESULTS_DOCK.title, pages_by_tab, self._results_dock)
         tabs.setMinimumWidth(480)  # Or the widest pane, even hidden, would widen the window.
         self._results_dock.setWidget(tabs)
         self.tabs_made.emit(tabs)
