@@ -13,6 +13,8 @@ _MIN_PART_LENGTH = 64
 _MAX_PARTS = 16
 # Up to this many rows, a GEMM takes as long as reading B does, and tiles would be mostly empty.
 _MAX_VECTORS = 8
+# On a CPU, a tile of 16 or 32 rows costs as much when it is nearly empty.
+_MAX_SINGLE_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -74,18 +76,22 @@ REGISTER_TILES = Tiling("register tiles", 8, 1, 4, 4)
 WIDE_REGISTER_TILES = Tiling("wide register tiles", 8, 1, 2, 8)
 SMALL_REGISTER_TILES = Tiling("small register tiles", 8, 8, 4, 1)
 SINGLE_ROWS = Tiling("single rows", 1, 64, 1, 1)
+# For a B of packed words. Spread over columns, each lane unpacks weights of its own, and all share each load of A.
+NARROW_SINGLE_ROWS = Tiling("narrow single rows", 1, 16, 1, 1)
+ROW_BLOCKS = Tiling("row blocks", 1, 16, 16, 1)
 
 _WORKGROUP_TILINGS = (WORKGROUP_TILES, LARGE_WORKGROUP_TILES, SMALL_WORKGROUP_TILES)
 _VECTOR_TILINGS = (MATRIX_VECTOR, MATRIX_FOUR_VECTORS, WIDE_MATRIX_VECTOR)
 _REGISTER_TILINGS = (REGISTER_TILES, WIDE_REGISTER_TILES, SMALL_REGISTER_TILES, SINGLE_ROWS)
-TILINGS = {tiling.name: tiling for tiling in (*_WORKGROUP_TILINGS, *_VECTOR_TILINGS, *_REGISTER_TILINGS)}
+_WORD_TILINGS = (NARROW_SINGLE_ROWS, ROW_BLOCKS)
+TILINGS = {each.name: each for each in (*_WORKGROUP_TILINGS, *_VECTOR_TILINGS, *_REGISTER_TILINGS, *_WORD_TILINGS)}
 
 
 def software_tilings(m: int, unpacks_words: bool = False) -> list[Tiling]:
     """The tilings worth trying on a software adapter, with the default first."""
-    # Register tiles cost the same for up to 32 rows. A single row is much cheaper where one load gives many weights.
-    most_single_rows = 16 if unpacks_words else 4
-    return [SINGLE_ROWS if m <= most_single_rows else REGISTER_TILES, WORKGROUP_TILES, *_REGISTER_TILINGS]
+    if unpacks_words:
+        return [NARROW_SINGLE_ROWS if m <= _MAX_SINGLE_ROWS else ROW_BLOCKS, WORKGROUP_TILES, *_WORD_TILINGS]
+    return [SINGLE_ROWS if m <= _MAX_SINGLE_ROWS else REGISTER_TILES, WORKGROUP_TILES, *_REGISTER_TILINGS]
 
 
 def hardware_tilings(batches: int, m: int, depth: int, n: int, b_runs_along_k: bool) -> list[Tiling]:

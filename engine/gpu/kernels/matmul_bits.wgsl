@@ -31,7 +31,28 @@ fn load_b(column: Column, k: i32) -> vec4<f32> {
 
 {% block accumulate %}
 {% set per_word = 32 // bits %}
-{% if slots.a.vector %}
+{% if not slots.a.vector %}
+{{ super() }}
+{% elif tiling.rows > 1 and tiling.k_lanes == 1 %}
+    {# Many rows, which all use a word's weights once they are dequantized. #}
+    for (var k = first_k; k < end_k; k += {{ per_word }}) {
+        let words = words_at(column0, k);
+        let block = block_at(column0, k);
+        let zeros = zeros_at(block);
+        let scales = read_scales(block);
+    {% for first in range(0, per_word, 4) %}
+        {% for step in range(first, first + 4) %}
+        let b{{ step }} = (levels(words, {{ step }}u) - zeros) * scales;
+        {% endfor %}
+        {% for r in range(tiling.rows) %}
+        let a{{ first }}_{{ r }} = load_a(row{{ r }}, k + {{ first }});
+            {% for j in range(4) %}
+        sum{{ r }}_0 = fma(vec4(a{{ first }}_{{ r }}[{{ j }}]), b{{ first + j }}, sum{{ r }}_0);
+            {% endfor %}
+        {% endfor %}
+    {% endfor %}
+    }
+{% else %}
     {# Few rows. A run of whole words shares one scale s and one zero point z, and Σ a·(q − z)·s = (Σ a·q − z·Σ a)·s.
        Lanes that share a sum take one word each, so that together they read without gaps. #}
     {% set words = 1 if tiling.k_lanes > 1 else words_per_run %}
@@ -60,27 +81,6 @@ fn load_b(column: Column, k: i32) -> vec4<f32> {
     {% for r in range(tiling.rows) %}
         sum{{ r }}_0 += (products{{ r }} - zeros * dot(a_total{{ r }}, vec4(1.0))) * scales;
     {% endfor %}
-    }
-{% else %}
-    {# Many rows, which all use each weight once it is dequantized. #}
-    for (var k = first_k; k < end_k; k += {{ per_word }}) {
-    {% for q in range(tiling.quads) %}
-        let words{{ q }} = words_at(column{{ q }}, k);
-        let block{{ q }} = block_at(column{{ q }}, k);
-        let zeros{{ q }} = zeros_at(block{{ q }});
-        let scales{{ q }} = read_scales(block{{ q }});
-    {% endfor %}
-        for (var step = 0; step < {{ per_word }}; step++) {
-    {% for r in range(tiling.rows) %}
-            let a{{ r }} = load_a(row{{ r }}, k + step);
-    {% endfor %}
-    {% for q in range(tiling.quads) %}
-            let b{{ q }} = (levels(words{{ q }}, u32(step)) - zeros{{ q }}) * scales{{ q }};
-        {% for r in range(tiling.rows) %}
-            sum{{ r }}_{{ q }} += a{{ r }} * b{{ q }};
-        {% endfor %}
-    {% endfor %}
-        }
     }
 {% endif %}
 {% endblock %}

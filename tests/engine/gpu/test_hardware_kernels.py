@@ -143,6 +143,14 @@ def test_block_quantized_weights(device, rows, depth, bits, block, has_zeros):
     check(device, body, {"a": noise(1, rows, depth)}, weights, "matmul_bits", "float[?,?,?] y")
 
 
+@pytest.mark.parametrize(("tiling", "bits"), [("narrow single rows", 2), ("row blocks", 8)])
+def test_block_quantized_weights_on_a_cpu(devices, tiling, bits):
+    if not devices["full"].capabilities.software:
+        pytest.skip("a card is not offered these tilings")
+    body, weights = block_quantized(96, 70, bits, 32, has_zeros=True)
+    check(devices["full"], body, {"a": noise(19, 96)}, weights, tiling, "float[?,?] y", product=tiling)
+
+
 def test_block_quantized_weights_that_end_inside_a_word(device):
     body, weights = block_quantized(43, 6, 4, 16, has_zeros=True)
     check(device, body, {"a": noise(2, 43)}, weights, "matmul_bytes", "float[?,?] y")
