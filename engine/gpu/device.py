@@ -42,6 +42,10 @@ _DEFAULT_LIMITS = {
 _MAX_TIMESTAMP_FAULTS = 3
 
 
+class OutOfMemoryError(DeviceError):
+    """The driver refused an allocation."""
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """A compiled shader, with its bind group layout."""
@@ -99,7 +103,8 @@ class Device:
             raise
         except wgpu.GPUError as error:
             self.has_failed = True
-            raise DeviceError(f"The GPU refused the work; --backend numpy avoids it. {error.message}") from error
+            kind = OutOfMemoryError if isinstance(error, wgpu.GPUOutOfMemoryError) else DeviceError
+            raise kind(f"The GPU refused the work; --backend numpy avoids it. {error.message}") from error
 
     def check_queue(self) -> None:
         """Raises DeviceError unless the device can run a shader and report that it did."""

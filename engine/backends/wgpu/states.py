@@ -42,12 +42,12 @@ class StateBuffers:
 
     def write(self, key: str, array: Array) -> None:
         with self._device.reporting():
-            buffer = self.buffer(_storage(key, array.shape, array.dtype))
+            buffer = self.buffer(state_tensor(key, array.shape, array.dtype).storage)
             self._device.buffers.fill(buffer, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
         self._counters.transfer_bytes += array.nbytes
 
     def read(self, key: str, shape: Sizes, dtype: DType) -> Array:
-        storage = _storage(key, shape, dtype)
+        storage = state_tensor(key, shape, dtype).storage
         # The latest run's trace is closed, and must not get these phases.
         self._device.watch = Stopwatch()
         with self._device.reporting():
@@ -68,7 +68,8 @@ class States:
     buffers: StateBuffers
 
 
-def _storage(key: str, shape: Sizes, dtype: DType) -> Storage:
-    storage = Tensor.new(shape, dtype, key).storage
-    storage.state = key
-    return storage
+def state_tensor(key: str, shape: Sizes, dtype: DType) -> Tensor:
+    """A tensor that lies in the buffer of this key."""
+    tensor = Tensor.new(shape, dtype, key)
+    tensor.storage.state = key
+    return tensor

@@ -34,5 +34,6 @@ from onnxscope.engine.gpu.kernels import (  # noqa: F401
     roi_align,
     softmax,
     tensor_scatter,
+    tied_embedding,
     top_k,
 )

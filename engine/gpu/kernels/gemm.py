@@ -114,7 +114,7 @@ def _dispatch(k: Builder, gemm: Gemm, tiling: Tiling, parts: int, dtype: DType, 
         variant += ", subgroups"
     if parts > 1:
         variant += f", split-K in {parts}"
-    for block in _column_blocks(k, gemm):
+    for block in column_blocks(k, gemm):
         n_tiles = ceil_div(block.n, 4 * tiling.tile_quads)
         layout = {
             "m": gemm.m, "n": block.n, "k": gemm.k, "first_n": block.first, "m_tiles": m_tiles, "n_tiles": n_tiles,
@@ -167,7 +167,7 @@ def _add_parts(k: Builder, gemm: Gemm, parts: Tensor, dtype: DType, epilogue: Ep
 
 
 @dataclass(frozen=True)
-class _Columns:
+class Columns:
     """The columns of B that one dispatch takes, and where their elements lie."""
 
     b: Tensor
@@ -178,14 +178,14 @@ class _Columns:
     in_vectors: bool  # four neighbouring columns are loaded at once
 
 
-def _column_blocks(k: Builder, gemm: Gemm) -> Iterator[_Columns]:
+def column_blocks(k: Builder, gemm: Gemm) -> Iterator[Columns]:
     """B's columns in blocks. A weight is packed for vector loads, and cut to fit the device's bindings."""
     b = gemm.b
     if not gemm.packs_b:
         if gemm.b_transposed:
-            yield _Columns(b, 0, gemm.n, 1, b.shape[2], in_vectors=False)
+            yield Columns(b, 0, gemm.n, 1, b.shape[2], in_vectors=False)
         else:
-            yield _Columns(b, 0, gemm.n, b.shape[2], 1, in_vectors=not gemm.strided and b.shape[2] % 4 == 0)
+            yield Columns(b, 0, gemm.n, b.shape[2], 1, in_vectors=not gemm.strided and b.shape[2] % 4 == 0)
         return
     form = gemm.b_form or WeightForm(None, b.shape[2 if gemm.b_transposed else 1], b.dtype, lambda columns, _: columns)
     column_bytes = b.shape[0] * form.depth * form.dtype.itemsize
@@ -196,7 +196,7 @@ def _column_blocks(k: Builder, gemm: Gemm) -> Iterator[_Columns]:
         key = (first, gemm.b_transposed, form.key, shape)
         packing = Packing(key, partial(_pack_columns, first, count, gemm.b_transposed, form))
         packed = Tensor(shape, Storage(form.dtype, math.prod(shape), b.storage.label, b.constant, packing))
-        yield _Columns(packed, first, count, 4, form.depth, in_vectors=True)
+        yield Columns(packed, first, count, 4, form.depth, in_vectors=True)
 
 
 def _pack_columns(first: int, count: int, transposed: bool, form: WeightForm, b: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
 from onnxscope.engine.gpu.kernels.epilogue import Epilogue
-from onnxscope.engine.gpu.kernels.gemm import in_panels, multiply
+from onnxscope.engine.gpu.kernels.gemm import Gemm, in_panels, multiply
 from onnxscope.engine.gpu.kernels.matmul import matmul_gemm
 from onnxscope.engine.gpu.tensors import Tensor, ceil_div, round_up
 from onnxscope.engine.graph.values import Array
@@ -37,10 +37,18 @@ def matmul_n_bits(
 ) -> Tensor:
     """The weights stay packed on the device, and are dequantized as they are loaded."""
     k.require_float(a, scales)
-    if groups is not None or bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
-        raise NotOnGpu(
-            FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes 2, 4 or 8 bits, constant zero points and no g_idx"
-        )
+    if groups is not None:
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes no g_idx")
+    gemm = block_quantized_gemm(a, b, scales, zero_points, K=K, N=N, block_size=block_size, bits=bits)
+    return multiply(k, gemm, Epilogue.fused(bias, None, None, "", ()))
+
+
+def block_quantized_gemm(
+    a: Tensor, b: Tensor, scales: Tensor, zero_points: Tensor | None, *, K: int, N: int, block_size: int, bits: int
+) -> Gemm:
+    """Describes the matmul as a GEMM that loads whole words of weights where it can, and else bytes."""
+    if bits not in (2, 4, 8) or (zero_points and zero_points.constant is None):
+        raise NotOnGpu(FallbackCause.UNSUPPORTED_ARGUMENT, "its kernel takes 2, 4 or 8 bits and constant zero points")
     blocks = ceil_div(K, block_size)
     b = b.view(1, N, blocks * block_size * bits // 8)
     scales = scales.view(N, blocks)
@@ -49,7 +57,7 @@ def matmul_n_bits(
     whole_words = K % per_word == 0 and block_size >= per_word and block_size.bit_count() == 1
     if whole_words and b.size and b.constant is not None and scales.constant is not None:
         zeros = None if zero_points is None else _zeros_in_panels(zero_points, N, blocks, bits)
-        packed = replace(
+        return replace(
             plain,
             template="matmul_bits",
             b=Tensor.of(np.ascontiguousarray(b.constant).view(np.int32), b.storage.label),
@@ -58,17 +66,15 @@ def matmul_n_bits(
             parameters={**plain.parameters, "blocks": blocks, "block_shift": block_size.bit_length() - 1},
             settings={**plain.settings, "bits": bits, "words_per_run": math.gcd(K, block_size, _MAX_RUN) // per_word},
         )
-    else:
-        zeros = None if zero_points is None else Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
-        packed = replace(
-            plain,
-            template="matmul_bytes",
-            b=b,
-            b_operands={"scales": scales, "zeros": zeros},
-            parameters={**plain.parameters, "blocks": blocks, "block_size": block_size},
-            settings={**plain.settings, "bits": bits},
-        )
-    return multiply(k, packed, Epilogue.fused(bias, None, None, "", ()))
+    zeros = None if zero_points is None else Tensor.of(block_zero_points(zero_points.constant, N, blocks, bits))
+    return replace(
+        plain,
+        template="matmul_bytes",
+        b=b,
+        b_operands={"scales": scales, "zeros": zeros},
+        parameters={**plain.parameters, "blocks": blocks, "block_size": block_size},
+        settings={**plain.settings, "bits": bits},
+    )
 
 
 def _scales_in_panels(scales: Tensor) -> Tensor:

@@ -3,14 +3,17 @@
 import gc
 
 import numpy as np
+import onnx
 import pytest
+import wgpu
 
 from language_models import write_folder
 from language_models.tokenizer import WORD_IDS
-from onnxscope.engine import UsageError
+from onnxscope.engine import DeviceError, UsageError
 from onnxscope.engine.backends.decoding import DecoderGraph, State
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu.backend import WgpuBackend
+from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.inputs.language.prompts import Prompt
 from onnxscope.engine.passes.catalog import parse_pipeline
 from onnxscope.engine.records.inputs import InputOptions
@@ -70,8 +73,7 @@ def assert_predicts(found, expected):
     ],
 )
 def test_two_plans_give_onnxruntimes_logits(devices, folder_of, kind, passes, limits):
-    device = devices[limits]
-    backend = WgpuBackend(device, fallback=not device.capabilities.int64)
+    backend = WgpuBackend(devices[limits], fallback=False)
     workload = workload_of(folder_of(kind), passes)
     decoder = backend.open_decoder(workload.graph)
     assert_predicts(list(predictions(backend, decoder, workload)), greedy(folder_of(kind), PROMPT, TOKENS))
@@ -112,6 +114,19 @@ def test_the_cost_of_a_step_follows_the_length_and_not_the_capacity(devices, fol
         assert sum(kernel.flops for kernel in attention) == 2 * 4 * 4 * 16 * keys  # 2 layers, 4 heads of 16
 
 
+@pytest.mark.parametrize("kind", ["genai", "genai-q4"])
+def test_tied_weights_are_stored_once(devices, folder_of, kind):
+    backend = WgpuBackend(devices["full"])
+    workload = workload_of(folder_of(kind), "default", tokens=2)
+    decoder = backend.open_decoder(workload.graph)
+    in_file = sum(len(each.raw_data) for each in onnx.load(folder_of(kind) / "model.onnx").graph.initializer)
+    sizes = []
+    for _, trace in predictions(backend, decoder, workload):
+        assert trace.memory.weight_bytes == pytest.approx(in_file, rel=0.01)
+        sizes.append(decoder.usage.device_bytes)
+    assert sizes[1] - sizes[0] < in_file / 2  # The two plans share them, too.
+
+
 def test_a_step_past_the_capacity_is_refused(devices, folder_of):
     backend = WgpuBackend(devices["full"])
     workload = workload_of(folder_of("genai"))
@@ -121,6 +136,29 @@ def test_a_step_past_the_capacity_is_refused(devices, folder_of):
         decoder.step(workload.inputs_after([PROMPT[0]] * count))
     with pytest.raises(UsageError, match="longer than the 16 positions"):
         decoder.step(workload.inputs_after([PROMPT[0]] * 8))
+
+
+@pytest.mark.parametrize("refuser", ["limit", "driver"])
+def test_a_context_that_does_not_fit_in_memory_is_refused(adapter, folder_of, monkeypatch, refuser):
+    if refuser == "limit" and adapter.info.type == "discrete":
+        pytest.skip("the limit is on the host's memory")
+    device = Device(adapter)
+    workload = workload_of(folder_of("genai"))
+    decoder = WgpuBackend(device).open_decoder(workload.graph)
+    create = device.handle.create_buffer
+
+    def create_small(size, usage):
+        if size > 2**20:
+            raise wgpu.GPUOutOfMemoryError("Not enough memory left.")
+        return create(size=size, usage=usage)
+
+    if refuser == "limit":
+        monkeypatch.setenv("ONNXSCOPE_MAX_MEMORY_MIB", "20")
+    else:
+        monkeypatch.setattr(device.handle, "create_buffer", create_small)
+    decoder.start(workload.start_inputs({}), 100_000)
+    with pytest.raises(DeviceError, match="a context of 100,000 tokens do not fit"):
+        decoder.step(workload.inputs_after([]))
 
 
 # One layer of attention, in the ways that graphs spell it. `x` is the embedded tokens, as [1, tokens, 32].

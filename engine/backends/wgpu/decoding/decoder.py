@@ -1,7 +1,8 @@
 """The wgpu backend's decoder. It has one plan for the prompt, and one for all the steps after it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,14 +13,14 @@ from onnxscope.engine.backends.wgpu.decoding.specializer import LOGITS, Layouts,
 from onnxscope.engine.backends.wgpu.decoding.values import StateMustLeave, resized
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.backends.wgpu.states import Counters, StateBuffers, States
-from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.device import Device, OutOfMemoryError
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import round_up
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import MemoryStrategy
-from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.errors import DeviceError, UsageError
 
 # Caches have room for a multiple of this many positions, so that rows of scores are whole vectors.
 _CAPACITY_STEP = 16
@@ -53,6 +54,7 @@ class WgpuDecoder(Decoder):
         self._notes: dict[str, None] = {}
         self._fallbacks: Fallbacks = {}
         self._peak_bytes = 0
+        self._max_length = 0
         self._capacity = 0
         self._kept: Mapping[str, Array] = {}
         self._layouts: Layouts | None = None  # None before a sequence's first step
@@ -62,6 +64,7 @@ class WgpuDecoder(Decoder):
         capacity = round_up(max_length, _CAPACITY_STEP)
         if capacity != self._capacity:
             self._first = None
+        self._max_length = max_length
         self._capacity = capacity
         self._kept = dict(inputs)
         self._layouts = None
@@ -70,12 +73,13 @@ class WgpuDecoder(Decoder):
             self._through_host.start(inputs, max_length)
 
     def step(self, inputs: Mapping[str, Array], trace: Trace | None = None, wants_logits: bool = False) -> Prediction:
-        if self._through_host is None:
-            try:
-                return self._step_on_device(inputs, trace, wants_logits)
-            except StateMustLeave as reason:
-                self._through_host = self._leave_device(reason)
-        prediction = self._through_host.step(inputs, trace, wants_logits)
+        with _explaining_lack_of_memory(self._max_length):
+            if self._through_host is None:
+                try:
+                    return self._step_on_device(inputs, trace, wants_logits)
+                except StateMustLeave as reason:
+                    self._through_host = self._leave_device(reason)
+            prediction = self._through_host.step(inputs, trace, wants_logits)
         self._finish_step(self._through_host.fallbacks)
         return prediction
 
@@ -198,3 +202,19 @@ class WgpuDecoder(Decoder):
     def _finish_step(self, fallbacks: Fallbacks) -> None:
         self._fallbacks = fallbacks
         self._peak_bytes = max(self._peak_bytes, self._device.buffers.live_bytes)
+
+
+@contextmanager
+def _explaining_lack_of_memory(length: int) -> Iterator[None]:
+    """Says what a user can change. No API tells how much memory a card has, so only trying shows it."""
+    try:
+        yield
+    except DeviceError as error:
+        if not error.is_over_limit and not isinstance(error, OutOfMemoryError):
+            raise
+        refusal = DeviceError(
+            f"The model and a context of {length:,} tokens do not fit in the device's memory. "
+            f"Shorten the prompt, or ask for fewer tokens. {error}"
+        )
+        refusal.is_over_limit = error.is_over_limit
+        raise refusal from error

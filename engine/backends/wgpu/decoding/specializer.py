@@ -15,6 +15,7 @@ from onnxscope.engine.backends.wgpu.decoding.cache_rules import CacheRules
 from onnxscope.engine.backends.wgpu.decoding.host_program import HostProgram
 from onnxscope.engine.backends.wgpu.decoding.last_position import last_logits
 from onnxscope.engine.backends.wgpu.decoding.step_builder import Operand, StepBuilder, part_of
+from onnxscope.engine.backends.wgpu.decoding.tied_weights import tie_embeddings
 from onnxscope.engine.backends.wgpu.decoding.values import (
     Fixed,
     Growing,
@@ -119,6 +120,7 @@ class Specializer:
         return _store(builder, last, builder.state(LOGITS, last.symbol.shape, last.symbol.dtype))
 
     def _step(self, builder: StepBuilder, logits: Fixed, stores: Sequence[Fixed], length: int) -> Step:
+        tie_embeddings(builder)
         choice = part_of(_named_after(builder, logits, "choose token"), "ArgMax", 1, axis=1)
         (token,) = builder.on_device(choice, [logits])
         layouts = {str(each.storage.state): (each.shape, each.dtype) for each in builder.states.values()}

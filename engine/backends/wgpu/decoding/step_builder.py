@@ -1,6 +1,7 @@
 """Gathers the calls of one decoding step: those of the device, and those of the host."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from onnxscope.engine.backends.wgpu.decoding.host_program import PAST_LENGTH, Ar
 from onnxscope.engine.backends.wgpu.decoding.values import Fixed, OnHost, StateMustLeave, constant_array
 from onnxscope.engine.backends.wgpu.guards import Guard, HostReads, OnDevice
 from onnxscope.engine.backends.wgpu.known_values import KnownValues
+from onnxscope.engine.backends.wgpu.states import state_tensor
 from onnxscope.engine.gpu.builder import NotOnGpu, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.lowering import lower
@@ -67,8 +69,7 @@ class StepBuilder:
 
     def state(self, key: str, shape: Sizes, dtype: DType) -> Fixed:
         """A tensor that stays on the device from step to step."""
-        tensor = Tensor.new(shape, dtype, key)
-        tensor.storage.state = key
+        tensor = state_tensor(key, shape, dtype)
         value = self._fixed(key, tensor)
         self.states[value.name] = tensor
         return value
@@ -123,6 +124,12 @@ class StepBuilder:
         outputs = tuple(value.name if name else "" for name, value in zip(call.outputs, values, strict=True))
         self.calls.append(replace(call, inputs=tuple(each.name if each else "" for each in placed), outputs=outputs))
         return values
+
+    def substitute(self, call: Call, other: Call) -> None:
+        """Puts another call with the same results in a call's place, unless it would fall back to the CPU."""
+        with suppress(StateMustLeave):
+            self._results(other, [self.symbols.get(name) for name in other.inputs], must_stay=True)
+            self.calls = [other if each is call else each for each in self.calls]
 
     def programs(self, result: Fixed, effects: Sequence[Fixed]) -> tuple[HostProgram, Program]:
         """The two programs, with only what the result and the writes to the states need."""

@@ -9,6 +9,7 @@ import numpy as np
 from onnxscope.engine.backends.numpy import NumpySession
 from onnxscope.engine.backends.wgpu.selfcheck.probes import Probe
 from onnxscope.engine.backends.wgpu.session import WgpuSession
+from onnxscope.engine.backends.wgpu.states import Counters, StateBuffers, States, state_tensor
 from onnxscope.engine.gpu.adapters import Adapter
 from onnxscope.engine.gpu.builder import NotOnGpu, Offers
 from onnxscope.engine.gpu.capabilities import WHOLE_OPERATOR, Capabilities
@@ -16,7 +17,7 @@ from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.lowering import lower
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.program import tensors_in
+from onnxscope.engine.ops.program import Value, tensors_in
 from onnxscope.engine.records.backends import KernelFamily
 from onnxscope.engine.records.doctor import Check
 from onnxscope.engine.records.errors import DeviceError, FallbackError, InternalError, ModelError
@@ -76,10 +77,9 @@ class KernelChecker:
         if self._device.has_failed:
             self._device = Device(self._adapter, self._kernels)
         self._device.capabilities = self._capabilities(choices)
-        program = probe.program()
-        expected = NumpySession(program).run(probe.inputs)
+        expected = list(probe.expected) or NumpySession(probe.program()).run(probe.inputs)
         try:
-            actual = WgpuSession(program, self._device, fallback=False).run(probe.inputs)
+            actual = _run_on_device(probe, self._device)
         except FallbackError as error:
             return Check(name, "passed", f"not run: {error.reason}")
         except InternalError:
@@ -91,6 +91,19 @@ class KernelChecker:
         if worst > probe.tolerance:
             return Check(name, "failed", f"differs from NumPy by {worst:.1e}")
         return Check(name, "passed", f"error {worst:.1e}" if worst else "exact")
+
+
+def _run_on_device(probe: Probe, device: Device) -> list[Value]:
+    program = probe.program()
+    inputs = dict(zip(program.inputs, probe.inputs, strict=True))
+    buffers = StateBuffers(device, Counters())
+    tensors = {}
+    for name in [program.inputs[place] for place in probe.states]:
+        array = inputs.pop(name)
+        buffers.write(name, array)
+        tensors[name] = state_tensor(name, array.shape, array.dtype)
+    program = replace(program, inputs=tuple(inputs))
+    return WgpuSession(program, device, fallback=False, states=States(tensors, buffers)).run(list(inputs.values()))
 
 
 def offered_variants(probe: Probe, capabilities: Capabilities) -> dict[str, list[str]]:

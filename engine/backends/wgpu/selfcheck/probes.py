@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.engine.gpu.kernels.kv_cache import DECODER_DOMAIN
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.activations import softmax
+from onnxscope.engine.ops.microsoft.blocks import gather_block_quantized
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.backends import KernelFamily
 
@@ -30,6 +33,8 @@ class Probe:
     outputs: int = 1
     tolerance: float = 1e-4  # as a share of the largest finite result
     quick_for: tuple[KernelFamily, ...] = ()  # the families with which it runs by itself on a new driver
+    states: tuple[int, ...] = ()  # which inputs lie in a decoder's buffers
+    expected: Sequence[Array] = ()  # the results of a decoder's own node, which NumPy cannot run
 
     def program(self) -> Program:
         inputs = tuple(f"x{index}" for index in range(len(self.inputs)))
@@ -41,7 +46,17 @@ class Probe:
 
 def probes() -> list[Probe]:
     """All of them. A family comes before those that build on it, so that a fault is blamed on the right one."""
-    families = (_elementwise, _matmuls, _convolutions, _reductions, _movement, _sampling, _language, _arithmetic)
+    families = (
+        _elementwise,
+        _matmuls,
+        _convolutions,
+        _reductions,
+        _movement,
+        _sampling,
+        _language,
+        _decoding,
+        _arithmetic,
+    )
     return [probe for family in families for probe in family()]
 
 
@@ -133,6 +148,38 @@ def _language() -> Iterator[Probe]:
     yield microsoft("linear attention", "LinearAttention", operands, [], heads, outputs=2)
     cache = [_noise(2, 2, 5, 4), _noise(2, 2, 2, 4), _ints(3, 0)]
     yield Probe("cache update", "TensorScatter", cache, tolerance=0)
+
+
+def _decoding() -> Iterator[Probe]:
+    """Attention over a KV cache that has room for 48 keys and holds 38, and tied embeddings."""
+    last = np.array([37], np.int32)
+    cache = _noise(1, 2, 48, 16)
+    cache[:, :, 37:] = 0
+    angles = [np.cos(_noise(48, 8)), np.sin(_noise(48, 8))]
+    heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    grouped = partial(Probe, op="GroupQueryAttention", attributes=heads, domain="com.microsoft", outputs=3)
+    for name, length, states in (("a prompt", 12, ()), ("a KV cache", 1, (3, 4))):
+        new = _noise(1, length, 32)
+        inputs = [_noise(1, length, 64), new, -new, cache, -cache, last]
+        yield grouped(f"grouped attention over {name}", inputs=inputs, weights=[last + 1, *angles], states=states)
+
+    own = partial(Probe, domain=DECODER_DOMAIN)
+    row = _noise(1, 2, 1, 16)
+    grown = np.concatenate([cache[:, :, :37], row, cache[:, :, 38:]], axis=2)
+    yield own("appending to a KV cache", "AppendToCache", [row, cache, last], states=(1,), expected=[grown])
+    full = [_noise(1, 2, 48, 16), np.array([47], np.int32)]
+    scores = row @ full[0].swapaxes(2, 3)
+    yield own("scores of a KV cache", "CacheScores", [row, *full], [], {"scale": 1.0}, expected=[scores])
+    mixed = softmax(scores) @ full[0]
+    yield own("values of a KV cache", "CacheValues", [scores, *full], [], {"zeroed_rows": "none"}, expected=[mixed])
+
+    tokens = _ints(3, -1, 0)
+    table = _noise(9, 12)
+    yield own("tied embedding", "TiedEmbedding", [tokens], [table], {"transB": 1}, expected=[table[tokens]])
+    packed = [_bytes(9, 32, dtype=np.uint8), _noise(9, 2)]
+    rows = gather_block_quantized(packed[0], tokens, packed[1], block_size=32)
+    sizes = {"K": 64, "N": 9, "bits": 4, "block_size": 32}
+    yield own("tied int4 embedding", "TiedEmbeddingNBits", [tokens], packed, sizes, expected=[rows])
 
 
 def _arithmetic() -> Iterator[Probe]:
