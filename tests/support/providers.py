@@ -8,6 +8,7 @@ import pytest
 
 from onnxscope.engine import Document, RunOptions
 from support.models import make_model, noise, save_model
+from support.windows import is_wine
 
 X = {"x": noise(2, 8)}
 # Neither WebGPU nor QNN has Hardmax.
@@ -21,6 +22,8 @@ _SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 
 
 def offer_a_webgpu_driver(monkeypatch):
+    if is_wine():
+        pytest.skip("the WebGPU plug-in for Windows cannot make a device on Wine's Direct3D 12")
     if not importlib.util.find_spec("onnxruntime_ep_webgpu") or not _SWIFTSHADER.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("this needs the WebGPU plug-in and Debian's chromium")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(_SWIFTSHADER))

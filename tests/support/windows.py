@@ -1,5 +1,6 @@
 """Makes Linux treat files as Windows does, and marks the tests that Windows cannot run."""
 
+import ctypes
 import errno
 import os
 import sys
@@ -8,6 +9,10 @@ from pathlib import Path
 import pytest
 
 from onnxscope.engine.graph import file_system
+
+
+def is_wine():
+    return sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 
 
 def not_on_windows(reason):

@@ -20,7 +20,9 @@ _INSTALL_ADVICE = (
     "pip install onnxruntime, or in a clone that scripts/run set up, .tools/bin/uv pip install onnxruntime"
 )
 # A place in its C++ source with the function there, which may take hundreds of characters.
-_SOURCE_PLACE = re.compile(r"\S+\.(?:cc|cpp|h):\d+ (?:virtual |static )?(?:[^\s(]+ )?[^\s(]+\([^()]*\)(?: const)?\S* ")
+_SIGNATURE = r"(?:virtual |static )?(?:[^\s(]+ )?[^\s(]+\([^()]*\)(?: const)?\S*"
+_NAME_ON_WINDOWS = r"\S+::\S+(?: \(\))?"
+_SOURCE_PLACE = re.compile(rf"\S+\.(?:cc|cpp|h):\d+ (?:{_SIGNATURE}|{_NAME_ON_WINDOWS}) ")
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 

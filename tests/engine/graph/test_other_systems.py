@@ -5,6 +5,7 @@ import gc
 import os
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -12,7 +13,9 @@ import pytest
 
 from onnxscope.engine import Document, ModelError, RunOptions, UsageError
 from onnxscope.engine.backends import peaks
+from onnxscope.engine.backends.onnxruntime.library import describe_error
 from onnxscope.engine.graph import file_system, save, weights
+from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.scratch import ScratchFolder, remove_scratch_folders
 from onnxscope.engine.records.export_request import ExportRequest
 from onnxscope.engine.records.inputs import InputOptions, split_samples
@@ -189,6 +192,17 @@ def test_two_apple_chips_are_two_machines(monkeypatch):
     monkeypatch.setattr(peaks.platform, "processor", lambda: "arm")
     monkeypatch.setattr(peaks.subprocess, "run", lambda *_, **__: SimpleNamespace(stdout="Apple M2 Pro\n"))
     assert peaks.describe_machine.__wrapped__().startswith("Apple M2 Pro, ")
+
+
+def test_a_missing_file_has_one_wording():
+    path = mock.Mock(stat=mock.Mock(side_effect=FileNotFoundError(2, "The system cannot find the path specified")))
+    with pytest.raises(UsageError, match="No such file"), reading(path):
+        pass
+
+
+def test_an_error_of_onnx_runtime_loses_the_source_places_that_windows_gives():
+    places = r"N:\ort\factory.cc:393 ort::Factory::Create N:\ort\context.cc:208 ort::Start::<lambda_1>::operator () "
+    assert describe_error(RuntimeError(f"{places}There is no device.")) == "There is no device."
 
 
 def test_no_text_file_is_left_to_the_systems_code_page():
