@@ -10,6 +10,7 @@ from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.ops.disputes import DISPUTES, Dispute
+from onnxscope.engine.ops.integer_layers import PLAN_DOMAIN
 from onnxscope.engine.ops.interpreter import implementation_of
 from onnxscope.engine.ops.program import Call
 from onnxscope.engine.ops.registry import OPERATORS
@@ -281,7 +282,7 @@ def dispute_row(dispute: Dispute) -> str:
 
 def page() -> str:
     standard = {("", schema.name) for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    implemented = {(entry.domain, entry.op) for entry in OPERATORS}
+    implemented = {(entry.domain, entry.op) for entry in OPERATORS if entry.domain != PLAN_DOMAIN}
     operators = "".join(row(op, domain) for domain, op in sorted(standard | implemented))
     disputes = "".join(map(dispute_row, sorted(DISPUTES, key=lambda dispute: dispute.operators)))
     return HEADING + operators + DISPUTES_HEADING + disputes

@@ -15,6 +15,7 @@ from onnxscope.engine.ops import (  # noqa: F401
     fourier,
     fused,
     indexing,
+    integer_layers,
     layout,
     linear,
     losses,

@@ -15,6 +15,7 @@ from onnxscope.engine.backends.wgpu.control_flow_cost import (
     Tally,
 )
 from onnxscope.engine.backends.wgpu.known_values import MAX_ELEMENTS_COMPUTED, KnownValues, UnknownValueError
+from onnxscope.engine.backends.wgpu.qdq import runnable
 from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Symbol
 from onnxscope.engine.gpu.capabilities import Capabilities
 from onnxscope.engine.gpu.lowering import lower, why_never_on_gpu
@@ -27,7 +28,6 @@ from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import implementation_of, unsupported_nodes
 from onnxscope.engine.ops.node_errors import node_error_context
-from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Call, Program, tensors_in
 from onnxscope.engine.records.backends import AdapterInfo, CostEstimate, NodeCost, NodeProblem
 from onnxscope.engine.records.errors import suppress_expected_errors
@@ -79,13 +79,13 @@ class _Estimator:
     def run(self, outer: Mapping[str, Symbol], program: Program, arguments: Sequence[Symbol]) -> Outcome:
         """The cost of one run of a graph or a subgraph. `outer` holds the values of the graphs around it."""
         if program not in self._precomputed:
-            self._precomputed[program] = precompute(program, partial(_stand_ins, self._facts))
+            self._precomputed[program] = runnable(program, partial(_stand_ins, self._facts))
         remaining = self._precomputed[program]
         arriving = {name: outer.get(name, UNSIZED) for name in program.captures}
         arriving |= zip(program.inputs, arguments, strict=True)
         scope = {name: self._passed_on(symbol) for name, symbol in arriving.items()}
         scope |= {name: Tensor.of(array) for name, array in remaining.constants.items()}
-        # The nodes that depend on no input are computed before a run, and cost it nothing.
+        # The nodes that depend on no input are computed before a run, and cost it nothing. Nor do fused ones.
         folded = set(program.calls).difference(remaining.calls)
         tally = Tally({call.name: NO_COST for call in program.calls if call in folded})
         for call in remaining.calls:

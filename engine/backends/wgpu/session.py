@@ -11,6 +11,7 @@ from onnxscope.engine.backends.trace import Trace, cpu_kernel
 from onnxscope.engine.backends.wgpu.captures import CaptureUploads
 from onnxscope.engine.backends.wgpu.plan_cache import PlanCache
 from onnxscope.engine.backends.wgpu.planner import LoweredCall, Planner, Segment
+from onnxscope.engine.backends.wgpu.qdq import runnable
 from onnxscope.engine.backends.wgpu.states import Counters, States
 from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch, record_transfer
 from onnxscope.engine.backends.wgpu.usage import descriptor_usage, device_memory
@@ -22,7 +23,6 @@ from onnxscope.engine.gpu.tensors import Storage, Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.interpreter import Interpreter
 from onnxscope.engine.ops.node_errors import describe_values
-from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program, Value, map_tensors
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import FallbackError, ModelError
@@ -55,7 +55,7 @@ class WgpuSession(Session):
     ) -> None:
         self.device = device
         self._fallbacks: Fallbacks = {}
-        self._program = precompute(program)
+        self._program = runnable(program)
         self._fallback = fallback
         self._memory = memory
         self._counters = counters or Counters()

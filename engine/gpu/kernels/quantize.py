@@ -1,5 +1,6 @@
 """Conversions between floats and quantized integers."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,19 @@ def _spread(k: Builder, x: Tensor, axis: int, block_size: int, **given: Tensor |
     return {name: spread(parameter) for name, parameter in given.items() if parameter is not None}
 
 
+def _map(k: Builder, expression: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
+    """`map_elements`, with a single constant "scale" or "zero" as a parameter, so that a chain needs few bindings."""
+    operands = dict(operands)
+    parameters = {}
+    for name in ("scale", "zero"):
+        operand = operands.get(name)
+        if operand is not None and operand.constant is not None and not operand.ndim:
+            parameters[name] = float(operand.constant.item())
+            expression = re.sub(rf"\b{name}\b", f"p.{name}", expression)
+            del operands[name]
+    return map_elements(k, expression, dtype, operands, **parameters)
+
+
 def rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -> Tensor:
     """Rounds the WGSL expression `steps`, adds the operand "zero" if there is one, and saturates to `dtype`."""
     value = k.computed_type(dtype)
@@ -36,7 +50,7 @@ def rounded(k: Builder, steps: str, dtype: DType, operands: dict[str, Tensor]) -
         raise NotOnGpu(FallbackCause.UNSUPPORTED_TYPE, f"its kernel does not quantize to {dtype}")
     limits = np.iinfo(dtype)
     offset = " + f32(zero)" if "zero" in operands else ""
-    return map_elements(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
+    return _map(k, f"{value}(clamp(round({steps}){offset}, {limits.min}.0, {limits.max}.0))", dtype, operands)
 
 
 @kernel("QuantizeLinear")
@@ -73,7 +87,7 @@ def dequantize_linear(
 ) -> Tensor:
     operands = {"x": x, **_spread(k, x, axis, block_size, scale=scale, zero=zero)}
     expression = "f32(x) * scale" if zero is None else "opaque(f32(x) - f32(zero)) * scale"
-    return map_elements(k, expression, numpy_dtype(output_dtype) if output_dtype else scale.dtype, operands)
+    return _map(k, expression, numpy_dtype(output_dtype) if output_dtype else scale.dtype, operands)
 
 
 @kernel("DynamicQuantizeLinear")

@@ -13,9 +13,10 @@ from onnxscope.engine.gpu.kernels.gemm import Gemm, multiply
 from onnxscope.engine.gpu.kernels.gemm_int8 import packed_conv, packed_matmul
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.matmul import matmul_gemm
-from onnxscope.engine.gpu.kernels.quantize import dynamic_quantize_linear, rounded
+from onnxscope.engine.gpu.kernels.quantize import dynamic_quantize_linear, quantize_linear, rounded
 from onnxscope.engine.gpu.tensors import FLOAT32, INT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN
+from onnxscope.engine.ops.integer_layers import PLAN_DOMAIN
 from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.ops.windows import WINDOW_ATTRIBUTES
 from onnxscope.engine.records.profile import FallbackCause
@@ -81,13 +82,17 @@ def integer_fully_connected(
     activation_params: Sequence[float] = (),
 ) -> Tensor:
     """An integer GEMM whose epilogue dequantizes the sums before the bias, residual and activation."""
-    unscaled = Epilogue.fused(bias, residual, slope, activation, activation_params)
     scales = {"a_scale": a_scale}
     if w_scale is not None:
         scales["w_scale"] = w_scale
-    total = unscaled.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
-    epilogue = replace(unscaled, total=total, operands={**unscaled.operands, **scales})
+    epilogue = _dequantizing(Epilogue.fused(bias, residual, slope, activation, activation_params), scales)
     return multiply(k, _integer_gemm(k, a, w, a_zero, w_zero), epilogue, FLOAT32)
+
+
+def _dequantizing(epilogue: Epilogue, scales: dict[str, Tensor]) -> Epilogue:
+    """The epilogue for integer sums, which it first multiplies by the scales."""
+    total = epilogue.total.replace("sum", f"f32(sum) * ({' * '.join(scales)})")
+    return replace(epilogue, total=total, operands={**epilogue.operands, **scales})
 
 
 @kernel("DynamicQuantizeMatMul", domain=MICROSOFT_DOMAIN)
@@ -104,8 +109,54 @@ def conv_integer(
 ) -> Tensor:
     if (packed := packed_conv(k, x, w, x_zero, w_zero, **options)) is not None:
         return multiply(k, packed, Epilogue())
+    return _widened_conv(k, x, w, x_zero, w_zero, options)
+
+
+def _widened_conv(
+    k: Builder, x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None, options: dict[str, Any]
+) -> Tensor:
+    """The integer sums of a convolution, computed on 32-bit values."""
     weights = _centered(k, w, _per_channel(w_zero, w.ndim - 1))
     return convolve(k, _centered(k, x, x_zero), weights, INT32, Epilogue(), **options)
+
+
+@kernel("IntegerConv", domain=PLAN_DOMAIN, also=WINDOW_ATTRIBUTES | {"group"})
+def integer_conv(
+    k: Builder, *operands: Tensor, activation: str = "", activation_params: Sequence[float] = (), **options: Any
+) -> Tensor:
+    x, w, x_zero, w_zero, *after = operands
+    packed = packed_conv(k, x, w, x_zero, w_zero, **options)
+    sums = packed or _widened_conv(k, x, w, x_zero, w_zero, options)
+    return _finished(k, sums, activation, activation_params, *after)
+
+
+@kernel("IntegerMatMul", domain=PLAN_DOMAIN)
+def integer_matmul(
+    k: Builder, *operands: Tensor, activation: str = "", activation_params: Sequence[float] = ()
+) -> Tensor:
+    a, b, a_zero, b_zero, *after = operands
+    return _finished(k, _integer_gemm(k, a, b, a_zero, b_zero), activation, activation_params, *after)
+
+
+def _finished(
+    k: Builder,
+    sums: Gemm | Tensor,
+    activation: str,
+    activation_params: Sequence[float],
+    scale: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    slope: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+) -> Tensor:
+    """Runs an integer layer's epilogue, with the GEMM if that is still to come, and quantizes if there is a `y_scale`.
+
+    Quantizing takes a dispatch of its own, which writes whole words. A GEMM's threads would have to share them.
+    """
+    epilogue = _dequantizing(Epilogue.fused(bias, residual, slope, activation, activation_params), {"scale": scale})
+    result = multiply(k, sums, epilogue, FLOAT32) if isinstance(sums, Gemm) else epilogue.apply(k, sums, FLOAT32)
+    return result if y_scale is None else quantize_linear(k, result, y_scale, y_zero)
 
 
 def _requantized(k: Builder, zero: Tensor, **operands: Tensor | None) -> Tensor:
