@@ -1,7 +1,7 @@
 """Compares any two models. Nodes are paired by content, then by name, by weights and by their neighbours."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 import onnx
@@ -15,12 +15,13 @@ from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDif
 from onnxscope.engine.text.wording import format_tensor
 
 
-class _Side:
+class Side:
     """One of the two models, with the keys by which its nodes are compared."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, left_out: Container[ir.Node] = ()) -> None:
         self.model = model
-        self.nodes = [node for graph in root_graphs(model) for node in graph.all_nodes() if not is_op(node, "Constant")]
+        nodes = (node for graph in root_graphs(model) for node in graph.all_nodes())
+        self.nodes = [node for node in nodes if not is_op(node, "Constant") and node not in left_out]
         values = {value for node in self.nodes for value in node.inputs if value}
         self.weights = {value: content_key(array) for value in values if (array := constant_of(value)) is not None}
         self.attributes = {node: self._attributes_of(node) for node in self.nodes}
@@ -29,6 +30,20 @@ class _Side:
         for node in self.nodes:
             sources = tuple(self.source(value, self.fingerprints.get) for value in node.inputs)
             self.fingerprints[node] = hash((node.op_type, frozenset(self.attributes[node].items()), sources))
+
+    def operator(self, node: ir.Node) -> Hashable:
+        """A key that is equal for nodes which can take each other's place."""
+        return node.domain, node.op_type
+
+    def predecessors(self, node: ir.Node) -> Sequence[ir.Node]:
+        return node.predecessors()
+
+    def successors(self, node: ir.Node) -> Sequence[ir.Node]:
+        return node.successors()
+
+    def ends(self, nodes: Iterable[ir.Node], inward: Callable[[ir.Node], Sequence[ir.Node]]) -> list[ir.Node]:
+        """The graph's first or last nodes. One that is left out gives way to its `inward` neighbours."""
+        return [end for node in nodes for end in ([node] if node in self.fingerprints else inward(node))]
 
     def source(self, value: ir.Value | None, identify: Callable[[ir.Node], Hashable]) -> Hashable:
         """A key for where a value comes from: a weight's content, a node as `identify` has it, or an input's place."""
@@ -67,31 +82,37 @@ def _attribute_key(attribute: ir.Attr) -> Hashable:
     return repr(attribute.value)
 
 
-class _Pairing:
+class Pairing:
     """Pairs the old model's nodes with the new one's, by the surest evidence first."""
 
-    def __init__(self, old: _Side, new: _Side) -> None:
+    def __init__(self, old: Side, new: Side, known: Iterable[tuple[ir.Node, ir.Node]] = ()) -> None:
         self.old = old
         self.new = new
         self.pairs: dict[ir.Node, ir.Node] = {}
         self.taken: set[ir.Node] = set()
         self._fresh: deque[ir.Node] = deque()
+        for before, after in known:
+            self._pair(before, after)
         self._pair_by(old.nodes, new.nodes, lambda side, node: (side.fingerprints[node], node.name))
         self._pair_by(old.nodes, new.nodes, lambda side, node: side.fingerprints[node], unique=False)
-        self._pair_by(old.nodes, new.nodes, _Side.weights_key)
+        self._pair_by(old.nodes, new.nodes, Side.weights_key)
         # Names that only number the nodes say nothing once a node is added or removed.
-        self._pair_by(old.nodes, new.nodes, lambda _, node: None if _is_numbered(node) else (node.op_type, node.name))
+        self._pair_by(old.nodes, new.nodes, lambda side, node: None if _is_numbered(node) else _named(side, node))
         for ends in (_last_nodes, _first_nodes):
-            self._pair_by(ends(old.model.graph), ends(new.model.graph), _operator, unique=False)
+            self._pair_by(ends(old), ends(new), _operator, unique=False)
         self._spread()
-        self._pair_by(old.nodes, new.nodes, lambda _, node: (node.op_type, node.name))
+        self.pair_the_rest(_named)
+
+    def pair_the_rest(self, key: Callable[[Side, ir.Node], Hashable], unique: bool = True) -> None:
+        """Pairs the nodes that are still free by a key, and then their neighbours."""
+        self._pair_by(self.old.nodes, self.new.nodes, key, unique)
         self._spread()
 
     def _pair_by(
         self,
         old: Iterable[ir.Node],
         new: Iterable[ir.Node],
-        key: Callable[[_Side, ir.Node], Hashable],
+        key: Callable[[Side, ir.Node], Hashable],
         unique: bool = True,
     ) -> None:
         """Pairs the nodes that are still free and have equal keys, in order. With `unique`, no key may repeat."""
@@ -102,16 +123,20 @@ class _Pairing:
             if unique and (len(left) != 1 or len(right) != 1):
                 continue
             for before, after in zip(left, right, strict=False):
-                self.pairs[before] = after
-                self.taken.add(after)
-                self._fresh.append(before)
+                self._pair(before, after)
+
+    def _pair(self, before: ir.Node, after: ir.Node) -> None:
+        self.pairs[before] = after
+        self.taken.add(after)
+        self._fresh.append(before)
 
     def _spread(self) -> None:
         """Pairs the neighbours of newly paired nodes by their operators, and theirs in turn."""
         while self._fresh:
             before = self._fresh.popleft()
-            for neighbours in (ir.Node.predecessors, ir.Node.successors):
-                self._pair_by(neighbours(before), neighbours(self.pairs[before]), _operator, unique=False)
+            after = self.pairs[before]
+            self._pair_by(self.old.predecessors(before), self.new.predecessors(after), _operator, unique=False)
+            self._pair_by(self.old.successors(before), self.new.successors(after), _operator, unique=False)
 
     def have_same_source(self, before: ir.Value | None, after: ir.Value | None) -> bool:
         """Whether a value of the old model and one of the new come from equal weights, or paired nodes or inputs."""
@@ -137,7 +162,7 @@ class _Pairing:
 
 
 def _grouped(
-    side: _Side, nodes: Iterable[ir.Node], key: Callable[[_Side, ir.Node], Hashable]
+    side: Side, nodes: Iterable[ir.Node], key: Callable[[Side, ir.Node], Hashable]
 ) -> dict[Hashable, list[ir.Node]]:
     groups: dict[Hashable, list[ir.Node]] = defaultdict(list)
     for node in dict.fromkeys(nodes):
@@ -150,16 +175,20 @@ def _attribute_or_default(node: ir.Node, name: str) -> str:
     return attribute_text(node.attributes[name]) if name in node.attributes else "default"
 
 
-def _first_nodes(graph: ir.Graph) -> list[ir.Node]:
-    return [node for value in graph.inputs for node in value.consumers()]
+def _first_nodes(side: Side) -> list[ir.Node]:
+    return side.ends((node for value in side.model.graph.inputs for node in value.consumers()), side.successors)
 
 
-def _last_nodes(graph: ir.Graph) -> list[ir.Node]:
-    return [node for value in graph.outputs if (node := value.producer())]
+def _last_nodes(side: Side) -> list[ir.Node]:
+    return side.ends((node for value in side.model.graph.outputs if (node := value.producer())), side.predecessors)
 
 
-def _operator(_: _Side, node: ir.Node) -> Hashable:
-    return node.domain, node.op_type
+def _operator(side: Side, node: ir.Node) -> Hashable:
+    return side.operator(node)
+
+
+def _named(side: Side, node: ir.Node) -> Hashable:
+    return side.operator(node), node.name
 
 
 def _is_numbered(node: ir.Node) -> bool:
@@ -174,7 +203,7 @@ def compare_models(old: ir.Model, new: ir.Model) -> ModelDiff:
 
 def match_models(old: ir.Model, new: ir.Model) -> tuple[ModelDiff, dict[str, str]]:
     """The differences, and for each matched node of `old` its name in `new`."""
-    pairing = _Pairing(_Side(old), _Side(new))
+    pairing = Pairing(Side(old), Side(new))
     matched = [(node, pairing.pairs[node]) for node in pairing.old.nodes if node in pairing.pairs]
     compared = (ChangedNode(name_of(a), name_of(b), a.op_type, tuple(pairing.changes(a, b))) for a, b in matched)
     changed = tuple(each for each in compared if each.changes)
@@ -200,7 +229,7 @@ def _describe(value: ir.Value | None) -> str:
     return f"'{value.name}' {format_tensor(record.dtype, record.shape)}"
 
 
-def _interface_changes(pairing: _Pairing) -> Iterator[str]:
+def _interface_changes(pairing: Pairing) -> Iterator[str]:
     """Describes each difference in the models' inputs, outputs and opsets."""
     old = pairing.old.model
     new = pairing.new.model

@@ -6,14 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 
+from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
 from onnxscope.engine.profile.statistics import sequential_median_interval
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import NamedProfile
-from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, Trend, relative_change
-from onnxscope.engine.records.profile import KernelRecord, MemoryUsage, Profile, has_kernel_times
+from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, NodePairs, Trend, relative_change
+from onnxscope.engine.records.operators import Kind
+from onnxscope.engine.records.profile import (
+    Finding,
+    FindingAction,
+    KernelRecord,
+    MemoryUsage,
+    Profile,
+    has_kernel_times,
+)
 from onnxscope.engine.text.backends import describe_adapter
 from onnxscope.engine.text.profile import MEMORY_METHODS
-from onnxscope.engine.text.wording import format_shape, listed
+from onnxscope.engine.text.wording import counted, format_ms, format_shape, listed
 
 # The shares by which two measurements of the same model can differ, even when each is steady.
 _INTERLEAVED_BIAS = 0.02
@@ -31,6 +40,8 @@ _PROCESS_NOISE_SHARE = 0.03
 
 # Whether a node's name is valid in the later model, and that name.
 _NodeKey = tuple[bool, str]
+# The kernels that do the same work in the earlier profile and in the later one.
+_Group = tuple[list[KernelRecord], list[KernelRecord]]
 
 
 def exact_change(before: float, after: float) -> Change:
@@ -104,11 +115,11 @@ def _trend(low: float, high: float) -> Trend:
 
 
 def compare_profiles(
-    before: Profile, after: Profile, *, interleaved: bool = False, renamed: Mapping[str, str] | None = None
+    before: Profile, after: Profile, *, interleaved: bool = False, pairs: NodePairs | None = None
 ) -> Comparison:
     """Compares the latency, memory and nodes of two profiles.
 
-    `renamed` gives the later model's name for each node of the earlier one. By default, names are the same.
+    `pairs` tells which nodes of the two models correspond. By default, those of the same name do.
     """
     latency_change = paired_change if interleaved else _unpaired_change
     latency = latency_change(before.latency_ms.samples, after.latency_ms.samples)
@@ -116,10 +127,13 @@ def compare_profiles(
     if simulated:
         latency = _bounded(latency.before, latency.after, 0, 0, enough_runs=False)
     has_node_times = has_kernel_times(before.kernels) and has_kernel_times(after.kernels)
+    groups = _corresponding_kernels(before, after, pairs) if has_node_times else []
+    changes = list(_node_changes(before, after, groups))
     nodes = sorted(
-        _node_changes(before, after, renamed) if has_node_times else (),
-        key=lambda each: (each.time_ms.verdict == "same", -abs(each.time_ms.after - each.time_ms.before)),
+        changes, key=lambda each: (each.time_ms.verdict == "same", -abs(each.time_ms.after - each.time_ms.before))
     )
+    findings = [each for each in after.findings if each.kind == "unfused"]
+    findings += _slower_than_float(groups, changes)
     notes = []
     if simulated:
         notes.append("A simulator's times say nothing of the real device, so no change in them counts.")
@@ -150,6 +164,7 @@ def compare_profiles(
         more_on_the_cpu=_fallback_bytes(after) > _fallback_bytes(before),
         simulated=simulated,
         omits_device_memory=before.memory.omits_device or after.memory.omits_device,
+        findings=tuple(findings),
     )
 
 
@@ -201,20 +216,51 @@ def _describe_condition(condition: str | None) -> str:
     return "unknown" if condition is None else condition
 
 
-def _node_changes(before: Profile, after: Profile, renamed: Mapping[str, str] | None) -> Iterator[NodeChange]:
+def _node_changes(before: Profile, after: Profile, groups: Sequence[_Group]) -> Iterator[NodeChange]:
     min_change_ms = _MIN_NODE_SHARE * max(_total_ms(before.kernels), _total_ms(after.kernels))
     enough_runs = min(len(before.latency_ms.samples), len(after.latency_ms.samples)) >= _MIN_RUNS
-    for old, new in _corresponding_kernels(before, after, renamed):
+    for old, new in groups:
         latest = new or old
-        slowest = max(latest, key=lambda kernel: kernel.time_ms)
         origins = tuple(dict.fromkeys(name for kernel in latest for name in kernel.nodes))
         change = _time_change(old, new, min_change_ms, enough_runs)
-        yield NodeChange(slowest.name, origins, _operators(old), _operators(new), change)
+        name_before = _main_name(old) if old else ""
+        yield NodeChange(_main_name(latest), origins, _operators(old), _operators(new), change, name_before)
 
 
-def _corresponding_kernels(
-    before: Profile, after: Profile, renamed: Mapping[str, str] | None
-) -> list[tuple[list[KernelRecord], list[KernelRecord]]]:
+def _main_name(kernels: Sequence[KernelRecord]) -> str:
+    """The name of the slowest convolution or matmul, or else of the slowest kernel that does more than convert."""
+    layers = [kernel for kernel in kernels if kernel.kind in (Kind.CONVOLUTION, Kind.MATMUL)]
+    working = [kernel for kernel in kernels if kernel.kind is not Kind.CAST]
+    return max(layers or working or kernels, key=lambda kernel: kernel.time_ms).name
+
+
+def _slower_than_float(groups: Sequence[_Group], changes: Sequence[NodeChange]) -> list[Finding]:
+    """The finding about the nodes that quantization made slower beyond noise, if there are any."""
+    slower = [
+        change
+        for (old, new), change in zip(groups, changes, strict=True)
+        if old and change.time_ms.verdict == "more" and _has_quantized(new) and not _has_quantized(old)
+    ]
+    if not slower:
+        return []
+    slower.sort(key=lambda each: each.time_ms.before - each.time_ms.after)
+    float_ms = sum(each.time_ms.before for each in slower)
+    quantized_ms = sum(each.time_ms.after for each in slower)
+    title = f"Quantization slows {counted(len(slower), 'node')} from {format_ms(float_ms)} to {format_ms(quantized_ms)}"
+    advice = (
+        f"That includes their conversions. Leave them in float: {listed([each.name_before for each in slower], 3)}. "
+        "`onnxscope quantize` makes this choice for each layer, by its measured time."
+    )
+    names = tuple(each.name for each in slower)
+    return [Finding("slower than float", title, quantized_ms - float_ms, advice, names, action=FindingAction.SELECT)]
+
+
+def _has_quantized(kernels: Sequence[KernelRecord]) -> bool:
+    operators = {kernel.op for kernel in kernels}
+    return any(op == "DequantizeLinear" or find_operator_in_any_domain(op).has(Trait.QUANTIZED) for op in operators)
+
+
+def _corresponding_kernels(before: Profile, after: Profile, pairs: NodePairs | None) -> list[_Group]:
     """Pairs the kernels that do the same nodes' work, by union-find over the nodes that either side fuses."""
     parents: dict[_NodeKey, _NodeKey] = {}
 
@@ -225,8 +271,9 @@ def _corresponding_kernels(
             node = parent
         return node
 
-    old = [(kernel, _node_keys(kernel, renamed)) for kernel in before.kernels]
-    new = [(kernel, _node_keys(kernel, None)) for kernel in after.kernels]
+    renamed, served_before, served_after = pairs or (None, {}, {})
+    old = [(kernel, _node_keys(kernel, renamed, served_before)) for kernel in before.kernels]
+    new = [(kernel, _node_keys(kernel, None, served_after)) for kernel in after.kernels]
     for _, keys in old + new:
         for key in keys[1:]:
             parents[root(key)] = root(keys[0])
@@ -239,9 +286,11 @@ def _corresponding_kernels(
     return [(old_groups[key], new_groups[key]) for key in old_groups | new_groups]
 
 
-def _node_keys(kernel: KernelRecord, renamed: Mapping[str, str] | None) -> list[_NodeKey]:
+def _node_keys(kernel: KernelRecord, renamed: Mapping[str, str] | None, served: Mapping[str, str]) -> list[_NodeKey]:
     """Identifies a kernel's nodes. One without a match stays apart from any later node that has its name."""
-    names = kernel.nodes or (kernel.name,)
+    own = kernel.nodes or (kernel.name,)
+    # A conversion lies between two nodes, so it must not tie its kernel to the other one's.
+    names = [name for name in own if name not in served] or [served[own[0]]]
     if renamed is None:
         return [(True, name) for name in names]
     return [(name in renamed, renamed.get(name, name)) for name in names]

@@ -48,12 +48,16 @@ class Advice(NamedTuple):
 
 
 def findings_of(
-    profile: Profile, trials: Mapping[str, Sequence[Rewrite]], replacing: Collection[str] = ()
+    profile: Profile,
+    trials: Mapping[str, Sequence[Rewrite]],
+    replacing: Collection[str] = (),
+    unfused: Sequence[Finding] = (),
 ) -> tuple[Finding, ...]:
     """A profile's findings, by the time affected.
 
     `trials` holds what each pass that is still to come would do to this step. `replacing` names those among them
-    that put another GPU kernel in a node's place, where the others only remove kernels.
+    that put another GPU kernel in a node's place, where the others only remove kernels. `unfused` are the
+    findings about quantization, which need the graph.
     """
     if not has_kernel_times(profile.kernels):
         return ()
@@ -62,7 +66,8 @@ def findings_of(
     absorbed = {name: _absorbed(profile.kernels, rewrites) for name, rewrites in trials.items()}
     replaced = {name: _replaced(profile, trials[name]) for name in trials if name in replacing}
     affected = absorbed | {name: kernels for name, kernels in replaced.items() if kernels}
-    found = [*_useful_passes(affected, replaced), *_fallbacks(profile, affected), *_overheads(profile, affected)]
+    found = [*_useful_passes(affected, replaced), *_fallbacks(profile, affected), *unfused]
+    found += _overheads(profile, affected, explained={name for each in unfused for name in each.nodes})
     found += [*_hot_spots(profile, affected), *_host_work(profile, absorbed)]
     if profile.ceilings:
         found += _tiny_kernels(profile, profile.ceilings, affected)
@@ -194,11 +199,11 @@ def _fallbacks(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
             yield _finding_with_remedy(absorbed, "fallback", title, kernels, Advice(advice), cost)
 
 
-def _overheads(profile: Profile, absorbed: Absorbed) -> Iterator[Finding]:
+def _overheads(profile: Profile, absorbed: Absorbed, explained: Collection[str]) -> Iterator[Finding]:
     if moving := [kernel for kernel in profile.kernels if kernel.kind is Kind.LAYOUT and kernel.bytes]:
         advice = Advice("In the source model, keep one layout, and join or split tensors less often.")
         yield _finding_with_remedy(absorbed, "layout", f"Moving data, in {_describe_nodes(moving)}", moving, advice)
-    if casts := [kernel for kernel in profile.kernels if kernel.kind is Kind.CAST]:
+    if casts := [kernel for kernel in profile.kernels if kernel.kind is Kind.CAST and kernel.name not in explained]:
         advice = Advice("Convert whole regions to one type, so that values change type only at their borders.")
         yield _finding_with_remedy(absorbed, "casts", f"Changing types, in {_describe_nodes(casts)}", casts, advice)
 

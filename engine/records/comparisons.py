@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onnxscope.engine.records.profile import Finding
 from onnxscope.engine.records.requirements import Accuracy
@@ -34,6 +34,15 @@ class Change:
         return relative_change(self.before, self.after)
 
 
+class NodePairs(NamedTuple):
+    """Which nodes of two models do the same work."""
+
+    renamed: dict[str, str]  # for each node of the earlier model that the later one has, its name there
+    # For each conversion to or from quantized values, the node for whose sake it runs.
+    served_before: dict[str, str]
+    served_after: dict[str, str]
+
+
 @dataclass(frozen=True)
 class NodeChange:
     """The change in a node's time. Nodes that either side fuses are compared together."""
@@ -43,6 +52,7 @@ class NodeChange:
     ops_before: str
     ops_after: str
     time_ms: Change
+    name_before: str = ""  # in the baseline; empty if only the candidate has this work
 
 
 @dataclass(frozen=True)

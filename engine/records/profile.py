@@ -30,6 +30,8 @@ FindingKind = Literal[
     "pass",
     "layout",
     "casts",
+    "unfused",
+    "slower than float",
     "tiny kernels",
     "under the roof",
     "hot spot",

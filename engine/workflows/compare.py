@@ -12,11 +12,13 @@ from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.profile.comparison import compare_named_profiles, compare_profiles, exact_change
 from onnxscope.engine.profile.interleaved import run_interleaved
+from onnxscope.engine.profile.layer_pairs import is_quantized, pair_layers
 from onnxscope.engine.profile.measure import Measurement
 from onnxscope.engine.profile.reports.capture import read_named_profile
+from onnxscope.engine.profile.unfused import unfused_findings
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import NamedProfile, is_capture
-from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.comparisons import Comparison, NodePairs
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions, split_samples
@@ -81,12 +83,18 @@ def compare_steps(
         _ = tally.accuracy  # A metric that does not suit the outputs is refused before the timing.
     run_interleaved(before, after, measuring, kernels=True)
 
-    differences, renamed = match_models(baseline.step.reference.model, candidate.step.reference.model)
+    old_model = baseline.step.reference.model
+    new_model = candidate.step.reference.model
+    differences, renamed = match_models(old_model, new_model)
+    pairs = NodePairs(renamed, {}, {})
+    if is_quantized(old_model) or is_quantized(new_model):
+        pairs = pair_layers(old_model, new_model)
+    profiled = after.profile(candidate.workspace.info.sha256, candidate.passes)
     result = compare_profiles(
         before.profile(baseline.workspace.info.sha256, baseline.passes),
-        after.profile(candidate.workspace.info.sha256, candidate.passes),
+        replace(profiled, findings=tuple(unfused_findings(profiled, candidate.step.program))),
         interleaved=True,
-        renamed=renamed,
+        pairs=pairs,
     )
     result = replace(
         result,

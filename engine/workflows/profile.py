@@ -20,6 +20,7 @@ from onnxscope.engine.profile.findings import findings_of
 from onnxscope.engine.profile.imported import import_profile, with_node_costs
 from onnxscope.engine.profile.interleaved import run_interleaved
 from onnxscope.engine.profile.measure import Measurement, measure
+from onnxscope.engine.profile.unfused import unfused_findings
 from onnxscope.engine.profile.weights import weight_bytes_by_kernel
 from onnxscope.engine.records.backends import NodeCost, RunOptions, Tuned
 from onnxscope.engine.records.errors import (
@@ -174,7 +175,8 @@ def explained(
     )
     profile = replace(profile, kernels=kernels)
     replacing = {name for name in trials if PASSES[name].replaces_kernels}
-    return replace(profile, findings=findings_of(profile, trials, replacing))
+    unfused = unfused_findings(profile, context.step.program)
+    return replace(profile, findings=findings_of(profile, trials, replacing, unfused))
 
 
 def _with_placement(profile: Profile, report: PlacementReport) -> Profile:

@@ -26,6 +26,8 @@ _EPILOGUE_OPS = (
 # How far before a kernel's readers its own call is looked for.
 _MAX_CALLS_SEARCHED = 200
 _NCHWC = re.compile(r"(_(bn|mul))?_nchwc(_token_\d+)?$")
+# A DequantizeLinear with several readers is copied for each.
+_DUPLICATE = re.compile(r"/duplicated(_token_\d+)?$")
 _TOKEN = re.compile(r"_token_\d+$")
 # What ONNX Runtime puts before the names in a function or an operator that it inlines, and in a constant If's branch.
 _INLINED = "_inlfunc_"
@@ -82,6 +84,8 @@ class Attribution:
         for match in matches:
             if match.call is not None:
                 self._claim(match, [match.call])
+            elif _DUPLICATE.search(match.name) and (original := self._by_name.get(_DUPLICATE.sub("", match.name))):
+                self._part_of[match] = original
         for match in matches:
             self._claim(match, self._writers(match))
         for match in reversed(matches):

@@ -159,7 +159,11 @@ class Placement:
         name = kernel.name
         op = f"{provider} partition" if self._is_compiled(kernel) else kernel.op
         if placed.calls:
-            main = next((call for call in placed.calls if is_anchor(call.op)), placed.calls[0])
+            # A quantized kernel takes in the conversions around its node.
+            working = [call for call in placed.calls if call.op not in ("QuantizeLinear", "DequantizeLinear")]
+            if kernel.op in ("QuantizeLinear", "DequantizeLinear") or not working:
+                working = list(placed.calls)
+            main = next((call for call in working if is_anchor(call.op)), working[0])
             name = main.name
             variant = f"{provider}: {counted(len(placed.calls), 'node') if self._is_compiled(kernel) else kernel.name}"
         elif kernel.op in INSERTED_OPS or (kernel.op in GLUE_OPS and self.optimized):

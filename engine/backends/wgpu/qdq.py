@@ -4,13 +4,13 @@ The format means integer kernels, and runtimes fuse it as they load a model. So 
 
     Q(Relu(Conv(DQ(x), DQ(w), bias)))   →  IntegerConv; MatMul and Gemm alike; the Q and the Relu are optional
     Q(Relu(Add(DQ(a), DQ(b))))          →  one element-wise kernel; other arithmetic and activations alike
-    Q(Transpose(DQ(x)))                 →  Transpose(x), if the Q undoes the DQ; views, Gather and MaxPool alike
+    Transpose(DQ(x))                    →  DQ(Transpose(x)), less a Q that undoes it; views, Gather and MaxPool alike
 
 Every value that the program outputs keeps its meaning, so its values can still be compared with the reference's.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -64,6 +64,10 @@ class _Conversion:
     def is_per_tensor(self) -> bool:
         return self.scale.ndim == 0
 
+    def undoes(self, other: "_Conversion") -> bool:
+        """Whether both, which are per tensor, have the same parameters."""
+        return bool(self.scale == other.scale and self.zero == other.zero and self.zero.dtype == other.zero.dtype)
+
     def is_along(self, axis: int, tensor: Array) -> bool:
         """Whether it has one scale for the tensor, or one for each position along this axis."""
         return self.is_per_tensor or (self.axis in (axis, axis - tensor.ndim) and self.scale.size == tensor.shape[axis])
@@ -82,11 +86,10 @@ class _Fusion:
         self._bypassed: dict[Call, str] = {}  # each DQ whose integers are read directly, with its first such reader
 
     def fused(self) -> Program:
-        rules: tuple[Callable[[Call], Call | None], ...] = (self._conv, self._matmul, self._moving, self._elementwise)
         calls = []
         for call in self._program.calls:
             if call not in self._absorbed:
-                calls.append(next(filter(None, (rule(call) for rule in rules)), call))
+                calls += self._moving(call) or [self._computing(call)]
         needed = {*self._program.outputs, *(name for call in calls for name in call.reads)}
         unread = {call: reader for call, reader in self._bypassed.items() if call.outputs[0] not in needed}
         inherited = defaultdict(list)
@@ -95,6 +98,9 @@ class _Fusion:
         kept = (call for call in calls if call not in unread)
         calls = [_with_origins(call, inherited[call.name]) if call.name in inherited else call for call in kept]
         return replace(self._program, calls=tuple(calls), constants=self._constants)
+
+    def _computing(self, call: Call) -> Call:
+        return self._conv(call) or self._matmul(call) or self._elementwise(call) or call
 
     def _conv(self, call: Call) -> Call | None:
         if (call.domain, call.op) not in (("", "Conv"), (ENGINE_DOMAIN, "FusedConv")):
@@ -157,18 +163,23 @@ class _Fusion:
             inputs += tail[-1].inputs[1:]
         return self._group(replace(layer, domain=PLAN_DOMAIN, inputs=inputs, attributes=attributes), operands, tail)
 
-    def _moving(self, call: Call) -> Call | None:
+    def _moving(self, call: Call) -> list[Call]:
+        """A call that only picks and moves values does so on the integers, and the DQ before it goes after it."""
         moves = call.operator.has(Trait.VIEW) or call.op in ("Transpose", "Gather", "MaxPool")
-        if call.domain or not moves or len(call.outputs) != 1:
-            return None
-        before = self._dequantized(call.inputs[0])
+        before = self._dequantized(call.inputs[0]) if moves and not call.domain and len(call.outputs) == 1 else None
+        if before is None or not before.is_per_tensor or not before.scale > 0:
+            return []
+        on_integers = replace(call, inputs=(before.source, *call.inputs[1:]))
         tail = self._tail(call, takes_relu=False)
         after = self._conversion(tail[0]) if tail else None
-        if before is None or after is None or not before.is_per_tensor or not before.scale > 0:
-            return None
-        if before.scale != after.scale or before.zero != after.zero or before.zero.dtype != after.zero.dtype:
-            return None
-        return self._group(replace(call, inputs=(before.source, *call.inputs[1:])), [before], tail)
+        if after is not None and after.undoes(before):
+            return [self._group(on_integers, [before], tail)]
+        moved = f"{call.outputs[0]}::integers"
+        parameters = self._constant(call, "scale", before.scale), self._constant(call, "zero", before.zero)
+        later = replace(before.call, inputs=(moved, *parameters), outputs=call.outputs)
+        self._producers[call.outputs[0]] = later
+        self._bypassed.setdefault(before.call, "")  # Its origins go with the later DQ.
+        return [replace(on_integers, outputs=(moved,)), later]
 
     def _elementwise(self, call: Call) -> Call | None:
         operator = call.operator

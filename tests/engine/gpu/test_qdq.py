@@ -106,6 +106,12 @@ def test_attention_scores_stay_integers_through_a_transpose(device):
     assert operators(run(device, body, noise(2, 9, 6), constants())) == ["QuantizeLinear", "Transpose", "IntegerMatMul"]
 
 
+def test_a_layer_finds_the_integers_behind_a_pool(device):
+    body = f"{operands()} p = MaxPool<kernel_shape=[2]>(a) y = Conv(p, f, c)"
+    kernels = run(device, body, noise(1, 8, 9), constants((8, 8, 1)))
+    assert operators(kernels) == ["QuantizeLinear", "MaxPool", "IntegerConv"]
+
+
 def test_a_residual_sum_is_one_kernel_and_a_pool_needs_no_floats(device):
     body = f"{pair('x', 'a')} n = Neg(x) {pair('n', 'o', 't, z')} e = Add(a, o) r = Relu(e) {pair('r', 'd')}"
     body += f" p = MaxPool<kernel_shape=[2], pads=[1,0]>(d) {pair('p', 'y')}"
