@@ -21,7 +21,6 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.faults import Fault
-from onnxscope.engine.records.inputs import split_samples
 from onnxscope.engine.records.measuring import DIAGNOSIS_SECONDS
 from onnxscope.engine.records.steps import Culprit, Verification
 from onnxscope.engine.text.accuracy import (
@@ -80,8 +79,7 @@ def verify(
             result = worker.run(recipe, workflows.verify_step, running, tolerance, reference, seconds)
         else:
             options = None if running == RunOptions() else running
-            names = {each.name for each in worker.run(recipe.original(), workflows.model_info).inputs}
-            folder, others = split_samples(inputs, names)
+            folder, others = worker.run(recipe.original(), workflows.find_samples, inputs)
             recipe = replace(recipe, inputs=others)
             result = worker.run(
                 recipe,

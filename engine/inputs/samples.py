@@ -1,6 +1,7 @@
 """A set of samples: the files and folders in a folder, or the lines of a text file."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,6 +50,38 @@ class SampleSet:
             feeds = make_feeds(self._model, options, self._encoder.arrays(entry.line))
         infos = (replace(info, generated=False) if _is_determined(info, feeds) else info for info in feeds.infos)
         return replace(feeds, infos=tuple(infos))
+
+
+def split_samples(options: InputOptions, input_names: Collection[str]) -> tuple[Path | None, InputOptions]:
+    """The source that holds many samples, if one does, and the options that are left for every sample."""
+    found = [source for source in options.sources if _holds_samples(Path(os.path.expanduser(source)), input_names)]
+    if not found:
+        return None, options
+    for other in found[1:]:
+        if other.lower().endswith(LINES_SUFFIX):
+            raise UsageError(f"Both {found[0]} and {other} hold samples. Put all samples into one folder or file.")
+    rest = tuple(source for source in options.sources if source != found[0])
+    return Path(os.path.expanduser(found[0])), replace(options, sources=rest)
+
+
+def _holds_samples(path: Path, input_names: Collection[str]) -> bool:
+    """Whether a path is lines of text or a folder of samples, and not one set of inputs with a file for each."""
+    if not os.path.isdir(path):
+        is_named = any(str(path).startswith(f"{name}=") for name in input_names)
+        return path.suffix.lower() == LINES_SUFFIX and not is_named
+    files = list(path.glob("*"))
+    # On other systems' disks and in archives, macOS leaves a hidden ._NAME beside each file.
+    listed = [file for file in files if not file.name.startswith("._")]
+    arrays = [file for file in listed if file.suffix.lower() in (".npy", ".pb")]
+    if arrays:
+        return _are_samples(arrays, input_names)
+    return any(sample.stem not in input_names or sample.is_dir() for sample in samples_among(files))
+
+
+def _are_samples(arrays: Sequence[Path], input_names: Collection[str]) -> bool:
+    """Whether array files are each a sample for a model's only input, and not one input with what goes with it."""
+    is_one_set = any(file.stem in input_names or file.stem.startswith("output_") for file in arrays)
+    return len(input_names) == 1 and len(arrays) > 1 and not is_one_set
 
 
 def _is_determined(info: InputInfo, feeds: Feeds) -> bool:

@@ -166,7 +166,7 @@ def _weight_of(layer: ir.Node) -> Array | None:
         return weight
     bits = layer.attributes.get_int("bits", 4) or 4
     packed = weight.reshape(-1)[:_MAX_ELEMENTS].view(np.uint8)
-    return ((packed[:, None] >> np.arange(0, 8, bits)) & (2**bits - 1)).reshape(-1)
+    return np.ravel((packed[:, None] >> np.arange(0, 8, bits)) & (2**bits - 1))
 
 
 def _before_conversion(value: ir.Value) -> ir.Value:

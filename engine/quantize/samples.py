@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import content_key, name_of
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
-from onnxscope.engine.inputs.samples import SampleSet
+from onnxscope.engine.inputs.samples import SampleSet, split_samples
 from onnxscope.engine.ops.program import tensors_in
-from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.text.wording import counted, listed
 
 _Item = TypeVar("_Item")

@@ -45,6 +45,7 @@ from onnxscope.engine.workflows.recipe_export import export_with_recipes, quanti
 from onnxscope.engine.workflows.recipes import read_recipe, replay_recipe, replay_steps, save_recipe
 from onnxscope.engine.workflows.reduce import reduce_step
 from onnxscope.engine.workflows.run import run_and_summarize, run_step
+from onnxscope.engine.workflows.samples import find_samples
 from onnxscope.engine.workflows.tensors import (
     describe_tensor,
     fetch_value,
@@ -76,6 +77,7 @@ __all__ = [
     "export_with_recipes",
     "fetch_value",
     "find_profiled_step",
+    "find_samples",
     "generate_step",
     "import_ort_profile",
     "list_adapters",

@@ -21,7 +21,7 @@ from onnxscope.engine.records.captures import NamedProfile, is_capture
 from onnxscope.engine.records.comparisons import Comparison, NodePairs
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, MeasureOptions, ReportProgress
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.records.recipe import Recipe
@@ -32,7 +32,7 @@ from onnxscope.engine.verify.metrics import default_tolerance, named_arrays
 from onnxscope.engine.verify.requirements import Outputs
 from onnxscope.engine.workflows.profile import backend_to_measure, profile_step
 from onnxscope.engine.workflows.replay import open_step
-from onnxscope.engine.workflows.samples import samples_of
+from onnxscope.engine.workflows.samples import find_samples, samples_of
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 _OTHER_INPUTS = "The candidate does not take the baseline's inputs, so their outputs cannot be compared."
@@ -160,7 +160,7 @@ def compare_files(
         return compare_named_profiles(_profile_like(after.profile, step, options, measuring), after)
     if requirements and samples is None:
         original = open_step(baseline.original(), progress)
-        samples, inputs = split_samples(baseline.inputs, {each.name for each in original.workspace.info.inputs})
+        samples, inputs = find_samples(original, baseline.inputs)
         original.workspace.set_inputs(inputs)
         baseline_step = _after(baseline.passes, original)
     else:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from onnxscope.engine.graph.data_files import data_of, remove_replaced_data
 from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.inputs.samples import split_samples
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
-from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
 from onnxscope.engine.records.recipe import Recipe, SavedStep
 from onnxscope.engine.records.steps import ExportReport, PassChoice

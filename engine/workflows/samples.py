@@ -4,8 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.inputs.samples import SampleSet
-from onnxscope.engine.workflows.workspace import StepContext
+from onnxscope.engine.inputs.samples import SampleSet, split_samples
+from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.workflows.workspace import StepContext, workflow
+
+
+@workflow
+def find_samples(context: StepContext, inputs: InputOptions) -> tuple[Path | None, InputOptions]:
+    """The source among these inputs that holds many samples, if one does, and what is left for every sample."""
+    return split_samples(inputs, {each.name for each in context.workspace.info.inputs})
 
 
 def sample_set(context: StepContext, source: Path) -> SampleSet:

@@ -92,7 +92,7 @@ class _Fusion:
                 calls += self._moving(call) or [self._computing(call)]
         needed = {*self._program.outputs, *(name for call in calls for name in call.reads)}
         unread = {call: reader for call, reader in self._bypassed.items() if call.outputs[0] not in needed}
-        inherited = defaultdict(list)
+        inherited: dict[str, list[str]] = defaultdict(list)
         for call, reader in unread.items():
             inherited[reader] += call.origins
         kept = (call for call in calls if call not in unread)

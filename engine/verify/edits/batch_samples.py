@@ -1,5 +1,6 @@
 """Three different samples for a model that takes one at a time, and the batch that holds them."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ import onnx_ir as ir
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
 from onnxscope.engine.inputs.generated import rows_picked
+from onnxscope.engine.inputs.variations import negated_flags
 from onnxscope.engine.records.inputs import InputOptions
 
 SAMPLE_COUNT = 3
@@ -26,9 +28,8 @@ def first_sample(feeds: Feeds, axes: Mapping[str, int]) -> Feeds:
 
 def switched(feeds: Feeds, axes: Mapping[str, int]) -> Iterator[Feeds]:
     """The feeds with each switch turned over, to reach the other branch. A switch is one boolean that all share."""
-    for at, (info, value) in enumerate(zip(feeds.infos, feeds.values, strict=True)):
-        if info.name not in axes and isinstance(value, np.ndarray) and value.dtype.kind == "b" and value.size == 1:
-            yield _with_values(feeds, [*feeds.values[:at], np.asarray(~value), *feeds.values[at + 1 :]])
+    shared = [info.name for info in feeds.infos if info.name not in axes and math.prod(info.shape) == 1]
+    return (variation.feeds for variation in negated_flags(feeds, shared))
 
 
 def sample_sets(model: ir.Model, first: Feeds, axes: Mapping[str, int]) -> Iterator[list[Feeds]]:

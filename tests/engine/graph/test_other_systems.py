@@ -17,8 +17,9 @@ from onnxscope.engine.backends.onnxruntime.library import describe_error
 from onnxscope.engine.graph import file_system, save, weights
 from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.scratch import ScratchFolder, remove_scratch_folders
+from onnxscope.engine.inputs.samples import split_samples
 from onnxscope.engine.records.export_request import ExportRequest
-from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.workflows import export_with_recipes
 from onnxscope.engine.workflows.replay import Replayer

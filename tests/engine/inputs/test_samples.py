@@ -9,9 +9,9 @@ import onnx_ir as ir
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from onnxscope.engine.inputs.samples import SampleSet
+from onnxscope.engine.inputs.samples import SampleSet, split_samples
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import InputOptions, split_samples
+from onnxscope.engine.records.inputs import InputOptions
 
 ENCODER = """g (int64[b,n] input_ids, int64[b,n] attention_mask, int32[b,n] token_type_ids) => (int64[b,n] y) {
     y = Neg(input_ids)}"""
