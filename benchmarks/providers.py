@@ -7,6 +7,7 @@ A folder holds model.onnx and inputs.npz. A model without inputs gets generated 
 
 `placement` opens a bare session on the file, and checks that each node in its record has the same provider here, and
 that a node which we list on the CPU alone is not on the device there. --freeze fixes the shapes first, as QNN needs.
+A model may be refused only if the bare session refuses it too.
 `memory` compares peak_bytes with the growth of a bare Python process that loads the file and runs it three times.
 """
 
@@ -23,7 +24,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine import Document, InputOptions, ModelError, RunOptions
 from onnxscope.engine.text.providers import describe_partitions
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -64,12 +65,20 @@ def own_record(model: Path, provider: str) -> list[tuple[str, str, int]]:
             options = {"backend_path": package.get_qnn_htp_path(), "soc_model": "60", "htp_arch": "73"}
         devices = [each for each in onnxruntime.get_ep_devices() if each.ep_name == package.get_ep_name()]
         settings.add_provider_for_devices(devices[:1], options)
-    session = onnxruntime.InferenceSession(str(model), settings)
+    session = onnxruntime.InferenceSession(str(model), settings, enable_fallback=False)
     return [
         (node.name, subgraph.ep_name.removesuffix("ExecutionProvider").lower(), row)
         for row, subgraph in enumerate(session.get_provider_graph_assignment_info())
         for node in subgraph.get_nodes()
     ]
+
+
+def refuses(model: Path, provider: str) -> bool:
+    try:
+        own_record(model, provider)
+    except Exception:  # ONNX Runtime's errors have no base class of their own.
+        return True
+    return False
 
 
 def check_placement(path: Path, provider: str, freeze: bool, scratch: Path) -> bool:
@@ -79,7 +88,13 @@ def check_placement(path: Path, provider: str, freeze: bool, scratch: Path) -> b
         document.export(scratch / "frozen.onnx", verify=False)
         document = Document(scratch / "frozen.onnx")
     model = Path(document.info.path)
-    partitions = document.placement(RunOptions(backend="onnxruntime", provider=provider)).partitions
+    try:
+        partitions = document.placement(RunOptions(backend="onnxruntime", provider=provider)).partitions
+    except ModelError as error:
+        is_refused = refuses(model, provider)
+        verdict = "refused by a bare session too" if is_refused else "REFUSED HERE ALONE"
+        print(f"{path.name} on {provider}: {verdict}. {error}")
+        return is_refused
     ours = {(name, each.provider) for each in partitions for name in each.nodes}
     names = {node.name for node in onnx.load(model, load_external_data=False).graph.node} | {name for name, _ in ours}
     record = own_record(model, provider)
