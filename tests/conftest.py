@@ -44,6 +44,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CONFIG_DIR", str(tmp_path / "settings"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "desktop"))
 
 
 @pytest.fixture(scope="module")

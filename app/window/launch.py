@@ -13,6 +13,7 @@ from onnxscope.engine.graph.collector import never_collected
 
 def new_application() -> QApplication:
     application = QApplication(["onnxscope"])
+    application.setDesktopFileName("onnxscope")  # Wayland finds the window's icon by it.
     application.setStyle("Fusion")  # The one style that follows a palette on every system.
     importlib.import_module("numpy.ma")  # np.unique would import it in the middle of the first paint.
     return application

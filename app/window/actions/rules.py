@@ -1,10 +1,16 @@
 """The rules that say when an action is enabled."""
 
+import sys
+
 from onnxscope.app.window.controllers import Controllers
 
 
 def is_open(app: Controllers) -> bool:
     return app.state.is_open
+
+
+def is_on_linux(_: Controllers) -> bool:
+    return sys.platform == "linux"
 
 
 def is_busy(app: Controllers) -> bool:

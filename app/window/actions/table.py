@@ -363,6 +363,7 @@ _HELP: list[MenuItem] = [
         lambda app: app.help.check_machine(app.state.measuring.kernels),
         rules.is_not_busy,
     ),
+    Action("desktop", "Add to the &Desktop", "Ctrl+Alt+Y", lambda app: app.help.add_to_desktop(), rules.is_on_linux),
     Action("about", "&About onnxscope", "Ctrl+Alt+A", lambda app: app.help.show_about()),
 ]
 

@@ -9,18 +9,19 @@ from PySide6.QtCore import QProcess, Qt
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from onnxscope import resources
+from onnxscope.app.desktop_entry import describe_installation, install_desktop_entry
+from onnxscope.app.relaunch import START_ARGUMENTS
 from onnxscope.app.state.activity import Activity
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
 from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.records.backends import KernelFamily
 from onnxscope.engine.records.doctor import DoctorReport
+from onnxscope.engine.records.errors import UsageError
 from onnxscope.views.dialogs.doctor import DoctorDialog
 from onnxscope.views.dialogs.keys import KeyBinding, KeysDialog
 
 _LIBRARIES = ("onnx", "numpy", "wgpu")
-# -P keeps the working directory's modules from being imported.
-_START_ARGUMENTS = ["-P", "-c", "from onnxscope.app.cli import main; main()"]
 
 
 class HelpController:
@@ -31,7 +32,7 @@ class HelpController:
 
     def open_new_window(self) -> None:
         """Starts another process, so that neither window's painting can hold the other."""
-        started, _ = QProcess.startDetached(sys.executable, _START_ARGUMENTS)
+        started, _ = QProcess.startDetached(sys.executable, START_ARGUMENTS)
         if not started:
             self._activity.fail(f"A new window could not be started with {sys.executable}.")
 
@@ -54,6 +55,12 @@ class HelpController:
         self._workers.engine.run_function(workflows.check_machine, None, kernels, report_progress).then(
             self._show_report
         )
+
+    def add_to_desktop(self) -> None:
+        try:
+            self._show_text("Desktop entry", describe_installation(install_desktop_entry()))
+        except UsageError as error:
+            self._activity.fail(str(error))
 
     def _show_report(self, report: DoctorReport) -> None:
         dialog = DoctorDialog(report, self._window)
