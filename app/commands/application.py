@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +11,12 @@ import typer
 
 from onnxscope.app.commands.command import command
 from onnxscope.app.commands.compare import compare
+from onnxscope.app.commands.desktop import desktop
 from onnxscope.app.commands.diff import diff
 from onnxscope.app.commands.doctor import doctor
 from onnxscope.app.commands.edit import edit
 from onnxscope.app.commands.generate import generate
+from onnxscope.app.commands.help import CommandsByJob, CommandWithExample
 from onnxscope.app.commands.info import info
 from onnxscope.app.commands.listings import adapters, passes
 from onnxscope.app.commands.optimize import optimize
@@ -28,32 +31,50 @@ from onnxscope.app.display import why_no_window
 from onnxscope.engine.graph.collector import never_collected
 from onnxscope.resources import SAMPLES
 
-_COMMANDS = (
-    info,
-    run,
-    optimize,
-    edit,
-    quantize,
-    profile,
-    generate,
-    verify,
-    reduce,
-    diff,
-    compare,
-    render,
-    adapters,
-    passes,
-    doctor,
-)
+# By job, each command with the arguments of its example.
+_JOBS: dict[str, dict[Callable[..., None], str]] = {
+    "See what is in a model": {
+        info: "model.onnx",
+        render: "model.onnx -o graph.svg",
+        diff: "model.onnx faster.onnx",
+    },
+    "Run it, and find where time and memory go": {
+        run: "model.onnx --input photo.jpg -o outputs.npz",
+        profile: "model.onnx --backend onnxruntime",
+        generate: 'language-model --prompt "The model"',
+        compare: "model.onnx faster.onnx",
+    },
+    "Make it smaller and faster": {
+        optimize: "model.onnx -o faster.onnx",
+        quantize: "model.onnx -o int8.onnx --input samples",
+        edit: "model.onnx -o renamed.onnx --rename image=pixels",
+        passes: "",
+    },
+    "Check its results": {
+        verify: "model.onnx --against faster.onnx",
+        reduce: "model.onnx -o report --backend onnxruntime",
+    },
+    "Set up this machine": {
+        doctor: "",
+        adapters: "",
+        desktop: "",
+    },
+}
+_COMMANDS = [function for commands in _JOBS.values() for function in commands]
 
 application = typer.Typer(
+    cls=CommandsByJob,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
     subcommand_metavar="[FILE] | COMMAND [ARGS]...",
+    epilog="onnxscope COMMAND --help lists a command's options.",
 )
-for _command in _COMMANDS:
-    application.command()(command(_command))
+for _job, _commands in _JOBS.items():
+    for _function, _arguments in _commands.items():
+        _example = f"onnxscope {_function.__name__} {_arguments}".strip()
+        application.command(cls=CommandWithExample, rich_help_panel=_job, epilog=_example)(command(_function))
 
 
 def _show_version(wanted: bool) -> None:
