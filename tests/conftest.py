@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -53,6 +55,22 @@ def quick(own_cache):
 
     yield (commands := SharedWorker())
     commands.worker.stop()
+
+
+@pytest.fixture(scope="session")
+def ort_web():
+    """The folder of the onnxruntime-web that scripts/test installs, on a machine that has a Chromium for it."""
+    from onnxscope.engine.backends.browser.launch import find_chromium
+    from onnxscope.engine.backends.browser.package import find_package
+    from onnxscope.engine.records.errors import UsageError
+
+    if sys.platform == "win32":
+        pytest.skip("these tests are not set up for a browser on Windows")
+    try:
+        find_chromium()
+        return find_package(str(Path(__file__).parent.parent / ".tools" / "onnxruntime-web")).folder
+    except UsageError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 @pytest.fixture

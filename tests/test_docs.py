@@ -12,7 +12,8 @@ from onnxscope.engine.limits import LIMITS, MEMORY
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.resources import SAMPLES
-from support.models import noise
+from support.models import noise, save_model
+from support.providers import ISLAND
 from support.quantizing import write_samples
 
 ROOT = Path(__file__).parent.parent
@@ -41,7 +42,12 @@ def test_the_python_examples_run():
 
 @pytest.mark.usefixtures("beside_a_model")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
-def test_the_commands_run(quick, page):
+def test_the_commands_run(quick, page, request):
+    if page == "browser.md":
+        Path("node_modules").mkdir()
+        Path("node_modules", "onnxruntime-web").symlink_to(request.getfixturevalue("ort_web"))
+        # A software adapter takes seconds for each run of the sample.
+        save_model(Path(), ISLAND)
     for line in "".join(blocks(page, "sh")).splitlines():
         command, *arguments = line.split()
         assert command == "onnxscope"

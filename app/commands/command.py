@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from typer import Exit
+from typer import Abort, Exit
 
 from onnxscope.app.commands.options import Debug, Group
+from onnxscope.app.commands.ort_web import offering_ort_web
 from onnxscope.app.commands.terminal import warn
 from onnxscope.engine.records.errors import reportable
 from onnxscope.engine.text.wording import printable
@@ -34,7 +35,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         with _reporting(debug):
             for name, group in groups.items():
                 given[name] = group.make(**{option.name: given.pop(option.name) for option in group.options})
-            function(**given)
+            offering_ort_web(lambda: function(**given))
             sys.stdout.flush()
 
     keywords = [option.replace(kind=inspect.Parameter.KEYWORD_ONLY) for option in options]
@@ -52,7 +53,7 @@ def _group_of(parameter: inspect.Parameter) -> Group | None:
 def _reporting(debug: bool) -> Iterator[None]:
     try:
         yield
-    except Exit:
+    except (Abort, Exit):
         raise
     except Exception as error:
         failure = reportable(error)

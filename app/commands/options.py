@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+from typer import Context as Invocation
 
 from onnxscope.engine.records.backends import BackendName, KernelFamily, Level, MemoryStrategy, RunOptions
 from onnxscope.engine.records.errors import UsageError
@@ -25,6 +26,7 @@ _MEASURING = "Measuring"
 _GENERATING = "Generating"
 _OUTPUT = "Output"
 _ORT = "On ONNX Runtime"
+_BROWSER = "In a browser"
 
 Model = Annotated[
     Path, Argument(metavar="MODEL", help="An ONNX file, or a language model's folder.", show_default=False)
@@ -142,10 +144,41 @@ Kernels = Annotated[
     KernelFamily,
     Option("--kernels", help="Whose default kernels wgpu takes, on any adapter.", rich_help_panel=_RUNNING),
 ]
+
+
+def _unless_default(invocation: Invocation, provider: str) -> str | None:
+    """Tells a provider that was typed from the flag's default, since a browser has a default of its own."""
+    source = invocation.get_parameter_source("provider")
+    return None if source is None or source.name == "DEFAULT" else provider
+
+
 _Provider = Annotated[
-    str,
+    str | None,
     Option(
-        "--provider", metavar="NAME", help="The execution provider: cpu, webgpu, qnn, cuda, …", rich_help_panel=_ORT
+        "--provider",
+        metavar="NAME",
+        help="The execution provider: cpu (the default), webgpu, qnn, cuda, … "
+        "In a browser: webgpu (the default), wasm or webnn.",
+        callback=_unless_default,
+        show_default=False,
+        rich_help_panel=_ORT,
+    ),
+]
+_OrtWeb = Annotated[
+    str | None,
+    Option(
+        "--ort-web",
+        metavar="DIR",
+        help="The folder of onnxruntime-web. By default, the one in the nearest node_modules.",
+        rich_help_panel=_BROWSER,
+    ),
+]
+_Headless = Annotated[
+    bool,
+    Option(
+        "--headless",
+        help="Start Chromium, Chrome or Edge without a window, in place of the default browser.",
+        rich_help_panel=_BROWSER,
     ),
 ]
 PlacingProvider = Annotated[
@@ -245,17 +278,23 @@ def _run_options(
     provider_options: ProviderOption = None,
     threads: _Threads = 0,
     level: OrtLevel = "all",
+    ort_web: _OrtWeb = None,
+    headless: _Headless = False,
 ) -> RunOptions:
+    if provider == "cpu" and (backend == "browser" or ort_web or headless):
+        provider = "wasm"  # In RunOptions, "cpu" stands for a backend's default.
     return RunOptions(
         backend=backend,
         adapter=adapter,
         fallback=not no_fallback,
         memory=memory,
         kernels=kernels,
-        provider=provider,
+        provider=provider or "cpu",
         provider_options=parse_provider_options(provider_options or ()),
         threads=threads,
         level=level,
+        ort_web=ort_web,
+        headless=headless,
     )
 
 

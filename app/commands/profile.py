@@ -52,7 +52,10 @@ def profile(
     ] = None,
     tune: Annotated[bool, Option("--tune", help="Autotune the kernels first, and keep the fastest variants.")] = False,
     from_ort: Annotated[
-        Path | None, Option(metavar="PROFILE.json", help="Read ONNX Runtime's profile of MODEL, and run nothing.")
+        Path | None,
+        Option(
+            metavar="PROFILE", help="Read ONNX Runtime's profile of MODEL, or a saved browser console, and run nothing."
+        ),
     ] = None,
     output: Annotated[
         Path | None,
@@ -141,10 +144,12 @@ def _show_facts(result: Profile) -> None:
     facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
     facts += [("Input", describe_input(each)) for each in with_cache_grouped(result.inputs)]
     facts += [("Latency", describe_latency(result.latency_ms, result.latency_clock))]
-    if result.adapter:
+    if result.ran_on_wgpu:
         facts += [("Made of", describe_latency_parts(result))]
     if result.gpu_span_ms is not None:
         facts += [("GPU span", f"{format_ms(result.gpu_span_ms)} by GPU timestamps")]
+    if result.load_ms is not None:
+        facts += [("Load", f"{format_ms(result.load_ms)}, to fetch the model and make its session")]
     facts += [
         ("First run", f"{format_ms(result.first_run_ms)}, with planning and compilation"),
         ("Work", f"{describe_kernel_flops(kernels)} in {counted(len(kernels), 'kernel')}"),

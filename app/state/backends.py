@@ -49,6 +49,7 @@ class Backends:
         self._events = events
         self.available: tuple[BackendInfo, ...] = ()  # empty until the worker has listed them
         self.options = RunOptions()  # with which jobs run
+        self.remembered: RunOptions | None = None  # from an earlier start, for the backend that they name
         self._strategy = RunOptions()  # its memory, fallback and kernels hold for every adapter
         self._captured_devices: tuple[CapturedDevice, ...] = ()
         self._captured_device: CapturedDevice | None = None
@@ -98,12 +99,18 @@ class Backends:
 
     @property
     def profile_importer(self) -> BackendInfo | None:
-        """The backend under which an imported profile is filed."""
+        """The backend whose options an import uses."""
         return next((each for each in self.available if each.imports_profiles), None)
+
+    def options_of(self, name: str) -> RunOptions:
+        """The options under which that backend is listed."""
+        return next(each.options for each in self.available if each.options.backend == name)
 
     def set_available(self, available: tuple[BackendInfo, ...]) -> None:
         """Selects the first of them."""
         self.available = tuple(map(self._with_strategy, available))
+        if self.remembered is not None:
+            self._set_options(self.remembered)
         self.options = self.available[0].options
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
@@ -119,10 +126,7 @@ class Backends:
 
     def configure(self, options: RunOptions) -> None:
         """Gives the backend that these options name those settings, and selects it."""
-        self.available = tuple(
-            replace(each, options=options) if each.options.backend == options.backend else each
-            for each in self.available
-        )
+        self._set_options(options)
         self.options = options
         self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
@@ -148,6 +152,12 @@ class Backends:
             self._captured_device = None
             self._events.emit(Event.BACKEND_LIST | Event.BACKEND)
 
+    def _set_options(self, options: RunOptions) -> None:
+        self.available = tuple(
+            replace(each, options=options) if each.options.backend == options.backend else each
+            for each in self.available
+        )
+
     def _with_strategy(self, backend: BackendInfo) -> BackendInfo:
         if backend.adapter is None:
             return backend
@@ -157,10 +167,11 @@ class Backends:
 
     def _title(self, backend: BackendInfo) -> str:
         options = backend.options
-        if backend.has_settings:
+        if backend.has_settings or backend.uses_browser:
+            title = f"{backend.title}, headless" if options.headless else backend.title
             threads = f", {options.threads} threads" if options.threads else ""
             provider = " ".join([options.provider, *format_provider_options(options.provider_options)])
-            return f"{backend.title}: {provider}, level {options.level}{threads}{describe_strategy(options)}"
+            return f"{title}: {provider}, level {options.level}{threads}{describe_strategy(options)}"
         if not self.has_adapter:
             return f"{backend.title} (no GPU adapter was found)"
         return f"{backend.title}{describe_strategy(options)}"

@@ -10,6 +10,7 @@ from PySide6.QtCore import QByteArray, QSettings
 from PySide6.QtWidgets import QMainWindow
 
 from onnxscope.app.state.view import ThemeChoice
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import MeasuringSettings
@@ -64,6 +65,14 @@ class Settings:
 
     def set_measuring(self, measuring: MeasuringSettings) -> None:
         self._write("measuring", measuring)
+
+    @property
+    def browser_options(self) -> RunOptions | None:
+        options = self._read("browser", RunOptions)
+        return options if options.backend == "browser" else None
+
+    def set_browser_options(self, options: RunOptions) -> None:
+        self._write("browser", options)
 
     def inputs_for(self, model: Path) -> InputOptions:
         """The inputs that were last set for this model."""

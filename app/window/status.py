@@ -5,6 +5,8 @@ from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 
 from onnxscope.app.state.events import RESULTS_SWITCHED, Event
 from onnxscope.app.state.window_state import WindowState
+from onnxscope.engine.records.profile import Profile
+from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.wording import format_bytes, format_ms, listed
 from onnxscope.views.widgets.labels import plain_label
@@ -44,7 +46,14 @@ class StatusBar(QStatusBar):
         shapes = [f"{short_name(each.name)} {describe_input_shape(each)}" for each in state.inputs]
         parts = [f"Step {state.steps.number}, {state.steps.current.info.name}", listed(shapes, 1)]
         if profile := state.results.profile:
-            parts.append(f"{profile.adapter.type} adapter" if profile.adapter else profile.runtime or "NumPy")
+            parts.append(_describe_device(profile))
             parts.append(f"latency {format_ms(profile.latency_ms.median)}")
             parts.append(f"peak {format_bytes(profile.memory.peak_bytes)}")
         self.facts.setText("   ·   ".join(filter(None, parts)))
+
+
+def _describe_device(profile: Profile) -> str:
+    if profile.adapter is None:
+        return profile.runtime or "NumPy"
+    adapter = f"{profile.adapter.type} adapter"
+    return adapter if profile.has_own_kernels else f"{RUNTIME_TITLES[profile.backend]}, {adapter}"

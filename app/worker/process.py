@@ -22,6 +22,7 @@ from onnxscope.app.worker.context import JobContext, LogLine
 from onnxscope.app.worker.janitor import Janitor
 from onnxscope.app.worker.rlimits import apply_rlimits
 from onnxscope.engine.backends.processes import describe_ending
+from onnxscope.engine.backends.scope import request_scope
 from onnxscope.engine.graph.collector import never_collected
 from onnxscope.engine.graph.scratch import announce_folders_to, remove_scratch_folders
 from onnxscope.engine.records.errors import DeviceError, OnnxscopeError, reportable
@@ -242,7 +243,8 @@ def _end() -> NoReturn:
 
 def _run(job: Callable[..., object], context: JobContext, arguments: Any, keywords: Any) -> _Finished:
     try:
-        return _Finished(job(context, *arguments, **keywords))
+        with request_scope():
+            return _Finished(job(context, *arguments, **keywords))
     except Exception as error:
         failure = reportable(error)
         failure.add_note(traceback.format_exc())

@@ -41,6 +41,16 @@ class Session(Protocol):
         """The nodes of the latest run that left the device."""
         return {}
 
+    @property
+    def load_ms(self) -> float | None:
+        """What loading the program took, where opening the session also did other work, such as starting a browser."""
+        return None
+
+    @property
+    def caveats(self) -> Sequence[str]:
+        """What a reader must know about the figures of its runs so far."""
+        return ()
+
     def finish_traces(self) -> None:
         """Completes the detailed traces so far, on a runtime that reports its kernels only after the last run."""
         return

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import get_args
 
 from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.browser.backend import BrowserBackend
 from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.wgpu.backend import WgpuBackend
@@ -14,7 +15,7 @@ from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.text.backends import DRIVER_ADVICE
 
-_CLASSES: tuple[type[Backend], ...] = (WgpuBackend, NumpyBackend, OrtBackend)
+_CLASSES: tuple[type[Backend], ...] = (WgpuBackend, NumpyBackend, OrtBackend, BrowserBackend)
 BACKENDS: dict[str, type[Backend]] = {each.name: each for each in _CLASSES}
 _CHOOSING_OPTIONS = ("backend", "adapter", "kernels", "provider")
 
@@ -25,8 +26,10 @@ def choose_backend(options: RunOptions, *, measuring: bool) -> tuple[Backend, st
     _require_one_of(options.memory, get_args(MemoryStrategy))
     _require_one_of(options.kernels, get_args(KernelFamily))
     note = None
-    if options.backend == "auto" and options.provider != RunOptions().provider:
-        chosen: type[Backend] = OrtBackend
+    if options.backend == "auto" and (options.headless or options.ort_web or options.provider in ("wasm", "webnn")):
+        chosen: type[Backend] = BrowserBackend
+    elif options.backend == "auto" and options.provider != RunOptions().provider:
+        chosen = OrtBackend
     elif options.backend == "auto":
         note = _why_not_wgpu(options, measuring)
         chosen = NumpyBackend if note else WgpuBackend

@@ -16,11 +16,14 @@ from onnxscope.engine.records.errors import UsageError
 _Content = TypeVar("_Content")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("ONNXSCOPE_CACHE_DIR") or user_cache_path("onnxscope"))
+
+
 def cache_file(topic: str, *identity: object) -> Path:
     """The path of one topic's file. Another device, driver or release has another file."""
-    folder = Path(os.environ.get("ONNXSCOPE_CACHE_DIR") or user_cache_path("onnxscope"))
     digest = hashlib.sha256(repr((version("onnxscope"), identity)).encode()).hexdigest()
-    return folder / f"{topic}-{digest[:16]}.json"
+    return cache_folder() / f"{topic}-{digest[:16]}.json"
 
 
 def read_cache(path: Path, kind: type[_Content]) -> _Content | None:

@@ -1,17 +1,31 @@
 """Profiles whose kernels are ONNX Runtime's."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+import msgspec
+
+from onnxscope.engine.backends.browser.backend import BrowserBackend
+from onnxscope.engine.backends.browser.console import Event, PrintedProfile, read_console
+from onnxscope.engine.backends.browser.kernels import fill_web_traces, timing_caveats
 from onnxscope.engine.backends.onnxruntime.backend import OrtBackend
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import short_provider_name
 from onnxscope.engine.backends.onnxruntime.matching import OrtNode
 from onnxscope.engine.backends.onnxruntime.placement import Placement
-from onnxscope.engine.backends.onnxruntime.profile_reader import OrtRun, read_ort_profile
+from onnxscope.engine.backends.onnxruntime.profile_reader import (
+    OrtRun,
+    events_in,
+    profile_errors,
+    read_profile_text,
+    require_runs,
+    runs_in,
+)
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.history import Step
@@ -24,28 +38,46 @@ from onnxscope.engine.records.backends import Level, NodeCost, RunOptions
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.profile import UNMATCHED, KernelRecord, Profile
+from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.wording import counted, listed
 
 
 def import_profile(
     path: Path, step: Step, options: RunOptions, sha256: str, inputs: tuple[InputInfo, ...], *, is_original: bool
 ) -> Profile:
-    """Reads a profile that ONNX Runtime wrote elsewhere, and places its kernels on the step's nodes."""
-    first, *later = read_ort_profile(path)
+    """Reads a profile that ONNX Runtime wrote or printed elsewhere, and places its kernels on the step's nodes."""
+    with profile_errors(path):
+        profiles = _profiles_in(read_profile_text(path))
+        printed = max(reversed(profiles), key=lambda each: _share_of_known_names(each, step.program))
+        first, *later = require_runs(runs_in(printed.events), path)
+    in_browser = printed.is_from_a_browser
     candidates = later or [first]
     last = candidates[-1]
     runs = [run for run in candidates if _signature(run) == _signature(last)]
-    placement = _best_placement(last, step, options, is_original)
     traces = [Trace(detailed=True, latency_ms=run.time_ms) for run in runs]
-    placement.fill_traces(traces, runs)
+    if in_browser:
+        # The graph that ONNX Runtime would make here is that of another provider.
+        placement = Placement(step.program, (), as_loaded=is_original, facts=step.facts)
+        fill_web_traces(placement, traces, runs)
+    else:
+        placement = _best_placement(last, step, options, is_original)
+        placement.fill_traces(traces, runs)
     if not any(kernel.nodes for kernel in traces[-1].kernels):
         advice = "Give the model that it was made with."
-        if not placement.optimized:
+        if not placement.optimized and not in_browser:
             advice += " Kernels from functions can be placed only where ONNX Runtime loads the model."
         raise UsageError(f"No kernel in {path} belongs to this model. {advice}")
 
     notes = ["This profile was made elsewhere. Its latency includes the cost of ONNX Runtime's profiler."]
+    if not printed.has_latency:
+        notes = ["This profile was made elsewhere, and has only the GPU's kernels. Its latency is just their sum."]
     notes.append("Memory is the sum of its tensors' sizes, without its arena.")
+    if len(profiles) > 1:
+        notes.append(
+            f"Of the {len(profiles)} profiles in the file, number {profiles.index(printed) + 1} fits this model best."
+        )
+    if in_browser:
+        notes += timing_caveats(runs)
     if not later:
         notes.append("It has one run only, which is usually slower than later ones.")
     if len(runs) < len(later):
@@ -57,8 +89,9 @@ def import_profile(
             "another machine or level, its times land on the wrong nodes."
         )
     providers = ", ".join(dict.fromkeys(short_provider_name(kernel.provider) for kernel in last.leaves()))
+    backend = BrowserBackend.name if in_browser else OrtBackend.name
     return Profile(
-        backend=OrtBackend.name,
+        backend=backend,
         adapter=None,
         model_sha256=sha256,
         inputs=inputs,
@@ -68,18 +101,37 @@ def import_profile(
         latency_ms=latency_of([run.time_ms for run in runs]),
         gpu_span_ms=None,
         kernels=median_kernels(traces),
-        transfers=(),
+        transfers=tuple(traces[-1].transfers),
         allocations=with_offsets(traces[-1].allocations),
         memory=traces[-1].memory,
         descriptors=None,
         notes=(*notes, *clock_notes(traces[-1].kernels), *ort_caveats(traces[-1].kernels)),
         events=tuple(events_of(traces[-1], "instrumented")),
-        runtime=f"ONNX Runtime, {providers}, imported",
+        runtime=f"{RUNTIME_TITLES[backend]}, {providers}, imported",
     )
 
 
-def _signature(run: OrtRun) -> list[tuple[str, str]]:
-    return [(kernel.name, kernel.shapes) for kernel in run.leaves()]
+def _profiles_in(text: str) -> list[PrintedProfile]:
+    """The profile that a JSON file is, or else those in a saved console."""
+    try:
+        return [PrintedProfile.of_file(msgspec.convert(events_in(text), list[Event]))]
+    except json.JSONDecodeError:
+        if profiles := read_console(text):
+            return profiles
+        raise
+
+
+def _share_of_known_names(profile: PrintedProfile, program: Program) -> float:
+    """How well a profile fits a model. A page may have run several, such as an encoder and a decoder."""
+    known = {call.name for call in program.all_calls()}
+    names = {str(event.get("name")) for event in profile.events if event.get("cat") == "Node"}
+    stems = {re.sub(r"(_token_\d+)?_kernel_time$", "", name) for name in names}
+    return len(stems & known) / max(len(stems | known), 1)
+
+
+def _signature(run: OrtRun) -> list[tuple[str, str, str, bool]]:
+    """What runs must share for their times to be taken together."""
+    return [(kernel.name, kernel.op, kernel.shapes, kernel.device_ms is None) for kernel in run.leaves()]
 
 
 def _best_placement(run: OrtRun, step: Step, options: RunOptions, as_loaded: bool) -> Placement:

@@ -62,7 +62,7 @@ class Measurement:
         self._completed: Trace | None = None
         start = time.perf_counter()
         self._session = backend.open(program)
-        self._open_ms = (time.perf_counter() - start) * 1000
+        self._open_ms = self._session.load_ms or (time.perf_counter() - start) * 1000
         # Drivers may compile at a pipeline's first dispatch, inside its timestamps, so this run never counts.
         self._first = self._run("Planning and compiling")
         for index in range(options.warmup):
@@ -106,7 +106,8 @@ class Measurement:
         """All the runs so far as one record. `load_ms` is the time that reading the file took."""
         _ = self._last_instrumented
         runs = Runs(self._first, self._undisturbed, self._instrumented, self._growths, self._open_ms)
-        return profile_of(self._backend, runs, self._feeds.infos, model_sha256, passes, load_ms)
+        profile = profile_of(self._backend, runs, self._feeds.infos, model_sha256, passes, load_ms)
+        return replace(profile, load_ms=self._session.load_ms, notes=(*profile.notes, *self._session.caveats))
 
     @property
     def _last_instrumented(self) -> Trace:

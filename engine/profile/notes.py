@@ -15,7 +15,7 @@ def notes_on(profile: Profile) -> Iterator[str]:
     adapter = profile.adapter
     if adapter and adapter.type == "software":
         yield "This is a software adapter, which runs on the CPU. Its times do not predict a real GPU's."
-    if adapter and "timestamp-query" not in adapter.features:
+    if adapter and profile.has_own_kernels and "timestamp-query" not in adapter.features:
         yield "The adapter has no timestamp queries, so kernels were timed on the host, each with its submit and wait."
     yield from clock_notes(profile.kernels)
     yield from _memory_notes(profile)
@@ -44,10 +44,10 @@ def clock_notes(kernels: Sequence[KernelRecord]) -> Iterator[str]:
 
 
 def _memory_notes(profile: Profile) -> Iterator[str]:
-    if profile.memory.omits_device:
+    if not profile.has_own_kernels and profile.memory.method == "counted":
+        yield "The runtime's memory was not measured, so the peak is only the sum of weights and live tensors."
+    elif profile.memory.omits_device:
         yield "Peak memory is that of the process, without what the real device would hold."
-    elif not profile.has_own_kernels and profile.memory.method == "counted":
-        yield "No second process was run to measure memory, so the peak is only that of weights and tensors."
 
 
 def _shortfall_notes(profile: Profile) -> Iterator[str]:

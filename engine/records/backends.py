@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-RuntimeName = Literal["wgpu", "numpy", "onnxruntime"]
+RuntimeName = Literal["wgpu", "numpy", "onnxruntime", "browser"]
 BackendName = Literal["auto", RuntimeName]
 Level = Literal["none", "basic", "extended", "all"]
 MemoryStrategy = Literal["plan", "pool", "none"]
 # Whose defaults the kernels take: a GPU's or a software adapter's. "auto" follows the adapter's type.
 KernelFamily = Literal["auto", "hardware", "software"]
 ProviderOptions = tuple[tuple[str, str], ...]  # keys and values
+WEB_PROVIDERS = ("webgpu", "wasm", "webnn")  # a browser's, the default first
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,15 @@ class RunOptions:
     threads: int = 0  # 0 leaves it the choice
     level: Level = "all"
     provider_options: ProviderOptions = ()
+    ort_web: str | None = None  # the folder of the browser backend's onnxruntime-web; None for the nearest
+    headless: bool = False  # whether that backend starts a Chromium of its own, and not the default browser
 
     def __post_init__(self) -> None:
         # Results are filed under these options, so a dict, or the same pairs in another order, become equal pairs.
         pairs = sorted((key, str(value)) for key, value in dict(self.provider_options).items())
         object.__setattr__(self, "provider_options", tuple(pairs))
+        if self.ort_web is not None:
+            object.__setattr__(self, "ort_web", str(self.ort_web))  # It may be a Path.
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,15 @@ class BackendInfo:
     has_settings: bool = False  # whether it has options of its own, for which the window has a dialog
     imports_profiles: bool = False  # whether profiles that its runtime wrote elsewhere can be read
     has_providers: bool = False  # whether it shares a model out among execution providers
+    uses_browser: bool = False  # whether it needs a browser and onnxruntime-web, for which the window has a dialog
+
+
+@dataclass(frozen=True)
+class OrtWebSearch:
+    """The outcome of looking for onnxruntime-web."""
+
+    description: str  # the version and the folder, or why there is none
+    can_install: bool = False  # whether there is none, and npm could fetch one
 
 
 @dataclass(frozen=True)

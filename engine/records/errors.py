@@ -31,6 +31,10 @@ class ProviderUnusedError(UsageError):
     """The chosen execution provider takes none of the model's nodes, so a run would be the CPU provider's."""
 
 
+class OrtWebMissingError(UsageError):
+    """onnxruntime-web was not found, and npm could install it if the user agrees."""
+
+
 class FallbackError(OnnxscopeError):
     """A node would compute on the CPU, and fallback is switched off."""
 

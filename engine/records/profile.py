@@ -303,6 +303,12 @@ class Profile:
     runtime_options: RunOptions | None = None
     placement: Partitions = ()  # on a runtime with execution providers
     latency_clock: Clock = "host"
+    load_ms: float | None = None  # what making the session took, on a runtime that times that itself
+
+    @property
+    def ran_on_wgpu(self) -> bool:
+        """Whether its shaders and GPU buffers are known. A browser has an adapter too, and shows neither."""
+        return self.adapter is not None and self.has_own_kernels
 
     @property
     def placement_report(self) -> PlacementReport | None:

@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from onnxscope.engine.records.backends import AdapterInfo, Tuned
 from onnxscope.engine.text.wording import counted
 
-RUNTIME_TITLES: dict[str, str] = {"wgpu": "wgpu", "numpy": "NumPy", "onnxruntime": "ONNX Runtime"}
+RUNTIME_TITLES: dict[str, str] = {
+    "wgpu": "wgpu",
+    "numpy": "NumPy",
+    "onnxruntime": "ONNX Runtime",
+    "browser": "onnxruntime-web",
+}
 DRIVER_ADVICE = (
     "Install your GPU's Vulkan, Metal or DirectX 12 driver. On Debian and Ubuntu, "
     "`apt-get install libvulkan1 mesa-vulkan-drivers` covers AMD and Intel, and adds a software adapter."

@@ -3,6 +3,8 @@
 Most take a `StepContext` first, which is one step of an open model.
 """
 
+from onnxscope.engine.backends.browser.checkup import search_for_ort_web
+from onnxscope.engine.backends.browser.package import install_ort_web
 from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.selection import list_backends
 from onnxscope.engine.profile.comparison import compare_named_profiles
@@ -80,6 +82,7 @@ __all__ = [
     "find_samples",
     "generate_step",
     "import_ort_profile",
+    "install_ort_web",
     "list_adapters",
     "list_backends",
     "list_edits",
@@ -108,6 +111,7 @@ __all__ = [
     "save_capture",
     "save_recipe",
     "save_tensor",
+    "search_for_ort_web",
     "search_quantization",
     "slice_tensor",
     "step_graph",

@@ -196,7 +196,9 @@ def _profile_like(
     captured: Profile, context: StepContext, options: RunOptions, measuring: MeasureOptions
 ) -> NamedProfile:
     if not names_a_backend(options):
-        options = captured.runtime_options or replace(options, backend=captured.backend)
+        recorded = captured.runtime_options or replace(options, backend=captured.backend)
+        # Where onnxruntime-web lies, and whether there is a display, is this machine's matter.
+        options = replace(recorded, ort_web=options.ort_web, headless=options.headless or recorded.headless)
     model = context.workspace.info
     return NamedProfile(Path(model.path).name, profile_step(context, options, measuring), model.size_bytes)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import get_args
 
+from onnxscope.engine.backends.browser.checkup import check_browsers
 from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.peaks import describe_machine
 from onnxscope.engine.backends.wgpu.selfcheck.checkup import check_adapter
@@ -28,7 +29,7 @@ def check_providers(progress: ReportProgress) -> Section:
 
 
 # A function for each further section of the report, such as one on another runtime. What is missing is no failure.
-_RUNTIME_SECTIONS: tuple[Callable[[ReportProgress], Section], ...] = (check_providers,)
+_RUNTIME_SECTIONS: tuple[Callable[[ReportProgress], Section], ...] = (check_providers, check_browsers)
 
 
 def check_machine(

@@ -47,7 +47,7 @@ def place_step(context: StepContext, options: RunOptions) -> PlacementReport:
     backend, _ = choose_backend(options, measuring=False)
     report = placement_on(context, backend)
     if report is None:
-        raise UsageError("Only ONNX Runtime has execution providers. Choose it as the backend.")
+        raise UsageError("Only ONNX Runtime has execution providers. Choose it, or the browser, as the backend.")
     return report
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from onnxscope.engine.backends.scope import request_scope
 from onnxscope.engine.backends.sessions import SessionCache
 from onnxscope.engine.graph.annotations import StaleAnnotations
 from onnxscope.engine.graph.data_files import require_unchanged
@@ -66,6 +67,10 @@ class Workspace:
     def source(self) -> Path | None:
         """The model's file, unless it has changed since it was read."""
         return self._path if self._stamp and _stamp_of(self._path) == self._stamp else None
+
+    @property
+    def folder(self) -> Path:
+        return self._path.parent
 
     @cached_property
     def scopes(self) -> dict[str, Scope]:
@@ -209,7 +214,7 @@ def workflow(
         workspaces = [each.workspace for each in (context, *arguments) if isinstance(each, StepContext)]
         for workspace in workspaces:
             workspace.require_unchanged()
-        with invalid_model_context(context.original.model):
+        with invalid_model_context(context.original.model), request_scope(context.workspace.folder):
             result = function(context, *arguments, **keywords)
         # A result that was computed while the weights changed is that of neither model.
         for workspace in workspaces:

@@ -23,19 +23,19 @@ from onnxscope.engine.text.providers import describe_provider_info, format_provi
 from onnxscope.views.widgets.labels import plain_label
 
 
-class RuntimeDialog(QDialog):
+class SessionOptionsDialog(QDialog):
     """Edits the execution provider with its options, the intra-op threads and the graph optimization level."""
+
+    cpu_provider = CPU  # which has no options, and nothing to fall back to
 
     submitted = Signal(object)  # RunOptions
 
-    def __init__(self, options: RunOptions, parent: QWidget) -> None:
+    def __init__(self, title: str, options: RunOptions, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("ONNX Runtime")
+        self.setWindowTitle(title)
         self.setMinimumWidth(480)
         self._options = options
-        self._providers: dict[str, ProviderInfo] | None = None
-        self.provider = QComboBox(editable=True)
-        self.provider.addItem(options.provider)
+        self.provider = QComboBox()
         self.status = plain_label(muted=True)
         self.provider_options = QPlainTextEdit("\n".join(format_provider_options(options.provider_options)))
         self.provider_options.setPlaceholderText("One KEY=VALUE on each line")
@@ -52,20 +52,67 @@ class RuntimeDialog(QDialog):
         self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
         self.buttons.accepted.connect(self._submit)
         self.buttons.rejected.connect(self.reject)
-        form = QFormLayout(self)
-        for title, field in (
+        self._form = QFormLayout(self)
+        self._form.addRow(self.buttons)
+        self.add_rows(
             ("Execution provider", self.provider),
             ("", self.status),
             ("Provider options", self.provider_options),
             ("Fall back to the CPU", self.fallback),
             ("Intra-op threads", self.threads),
             ("Optimization level", self.level),
-        ):
+        )
+        self.provider.currentTextChanged.connect(self.show_provider)
+
+    def add_rows(self, *rows: tuple[str, QWidget]) -> None:
+        """Adds titled fields, above the buttons."""
+        for title, field in rows:
             field.setAccessibleName(title)
-            form.addRow(title, field)
-        form.addRow(self.buttons)
-        self.provider.currentTextChanged.connect(self._describe_provider)
-        self._describe_provider()
+            self._form.insertRow(self._form.rowCount() - 1, title, field)
+
+    def describe_provider(self, name: str) -> str:
+        raise NotImplementedError
+
+    def show_provider(self) -> None:
+        self.status.setText(self.describe_provider(self._name))
+        self.provider_options.setEnabled(self._name != self.cpu_provider)
+        self.fallback.setEnabled(self._name != self.cpu_provider)
+
+    def chosen_options(self) -> RunOptions:
+        is_cpu = self._name == self.cpu_provider
+        lines = filter(str.strip, self.provider_options.toPlainText().splitlines())
+        return replace(
+            self._options,
+            provider=self._name,
+            provider_options=() if is_cpu else parse_provider_options(lines),
+            fallback=is_cpu or self.fallback.isChecked(),
+            threads=self.threads.value(),
+            level=self.level.currentData(),
+        )
+
+    @property
+    def _name(self) -> str:
+        return self.provider.currentText().strip().lower()
+
+    def _submit(self) -> None:
+        try:
+            options = self.chosen_options()
+        except UsageError as error:
+            self.status.setText(str(error))
+            return
+        self.submitted.emit(options)
+        self.accept()
+
+
+class RuntimeDialog(SessionOptionsDialog):
+    """The session's options on the ONNX Runtime that is installed, with its providers."""
+
+    def __init__(self, options: RunOptions, parent: QWidget) -> None:
+        super().__init__("ONNX Runtime", options, parent)
+        self._providers: dict[str, ProviderInfo] | None = None
+        self.provider.setEditable(True)
+        self.provider.addItem(options.provider)
+        self.show_provider()
 
     def show_providers(self, providers: Sequence[ProviderInfo]) -> None:
         """Offers the installed providers, which take a moment to find."""
@@ -74,38 +121,11 @@ class RuntimeDialog(QDialog):
         self.provider.clear()
         self.provider.addItems(list(self._providers))
         self.provider.setCurrentText(typed)
-        self._describe_provider()
+        self.show_provider()
 
-    @property
-    def _name(self) -> str:
-        return self.provider.currentText().strip().lower()
-
-    def _describe_provider(self) -> None:
+    def describe_provider(self, name: str) -> str:
         if self._providers is None:
-            self.status.setText("Looking for the installed providers…")
-        elif self._name in self._providers:
-            self.status.setText(describe_provider_info(self._providers[self._name]))
-        else:
-            self.status.setText("It is not installed." if self._providers else "ONNX Runtime is not installed.")
-        self.provider_options.setEnabled(self._name != CPU)
-        self.fallback.setEnabled(self._name != CPU)
-
-    def _submit(self) -> None:
-        is_cpu = self._name == CPU
-        lines = filter(str.strip, self.provider_options.toPlainText().splitlines())
-        try:
-            provider_options = () if is_cpu else parse_provider_options(lines)
-        except UsageError as error:
-            self.status.setText(str(error))
-            return
-        self.submitted.emit(
-            replace(
-                self._options,
-                provider=self._name,
-                provider_options=provider_options,
-                fallback=is_cpu or self.fallback.isChecked(),
-                threads=self.threads.value(),
-                level=self.level.currentData(),
-            )
-        )
-        self.accept()
+            return "Looking for the installed providers…"
+        if name in self._providers:
+            return describe_provider_info(self._providers[name])
+        return "It is not installed." if self._providers else "ONNX Runtime is not installed."

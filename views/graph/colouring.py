@@ -185,10 +185,11 @@ def by_time(figure: Figure, profile: Profile) -> Colouring:
 
     if untimed := describe_untimed(profile.kernels):
         title = untimed
+    elif not profile.has_own_kernels:
+        adapter = f", {profile.adapter.type} adapter" if profile.adapter else ""
+        title = f"Time on {RUNTIME_TITLES[profile.backend]}{adapter}"
     elif profile.adapter:
         title = f"Time, {profile.adapter.type} adapter"
-    elif not profile.has_own_kernels:
-        title = f"Time on {RUNTIME_TITLES[profile.backend]}"
     else:
         title = "Time on the CPU"
     return Colouring(title, times, badge, format_value=format_ms)

@@ -137,7 +137,7 @@ class BuffersPane(ProfilePane):
         palette = [_KIND_COLOURS[kind] for kind in kinds]
         self.live.set_blocks((left, bottom, right, top), classes, palette, separated=False)
 
-        is_on_gpu = profile.adapter is not None
+        is_on_gpu = profile.ran_on_wgpu
         self.reserved.setPos(reserved / unit_bytes)
         self.reserved.setPen(dashed_pen(AMBER))
         self.reserved.setVisible(is_on_gpu)

@@ -137,6 +137,9 @@ class KernelsPane(ProfilePane):
 
 def _summary(profile: Profile, total_ms: float) -> str:
     sentences = [f"Latency {describe_latency(profile.latency_ms, profile.latency_clock)}."]
+    if profile.load_ms is not None:
+        first_run = format_ms(profile.first_run_ms)
+        sentences.append(f"Loading took {format_ms(profile.load_ms)}, and the first run {first_run}.")
     if profile.kernels:
         clocks = {kernel.clock for kernel in profile.kernels}
         timed_by = " and ".join(name for clock, name in CLOCK_NAMES.items() if clock in clocks)

@@ -137,6 +137,13 @@ _RUN: list[MenuItem] = [
         rules.can_start_job,
     ),
     Action(
+        "browser_options",
+        "Brows&er Options…",
+        "Ctrl+Alt+B",
+        lambda app: app.browser.edit_options(),
+        rules.can_start_job,
+    ),
+    Action(
         "find_placement",
         "Find Place&ment",
         "Ctrl+Alt+P",

@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QMainWindow
 
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.controllers.accuracy import AccuracyController
+from onnxscope.app.window.controllers.browser import BrowserController
 from onnxscope.app.window.controllers.clipboard import ClipboardController
 from onnxscope.app.window.controllers.comparison import ComparisonController
 from onnxscope.app.window.controllers.editing import EditController
@@ -43,6 +44,7 @@ class Controllers:
         self.unsaved = UnsavedController(window, state, self.exports)
         self.model = ModelController(window, state, self.workers, files, self.passes, settings, self.unsaved)
         self.running = RunController(window, state, self.workers, files, settings)
+        self.browser = BrowserController(window, state, self.workers, settings)
         self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
         self.wrong_node = WrongNodeController(state, self.workers, files)
         self.quantization = QuantizationController(state, self.workers, files, self.passes)

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 from shiboken6 import isValid
 
 from onnxscope.app.state.activity import Severity
+from onnxscope.app.state.steps import StepState
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.file_dialogs import ALL_FILES, FileDialogs, FileType
 from onnxscope.app.window.settings import Settings
@@ -15,13 +16,14 @@ from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import window_jobs, workflows
 from onnxscope.engine.records.backends import Tuned
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.parsing import parse_sweep
 from onnxscope.views.dialogs.measuring import MeasuringDialog
 from onnxscope.views.dialogs.runtime import RuntimeDialog
 
 _ARCHIVES = FileType("NumPy archives", (".npz",))
-_ORT_PROFILES = FileType("Profiles", (".json",))
+_ORT_PROFILES = FileType("Profiles and saved consoles", (".json", ".log", ".txt"))
 
 
 class RunController:
@@ -110,6 +112,13 @@ class RunController:
         importer = state.backends.profile_importer
         assert importer is not None
         if path := self._files.ask_to_open("Import an ONNX Runtime profile", _ORT_PROFILES, ALL_FILES):
-            state.backends.select(importer.options)
-            job = self._engine.run(state.current_recipe, workflows.import_ort_profile, path, state.backends.options)
-            job.then(partial(state.set_profile, state.results))
+            job = self._engine.run(state.current_recipe, workflows.import_ort_profile, path, importer.options)
+            job.then(partial(self._show_imported, state.steps.current))
+
+    def _show_imported(self, step: StepState, profile: Profile) -> None:
+        """Files the profile under the backend that made it."""
+        state = self._state
+        options = state.backends.options_of(profile.backend)
+        with state.events.batch():
+            state.backends.select(options)
+            state.set_profile(step.results[options], profile)

@@ -79,7 +79,7 @@ def _needs_estimate(app: Controllers, inspected: _Inspected, *, for_shaders: boo
     if inspected.selection is None or not inspected.selection.members or inspected.results is not app.state.results:
         return False
     if for_shaders:
-        return profile is None or (profile.adapter is None and inspected.node is not None)
+        return profile is None or (not profile.ran_on_wgpu and inspected.node is not None)
     return profile is None and _is_cheap_to_estimate(inspected.figure)
 
 
@@ -142,7 +142,7 @@ def _show_shaders(pane: Inspector, inspected: _Inspected) -> None:
     why_none = "This node dispatches no shader. It is a view, shape arithmetic, or runs on the CPU."
     if node is None:
         why_none = "Select a node to see its shaders."
-    elif profile and profile.adapter:
+    elif profile and profile.ran_on_wgpu:
         used = dict.fromkeys(kernel.pipeline for kernel in profile.kernels if kernel.name == node.name)
         sources = [profile.shaders[number] for number in used if number is not None]
     elif estimate and node.name in estimate.costs:

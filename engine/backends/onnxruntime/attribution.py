@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
-from typing import Any
 
-from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTED_OPS, is_anchor
+from onnxscope.engine.backends.onnxruntime.by_order import operators_in, place_by_order
+from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTED_OPS, is_anchor, kind_of_kernel
 from onnxscope.engine.backends.onnxruntime.matching import Match
 from onnxscope.engine.ops.program import Call, Program
-from onnxscope.engine.ops.standard_bodies import schema_of
+from onnxscope.engine.records.operators import Kind
 
 _EPILOGUE_OPS = (
     "Add",
@@ -23,6 +23,8 @@ _EPILOGUE_OPS = (
     "Tanh",
     "Identity",
 )
+# What is folded into a convolution's weights, and the activations that only some providers fuse.
+_FOLDED_OPS = ("BatchNormalization", "Mul", "Elu", "Gelu", "Softplus", "ThresholdedRelu", "Erf")
 # How far before a kernel's readers its own call is looked for.
 _MAX_CALLS_SEARCHED = 200
 _NCHWC = re.compile(r"(_(bn|mul))?_nchwc(_token_\d+)?$")
@@ -88,6 +90,8 @@ class Attribution:
                 self._part_of[match] = original
         for match in matches:
             self._claim(match, self._writers(match))
+        if all(match.node is None for match in matches):
+            self._assign_without_tensors(matches)
         for match in reversed(matches):
             if not self._calls[match]:
                 self._claim_inlined(match)
@@ -106,6 +110,18 @@ class Attribution:
                 self._claim_before(match, self._readers(match) or following.get(match, []))
         for match in sorted(fused, key=lambda match: is_anchor(match.op)):
             self._claim(match, self._unowned_upstream(self._calls[match]))
+
+    def _assign_without_tensors(self, matches: Sequence[Match]) -> None:
+        """Goes by order and by ONNX Runtime's known fusions, where there is no optimized graph, as in a browser."""
+        unnamed = {match for match in matches if _is_inlined(match) and not self._calls[match]}
+        for match, call in list(place_by_order(list(self._order), matches, self._calls, unnamed)):
+            self._claim(match, [call])
+            self._part_of[match] = call
+        for match in matches:
+            if kind_of_kernel(match.op) is Kind.CONVOLUTION:
+                self._claim_epilogue(match, (*_EPILOGUE_OPS, *_FOLDED_OPS))
+            elif match.op.endswith("Gemm") and any(call.op == "MatMul" for call in self._calls[match]):
+                self._claim_epilogue(match, ("Add",), limit=1)
 
     def _is_fused(self, match: Match) -> bool:
         """Whether the kernel may do several calls' work. ONNX Runtime names those that it fuses."""
@@ -155,10 +171,10 @@ class Attribution:
         elif _is_inlined(match):
             # The blocked layout renames tensors, which leaves only the operators to go by.
             before = [call for call in self._feeding(readers) if call not in self._owner]
-            wholes = [call for call in before if call.op == match.op or match.op in _operators_in(call)]
+            wholes = [call for call in before if call.op == match.op or match.op in operators_in(call)]
             if not wholes:
                 parts = [call for reader in readers if _is_inlined(reader) for call in self.calls_of(reader)]
-                wholes = [call for call in dict.fromkeys(parts) if match.op in _operators_in(call)]
+                wholes = [call for call in dict.fromkeys(parts) if match.op in operators_in(call)]
         else:
             return
         if len(wholes) == 1:
@@ -244,14 +260,16 @@ class Attribution:
                 path.append(call)
         return path
 
-    def _claim_epilogue(self, match: Match) -> None:
-        """Claims the sum and the activation after a blocked convolution, which fuses them and keeps its name."""
+    def _claim_epilogue(
+        self, match: Match, ops: Sequence[str] = _EPILOGUE_OPS, limit: int = _MAX_CALLS_SEARCHED
+    ) -> None:
+        """Claims the sum and the activation after a kernel that fuses them and keeps its name."""
         if not self._calls[match]:
             return
         last = max(self._calls[match], key=lambda call: self._order[call])
-        while True:
+        for _ in range(limit):
             readers = self._consumers[last.outputs[0]]
-            if len(readers) != 1 or readers[0].op not in _EPILOGUE_OPS:
+            if len(readers) != 1 or readers[0].op not in ops:
                 return
             last = readers[0]
             if self._owner.get(last, match) is not match:
@@ -274,9 +292,3 @@ def _is_value_in_function(tensor: str, call: Call) -> bool:
     """Whether ONNX Runtime's name for a tensor inside a function is that of this call's result."""
     _, in_function, local_name = call.outputs[0].rpartition("::")
     return bool(in_function) and tensor.endswith(f"_{local_name}")
-
-
-def _operators_in(call: Call) -> set[str]:
-    """The operators that the standard decomposes the call into, where that does not depend on its inputs."""
-    schema: Any = schema_of(call)
-    return {node.op_type for node in schema.function_body.node} if schema and schema.has_function else set()

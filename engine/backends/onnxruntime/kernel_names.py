@@ -2,9 +2,11 @@
 
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain, names_with
 from onnxscope.engine.records.operators import Kind
+from onnxscope.engine.records.profile import Direction
 
+COPY_DIRECTIONS: dict[str, Direction] = {"MemcpyFromHost": "upload", "MemcpyToHost": "readback"}
 # It adds these between kernels, to change a tensor's layout or its device.
-INSERTED_OPS = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
+INSERTED_OPS = ("ReorderInput", "ReorderOutput", *COPY_DIRECTIONS)
 
 # It wraps its fused kernels in these.
 GLUE_OPS = names_with(Trait.VIEW) | {"Cast", "Transpose"}

@@ -49,7 +49,7 @@ def session_settings(options: RunOptions) -> Any:
 
 
 def short_provider_name(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider").replace("WebGpu", "WebGPU")
+    return provider.removesuffix("ExecutionProvider").replace("WebGpu", "WebGPU").replace("Js", "WebGPU (JSEP)")
 
 
 def describe_error(error: Exception) -> str:

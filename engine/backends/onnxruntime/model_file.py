@@ -11,7 +11,7 @@ from onnxscope.engine.backends.onnxruntime.library import ort_errors
 from onnxscope.engine.backends.onnxruntime.matching import OrtNode
 from onnxscope.engine.backends.onnxruntime.native_output import NativeOutput
 from onnxscope.engine.backends.onnxruntime.providers import Provider
-from onnxscope.engine.graph.save import save
+from onnxscope.engine.graph.save import choose_storage, save
 from onnxscope.engine.graph.scratch import ScratchFolder
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.graph.values import name_of, values_of
@@ -22,7 +22,7 @@ from onnxscope.engine.records.errors import ModelError
 class ModelFile:
     """Saves the model with the wanted values as its outputs. `outputs` lists those that it has."""
 
-    def __init__(self, source: ir.Model, wanted: Sequence[str]) -> None:
+    def __init__(self, source: ir.Model, wanted: Sequence[str], *, external: bool = False) -> None:
         self._folder = ScratchFolder("onnxscope-")
         self.path = Path(self._folder.name) / "model.onnx"
         model = with_definitions(source)
@@ -30,6 +30,8 @@ class ModelFile:
         self.outputs = list(dict.fromkeys(name for name in wanted if name in values))
         model.graph.outputs.clear()
         model.graph.outputs.extend(values[name] for name in self.outputs)
+        if external:
+            choose_storage(model, external=True)
         with StagedFile(self.path) as staged:
             save(model, staged)
             staged.commit()

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from onnxscope.engine.backends.onnxruntime.assignment import AssignedNode, NodeFinder, all_nodes
+from onnxscope.engine.backends.onnxruntime.kernel_names import COPY_DIRECTIONS
 from onnxscope.engine.backends.onnxruntime.providers import Provider
 from onnxscope.engine.backends.onnxruntime.refusals import Refusals, Verdict
 from onnxscope.engine.backends.onnxruntime.stages import stages_of
@@ -19,7 +19,6 @@ from onnxscope.engine.records.placement import CPU, Copy, Partition, Partitions,
 
 # ONNX Runtime inserts these around a provider's kernels and around shapes, in the place of no node.
 _GLUE_OPS = ("Transpose", "Squeeze", "Unsqueeze", "Gather", "Reshape", "Identity", "Cast")
-_DIRECTIONS: Mapping[str, Literal["upload", "readback"]] = {"MemcpyFromHost": "upload", "MemcpyToHost": "readback"}
 
 
 @dataclass(eq=False)
@@ -36,11 +35,27 @@ class _Group:
 def find_partitions(program: Program, provider: Provider, options: RunOptions) -> Partitions:
     """Where ONNX Runtime runs each node of the program's model. The CPU provider runs them all."""
     assert program.model is not None
-    nodes = (node for node in program.model.graph.all_nodes() if not is_op(node, "Constant"))
-    origins = {name_of(node): origins_of(node) for node in nodes}
     if provider.is_cpu:
-        return (Partition(CPU, _originals(list(origins), origins), tuple(origins)),) if origins else ()
-    return _Partitioner(take_survey(program.model, provider, options), provider, origins).partitions()
+        return all_on_the_cpu(program)
+    survey = take_survey(program.model, provider, options)
+    refusals = Refusals(provider.title, provider.kernels, survey.log, survey.facts)
+    return partitions_of(program, survey, refusals, compiles=provider.compiles)
+
+
+def all_on_the_cpu(program: Program) -> Partitions:
+    origins = _origins_by_node(program)
+    return (Partition(CPU, _originals(list(origins), origins), tuple(origins)),) if origins else ()
+
+
+def partitions_of(program: Program, survey: Survey, refusals: Refusals, *, compiles: bool) -> Partitions:
+    """The partitions that a survey of the program shows."""
+    return _Partitioner(survey, refusals, compiles, _origins_by_node(program)).partitions()
+
+
+def _origins_by_node(program: Program) -> dict[str, Sequence[str]]:
+    assert program.model is not None
+    nodes = (node for node in program.model.graph.all_nodes() if not is_op(node, "Constant"))
+    return {name_of(node): origins_of(node) for node in nodes}
 
 
 def _originals(step_nodes: Sequence[str], origins: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
@@ -48,14 +63,16 @@ def _originals(step_nodes: Sequence[str], origins: Mapping[str, Sequence[str]]) 
 
 
 class _Partitioner:
-    def __init__(self, survey: Survey, provider: Provider, origins: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, survey: Survey, refusals: Refusals, compiles: bool, origins: Mapping[str, Sequence[str]]
+    ) -> None:
         self._survey = survey
-        self._provider = provider
+        self._compiles = compiles
         self._origins = origins
         self._order = {name: position for position, name in enumerate(origins)}
         self._finder = NodeFinder(survey.program, survey.assigned, survey.rewritten)
         self._calls = {node: self._finder.calls_of(node) for node in survey.assigned}
-        self._refusals = Refusals(provider.title, provider.kernels, survey.log, survey.facts)
+        self._refusals = refusals
         self._on_shapes = shape_arithmetic(survey.program, survey.facts)
 
     def partitions(self) -> Partitions:
@@ -76,7 +93,7 @@ class _Partitioner:
         groups: dict[object, _Group] = {}
         for node in working:
             calls = self._calls[node]
-            is_compiled = self._provider.compiles and node.provider != CPU
+            is_compiled = self._compiles and node.provider != CPU
             if not calls and not is_compiled and (node.provider != CPU or node.op in _GLUE_OPS):
                 continue
             # Work on the CPU whose node is not known must still be listed, so it goes last.
@@ -102,12 +119,12 @@ class _Partitioner:
             for name in filter(None, call.inputs):
                 readers[name].append(group)
         on_cpu = sorted({group for group in group_of.values() if group.provider == CPU}, key=lambda each: each.stage)
-        if self._provider.compiles:
+        if self._compiles or not self._survey.optimized:
             yield from _copies_at_borders(writers, readers)
             return
         nodes = list(all_nodes(self._survey.optimized))
-        for node in (each for each in nodes if each.op in _DIRECTIONS and on_cpu):
-            direction = _DIRECTIONS[node.op]
+        for node in (each for each in nodes if each.op in COPY_DIRECTIONS and on_cpu):
+            direction = COPY_DIRECTIONS[node.op]
             on_host = node.inputs[0] if direction == "upload" else node.outputs[0]
             tensor = next((name for name in (*node.inputs, *node.outputs) if name in self._survey.facts), on_host)
             nearby = [writers.get(tensor)] if direction == "upload" else list(readers[tensor])

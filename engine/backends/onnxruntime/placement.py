@@ -1,6 +1,7 @@
 """Places the kernels of ONNX Runtime's runs on a program's nodes, graph by graph."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -91,7 +92,7 @@ class Placement:
             for number, kernel in enumerate(each.kernel for each in placed):
                 trace.watch.laps.append((kernel.start_ms, "compute", number))
                 trace.watch.laps.append((kernel.start_ms + kernel.time_ms, "host", None))
-            trace.allocations = _allocations(placed)
+            trace.allocations = _allocations(placed, bool(self.optimized))
             trace.count_host_memory(weight_bytes)
 
     def _matched(self, kernels: Sequence[OrtKernel], graph: Program, optimized: Sequence[OrtNode]) -> _MatchedGraph:
@@ -166,7 +167,7 @@ class Placement:
             main = next((call for call in working if is_anchor(call.op)), working[0])
             name = main.name
             variant = f"{provider}: {counted(len(placed.calls), 'node') if self._is_compiled(kernel) else kernel.name}"
-        elif kernel.op in INSERTED_OPS or (kernel.op in GLUE_OPS and self.optimized):
+        elif kernel.op in INSERTED_OPS or (kernel.op in GLUE_OPS and (self.optimized or _is_named_as_glue(kernel))):
             variant = INSERTED
         else:
             variant = UNMATCHED
@@ -204,6 +205,14 @@ class Placement:
         return "launch" if is_asynchronous(kernel.provider) else "host"
 
 
+def _is_named_as_glue(kernel: OrtKernel) -> bool:
+    """Whether it has a name that ONNX Runtime makes up for the nodes that it inserts."""
+    return (
+        re.fullmatch(rf"({kernel.op}|gemm_\w+_reshape|InsertedPrecisionFreeCast_.*)(_token_\d+)*", kernel.name)
+        is not None
+    )
+
+
 def _traffic(kernel: OrtKernel) -> int:
     """The bytes that the kernel reads and writes. A view moves nothing, and a gather only what it picks."""
     operator = find_operator_in_any_domain(kernel.op)
@@ -214,16 +223,23 @@ def _traffic(kernel: OrtKernel) -> int:
     return kernel.read_bytes + kernel.written_bytes
 
 
-def _allocations(placed: Sequence[PlacedKernel]) -> list[AllocationRecord]:
+def _allocations(placed: Sequence[PlacedKernel], has_optimized_graph: bool) -> list[AllocationRecord]:
     """What each kernel writes, alive until the last kernel that reads it before it is written again."""
     next_reads: dict[str, int] = {}
     allocations = []
     for number, each in reversed(list(enumerate(placed))):
-        if each.node is None:
+        if each.node is None and has_optimized_graph:
             continue
-        if each.node.outputs:
-            last = max(next_reads.pop(name, number) for name in each.node.outputs)
-            allocations.append(AllocationRecord(each.node.outputs[0], each.kernel.written_bytes, number, last))
-        for name in each.node.inputs:
+        inputs, outputs = (each.node.inputs, each.node.outputs) if each.node else _tensors_of(each.calls)
+        if outputs:
+            last = max(next_reads.pop(name, number) for name in outputs)
+            allocations.append(AllocationRecord(outputs[0], each.kernel.written_bytes, number, last))
+        for name in inputs:
             next_reads.setdefault(name, number)
     return allocations[::-1]
+
+
+def _tensors_of(calls: Sequence[Call]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What these calls read and write, taken as one."""
+    read = tuple(name for call in calls for name in call.reads)
+    return read, tuple(name for call in calls for name in call.outputs if name and name not in read)

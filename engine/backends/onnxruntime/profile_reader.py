@@ -4,14 +4,16 @@ import json
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from onnxscope.engine.backends.onnxruntime.dispatches import pair_dispatches
 from onnxscope.engine.backends.onnxruntime.kernel_names import INSERTED_OPS, kind_of_kernel
-from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.files import decoded, reading
 from onnxscope.engine.limits import CAPTURE_SIZE
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.operators import Kind
@@ -19,6 +21,8 @@ from onnxscope.engine.text.wording import format_tensor
 
 _KERNEL = "_kernel_time"
 _HUGE = 2**63  # ONNX Runtime counts in 64 bits.
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
 # What tells one graph's kernels apart: the name, the operator and the index.
 KernelKey = tuple[str, str, int | None]
@@ -50,6 +54,7 @@ class OrtKernel:
     inner: "list[OrtKernel] | None" = None  # of control flow: the kernels of its subgraphs, which make up its time
     device_ms: float | None = None  # by the device's own events, where the profile has any for its provider
     counters: MemoryCounters | None = None
+    dispatches_us: tuple[float, ...] = ()  # the durations of those events
 
     @property
     def key(self) -> KernelKey:
@@ -75,6 +80,10 @@ class OrtRun:
     time_ms: float
     kernels: list[OrtKernel] = field(default_factory=list)
 
+    @property
+    def dispatches_us(self) -> list[float]:
+        return [each for kernel in self.leaves() for each in kernel.dispatches_us]
+
     def leaves(self) -> list[OrtKernel]:
         """All its kernels but those of control flow."""
         return [leaf for kernel in self.kernels for leaf in kernel.leaves()]
@@ -95,25 +104,57 @@ class _Event:
     def is_node(self) -> bool:
         return self.cat == "Node" and self.name.endswith(_KERNEL)
 
+    @property
+    def is_dispatch(self) -> bool:
+        """Whether it is one of WebGPU's, which are named NODE&OPERATOR&PROGRAM."""
+        return self.cat == "Api" and self.name.count("&") >= 2
+
 
 _TimedRun = tuple[_Event, OrtRun]
 
 
 def read_ort_profile(path: Path) -> list[OrtRun]:
     """Reads the runs in a JSON file from ONNX Runtime's profiler."""
-    try:
-        with reading(path) as file:
-            CAPTURE_SIZE.check(path.stat().st_size, f"{path}: this profile takes")
-            content = json.load(file)
-        events = msgspec.convert(content["traceEvents"] if isinstance(content, dict) else content, list[_Event])
-        runs = _runs_of(sorted(events, key=lambda each: (each.ts, -each.dur)))
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
-        raise UsageError(
-            f"{path}: this is no profile of ONNX Runtime's, or it is cut short ({str(error)[:150]})."
-        ) from error
+    with profile_errors(path):
+        return require_runs(runs_in(events_in(read_profile_text(path))), path)
+
+
+def read_profile_text(path: Path) -> str:
+    with reading(path) as file:
+        CAPTURE_SIZE.check(path.stat().st_size, f"{path}: this profile takes")
+        return decoded(file.read(), errors="replace")
+
+
+def events_in(text: str) -> Any:
+    content = json.loads(text)
+    return content["traceEvents"] if isinstance(content, dict) else content
+
+
+def runs_in(events: Any) -> list[OrtRun]:
+    """The runs among trace events, given as JSON's values. Raises one of MALFORMED if they are none."""
+    return _runs_of(sorted(msgspec.convert(events, list[_Event]), key=_running_order))
+
+
+def _running_order(event: _Event) -> tuple[float, float]:
+    """An event comes before those within it. Dispatches do not nest, and their times may be rounded to the same."""
+    return event.ts, 0 if event.is_dispatch else -event.dur
+
+
+def require_runs(runs: list[OrtRun], path: Path) -> list[OrtRun]:
     if not runs:
         raise UsageError(f"{path} holds no run. Set enable_profiling, run the session, and call end_profiling.")
     return runs
+
+
+@contextmanager
+def profile_errors(path: Path) -> Iterator[None]:
+    """Turns what reading a malformed profile raises into a UsageError."""
+    try:
+        yield
+    except MALFORMED as error:
+        raise UsageError(
+            f"{path}: this is no profile of ONNX Runtime's, or it is cut short ({str(error)[:150]})."
+        ) from error
 
 
 def _runs_of(events: list[_Event]) -> list[OrtRun]:
@@ -144,35 +185,47 @@ def _runs_of(events: list[_Event]) -> list[OrtRun]:
     return [run for _, run in timed]
 
 
-def _device_times(events: list[_Event]) -> dict[int, float]:
-    """The device's time in milliseconds, by the id of each node's event."""
+def _device_times(events: list[_Event]) -> dict[int, list[float]]:
+    """The durations of the device's events in microseconds, by the id of each node's event."""
+    nodes = [event for event in events if event.is_node]
     launches = defaultdict(list)
-    for event in filter(lambda each: each.is_node, events):
+    for event in nodes:
         launches[event.name].append(event)
-    times: dict[int, float] = defaultdict(float)
-    unsynchronized = defaultdict(list)
+    times: dict[int, list[float]] = defaultdict(list)
     for event in events:
         if event.cat == "Kernel":
             # CUDA's and ROCm's events name their node, and begin after its launch has begun.
             candidates = launches.get(str(event.args.get("parent_name")), [])
             if started := bisect_right(candidates, event.ts, key=lambda each: each.ts):
-                times[id(candidates[started - 1])] += event.dur / 1000
-        elif event.cat == "Api" and event.name.count("&") >= 2:
-            # WebGPU's are named NODE&OPERATOR&PROGRAM, and have a clock of their own.
-            unsynchronized[event.name.rsplit("&", 2)[0] + _KERNEL].append(event)
+                times[id(candidates[started - 1])].append(event.dur)
     unclear = set()
-    for name, dispatches in unsynchronized.items():
-        candidates = launches.get(name, [])
-        if not candidates or len(dispatches) % len(candidates):
-            unclear.add(name)
-            continue
-        for number, dispatch in enumerate(dispatches):
-            times[id(candidates[number * len(candidates) // len(dispatches)])] += dispatch.dur / 1000
+    for launch, dispatches in _webgpu_dispatches(nodes, [event for event in events if event.is_dispatch]):
+        if dispatches is None:
+            unclear.add(id(launch))
+        else:
+            times[id(launch)] += [each.dur for each in dispatches]
     # On a provider with such events, a node without any, such as a Reshape, gave the device no work.
-    nodes = [event for name, each in launches.items() if name not in unclear for event in each]
     providers = {str(event.args.get("provider")) for event in nodes if id(event) in times}
-    idle = (each for each in nodes if str(each.args.get("provider")) in providers)
-    return {id(each): 0.0 for each in idle if each.args.get("op_name") not in INSERTED_OPS} | times
+    idle = (each for each in nodes if str(each.args.get("provider")) in providers and id(each) not in unclear)
+    return {id(each): [] for each in idle if each.args.get("op_name") not in INSERTED_OPS} | times
+
+
+def _webgpu_dispatches(nodes: list[_Event], dispatches: list[_Event]) -> Iterator[tuple[_Event, list[_Event] | None]]:
+    """Each launch with its dispatches, or with None where they are in doubt."""
+    names = [dispatch.name.rsplit("&", 2)[:2] for dispatch in dispatches]
+    named = {name for name, _ in names}
+    launches = [event for event in nodes if event.args.get("provider") != "CPUExecutionProvider"]
+
+    def key_of(launch: _Event) -> tuple[str, str]:
+        # An unnamed node's launch is called OP_INDEX, and its dispatches have only the operator.
+        name = launch.name.removesuffix(_KERNEL)
+        op = str(launch.args.get("op_name"))
+        is_unnamed = not name or (name not in named and name == f"{op}_{launch.args.get('node_index')}")
+        return ("", op) if is_unnamed else (name, "")
+
+    dispatch_keys = [(name, "") if name else ("", op) for name, op in names]
+    for position, own in pair_dispatches([key_of(each) for each in launches], dispatch_keys).items():
+        yield launches[position], None if own is None else [dispatches[each] for each in own]
 
 
 def _run_around(event: _Event, own_thread: list[_TimedRun] | None, all_runs: list[_TimedRun]) -> _TimedRun | None:
@@ -185,7 +238,7 @@ def _run_around(event: _Event, own_thread: list[_TimedRun] | None, all_runs: lis
     return around[0] if len(around) == 1 else None
 
 
-def _kernel_of(event: _Event, run_start: float, device_ms: float | None) -> OrtKernel:
+def _kernel_of(event: _Event, run_start: float, dispatches_us: list[float] | None) -> OrtKernel:
     inputs = _describe(event.args.get("input_type_shape", ()))
     results = event.args.get("output_type_shape", ())
     outputs = _describe(results)
@@ -205,7 +258,8 @@ def _kernel_of(event: _Event, run_start: float, device_ms: float | None) -> OrtK
         index=None if index is None else int(index),
         result_shape=result_shapes[0] if result_shapes else None,
         inner=[] if kind_of_kernel(op) is Kind.CONTROL_FLOW else None,
-        device_ms=device_ms,
+        device_ms=None if dispatches_us is None else sum(dispatches_us) / 1000,
+        dispatches_us=tuple(dispatches_us or ()),
         counters=_counters(event),
     )
 

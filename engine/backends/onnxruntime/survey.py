@@ -43,13 +43,18 @@ class Survey:
     rewritten: Sequence[OrtNode] = ()  # the graph at the time when its nodes were assigned
 
 
-def take_survey(source: ir.Model, provider: Provider, options: RunOptions) -> Survey:
-    """The nodes that ONNX Runtime makes by inlining have no names, so inlining is done here too, with names."""
+def with_functions_inlined(source: ir.Model) -> ir.Model:
+    """The nodes that ONNX Runtime makes by inlining have no names, so inlining is done here, with names."""
     model = with_definitions(source)
     for node in model.graph.all_nodes():
         set_origins(node, [name_of(node)])
     if model.functions:
         inline(_editor(model, {}), dict(model.functions))
+    return model
+
+
+def take_survey(source: ir.Model, provider: Provider, options: RunOptions) -> Survey:
+    model = with_functions_inlined(source)
     survey, file = _ask(model, provider, options)
     decomposed = survey
     while any(not node.name for node in decomposed.assigned) and _decompose_missing(model, decomposed):

@@ -197,12 +197,33 @@ def test_the_engines_fused_nodes_get_their_own_kernels(tmp_path):
         assert [kernel.flops for kernel in profile.kernels if "Conv" in kernel.op] == [2 * 32 * 32 * 64] * 3
 
 
-def test_without_onnx_runtime_decomposed_kernels_are_unmatched_and_not_misplaced(tmp_path, monkeypatch):
-    case = Case(tmp_path, "a = Sin(x) b = HardSwish(a) c = Mish(b) y = Cos(c)")
+def imported_without_onnx_runtime(case, monkeypatch):
     path = write_profile(case.path, case.inputs)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    places = case.places(case.document.import_ort_profile(path))
-    assert places == {"a": "Sin", "?": "HardSigmoid Mul Softplus Tanh Mul", "y": "Cos"}
+    return case.document.import_ort_profile(path)
+
+
+def test_without_onnx_runtime_decomposed_kernels_are_placed_by_their_order(tmp_path, monkeypatch):
+    case = Case(tmp_path, "a = Sin(x) b = HardSwish(a) c = Mish(b) d = HardSwish(c) y = Cos(d)")
+    places = case.places(imported_without_onnx_runtime(case, monkeypatch))
+    assert places == {"a": "Sin", "b": "HardSigmoid Mul", "c": "Softplus Tanh Mul", "d": "HardSigmoid Mul", "y": "Cos"}
+
+
+@pytest.mark.parametrize(
+    ("body", "is_clear"),
+    [
+        ("a = Sin(x) m = Cos(z) p = HardSwish(a) q = HardSwish(m)", True),
+        ("p = HardSwish(x) q = HardSwish(z)", False),
+        ("q = HardSwish(z) p = HardSwish(x)", False),
+    ],
+)
+def test_without_onnx_runtime_parallel_decomposed_kernels_are_never_misplaced(tmp_path, monkeypatch, body, is_clear):
+    case = Case(tmp_path, f"{body} s = Neg(p) y = MatMul(s, q)", {"x": X, "z": noise(8, 3)})
+    profile = imported_without_onnx_runtime(case, monkeypatch)
+    results = {node.name: node.outputs[0] for node in case.document.graph().nodes}
+    parts = [kernel for kernel in profile.kernels if kernel.op in ("HardSigmoid", "Mul") and kernel.nodes]
+    assert all(results[kernel.name] == ("q" if "8×3" in kernel.shapes else "p") for kernel in parts)
+    assert len(parts) == 4 or not is_clear
 
 
 @pytest.mark.parametrize("threads", ["concurrent runs", "a pool for kernels"])
