@@ -10,6 +10,8 @@ from pathlib import Path
 from portability.workbench import ROOT, CannotCheck, Workbench, require_program, run
 
 _TESTS = ("tests/engine", "tests/released", "tests/app", "--ignore=tests/app/window")
+_PACKAGES = ("wine", "wine64", "xvfb", "xauth", "binutils")
+_PROGRAMS = ("wine", "xvfb-run", "xauth", "ld")
 _PYTHON_VERSION = "3.11"
 # Later releases need the ICU library of Windows, which Wine 8 lacks.
 _QT = "PySide6-Essentials<6.10"
@@ -28,8 +30,7 @@ class Windows:
     """A Wine prefix with a virtual environment, both kept in the work folder."""
 
     def __init__(self, bench: Workbench) -> None:
-        require_program("wine", "Install Debian's packages wine and wine64.")
-        require_program("xvfb-run", "Install Debian's packages xvfb and xauth.")
+        _install_system_packages()
         self.folder = bench.subfolder("wine")
         self._prefix = self.folder / "prefix"
         self._base = self.folder / "python"
@@ -75,7 +76,6 @@ class Windows:
         return run(_in_wine(*command), self._environment)
 
     def _build_random_library(self) -> None:
-        require_program("ld", "Install Debian's package binutils.")
         exports = self.folder / "random.def"
         exports.write_text(_RANDOM_LIBRARY)
         source = self.folder / "empty.s"
@@ -119,6 +119,15 @@ def check(bench: Workbench) -> list[str]:
     print("A test that deletes an open file fails, as it must.", flush=True)
     status = windows.pytest(bench.tests or _TESTS)
     return [f"pytest ended with status {status}."] if status else []
+
+
+def _install_system_packages() -> None:
+    """Installs them as `scripts/test` installs its own, if one of their programs is missing."""
+    if not all(map(shutil.which, _PROGRAMS)):
+        script = 'source scripts/environment.sh && install_system_packages "$@"'
+        subprocess.run(["bash", "-c", script, "bash", *_PACKAGES], cwd=ROOT, check=False)
+    for program in _PROGRAMS:
+        require_program(program, f"Install Debian's packages {', '.join(_PACKAGES)}.")
 
 
 def _in_wine(*command: str | Path) -> list[str | Path]:
