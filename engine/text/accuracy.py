@@ -12,7 +12,7 @@ SENSITIVITY_COLUMNS = ("Node", "Operator", "Error reduction", "Cause", "From wei
 
 def sensitivity_cells(node: Sensitivity) -> tuple[str, ...]:
     """A node's row under SENSITIVITY_COLUMNS."""
-    reduction = "not tried" if node.gain is None else f"{node.gain:.1%}"
+    reduction = "not tried" if node.gain is None else f"{node.gain:z.1%}"
     parts = ("" if each is None else f"{each:.1e}" for each in (node.weight_error, node.compute_error))
     return node.node, node.op, reduction, node.cause, *parts
 

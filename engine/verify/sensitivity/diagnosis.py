@@ -23,6 +23,7 @@ from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
 from onnxscope.engine.verify.sensitivity.conversion import conversion_between
 from onnxscope.engine.verify.sensitivity.deadline import Deadline, OutOfTime
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
+from onnxscope.engine.verify.sensitivity.integer_runs import with_float_results
 from onnxscope.engine.verify.sensitivity.keep_lists import kept_on_all
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
 from onnxscope.engine.verify.streaming import run_reference
@@ -114,7 +115,7 @@ class Diagnoser:
         if not set(candidate.inputs) <= ends.keys():
             return _noted(verdict, "The models' inputs differ, so their tensors cannot be paired.")
         self._progress("Pairing the tensors")
-        folded = _folded(reference, preparing), _folded(candidate, preparing)
+        folded = [with_float_results(_folded(each, preparing)) for each in (reference, candidate)]
 
         def hybrid_on(feeds: Feeds, limit: Deadline) -> Hybrid:
             both = _feeds_for(reference, feeds), feeds

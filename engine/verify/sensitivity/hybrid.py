@@ -158,9 +158,15 @@ class Hybrid:
         arguments = [self.want[self._pairs[name]] for name in unit.candidate.inputs]
         try:
             result = self._run(unit.candidate, self.want, self._got, self._pairs)
-            (exact,) = Unrounded(self._seed).run(unit.candidate, arguments)
+            has_ranges = any(call.op == "QuantizeLinear" for call in unit.candidate.calls)
+            unrounded = [
+                Unrounded(self._seed, keeps_ranges=keeps).run(unit.candidate, arguments)[0]
+                for keeps in ((True, False) if has_ranges else (True,))
+            ]
         except (ModelError, UnsupportedError):
             return ErrorParts()
+        # What a range cuts off is an error of computing, unless the reference cuts it off too.
+        exact = min(unrounded, key=lambda each: distance(each, self.want[unit.tensor]))
         return ErrorParts(weights=distance(exact, self.want[unit.tensor]), computing=distance(result, exact))
 
     def overflows(self, unit: Unit) -> bool:

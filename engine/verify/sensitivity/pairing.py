@@ -1,12 +1,13 @@
 """Pairs the tensors of two programs, and cuts both into the units that lie between pairs."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.verify.metrics import distance
@@ -19,6 +20,7 @@ _SAMPLED = 1024  # the elements by which two tensors are compared
 # Relative errors: one that counts as none, and the largest at which values alone can pair two tensors.
 _SAME = 1e-3
 _MAX_DISTANCE = 0.4
+_CLOSER = 0.99  # the ratio of errors below which a later tensor takes an earlier one's counterpart
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,9 @@ def pair_tensors(
         for name in call.reads:
             readers[name].append(call)
     pairs = {name: ends[name] for name in candidate.inputs}
-    taken = set(pairs.values())
+    # An output waits for the other output, though what is computed just before that may be closer to it.
+    reserved = {ends[name] for name in (*candidate.inputs, *candidate.outputs) if name in ends}
+    holders: dict[str, str] = {}  # the candidate's tensor for each of the reference's other ones
     # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
     lineage: dict[str, tuple[str, ...]] = {name: (counterpart,) for name, counterpart in pairs.items()}
     for call in candidate.calls:
@@ -67,15 +71,20 @@ def pair_tensors(
         for name in filter(None, call.outputs):
             value = got.get(name)
             fitting = {other: want[other] for other in (name, *nearby) if _alike(value, want.get(other))}
-            free = (other for other in fitting if other not in taken)
+            free = (other for other in fitting if other not in reserved and other not in holders)
             expected = [other for other in free if other == name or nearby.get(other) == same_operator]
             counterpart = _closest(value, fitting, expected)
-            if name in ends and ends[name] not in taken and isinstance(value, np.ndarray):
+            if name in ends and isinstance(value, np.ndarray):
                 counterpart = ends[name]
-            lineage[name] = sources if counterpart is None else (counterpart,)
-            if counterpart is not None and counterpart not in taken and (name in ends or is_float(got[name].dtype)):
                 pairs[name] = counterpart
-                taken.add(counterpart)
+            elif counterpart is not None and counterpart not in reserved and is_float(got[name].dtype):
+                holder = holders.get(counterpart)
+                # A layer's result without its bias comes first, and can be close enough to have been paired.
+                if holder is None or (counterpart in sources and _is_closer(value, got[holder], want[counterpart])):
+                    pairs.pop(holder or "", None)
+                    pairs[name] = counterpart
+                    holders[counterpart] = name
+            lineage[name] = sources if counterpart is None else (counterpart,)
     return pairs
 
 
@@ -99,9 +108,7 @@ def _closest(value: Value, others: Values, expected: Sequence[str]) -> str | Non
     """The name of the closest of the `expected` tensors, unless one of the `others` is much closer."""
     if not others:
         return None
-    picks = np.random.default_rng(0).integers(0, value.size, _SAMPLED) if value.size > _SAMPLED else slice(None)
-    own = value.flat[picks]
-    distances = {name: distance(own, other.flat[picks]) for name, other in others.items()}
+    distances = dict(zip(others, _distances(value, others.values()), strict=True))
     best = min(distances, key=distances.__getitem__)
     if expected:
         best_expected = min(expected, key=distances.__getitem__)
@@ -109,6 +116,17 @@ def _closest(value: Value, others: Values, expected: Sequence[str]) -> str | Non
         if not is_outdone:
             return best_expected
     return best if distances[best] < _MAX_DISTANCE else None
+
+
+def _distances(value: Array, others: Iterable[Array]) -> list[float]:
+    """How far the value lies from each of the others, judged by some of the elements."""
+    picks = np.random.default_rng(0).integers(0, value.size, _SAMPLED) if value.size > _SAMPLED else slice(None)
+    own = value.flat[picks]
+    return [distance(own, other.flat[picks]) for other in others]
+
+
+def _is_closer(value: Value, rival: Value, right: Value) -> bool:
+    return _distances(value, [right])[0] < _distances(rival, [right])[0] * _CLOSER
 
 
 def _alike(a: Value, b: Value) -> bool:

@@ -19,6 +19,11 @@ class Unrounded(Interpreter):
     Quantized activations stay floats here, so only operators that are defined on floats too can follow them.
     """
 
+    def __init__(self, seed: int, *, keeps_ranges: bool) -> None:
+        """A quantizer may drop a Clip and let the range do its work. Without `keeps_ranges`, only a Relu's is done."""
+        super().__init__(seed)
+        self._keeps_ranges = keeps_ranges
+
     def evaluate(self, call: Call, scope: Mapping[str, Value]) -> list[Value]:
         scope = {name: _widened(scope[name]) for name in call.reads}
         given: list[Value] = [*(scope.get(name) for name in call.inputs), None, None, None, None]
@@ -26,11 +31,12 @@ class Unrounded(Interpreter):
         if call.op == "DynamicQuantizeLinear":
             return [x, np.ones((), np.float32), np.zeros((), np.float32)][: len(call.outputs)]
         if call.op == "QuantizeLinear" and second.size == 1:
-            # The limits stay, since quantizers use them in the place of Relu.
             if third is not None and third.dtype.kind not in "iu":
                 raise UnsupportedError(f"{call.describe()} quantizes to {third.dtype}.")
             limits = np.iinfo(np.uint8 if third is None else third.dtype)
-            return [np.clip(x / second + _float(third), limits.min, limits.max).astype(np.float32)]
+            low = limits.min if self._keeps_ranges or _float(third) == limits.min else -np.inf
+            high = limits.max if self._keeps_ranges else np.inf
+            return [np.clip(x / second + _float(third), low, high).astype(np.float32)]
         if call.op == "DequantizeLinear" and x.dtype == np.float32 and second.size == 1:
             return [np.asarray((x - _float(third)) * second)]
         if call.op in ("MatMulInteger", "ConvInteger"):

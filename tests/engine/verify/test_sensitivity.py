@@ -201,6 +201,36 @@ def test_a_quantizer_that_drops_a_relu_and_passes_its_name_on(tmp_path):
     assert [(each.node, each.cause) for each in new.diagnose(old).culprits] == [("y", "weights"), ("r", "computing")]
 
 
+def test_an_output_that_is_clipped_to_its_range_is_blamed(tmp_path):
+    weights = {"w": noise(32, 8), "s": np.float32(0.01), "z": np.uint8(128)}
+    old = make_model("y = MatMul(x, w)", X, weights)
+    new = make_model("m = MatMul(x, w) q = QuantizeLinear(m, s, z) y = DequantizeLinear(q, s, z)", X, weights)
+    old, new = documents(tmp_path, old, new)
+    assert [(each.node, each.cause, each.gain) for each in new.diagnose(old).culprits] == [("y", "computing", 1)]
+
+
+def test_a_layer_is_paired_with_its_bias_though_the_quantizer_splits_that_off(tmp_path):
+    weights = {"w": noise(32, 8), "b": noise(8) / 2}
+    old = make_model("g = Gemm(x, w, b) r = Relu(g) y = Neg(r)", X, weights)
+    new = make_model("m = MatMul(x, w) a = Add(m, b) r = Relu(a) y = Neg(r)", X, weights | {"w": weights["w"] * 1.05})
+    old, new = documents(tmp_path, old, new)
+    assert [(each.node, each.gain) for each in new.diagnose(old).culprits] == [("g", 1)]
+
+
+def test_integer_operators_in_a_row_are_ranked_one_by_one(tmp_path):
+    levels = {name: np.rint(noise(32, 32, seed=seed) * 30).astype(np.int8) for seed, name in enumerate("uvw")}
+    scales = {"s": np.float32(0.04), "z": np.int8(0), "t": np.float32(0.005)}
+    right = {name: each * scales["t"] for name, each in levels.items()}
+    old = make_model("a = MatMul(x, u) b = MatMul(a, v) y = MatMul(b, w)", X, right)
+    layers = (f"{y} = QLinearMatMul({x}, s, z, {w}, t, z, s, z)" for x, w, y in ("pui", "ivj", "jwk"))
+    body = f"p = QuantizeLinear(x, s, z) {' '.join(layers)} y = DequantizeLinear(k, s, z)"
+    old, new = documents(tmp_path, old, make_model(body, X, levels | scales | {"v": levels["v"] // 16 * 16}))
+    found = new.diagnose(old)
+    assert len(found.culprits) == 3
+    assert found.culprits[0].candidate_node == "j"
+    assert found.keep == ("b",)
+
+
 def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
     models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
     old, new = documents(tmp_path, *models)
