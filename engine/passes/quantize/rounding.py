@@ -15,7 +15,7 @@ FULL_LIMIT = 127
 _RANGE_SHARES = (1.05, 1.0, 0.95, 0.9, 0.85, 0.78)
 # Rows are rounded in pieces of about this many values, which stay in the CPU's cache.
 _PIECE = 2**16
-_SMALLEST_FLOAT16 = 2.0**-24
+_MIN_SCALE = 1e-20
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class BlockWeights:
     """A matrix as MatMulNBits and GatherBlockQuantized store it."""
 
     packed: Array  # [rows, blocks, bytes]
-    scales: Array  # [rows, blocks], in float16
+    scales: Array  # [rows, blocks]
     zero_points: Array | None  # packed. Without them, the middle level stands for 0
 
 
@@ -84,21 +84,20 @@ def _round_piece(blocks: Array, bits: int, weights: Array, symmetric: bool) -> t
     top = 2**bits - 1
     low = np.minimum(blocks.min(axis=0), 0)
     high = np.maximum(blocks.max(axis=0), 0)
+    require_finite(high - low)
     if symmetric:
         # There is one more level below the middle than above it. A signed scale gives it to the largest magnitude.
         zero_points = np.full_like(low, 2 ** (bits - 1))
         scales = np.where(high > -low, -high, -low) / zero_points
     else:
         scales = (high - low) / top
-        zero_points = np.rint(-low / np.maximum(scales, _SMALLEST_FLOAT16))
+        zero_points = np.rint(-low / np.maximum(scales, _MIN_SCALE))
 
     def levels_at(scales: Array) -> Array:
-        levels = np.rint(blocks / np.where(np.abs(scales) < _SMALLEST_FLOAT16, 1, scales))
+        levels = np.rint(blocks / np.where(np.abs(scales) < _MIN_SCALE, 1, scales))
         np.maximum(levels, -zero_points, out=levels)
         return np.asarray(np.minimum(levels, top - zero_points, out=levels))
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        require_finite(scales.astype(np.float16))
     if bits < 8:
         start = scales
         best = np.zeros_like(scales)
@@ -110,9 +109,8 @@ def _round_piece(blocks: Array, bits: int, weights: Array, symmetric: bool) -> t
             fitted = product / np.maximum(np.einsum("ijk,ijk->jk", weighted, levels), 1e-30)
             scales = np.where(fitted * product > best, fitted, scales)
             best = np.maximum(best, fitted * product)
-    stored = scales.astype(np.float16)
-    levels = levels_at(stored.astype(np.float32)) + zero_points
-    return levels.astype(np.uint8), stored, zero_points.astype(np.uint8)
+    levels = levels_at(scales) + zero_points
+    return levels.astype(np.uint8), scales.astype(np.float32), zero_points.astype(np.uint8)
 
 
 def _packed(levels: Array, bits: int) -> Array:

@@ -42,7 +42,7 @@ def quantize_weights(
 ) -> None:
     """x·W → MatMulNBits(x, Ŵ), Gather(W, i) → GatherBlockQuantized(Ŵ, i), and Conv(x, W) → Conv(x, Cast(Ŵ) × scales).
 
-    Scales are stored as float16, behind a Cast that runtimes fold when they load the model.
+    Scales are stored as float32. Behind a Cast that it has not folded, ONNX Runtime's MatMulNBits returns zeros.
     """
     wide = kept_nodes(editor, keep_8_bit, "quantize-weights.keep_8_bit")
     tied: dict[tuple[ir.Value, bool], list[Layer]] = {}
@@ -98,7 +98,8 @@ class _SharedWeight:
             bias = (constant - rounded.shift(layer, channels.mean, channels.mean)).astype(np.float32)
         patch = self._editor.patch(layer.node)
         scales = self._store(patch, "scale", rounded.scales.reshape(-1, *[1] * (rounded.levels.ndim - 1)))
-        weight = patch.add("Mul", _as_float32(patch, self._store(patch, "int8", rounded.levels)), scales)
+        levels = patch.add("Cast", self._store(patch, "int8", rounded.levels), to=ir.DataType.FLOAT)
+        weight = patch.add("Mul", levels, scales)
         conv = patch.node("Conv", [layer.source, weight, bias], attribute_values(layer.node), like=layer.node)
         patch.commit({layer.node.outputs[0]: conv.outputs[0]}, "its weight takes 8 bits")
 
@@ -112,7 +113,7 @@ class _SharedWeight:
         else:
             shape = np.array([len(rounded.packed), -1], np.int64)
             table = patch.add("Reshape", self._store(patch, "levels", rounded.packed), shape)
-        inputs = [table, layer.source, _as_float32(patch, self._store(patch, "scale", rounded.scales))]
+        inputs = [table, layer.source, self._store(patch, "scale", rounded.scales)]
         attributes = {"bits": self._bits, "block_size": self._block_size, "gather_axis": 0, "quantize_axis": 1}
         gather = patch.node("GatherBlockQuantized", inputs, attributes, domain=MICROSOFT_DOMAIN, like=layer.node)
         patch.commit({layer.node.outputs[0]: gather.outputs[0]}, f"its table takes {self._bits} bits")
@@ -123,7 +124,7 @@ class _SharedWeight:
         inputs = [
             layer.source,
             self._store(patch, "levels", rounded.packed),
-            _as_float32(patch, self._store(patch, "scale", rounded.scales)),
+            self._store(patch, "scale", rounded.scales),
         ]
         if rounded.zero_points is not None:
             inputs.append(self._store(patch, "zero_point", rounded.zero_points))
@@ -153,7 +154,3 @@ class _SharedWeight:
             original = self._layers[0].weight
             self._stored[role] = patch.weight(array, f"{name_of(original)}.{role}", original)
         return self._stored[role]
-
-
-def _as_float32(patch: Patch, value: ir.Value) -> ir.Value:
-    return patch.add("Cast", value, to=ir.DataType.FLOAT)
