@@ -129,11 +129,13 @@ def _least_error_grid(centers: Array, counts: Array, low: float, high: float) ->
 
 
 class _ChannelSums:
-    """Collects the means of a layer's input, channel by channel."""
+    """Collects the ranges and the means of a layer's input, channel by channel."""
 
     def __init__(self) -> None:
         self._sums: Array | float = 0.0
         self._count = 0
+        self._low: Array = np.array(np.inf)
+        self._high: Array = np.array(-np.inf)
 
     def add(self, tensor: Array, axis: int, distribution: Distribution) -> None:
         values = np.moveaxis(tensor, axis, 0).reshape(tensor.shape[axis], -1)
@@ -141,7 +143,9 @@ class _ChannelSums:
         squares = np.einsum("ij,ij->i", values, values)
         self._sums = self._sums + np.array([squares, *(each.sum(axis=1) for each in (values, *rounded))], np.float64)
         self._count += values.shape[1]
+        self._low = np.minimum(self._low, values.min(axis=1), dtype=np.float64)
+        self._high = np.maximum(self._high, values.max(axis=1), dtype=np.float64)
 
     def result(self) -> Channels:
         mean_square, mean, *rounded_means = np.asarray(self._sums) / self._count
-        return Channels(mean, mean_square, dict(zip(_METHODS, rounded_means, strict=True)))
+        return Channels(self._low, self._high, mean, mean_square, dict(zip(_METHODS, rounded_means, strict=True)))

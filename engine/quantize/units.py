@@ -11,11 +11,10 @@ from onnxscope.engine.graph.values import Array, name_of
 from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.passes.quantize.layers import Layer, layers_in, obstacle
 from onnxscope.engine.passes.quantize.placement import layer_site
+from onnxscope.engine.passes.quantize.smoothing import choose_smoothing
 from onnxscope.engine.passes.quantize.weights import BLOCK_SIZE, MIN_BLOCK_SIZE
 from onnxscope.engine.records.quantization import Precision
 
-# The noise is estimated from at most this many of a weight's output channels.
-_SAMPLED_ROWS = 128
 # Rounding to 11 significant bits, for both the weight and the input.
 _FLOAT16_NOISE = 2 * 2.0**-21 / 12
 _TINY = 1e-30
@@ -51,8 +50,8 @@ class Unit:
             Precision.FLOAT16: 2,
             Precision.STATIC_INT8: int8_bytes,
             Precision.DYNAMIC_INT8: int8_bytes,
-            Precision.WEIGHTS_8: 1 if self.layers[0].is_conv else 1 + 2 / BLOCK_SIZE,
-            Precision.WEIGHTS_4: 0.5 + 2.5 / BLOCK_SIZE,
+            Precision.WEIGHTS_8: 1 if self.layers[0].is_conv else 1 + 4 / BLOCK_SIZE,
+            Precision.WEIGHTS_4: 0.5 + 4.5 / BLOCK_SIZE,
         }
         return each[precision] * self.weights
 
@@ -73,11 +72,12 @@ def find_units(model: ir.Model, calibration: Calibration, limit: int) -> list[Un
 def _noise(layers: Sequence[Layer], calibration: Calibration, limit: int) -> dict[Precision, float]:
     """Rounding to steps of s adds noise of power s²/12, which the layer multiplies with its other operand."""
     layer = next((each for each in layers if not each.is_table), layers[0])
-    stride = max(len(layer.rows) // _SAMPLED_ROWS, 1)
-    rows = np.nan_to_num(layer.rows[::stride].astype(np.float64), posinf=0, neginf=0)
+    rows = np.nan_to_num(layer.sampled_rows, posinf=0, neginf=0)
     rows = rows.reshape(*rows.shape[:2], -1)
     channels = calibration.channels.get(layer.name)
-    power = np.ones((1, rows.shape[1])) if channels is None else layer.for_each_weight(channels.mean_square)[::stride]
+    power = np.ones((1, rows.shape[1]))
+    if channels is not None:
+        power = layer.for_each_weight(channels.mean_square)[:: layer.row_stride]
     power = np.broadcast_to(power[:, :, None], rows.shape).reshape(len(rows), -1)
     rows = rows.reshape(len(rows), -1)
     signal = float((rows**2 * power).sum()) + _TINY
@@ -99,6 +99,8 @@ def _noise(layers: Sequence[Layer], calibration: Calibration, limit: int) -> dic
         noise[Precision.WEIGHTS_4] = weight_noise(BLOCK_SIZE, 8)
     if not layer.is_conv and not layer.is_table:
         noise[Precision.DYNAMIC_INT8] = int8_noise + (input_noise(source.dynamic_scale) if source else 0)
+        if smoothing := choose_smoothing(layer, channels, limit):
+            noise[Precision.DYNAMIC_INT8] *= smoothing.noise_share
     if source is not None and channels is not None:
         noise[Precision.STATIC_INT8] = int8_noise + input_noise(source.grids["mse"].scale)
         result = calibration.tensors.get(name_of(layer_site(layer.node).result))

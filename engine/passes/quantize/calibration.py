@@ -64,6 +64,8 @@ class Distribution:
 class Channels:
     """The input of a layer, for each channel that the layer sums over."""
 
+    low: Array
+    high: Array
     mean: Array
     mean_square: Array
     rounded_mean: Mapping[RangeMethod, Array]  # after quantizing to the tensor's grid

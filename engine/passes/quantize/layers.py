@@ -16,6 +16,7 @@ LAYER_OPS = ("Conv", *MATMULS, "Gather")
 KEPT = "it is on the list to keep in float32"
 # A smaller table is more likely a list of sizes or offsets than an embedding.
 _MIN_TABLE_SIZE = 1024
+_SAMPLED_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Layer:
     node: ir.Node
     weight: ir.Value  # as stored, before any Transpose. Tied layers share it
     is_transposed: bool  # whether the stored matrix has a column, and not a row, for each output channel
+    has_shared_weight: bool  # before any rewrite took one of its readers away
 
     @property
     def name(self) -> str:
@@ -36,6 +38,15 @@ class Layer:
         array = constant_of(self.weight)
         assert array is not None
         return array.T if self.is_transposed else array
+
+    @property
+    def row_stride(self) -> int:
+        return max(len(self.rows) // _SAMPLED_ROWS, 1)
+
+    @property
+    def sampled_rows(self) -> Array:
+        """Enough of the rows to estimate the rounding noise from, in float64."""
+        return self.rows[:: self.row_stride].astype(np.float64)
 
     @property
     def is_conv(self) -> bool:
@@ -64,6 +75,7 @@ def as_layer(node: ir.Node) -> Layer | None:
         return None
     weight = input_of(node, 0 if is_op(node, "Gather") else 1)
     is_transposed = is_op(node, *MATMULS) and not node.attributes.get_int("transB", 0)
+    is_shared = weight is not None and len(weight.uses()) > 1
     transpose = made_by(weight, "Transpose")
     if (
         transpose is not None
@@ -80,7 +92,7 @@ def as_layer(node: ir.Node) -> Layer | None:
     axis = node.attributes.get_int("axis", 0)
     if is_op(node, "Gather") and (axis != 0 or tensor.size < _MIN_TABLE_SIZE):
         return None
-    return Layer(node, weight, is_transposed)
+    return Layer(node, weight, is_transposed, is_shared or len(weight.uses()) > 1)
 
 
 def layers_in(model: ir.Model) -> list[Layer]:

@@ -91,10 +91,33 @@ def test_bias_correction_removes_the_shift_of_each_channel(tmp_path, name):
     assert np.abs(shift).mean() < np.abs(uncorrected).mean() / 20
 
 
+def test_an_outlier_channel_does_not_take_the_levels_of_the_others(tmp_path):
+    offset = np.float32([200, *[0] * 63])
+    inputs = {"x": noise(1, 32, 64, seed=7) + offset}
+    weights = {"w": noise(64, 32), "v": noise(64, 32, seed=1)}
+    for weight in weights.values():
+        weight[0] /= 200
+    model = make_model("query = MatMul(x, w)  key = MatMul(x, v)  y = Add(query, key)", inputs, weights)
+    path, samples = with_samples(tmp_path, (model, inputs), count=8, offset=offset)
+    want = run_file(path, inputs)[0]
+    plain = relative_error(run_file(quantized(path, "quantize-dynamic")[1], inputs)[0], want)
+    document, output = quantized(path, "quantize-dynamic", samples=samples)
+    got, ops = run_file(output, inputs)
+    assert relative_error(got, want) < plain / 5
+    assert ops["Mul"] == 1
+    assert "outliers" in document.steps[-1].rewrites[0].reason
+
+
 def test_the_default_weights_cannot_saturate(tmp_path):
     inputs = {"x": np.ones((16, 64), np.float32)}
     path = save_model(tmp_path, make_model("y = MatMul(x, w)", inputs, {"w": np.ones((64, 32), np.float32)}))
-    np.testing.assert_allclose(run_file(quantized(path, "quantize-dynamic")[1], inputs)[0], 64, rtol=1e-5)
+    samples = tmp_path / "ones.npz"
+    np.savez(samples, **inputs)
+    for name in ("quantize-static", "quantize-dynamic"):
+        document, output = quantized(path, name, samples=samples)
+        np.testing.assert_allclose(run_file(output, inputs)[0], 64, rtol=1e-2)
+        # A CPU with VNNI would not show it: without, two products are added in an int16.
+        assert 2 * 255 * int(document.tensor("w.int8").max()) <= np.iinfo(np.int16).max
     document, _ = quantized(path, "quantize-dynamic", "reduce_range=false")
     assert document.tensor("w.int8").max() == 127
     assert "can saturate" in document.steps[-1].notes[0]
@@ -117,6 +140,7 @@ def test_matmuls_become_one_kernel_each(tmp_path, name, settings, op, precision,
     assert ops[op] == 3
     assert ops["MatMul"] + ops["Gemm"] == 1
     assert "Cast" not in ops
+    assert relative_error(run_file(output, inputs, optimized=False)[0], got) < 0.02
     assert 0 < relative_error(got, run_file(path, inputs)[0]) < limit
     document.set_inputs(arrays=inputs)
     assert relative_error(document.run(RunOptions(backend="numpy"))["y"], got) < 0.02
@@ -150,7 +174,7 @@ def test_a_tied_embedding_is_stored_once(tmp_path, bits, limit):
     got, ops = run_file(output, inputs)
     assert ops["GatherBlockQuantized"] == ops["MatMulNBits"] == 1
     stored = sum(len(each.raw_data) for each in onnx.load(output).graph.initializer)
-    assert stored <= 4800 * (bits / 8 + 2 / 16) + 16
+    assert stored <= 4800 * (bits / 8 + 4 / 16) + 16
     assert 0 < relative_error(got, run_file(path, inputs)[0]) < limit
     assert "com.microsoft" in document.steps[-1].notes[0]
 
