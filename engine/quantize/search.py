@@ -3,7 +3,8 @@
 1. Each method is measured on the whole model. For latency, its profile says what it saves on each unit.
 2. If the cheapest mix is not accurate enough, probes estimate each unit's error.
 3. Savings and errors order the mixes on a path toward float32, and bisection finds the first that is accurate enough.
-4. The winner must pass on the held-out samples too. Otherwise the search goes further along the path.
+4. The winner must pass on the held-out samples too, and should do so by a margin. Otherwise the search goes further
+   along the path.
 
 Estimates only choose what to try. Every figure of a candidate is measured.
 """
@@ -23,6 +24,7 @@ from onnxscope.engine.quantize.units import Assignment, Unit
 from onnxscope.engine.records.errors import FallbackError, ModelError, ProviderUnusedError, UnsupportedError
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.quantization import Goal, Precision
+from onnxscope.engine.records.requirements import Accuracy, loss_of
 from onnxscope.engine.text.quantization import PRECISION_TITLES
 
 # The most promising come first, in case that time runs out.
@@ -35,8 +37,11 @@ _MAX_PROFILED_RATIO = 1.25
 _PROBE_SAMPLES = 6
 # The share of the remaining time that probes may take.
 _PROBING_SHARE = 0.5
-# After a miss on the held-out samples, the next candidate may have only this share of that one's error.
-_TIGHTENING = 0.8
+# After a miss on the held-out samples, the next candidate may have a share of that one's error between these.
+_MIN_TIGHTENING = 0.5
+_MAX_TIGHTENING = 0.95
+# A margin on the held-out samples is worth up to this factor in latency or size.
+_MAX_PRICE_OF_MARGIN = 1.5
 _REFUSALS = (ModelError, UnsupportedError, ProviderUnusedError, FallbackError)
 
 
@@ -60,16 +65,22 @@ class Search:
     def run(self, held_out: Sequence[Sample]) -> Trial | None:
         """The best candidate that passes on the search's samples and on the held-out ones, if any does."""
         self._try_methods()
+        narrow: Trial | None = None  # the first that passed on the held-out samples without a margin
         while True:
             self._try_mixes()
             trial = self._best()
-            if trial is None or not held_out:
+            if trial is None or (narrow and self.cost(trial) > self.cost(narrow) * _MAX_PRICE_OF_MARGIN):
+                return narrow
+            if not held_out:
                 return trial
             self._progress("Measuring on the held-out samples")
             self._bench.check(trial, held_out)
-            if trial.passed:
+            if trial.passed and all(each.passed_with_margin for each in trial.held_out):
                 return trial
-            self._max_error = min(self._max_error, trial.guide.loss * _TIGHTENING)
+            if trial.passed:
+                narrow = narrow or trial
+            # Just below that candidate's error, so that one with no error at all is not chosen again.
+            self._max_error = math.nextafter(trial.guide.loss * min(map(_tightening, trial.held_out)), -math.inf)
 
     def _try_methods(self) -> None:
         bench = self._bench
@@ -115,6 +126,11 @@ class Search:
                 }
                 self._savings[precision] = savings
             elif trial.time_shares is not None:
+                if precision is Precision.WEIGHTS_8:
+                    # Runtimes unpack a Conv's weight as they load it, so any saving would be noise.
+                    changed = [unit for unit in changed if not unit.layers[0].is_conv]
+                if not changed:
+                    continue
                 float_shares = float_shares or time_shares(bench.judge.session, bench.timed[1], bench.planner.units)
                 self._savings[precision] = time_savings(float_shares, trial.time_shares, trial.time_ratio, changed)
 
@@ -187,6 +203,8 @@ class Search:
             trial = self._measure(path[middle])
             if trial is not None and self._is_accurate(trial):
                 high = middle
+            elif trial is not None and not self._beats_the_best(trial):
+                return  # Those further along cost even more.
             else:
                 low = middle
 
@@ -220,3 +238,12 @@ class Search:
     def _has_time(self) -> bool:
         self.ran_out_of_time = time.perf_counter() >= self._deadline
         return not self.ran_out_of_time
+
+
+def _tightening(accuracy: Accuracy) -> float:
+    """The share of a measured error that would have passed with a margin."""
+    requirement = accuracy.requirement
+    allowed = loss_of(requirement.metric, requirement.value)
+    feared = loss_of(requirement.metric, accuracy.pessimistic_value)
+    share = allowed / feared if feared > 0 else 1
+    return min(max(share, _MIN_TIGHTENING), _MAX_TIGHTENING)

@@ -7,11 +7,10 @@ from statistics import median
 from onnxscope.engine.backends.base import Session
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.profile.measure import median_kernels
 from onnxscope.engine.quantize.units import Unit
 
 _MAX_PAIRS = 200
-_PROFILED_RUNS = 3
+_PROFILED_RUNS = 5
 
 
 def run_ms(session: Session, feeds: Feeds) -> float:
@@ -47,15 +46,18 @@ def time_shares(session: Session, feeds: Feeds, units: Sequence[Unit]) -> dict[U
     for trace in traces:
         session.run(feeds.values, feeds.seed, trace)
     session.finish_traces()
-    names = [kernel.name for kernel in traces[-1].kernels]
-    kernels = median_kernels([trace for trace in traces if [kernel.name for kernel in trace.kernels] == names])
-    total = sum(kernel.time_ms for kernel in kernels) or 1.0
+    kernels = traces[-1].kernels
+    names = [kernel.name for kernel in kernels]
+    alike = [trace.kernels for trace in traces if [kernel.name for kernel in trace.kernels] == names]
+    # One interruption would outweigh all other kernels, and a few runs are too few for a median to hide it.
+    times = [min(kernel.time_ms for kernel in runs) for runs in zip(*alike, strict=True)]
+    total = sum(times) or 1.0
     by_origin = {origin: unit for unit in units for origin in unit.origins}
     shares = dict.fromkeys(units, 0.0)
-    for kernel in kernels:
+    for kernel, time_ms in zip(kernels, times, strict=True):
         owners = {by_origin[name] for name in kernel.nodes if name in by_origin}
         for unit in owners:
-            shares[unit] += kernel.time_ms / total / len(owners)
+            shares[unit] += time_ms / total / len(owners)
     return shares
 
 

@@ -71,10 +71,14 @@ class Accuracy:
         return self.requirement.is_met_by(self.value)
 
     @property
+    def pessimistic_value(self) -> float:
+        """The mean, made worse by two standard errors. The mean of further such samples is unlikely to be worse."""
+        margin = 2 * self.standard_error
+        return self.value + margin if self.requirement.metric == "kl" else self.value - margin
+
+    @property
     def passed_with_margin(self) -> bool:
-        """Whether the mean passes by its standard error, so that it is likely to pass on other samples too."""
-        values = (self.value - self.standard_error, self.value + self.standard_error)
-        return all(map(self.requirement.is_met_by, values))
+        return self.requirement.is_met_by(self.pessimistic_value)
 
     @property
     def loss(self) -> float:

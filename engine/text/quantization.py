@@ -88,4 +88,5 @@ def _standing(result: Quantization, candidate: Candidate) -> str:
         return "misses"
     if not candidate.passed:
         return "misses when held out"
-    return "meets" if all(each.passed_with_margin for each in candidate.accuracy) else "meets narrowly"
+    has_margin = all(each.passed_with_margin for each in (*candidate.accuracy, *candidate.held_out))
+    return "meets" if has_margin else "meets narrowly"

@@ -177,6 +177,8 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
         )
     if best is None:
         return warnings
+    if not all(each.passed_with_margin for each in best.held_out):
+        warnings.append("The result meets the requirement only narrowly, so it may miss it on other samples.")
     if best.time_ratio > 1:
         warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
     elif not is_faster:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -96,6 +97,25 @@ def test_a_miss_on_the_held_out_samples_falls_back_to_a_safer_candidate(tmp_path
     assert not smallest.held_out[0].passed
     assert result.best.held_out[0].passed
     assert any("fell back to a safer one" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(("price", "is_narrow"), [(10, False), (1, True)])
+def test_a_narrow_pass_gives_way_to_a_safer_candidate_unless_that_costs_too_much(
+    tmp_path, monkeypatch, price, is_narrow
+):
+    def check(self, trial, held_out):
+        real(self, trial, held_out)
+        if Precision.WEIGHTS_4 in trial.assignment.values():
+            trial.held_out = (replace(trial.held_out[0], standard_error=0.1),)
+
+    real = Bench.check
+    monkeypatch.setattr(Bench, "check", check)
+    monkeypatch.setattr(search, "_MAX_PRICE_OF_MARGIN", price)
+    path, samples = with_samples(tmp_path, mlp(32))
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9", goal="size")
+    assert result.best.passed
+    assert (Precision.WEIGHTS_4 in result.best.layers) == is_narrow
+    assert any("only narrowly" in warning for warning in result.warnings) == is_narrow
 
 
 def test_held_out_samples_do_not_reach_the_ranges(tmp_path):
