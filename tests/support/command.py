@@ -24,7 +24,9 @@ HEADLESS = {
     name: value for name, value in os.environ.items() if name not in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 }
 NO_DRIVER = {"VK_ICD_FILENAMES": os.devnull, "VK_DRIVER_FILES": os.devnull}
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Vulkan's loader, X11, signals, rlimits or /proc")
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="uses Linux's Vulkan loader, desktop, signals, rlimits, shell scripts or /proc"
+)
 
 
 def onnxscope(*arguments, status=0, caps=None, **environment):

@@ -25,8 +25,8 @@ _LAST_WORDS_BYTES = 400
 def main(command: list[str]) -> None:
     """Prints the end of the browser's log if the browser ends by itself."""
     released = threading.Event()
-    # Ctrl-C reaches all the processes of a console.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    # Ctrl-C reaches all the processes of a console, and so does Ctrl-Break on Windows.
+    for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGTERM)):
         signal.signal(number, lambda *_: released.set())
     threading.Thread(target=_wait_for_release, args=(released,), daemon=True).start()
     folder = Path(tempfile.mkdtemp(prefix="onnxscope-browser-"))
