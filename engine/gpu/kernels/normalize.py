@@ -2,7 +2,7 @@
 
 import math
 
-from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel
+from onnxscope.engine.gpu.builder import Builder, NotOnGpu, kernel, same_type
 from onnxscope.engine.gpu.kernels.copy import expand
 from onnxscope.engine.gpu.kernels.map import map_elements
 from onnxscope.engine.gpu.kernels.reduce import reduce
@@ -10,6 +10,8 @@ from onnxscope.engine.gpu.kernels.rows import dispatch_rows
 from onnxscope.engine.gpu.tensors import FLOAT32, Tensor
 from onnxscope.engine.graph.values import ENGINE_DOMAIN, DType, numpy_dtype
 from onnxscope.engine.ops.common import InvalidNodeError, axis_in
+from onnxscope.engine.ops.microsoft.fused import skip_simplified_layer_normalization
+from onnxscope.engine.ops.registry import MICROSOFT_DOMAIN
 from onnxscope.engine.records.profile import FallbackCause
 
 
@@ -88,6 +90,31 @@ def rms_normalization(
 ) -> tuple[Tensor | None, ...]:
     result, _, inverse = _over_trailing_axes(k, (x, scale, None), axis, epsilon, numpy_dtype(stash_type), center=False)
     return result, inverse
+
+
+@kernel("SkipSimplifiedLayerNormalization", domain=MICROSOFT_DOMAIN)
+def skip_rms_normalization(
+    k: Builder, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> tuple[Tensor | None, ...]:
+    """The usual form takes one dispatch, since a decoding step has two of these nodes in each layer."""
+    is_usual = bias is None and x.ndim > 0 and skip.shape == x.shape and scale.shape == x.shape[-1:]
+    if not is_usual or k.wants_output(1) or k.wants_output(2):
+        return skip_simplified_layer_normalization(x, skip, scale, bias, epsilon=epsilon, context=k)
+    k.require_float(x)
+    result = k.new(x.shape, same_type(x, skip, scale))
+    total = k.new(x.shape, x.dtype) if k.wants_output(3) else None
+    dispatch_rows(
+        k,
+        "normalize",
+        {"x": x, "skip": skip, "scale": scale},
+        {"y": result, "total": total},
+        (math.prod(x.shape[:-1]), scale.size, 1),
+        {"epsilon": epsilon},
+        sweeps=2,
+        center=False,
+        per_channel=False,
+    )
+    return result, None, None, total
 
 
 @kernel("GroupNormalization", "InstanceNormalization")

@@ -11,7 +11,8 @@ from onnxscope.engine.backends.wgpu.selfcheck.probes import Probe, probes
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.gpu.kernels.kv_cache import DECODER_DOMAIN
 from onnxscope.engine.gpu.shaders import Shader
-from support.models import assert_same, ints, make_model, noise, on_onnxruntime
+from support.models import assert_same, ints, make_model, noise, on_onnxruntime, to_program
+from support.variants import run_as
 
 PROBES = [probe for probe in probes() if probe.domain == DECODER_DOMAIN or probe.op == "GroupQueryAttention"]
 
@@ -66,3 +67,15 @@ def test_a_tied_embedding_in_parts_with_zero_points(device, monkeypatch, bits):
 def test_a_token_outside_a_tied_embedding_is_reported(device):
     with pytest.raises(ModelError, match="out of range"):
         run(device, "TiedEmbedding", [ints(9)], [noise(12, 9)], transB=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_residual_and_its_norm_take_one_dispatch(device, dtype):
+    if dtype == np.float16 and not device.capabilities.float16:
+        pytest.skip("the device lacks float16")
+    inputs = {"x": noise(1, 3, 200, dtype=dtype), "skip": noise(1, 3, 200, dtype=dtype, seed=1)}
+    body = 'y, "", "", total = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.1>(x, skip, gamma)'
+    model = make_model(body, inputs, {"gamma": noise(200, dtype=dtype)}, "y, total")
+    actual, kernels = run_as(device, to_program(model), inputs, "normalize")
+    assert_same(actual, on_onnxruntime(model, inputs))
+    assert len(kernels) == 1

@@ -151,7 +151,7 @@ def _language() -> Iterator[Probe]:
 
 
 def _decoding() -> Iterator[Probe]:
-    """Attention over a KV cache that has room for 48 keys and holds 38, and tied embeddings."""
+    """Attention over a KV cache that has room for 48 keys and holds 38, and the rest of a step."""
     last = np.array([37], np.int32)
     cache = _noise(1, 2, 48, 16)
     cache[:, :, 37:] = 0
@@ -172,6 +172,9 @@ def _decoding() -> Iterator[Probe]:
     yield own("scores of a KV cache", "CacheScores", [row, *full], [], {"scale": 1.0}, expected=[scores])
     mixed = softmax(scores) @ full[0]
     yield own("values of a KV cache", "CacheValues", [scores, *full], [], {"zeroed_rows": "none"}, expected=[mixed])
+
+    residual = [_noise(1, 2, 300), np.abs(_noise(1, 2, 300))]
+    yield Probe("residual and norm", "SkipSimplifiedLayerNormalization", residual, [_noise(300)], {}, "com.microsoft")
 
     tokens = _ints(3, -1, 0)
     table = _noise(9, 12)
