@@ -251,6 +251,18 @@ def test_norms_on_q_and_k_equal_nodes_of_their_own(device):
     assert_same(on_numpy(model, inputs), on_onnxruntime(oracle, inputs))
 
 
+def test_a_branch_that_changes_with_the_length_takes_one_more_plan(devices):
+    """Models with long rotary embeddings switch their tables so."""
+    branch = """limit = Constant<value_ints=[10]>() is_long = Greater(n, limit)
+        c, s = If(is_long) <then_branch = long () => (float[64,8] lc, float[64,8] ls) { lc = Neg(sin) ls = Neg(cos) },
+            else_branch = short () => (float[64,8] sc, float[64,8] ss) { sc = Identity(cos) ss = Identity(sin) }>"""
+    decoder = assert_decodes(
+        devices["full"], one_layer(f"{LENGTHS} {branch} {GROUP_QUERY}, do_rotary=1>({CACHE}, c, s)")
+    )
+    assert decoder.usage.plans_created == 3
+    assert "planned again" in decoder.notes[0]
+
+
 @pytest.mark.parametrize("form", LEAVING)
 def test_another_use_of_the_cache_goes_through_the_host_and_says_so(devices, form):
     decoder = assert_decodes(devices["full"], one_layer(LEAVING[form]), steps=4)
