@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 from peer import describe_setup, optimized
 
@@ -101,16 +102,18 @@ def long_run(table: Table, side: Side) -> None:
     first = side.decoder.usage
     side.next_token()
     second = side.decoder.usage
-    resident = process.memory_info().rss
+    resident = [process.memory_info().rss]
     for _ in range(LONG_RUN - 2):
         side.next_token()
+        resident.append(process.memory_info().rss)
     last = side.decoder.usage
     table.add("Plans, with the prompt's", str(last.plans_created), "2", last.plans_created <= 2)
     moved = (last.transfer_bytes - first.transfer_bytes) / (LONG_RUN - 1)
     table.add("Transfers for each token", f"{moved:,.0f} B", "512 KiB", moved < 512 * 1024)
     cache = (last.cache_bytes - second.cache_bytes) / MIB
     device = (last.device_bytes - second.device_bytes) / MIB
-    grown = (process.memory_info().rss - resident) / MIB
+    # From the lowest point so far, so that memory which loading frees late cannot hide a leak.
+    grown = np.max(resident - np.minimum.accumulate(resident)) / MIB
     target = f"the cache's {cache:.1f} MiB"
     table.add(f"Growth of the device's buffers in {LONG_RUN} tokens", f"{device:.1f} MiB", target, device <= cache)
     is_met = grown <= cache + MEMORY_MARGIN_MIB
