@@ -3,10 +3,12 @@
 import threading
 from contextlib import contextmanager
 
-from onnxscope.app.commands.application import application
+from onnxscope.app.commands.application import COMMANDS, application_with
 from onnxscope.engine.profile.reports.capture import read_capture
 
 __all__ = ["application", "opened_window", "read_capture"]
+
+application = application_with(COMMANDS)
 
 
 @contextmanager

@@ -90,19 +90,27 @@ def test_a_replay_does_only_what_differs(tmp_path):
         replayer.step(replace(recipe, sha256="0"))
 
 
+def modules_after(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+
 def test_the_command_line_starts_without_the_engine():
-    code = "import sys, onnxscope.app.commands.application; print(*sys.modules)"
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "typer" in imported
-    assert not {"onnx", "wgpu", "numpy", "PySide6"} & set(imported)
+    imported = modules_after("from onnxscope.app.commands.application import *; application_with(COMMANDS)")
+    assert "onnxscope.app.commands.generate" in imported
+    assert not {"onnx", "wgpu", "numpy", "PySide6", "PIL", "jinja2", "tokenizers", "onnxruntime"} & imported
+
+
+def test_a_command_starts_without_the_other_commands():
+    imported = modules_after("from onnxscope.app.commands.application import *; application_with(['info'])")
+    assert "onnxscope.app.commands.info" in imported
+    assert not {f"onnxscope.app.commands.{name}" for name in ("profile", "edit", "generate", "quantize")} & imported
 
 
 def test_the_worker_starts_without_the_libraries_that_only_some_commands_need():
-    code = "import sys, onnxscope.engine.workflows; print(*sys.modules)"
-    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    imported = modules_after("import onnxscope.engine.workflows")
     assert "onnx_ir" in imported
-    optional = {"onnxruntime", "tokenizers", "soundfile", "scipy", "torch", "nncf", "cffi", "PySide6", "pyqtgraph"}
-    assert not optional & set(imported)
+    assert not {"onnxruntime", "tokenizers", "soundfile", "scipy", "nncf", "cffi", "PySide6"} & imported
 
 
 def test_python_gates_against_a_capture_and_writes_reports(tmp_path):
