@@ -58,9 +58,12 @@ def check_budgets(
     *,
     tolerance: float | None = None,
     allow_different: bool = False,
+    same_tokens: bool = False,
 ) -> Gate:
     """Holds a comparison against budgets written as for --max-increase, and its outputs against a tolerance."""
-    return workflows.check_budgets(comparison, budgets, tolerance=tolerance, allow_different=allow_different)
+    return workflows.check_budgets(
+        comparison, budgets, tolerance=tolerance, allow_different=allow_different, same_tokens=same_tokens
+    )
 
 
 def read_capture(path: FilePath) -> Capture:
@@ -215,15 +218,19 @@ class Document:
         step: int = -1,
         runs: int | None = None,
         seconds: float = GENERATION_DEFAULTS.seconds,
+        tune: bool = False,
         on_token: Callable[[NewToken], None] | None = None,
         progress: ReportProgress = _log.debug,
     ) -> Generation:
         """Generates greedily with a language model, from a `prompt`, a `chat` message or a made-up `context`.
 
-        `inputs` are for its encoder. `runs` and `seconds` say how often the first token is timed.
+        `inputs` are for its encoder. `runs` and `seconds` say how often the first token is timed. With `tune`, the
+        kernels are first autotuned at the shapes of each phase.
         """
         request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
         measuring = MeasureOptions(warmup=0, runs=runs, seconds=seconds)
+        if tune:
+            workflows.tune_generation(self._workspace.at(step, progress), request, options)
         return workflows.generate_step(self._workspace.at(step, progress), request, options, measuring, on_token)
 
     def import_ort_profile(self, path: FilePath, options: RunOptions = _AUTOMATIC, *, step: int = -1) -> Profile:
@@ -275,6 +282,26 @@ class Document:
         return workflows.compare_steps(
             candidate, baseline._workspace.at(), options, measuring, tolerance, requirements, source
         )
+
+    def compare_generations(
+        self,
+        baseline: "Document",
+        options: RunOptions = _AUTOMATIC,
+        *,
+        prompt: str | None = None,
+        chat: str | None = None,
+        context: int | None = None,
+        tokens: int = DEFAULT_TOKENS,
+        inputs: InputOptions = _GENERATED,
+        runs: int | None = None,
+        seconds: float = COMPARE_DEFAULTS.seconds,
+        progress: ReportProgress = _log.debug,
+    ) -> Comparison:
+        """Generates with the latest steps of both, interleaved token by token, and finds the first that differs."""
+        request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
+        measuring = MeasureOptions(warmup=0, runs=runs, seconds=seconds)
+        candidate = self._workspace.at(-1, progress)
+        return workflows.compare_generating(candidate, baseline._workspace.at(), request, options, measuring)
 
     def capture(
         self,

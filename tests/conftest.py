@@ -80,3 +80,10 @@ def webgpu(adapter, monkeypatch):
 
     offer_a_webgpu_driver(monkeypatch)
     return WEBGPU
+
+
+@pytest.fixture(scope="session")
+def language_folders(tmp_path_factory):
+    from support.language import Folders
+
+    return Folders(tmp_path_factory.mktemp("language models"))

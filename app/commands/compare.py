@@ -12,6 +12,8 @@ from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.profile.gate import parse_budgets
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.comparisons import Change, Comparison
+from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.generation import DEFAULT_TOKENS, GenerationRequest
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.requirements import parse_requirements
@@ -20,7 +22,7 @@ from onnxscope.engine.text.wording import counted, format_ms
 _NODES_SHOWN = 12
 _Budgets = Annotated[
     list[str] | None,
-    Option("--max-increase", metavar="latency=5%", help="A budget for latency, memory or size. Repeatable."),
+    Option("--max-increase", metavar="latency=5%", help="A budget for latency, ttft, memory or size. Repeatable."),
 ]
 
 
@@ -36,6 +38,11 @@ def compare(
     allow_different: Annotated[
         bool, Option("--allow-different", help="Apply budgets even if the hardware, backend or shapes differ.")
     ] = False,
+    prompt: o.Prompt = None,
+    chat: o.Chat = None,
+    context: o.Context = None,
+    tokens: o.Tokens = DEFAULT_TOKENS,
+    same_tokens: o.SameTokens = False,
     inputs: o.Inputs,
     keep_inputs: o.KeepInputs = False,
     running: o.Running,
@@ -49,15 +56,29 @@ def compare(
     budgets = max_increase or []
     parse_budgets(budgets)  # A slip is found before the measuring.
     requirements = parse_requirements(require)
+    request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
+    generates = request != GenerationRequest(inputs=inputs)
+    if generates and (requirements or tolerance is not None):
+        raise UsageError("--require and --tolerance are for outputs, and generations have tokens. Use --same-tokens.")
     with working(verbosity) as worker:
         choices = worker.run_function(workflows.choose_passes, passes, settings or ())
         before = Recipe(baseline, inputs, choices, keep_initializer_inputs=keep_inputs)
         after = Recipe(candidate, inputs, choices, keep_initializer_inputs=keep_inputs)
-        result = worker.run_function(
-            workflows.compare_files, before, after, running, measuring, tolerance, report_progress, requirements
-        )
+        if generates:
+            result = worker.run_function(
+                workflows.compare_generating_files, before, after, request, running, measuring, report_progress
+            )
+        else:
+            result = worker.run_function(
+                workflows.compare_files, before, after, running, measuring, tolerance, report_progress, requirements
+            )
         gate = worker.run_function(
-            workflows.check_budgets, result, budgets, tolerance=tolerance, allow_different=allow_different
+            workflows.check_budgets,
+            result,
+            budgets,
+            tolerance=tolerance,
+            allow_different=allow_different,
+            same_tokens=same_tokens,
         )
     if as_json:
         show_json(schema.comparison_fields(result, gate))

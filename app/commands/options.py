@@ -117,6 +117,9 @@ Context = Annotated[
 Tokens = Annotated[
     int, Option("--tokens", min=1, metavar="N", help="The most new tokens.", rich_help_panel=_GENERATING)
 ]
+SameTokens = Annotated[
+    bool, Option("--same-tokens", help="Fail if two generations differ in a token.", rich_help_panel=_GENERATING)
+]
 
 _Warmup = Annotated[
     int, Option("--warmup", min=0, help="Untimed runs after the first, which compiles.", rich_help_panel=_MEASURING)

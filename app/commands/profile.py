@@ -19,7 +19,7 @@ from onnxscope.engine.records.captures import NamedProfile, ReportFormat, check_
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import MeasureOptions
-from onnxscope.engine.records.profile import Profile, Sweep
+from onnxscope.engine.records.profile import KernelRecord, Profile, Sweep
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.backends import describe_tuning
 from onnxscope.engine.text.costs import describe_kernel_flops
@@ -184,6 +184,10 @@ def show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
     show_table((first, "Kernel", "Device / clock", "Time", "Share", "GFLOP/s", "GB/s"), rows, numbers=[3, 4, 5, 6])
     if len(slowest) > max_rows:
         say(f"and {counted(len(slowest) - max_rows, 'faster row')}; -v or --json lists all.", "dim")
+    show_fallbacks(kernels)
+
+
+def show_fallbacks(kernels: tuple[KernelRecord, ...]) -> None:
     for reason in dict.fromkeys(each.fallback_reason for each in kernels if each.fallback_reason):
         nodes = dict.fromkeys(each.name for each in kernels if each.fallback_reason == reason)
         say(f"On the CPU, because {reason}: {listed(list(nodes), 3)}", "yellow")

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.app.state.results import Results
 from onnxscope.engine.records.comparisons import Comparison
+from onnxscope.engine.records.generation import Generation
 from onnxscope.engine.records.profile import Profile
 
 
@@ -14,13 +16,14 @@ class ProfileChoice:
     title: str  # which changes with the pipeline and the inputs
     profile: Profile
     size_bytes: int  # of its model
+    generation: Generation | None = None
 
 
 class Comparisons:
     def __init__(self, events: EventBus) -> None:
         self._events = events
         self._captured: list[ProfileChoice] = []
-        self._own: dict[Results, ProfileChoice] = {}
+        self._own: dict[tuple[Results, bool], ProfileChoice] = {}  # by their results, and whether it is the generation
         self.baseline: ProfileChoice | None = None
         self.candidate: ProfileChoice | None = None
         self.result: Comparison | None = None
@@ -44,15 +47,21 @@ class Comparisons:
     def add_profile(self, results: Results, size_bytes: int) -> None:
         """Makes the new profile of these results the candidate. `set_titles` names it."""
         assert results.profile is not None
-        self._own[results] = ProfileChoice("", results.profile, size_bytes)
-        self._choose_around(self._own[results])
+        self._own[results, False] = ProfileChoice("", results.profile, size_bytes)
+        self._choose_around(self._own[results, False])
+
+    def add_generation(self, results: Results, size_bytes: int) -> None:
+        """Makes the new generation of these results the candidate."""
+        assert results.generation is not None
+        self._own[results, True] = ProfileChoice("", results.generation.main_profile, size_bytes, results.generation)
+        self._choose_around(self._own[results, True])
 
     def set_titles(self, titles: Mapping[Results, str], inputs_digest: str) -> None:
         """Names and orders the open model's profiles."""
         old_titles = [choice.title for choice in self._own.values()]
-        self._own = {results: self._own[results] for results in titles if results in self._own}
-        for results, choice in self._own.items():
-            choice.title = titles[results]
+        self._own = {key: self._own[key] for key in product(titles, (False, True)) if key in self._own}
+        for (results, is_generation), choice in self._own.items():
+            choice.title = f"Generation. {titles[results]}" if is_generation else titles[results]
         if old_titles != [choice.title for choice in self._own.values()] or inputs_digest != self._inputs:
             self._inputs = inputs_digest
             self._events.emit(Event.COMPARISON_PAIR | Event.COMPARISON)
@@ -92,7 +101,10 @@ class Comparisons:
         self._events.emit(Event.COMPARISON | Event.BASELINE_LOADED)
 
     def _choose_around(self, candidate: ProfileChoice | None) -> None:
-        """Keeps the baseline if it can, and else takes the first other choice."""
+        """Keeps the baseline if it can, and else takes the first other choice. A generation is paired with another."""
         others = [choice for choice in self.choices if choice is not candidate]
+        if candidate is not None:
+            alike = [choice for choice in others if bool(choice.generation) == bool(candidate.generation)]
+            others = alike or others
         baseline = self.baseline if self.baseline in others else next(iter(others), None)
         self.choose(baseline, candidate)

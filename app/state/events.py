@@ -28,6 +28,8 @@ class Event(Flag):
     BACKEND = auto()
 
     PROFILE = auto()
+    GENERATION = auto()  # a new one, or another of its phases on show
+    TOKENS = auto()  # of a running generation
     OUTPUTS = auto()
     GAIN = auto()
     TOTALS = auto()  # the gain or the size of an export
@@ -52,6 +54,7 @@ class Event(Flag):
     SIDE_BY_SIDE = auto()
     HIDE_UNCHANGED = auto()
     PANE_REQUESTED = auto()
+    PROMPT_REQUESTED = auto()
     THEME = auto()
     RECENT_FILES = auto()
 
@@ -64,6 +67,8 @@ NO_EVENTS = Event(0)
 MODEL_LOADED = Event.MODEL_OPENED | Event.MODEL_RELOADED
 # `WindowState.results` is another object after these.
 RESULTS_SWITCHED = Event.CURRENT_STEP | Event.BACKEND
+# `Results.shown_profile` is another one after these.
+PROFILE_SWITCHED = Event.PROFILE | Event.GENERATION
 # `WindowState.shown` or `WindowState.earlier` is another graph after these.
 GRAPHS_SWITCHED = Event.CURRENT_STEP | Event.OTHER_FILE | Event.SIDE_BY_SIDE | Event.GROUPS
 

@@ -16,22 +16,22 @@ from onnxscope.engine.text.wording import listed
 
 
 def profile_titles(archive: Archive, steps: Steps, passes: Sequence[PassChoice]) -> dict[Results, str]:
-    """The titles of the results that have a profile: the current steps' in their order, and then the others."""
+    """The titles of the results with a profile or a generation: the current steps' in order, then the others."""
     titles: dict[Results, str] = {}
     for number, step in enumerate(steps):
         for backend, results in step.results.items():
-            if results.profile and results not in titles:
-                titles[results] = f"Step {number}, {step.info.name}: {_device(results.profile, backend)}"
+            if results.shown_profile and results not in titles:
+                titles[results] = f"Step {number}, {step.info.name}: {_device(results.shown_profile, backend)}"
     digests = list(dict.fromkeys(graph.inputs.digest for graph in archive))
     for graph in archive:
         for backend, results in graph.by_backend.items():
-            if not results.profile or results in titles:
+            if not results.shown_profile or results in titles:
                 continue
             title = _pipeline(graph, steps, passes)
             if graph.inputs.digest != archive.inputs.digest:
                 shapes = listed([f"{each.name} {describe_input_shape(each)}" for each in graph.inputs.infos], 1)
                 title = f"other inputs {digests.index(graph.inputs.digest) + 1} ({shapes}), {title}"
-            titles[results] = f"{title[0].upper()}{title[1:]}: {_device(results.profile, backend)}"
+            titles[results] = f"{title[0].upper()}{title[1:]}: {_device(results.shown_profile, backend)}"
     return titles
 
 

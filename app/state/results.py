@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import CostEstimate
+from onnxscope.engine.records.generation import Generation, GenerationPhase, GenerationRequest
 from onnxscope.engine.records.graph import OutputSummary
 from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep
 from onnxscope.engine.records.steps import Gain, Verification
@@ -51,7 +52,10 @@ class OnDemand(Generic[_Value]):
 class Results:
     """The results of one graph, on one backend, with one set of inputs."""
 
-    profile: Profile | None = None
+    profile: Profile | None = None  # of a single run
+    generation: Generation | None = None
+    request: GenerationRequest | None = None  # the generation's, unless it comes from a capture
+    phase: GenerationPhase | None = None  # the generation's phase that is on show in place of `profile`
     outputs: tuple[OutputSummary, ...] | None = None
     gain: Gain | None = None
     sweep: Sweep | None = None
@@ -63,14 +67,29 @@ class Results:
     placement: OnDemand[PlacementReport] = field(default_factory=OnDemand)
 
     @property
+    def phases(self) -> list[GenerationPhase | None]:
+        """What `phase` may be."""
+        phases: list[GenerationPhase | None] = list(self.generation.phases) if self.generation else []
+        return [*phases, None] if self.profile else phases
+
+    @property
+    def shown_profile(self) -> Profile | None:
+        return self.generation.phases[self.phase] if self.generation and self.phase else self.profile
+
+    @property
+    def shown_request(self) -> GenerationRequest | None:
+        """What to generate again in order to renew the profile on show. None if that is a single run's."""
+        return self.request if self.phase else None
+
+    @property
     def placement_report(self) -> PlacementReport | None:
         """The placement that was asked for, or else the one that came with the profile."""
         return self.placement.value or (self.profile.placement_report if self.profile else None)
 
     @property
-    def measurements(self) -> list[Profile | Gain | Sweep]:
+    def measurements(self) -> list[Profile | Generation | Gain | Sweep]:
         """The results that a capture can hold."""
-        return [each for each in (self.profile, self.gain, self.sweep) if each is not None]
+        return [each for each in (self.profile, self.generation, self.gain, self.sweep) if each is not None]
 
     def drop_derived(self) -> None:
         """Frees the results that are large, and quick to get again."""

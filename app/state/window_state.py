@@ -18,6 +18,7 @@ from onnxscope.app.state.quantization import QuantizationSearch
 from onnxscope.app.state.results import OnDemand, Results
 from onnxscope.app.state.selection import SharedSelection
 from onnxscope.app.state.steps import Steps, StepState
+from onnxscope.app.state.token_stream import TokenStream
 from onnxscope.app.state.totals import Totals
 from onnxscope.app.state.undo import Setup, UndoStack
 from onnxscope.app.state.view import ColourMode, ViewSettings
@@ -25,6 +26,7 @@ from onnxscope.app.worker.window_jobs import CaptureOpened, Opened, OtherFile
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import CapturedStep
+from onnxscope.engine.records.generation import Generation, GenerationPhase, GenerationRequest
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasuringSettings
@@ -55,6 +57,7 @@ class WindowState:
         self.presentation = Presentation(self.events)
         self.comparisons = Comparisons(self.events)
         self.inspection = Inspection(self.events)
+        self.stream = TokenStream(self.events)
         self.recipe = Recipe(Path())  # of the original: it has no passes
         self.model: ModelInfo | None = None
         self.is_capture = False
@@ -179,10 +182,10 @@ class WindowState:
                 devices += self._add_captured_step(captured, figure)
             self.mark_saved(self.measurements())
             self._name_profiles()
-            if profiled := [number for number, step in enumerate(capture.steps) if step.profiles]:
+            if profiled := [number for number, step in enumerate(capture.steps) if step.profiles or step.generations]:
                 self.steps.go_to(profiled[-1])
             results = self.steps.current.results
-            preferred = next((device for device in devices if results[device].profile), None)
+            preferred = next((device for device in devices if results[device].shown_profile), None)
             self.backends.show_captured(devices, preferred)
             self.selection.clear()
             self.view.set_colour_mode(ColourMode.TIME if devices else ColourMode.KIND)
@@ -244,15 +247,28 @@ class WindowState:
     def set_profile(self, results: Results, profile: Profile) -> None:
         with self.events.batch():
             results.profile = profile
+            results.phase = None
             self._offer_for_comparison(results)
             self._name_profiles()
-            mode = self.view.colour_mode
-            if mode in (ColourMode.KIND, ColourMode.CHANGES):
-                # Launch times would draw the eye to the wrong nodes.
-                shows_placement = profile.placement and not has_kernel_times(profile.kernels)
-                mode = ColourMode.PLACEMENT if shows_placement else ColourMode.TIME
-            self.view.set_colour_mode(mode)
+            self._colour_by(profile)
             self.events.emit(Event.PROFILE)
+
+    def set_generation(self, results: Results, generation: Generation, request: GenerationRequest) -> None:
+        with self.events.batch():
+            self._add_generation(results, generation)
+            results.request = request
+            self.stream.clear()
+            self._name_profiles()
+            self._colour_by(generation.main_profile)
+            self.events.emit(Event.GENERATION)
+
+    def show_phase(self, phase: GenerationPhase | None) -> None:
+        """Shows this phase of a generation, or for None a single run, in every step that has it."""
+        for step in self.steps:
+            for results in step.results.values():
+                if phase in results.phases:
+                    results.phase = phase
+        self.events.emit(Event.GENERATION)
 
     def set_measuring(self, measuring: MeasuringSettings) -> None:
         self.measuring = measuring
@@ -364,6 +380,7 @@ class WindowState:
         self.backends.leave_capture()
         self.view.set_side_by_side(False)
         self.comparisons.drop_own()
+        self.stream.clear()
         self._name_profiles()
         self.inspection.clear_tensor()
 
@@ -412,6 +429,9 @@ class WindowState:
         for device, profile in zip(devices, captured.profiles, strict=True):
             by_device[device].profile = profile
             self._offer_for_comparison(by_device[device])
+        devices = distinct_devices(describe_profile_device(each.prefill) for each in captured.generations)
+        for device, generation in zip(devices, captured.generations, strict=True):
+            self._add_generation(by_device[device], generation)
         devices = distinct_devices(sweep.device for sweep in captured.sweeps)
         for device, sweep in zip(devices, captured.sweeps, strict=True):
             by_device[device].sweep = sweep
@@ -419,6 +439,21 @@ class WindowState:
         for device, gain in zip(devices, captured.gains, strict=True):
             by_device[device].gain = gain
         return [key for key in by_device if isinstance(key, CapturedDevice)]
+
+    def _add_generation(self, results: Results, generation: Generation) -> None:
+        assert self.model is not None
+        results.generation = generation
+        results.phase = generation.main_phase
+        self.comparisons.add_generation(results, self.model.size_bytes)
+
+    def _colour_by(self, profile: Profile) -> None:
+        """Turns to a colour mode that shows a new profile, unless the user has chosen another."""
+        mode = self.view.colour_mode
+        if mode in (ColourMode.KIND, ColourMode.CHANGES):
+            # Launch times would draw the eye to the wrong nodes.
+            shows_placement = profile.placement and not has_kernel_times(profile.kernels)
+            mode = ColourMode.PLACEMENT if shows_placement else ColourMode.TIME
+        self.view.set_colour_mode(mode)
 
     def _offer_for_comparison(self, results: Results) -> None:
         assert self.model is not None

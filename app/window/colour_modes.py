@@ -20,10 +20,10 @@ _ADVICE = {
 def needs_cost_estimate(mode: ColourMode, results: Results) -> bool:
     if mode not in _FROM_COSTS or (mode is ColourMode.PLACEMENT and results.placement_report):
         return False
-    if results.profile is None:
+    if results.shown_profile is None:
         return True
     # A profile on the CPU says nothing of which nodes a GPU would run.
-    return mode is ColourMode.PLACEMENT and results.profile.adapter is None
+    return mode is ColourMode.PLACEMENT and results.shown_profile.adapter is None
 
 
 def colour_graph(mode: ColourMode, graph: ShownGraph, *, is_earlier: bool) -> Colouring:
@@ -37,11 +37,11 @@ def _from_results(mode: ColourMode, graph: ShownGraph, *, is_earlier: bool) -> C
     results = graph.results
     match mode:
         case ColourMode.KIND:
-            return colouring.by_kind(figure, results.profile)
+            return colouring.by_kind(figure, results.shown_profile)
         case ColourMode.CHANGES:
             return None if graph.diff is None else colouring.by_change(figure, graph.diff, before=is_earlier)
         case ColourMode.TIME:
-            return None if results.profile is None else colouring.by_time(figure, results.profile)
+            return None if results.shown_profile is None else colouring.by_time(figure, results.shown_profile)
         case ColourMode.PRECISION:
             return colouring.by_precision(figure)
         case ColourMode.ERROR:
@@ -51,7 +51,7 @@ def _from_results(mode: ColourMode, graph: ShownGraph, *, is_earlier: bool) -> C
         case ColourMode.FLOPS | ColourMode.MEMORY | ColourMode.PLACEMENT:
             estimate = results.cost_estimate.value
             if not needs_cost_estimate(mode, results):
-                return _FROM_COSTS[mode](figure, estimate, results.profile)
+                return _FROM_COSTS[mode](figure, estimate, results.shown_profile)
             return None if estimate is None else _FROM_COSTS[mode](figure, estimate, None)
 
 

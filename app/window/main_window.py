@@ -15,6 +15,7 @@ from onnxscope.app.window.actions.table import MENUS
 from onnxscope.app.window.actions.toolbars import MainToolbar, fill_graph_toolbar, fill_passes_toolbar
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.disposal import StepDisposer
+from onnxscope.app.window.panes.generate import new_phase_choice
 from onnxscope.app.window.panes.host import PaneHost
 from onnxscope.app.window.panes.table import PANES
 from onnxscope.app.window.settings import Settings
@@ -46,6 +47,7 @@ class MainWindow(QMainWindow):
         self.controllers = Controllers(self, self.state, self.settings)
         self.graph = self.controllers.graph.panel
         self.panes = PaneHost(self, self.controllers, PANES)
+        self.phase_choice = new_phase_choice(self.state, self)
         self.action_by_id = ActionBuilder(self, self.controllers, MENUS).by_id
         self._context_menus = ContextMenus(self.controllers, self.action_by_id)
         self.toolbar = MainToolbar(self.controllers, self.action_by_id)
@@ -82,8 +84,10 @@ class MainWindow(QMainWindow):
 
     def _connect(self) -> None:
         self.panes.tabs_made.connect(self._context_menus.extend_menus_in)
+        self.panes.tabs_made.connect(lambda tabs: tabs.add_corner(self.phase_choice))
         self._watcher.changed.connect(self._reload_or_offer)
         self.welcome.browse.connect(self.controllers.model.ask_to_open)
+        self.welcome.browse_folder.connect(self.controllers.model.ask_to_open_folder)
         self.welcome.chosen.connect(self.controllers.model.request_open)
         events = self.state.events
         events.subscribe(MODEL_LOADED | Event.MODEL_REQUESTED, self.banner.hide)

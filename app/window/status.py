@@ -3,10 +3,11 @@
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QSizePolicy, QStatusBar, QToolButton
 
-from onnxscope.app.state.events import RESULTS_SWITCHED, Event
+from onnxscope.app.state.events import PROFILE_SWITCHED, RESULTS_SWITCHED, Event
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.engine.records.profile import Profile
 from onnxscope.engine.text.backends import RUNTIME_TITLES
+from onnxscope.engine.text.generation import PHASE_TITLES, with_cache_grouped
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.wording import format_bytes, format_ms, listed
 from onnxscope.views.widgets.labels import plain_label
@@ -28,7 +29,9 @@ class StatusBar(QStatusBar):
         self.addWidget(self.facts, 1)
         self.addPermanentWidget(self.activity)
         self.addPermanentWidget(self.cancel_button)
-        state.events.subscribe(RESULTS_SWITCHED | Event.INPUTS | Event.PROFILE | Event.MODEL_CLOSED, self._show_facts)
+        state.events.subscribe(
+            RESULTS_SWITCHED | Event.INPUTS | PROFILE_SWITCHED | Event.MODEL_CLOSED, self._show_facts
+        )
         state.events.subscribe(Event.BUSY | Event.PROGRESS, self._show_activity)
         self._show_activity()
 
@@ -43,9 +46,11 @@ class StatusBar(QStatusBar):
         if not state.is_open:
             self.facts.clear()
             return
-        shapes = [f"{short_name(each.name)} {describe_input_shape(each)}" for each in state.inputs]
-        parts = [f"Step {state.steps.number}, {state.steps.current.info.name}", listed(shapes, 1)]
-        if profile := state.results.profile:
+        shapes = [f"{short_name(each.name)} {describe_input_shape(each)}" for each in with_cache_grouped(state.inputs)]
+        parts = [f"Step {state.steps.number}, {state.steps.current.info.name}"]
+        phase = state.results.phase
+        parts.append(PHASE_TITLES[phase] if phase else listed(shapes, 1))
+        if profile := state.results.shown_profile:
             parts.append(_describe_device(profile))
             parts.append(f"latency {format_ms(profile.latency_ms.median)}")
             parts.append(f"peak {format_bytes(profile.memory.peak_bytes)}")

@@ -20,6 +20,7 @@ from onnxscope.app.worker.window_jobs import (
     TotalMeasured,
 )
 from onnxscope.engine.records.accuracy import Diagnosis
+from onnxscope.engine.records.generation import NewToken
 from onnxscope.engine.text.steps import describe_verification
 
 
@@ -66,6 +67,8 @@ class Workers:
                     state.activity.note("\n".join(notes))
             case CaptureOpened():
                 state.open_capture(message)
+            case NewToken():
+                state.stream.add(message)
             case ShapesReady():
                 state.steps.set_original_shapes(message.index)
             case StepReady():

@@ -3,14 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from statistics import median
 
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
 from onnxscope.engine.profile.statistics import sequential_median_interval
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.captures import NamedProfile
 from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange, NodePairs, Trend, relative_change
+from onnxscope.engine.records.language import is_cache
 from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.profile import (
     Finding,
@@ -76,7 +75,7 @@ def _memory_noise(memory: MemoryUsage) -> float:
     return min(memory.temporary_bytes, _MEMORY_NOISE_BYTES + _MEMORY_NOISE_SHARE * memory.temporary_bytes)
 
 
-def _unpaired_change(before: Sequence[float], after: Sequence[float]) -> Change:
+def unpaired_change(before: Sequence[float], after: Sequence[float]) -> Change:
     """The change in latency between runs made at different times.
 
     Other work on a machine only adds time, so the lower quartile is steadier than the median.
@@ -121,7 +120,7 @@ def compare_profiles(
 
     `pairs` tells which nodes of the two models correspond. By default, those of the same name do.
     """
-    latency_change = paired_change if interleaved else _unpaired_change
+    latency_change = paired_change if interleaved else unpaired_change
     latency = latency_change(before.latency_ms.samples, after.latency_ms.samples)
     simulated = "simulated" in (before.latency_clock, after.latency_clock)
     if simulated:
@@ -139,6 +138,8 @@ def compare_profiles(
         notes.append("A simulator's times say nothing of the real device, so no change in them counts.")
     elif not has_node_times:
         notes.append("The provider times only the launches of its kernels, so nodes are not compared.")
+    if any(is_cache(each.name, each.shape) for each in after.inputs):
+        notes.append("One run at one shape is not decoding. With --prompt or --context, generations are compared.")
     if software := "; ".join(_software_changes(before, after)):
         notes.append(f"The software differs: {software}.")
     if not interleaved and latency.verdict != "same":
@@ -166,15 +167,6 @@ def compare_profiles(
         omits_device_memory=before.memory.omits_device or after.memory.omits_device,
         findings=tuple(findings),
     )
-
-
-def compare_named_profiles(before: NamedProfile, after: NamedProfile) -> Comparison:
-    """Compares two profiles that were taken at different times."""
-    comparison = compare_profiles(before.profile, after.profile)
-    if before.profile.passes != after.profile.passes:
-        # The files' sizes say nothing of what passes did to them.
-        return comparison
-    return replace(comparison, size_bytes=exact_change(before.size_bytes, after.size_bytes))
 
 
 def _software_changes(before: Profile, after: Profile) -> Iterator[str]:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from onnxscope.engine.records.comparisons import Change, Check, CheckVerdict, Comparison, Gate
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.text.comparisons import describe_change
+from onnxscope.engine.text.comparisons import describe_change, describe_tokens, latency_name
 from onnxscope.engine.text.requirements import describe_accuracy
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
 
 _BYTES = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_UNITS: dict[str, dict[str, float]] = {"latency": {"us": 1e-3, "ms": 1, "s": 1e3}, "memory": _BYTES, "size": _BYTES}
+_TIMES = {"us": 1e-3, "ms": 1, "s": 1e3}
+_UNITS: dict[str, dict[str, float]] = {"latency": _TIMES, "ttft": _TIMES, "memory": _BYTES, "size": _BYTES}
 _BUDGET = re.compile(r"\s*(\w+)\s*=\s*(\d{1,15}(?:\.\d*)?)\s*(%|[a-z]*)\s*")
 # Noise excuses no larger a share over the budget than this.
 _MAX_EXCUSED = 0.2
@@ -20,7 +21,7 @@ _MAX_EXCUSED = 0.2
 
 @dataclass(frozen=True)
 class Budget:
-    """The most by which the latency, the memory or the size may grow."""
+    """The most by which the latency, the time to the first token, the memory or the size may grow."""
 
     measure: str
     amount: float  # in milliseconds or bytes, or a share of the baseline
@@ -44,9 +45,12 @@ def check_budgets(
     *,
     tolerance: float | None = None,
     allow_different: bool = False,
+    same_tokens: bool = False,
 ) -> Gate:
     """Holds a comparison against budgets such as "latency=5%", and its outputs against a tolerance."""
     checks = check(comparison, parse_budgets(budgets), tolerance, allow_different=allow_different)
+    if same_tokens:
+        checks.append(_check_tokens(comparison))
     return Gate(_overall_verdict(checks), tuple(checks))
 
 
@@ -72,7 +76,7 @@ def check(
     comparison: Comparison, budgets: Sequence[Budget], tolerance: float | None, *, allow_different: bool
 ) -> list[Check]:
     """Checks each budget, the outputs if there is a tolerance, and each requirement that was measured."""
-    affected = ("memory",) if comparison.only_memory_mismatched else ("memory", "latency")
+    affected = ("memory",) if comparison.only_memory_mismatched else ("memory", "latency", "ttft")
     if comparison.mismatches and not allow_different and any(each.measure in affected for each in budgets):
         raise UsageError(
             f"The two were not measured alike ({'; '.join(comparison.mismatches)}), so a budget would say little. "
@@ -93,8 +97,10 @@ def _overall_verdict(checks: Sequence[Check]) -> CheckVerdict:
 
 
 def _check_budget(comparison: Comparison, budget: Budget) -> Check:
+    ttft = comparison.generation.ttft_ms if comparison.generation else None
     quantities = {
-        "latency": _Quantity(comparison.latency_ms, "latency", "slower", format_ms),
+        "latency": _Quantity(comparison.latency_ms, latency_name(comparison), "slower", format_ms),
+        "ttft": _Quantity(ttft, "time to the first token", "slower", format_ms),
         "memory": _Quantity(comparison.peak_bytes, "peak memory", "hungrier", format_bytes),
         "size": _Quantity(comparison.size_bytes, "file size", "larger", format_bytes),
     }
@@ -102,7 +108,7 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
     change = quantity.change
     if change is None:
         raise UsageError(f"These have no {budget.measure} to compare.")
-    if budget.measure == "latency" and comparison.simulated:
+    if budget.measure in ("latency", "ttft") and comparison.simulated:
         return Check(budget.measure, "inconclusive", "A simulator's latency says nothing of the real device's.")
     allowed = budget.amount * change.before if budget.is_share else budget.amount
     excess = change.after - change.before - allowed
@@ -135,9 +141,21 @@ def _check_requirements(comparison: Comparison) -> Iterator[Check]:
         yield Check(accuracy.requirement.metric, "passed" if accuracy.passed else "failed", message)
 
 
+def _check_tokens(comparison: Comparison) -> Check:
+    change = comparison.generation
+    if change is None:
+        raise UsageError("--same-tokens needs two generations: give a prompt, or captures that `generate` wrote.")
+    verdict: CheckVerdict = "failed" if change.first_difference else "passed"
+    if not change.tokens_compared:
+        verdict = "inconclusive"
+    return Check("tokens", verdict, f"Tokens: {describe_tokens(change)}.")
+
+
 def _check_outputs(comparison: Comparison, tolerance: float | None) -> Iterator[Check]:
     if tolerance is None:
         return
+    if comparison.generation:
+        raise UsageError("--tolerance is for outputs, and generations have tokens. Use --same-tokens.")
     if not comparison.outputs:
         raise UsageError("--tolerance needs two models that take the same inputs. A capture holds no outputs.")
     worst = max(comparison.outputs, key=lambda each: (not each.passed, each.error))

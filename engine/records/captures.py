@@ -83,6 +83,11 @@ class NamedProfile:
     step: ProfiledStep | None = None  # for an HTML report
     generation: Generation | None = None
 
+    @property
+    def is_generation(self) -> bool:
+        """Whether the profile is a phase of the generation, and no run of its own."""
+        return self.generation is not None and self.profile is self.generation.main_profile
+
 
 def profiled_step(steps: Sequence[CapturedStep], device: str) -> ProfiledStep:
     """The last of these steps, with the gains that were measured on this device."""

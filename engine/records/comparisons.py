@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.records.profile import Finding
 from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.records.steps import OutputError
@@ -73,6 +74,29 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class TokenDifference:
+    """A place at which two generations chose different tokens."""
+
+    index: int  # among the new tokens, from 0
+    before_id: int
+    after_id: int
+    before_text: str
+    after_text: str
+    preceding_text: str  # the last few tokens that both chose
+
+
+@dataclass(frozen=True)
+class GenerationChange:
+    """What a comparison of two generations has beyond that of two profiles."""
+
+    phase: GenerationPhase  # that the comparison's latency and nodes are of
+    ttft_ms: Change
+    kv_cache_bytes: Change
+    tokens_compared: int  # 0 where the two started from different prompts
+    first_difference: TokenDifference | None
+
+
+@dataclass(frozen=True)
 class Comparison:
     """The differences between a baseline's profile and a candidate's."""
 
@@ -92,3 +116,4 @@ class Comparison:
     omits_device_memory: bool = False  # whether the peaks lack what a provider's device holds
     accuracy: tuple[Accuracy, ...] = ()  # one for each requirement, over all samples
     findings: tuple[Finding, ...] = ()  # why a quantized candidate is slower than it could be
+    generation: GenerationChange | None = None

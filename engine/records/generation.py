@@ -94,7 +94,9 @@ class Generation:
     encoder: Profile | None = None
     plans_created: int | None = None  # by all decode steps; these two are None where the runtime does not tell
     transfer_bytes_per_token: float | None = None
-    step_bytes: int = 0  # the least that a decode step must read: its weights as they are stored, and the cache
+    step_bytes: int = (
+        0  # the least that the middle decode step must read: its weights as they are stored, and the cache
+    )
     array_inputs: tuple[str, ...] = ()  # the inputs that were arrays, whose values this does not hold
     arrays_sha256: str = ""
     notes: tuple[str, ...] = ()
@@ -119,12 +121,25 @@ class Generation:
         return 1000 / self.step_ms if self.step_ms else None
 
     @property
+    def least_step_times_ms(self) -> tuple[float, ...]:
+        """What each step would take to read its weights and cache at peak bandwidth. Empty where that is unknown."""
+        decode = self.decode
+        if decode is None or decode.ceilings is None or decode.latency_clock == "simulated" or not self.step_bytes:
+            return ()
+        weight_bytes = self.step_bytes - self.steps[len(self.steps) // 2].cache_bytes
+        return tuple((weight_bytes + step.cache_bytes) / decode.ceilings.gbps / 1e6 for step in self.steps)
+
+    @property
     def phases(self) -> dict[GenerationPhase, Profile]:
         """The profiles that it has, in running order."""
         profiles = zip(GenerationPhase, (self.encoder, self.prefill, self.decode), strict=True)
         return {phase: profile for phase, profile in profiles if profile is not None}
 
     @property
+    def main_phase(self) -> GenerationPhase:
+        """The phase that stands for the whole where only one fits."""
+        return GenerationPhase.DECODE if self.decode else GenerationPhase.PREFILL
+
+    @property
     def main_profile(self) -> Profile:
-        """The profile that stands for the whole where only one fits."""
-        return self.decode or self.prefill
+        return self.phases[self.main_phase]

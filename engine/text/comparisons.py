@@ -2,8 +2,10 @@
 
 import math
 
-from onnxscope.engine.records.comparisons import Change, Comparison, NodeChange
-from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
+from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, NodeChange
+from onnxscope.engine.records.generation import GenerationPhase
+from onnxscope.engine.text.generation import format_tokens_per_second
+from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms
 
 _MAX_OUTPUTS_LISTED = 3
 
@@ -29,10 +31,37 @@ def describe_operators(node: NodeChange) -> str:
     return " → ".join(dict.fromkeys(filter(None, (node.ops_before, node.ops_after))))
 
 
+def latency_name(comparison: Comparison) -> str:
+    """What the comparison's latency is the time of."""
+    if comparison.generation is None:
+        return "latency"
+    return "decode step" if comparison.generation.phase == GenerationPhase.DECODE else "prefill"
+
+
+def describe_tokens(change: GenerationChange) -> str:
+    """Whether two generations chose the same tokens, or where they first did not."""
+    if not change.tokens_compared:
+        return "not compared, since the two started from different tokens or inputs"
+    found = change.first_difference
+    if found is None:
+        return f"the same, over {counted(change.tokens_compared, 'new token')}"
+    place = f", after {found.preceding_text!r}" if found.preceding_text else ""
+    before = _describe_token(found.before_id, found.before_text)
+    after = _describe_token(found.after_id, found.after_text)
+    return f"first differ at new token {found.index + 1:,}{place}: {before} → {after}"
+
+
+def _describe_token(token: int, text: str) -> str:
+    return f"{text!r} (id {token})" if text else f"id {token}"
+
+
 def comparison_facts(comparison: Comparison) -> list[tuple[str, str]]:
     """The headline figures, each with its label."""
+    generation = comparison.generation
     measures = (
-        ("Latency", comparison.latency_ms, format_ms),
+        (latency_name(comparison).capitalize(), comparison.latency_ms, format_ms),
+        ("First token", generation.ttft_ms if generation else None, format_ms),
+        ("KV cache", generation.kv_cache_bytes if generation else None, format_bytes),
         ("Peak memory", comparison.peak_bytes, format_bytes),
         ("File size", comparison.size_bytes, format_bytes),
     )
@@ -43,7 +72,12 @@ def comparison_facts(comparison: Comparison) -> list[tuple[str, str]]:
     ]
     if comparison.simulated:
         latency = comparison.latency_ms
-        facts[0] = ("Latency", f"{format_ms(latency.before)} → {format_ms(latency.after)} (on a simulator)")
+        facts[0] = (facts[0][0], f"{format_ms(latency.before)} → {format_ms(latency.after)} (on a simulator)")
+    if generation and generation.phase == GenerationPhase.DECODE:
+        step_times = (comparison.latency_ms.before, comparison.latency_ms.after)
+        facts.insert(1, ("Throughput", " → ".join(format_tokens_per_second(1000 / each) for each in step_times)))
+    if generation:
+        facts.insert(0, ("Tokens", describe_tokens(generation)))
     inputs = describe_inputs(comparison.generated_inputs)
     worst_first = sorted(comparison.outputs, key=lambda each: -each.error)
     for output in worst_first[:_MAX_OUTPUTS_LISTED]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from onnxscope.engine.records.generation import Generation
+from onnxscope.engine.records.generation import Generation, GenerationPhase
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.language import FolderPart, ModelFolder, PartRole, is_cache
@@ -21,6 +21,11 @@ ROLE_TITLES = {
     PartRole.LATER_STEPS: "decoder, later steps",
     PartRole.ENCODER: "encoder",
     PartRole.OTHER: "other",
+}
+PHASE_TITLES = {
+    GenerationPhase.ENCODER: "Encoder",
+    GenerationPhase.PREFILL: "Prefill",
+    GenerationPhase.DECODE: "Decode step",
 }
 PART_COLUMNS = ("Part", "Role", "Precision", "Size")
 ONE_SHAPE_NOTE = (
@@ -84,6 +89,19 @@ def format_tokens_per_second(rate: float) -> str:
     return f"{rate:,.0f} tokens/s" if rate >= 100 else f"{rate:.3g} tokens/s"
 
 
+def generation_headline(generation: Generation) -> str:
+    """The main figures on one line."""
+    parts = [f"First token {format_ms(generation.ttft_ms)}"]
+    if generation.tokens_per_second:
+        parts.append(format_tokens_per_second(generation.tokens_per_second))
+    parts += [
+        f"KV cache {format_bytes(generation.memory.kv_cache_bytes)}",
+        f"Peak memory {format_bytes(generation.memory.peak_bytes)}",
+        f"{counted(len(generation.token_ids), 'new token')} after {len(generation.prompt_ids):,}",
+    ]
+    return "   ·   ".join(parts)
+
+
 def generation_facts(generation: Generation) -> list[tuple[str, str]]:
     """The headline figures, each with its label."""
     prefill = generation.prefill
@@ -124,11 +142,9 @@ def generation_facts(generation: Generation) -> list[tuple[str, str]]:
 def describe_bandwidth(generation: Generation) -> str:
     """The decode step against the device's peak bandwidth. Empty where that is unknown."""
     decode = generation.decode
-    if decode is None or decode.ceilings is None or decode.latency_clock == "simulated":
+    if decode is None or decode.ceilings is None or not generation.least_step_times_ms:
         return ""
     moved = generation.step_bytes
-    if not moved:
-        return ""
     peak = decode.ceilings.gbps
     rate = moved / decode.latency_ms.median / 1e6
     return (

@@ -7,8 +7,8 @@ from onnxscope.engine.backends.browser.checkup import search_for_ort_web
 from onnxscope.engine.backends.browser.package import install_ort_web
 from onnxscope.engine.backends.onnxruntime.providers import list_providers
 from onnxscope.engine.backends.selection import list_backends
-from onnxscope.engine.profile.comparison import compare_named_profiles
 from onnxscope.engine.profile.gate import check_budgets
+from onnxscope.engine.profile.generation_comparison import compare_named_profiles
 from onnxscope.engine.profile.reports.capture import read_generation, read_named_profile, write_capture
 from onnxscope.engine.profile.reports.files import write_report
 from onnxscope.engine.workflows.captures import find_profiled_step, measure_gains, save_capture
@@ -19,10 +19,11 @@ from onnxscope.engine.workflows.compare import (
     diff_files,
     match_steps,
 )
+from onnxscope.engine.workflows.compare_generations import compare_generating, compare_generating_files
 from onnxscope.engine.workflows.doctor import check_machine
 from onnxscope.engine.workflows.edit import choose_edit, edit_step, replace_weight
 from onnxscope.engine.workflows.export import cut_nodes, export_step
-from onnxscope.engine.workflows.generate import generate_step
+from onnxscope.engine.workflows.generate import generate_step, tune_generation
 from onnxscope.engine.workflows.info import (
     estimate_cost,
     list_adapters,
@@ -65,6 +66,8 @@ __all__ = [
     "choose_edit",
     "choose_passes",
     "compare_files",
+    "compare_generating",
+    "compare_generating_files",
     "compare_named_profiles",
     "compare_steps",
     "compare_with_capture",
@@ -117,6 +120,7 @@ __all__ = [
     "step_graph",
     "summarize_model",
     "sweep_step",
+    "tune_generation",
     "tune_step",
     "verify_step",
     "visualize_tensor",

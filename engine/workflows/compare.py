@@ -10,7 +10,8 @@ from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import compare_models, match_models
 from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.inputs.language.parts import model_file_of
-from onnxscope.engine.profile.comparison import compare_named_profiles, compare_profiles, exact_change
+from onnxscope.engine.profile.comparison import compare_profiles, exact_change
+from onnxscope.engine.profile.generation_comparison import compare_named_profiles
 from onnxscope.engine.profile.interleaved import run_interleaved
 from onnxscope.engine.profile.layer_pairs import is_quantized, pair_layers
 from onnxscope.engine.profile.measure import Measurement
@@ -30,6 +31,7 @@ from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.metrics import default_tolerance, named_arrays
 from onnxscope.engine.verify.requirements import Outputs
+from onnxscope.engine.workflows.compare_generations import generate_like
 from onnxscope.engine.workflows.profile import backend_to_measure, profile_step
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.samples import find_samples, samples_of
@@ -152,12 +154,10 @@ def compare_files(
         return compare_named_profiles(read_named_profile(baseline.path), read_named_profile(candidate.path))
     if is_capture(baseline.path):
         before = read_named_profile(baseline.path)
-        step = _open_like(before.profile, candidate, progress)
-        return compare_named_profiles(before, _profile_like(before.profile, step, options, measuring))
+        return compare_named_profiles(before, _measure_like(before, candidate, options, measuring, progress))
     if is_capture(candidate.path):
         after = read_named_profile(candidate.path)
-        step = _open_like(after.profile, baseline, progress)
-        return compare_named_profiles(_profile_like(after.profile, step, options, measuring), after)
+        return compare_named_profiles(_measure_like(after, baseline, options, measuring, progress), after)
     if requirements and samples is None:
         original = open_step(baseline.original(), progress)
         samples, inputs = find_samples(original, baseline.inputs)
@@ -177,9 +177,21 @@ def compare_files(
 def compare_with_capture(
     candidate: StepContext, baseline: Path, options: RunOptions, measuring: MeasureOptions = COMPARE_DEFAULTS
 ) -> Comparison:
-    """Profiles a step on the capture's backend, unless the options name another, and compares it with the capture."""
+    """Measures a step on the capture's backend, unless the options name another, and compares it with the capture."""
     before = read_named_profile(baseline)
+    if before.generation:
+        after = generate_like(before.generation, candidate, InputOptions(), options, measuring)
+        return compare_named_profiles(before, after)
     return compare_named_profiles(before, _profile_like(before.profile, candidate, options, measuring))
+
+
+def _measure_like(
+    captured: NamedProfile, recipe: Recipe, options: RunOptions, measuring: MeasureOptions, progress: ReportProgress
+) -> NamedProfile:
+    if captured.generation:
+        step = open_step(replace(recipe, inputs=InputOptions()), progress)
+        return generate_like(captured.generation, step, recipe.inputs, options, measuring)
+    return _profile_like(captured.profile, _open_like(captured.profile, recipe, progress), options, measuring)
 
 
 def _open_like(captured: Profile, recipe: Recipe, progress: ReportProgress) -> StepContext:

@@ -14,7 +14,7 @@ from onnxscope.engine.profile.generation import GenerationRun
 from onnxscope.engine.profile.measure import profile_of
 from onnxscope.engine.profile.statistics import latency_of, repeats
 from onnxscope.engine.profile.weights import weight_bytes_by_kernel
-from onnxscope.engine.records.backends import RunOptions
+from onnxscope.engine.records.backends import RunOptions, Tuned
 from onnxscope.engine.records.generation import (
     GENERATION_DEFAULTS,
     Generation,
@@ -26,7 +26,7 @@ from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.profile import DevicePeaks, Profile
 from onnxscope.engine.workflows.language_model import LanguageModel, Part
-from onnxscope.engine.workflows.profile import backend_to_measure, explained
+from onnxscope.engine.workflows.profile import backend_to_measure, explained, require_tuner
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 _MAX_INSTRUMENTED_PREFILLS = 3
@@ -48,16 +48,38 @@ def generate_step(
     return replace(generation, notes=(note, *generation.notes)) if note else generation
 
 
+@workflow
+def tune_generation(context: StepContext, request: GenerationRequest, options: RunOptions) -> tuple[Tuned, ...]:
+    """Autotunes the kernels at the shapes of the request's encoder, its prefill and its first decode step."""
+    backend, _ = backend_to_measure(context, options)
+    tuner = require_tuner(backend)
+    generator = Generator(context, request)
+    generator.open(backend)
+    next(generator.tokens())
+    has_phase = {GenerationPhase.ENCODER: generator.model.encoder, GenerationPhase.DECODE: request.tokens > 1}
+    feeds = {phase: generator.feeds(phase, 1) for phase in GenerationPhase if has_phase.get(phase, True)}
+    del generator.run  # Tuning opens sessions of its own.
+    tuned: list[Tuned] = []
+    for phase, each in feeds.items():
+        tuned += tuner.tune(generator.model.part_of(phase).context.step.program, each, context.progress)
+    return tuple(tuned)
+
+
 class Generator:
     """One request to one step. Its stages are apart, so that a comparison can interleave those of two."""
 
     run: GenerationRun
 
-    def __init__(self, context: StepContext, request: GenerationRequest, prompt: Prompt | None = None) -> None:
-        """Reads and checks all that the request needs. `prompt` stands in for the request's own."""
+    def __init__(
+        self,
+        context: StepContext,
+        request: GenerationRequest,
+        prompt_for: Callable[[LanguageModel], Prompt] | None = None,
+    ) -> None:
+        """Reads and checks all that the request needs. `prompt_for` makes a prompt in place of the request's own."""
         self._context = context
         self.model = LanguageModel(context)
-        self.prompt = prompt or self.model.prompt(request)
+        self.prompt = prompt_for(self.model) if prompt_for else self.model.prompt(request)
         self.workload = self.model.workload(self.prompt, request.tokens, request.inputs)
         self._texts: list[str] = []
 
@@ -91,7 +113,7 @@ class Generator:
         """Times the kernels, closes the sessions, and makes the record."""
         run = self.run
         run.time_kernels(min(len(run.ttft_samples), _MAX_INSTRUMENTED_PREFILLS))
-        feeds = {phase: self._feeds(phase) for phase in GenerationPhase if run.runs(phase)}
+        feeds = {phase: self.feeds(phase, run.instrumented_steps) for phase in GenerationPhase if run.runs(phase)}
         profiles = {phase: self._profile(phase, each) for phase, each in feeds.items()}
         arrays = self._arrays()
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
@@ -143,12 +165,12 @@ class Generator:
             values = dict(zip(program.inputs, feeds.values, strict=True))
         return {each.name: values[each.name] for each in reader.tensors.other_inputs.values()}
 
-    def _feeds(self, phase: GenerationPhase) -> Feeds:
-        """Inputs with the shapes of the phase's last instrumented run. The cache's values are not the real ones."""
+    def feeds(self, phase: GenerationPhase, decode_step: int) -> Feeds:
+        """Inputs with the shapes of a phase, or of this step of decoding. The cache's values are not the real ones."""
         workload = self.workload
         if phase == GenerationPhase.ENCODER and workload.encoder:
             return workload.encoder[1]
-        count = self.run.instrumented_steps if phase == GenerationPhase.DECODE else 0
+        count = decode_step if phase == GenerationPhase.DECODE else 0
         arrays = self.run.start_inputs | workload.inputs_after(self.run.tokens[:count])
         encoded = next((array for name, array in arrays.items() if name.startswith("encoder_")), None)
         for state in workload.graph.states if count else ():

@@ -16,7 +16,7 @@ from onnxscope.engine.inputs.feeds import Feeds, conform, given_value, make_feed
 from onnxscope.engine.inputs.generated import rows_picked
 from onnxscope.engine.inputs.language.config import LanguageConfig, read_config
 from onnxscope.engine.inputs.language.context_length import positions_in_tables
-from onnxscope.engine.inputs.language.interface import Role, Tensors, first_cache_shape, step_arrays
+from onnxscope.engine.inputs.language.interface import Role, Tensors, first_cache_shape, is_batch_or_length, step_arrays
 from onnxscope.engine.inputs.language.parts import list_parts, partner_of
 from onnxscope.engine.inputs.language.prompts import Prompt, made_up_prompt, text_prompt
 from onnxscope.engine.inputs.language.spectrogram import whisper_features
@@ -122,7 +122,7 @@ class LanguageModel:
         feeds = self._encoder_feeds(prompt, inputs) if self.encoder else None
         given = {} if self.encoder else self._given_to_decoder(inputs)
         self._require_fed(given)
-        sizes = dict(inputs.dims)
+        sizes = self._cache_sizes(inputs)
         states = self._states(sizes)
         self._require_memory(states, sizes, len(decoder_prompt), tokens)
         first = self.first.context.step.program
@@ -255,6 +255,14 @@ class LanguageModel:
                     )
 
     # Inputs
+
+    def _cache_sizes(self, inputs: InputOptions) -> dict[str, int]:
+        """The given sizes that a cache may take. With a given length, it would start with zeros in it."""
+        sizes = {name: size for name, size in inputs.dims.items() if not is_batch_or_length(name)}
+        given = [*(name for name in inputs.dims if name not in sizes), *inputs.shapes]
+        if self.encoder is None and given:
+            self.notes.append(f"Generating decides the batch and the lengths, so it ignored those of {listed(given)}.")
+        return sizes
 
     def _states(self, sizes: Mapping[str, int]) -> tuple[State, ...]:
         later = self.decoder.tensors.cache_outputs

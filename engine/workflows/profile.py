@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxscope.engine.backends.base import Backend
+from onnxscope.engine.backends.base import Backend, Tuner
 from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.backends.wgpu.cost_estimate import estimate_program_cost
 from onnxscope.engine.gpu.capabilities import Capabilities
@@ -150,9 +150,13 @@ def measure_gain(context: StepContext, options: RunOptions, measuring: MeasureOp
 def tune_step(context: StepContext, options: RunOptions) -> tuple[Tuned, ...]:
     """Autotunes the kernels at this step's shapes. Later runs on this adapter and driver use the fastest variants."""
     backend, _ = backend_to_measure(context, options)
+    return require_tuner(backend).tune(context.step.program, context.feeds(), context.progress)
+
+
+def require_tuner(backend: Backend) -> Tuner:
     if backend.tuner is None:
         raise UsageError("Only kernels on a wgpu adapter have variants to tune.")
-    return backend.tuner.tune(context.step.program, context.feeds(), context.progress)
+    return backend.tuner
 
 
 def explained(

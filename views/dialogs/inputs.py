@@ -23,6 +23,8 @@ from PySide6.QtWidgets import (
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import INPUT_SUFFIXES, InputInfo, InputOptions
+from onnxscope.engine.records.language import is_cache
+from onnxscope.engine.text.generation import cache_groups
 from onnxscope.engine.text.parsing import parse_numbers, parse_shape, parse_size
 from onnxscope.engine.text.wording import format_shape, format_tensor
 from onnxscope.views.style.colours import RED
@@ -66,9 +68,15 @@ class InputsDialog(QDialog):
         groups = QVBoxLayout(content)
         current = {each.name: each for each in used}
         groups.addWidget(self._general_group(declared, current, options))
-        for tensor in declared:
-            groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
-        if any(len(tensor.shape or ()) > 2 for tensor in declared):
+        # A cache's tensor keeps fields of its own while it has a shape or values, which would otherwise be lost.
+        given = {*options.shapes, *(name[:-1] for name in prefixes if any(x.startswith(name) for x in options.sources))}
+        for shown, members in cache_groups(declared):
+            if len(members) > 1:
+                groups.addWidget(_cache_group(shown))
+            for tensor in members:
+                if len(members) == 1 or tensor.name in given:
+                    groups.addWidget(self._input_group(tensor, current.get(tensor.name), options))
+        if any(len(tensor.shape or ()) > 2 and not is_cache(tensor.name, tensor.shape) for tensor in declared):
             groups.addWidget(self._image_group())
         groups.addStretch()
         scroll = QScrollArea(widgetResizable=True)
@@ -161,6 +169,14 @@ class InputsDialog(QDialog):
                 channel_order=self.channel_order.currentData(),
             )
         )
+
+
+def _cache_group(tensors: TensorInfo) -> QWidget:
+    group = QGroupBox(button_text(tensors.name))
+    form = QFormLayout(group)
+    form.addRow("Declared", plain_label(format_tensor(tensors.dtype, tensors.shape)))
+    form.addRow(plain_label("The named sizes and the values for all inputs apply to these.", muted=True))
+    return group
 
 
 def _filled(fields: dict[str, QLineEdit]) -> dict[str, str]:

@@ -13,9 +13,11 @@ from PySide6.QtWidgets import QApplication, QMenu, QToolTip, QTreeWidgetItem
 from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, Signature, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
+from onnxscope.engine.records.language import ModelFolder
 from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.records.skipped import SkippedRewrite
 from onnxscope.engine.text.costs import describe_kernel_flops
+from onnxscope.engine.text.generation import cache_groups, folder_facts, name_cache_group, part_cells
 from onnxscope.engine.text.inputs import describe_input_shape
 from onnxscope.engine.text.profile import CLOCK_NAMES
 from onnxscope.engine.text.tables import as_markdown
@@ -28,7 +30,7 @@ from onnxscope.views.widgets.wrapping_tree import WrappingTree
 
 _Rows = Iterable[tuple[str, str]]
 _MAX_ROWS = 120
-_MAX_TENSORS = 200  # A language model has two inputs for each of its layers.
+_MAX_TENSORS = 200
 # Where an item keeps the name of the tensor that it links to, and its texts before any shortening.
 _TENSOR_ROLE = Qt.ItemDataRole.UserRole
 _FULL_TEXT_ROLE = Qt.ItemDataRole.UserRole + 1
@@ -75,7 +77,9 @@ class Details(WrappingTree):
             ("Size", format_bytes(model.size_bytes)),
         ]
         self._section("Model", facts)
-        self._tensor_section("Inputs", graph, graph.inputs)
+        if model.folder:
+            self._section("Folder", _folder_rows(model.folder))
+        self._linked_section("Inputs", list(_input_rows(graph)))
         self._section("Default sizes", _default_size_rows(inputs))
         self._linked_section("Outputs", list(_output_rows(graph, model)))
         self._section("Metadata", model.metadata.items())
@@ -328,12 +332,31 @@ def _operand_rows(graph: GraphSnapshot, names: Sequence[str], roles: Sequence[st
         yield name, f"{role}: {_tensor_text(tensor)}{renamed}"
 
 
+def _folder_rows(folder: ModelFolder) -> _Rows:
+    yield from folder_facts(folder)
+    for part in folder.parts:
+        file, *facts = part_cells(part)
+        yield file, ", ".join(facts)
+
+
+def _input_rows(graph: GraphSnapshot) -> _Rows:
+    for _, group in cache_groups([graph.tensors[name] for name in graph.inputs if name]):
+        yield group[0].name, _group_text(group)
+
+
+def _group_text(group: Sequence[TensorInfo]) -> str:
+    """Describes a tensor. The first of a cache's tensors stands for all that are like it."""
+    text = _tensor_text(group[0])
+    return text if len(group) == 1 else f"{text}, as are all of {name_cache_group([each.name for each in group])}"
+
+
 def _output_rows(graph: GraphSnapshot, model: ModelInfo) -> _Rows:
     """Yields the graph's outputs as inferred, with the shape that the file declares where that is another."""
     declared = {tensor.name: tensor for tensor in model.outputs if tensor.shape is not None}
-    for name in filter(None, graph.outputs):
-        inferred = graph.tensors[name]
-        text = _tensor_text(inferred)
+    for _, group in cache_groups([graph.tensors[name] for name in graph.outputs if name]):
+        inferred = group[0]
+        name = inferred.name
+        text = _group_text(group)
         if name in declared and declared[name].shape != inferred.shape:
             text += f"; the file declares {_tensor_text(declared[name])}"
         yield name, text

@@ -19,6 +19,7 @@ class WelcomePage(QWidget):
     """Offers to open a model, a sample or a recent file."""
 
     browse = Signal()
+    browse_folder = Signal()
     chosen = Signal(object)  # a Path
 
     def __init__(self) -> None:
@@ -27,6 +28,10 @@ class WelcomePage(QWidget):
         self._recent_heading = _heading("Recent", 1.1)
         self.open_button = _link("Open a model…", "Or drop an .onnx file on this window")
         self.open_button.clicked.connect(self.browse)
+        self.folder_button = _link(
+            "Open a language model's folder…", "From onnxruntime-genai, optimum or transformers.js"
+        )
+        self.folder_button.clicked.connect(self.browse_folder)
         self.sample_buttons = [self._file_link(each.title, each.summary, each.path) for each in SAMPLES]
 
         column = QVBoxLayout()
@@ -36,7 +41,10 @@ class WelcomePage(QWidget):
             plain_label("See what is in an ONNX model, what each pass does to it, and where its time goes.", muted=True)
         )
         column.addSpacing(14)
-        column.addWidget(self.open_button)
+        opening = QHBoxLayout()
+        opening.addWidget(self.open_button)
+        opening.addWidget(self.folder_button)
+        column.addLayout(opening)
         column.addWidget(_heading("Samples", 1.1))
         for button in self.sample_buttons:
             column.addWidget(button)

@@ -59,6 +59,7 @@ class GroupedTabs(QWidget):
         row = stacked(QHBoxLayout(), self.bar, *self.buttons.values(), spacing=2)
         row.insertSpacing(1, 18)
         row.addStretch()
+        self._row = row
         stacked(QVBoxLayout(self), row, self.pages, stretch=self.pages)
         self.bar.currentChanged.connect(self._show_tab)
         self.pages.currentChanged.connect(self._follow_page)
@@ -69,6 +70,10 @@ class GroupedTabs(QWidget):
         page = self.pages.currentWidget()
         assert page is not None
         return page
+
+    def add_corner(self, widget: QWidget) -> None:
+        """Puts a control that concerns all pages at the end of the row."""
+        self._row.addWidget(widget)
 
     def show_page(self, page: QWidget) -> None:
         self.pages.setCurrentWidget(page)

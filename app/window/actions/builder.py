@@ -13,7 +13,7 @@ from onnxscope.app.window.controllers import Controllers
 from onnxscope.views.style.theme import icon
 
 # A rule may read any of the state. Rules are cheap, and no rule reads these.
-_EVENTS_FOR_RULES = ~(Event.PROGRESS | Event.MESSAGE)
+_EVENTS_FOR_RULES = ~(Event.PROGRESS | Event.MESSAGE | Event.TOKENS)
 
 
 class ActionBuilder(QObject):

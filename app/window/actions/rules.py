@@ -26,7 +26,7 @@ def can_start_job(app: Controllers) -> bool:
 
 
 def has_profile(app: Controllers) -> bool:
-    return is_open(app) and app.state.results.profile is not None
+    return is_open(app) and app.state.results.shown_profile is not None
 
 
 def has_tensor(app: Controllers) -> bool:

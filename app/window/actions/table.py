@@ -29,6 +29,7 @@ _ZOOM_STEP = 1.25
 _FILE: list[MenuItem] = [
     Action("new_window", "&New Window", "Ctrl+N", lambda app: app.help.open_new_window()),
     Action("open", "&Open…", "Ctrl+O", lambda app: app.model.ask_to_open(), icon="open"),
+    Action("open_folder", "Open a &Folder…", "Ctrl+Shift+O", lambda app: app.model.ask_to_open_folder()),
     Listing(
         "Open &Recent",
         lambda app: [(button_text(str(path)), partial(app.model.request_open, path)) for path in app.settings.recent],
@@ -121,6 +122,7 @@ _RUN: list[MenuItem] = [
     ),
     Action("run", "&Run Once", "Ctrl+R", lambda app: app.running.run(), rules.can_start_job, icon="run"),
     Action("profile", "&Profile", "F5", lambda app: app.running.profile(), rules.can_start_job, icon="profile"),
+    Action("generate", "&Generate Text…", "F6", lambda app: app.generation.ask_for_prompt(), rules.can_start_job),
     Action(
         "measuring_options",
         "Measuring Option&s…",

@@ -17,7 +17,7 @@ from onnxscope.views.style.theme import plain_tooltip
 from onnxscope.views.widgets.combo_box import ElidedComboBox
 
 _WORK = [["undo", "redo"], ["step", "run_all"], ["profile"]]
-_PROFILE_MENU = ["measuring_options", "measure_gains", "tune", "run"]
+_PROFILE_MENU = ["measuring_options", "measure_gains", "tune", "run", "generate"]
 _PASSES = [["step_back", "pass_options", "measure_gains", "hide_unchanged"]]
 _GRAPH_LEFT = [["go_back", "go_forward", "go_out"]]
 _GRAPH_RIGHT = [

@@ -11,6 +11,7 @@ from onnxscope.app.window.controllers.editing import EditController
 from onnxscope.app.window.controllers.estimates import EstimateController
 from onnxscope.app.window.controllers.exports import ExportController
 from onnxscope.app.window.controllers.findings import FindingController
+from onnxscope.app.window.controllers.generation import GenerationController
 from onnxscope.app.window.controllers.graph import GraphController
 from onnxscope.app.window.controllers.help import HelpController
 from onnxscope.app.window.controllers.inspection import InspectionController
@@ -45,13 +46,14 @@ class Controllers:
         self.model = ModelController(window, state, self.workers, files, self.passes, settings, self.unsaved)
         self.running = RunController(window, state, self.workers, files, settings)
         self.browser = BrowserController(window, state, self.workers, settings)
+        self.generation = GenerationController(state, self.workers)
         self.accuracy = AccuracyController(state, self.workers, files, self.model, self.passes)
         self.wrong_node = WrongNodeController(state, self.workers, files)
         self.quantization = QuantizationController(state, self.workers, files, self.passes)
         self.comparison = ComparisonController(state, self.workers, files)
         self.inspection = InspectionController(state, self.workers, files)
         self.estimates = EstimateController(state, self.workers)
-        self.findings = FindingController(state, self.passes, self.running)
+        self.findings = FindingController(state, self.passes, self.running, self.generation)
         self.graph = GraphController(state, self.workers, files, self.inspection)
         self.presentation = PresentationController(state, self.workers, self.graph.panel)
         self.clipboard = ClipboardController(window, state)

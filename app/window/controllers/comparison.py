@@ -47,7 +47,10 @@ class ComparisonController:
             )
 
     def run_against_model(self) -> None:
-        """Runs the current step interleaved with a baseline model, which gets the same passes and inputs."""
+        """Runs the current step interleaved with a baseline model, which gets the same passes and inputs.
+
+        While a generation is on show, both generate from its prompt, unless samples or a requirement ask for outputs.
+        """
         state = self._state
         try:
             requirements = parse_requirements(self._requirements or None)
@@ -59,17 +62,27 @@ class ComparisonController:
             return
         candidate = state.current_recipe
         baseline = replace(candidate.unpinned(), path=path)
-        job = self._workers.engine.run_function(
-            workflows.compare_files,
-            baseline,
-            candidate,
-            state.backends.options,
-            state.measuring.for_comparing,
-            None,
-            report_progress,
-            requirements,
-            Path(self._samples).expanduser() if self._samples else None,
-        )
+        engine = self._workers.engine
+        options = state.backends.options
+        measuring = state.measuring.for_comparing
+        samples = Path(self._samples).expanduser() if self._samples else None
+        request = state.results.shown_request
+        if request and not requirements and not samples:
+            job = engine.run_function(
+                workflows.compare_generating_files, baseline, candidate, request, options, measuring, report_progress
+            )
+        else:
+            job = engine.run_function(
+                workflows.compare_files,
+                baseline,
+                candidate,
+                options,
+                measuring,
+                None,
+                report_progress,
+                requirements,
+                samples,
+            )
         job.then(lambda result: state.comparisons.set_interleaved_result(result, str(path), candidate.path.name))
 
     def compare_with_and_without(self, position: int) -> None:
@@ -94,7 +107,7 @@ class ComparisonController:
 
     def _offer_capture(self, path: Path, found: NamedProfile) -> None:
         title = f"{path.name}: {describe_profile_device(found.profile)}"
-        self._state.comparisons.add_capture(ProfileChoice(title, found.profile, found.size_bytes))
+        self._state.comparisons.add_capture(ProfileChoice(title, found.profile, found.size_bytes, found.generation))
 
     def _compare_chosen(self) -> None:
         comparisons = self._state.comparisons
@@ -109,5 +122,8 @@ class ComparisonController:
             if comparisons.baseline is baseline and comparisons.candidate is candidate:
                 comparisons.set_result(result)
 
-        pair = [NamedProfile(each.title, each.profile, each.size_bytes) for each in (baseline, candidate)]
+        pair = [
+            NamedProfile(each.title, each.profile, each.size_bytes, generation=each.generation)
+            for each in (baseline, candidate)
+        ]
         self._workers.layout_worker.run_function(workflows.compare_named_profiles, pair[0], pair[1]).then(done)

@@ -118,8 +118,9 @@ class ExportController:
         state = self._state
         results = state.results
         assert state.model is not None
-        assert results.profile is not None
-        named = NamedProfile(Path(state.model.path).name, results.profile, state.model.size_bytes, results.sweep)
+        profile = results.shown_profile
+        assert profile is not None
+        named = NamedProfile(Path(state.model.path).name, profile, state.model.size_bytes, results.sweep)
         if target := self._files.ask_to_save("Export the profile", "html", *_REPORT_FORMATS):
             kind = _report_format(target)
             if kind == "html":
@@ -141,6 +142,7 @@ class ExportController:
                     profiles=tuple(each.profile for each in results if each.profile),
                     sweeps=tuple(each.sweep for each in results if each.sweep),
                     gains=tuple(each.gain for each in results if each.gain),
+                    generations=tuple(each.generation for each in results if each.generation),
                 )
             )
         return captured

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from onnxscope.app.state.events import GRAPHS_SWITCHED, Event
+from onnxscope.app.state.events import GRAPHS_SWITCHED, PROFILE_SWITCHED, Event
 from onnxscope.app.state.graphs import ShownGraph
 from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.colour_modes import colour_graph
@@ -23,7 +23,7 @@ _IMAGES = (FileType("SVG", (".svg",)), FileType("PNG", (".png",)))
 _COLOURS = (
     Event.COLOUR_MODE
     | Event.BACKEND
-    | Event.PROFILE
+    | PROFILE_SWITCHED
     | Event.COST_ESTIMATE
     | Event.NODE_ERRORS
     | Event.DIAGNOSIS
@@ -144,8 +144,8 @@ class GraphController:
 
     def _side(self, title: str, graph: ShownGraph, *, is_earlier: bool) -> Side:
         colouring = colour_graph(self._state.view.colour_mode, graph, is_earlier=is_earlier)
-        if graph.results.profile is not None:
-            colouring = with_untaken_branches(colouring, graph.figure, graph.results.profile)
+        if graph.results.shown_profile is not None:
+            colouring = with_untaken_branches(colouring, graph.figure, graph.results.shown_profile)
         return Side(title, graph.figure, colouring, graph.counterparts)
 
     def _show_selection(self) -> None:

@@ -55,6 +55,10 @@ class ModelController:
         if path := self._files.ask_to_open("Open a model or a capture", _MODELS_AND_CAPTURES, MODELS, ALL_FILES):
             self.request_open(path)
 
+    def ask_to_open_folder(self) -> None:
+        if path := self._files.ask_for_folder("Open a language model's folder"):
+            self.request_open(path)
+
     # The user's commands come through these three, which first ask about unsaved measurements and edits.
 
     def request_open(self, path: Path) -> None:

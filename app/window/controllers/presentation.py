@@ -81,7 +81,7 @@ class PresentationController:
         for number in self._steps_on_show():
             figure = state.steps[number].figure
             results = state.results_of(number)
-            has_run = results.profile is not None or results.outputs is not None
+            has_run = results.shown_profile is not None or results.outputs is not None
             is_affordable = is_asked or has_run or figure.topology.nodes <= _MAX_NODES_INFERRED_UNASKED
             if is_affordable and self._presentation.variants_of(figure).actual.status in wanted:
                 self._infer_shapes(number)

@@ -75,7 +75,7 @@ def _inspected(app: Controllers) -> _Inspected:
 
 
 def _needs_estimate(app: Controllers, inspected: _Inspected, *, for_shaders: bool) -> bool:
-    profile = inspected.results.profile
+    profile = inspected.results.shown_profile
     if inspected.selection is None or not inspected.selection.members or inspected.results is not app.state.results:
         return False
     if for_shaders:
@@ -103,7 +103,7 @@ def _show_details(pane: Inspector, app: Controllers, inspected: _Inspected) -> N
         fed = next((each for each in state.inputs if each.name == selection.name), None)
         pane.details.show_terminal(selection.role, graph.tensors[selection.name], graph, fed)
         return
-    profile = inspected.results.profile
+    profile = inspected.results.shown_profile
     kernels = [kernel for kernel in profile.kernels if kernel.name in selection.members] if profile else []
     estimate = inspected.results.cost_estimate.value
     if node := inspected.node:
@@ -136,7 +136,7 @@ def _show_documentation(pane: Inspector, app: Controllers, inspected: _Inspected
 
 def _show_shaders(pane: Inspector, inspected: _Inspected) -> None:
     node = inspected.node
-    profile = inspected.results.profile
+    profile = inspected.results.shown_profile
     estimate = inspected.results.cost_estimate.value
     sources = []
     why_none = "This node dispatches no shader. It is a view, shape arithmetic, or runs on the CPU."

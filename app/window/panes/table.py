@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import Qt
 
-from onnxscope.app.state.events import GRAPHS_SWITCHED, MODEL_LOADED, RESULTS_SWITCHED, Event
+from onnxscope.app.state.events import GRAPHS_SWITCHED, MODEL_LOADED, PROFILE_SWITCHED, RESULTS_SWITCHED, Event
 from onnxscope.app.window.controllers import Controllers
 from onnxscope.app.window.controllers.graph import GRAPH_REDRAWN
-from onnxscope.app.window.panes import inspector, outline, passes, quantize, tabs
+from onnxscope.app.window.panes import generate, inspector, outline, passes, quantize, tabs
 from onnxscope.app.window.panes.spec import RESULTS_DOCK, Dock, PaneSpec
 from onnxscope.views.graph.outline import Outline
 from onnxscope.views.panes.accuracy import AccuracyPane
@@ -18,6 +18,7 @@ from onnxscope.views.panes.compare import ComparePane
 from onnxscope.views.panes.descriptors import DescriptorsPane
 from onnxscope.views.panes.diff import DiffPane
 from onnxscope.views.panes.findings import FindingsPane
+from onnxscope.views.panes.generate import GeneratePane
 from onnxscope.views.panes.inspector import Inspector
 from onnxscope.views.panes.kernels import KernelsPane
 from onnxscope.views.panes.modules import ModuleMemoryPane, ModulesPane
@@ -37,7 +38,7 @@ _ProfilePane = TypeVar("_ProfilePane", bound=ProfilePane)
 
 _LEFT_DOCK = Dock("passes", "Passes", Qt.DockWidgetArea.LeftDockWidgetArea, "Ctrl+Shift+P", width=380)
 _STEP_LIST = Event.PIPELINE | Event.STEPS_DISCARDED | Event.STEP_VERIFIED | Event.HIDE_UNCHANGED
-_INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | Event.PROFILE | Event.COST_ESTIMATE
+_INSPECTED = GRAPHS_SWITCHED | Event.SELECTION | Event.BACKEND | Event.SHAPES | PROFILE_SWITCHED | Event.COST_ESTIMATE
 
 
 def _profile_pane(
@@ -49,7 +50,7 @@ def _profile_pane(
     connect: Callable[[_ProfilePane, Controllers], object] | None = None,
 ) -> PaneSpec[_ProfilePane]:
     """A pane that draws the current step's profile."""
-    refresh = {RESULTS_SWITCHED | Event.PROFILE: show}
+    refresh = {RESULTS_SWITCHED | PROFILE_SWITCHED: show}
     return PaneSpec(pane_id, title, widget, refresh, connect, raised_on=Event.PROFILE, tab=tab)
 
 
@@ -174,6 +175,18 @@ PANES: tuple[PaneSpec[Any], ...] = (
         refresh={RESULTS_SWITCHED | Event.PROFILE | Event.PLACEMENT | Event.BUSY: tabs.show_placement},
         connect=tabs.connect_placement,
         raised_on=Event.PLACEMENT,
+    ),
+    PaneSpec(
+        "generate",
+        "Generate",
+        GeneratePane,
+        refresh={
+            Event.MODEL_OPENED: generate.show_model,
+            MODEL_LOADED | Event.BUSY: generate.enable_form,
+            RESULTS_SWITCHED | Event.GENERATION | Event.TOKENS: generate.show_generation,
+            Event.PROMPT_REQUESTED: generate.focus_form,
+        },
+        connect=generate.connect,
     ),
 )
 

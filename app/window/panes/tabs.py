@@ -39,7 +39,7 @@ def connect_diff(pane: DiffPane, app: Controllers) -> None:
 
 
 def show_profile(pane: ProfilePane, app: Controllers) -> None:
-    pane.show_profile(app.state.results.profile)
+    pane.show_profile(app.state.results.shown_profile)
 
 
 def connect_buffers(pane: BuffersPane, app: Controllers) -> None:

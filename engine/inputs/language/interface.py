@@ -180,6 +180,12 @@ def _in_declared_shape(values: Array, wanted: DeclaredValue) -> Array:
     return np.broadcast_to(values, sizes).astype(wanted.dtype, order="C")
 
 
+def is_batch_or_length(dimension: str) -> bool:
+    """Whether generating decides a dimension's size itself, to judge by its name."""
+    label = dimension.lower()
+    return "head" not in label and re.search("batch|past|seq|len", label) is not None
+
+
 def first_cache_shape(wanted: DeclaredValue, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], int | None]:
     """The shape of a cache input before the first step, and the axis that grows. `sizes` has dimensions by name."""
     if wanted.shape is None or wanted.dtype is None:

@@ -27,7 +27,7 @@ def click_span(user, plot, blocks, path):
 def check_tabs(user):
     tabs = user.window.panes.tabs
     titles = [tabs.bar.tabText(number) for number in range(tabs.bar.count())]
-    assert titles == ["Summary", "Changes", "Time", "Memory", "Accuracy", "Compare", "Values", "Placement"]
+    assert titles == ["Summary", "Changes", "Time", "Memory", "Accuracy", "Compare", "Values", "Placement", "Generate"]
     click(user, user.panes.summary.figures["buffers"])
     assert user.panes.buffers.isVisible()
     assert tabs.bar.currentIndex() == titles.index("Memory")
