@@ -38,8 +38,8 @@ class Selection:
         if item < topology.nodes:
             return Selection(figure.index.graph.nodes[item].name)
         if item < topology.vertices:
-            role, name = topology.terminals[item - topology.nodes]
-            return Selection(name, role=role)
+            role, names = topology.terminals[item - topology.nodes]
+            return Selection(names[0], role=role)
         return Selection(topology.groups[item - topology.vertices].key, role="group")
 
     def within(self, figure: Figure) -> "Selection | None":
@@ -73,7 +73,7 @@ class Selection:
             groups = enumerate(topology.groups, start=topology.vertices)
             return next((item for item, group in groups if group.key == self.name), None)
         terminals = enumerate(topology.terminals, start=topology.nodes)
-        items = [item for item, terminal in terminals if terminal == (self.role, self.name)]
+        items = [item for item, terminal in terminals if terminal.role == self.role and self.name in terminal.names]
         preferred = [item for item in items if topology.parent_node_of[item] == parent_node]
         return next(iter(preferred or items), None)
 

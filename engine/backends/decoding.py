@@ -86,6 +86,10 @@ class Decoder(Protocol):
         """Completes the detailed traces so far, on a runtime that reports its kernels only after the last run."""
         return
 
+    def measure_memory(self, trace: Trace) -> None:
+        """Puts the latest step's measured memory into its detailed trace, on a runtime whose own cannot be counted."""
+        return
+
 
 class HostDecoder(Decoder):
     """A decoder that keeps the state in NumPy arrays, and runs the whole program in each step."""
@@ -96,6 +100,7 @@ class HostDecoder(Decoder):
         self._sessions = {each: open_session(each) for each in dict.fromkeys((self._first_program, graph.program))}
         self._kept: dict[str, Array] = {}
         self._is_first_step = True
+        self._detailed_step: tuple[Session, list[Array]] | None = None  # with its arguments
         self._fallbacks: Fallbacks = {}
 
     def start(self, inputs: Mapping[str, Array], max_length: int) -> None:
@@ -111,7 +116,9 @@ class HostDecoder(Decoder):
         program = self._first_program if self._is_first_step else self._graph.program
         session = self._sessions[program]
         feeds = {**self._kept, **inputs}
-        results = session.run([feeds[name] for name in program.inputs], trace=trace)
+        arguments = [feeds[name] for name in program.inputs]
+        self._detailed_step = (session, arguments) if trace and trace.detailed else None
+        results = session.run(arguments, trace=trace)
         outputs = dict(zip(program.outputs, results, strict=True))
         for state in self._graph.states:
             if self._is_first_step or not state.is_fixed:
@@ -134,3 +141,8 @@ class HostDecoder(Decoder):
     def finish_traces(self) -> None:
         for session in self._sessions.values():
             session.finish_traces()
+
+    def measure_memory(self, trace: Trace) -> None:
+        assert self._detailed_step is not None
+        session, arguments = self._detailed_step
+        session.measure_memory(arguments, 0, trace)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.backends.decoding import DecoderGraph, DecoderUsage, HostDecoder
@@ -13,6 +13,7 @@ from onnxscope.engine.ops.program import Program
 from onnxscope.engine.profile.measure import Runs
 from onnxscope.engine.records.generation import DecodeStep, GenerationMemory, GenerationPhase
 from onnxscope.engine.records.measuring import ReportProgress
+from onnxscope.engine.records.profile import MemoryUsage
 
 # So many decode steps may plan or compile in the first generation. They are timed again once that is done.
 _COLD_STEPS = 2
@@ -111,13 +112,17 @@ class GenerationRun:
             self._progress("Timing each kernel")
             for _ in range(prefills):
                 self._first_token(lambda phase: phase.instrumented, detailed=True)
-            if self._encoder:
+            if self._encoder and self._workload.encoder:
                 self._encoder.finish_traces()
-            self.decoder.finish_traces()
+                _, feeds = self._workload.encoder
+                trace = self._phases[GenerationPhase.ENCODER].instrumented[-1]
+                self._encoder.measure_memory(feeds.values, feeds.seed, trace)
+            self._finish_traces(GenerationPhase.PREFILL)
             self.instrumented_steps = min(_INSTRUMENTED_STEPS, len(self.tokens) - 1)
             for count in range(1, self.instrumented_steps + 1):
                 self._decode(count, self._phases[GenerationPhase.DECODE].instrumented, detailed=True)
-            self.decoder.finish_traces()
+            if self.instrumented_steps:
+                self._finish_traces(GenerationPhase.DECODE)
             self._traced_cache_bytes = self.decoder.usage.cache_bytes
             for phase in wanted:
                 phase.instrumented = [trace for trace in phase.instrumented if not trace.has_bad_timestamps]
@@ -155,19 +160,31 @@ class GenerationRun:
 
     @property
     def memory(self) -> GenerationMemory:
-        """The encoder's weights stay while the decoder runs, and so count towards the peak."""
+        """The peak of the hungriest part, with what the model's other parts hold meanwhile."""
         last = self._usages[-1]
         traced = {name: phase.instrumented[-1].memory for name, phase in self._phases.items() if phase.instrumented}
-        peak = last.peak_bytes
-        if peak is None:
-            peak = traced[GenerationPhase.PREFILL].peak_bytes
-            if decode := traced.get(GenerationPhase.DECODE):
-                # On the host, a step holds the cache that it was given and the one that it makes.
-                peak = max(peak, decode.peak_bytes + 2 * (last.cache_bytes - self._traced_cache_bytes))
+        prefill = traced[GenerationPhase.PREFILL]
+        parts = [prefill]
+        if last.peak_bytes is not None:
+            parts = [replace(prefill, peak_bytes=last.peak_bytes)]
+        elif decode := traced.get(GenerationPhase.DECODE):
+            # On the host, a step holds the cache that it was given and the one that it makes. A process's growth
+            # lacks the first.
+            given = self._traced_cache_bytes if decode.method == "process" else 0
+            longest = decode.peak_bytes + given + 2 * (last.cache_bytes - self._traced_cache_bytes)
+            if self._workload.graph.first_program:
+                parts.append(replace(decode, peak_bytes=longest))
+            else:
+                parts = [replace(decode, peak_bytes=max(prefill.peak_bytes, longest))]
         if encoder := traced.get(GenerationPhase.ENCODER):
-            peak += encoder.peak_bytes if last.peak_bytes is not None else encoder.weight_bytes
-            peak = max(peak, encoder.peak_bytes + traced[GenerationPhase.PREFILL].weight_bytes)
-        return GenerationMemory(peak, last.cache_bytes, last.reserved_cache_bytes)
+            parts.append(encoder)
+        held = [_held_between_runs(part, is_on_a_device=last.peak_bytes is not None) for part in parts]
+        peak = sum(held) + max(part.peak_bytes - own for part, own in zip(parts, held, strict=True))
+        return GenerationMemory(peak, last.cache_bytes, last.reserved_cache_bytes, prefill.method)
+
+    def _finish_traces(self, phase: GenerationPhase) -> None:
+        self.decoder.finish_traces()
+        self.decoder.measure_memory(self._phases[phase].instrumented[-1])
 
     def _first_token(self, traces_of: Callable[[_Phase], list[Trace]], detailed: bool = False) -> int:
         workload = self._workload
@@ -187,6 +204,11 @@ class GenerationRun:
         prediction = self.decoder.step(self._workload.inputs_after(self.tokens[:count]), trace)
         traces.append(trace)
         return prediction.token
+
+
+def _held_between_runs(memory: MemoryUsage, *, is_on_a_device: bool) -> int:
+    """A device's plans and a runtime's arena keep their activations' memory. NumPy keeps only the weights."""
+    return memory.peak_bytes if is_on_a_device or memory.method == "process" else memory.weight_bytes
 
 
 def _ms_since(start: float) -> float:

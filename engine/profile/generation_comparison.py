@@ -21,7 +21,9 @@ def compare_generations(
     new = after.phases[phase]
     # Later steps attend to more tokens, so only those that both took are compared.
     count = min(len(old.latency_ms.samples), len(new.latency_ms.samples))
-    comparison = compare_profiles(_cut(old, count), _cut(new, count), interleaved=interleaved, renamed=renamed)
+    old = _as_compared(old, count, before)
+    new = _as_compared(new, count, after)
+    comparison = compare_profiles(old, new, interleaved=interleaved, renamed=renamed)
     ttft = (paired_change if interleaved else unpaired_change)(before.ttft.samples, after.ttft.samples)
     if comparison.simulated:
         ttft = Change(ttft.before, ttft.after, "same", comparison.latency_ms.low, comparison.latency_ms.high)
@@ -43,11 +45,8 @@ def compare_generations(
     conditions_match = not of_all and (comparison.only_memory_mismatched or not comparison.mismatches)
     return replace(
         comparison,
-        peak_bytes=exact_change(before.memory.peak_bytes, after.memory.peak_bytes),
         mismatches=mismatches,
         only_memory_mismatched=conditions_match and bool(mismatches),
-        # What another runtime's allocators and its device hold is no part of a counted peak.
-        omits_device_memory=any(_is_on_a_provider(each) for each in (old, new)),
         generation=change,
     )
 
@@ -74,14 +73,14 @@ def _mismatch(name: str, before: int, after: int) -> list[str]:
     return [] if before == after else [f"{name}: {before:,} → {after:,}"]
 
 
-def _cut(profile: Profile, count: int) -> Profile:
-    """The profile with its first samples. Its inputs go too, since two exports may shape the same context otherwise."""
+def _as_compared(profile: Profile, count: int, generation: Generation) -> Profile:
+    """A phase's profile with its first samples and the whole generation's peak.
+
+    Its inputs go, since two exports may shape the same context otherwise.
+    """
     latency = replace(profile.latency_ms, samples=profile.latency_ms.samples[:count])
-    return replace(profile, latency_ms=latency, inputs=())
-
-
-def _is_on_a_provider(profile: Profile) -> bool:
-    return profile.runtime_options is not None and profile.runtime_options.provider != "cpu"
+    memory = replace(profile.memory, peak_bytes=generation.memory.peak_bytes)
+    return replace(profile, latency_ms=latency, memory=memory, inputs=())
 
 
 def _first_difference(before: Generation, after: Generation, compared: int) -> TokenDifference | None:

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
 
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import MeasureOptions
-from onnxscope.engine.records.profile import Latency, Profile
+from onnxscope.engine.records.profile import Latency, MemoryMethod, Profile
 
 DEFAULT_TOKENS = 64
 # These runs repeat the prompt, to time the first token. The generation itself is their warm-up.
@@ -66,12 +65,12 @@ class DecodeStep:
 
 @dataclass(frozen=True)
 class GenerationMemory:
-    """The memory of a generation, counted from the sizes of buffers or tensors."""
+    """The memory of a generation, with all parts of the model."""
 
     peak_bytes: int
     kv_cache_bytes: int  # after the last step, with any recurrent states
     reserved_cache_bytes: int  # what the backend set aside for it
-    method: Literal["counted"] = "counted"
+    method: MemoryMethod = "counted"  # of the peak
 
 
 @dataclass(frozen=True)

@@ -59,3 +59,14 @@ def cache_slot(name: str) -> str | None:
 def is_cache(name: str, shape: Sequence[object] | None) -> bool:
     """Whether an input or an output is part of a decoder's cache. A table's column such as past_30_days is not."""
     return cache_slot(name) is not None and len(shape or ()) >= 3
+
+
+def cache_kind(name: str, shape: Sequence[object] | None) -> str | None:
+    """What a cache's tensor has in common with those of the other layers, be they keys or values. None for no cache.
+
+    A subgraph's tensor may have no known shape, and is then judged by its name.
+    """
+    slot = cache_slot(name)
+    if slot is None or not (shape is None or is_cache(name, shape)):
+        return None
+    return re.sub(r"\d+|key|value", "", slot)

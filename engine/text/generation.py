@@ -10,7 +10,7 @@ from onnxscope.engine.records.generation import Generation, GenerationPhase
 from onnxscope.engine.records.graph import TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.language import FolderPart, ModelFolder, PartRole, is_cache
-from onnxscope.engine.text.profile import describe_latency, describe_profile_device
+from onnxscope.engine.text.profile import MEMORY_METHODS, describe_latency, describe_profile_device
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, printable
 
 _Tensor = TypeVar("_Tensor", TensorInfo, InputInfo)
@@ -135,7 +135,7 @@ def generation_facts(generation: Generation) -> list[tuple[str, str]]:
     return [
         *facts,
         ("KV cache", cache),
-        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak, counted from sizes"),
+        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak, {MEMORY_METHODS[memory.method]}"),
     ]
 
 

@@ -121,9 +121,9 @@ class LanguageModel:
         self._require_room(len(prompt.ids) or len(decoder_prompt), tokens)
         feeds = self._encoder_feeds(prompt, inputs) if self.encoder else None
         given = {} if self.encoder else self._given_to_decoder(inputs)
-        self._require_fed(given)
         sizes = self._cache_sizes(inputs)
         states = self._states(sizes)
+        self._require_fed(given)
         self._require_memory(states, sizes, len(decoder_prompt), tokens)
         first = self.first.context.step.program
         program = self.decoder.context.step.program

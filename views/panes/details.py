@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QApplication, QMenu, QToolTip, QTreeWidgetItem
 from onnxscope.engine.records.backends import CostEstimate
 from onnxscope.engine.records.graph import GraphSnapshot, ModelInfo, NodeInfo, Signature, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
-from onnxscope.engine.records.language import ModelFolder
+from onnxscope.engine.records.language import ModelFolder, cache_kind
 from onnxscope.engine.records.profile import KernelRecord
 from onnxscope.engine.records.skipped import SkippedRewrite
 from onnxscope.engine.text.costs import describe_kernel_flops
@@ -94,6 +94,7 @@ class Details(WrappingTree):
         if used is not None:
             shape = describe_input_shape(used)
             self._section("Runs with", [("Shape", shape), ("Generated" if used.generated else "Values", used.source)])
+        self._tensor_section("The rest of this cache", graph, _rest_of_cache(tensor, graph, role))
         self._show_new_sections()
 
     def show_node(
@@ -332,11 +333,21 @@ def _operand_rows(graph: GraphSnapshot, names: Sequence[str], roles: Sequence[st
         yield name, f"{role}: {_tensor_text(tensor)}{renamed}"
 
 
+def _rest_of_cache(tensor: TensorInfo, graph: GraphSnapshot, role: Literal["input", "output"]) -> list[str]:
+    """The other tensors that share this one's box in the graph."""
+    kind = cache_kind(tensor.name, tensor.shape)
+    if kind is None:
+        return []
+    others = (name for name in (graph.inputs if role == "input" else graph.outputs) if name not in ("", tensor.name))
+    return [name for name in others if cache_kind(name, graph.tensors[name].shape) == kind]
+
+
 def _folder_rows(folder: ModelFolder) -> _Rows:
     yield from folder_facts(folder)
     for part in folder.parts:
-        file, *facts = part_cells(part)
-        yield file, ", ".join(facts)
+        file, role, precision, size = part_cells(part)
+        yield file, ""
+        yield f"  {role}; {precision} precision; {size}", ""
 
 
 def _input_rows(graph: GraphSnapshot) -> _Rows:

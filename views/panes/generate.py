@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF
-from PySide6.QtGui import QTextCursor
+from PySide6.QtGui import QPalette, QTextCursor
 from PySide6.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.generation import Generation, NewToken
@@ -52,8 +52,9 @@ class GeneratePane(ControlledPane):
         self.form = PromptForm()
         self.text = QPlainTextEdit(readOnly=True, undoRedoEnabled=False)
         self.text.setAccessibleName("Generated text")
-        self.remarks = ElidedLabel()
-        self.remarks.setIndent(4)
+        self.bandwidth = ElidedLabel()
+        self.notes = ElidedLabel()
+        self.notes.setForegroundRole(QPalette.ColorRole.PlaceholderText)
 
         self.step_times = _curve(BLUE)
         self.bound = pg.PlotCurveItem(pen=dashed_pen(AMBER))
@@ -64,12 +65,14 @@ class GeneratePane(ControlledPane):
         self.memory_plot = new_plot("Memory by context length", self.process_growth, self.device_growth, self.cache)
         self._time_legend = Legend()
         self._memory_legend = Legend()
-        self._charts = (_chart(self._time_legend, self.time_plot), _chart(self._memory_legend, self.memory_plot))
+        charts = (_chart(self._time_legend, self.time_plot), _chart(self._memory_legend, self.memory_plot))
         for plot in (self.time_plot, self.memory_plot):
             on_pointer(plot, self._step_at, self._describe_step, lambda *_: None)
 
-        self.result.column.addWidget(self.remarks)
-        self.result.column.addWidget(side_by_side((self.text, 32), *((chart, 34) for chart in self._charts)), 1)
+        for label in (self.bandwidth, self.notes):
+            label.setContentsMargins(4, 0, 4, 0)
+            self.result.column.addWidget(label)
+        self.result.column.addWidget(side_by_side((self.text, 32), *((chart, 34) for chart in charts)), 1)
         self.set_controls(self.form, stretch=self.form)
 
     def show_stream(self, tokens: Sequence[NewToken], *, is_running: bool) -> None:
@@ -79,7 +82,7 @@ class GeneratePane(ControlledPane):
             self._streamed = tokens
             self._streamed_count = 0
             self.text.clear()
-            self._show_figures(visible=False)
+            self._clear_figures()
         self.text.moveCursor(QTextCursor.MoveOperation.End)
         self.text.insertPlainText(without_controls("".join(each.text for each in tokens[self._streamed_count :])))
         self._streamed_count = len(tokens)
@@ -95,29 +98,32 @@ class GeneratePane(ControlledPane):
     def draw(self) -> None:
         generation = self.generation
         if generation is None:
+            self._clear_figures()
             if self._streamed is None:
                 self.result.show_summary(None)
             return
         ids = f"Token ids: {' '.join(map(str, generation.token_ids))}"
         self.text.setPlainText(without_controls(generation.text) or ids)
-        self._show_figures(visible=True)
+        self._clear_figures()
         self.result.show_summary(generation_headline(generation))
         facts = (f"{name}: {value}" for name, value in generation_facts(generation))
         self.result.summary.setToolTip(plain_tooltip("\n".join(facts)))
         bandwidth = describe_bandwidth(generation)
-        remarks = [f"Bandwidth: {bandwidth}."] if bandwidth else []
-        self.remarks.setText("\n".join([*remarks, *generation_notes(generation)]))
-        for chart in self._charts:
-            chart.setVisible(bool(generation.steps))
+        _show_line(self.bandwidth, f"Bandwidth: {bandwidth}." if bandwidth else "")
+        _show_line(self.notes, "\n".join(generation_notes(generation)))
         if generation.steps:
             contexts = np.array([step.context for step in generation.steps])
             self._draw_times(generation, contexts)
             self._draw_memory(generation, contexts)
 
-    def _show_figures(self, *, visible: bool) -> None:
+    def _clear_figures(self) -> None:
         self.result.summary.setToolTip("")
-        for widget in (self.remarks, *self._charts):
-            widget.setVisible(visible)
+        for label in (self.bandwidth, self.notes):
+            _show_line(label, "")
+        for curve in (self.step_times, self.bound, self.cache, self.device_growth, self.process_growth):
+            curve.setData([], [])
+        label_plot(self.time_plot, _CONTEXT_AXIS, "Time (ms)")
+        label_plot(self.memory_plot, _CONTEXT_AXIS, "Memory")
 
     def _draw_times(self, generation: Generation, contexts: np.ndarray) -> None:
         times = np.array([step.time_ms for step in generation.steps])
@@ -156,6 +162,11 @@ class GeneratePane(ControlledPane):
             f"Context {step.context:,}: {format_ms(step.time_ms)}, with {format_bytes(step.cache_bytes)} of KV cache\n"
             f"It chose token {self.generation.token_ids[index + 1]}, {token!r}"
         )
+
+
+def _show_line(label: ElidedLabel, text: str) -> None:
+    label.setText(text)
+    label.setVisible(bool(text))
 
 
 def _curve(colour: str) -> pg.PlotDataItem:

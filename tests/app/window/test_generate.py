@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFileDialog, QGroupBox
 from onnxscope.app.state.events import Event
 from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.views.dialogs.inputs import InputsDialog
+from onnxscope.views.selection import Selection
 from support.greedy import greedy
 from support.language import TEXT, forbid_token
 from support.window import SHIFT
@@ -46,6 +47,16 @@ def test_a_prompt_streams_and_fills_every_pane(user, language_folders, monkeypat
     assert "past_key_values.*.* (4 cache tensors)" in user.details
     assert "past_key_values.1.value" not in user.details
     assert "a tokenizer and a chat template" in user.details
+    boxes = [terminal.label for terminal in user.graph.figure.topology.terminals]
+    assert boxes == [
+        "input_ids",
+        "attention_mask",
+        "past_key_values.*.* (4 cache tensors)",
+        "logits",
+        "present.*.* (4 cache tensors)",
+    ]
+    user.click(Selection("past_key_values.1.key", role="input"))
+    assert "past_key_values.1.value" in user.details
 
     user.use_numpy().state.set_measuring(replace(user.state.measuring, runs=1, warmup=0))
     counts = []
@@ -54,6 +65,7 @@ def test_a_prompt_streams_and_fills_every_pane(user, language_folders, monkeypat
     assert counts == [0, 1, 2, 3, 4, 5, 6, 0]
     assert list(generation.token_ids) == greedy(folder, generation.prompt_ids, 6).token_ids
     assert pane.text.toPlainText() == generation.text
+    assert min(pane.time_plot.width(), pane.memory_plot.width()) > pane.width() / 4
     assert "tokens/s" in pane.result.summary.text()
     contexts, times = pane.step_times.getData()
     assert list(contexts) == [len(generation.prompt_ids) + count for count in range(1, 6)]

@@ -41,6 +41,7 @@ def test_the_tokens_are_those_of_a_plain_loop(kind, backend, language_folders, r
     assert all(profile.kernels for profile in result.phases.values())
     assert (GenerationPhase.ENCODER in result.phases) == (kind in ("merged", "split"))
     assert result.memory.peak_bytes > result.memory.kv_cache_bytes + 4 * 100_000  # Each has more parameters.
+    assert (result.memory.method == "process") == (backend == "onnxruntime")
 
 
 @pytest.mark.parametrize("kind", ["genai-q4", "optimum", "merged"])
@@ -167,3 +168,9 @@ def test_frozen_shapes_are_refused(language_folders):
     document.apply("freeze-shapes")
     with pytest.raises(UsageError, match="frozen shapes"):
         generate(document, prompt=TEXT)
+
+
+def test_the_peak_holds_the_weights_of_every_part(language_folders):
+    result = generate(language_folders["split"], prompt=TEXT)
+    weight_bytes = sum(profile.memory.weight_bytes for profile in result.phases.values())
+    assert weight_bytes + result.memory.kv_cache_bytes < result.memory.peak_bytes < 1.5 * weight_bytes

@@ -67,7 +67,7 @@ class Captions:
         if item < topology.nodes:
             return self._node_caption(item)
         if item < topology.vertices:
-            return Caption(topology.terminals[item - topology.nodes].name)
+            return Caption(topology.terminals[item - topology.nodes].label)
         group = topology.groups[item - topology.vertices]
         size = counted(int(topology.node_counts[item]), "node")
         if topology.weight_bytes[item] >= _MIN_WEIGHT_BYTES_SHOWN:
@@ -88,7 +88,7 @@ class Captions:
         else:
             terminal = self._topology.terminals[vertex - self._topology.nodes]
             if terminal.role == "input":
-                yield terminal.name
+                yield terminal.names[0]
 
     @cached_property
     def _group_producers(self) -> tuple[Ints, Ints]:

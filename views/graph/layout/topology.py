@@ -9,7 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from onnxscope.engine.records.graph import Body, GraphIndex, GraphSnapshot, Scope, shared_scope
+from onnxscope.engine.records.language import cache_kind
 from onnxscope.engine.records.operators import Kind
+from onnxscope.engine.text.generation import name_cache_group
 from onnxscope.views.graph.layout.boxes import Size, detail_of, group_size, name_within, node_size, terminal_size
 from onnxscope.views.graph.layout.grouping import Group, GroupEdits, Grouper
 from onnxscope.views.graph.layout.layered.wiring import Ints
@@ -28,10 +30,14 @@ _NO_EDITS = GroupEdits()
 
 
 class Terminal(NamedTuple):
-    """An input or output of a graph, a subgraph or a function's body."""
+    """An input or output of a graph, a subgraph or a function's body. A cache's tensors share one."""
 
     role: Literal["input", "output"]
-    name: str
+    names: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return name_cache_group(self.names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +147,7 @@ def _topology(index: GraphIndex, edits: GroupEdits) -> Topology:
     weights = {name for name, tensor in graph.tensors.items() if tensor.constant}
     outer = np.array([_next_outer(item, grouper.group_of, grouper.groups) for item in items], np.int64)
     sizes, unframed_widths = _node_sizes(graph, grouper)
-    sizes += [terminal_size(terminal.name) for terminal in terminals]
+    sizes += [terminal_size(terminal.label) for terminal in terminals]
     sizes += [group_size(group.label) for group in grouper.groups]
     return Topology(
         nodes=len(nodes),
@@ -170,17 +176,26 @@ def _connect(
     """
     first = len(sources)
     producers: dict[str, int] = {}
+    caches: dict[tuple[str, str], int] = {}  # the vertex for each role and kind of cache
 
-    def add(terminal: Terminal, reads: list[int]) -> int:
-        terminals.append(terminal)
-        sources.append(reads)
-        return len(sources) - 1
+    def add(role: Literal["input", "output"], name: str, reads: list[int]) -> int:
+        vertex = len(sources)
+        if (kind := cache_kind(name, graph.tensors[name].shape)) is not None:
+            vertex = caches.setdefault((role, kind), vertex)
+        if vertex == len(sources):
+            terminals.append(Terminal(role, (name,)))
+            sources.append(reads)
+        else:
+            place = vertex - len(graph.nodes)
+            terminals[place] = Terminal(role, (*terminals[place].names, name))
+            sources[vertex] = list(dict.fromkeys((*sources[vertex], *reads)))
+        return vertex
 
     def producers_of(names: Sequence[str]) -> list[int]:
         variables = [name for name in names if name in producers or (name and not graph.tensors[name].constant)]
         for name in variables:
             if name not in producers:
-                producers[name] = add(Terminal("input", name), [])
+                producers[name] = add("input", name, [])
         return list(dict.fromkeys(producers[name] for name in variables))
 
     producers_of(body.inputs)
@@ -189,7 +204,7 @@ def _connect(
         sources[number] = producers_of((*node.inputs, *node.captures))
         producers.update((name, number) for name in node.outputs if name)
     for name in dict.fromkeys(filter(None, body.outputs)):
-        add(Terminal("output", name), producers_of([name]))
+        add("output", name, producers_of([name]))
     return list(range(first, len(sources)))
 
 
