@@ -1,11 +1,10 @@
 """Compares two generations: their decode steps, their first tokens, their memory, and the tokens themselves."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from onnxscope.engine.profile.comparison import compare_profiles, exact_change, paired_change, unpaired_change
 from onnxscope.engine.records.captures import NamedProfile
-from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, TokenDifference
+from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, NodePairs, TokenDifference
 from onnxscope.engine.records.generation import Generation, GenerationPhase
 from onnxscope.engine.records.profile import Profile
 
@@ -13,7 +12,7 @@ _PRECEDING_TOKENS = 8
 
 
 def compare_generations(
-    before: Generation, after: Generation, *, interleaved: bool = False, renamed: Mapping[str, str] | None = None
+    before: Generation, after: Generation, *, interleaved: bool = False, pairs: NodePairs | None = None
 ) -> Comparison:
     """The latency and the nodes are those of the decode step, or of the prefill where either has only one token."""
     phase = GenerationPhase.DECODE if before.decode and after.decode else GenerationPhase.PREFILL
@@ -23,7 +22,7 @@ def compare_generations(
     count = min(len(old.latency_ms.samples), len(new.latency_ms.samples))
     old = _as_compared(old, count, before)
     new = _as_compared(new, count, after)
-    comparison = compare_profiles(old, new, interleaved=interleaved, renamed=renamed)
+    comparison = compare_profiles(old, new, interleaved=interleaved, pairs=pairs)
     ttft = (paired_change if interleaved else unpaired_change)(before.ttft.samples, after.ttft.samples)
     if comparison.simulated:
         ttft = Change(ttft.before, ttft.after, "same", comparison.latency_ms.low, comparison.latency_ms.high)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.matching import Pairing, Side
+from onnxscope.engine.graph.matching import Pairing, Side, match_models
 from onnxscope.engine.graph.values import Array, constant_of, name_of, stored_tensor
 from onnxscope.engine.ops.operators import Trait, operator_of
 from onnxscope.engine.records.comparisons import NodePairs
+from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.operators import Kind
 
 _LAYER_KINDS = (Kind.CONVOLUTION, Kind.MATMUL)
@@ -30,6 +31,14 @@ def is_quantized(model: ir.Model) -> bool:
     """Whether any of its weights or activations are."""
     nodes = model.graph.all_nodes()
     return any(node.op_type == _DEQUANTIZE or operator_of(node).has(Trait.QUANTIZED) for node in nodes)
+
+
+def pair_nodes(old: ir.Model, new: ir.Model) -> tuple[ModelDiff, NodePairs]:
+    """How two models differ, and which of their nodes to compare, whether they are quantized or not."""
+    differences, renamed = match_models(old, new)
+    if is_quantized(old) or is_quantized(new):
+        return differences, pair_layers(old, new)
+    return differences, NodePairs(renamed, {}, {})
 
 
 def pair_layers(old: ir.Model, new: ir.Model) -> NodePairs:

@@ -13,13 +13,13 @@ from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.profile.comparison import compare_profiles, exact_change
 from onnxscope.engine.profile.generation_comparison import compare_named_profiles
 from onnxscope.engine.profile.interleaved import run_interleaved
-from onnxscope.engine.profile.layer_pairs import is_quantized, pair_layers
+from onnxscope.engine.profile.layer_pairs import pair_nodes
 from onnxscope.engine.profile.measure import Measurement
 from onnxscope.engine.profile.reports.capture import read_named_profile
 from onnxscope.engine.profile.unfused import unfused_findings
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import NamedProfile, is_capture
-from onnxscope.engine.records.comparisons import Comparison, NodePairs
+from onnxscope.engine.records.comparisons import Comparison
 from onnxscope.engine.records.differences import ModelDiff
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions
@@ -85,12 +85,7 @@ def compare_steps(
         _ = tally.accuracy  # A metric that does not suit the outputs is refused before the timing.
     run_interleaved(before, after, measuring, kernels=True)
 
-    old_model = baseline.step.reference.model
-    new_model = candidate.step.reference.model
-    differences, renamed = match_models(old_model, new_model)
-    pairs = NodePairs(renamed, {}, {})
-    if is_quantized(old_model) or is_quantized(new_model):
-        pairs = pair_layers(old_model, new_model)
+    differences, pairs = pair_nodes(baseline.step.reference.model, candidate.step.reference.model)
     profiled = after.profile(candidate.workspace.info.sha256, candidate.passes)
     result = compare_profiles(
         before.profile(baseline.workspace.info.sha256, baseline.passes),

@@ -6,10 +6,10 @@ from itertools import zip_longest
 from pathlib import Path
 
 from onnxscope.engine.backends.selection import names_a_backend
-from onnxscope.engine.graph.matching import match_models
 from onnxscope.engine.inputs.language.prompts import Prompt
 from onnxscope.engine.profile.comparison import exact_change, paired_change
 from onnxscope.engine.profile.generation_comparison import compare_generations
+from onnxscope.engine.profile.layer_pairs import pair_nodes
 from onnxscope.engine.profile.statistics import MIN_SEQUENTIAL_SAMPLES, repeats
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.captures import NamedProfile, is_capture
@@ -51,9 +51,9 @@ def compare_generating(
         # Whichever goes second finds the caches in another state, so they swap places.
         for each in (before, after) if number % 2 else (after, before):
             each.run.time_first_token()
-    differences, renamed = match_models(baseline.step.reference.model, candidate.step.reference.model)
+    differences, pairs = pair_nodes(baseline.step.reference.model, candidate.step.reference.model)
     is_own = before.model.decoder.context is baseline and after.model.decoder.context is candidate
-    result = compare_generations(before.finish(), after.finish(), interleaved=True, renamed=renamed if is_own else None)
+    result = compare_generations(before.finish(), after.finish(), interleaved=True, pairs=pairs if is_own else None)
     return replace(
         result,
         size_bytes=exact_change(baseline.workspace.info.size_bytes, candidate.workspace.info.size_bytes),
