@@ -12,6 +12,7 @@ from pathlib import Path
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QWidget
 
+from language_models import write_folder
 from onnxscope.app.window.launch import new_application
 from onnxscope.app.window.main_window import MainWindow
 from onnxscope.resources import SAMPLES
@@ -20,7 +21,7 @@ from onnxscope.views.selection import Selection
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 
 
-def walk(window: MainWindow) -> None:
+def walk(window: MainWindow, language_model: Path) -> None:
     state = window.state
 
     def do(*actions: Callable[[], object]) -> None:
@@ -57,6 +58,13 @@ def walk(window: MainWindow) -> None:
     trigger("next_match", "show_values", "trace_producers")
     save("graph")
 
+    trigger("light_theme")
+    do(partial(window.open, language_model))
+    form = window.panes.by_id["generate"].form
+    form.prompt.setPlainText("the old lamp on the hill")
+    do(form.start.click)
+    save("generate", window.panes.tabs)
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as settings:
@@ -67,5 +75,5 @@ if __name__ == "__main__":
         window.resize(1366, 820)
         window.show()
         window.activateWindow()
-        walk(window)
+        walk(window, write_folder("genai", Path(settings) / "language model"))
         window.close()

@@ -25,7 +25,8 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def beside_a_model(tmp_path, monkeypatch, adapter):
+def beside_a_model(tmp_path, monkeypatch, adapter, language_folders):
+    shutil.copytree(language_folders["genai"], tmp_path / "llm")
     shutil.copy(SAMPLES[0].path, tmp_path / "model.onnx")
     Image.new("RGB", (48, 32), "teal").save(tmp_path / "photo.jpg")
     write_samples(tmp_path / "samples", {"image": noise(1, 3, 64, 64)}, count=8)
@@ -37,6 +38,7 @@ def test_the_python_examples_run():
     for page in ("python-api.md", "editing.md", "quantization.md"):
         for code in blocks(page, "python"):
             exec(code, {})
+    exec(*blocks("generation.md", "python"), {})
     assert Path("optimized.onnx").exists()
 
 
