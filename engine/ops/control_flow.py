@@ -34,7 +34,7 @@ def _stack(body: Program, index: int, items: Sequence[Array], axis: int = 0) -> 
     return np.moveaxis(np.zeros((0, *shape), declared.dtype or np.float32), 0, axis)
 
 
-def _as_declared(single: Array, declared: DeclaredValue) -> Array:
+def as_declared(single: Array, declared: DeclaredValue) -> Array:
     """A loop's counter or first condition: a scalar if the body declares one, and a vector if it declares any axes."""
     if declared.shape is None:
         return single
@@ -51,8 +51,8 @@ def loop(
     if len(body.inputs) != 2 + len(carried):
         raise InvalidNodeError(f"its body takes {len(body.inputs)} inputs, not {2 + len(carried)}")
     counter_type, condition_type = body.input_types[:2]
-    keep_going = _as_declared(np.array(True) if condition is None else condition, condition_type)
-    if keep_going.item() and not _can_stop(body):
+    keep_going = as_declared(np.array(True) if condition is None else condition, condition_type)
+    if keep_going.item() and not can_stop(body):
         if trip_count is None:
             raise InvalidNodeError("it has no trip count and its condition never changes, so it would never end")
         _check_iterations(context, trip_count.item())
@@ -67,7 +67,7 @@ def loop(
         if context.iterations[context.call] >= max_iterations:
             _check_iterations(context, 1)
         context.iterations[context.call] += 1
-        counter = _as_declared(np.array(iteration, np.int64), counter_type)
+        counter = as_declared(np.array(iteration, np.int64), counter_type)
         results = context.run(body, [counter, keep_going, *state])
         keep_going = results[0]
         state = results[1:first_scan]
@@ -101,7 +101,7 @@ declare_dispute(
 )
 
 
-def _can_stop(body: Program) -> bool:
+def can_stop(body: Program) -> bool:
     """Whether the body's condition can ever differ from the true one that it was given."""
     condition = body.outputs[0]
     for call in reversed(body.calls):

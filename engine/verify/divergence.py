@@ -146,7 +146,8 @@ def errors_by_node(reference: Program, candidate: Program, run: RunProgram, feed
     got = _all_values(candidate, run, feeds)
     # Conversions between types rename tensors.
     ends = {name: name for name in (*candidate.inputs, *candidate.outputs)}
-    pairs = pair_tensors(reference, candidate, want, got, ends)
+    results = ((call, {name: got[name] for name in call.outputs if name in got}) for call in candidate.calls)
+    pairs, _ = pair_tensors(reference, candidate, want, results, ends)
     errors: dict[str, float] = {}
     for call in candidate.calls:
         counterparts = {name: want.get(pairs.get(name, name)) for name in call.outputs if _is_array(got.get(name))}

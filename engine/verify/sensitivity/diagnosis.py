@@ -25,6 +25,7 @@ from onnxscope.engine.verify.sensitivity.deadline import Deadline, OutOfTime
 from onnxscope.engine.verify.sensitivity.hybrid import Hybrid
 from onnxscope.engine.verify.sensitivity.integer_runs import with_float_results
 from onnxscope.engine.verify.sensitivity.keep_lists import kept_on_all
+from onnxscope.engine.verify.sensitivity.loops import with_unrolled_loops
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
 from onnxscope.engine.verify.streaming import run_reference
 
@@ -115,12 +116,11 @@ class Diagnoser:
         if not set(candidate.inputs) <= ends.keys():
             return _noted(verdict, "The models' inputs differ, so their tensors cannot be paired.")
         self._progress("Pairing the tensors")
-        folded = [with_float_results(_folded(each, preparing)) for each in (reference, candidate)]
+        folded = _folded(reference, preparing), _folded(candidate, preparing)
 
         def hybrid_on(feeds: Feeds, limit: Deadline) -> Hybrid:
             both = _feeds_for(reference, feeds), feeds
-            # A branch's own constant nodes can be folded only once it is out of its If.
-            old, new = (_folded(with_taken_branches(*side), limit) for side in zip(folded, both, strict=True))
+            old, new = (_flat(program, own, limit) for program, own in zip(folded, both, strict=True))
             return Hybrid(old, new, both, ends, self._criterion, limit)
 
         hybrid = hybrid_on(self._worst_feeds, preparing)
@@ -159,6 +159,13 @@ def _folded(program: Program, deadline: Deadline) -> Program:
         deadline.check()
 
     return precompute(program, check_time)
+
+
+def _flat(program: Program, feeds: Feeds, deadline: Deadline) -> Program:
+    """A program that computes the same on these feeds, with as many of its tensors in view as can be."""
+    opened = with_unrolled_loops(with_taken_branches(program, feeds), feeds)
+    # A subgraph's own constant nodes can be folded only once they are out of it.
+    return with_float_results(_folded(opened, deadline))
 
 
 def _is_same_comparison(one: Diagnosis, other: Diagnosis) -> bool:

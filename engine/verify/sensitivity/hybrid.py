@@ -1,6 +1,7 @@
 """Runs ablations: the candidate, with some of its units replaced by the reference's."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from onnxscope.engine.verify.sensitivity.deadline import Deadline
 from onnxscope.engine.verify.sensitivity.influence import influences
 from onnxscope.engine.verify.sensitivity.pairing import Unit, Values, pair_tensors, units_of
 from onnxscope.engine.verify.sensitivity.unrounded import Unrounded
+from onnxscope.engine.verify.streaming import results_on_numpy
 
 # Values from this one up round to infinity in float16.
 _FLOAT16_OVERFLOW = 65520
@@ -60,8 +62,9 @@ class Hybrid:
         self._reference = reference
         self._criterion = criterion
         self.want = reference_values(reference, self._feeds, deadline.check)
-        self._got = reference_values(candidate, candidate_feeds, deadline.check)
-        self._pairs = pair_tensors(reference, candidate, self.want, self._got, ends, deadline.check)
+        results = results_on_numpy(candidate, candidate_feeds)
+        self._pairs, self._got = pair_tensors(reference, candidate, self.want, results, ends, deadline.check)
+        self._got |= zip(candidate.inputs, candidate_feeds.values, strict=True)
         self.units = units_of(reference, candidate, self._pairs)
         # An input's value is the reference's, so that rounding it counts for the piece that reads it.
         self.baseline = {
@@ -127,6 +130,19 @@ class Hybrid:
                 units.add(unit)
         return units
 
+    @cached_property
+    def _expiring(self) -> dict[Unit, list[str]]:
+        """For each unit, the tensors whose new values an ablation can let go of after it."""
+        last_readers = {}
+        for unit in self.units:
+            for name in (*unit.reference.inputs, *(self._pairs[each] for each in unit.candidate.inputs)):
+                last_readers[name] = unit
+        expiring = defaultdict(list)
+        for name, unit in last_readers.items():
+            if name in self.baseline and name not in self._outputs:
+                expiring[unit].append(name)
+        return expiring
+
     def _outputs_with(self, restored: Collection[Unit], deadline: Deadline | None) -> dict[str, Array] | None:
         """The outputs of an ablation, or None if a node refuses the values that it then gets."""
         values = dict(self.baseline)
@@ -137,11 +153,12 @@ class Hybrid:
                     deadline.check()
                 if unit in restored:
                     values[unit.tensor] = self._run(unit.reference, values, self.want, None)
+                    changed.add(unit.tensor)
                 elif not changed.isdisjoint(self._pairs.get(name) for name in unit.candidate.inputs):
                     values[unit.tensor] = self._run(unit.candidate, values, self._got, self._pairs)
-                else:
-                    continue
-                changed.add(unit.tensor)
+                    changed.add(unit.tensor)
+                for name in self._expiring.get(unit, ()):
+                    values[name] = self.baseline[name]
         except ModelError:
             return None
         return {name: values[name] for name in self._outputs}

@@ -11,6 +11,7 @@ from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.program import Call, Program, Value
 from onnxscope.engine.verify.metrics import distance
+from onnxscope.engine.verify.streaming import Results
 
 Values = Mapping[str, Value]
 
@@ -43,11 +44,13 @@ def pair_tensors(
     reference: Program,
     candidate: Program,
     want: Values,
-    got: Values,
+    run: Results,
     ends: Mapping[str, str],
     check_time: Callable[[], None] = lambda: None,
-) -> dict[str, str]:
+) -> tuple[dict[str, str], dict[str, Value]]:
     """Maps the candidate's tensor names to the reference's. `ends` pairs the inputs and the outputs.
+
+    `run` gives the candidate's results. Only the paired ones are held, and those are returned too.
 
     A tensor's counterpart has the same name, or the same operator on paired inputs. Folding and quantizing give both to
     tensors that hold something else, so a nearby tensor whose values are much closer goes before it.
@@ -62,14 +65,14 @@ def pair_tensors(
     holders: dict[str, str] = {}  # the candidate's tensor for each of the reference's other ones
     # For each of the candidate's tensors, the reference's that it is, or else was last computed from.
     lineage: dict[str, tuple[str, ...]] = {name: (counterpart,) for name, counterpart in pairs.items()}
-    for call in candidate.calls:
+    got: dict[str, Value] = {}
+    for call, results in run:
         check_time()
         inherited = (source for name in call.reads for source in lineage.get(name, ()))
         sources = tuple(dict.fromkeys(inherited))[:_MAX_SOURCES]
         nearby = _downstream(sources, readers)
         same_operator = _Reached(call.op, directly=True)
-        for name in filter(None, call.outputs):
-            value = got.get(name)
+        for name, value in results.items():
             fitting = {other: want[other] for other in (name, *nearby) if _alike(value, want.get(other))}
             free = (other for other in fitting if other not in reserved and other not in holders)
             expected = [other for other in free if other == name or nearby.get(other) == same_operator]
@@ -77,15 +80,18 @@ def pair_tensors(
             if name in ends and isinstance(value, np.ndarray):
                 counterpart = ends[name]
                 pairs[name] = counterpart
-            elif counterpart is not None and counterpart not in reserved and is_float(got[name].dtype):
+            elif counterpart is not None and counterpart not in reserved and is_float(value.dtype):
                 holder = holders.get(counterpart)
                 # A layer's result without its bias comes first, and can be close enough to have been paired.
                 if holder is None or (counterpart in sources and _is_closer(value, got[holder], want[counterpart])):
-                    pairs.pop(holder or "", None)
+                    if holder is not None:
+                        del pairs[holder], got[holder]
                     pairs[name] = counterpart
                     holders[counterpart] = name
+            if name in pairs:
+                got[name] = value
             lineage[name] = sources if counterpart is None else (counterpart,)
-    return pairs
+    return pairs, got
 
 
 def _downstream(sources: Sequence[str], readers: Mapping[str, list[Call]]) -> dict[str, _Reached]:

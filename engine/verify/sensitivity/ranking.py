@@ -96,6 +96,7 @@ class Ranking:
         """A part for each unit that makes an error.
 
         A value too large for float16 can be restored only with all that read it, so those join its part.
+        So do a node's other units, such as those of a loop's later iterations.
         """
         parts: list[list[Unit]] = []
         overflowing: dict[str, list[Unit]] = {}  # each such value's part
@@ -110,7 +111,12 @@ class Ranking:
                 parts.append([unit])
             if overflows:
                 overflowing[unit.tensor] = joined[0] if joined else parts[-1]
-        return [tuple(dict.fromkeys(part)) for part in parts]
+        by_node: dict[str, list[Unit]] = {}
+        for part in parts:
+            main = _main(part[0].reference.calls)
+            assert main is not None
+            by_node.setdefault(main.name, []).extend(part)
+        return [tuple(dict.fromkeys(part)) for part in by_node.values()]
 
     def _score(self, parts: Sequence[_Part], deadline: Deadline | None) -> Score:
         return self._hybrid.score({unit for part in parts for unit in part}, deadline)
@@ -232,12 +238,12 @@ class Ranking:
 
 
 def _main(calls: Sequence[Call]) -> Call | None:
-    """The call that a piece is named after: its first convolution or matmul, or else its last that is no Cast."""
+    """The call that a piece is named after: its first convolution or matmul, or else its last real work."""
     for call in calls:
         if call.operator.kind in (Kind.CONVOLUTION, Kind.MATMUL):
             return call
     for call in reversed(calls):
-        if call.op != "Cast":
+        if call.op not in ("Cast", "Identity"):
             return call
     return calls[-1] if calls else None
 

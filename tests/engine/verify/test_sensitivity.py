@@ -231,6 +231,26 @@ def test_integer_operators_in_a_row_are_ranked_one_by_one(tmp_path):
     assert found.keep == ("b",)
 
 
+@pytest.mark.parametrize("output", ["last", "all"])
+def test_a_node_in_a_loop_is_ranked_over_all_iterations(tmp_path, output):
+    body = f"""last, all = Loop<body = step (int64 i, bool go, float[4,32] h)
+        => (bool on, float[4,32] t, float[4,32] o) {{
+        on = Identity(go) [first] a = MatMul(h, w1) [second] b = MatMul(a, w3) [squash] t = Tanh(b) o = Neg(t)
+    }}>(count, , x) y = Abs({output})"""
+
+    def model(change):
+        weights = {f"w{at}": change(at, noise(32, 32, seed=at) / np.float32(32**0.5)) for at in (1, 3)}
+        return make_model(body, X, weights | {"count": np.array(4)})
+
+    old, new = documents(tmp_path, model(lambda at, weight: weight), model(disturbed))
+    found = new.diagnose(old, require="sqnr=22")
+    assert [(each.node, each.op) for each in found.culprits] == [("second", "MatMul"), ("first", "MatMul")]
+    assert found.keep == ("second",)
+    mended = model(lambda at, weight: weight if at == 3 else disturbed(at, weight))
+    measured = Document(save_model(tmp_path, mended)).diagnose(old).relative_l2
+    assert found.culprits[0].restored_error == pytest.approx(measured, rel=1e-3)
+
+
 def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
     models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
     old, new = documents(tmp_path, *models)
