@@ -19,6 +19,8 @@ from onnxscope.engine.records.profile import FallbackCause
 # Indices of single weights must fit 32 bits.
 _MAX_WEIGHTS = 2**30
 _LARGEST_FLOAT = 3.4e38
+# The columns of a result that one thread computes, by variant.
+_COLUMNS = {"four columns": 4, "one column": 1}
 
 
 @kernel("MoE", domain=MICROSOFT_DOMAIN, also=MOE_ATTRIBUTES)
@@ -104,7 +106,8 @@ def _project(k: Builder, layer: Layer, x: Tensor, chosen: Tensor, slots_per_row:
     if block_size % step:
         step = 1
     # A CPU gains from sharing each load of x between columns, and a graphics card from having more threads.
-    columns = 4 if k.capabilities.software else 1
+    variants = list(_COLUMNS) if k.capabilities.software else list(reversed(_COLUMNS))
+    columns = _COLUMNS[k.choose("experts", (slots, layer.outputs, layer.inputs, layer.bits), variants)]
     parameters = {"n": layer.outputs, "k": layer.inputs, "block_size": block_size, "slots_per_row": slots_per_row}
     if layer.zero_points is not None:
         per_byte = 8 // layer.bits
