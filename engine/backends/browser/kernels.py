@@ -10,7 +10,7 @@ from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.records.profile import TransferRecord
 
 # Chromium has rounded its timestamps to each of these.
-_ROUNDING_STEPS_US = (65.536, 100.0)
+_ROUNDING_STEPS_US = (100.0, 65.536)
 _MIN_DURATIONS_FOR_ROUNDING = 5
 
 
@@ -28,18 +28,28 @@ def fill_web_traces(placement: Placement, traces: Sequence[Trace], runs: Sequenc
 
 
 def timing_caveats(runs: Sequence[OrtRun]) -> list[str]:
-    """Says so if the browser rounded the GPU's timestamps, which their durations give away."""
-    durations = [each for run in runs for each in run.dispatches_us]
-    nonzero = [each for each in durations if each]
-    if len(durations) < _MIN_DURATIONS_FOR_ROUNDING:
-        return []
-    for step in _ROUNDING_STEPS_US:
-        if all(_is_multiple(each, step) for each in nonzero):
-            return [
-                f"The browser rounds GPU timestamps to {step:.0f} µs, so a shorter kernel reads as 0 or as that. "
-                "Use --headless, or turn on chrome://flags/#enable-webgpu-developer-features."
-            ]
-    return []
+    """Says so if the browser rounded the GPU's timestamps or the page's clock, which the durations give away."""
+    caveats = []
+    if step := _rounding_step([each for run in runs for each in run.dispatches_us]):
+        caveats.append(
+            f"The browser rounds GPU timestamps to {step:.0f} µs, so a shorter kernel reads as 0 or as that. "
+            "Use --headless, or turn on chrome://flags/#enable-webgpu-developer-features."
+        )
+    kernels = [kernel for run in runs for kernel in run.leaves()]
+    has_host_times = any(kernel.device_ms is None for kernel in _without_copies(kernels))
+    if has_host_times and (step := _rounding_step([kernel.time_ms * 1000 for kernel in kernels])):
+        caveats.append(
+            f"The page's clock has steps of {step:.0f} µs, so a shorter kernel on the CPU reads as 0 or as that. "
+            "A page that is cross-origin isolated gets a finer one."
+        )
+    return caveats
+
+
+def _rounding_step(durations_us: Sequence[float]) -> float | None:
+    nonzero = [each for each in durations_us if each]
+    if len(durations_us) < _MIN_DURATIONS_FOR_ROUNDING:
+        return None
+    return next((step for step in _ROUNDING_STEPS_US if all(_is_multiple(each, step) for each in nonzero)), None)
 
 
 def _is_multiple(duration_us: float, step_us: float) -> bool:

@@ -136,8 +136,11 @@ def runs_in(events: Any) -> list[OrtRun]:
 
 
 def _running_order(event: _Event) -> tuple[float, float]:
-    """An event comes before those within it. Dispatches do not nest, and their times may be rounded to the same."""
-    return event.ts, 0 if event.is_dispatch else -event.dur
+    """An event comes before those within it. The others keep the file's order where a coarse clock gives one time."""
+    is_leaf = event.is_dispatch or (
+        event.is_node and kind_of_kernel(str(event.args.get("op_name"))) is not Kind.CONTROL_FLOW
+    )
+    return event.ts, 0 if is_leaf else -event.dur
 
 
 def require_runs(runs: list[OrtRun], path: Path) -> list[OrtRun]:

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -97,6 +98,17 @@ def test_a_console_past_the_limit_is_refused(read, monkeypatch):
 def test_rounded_timestamps_are_pointed_out(read, times, step):
     notes = [note for note in read(printed_profile(TIMES | times)).notes if "rounds GPU timestamps" in note]
     assert [f"to {step} µs" in note for note in notes] == ([True] if step else [])
+
+
+def test_a_coarse_clock_is_pointed_out_and_swaps_no_kernels(read):
+    events = json.loads("".join(printed_profile(TIMES | {"b": 100})))
+    for event, following in pairwise(events):
+        if event["name"] == "c_kernel_time":
+            event.update(ts=following["ts"], dur=0)
+    profile = read([json.dumps(events)])
+    assert [kernel.name for kernel in profile.kernels] == list(TIMES)
+    assert any("page's clock has steps of 100 µs" in note for note in profile.notes)
+    assert not any("page's clock" in note for note in read(printed_profile(TIMES)).notes)
 
 
 def test_a_native_process_with_the_same_id_is_no_browser(read):
