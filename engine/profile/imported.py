@@ -115,10 +115,10 @@ def _profiles_in(text: str) -> list[PrintedProfile]:
     """The profile that a JSON file is, or else those in a saved console."""
     try:
         return [PrintedProfile.of_file(msgspec.convert(events_in(text), list[Event]))]
-    except json.JSONDecodeError:
+    except json.JSONDecodeError as error:
         if profiles := read_console(text):
             return profiles
-        raise
+        raise ValueError(f"no line is from onnxruntime-web's profiler, and it is no JSON: {error}") from None
 
 
 def _share_of_known_names(profile: PrintedProfile, program: Program) -> float:

@@ -51,6 +51,7 @@ class BrowserDialog(SessionOptionsDialog):
         """Says which onnxruntime-web would run, or why none would."""
         self.package.setText(description)
         self.install.setVisible(can_install)
+        self.resize(self.width(), self.heightForWidth(self.width()))
 
     def describe_provider(self, name: str) -> str:
         return _PROVIDER_SUMMARIES.get(name, "")

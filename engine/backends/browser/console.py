@@ -76,7 +76,7 @@ def read_console(text: str) -> list[PrintedProfile]:
                 missing = "end of the profile before" if is_first else "start of the profile in"
                 raise ValueError(f"the {missing} line {number:,} is missing; open the console before it is printed")
             if is_first:
-                profiles.append(PrintedProfile())
+                profiles.append(PrintedProfile(is_from_a_browser=event.get("pid") == _EMSCRIPTEN_PID))
             profiles[-1].events.append(event)
             expects_more = has_comma
         elif _JSEP_START in line:

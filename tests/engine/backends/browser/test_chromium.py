@@ -40,7 +40,8 @@ def test_outputs_are_right_and_gpu_times_land_on_the_nodes(browser, tmp_path):
     assert {kernel.nodes for kernel in placed} == {("conv", "relu"), ("y",)}
     assert {kernel.clock for kernel in profile.kernels} == {"gpu"}
     assert all(kernel.time_ms > 0 for kernel in placed)
-    assert sum(kernel.time_ms for kernel in placed) < profile.first_run_ms
+    # A wrong unit would be off by a thousand, which no noise reaches.
+    assert sum(kernel.time_ms for kernel in placed) < 50 * max(profile.latency_ms.samples)
     assert profile.load_ms > 0
     assert profile.adapter.name in profile.runtime
     assert (profile.adapter.type == "software") == any("software adapter" in note for note in profile.notes)

@@ -76,7 +76,7 @@ def test_of_several_sessions_the_one_of_this_model_is_read(read):
         (lambda lines: lines[5:], "start of the profile"),
         (lambda lines: lines[:-3], "end of the profile"),
         (lambda lines: [*lines[:4], lines[4][:70] + "…", *lines[5:]], "line 5 is broken"),
-        (lambda lines: ["app.js:1 hello"], "no profile"),
+        (lambda lines: ["app.js:1 hello"], "no line is from onnxruntime-web"),
         (lambda lines: [JSEP_RUN[0], JSEP_RUN[1][:-9]], "line 2 is broken"),
     ],
 )
@@ -114,6 +114,11 @@ def test_a_coarse_clock_is_pointed_out_and_swaps_no_kernels(read):
 def test_a_native_process_with_the_same_id_is_no_browser(read):
     events = json.loads("".join(printed_profile(TIMES)))
     assert read([json.dumps([event | {"tid": 42} for event in events])]).backend == "onnxruntime"
+
+
+def test_a_native_profile_that_lacks_its_last_line_is_no_browsers(read):
+    lines = [line.replace('"pid" : 42', '"pid" : 977') for line in printed_profile(TIMES)]
+    assert read(lines[:-1]).backend == "onnxruntime"
 
 
 @pytest.mark.parametrize(
