@@ -85,10 +85,13 @@ def test_scopes_come_from_metadata_and_survive_fusion(tmp_path):
 )
 def test_statistics(array):
     found = statistics_of(array)
-    exact = array.astype(np.longdouble)
+    exact = array.astype(np.float64)
+    # Scaling by a power of two is exact, and keeps squares finite. Windows has no wider type for that.
+    _, exponent = np.frexp(np.abs(exact).max())
+    deviation = np.ldexp(np.ldexp(exact, -exponent).std(), exponent)
     figures = (found.minimum, found.maximum, found.mean, found.deviation)
-    np.testing.assert_allclose(figures, np.array([exact.min(), exact.max(), exact.mean(), exact.std()], float), 1e-9)
-    assert list(found.counts) == np.histogram(exact, np.array(found.edges, np.longdouble))[0].tolist()
+    np.testing.assert_allclose(figures, [exact.min(), exact.max(), exact.mean(), deviation], 1e-9)
+    assert list(found.counts) == np.histogram(exact, found.edges)[0].tolist()
     assert slice_of(array, first_slice(array.shape)).values.flat[0] == array.flat[0]
 
 
