@@ -69,8 +69,8 @@ class ComparePane(ControlledPane):
     def __init__(self) -> None:
         super().__init__("Compare", _ADVICE)
         self.comparison: Comparison | None = None
-        self.baseline = ElidedComboBox("Baseline", 34)
-        self.candidate = ElidedComboBox("Candidate", 34)
+        self.baseline = ElidedComboBox("Baseline", 24)
+        self.candidate = ElidedComboBox("Candidate", 24)
         self.require = RequirementField()
         self.samples = SamplesField()
         self.add_capture = QPushButton("Add a Capture…")

@@ -27,4 +27,5 @@ class SamplesField(QLineEdit):
     def __init__(self) -> None:
         super().__init__(placeholderText="the current inputs")
         self.setAccessibleName("Samples")
+        self.setMinimumWidth(100)
         self.setToolTip("A folder with a file for each sample, or a .txt file with a sample on each line")

@@ -16,8 +16,8 @@ def unpack_bits(packed: Array, bits: int) -> Array:
     """Splits each byte of the last axis into values of `bits` bits, lowest first."""
     if bits not in (2, 4, 8):
         raise NotImplementedError(f"{bits}-bit weights are not supported")
-    values = (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-    return np.asarray(values).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+    values = np.stack([(packed >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)], axis=-1)
+    return values.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
 def block_zero_points(zero_points: Array | None, columns: int, blocks: int, bits: int) -> Array:
@@ -53,13 +53,32 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Array:
-    blocks = ceil_div(K, block_size)
-    block_of = np.arange(K) // block_size if groups is None else groups[:K]
-    levels = unpack_bits(b.reshape(N, -1), bits)[:, :K]
-    zeros = block_zero_points(zero_points, N, blocks, bits)[:, block_of]
-    weights = (levels - zeros) * scales.reshape(N, blocks)[:, block_of]
-    result = a @ weights.T
+    result = a @ n_bit_weights(b, scales, zero_points, groups, K=K, N=N, block_size=block_size, bits=bits).T
     return np.asarray(result if bias is None else result + bias)
+
+
+def n_bit_weights(
+    b: Array,
+    scales: Array,
+    zero_points: Array | None,
+    groups: Array | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+) -> Array:
+    """The weights of a MatMulNBits as floats of [N, K]."""
+    blocks = ceil_div(K, block_size)
+    levels = unpack_bits(b.reshape(N, -1), bits)
+    zeros = block_zero_points(zero_points, N, blocks, bits)
+    scales = scales.reshape(N, blocks)
+    if groups is None and levels.shape[1] == blocks * block_size:
+        in_blocks = levels.reshape(N, blocks, block_size) - zeros[..., None]
+        in_blocks *= scales[..., None]
+        return np.asarray(in_blocks.reshape(N, -1)[:, :K])
+    block_of = np.arange(K) // block_size if groups is None else groups[:K]
+    return np.asarray((levels[:, :K] - zeros[:, block_of]) * scales[:, block_of])
 
 
 @op(

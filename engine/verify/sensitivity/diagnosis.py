@@ -27,6 +27,7 @@ from onnxscope.engine.verify.sensitivity.integer_runs import with_float_results
 from onnxscope.engine.verify.sensitivity.keep_lists import kept_on_all
 from onnxscope.engine.verify.sensitivity.loops import with_unrolled_loops
 from onnxscope.engine.verify.sensitivity.ranking import Ranking
+from onnxscope.engine.verify.sensitivity.unpacking import with_unpacked_weights
 from onnxscope.engine.verify.streaming import run_reference
 
 Samples = Callable[[], Iterable[tuple[str, Feeds]]]
@@ -116,7 +117,7 @@ class Diagnoser:
         if not set(candidate.inputs) <= ends.keys():
             return _noted(verdict, "The models' inputs differ, so their tensors cannot be paired.")
         self._progress("Pairing the tensors")
-        folded = _folded(reference, preparing), _folded(candidate, preparing)
+        folded = [with_unpacked_weights(_folded(each, preparing), preparing) for each in (reference, candidate)]
 
         def hybrid_on(feeds: Feeds, limit: Deadline) -> Hybrid:
             both = _feeds_for(reference, feeds), feeds

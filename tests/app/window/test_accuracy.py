@@ -1,6 +1,7 @@
 """Converting to float16, finding the lost accuracy, and converting again."""
 
 import numpy as np
+from PySide6.QtGui import QGuiApplication
 
 from onnxscope.app.state.view import ColourMode
 from onnxscope.engine import Document
@@ -8,6 +9,7 @@ from onnxscope.engine.records.accuracy import Diagnosis, Sensitivity
 from onnxscope.engine.records.steps import OutputError, PassChoice
 from onnxscope.views.panes.accuracy import AccuracyPane
 from support.models import floats, make_model, noise, save_model
+from support.requiring import COSINE, rounding_pair
 from support.window import LEFT
 
 X = {"x": noise(4, 32)}
@@ -108,3 +110,20 @@ def test_the_float16_log_names_real_casts_and_norms_still_fuse(user, tmp_path):
     user.wait()
     assert steps.current.info.verification.verdict == "passed"
     assert not {"ReduceMean", "Sqrt"} & {node.op for node in user.graph.figure.index.graph.nodes}
+
+
+def test_a_requirement_is_judged_on_samples_in_both_panes(user, tmp_path):
+    old, new, samples = rounding_pair(tmp_path)
+    user.open(new).use_numpy()
+    for pane, button in ((user.panes.compare, "run_model"), (user.panes.accuracy, "against_model")):
+        user.show(pane)
+        user.qtbot.keyClicks(pane.require, "cosine=0.999")
+        pane.samples.setText(str(samples))
+        user.answer(old)
+        user.qtbot.mouseClick(getattr(pane, button), LEFT)
+        user.wait()
+        assert pane.result.summary.text().startswith("Failed")
+        assert f"is {COSINE:.4f}" in pane.result.summary.text()
+    assert not pane.apply.isVisible()
+    user.qtbot.mouseClick(pane.copy, LEFT)
+    assert QGuiApplication.clipboard().text() == "y"

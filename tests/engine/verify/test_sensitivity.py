@@ -251,6 +251,19 @@ def test_a_node_in_a_loop_is_ranked_over_all_iterations(tmp_path, output):
     assert found.culprits[0].restored_error == pytest.approx(measured, rel=1e-3)
 
 
+def test_packed_weights_are_ranked_as_they_run(tmp_path):
+    weights = {"w": noise(32, 8), "b": noise(8)}
+    levels = (np.clip(np.rint(weights["w"].T * 2), -8, 7) + 8).astype(np.uint8)
+    packed = {"q": (levels[:, ::2] | levels[:, 1::2] << 4).reshape(8, 2, 8), "s": np.full(16, 0.5, np.float32)}
+    old = make_model("m = Gemm(x, w, b) y = Neg(m)", X, weights)
+    body = "m = com.microsoft.MatMulNBits<K=32, N=8, block_size=16>(x, q, s, , , b) y = Neg(m)"
+    old, new = documents(tmp_path, old, make_model(body, X, weights | packed))
+    found = new.diagnose(old)
+    (sensitivity,) = found.culprits
+    assert sensitivity.node == "m"
+    assert sensitivity.weight_error == pytest.approx(found.relative_l2, rel=1e-4)
+
+
 def test_outputs_that_are_sequences_get_a_verdict(tmp_path):
     models = (make_model(f"a = {op}(x) y = SequenceConstruct(a, x)", X) for op in ("Abs", "Relu"))
     old, new = documents(tmp_path, *models)
