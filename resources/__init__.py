@@ -9,22 +9,14 @@ _FOLDER = Path(__file__).parent
 @dataclass(frozen=True)
 class Sample:
     title: str
-    summary: str
     path: Path
 
 
-SAMPLES = (
-    Sample(
-        "Encoder-decoder CNN",
-        "Convolutions, batch norms, a residual block and ConvTranspose",
-        _FOLDER / "samples" / "encoder_decoder.onnx",
-    ),
-    Sample(
-        "Transformer block",
-        "Attention and a feed-forward layer, in float32, float16 and int8",
-        _FOLDER / "samples" / "transformer_block.onnx",
-    ),
-)
+CNN = Sample("Encoder-decoder CNN", _FOLDER / "samples" / "encoder_decoder.onnx")
+TRANSFORMER = Sample("Transformer block", _FOLDER / "samples" / "transformer_block.onnx")
+LANGUAGE_MODEL = Sample("Language model", _FOLDER / "samples" / "language_model" / "model.onnx")
+SAMPLES = (CNN, TRANSFORMER)  # those that are one file each
+ALL_SAMPLES = (*SAMPLES, LANGUAGE_MODEL)
 
 
 def icon_path(name: str) -> Path:

@@ -7,6 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from language_models import write_folder
+
 FOLDER = Path(__file__).resolve().parent.parent / "resources" / "samples"
 
 
@@ -189,7 +191,12 @@ def transformer_block(width: int = 64, heads: int = 4) -> onnx.ModelProto:
     )
 
 
+def language_model(parent: Path) -> Path:
+    return write_folder("genai-q4", parent / "language_model")
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else FOLDER
     for sample in (encoder_decoder(), transformer_block()):
         onnx.save(sample, folder / f"{sample.graph.name}.onnx")
+    language_model(folder)

@@ -18,10 +18,11 @@ from onnxscope.app.window.disposal import StepDisposer
 from onnxscope.app.window.panes.generate import new_phase_choice
 from onnxscope.app.window.panes.host import PaneHost
 from onnxscope.app.window.panes.table import PANES
+from onnxscope.app.window.sample_jobs import SAMPLE_JOBS
 from onnxscope.app.window.settings import Settings
 from onnxscope.app.window.status import StatusBar
 from onnxscope.app.window.watcher import FileWatcher
-from onnxscope.resources import SAMPLES
+from onnxscope.resources import ALL_SAMPLES
 from onnxscope.views.panes.passes import PassesPane
 from onnxscope.views.panes.welcome import WelcomePage
 from onnxscope.views.style.colours import GREEN, RED
@@ -57,7 +58,7 @@ class MainWindow(QMainWindow):
         self.status = StatusBar(self.state, self.action_by_id["cancel"])
         self.setStatusBar(self.status)
 
-        self.welcome = WelcomePage()
+        self.welcome = WelcomePage([(job.title, job.summary) for job in SAMPLE_JOBS])
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.graph)
@@ -89,6 +90,7 @@ class MainWindow(QMainWindow):
         self.welcome.browse.connect(self.controllers.model.ask_to_open)
         self.welcome.browse_folder.connect(self.controllers.model.ask_to_open_folder)
         self.welcome.chosen.connect(self.controllers.model.request_open)
+        self.welcome.job_chosen.connect(lambda index: SAMPLE_JOBS[index].start(self.controllers))
         events = self.state.events
         events.subscribe(MODEL_LOADED | Event.MODEL_REQUESTED, self.banner.hide)
         self.controllers.pacer.subscribe(MODEL_LOADED, self._show_model)
@@ -121,7 +123,7 @@ class MainWindow(QMainWindow):
         # Many models are called model.onnx, and only their folders tell them apart.
         title = f"{short_name(path.name)} – {short_name(str(path.parent))} – onnxscope"
         self.setWindowTitle(title.replace("[*]", "[*][*]"))  # Qt takes "[*]" for its mark of unsaved changes.
-        if all(path != sample.path for sample in SAMPLES):
+        if all(path != sample.path for sample in ALL_SAMPLES):
             self.settings.add_recent(path)
             self.state.events.emit(Event.RECENT_FILES)
         if self._pages.currentWidget() is self.welcome:

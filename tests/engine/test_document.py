@@ -11,7 +11,7 @@ import wgpu
 from onnxscope import engine
 from onnxscope.engine import DeviceError, Document, InputOptions, RunOptions, UsageError, backend
 from onnxscope.engine.passes import catalog
-from onnxscope.resources import SAMPLES
+from onnxscope.resources import LANGUAGE_MODEL, SAMPLES
 from support.faults import lose_the_device
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
 
@@ -32,10 +32,12 @@ def test_the_public_names():
     assert all(callable(getattr(engine, name)) for name in engine.__all__)
 
 
-def test_the_samples_are_what_their_script_makes():
+def test_the_samples_are_what_their_script_makes(tmp_path):
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "make_samples.py"))
     for sample in SAMPLES:
         assert script[sample.path.stem]() == onnx.load(sample.path)
+    made = {path.name: path.read_bytes() for path in script["language_model"](tmp_path).iterdir()}
+    assert made == {path.name: path.read_bytes() for path in LANGUAGE_MODEL.path.parent.iterdir()}
 
 
 # The samples have none of the operators and types that providers lack.

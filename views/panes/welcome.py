@@ -6,23 +6,24 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon
-from PySide6.QtWidgets import QCommandLinkButton, QHBoxLayout, QLabel, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCommandLinkButton, QGridLayout, QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
-from onnxscope.resources import SAMPLES
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import button_text
 
 _MAX_RECENT_SHOWN = 4
+_JOB_COLUMNS = 2
 
 
 class WelcomePage(QWidget):
-    """Offers to open a model, a sample or a recent file."""
+    """Offers to open a model or a recent file, or to try one of `jobs`, which are titles with their summaries."""
 
     browse = Signal()
     browse_folder = Signal()
     chosen = Signal(object)  # a Path
+    job_chosen = Signal(int)
 
-    def __init__(self) -> None:
+    def __init__(self, jobs: Sequence[tuple[str, str]]) -> None:
         super().__init__()
         self._recent = QVBoxLayout()
         self._recent_heading = _heading("Recent", 1.1)
@@ -32,7 +33,11 @@ class WelcomePage(QWidget):
             "Open a language model's folder…", "From onnxruntime-genai, optimum or transformers.js"
         )
         self.folder_button.clicked.connect(self.browse_folder)
-        self.sample_buttons = [self._file_link(each.title, each.summary, each.path) for each in SAMPLES]
+        self.job_buttons = {title: _link(title, summary) for title, summary in jobs}
+        job_grid = QGridLayout()
+        for index, button in enumerate(self.job_buttons.values()):
+            button.clicked.connect(partial(self._choose_job, index))
+            job_grid.addWidget(button, index // _JOB_COLUMNS, index % _JOB_COLUMNS)
 
         column = QVBoxLayout()
         column.addStretch(2)
@@ -45,9 +50,8 @@ class WelcomePage(QWidget):
         opening.addWidget(self.open_button)
         opening.addWidget(self.folder_button)
         column.addLayout(opening)
-        column.addWidget(_heading("Samples", 1.1))
-        for button in self.sample_buttons:
-            column.addWidget(button)
+        column.addWidget(_heading("Try it on a sample with random weights", 1.1))
+        column.addLayout(job_grid)
         column.addWidget(self._recent_heading)
         column.addLayout(self._recent)
         column.addStretch(3)
@@ -71,6 +75,9 @@ class WelcomePage(QWidget):
 
     def _choose(self, path: Path) -> None:
         self.chosen.emit(path)
+
+    def _choose_job(self, index: int) -> None:
+        self.job_chosen.emit(index)
 
 
 def _link(title: str, summary: str) -> QCommandLinkButton:

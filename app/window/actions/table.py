@@ -10,7 +10,7 @@ from onnxscope.app.window.actions.edits import EDIT_ITEMS
 from onnxscope.app.window.actions.spec import SEPARATOR, Action, Listing, Menu, MenuItem, WidgetAction, list_keys
 from onnxscope.app.window.panes.spec import Dock, PaneSpec
 from onnxscope.app.window.panes.table import DOCKS, FIRST_IN_TABS, TABS
-from onnxscope.resources import SAMPLES
+from onnxscope.resources import ALL_SAMPLES
 from onnxscope.views.widgets.names import button_text
 
 COLOUR_MODE_LABELS = {
@@ -35,7 +35,9 @@ _FILE: list[MenuItem] = [
         lambda app: [(button_text(str(path)), partial(app.model.request_open, path)) for path in app.settings.recent],
         refresh_on=Event.RECENT_FILES,
     ),
-    Listing("Open &Sample", lambda app: [(each.title, partial(app.model.request_open, each.path)) for each in SAMPLES]),
+    Listing(
+        "Open &Sample", lambda app: [(each.title, partial(app.model.request_open, each.path)) for each in ALL_SAMPLES]
+    ),
     Action("reload", "Re&load", "Ctrl+L", lambda app: app.model.request_reload(), rules.is_open),
     Action("close", "Clo&se", "Ctrl+W", lambda app: app.model.request_close(), rules.is_open),
     Action(

@@ -70,10 +70,13 @@ class ModelController:
     def request_close(self) -> None:
         self._unsaved.ask_before(self.close)
 
-    def open(self, path: Path) -> None:
-        """Opens a model or a capture. The one that is open stays so until the new one has loaded."""
+    def open(self, path: Path, then: Callable[[], object] = lambda: None) -> None:
+        """Opens a model or a capture. The one that is open stays so until the new one has loaded.
+
+        `then` is called once a model has loaded.
+        """
         self._state.events.emit(Event.MODEL_REQUESTED)
-        self._load(Recipe(path.absolute(), self._settings.inputs_for(path)), 0)
+        self._load(Recipe(path.absolute(), self._settings.inputs_for(path)), 0, then)
 
     def reload(self) -> None:
         """Reads the file again, with the same inputs, and goes to the same step."""
@@ -89,7 +92,11 @@ class ModelController:
         """Opens a model and applies its passes up to this step, after asking about unsaved measurements."""
         self._unsaved.ask_before(partial(self._load, recipe, number), keeps_edits=True)
 
-    def _load(self, recipe: Recipe, number: int) -> None:
+    def _load(self, recipe: Recipe, number: int, then: Callable[[], object] = lambda: None) -> None:
+        def loaded(_: object) -> None:
+            self._passes.apply_up_to(number)
+            then()
+
         steps = self._state.steps
         nodes = sum(figure.topology.nodes for figure in {step.figure for step in steps})
         is_large = len(steps) > 1 and nodes > _MAX_NODES_FREED_BY_WORKER
@@ -98,7 +105,7 @@ class ModelController:
         if is_capture(recipe.path):
             self._engine.call(window_jobs.open_capture, recipe.path)
         else:
-            self._engine.call(window_jobs.open_model, recipe).then(lambda _: self._passes.apply_up_to(number))
+            self._engine.call(window_jobs.open_model, recipe).then(loaded)
 
     def close(self) -> None:
         """Ends the worker too, which gives back its memory, its GPU objects and the model's files."""

@@ -31,7 +31,7 @@ from support.window import CNN, LEFT, Driver
 def test_from_the_welcome_page_to_the_plots(user, adapter):
     panes = user.panes
     actions = user.actions
-    user.qtbot.mouseClick(user.window.welcome.sample_buttons[0], LEFT)
+    user.qtbot.mouseClick(user.window.welcome.job_buttons["Quantize"], LEFT)
     user.wait()
     assert "encoder_decoder.onnx" in user.window.windowTitle()
     assert "1×3×64×64 (default)" in user.window.status.facts.text()
