@@ -13,9 +13,10 @@ from pathlib import Path
 from onnxscope.engine import Document, InputOptions, RunOptions, UnsupportedError
 from onnxscope.engine.backends.scope import request_scope
 from onnxscope.engine.records.profile import INSERTED, Profile
-from onnxscope.engine.verify.metrics import compare_between_models
+from onnxscope.engine.verify.metrics import FLOAT32_TOLERANCE, compare_between_models
 from onnxscope.resources import SAMPLES
 
+# For float32. A model with float16 or int8 rounds differently once it is fused, and is held to what `verify` allows.
 TOLERANCE = 1e-4
 MIN_SHARE_PLACED = 0.95
 # ONNX Runtime's own CPU provider gives the right outputs, since our engine is no oracle.
@@ -23,9 +24,12 @@ REFERENCE = RunOptions(backend="onnxruntime", level="none")
 
 
 def check_outputs(document: Document, options: RunOptions) -> bool:
-    errors = compare_between_models(document.run(options), document.run(REFERENCE), TOLERANCE)
+    allowed = document.verify(REFERENCE).outputs[0].tolerance
+    tolerance = allowed if allowed > FLOAT32_TOLERANCE else TOLERANCE
+    errors = compare_between_models(document.run(options), document.run(REFERENCE), tolerance)
     are_right = all(each.passed for each in errors)
-    print(f"  outputs {'right' if are_right else 'WRONG'}, with an error of {max(each.error for each in errors):.1e}")
+    error = max(each.error for each in errors)
+    print(f"  outputs {'right' if are_right else 'WRONG'}, with an error of {error:.1e} of {tolerance:g} allowed")
     return are_right
 
 
