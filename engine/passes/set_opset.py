@@ -14,6 +14,7 @@ from onnxscope.engine.graph.weights import WeightReader
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.passes.editor import Editor
 from onnxscope.engine.passes.inline_functions import inline, own_functions
+from onnxscope.engine.passes.opset_repairs import repair_conversion
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
 
 _VERSION = Option("The opset to convert to.", minimum=OLDEST_OPSET, maximum=onnx.defs.onnx_opset_version())
@@ -58,6 +59,7 @@ def _converted_graph(editor: Editor, version: int) -> ir.Graph:
     for value, old in zip(graph.inputs, editor.model.graph.inputs, strict=False):
         set_default(value, default_of(old))
     graph.metadata_props.update(editor.model.graph.metadata_props)
+    repair_conversion(editor, graph, version)
     assign_identities(converted)
     return graph
 
