@@ -10,7 +10,17 @@ import onnx_ir as ir
 from onnxscope.engine.graph.snapshot import attribute_text
 from onnxscope.engine.graph.summary import declared
 from onnxscope.engine.graph.value_types import DeclaredValue
-from onnxscope.engine.graph.values import constant_of, content_key, is_op, name_of, root_graphs, to_array
+from onnxscope.engine.graph.values import (
+    all_graphs,
+    constant_of,
+    content_key,
+    is_op,
+    name_of,
+    named_subgraphs,
+    root_graphs,
+    subgraphs_of,
+    to_array,
+)
 from onnxscope.engine.records.differences import ChangedNode, LoneNode, ModelDiff
 from onnxscope.engine.text.wording import format_tensor
 
@@ -23,7 +33,9 @@ class Side:
         nodes = (node for graph in root_graphs(model) for node in graph.all_nodes())
         self.nodes = [node for node in nodes if not is_op(node, "Constant") and node not in left_out]
         values = {value for node in self.nodes for value in node.inputs if value}
+        values.update(value for root in root_graphs(model) for graph in all_graphs(root) for value in graph.outputs)
         self.weights = {value: content_key(array) for value in values if (array := constant_of(value)) is not None}
+        self._input_places = {value: place for root in root_graphs(model) for value, place in _input_places(root, 0)}
         self.attributes = {node: self._attributes_of(node) for node in self.nodes}
         # Equal for nodes that compute the same from the same inputs, whatever anything is called.
         self.fingerprints: dict[ir.Node, int] = {}
@@ -53,9 +65,7 @@ class Side:
             return self.weights[value]
         if (producer := value.producer()) is not None:
             return identify(producer), value.index()
-        if value.graph is not None and value.is_graph_input():
-            return list(value.graph.inputs).index(value)
-        return None
+        return self._input_places.get(value)
 
     def weights_key(self, node: ir.Node) -> Hashable:
         """A key of the node's operator and weights, or None if it has no weights."""
@@ -72,6 +82,15 @@ class Side:
             defaults = {each.name: _attribute_key(ir.serde.deserialize_attribute(each)) for each in given}
         keys = {name: _attribute_key(each) for name, each in node.attributes.items()}
         return {name: key for name, key in keys.items() if key != defaults.get(name)}
+
+
+def _input_places(graph: ir.Graph, depth: int) -> Iterator[tuple[ir.Value, Hashable]]:
+    """The inputs of a graph and its subgraphs, each with a key of its graph's depth and its position."""
+    for position, value in enumerate(graph.inputs):
+        yield value, ("input", depth, position)
+    for node in graph:
+        for subgraph in subgraphs_of(node):
+            yield from _input_places(subgraph, depth + 1)
 
 
 def _attribute_key(attribute: ir.Attr) -> Hashable:
@@ -150,6 +169,20 @@ class Pairing:
         for index, (was_read, now_read) in enumerate(zip_longest(before.inputs, after.inputs)):
             if not self.have_same_source(was_read, now_read):
                 yield f"input {index}: {self._input_change(was_read, now_read)}"
+        new_subgraphs = dict(named_subgraphs(after))
+        for name, subgraph in named_subgraphs(before):
+            if name in new_subgraphs:
+                yield from self.output_changes(name, subgraph, new_subgraphs[name])
+
+    def output_changes(self, title: str, before: ir.Graph, after: ir.Graph) -> Iterator[str]:
+        """Describes each difference in what two subgraphs, or two functions, return."""
+        for index, (was, now) in enumerate(zip_longest(before.outputs, after.outputs)):
+            # Equal nodes in two subgraphs may have been paired crosswise, which is no change.
+            is_equal = self.old.source(was, self.old.fingerprints.get) == self.new.source(
+                now, self.new.fingerprints.get
+            )
+            if not is_equal and not self.have_same_source(was, now):
+                yield f"{title} output {index}: {self._input_change(was, now)}"
 
     def _input_change(self, was_read: ir.Value | None, now_read: ir.Value | None) -> str:
         if was_read not in self.old.weights or now_read not in self.new.weights:
@@ -230,7 +263,7 @@ def _describe(value: ir.Value | None) -> str:
 
 
 def _interface_changes(pairing: Pairing) -> Iterator[str]:
-    """Describes each difference in the models' inputs, outputs and opsets."""
+    """Describes each difference in the models' inputs, outputs, functions' outputs and opsets."""
     old = pairing.old.model
     new = pairing.new.model
     for index, (before, after) in enumerate(zip_longest(old.graph.inputs, new.graph.inputs)):
@@ -240,7 +273,11 @@ def _interface_changes(pairing: Pairing) -> Iterator[str]:
         if _declaration(before) != _declaration(after):
             yield f"output {index}: {_describe(before)} → {_describe(after)}"
         elif not pairing.have_same_source(before, after):
-            yield f"output {index}: '{before.name}' comes from another node"
+            is_weight = before in pairing.old.weights and after in pairing.new.weights
+            yield f"output {index}: '{before.name}' {'has other values' if is_weight else 'comes from another node'}"
+    for identifier, function in old.functions.items():
+        if identifier in new.functions:
+            yield from pairing.output_changes(function.name, function.graph, new.functions[identifier].graph)
     for domain in {**old.opset_imports, **new.opset_imports}:
         was = old.opset_imports.get(domain)
         now = new.opset_imports.get(domain)

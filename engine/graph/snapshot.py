@@ -1,6 +1,6 @@
 """Freezes a graph into records, and compares two such snapshots."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from onnxscope.engine.graph.values import (
     dtype_name,
     is_op,
     name_of,
+    named_subgraphs,
     stored_bytes,
     stored_tensor,
     to_array,
@@ -132,7 +133,7 @@ class _SnapshotBuilder:
     def _add_node(self, node: ir.Node, location: _Location) -> None:
         origins = location.origins or origins_of(node)
         attributes = node.attributes.data
-        subgraphs = list(_named_subgraphs(node)) if attributes else []
+        subgraphs = list(named_subgraphs(node)) if attributes else []
         inputs = location.names(node.inputs)
         operands = [self.tensors.get(name) for name in inputs]
         info = NodeInfo(
@@ -181,14 +182,6 @@ class _SnapshotBuilder:
                 attributes[name] = f"graph of {counted(len(self.nodes) - first, 'node')}"
         self.nodes[number] = replace(parent, attributes=tuple(attributes.items()))
         return bodies
-
-
-def _named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    for name, attribute in node.attributes.data.items():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield name, attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from ((f"{name}.{at}", graph) for at, graph in enumerate(attribute.as_graphs()))
 
 
 def _tensor(name: str, value: ir.Value, facts: Facts) -> TensorInfo:

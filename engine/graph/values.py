@@ -161,6 +161,15 @@ def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
             yield from attribute.as_graphs()
 
 
+def named_subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
+    """A node's own subgraphs, each with the name of its attribute."""
+    for name, attribute in node.attributes.data.items():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield name, attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from ((f"{name}.{at}", graph) for at, graph in enumerate(attribute.as_graphs()))
+
+
 def all_nodes(graph: ir.Graph) -> list[ir.Node]:
     """What `graph.all_nodes()` yields, in a third of its time."""
     nodes = []
