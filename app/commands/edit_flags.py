@@ -147,9 +147,9 @@ def _columns(flag: str, form: str, texts: _Texts) -> tuple[tuple[str, ...], tupl
 
 
 def _node_settings(flag: str, form: str, key: str, texts: _Texts) -> Iterator[tuple[str, str, str]]:
-    """Splits each NODE.KEY=VALUE, in which the node's name and the value may hold dots. `key` is a pattern."""
+    """Splits each NODE.KEY=VALUE at its last .KEY=, because a node's name may hold one too. `key` is a pattern."""
     for text in texts or ():
-        match = re.fullmatch(rf"(.+?)\.({key})=(.*)", text, re.DOTALL)
+        match = re.fullmatch(rf"(.+)\.({key})=(.*)", text, re.DOTALL)
         if match is None:
             raise UsageError(f"{flag} is written {form}, not '{text}'.")
         yield match[1], match[2], match[3]

@@ -107,3 +107,11 @@ def test_the_last_line_leads_with_changed_results(quick, tmp_path):
     source = save_model(tmp_path, layer_model())
     last = quick("edit", source, "-o", tmp_path / "out.onnx", "--remove", "y").stdout.split("Wrote")[-1]
     assert "with changed results" in " ".join(last.split()).partition("passed")[0]
+
+
+def test_a_nodes_name_may_look_like_a_setting(quick, tmp_path):
+    model = make_model("y = Softmax(x)", {"x": X})
+    model.graph.node[0].name = "head.k=3/Softmax"
+    save_model(tmp_path, model)
+    quick.json("edit", "model.onnx", "-o", "out.onnx", "--set-attribute", "head.k=3/Softmax.axis=0")
+    assert onnx.load("out.onnx").graph.node[0].attribute == [onnx.helper.make_attribute("axis", 0)]
