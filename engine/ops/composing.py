@@ -46,3 +46,8 @@ def join_heads(g: Composer, x: Operand) -> Operand:
     """Rearranges [batch, heads, length, size] to [batch, length, heads × size]."""
     batch, heads, length, size = x.shape
     return reshape(g, g.apply("Transpose", x, perm=[0, 2, 1, 3]), batch, length, heads * size)
+
+
+def value_of(g: Composer, count: Operand) -> int:
+    """The number in an int32 tensor of one element. A composite sees no values, but it does see a Range's length."""
+    return int(g.apply("Range", np.array(0, np.int32), reshape(g, count), np.array(1, np.int32)).shape[0])

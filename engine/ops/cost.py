@@ -32,6 +32,8 @@ def bytes_of(call: Call, operands: Sequence[Array], results: Sequence[Array], fl
     written = sum(result.nbytes for result in new_results)
     if not written or call.operator.kind is Kind.SHAPE or call.operator.has(Trait.GATHERS):
         return 2 * written
+    if call.operator.has(Trait.IGNORES_LAST_INPUT_VALUES):
+        operands = operands[:-1]
     read = sum(x.nbytes for x in operands)
     if call.operator.has(Trait.CHOOSES_EXPERTS):
         weights = sum(x.nbytes for x in operands[2:])

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.engine.ops.attention import attention_flops, attention_scores, past_length, weighted_values
 from onnxscope.engine.ops.common import InvalidNodeError
-from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads
+from onnxscope.engine.ops.composing import as_type, join_heads, part, plus, reshape, split_heads, value_of
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.microsoft.quantized import matmul_integer_to_float
 from onnxscope.engine.ops.operators import NodeShapes, Trait, per_element
@@ -38,8 +38,9 @@ def _self_attention_flops(node: NodeShapes, past_index: int) -> int:
 
 
 def _group_query_attention_flops(node: NodeShapes) -> int:
-    # Only the present keys, its second result, tell how many keys there are.
-    keys = node.outputs[1][2] if len(node.outputs) > 1 else node.outputs[0][1]
+    # Its second result is the KV cache. One of a fixed capacity holds only as many keys as the total length says.
+    capacity = node.outputs[1][2] if len(node.outputs) > 1 else node.outputs[0][1]
+    keys = min(capacity, node.integer_input(6) or capacity)
     return 4 * node.output_size * keys
 
 
@@ -276,11 +277,11 @@ def group_query_attention(
     if sliding_window_cache:
         check_windowed_cache(past_key, local_window_size, bias)
         # The total length is not read where it need not be, so that one plan serves every step.
-        is_first_prompt = rotary_positions is not None and _value_of(g, total_length) == length
+        is_first_prompt = rotary_positions is not None and value_of(g, total_length) == length
         starts = g.apply("Max", plus(g, ends, np.array(-length)), np.zeros((), ends.dtype))
         staged_rows = past_key.shape[2] + length
     else:
-        total = _value_of(g, total_length)
+        total = value_of(g, total_length)
         is_first_prompt = total == length
         starts = np.zeros(ends.shape, np.int32) if is_first_prompt else plus(g, ends, np.array(-length))
         staged_rows = max(total, 0 if past_key is None else past_key.shape[2])
@@ -320,11 +321,6 @@ def group_query_attention(
         sinks = np.zeros(num_heads, q.dtype)
     attended = (k, v, visible) if sinks is None else _with_sinks(g, q, k, v, visible, sinks)
     return join_heads(g, g.apply("Attention", q, *attended, scale=scale, softcap=softcap)), *(presents or (k, v))
-
-
-def _value_of(g: Composer, count: Operand) -> int:
-    """A composite sees no values, but it does see the length of a Range."""
-    return int(g.apply("Range", np.array(0, np.int32), reshape(g, count), np.array(1, np.int32)).shape[0])
 
 
 def check_windowed_cache(past: Operand, window: int, bias: Operand) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxscope.engine.ops.common import InvalidNodeError, ceil_div
-from onnxscope.engine.ops.composing import as_type, part, plus, reshape
+from onnxscope.engine.ops.composing import as_type, part, plus, reshape, value_of
 from onnxscope.engine.ops.context import Composer, Operand
 from onnxscope.engine.ops.microsoft.attention import group_query_attention
 from onnxscope.engine.ops.operators import NodeShapes
@@ -44,8 +44,7 @@ def sparse_attention(
     g = context
     batch, length, _ = q.shape
     layouts = row_starts.shape[0]
-    # A composite sees no values, but it does see the length of a Range.
-    (total,) = g.apply("Range", np.array(0, np.int32), reshape(g, total_length), np.array(1, np.int32)).shape
+    total = value_of(g, total_length)
     blocks = ceil_div(total, sparse_block_size)
     if num_heads % layouts or blocks >= row_starts.shape[1]:
         raise InvalidNodeError(f"its layouts must divide its heads and cover {total} tokens")

@@ -223,6 +223,10 @@ def test_rotary_embedding(device, shape, positions, attributes):
             "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, past, past, last, n)",
             4 * 80 * 7,
         ),
+        (
+            "y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, roomy, roomy, last, n)",
+            4 * 80 * 7,
+        ),
     ],
 )
 def test_matmuls_and_attention_count_their_multiply_adds(body, flops):
@@ -231,6 +235,7 @@ def test_matmuls_and_attention_count_their_multiply_adds(body, flops):
         "w": packed(8, 3),
         "scale": noise(1),
         "past": noise(2, 1, 2, 8),
+        "roomy": noise(2, 1, 64, 8),
         "last": int32(6, 6),
         "n": int32(7),
     }

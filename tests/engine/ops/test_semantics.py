@@ -7,7 +7,7 @@ import pytest
 
 from onnxscope.engine import ModelError, UnsupportedError
 from onnxscope.engine.ops.arithmetic import erf
-from onnxscope.engine.ops.cost import flops_of
+from onnxscope.engine.ops.cost import bytes_of, flops_of
 from onnxscope.engine.ops.interpreter import Interpreter, implementation_of, require_supported
 from support.models import assert_same, floats, ints, make_model, noise, on_gpu, on_numpy, on_onnxruntime, to_program
 
@@ -210,3 +210,9 @@ def test_the_spectrum_of_a_constant_has_a_phase():
     (parts,) = on_numpy(make_model("y = STFT(x, step, w)", inputs, {"step": np.array(5), "w": hann}), inputs)
     exact = np.fft.rfft(inputs["x"].astype(np.float64) * hann)
     np.testing.assert_allclose(parts[:, 0, :, 0] + 1j * parts[:, 0, :, 1], exact, rtol=1e-5)
+
+
+def test_an_input_that_only_lends_its_type_is_not_read():
+    inputs = {"count": ints(3), "like": noise(100)}
+    model = make_model("y = CastLike(count, like)", inputs)
+    assert bytes_of(to_program(model).calls[0], list(inputs.values()), on_numpy(model, inputs), 0) == 8 + 4
