@@ -8,11 +8,12 @@ import numpy as np
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.arithmetic import erf
 from onnxscope.engine.ops.common import axis_in, in_blocks
-from onnxscope.engine.ops.operators import per_element
+from onnxscope.engine.ops.operators import Trait, per_element
 from onnxscope.engine.ops.registry import elementwise_op, op
 from onnxscope.engine.records.operators import Kind
 
 _activation = partial(elementwise_op, kind=Kind.ACTIVATION, widen=True)
+_along_axis = partial(op, kind=Kind.NORMALIZATION, traits=Trait.WORKS_ALONG_AXIS)
 
 
 @_activation("Relu")
@@ -104,7 +105,7 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     return in_blocks(lambda part: 0.5 * part * (1 + erf(part * math.sqrt(0.5))), x)
 
 
-@op("Softmax", kind=Kind.NORMALIZATION, cost=per_element(5), since=13, widen=True)
+@_along_axis("Softmax", cost=per_element(5), since=13, widen=True)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     powers = np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
     np.exp(powers, out=powers)
@@ -112,7 +113,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return powers
 
 
-@op("LogSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), since=13, widen=True)
+@_along_axis("LogSoftmax", cost=per_element(5), since=13, widen=True)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
     is_largest = shifted == 0
@@ -122,7 +123,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return np.asarray(shifted - np.log1p(smaller_terms + ties.astype(x.dtype)))
 
 
-@op("Hardmax", kind=Kind.NORMALIZATION, cost=per_element(1), since=13)
+@_along_axis("Hardmax", cost=per_element(1), since=13)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
     result = np.zeros_like(x)
     if x.size:
@@ -136,16 +137,16 @@ def _as_rows(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@op("Softmax", kind=Kind.NORMALIZATION, cost=per_element(5), widen=True)
+@_along_axis("Softmax", cost=per_element(5), widen=True)
 def softmax_1(x: Array, *, axis: int = 1) -> Array:
     return softmax(_as_rows(x, axis)).reshape(x.shape)
 
 
-@op("LogSoftmax", kind=Kind.NORMALIZATION, cost=per_element(5), widen=True)
+@_along_axis("LogSoftmax", cost=per_element(5), widen=True)
 def log_softmax_1(x: Array, *, axis: int = 1) -> Array:
     return log_softmax(_as_rows(x, axis)).reshape(x.shape)
 
 
-@op("Hardmax", kind=Kind.NORMALIZATION, cost=per_element(1))
+@_along_axis("Hardmax", cost=per_element(1))
 def hardmax_1(x: Array, *, axis: int = 1) -> Array:
     return hardmax(_as_rows(x, axis)).reshape(x.shape)

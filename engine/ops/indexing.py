@@ -12,7 +12,8 @@ from onnxscope.engine.ops.registry import op
 from onnxscope.engine.records.operators import Kind
 
 _indexing = partial(op, kind=Kind.INDEXING, cost=no_flops, traits=Trait.DATA_MOVEMENT)
-_gather = partial(_indexing, traits=Trait.DATA_MOVEMENT | Trait.COPIES_VALUES | Trait.GATHERS)
+_GATHERS = Trait.DATA_MOVEMENT | Trait.COPIES_VALUES | Trait.GATHERS
+_gather = partial(_indexing, traits=_GATHERS)
 
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -34,7 +35,7 @@ def _element_positions(x: Array, indices: Array, axis: int) -> tuple[Array, ...]
     return tuple(positions)
 
 
-@_gather("GatherElements")
+@_gather("GatherElements", traits=_GATHERS | Trait.WORKS_ALONG_AXIS)
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return x[_element_positions(x, indices, axis)]
 
@@ -69,7 +70,7 @@ def _scatter(x: Array, positions: tuple[Array, ...], updates: Array, reduction: 
     return result
 
 
-@_indexing("Scatter", "ScatterElements")
+@_indexing("Scatter", "ScatterElements", traits=Trait.DATA_MOVEMENT | Trait.WORKS_ALONG_AXIS)
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Array:
     if updates.shape != indices.shape:
         raise InvalidNodeError("the updates must have the shape of the indices")
@@ -95,7 +96,7 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return x.compress(condition[:length], axis)
 
 
-@op("TopK", kind=Kind.REDUCTION, cost=per_element(1))
+@op("TopK", kind=Kind.REDUCTION, cost=per_element(1), traits=Trait.WORKS_ALONG_AXIS)
 def top_k(x: Array, k: Array | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
     count = int(np.asarray(k).item())
     size = x.shape[axis]

@@ -117,7 +117,7 @@ def tile(x: Array, repeats: Array) -> Array:
     return np.tile(x, ints(repeats))
 
 
-@_layout("Concat")
+@_layout("Concat", traits=_COPIES | Trait.WORKS_ALONG_AXIS)
 def concat(*parts: Array, axis: int) -> Array:
     require_one_type(*parts)
     # An empty part need not match the others' shape.
@@ -141,7 +141,7 @@ def split_at(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return np.split(x, np.cumsum(sizes[:-1], dtype=np.int64), axis) if sizes else []
 
 
-@_layout("Split", traits=_COPIES | Trait.MAY_ALIAS)
+@_layout("Split", traits=_COPIES | Trait.MAY_ALIAS | Trait.WORKS_ALONG_AXIS)
 def split(
     x: Array, split: Ints | None = None, *, axis: int = 0, num_outputs: int | None = None, context: Context
 ) -> tuple[Array, ...]:

@@ -96,7 +96,16 @@ def group_normalization(
     return np.asarray(normalized.reshape(x.shape) * scale + bias)
 
 
-@op("LpNormalization", kind=Kind.NORMALIZATION, cost=per_element(1), widen=True)
+@op("GroupNormalization", kind=Kind.NORMALIZATION, cost=per_element(7), since=21, widen=True)
+def group_normalization_21(
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
+    if scale.shape != x.shape[1:2] or bias.shape != x.shape[1:2]:
+        raise InvalidNodeError("from opset 21 on, it needs a scale and a bias for each channel")
+    return group_normalization(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
+
+
+@op("LpNormalization", kind=Kind.NORMALIZATION, cost=per_element(1), traits=Trait.WORKS_ALONG_AXIS, widen=True)
 def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     norm = (np.abs(x) ** p).sum(axis, keepdims=True) ** (1 / p)
     return np.where(norm == 0, 0, x / norm)

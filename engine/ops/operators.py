@@ -36,6 +36,10 @@ class Trait(Flag):
     IGNORES_LAST_INPUT_VALUES = auto()
     # It reduces its first input over a list of `axes`, as ReduceSum does.
     REDUCES_AXES = auto()
+    # It works along the axis that its attribute `axis` names, and treats the entries of the other axes alike.
+    WORKS_ALONG_AXIS = auto()
+    # It keeps a running total along the axis that its second input names, as CumSum does.
+    ACCUMULATES = auto()
     # It normalizes over its `axis` and all the axes after it.
     NORMALIZES_TRAILING_AXES = auto()
     # It quantizes activations, or computes on quantized ones. A runtime may do so inside it, as in MatMulNBits.

@@ -115,10 +115,10 @@ _reduction_op = partial(op, kind=Kind.REDUCTION, cost=per_element(1), widen=True
 
 for _name, _reducer in _REDUCERS.items():
     _reduction_op(_name, traits=Trait.REDUCES_AXES)(_reduction(_reducer))
-_reduction_op("ArgMax")(_arg_reduction(np.argmax))
-_reduction_op("ArgMin")(_arg_reduction(np.argmin))
-_reduction_op("CumSum", traits=Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.add))
-_reduction_op("CumProd")(_cumulative(np.multiply))
+_reduction_op("ArgMax", traits=Trait.WORKS_ALONG_AXIS)(_arg_reduction(np.argmax))
+_reduction_op("ArgMin", traits=Trait.WORKS_ALONG_AXIS)(_arg_reduction(np.argmin))
+_reduction_op("CumSum", traits=Trait.ACCUMULATES | Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.add))
+_reduction_op("CumProd", traits=Trait.ACCUMULATES | Trait.UNSAFE_IN_FLOAT16)(_cumulative(np.multiply))
 
 
 def _reads_nan(node: KnownNode) -> bool:

@@ -96,7 +96,7 @@ def drops_split_axis(sizes: list[int], split: Array | None, keepdims: int) -> bo
     return not keepdims and not is_listed and all(size == 1 for size in sizes)
 
 
-@_sequence_op("SplitToSequence")
+@_sequence_op("SplitToSequence", traits=Trait.DATA_MOVEMENT | Trait.WORKS_ALONG_AXIS)
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Array]:
     sizes = sequence_sizes(x.shape[axis], split)
     parts = split_at(x, sizes, axis)

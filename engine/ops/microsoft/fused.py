@@ -80,8 +80,9 @@ def fused_matmul(
     return scaled(context, result, alpha)
 
 
-@microsoft_composite("Gelu", kind=Kind.ACTIVATION, cost=per_element(1))
-@microsoft_composite("BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1), traits=Trait.ELEMENTWISE_IN_FIRST_INPUT)
+@microsoft_composite(
+    "Gelu", "BiasGelu", kind=Kind.ACTIVATION, cost=per_element(1), traits=Trait.ELEMENTWISE_IN_FIRST_INPUT
+)
 def bias_gelu(x: Operand, bias: Operand = None, *, context: Composer) -> Operand:
     return context.apply("Gelu", plus(context, x, bias))
 

@@ -114,6 +114,11 @@ BAKED = {
         pads=[1, 0, 0, 2],
         axis=0,
     ),
+    "squeezed, then a running product": case(SQUEEZED + "y = CumProd(s, axis)", opset=26, zero=[0], axis=0),
+    "squeezed, then scattered in opset 9": case(
+        "s = Squeeze<axes=[0]>(x) y = Scatter(s, at, u)", opset=9, at=ints(1, 3).reshape(1, 2), u=noise(1, 2)
+    ),
+    "squeezed, then ONNX Runtime's Gelu": case(SQUEEZED + "g = com.microsoft.Gelu(s) y = Cast<to=1>(g)", zero=[0]),
     "einsum": case(SQUEEZED + 'y = Einsum<equation="ik,jk->ij">(s, s)', zero=[0]),
     "own indices": case("i = ArgMax<axis=1, keepdims=0>(x) y = Gather<axis=1>(x, i)"),
     "indices into a table": case(

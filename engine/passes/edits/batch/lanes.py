@@ -17,11 +17,6 @@ class Lane:
     broadcasts: bool = False  # whether an input of size 1 along it serves all entries
 
 
-# They work along the axis that their attribute `axis` names, and treat the entries of the others alike.
-_ALONG_AN_AXIS = (
-    *("ArgMax", "ArgMin", "Concat", "GatherElements", "ScatterElements", "Split", "SplitToSequence"),
-    *("Hardmax", "LogSoftmax", "Softmax", "LpNormalization", "TopK"),
-)
 # Beyond the first, the inputs that hold something for each sample.
 _PER_SAMPLE_INPUTS = {
     "Attention": (1, 2, 3, 4, 5, 6),
@@ -48,7 +43,8 @@ def is_reduction(site: Site) -> bool:
 
 def works_along_an_axis(site: Site) -> bool:
     """Whether the attribute `axis` says where the node works."""
-    return site.op in _ALONG_AN_AXIS or operator_of(site.node).has(Trait.NORMALIZES_TRAILING_AXES)
+    operator = operator_of(site.node)
+    return operator.has(Trait.WORKS_ALONG_AXIS) or operator.has(Trait.NORMALIZES_TRAILING_AXES)
 
 
 def _axis_attribute(site: Site) -> int:
@@ -60,7 +56,8 @@ def _axis_attribute(site: Site) -> int:
 
 def data_inputs(site: Site) -> list[int]:
     """The inputs of an operator that works along axes, without its parameters and weights."""
-    return site.given if site.op in ("Concat", "GatherElements", "ScatterElements", "SequenceConstruct") else [0]
+    takes_several = site.op in ("Concat", "GatherElements", "Scatter", "ScatterElements", "SequenceConstruct")
+    return site.given if takes_several else [0]
 
 
 def working_axes(site: Site) -> list[int] | None:
@@ -68,7 +65,7 @@ def working_axes(site: Site) -> list[int] | None:
     rank = site.rank()
     if is_reduction(site):
         axes = site.parameter("axes", 1) or ([] if site.attribute("noop_with_empty_axes") else range(rank))
-    elif site.op == "CumSum":
+    elif operator_of(site.node).has(Trait.ACCUMULATES):
         axes = site.parameter("axis", 1) or []
     elif works_along_an_axis(site):
         is_old_softmax = site.op in ("Hardmax", "LogSoftmax", "Softmax") and site.opset < 13

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.graph.values import captures_of, name_of, subgraphs_of
+from onnxscope.engine.ops.operators import Trait, operator_of
 from onnxscope.engine.passes.edits.batch.extra_axis import extra_axis_rule
 from onnxscope.engine.passes.edits.batch.lanes import Lane, lanes_of, sliced_axes, working_axes
 from onnxscope.engine.passes.edits.batch.position import EXTRA, FIRST, Position
@@ -19,9 +20,6 @@ from onnxscope.engine.passes.edits.batch.views import (
     through_squeeze,
 )
 from onnxscope.engine.passes.matching import Decline, operand
-
-# They work along an axis, but only pick and join. Along the batch they do so for each sample.
-_MOVE_ONLY = ("Concat", "GatherElements", "ScatterElements", "Split", "SplitToSequence")
 
 
 def propagate(node: ir.Node, tracker: Tracker) -> None:
@@ -67,7 +65,9 @@ def _through_any(site: Site) -> None:
 
 def _works_along_the_batch(site: Site) -> bool:
     position = site.batched.get(0)
-    if position is None or position == EXTRA or site.shape()[position.axis] != 1 or site.op in _MOVE_ONLY:
+    if position is None or position == EXTRA or site.shape()[position.axis] != 1:
+        return False
+    if operator_of(site.node).has(Trait.DATA_MOVEMENT):  # It only picks and joins, which it can do for each sample.
         return False
     return position.axis in (working_axes(site) or ())
 
