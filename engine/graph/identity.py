@@ -38,14 +38,6 @@ class NameScope:
         return name
 
 
-def node_names(model: ir.Model) -> NameScope:
-    return NameScope(name_of(node) for node in all_nodes(model.graph))
-
-
-def value_names(model: ir.Model) -> NameScope:
-    return NameScope(name_of(value) for graph in all_graphs(model.graph) for value in values_of(graph))
-
-
 def assign_identities(model: ir.Model) -> list[str]:
     """Makes node names, and value names, unique over all subgraphs. Returns the node names that were shared."""
     for node, stored in _numbered(model):

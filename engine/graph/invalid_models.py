@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import onnx
 import onnx_ir as ir
 
+from onnxscope.engine.graph.inference_gaps import is_beyond_onnx
 from onnxscope.engine.graph.inference_rules import STAND_IN_DOMAIN
-from onnxscope.engine.graph.shapes import is_beyond_onnx, serialized, skeleton_of
+from onnxscope.engine.graph.shapes import serialized, skeleton_of
 from onnxscope.engine.records.errors import ModelError
 
 _UNFORESEEN = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)

@@ -5,13 +5,14 @@ ONNX's converter is no help here. It knows few of the old operators, and keeps P
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 import onnx
 import onnx.inliner
 from onnx import helper
 
+from onnxscope.engine.graph.identity import NameScope
+from onnxscope.engine.graph.protos import graphs_in
 from onnxscope.engine.records.errors import UnsupportedError
 
 OLDEST_OPSET = 7
@@ -41,8 +42,8 @@ def upgraded(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             entry.version = OLDEST_OPSET
     # IR version 3 demands that every weight be an input, and has inference overlook the others.
     model.ir_version = max(model.ir_version, 4)
-    graphs = list(_graphs(model.graph))
-    taken = {name for graph in graphs for name in _value_names(graph)}
+    graphs = list(graphs_in(model))
+    names = NameScope(name for graph in graphs for name in _value_names(graph))
     nodes = [(graph, node) for graph in graphs for node in graph.node if not node.domain]
 
     alignments = []
@@ -52,7 +53,7 @@ def upgraded(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             alignments.append(_Alignment(graph, node, node.input[1], axis))
             # The result has the first operand's shape, and this way inference finds that.
             node.input[1] = node.input[0]
-        _upgrade_attributes(graph, node, opset, taken)
+        _upgrade_attributes(graph, node, opset, names)
 
     shapes = _inferred_shapes(model)
     for _, node in nodes:
@@ -60,7 +61,7 @@ def upgraded(original: onnx.ModelProto, opset: int) -> onnx.ModelProto:
         if node.op_type == "BatchNormalization" and any(len(shapes.get(name, ())) == 1 for name in node.input[1:]):
             _take(node, "spatial")
     for alignment in alignments:
-        _align(alignment, shapes, taken)
+        _align(alignment, shapes, names)
     return model
 
 
@@ -74,7 +75,7 @@ def _aligned_axis(node: onnx.NodeProto) -> int | None:
     return None if axis is None else axis.i
 
 
-def _upgrade_attributes(graph: onnx.GraphProto, node: onnx.NodeProto, opset: int, taken: set[str]) -> None:
+def _upgrade_attributes(graph: onnx.GraphProto, node: onnx.NodeProto, opset: int, names: NameScope) -> None:
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if given.get("is_test") == 0:
         raise _no_form(node, "is in training mode")
@@ -97,7 +98,7 @@ def _upgrade_attributes(graph: onnx.GraphProto, node: onnx.NodeProto, opset: int
             _set(node, "pads", given["paddings"])
         case "Reshape" if "shape" in given:
             _take(node, "shape")
-            node.input.append(_fresh_name("shape", taken))
+            node.input.append(names.fresh("shape"))
             graph.initializer.append(onnx.numpy_helper.from_array(np.array(given["shape"], np.int64), node.input[-1]))
         case "Selu" if opset < 6:
             _set(node, "alpha", given.get("alpha", 1.6732))
@@ -114,7 +115,7 @@ def _upgrade_attributes(graph: onnx.GraphProto, node: onnx.NodeProto, opset: int
                 _set(node, "mode", "linear")
 
 
-def _align(alignment: _Alignment, shapes: Mapping[str, _Sizes], taken: set[str]) -> None:
+def _align(alignment: _Alignment, shapes: Mapping[str, _Sizes], names: NameScope) -> None:
     """Gives the second operand trailing axes of size 1, so that it broadcasts as it did."""
     node = alignment.node
     node.input[1] = alignment.operand
@@ -131,7 +132,7 @@ def _align(alignment: _Alignment, shapes: Mapping[str, _Sizes], taken: set[str])
     new_axes = list(range(len(second), len(first) - axis))
     if not new_axes:
         return
-    node.input[1] = _fresh_name(f"{alignment.operand}_aligned", taken)
+    node.input[1] = names.fresh(f"{alignment.operand}_aligned")
     unsqueeze = helper.make_node("Unsqueeze", [alignment.operand], [node.input[1]], axes=new_axes)
     alignment.graph.node.insert(list(alignment.graph.node).index(node), unsqueeze)
 
@@ -139,7 +140,7 @@ def _align(alignment: _Alignment, shapes: Mapping[str, _Sizes], taken: set[str])
 def _inferred_shapes(model: onnx.ModelProto) -> dict[str, _Sizes]:
     """The shapes of the values whose rank is known."""
     shapes: dict[str, _Sizes] = {}
-    for graph in _graphs(onnx.shape_inference.infer_shapes(model).graph):
+    for graph in graphs_in(onnx.shape_inference.infer_shapes(model)):
         for value in (*graph.input, *graph.value_info, *graph.output):
             if value.type.tensor_type.HasField("shape"):
                 shapes[value.name] = tuple(dim.dim_value or None for dim in value.type.tensor_type.shape.dim)
@@ -147,25 +148,10 @@ def _inferred_shapes(model: onnx.ModelProto) -> dict[str, _Sizes]:
     return shapes
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
-
-
 def _value_names(graph: onnx.GraphProto) -> Iterator[str]:
     yield from (value.name for value in graph.input)
     yield from (weight.name for weight in graph.initializer)
     yield from (name for node in graph.node for name in node.output)
-
-
-def _fresh_name(wanted: str, taken: set[str]) -> str:
-    candidates = (f"{wanted}_{number}" for number in count())
-    name = next(each for each in candidates if each not in taken)
-    taken.add(name)
-    return name
 
 
 def _take(node: onnx.NodeProto, name: str) -> onnx.AttributeProto | None:

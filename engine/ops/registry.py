@@ -34,7 +34,7 @@ class Entry:
         return inspect.signature(self.function).parameters
 
     def without_defaults(self, call: Call) -> Call:
-        """The call without the attributes of `only_default` that it spells out at their defaults."""
+        """The call without the attributes of `only_default` that it sets to their defaults."""
         defaults = self.only_default
         idle = {name for name, value in call.attributes.items() if name in defaults and value == defaults[name]}
         if not idle:

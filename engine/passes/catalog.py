@@ -1,6 +1,6 @@
 """The passes in their order, and by name. Each declares its own properties in its file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from onnxscope.engine.passes.clean_up import clean_up
 from onnxscope.engine.passes.convtranspose_to_matmul import convtranspose_to_matmul
@@ -93,8 +93,3 @@ def parse_pipeline(text: str, settings: Sequence[str] = ()) -> tuple[PassChoice,
 def is_lossy(choice: PassChoice) -> bool:
     """Whether the pass changes results by more than rounding, with its options."""
     return find_pass(choice.name).is_lossy(choice.options)
-
-
-def freezes(choices: Iterable[PassChoice]) -> bool:
-    """Whether the steps of these passes hold only for the inputs' current shapes."""
-    return any(find_pass(choice.name).freezes_shapes for choice in choices)

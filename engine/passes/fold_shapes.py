@@ -17,8 +17,7 @@ from onnxscope.engine.passes.matching import Decline, operand
 from onnxscope.engine.passes.runtime_fusions import FusableAttention
 from onnxscope.engine.records.errors import InternalError, OnnxscopeError
 
-# Their first input is moved about by the others; Concat moves all.
-# Those that exporters use on lists of sizes, of all that have Trait.COPIES_VALUES.
+# The operators that exporters rearrange lists of sizes with. Only the first input holds sizes, except in Concat.
 _MOVES = ("Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MAX_ELEMENTS = 64
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.activations import gelu, relu, softmax, swish
 from onnxscope.engine.ops.common import InvalidNodeError, Sizes, ceil_div, widened
 from onnxscope.engine.ops.context import Operand
 from onnxscope.engine.ops.microsoft.blocks import unpack_bits
@@ -247,11 +248,7 @@ def _route(mixture: Mixture) -> tuple[Array, Array]:
     """Each row's experts and their shares of its result, as [rows, k]. Of equal scores, the first wins."""
     scores = widened(mixture.router)
     chosen = np.argsort(-scores, axis=1, kind="stable")[:, : mixture.k]
-    if mixture.router_weights is None:
-        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-        weights = powers / powers.sum(axis=1, keepdims=True)
-    else:
-        weights = widened(mixture.router_weights)
+    weights = softmax(scores) if mixture.router_weights is None else widened(mixture.router_weights)
     shares = np.take_along_axis(weights, chosen, axis=1)
     if mixture.normalize_routing_weights:
         total = shares.sum(axis=1, keepdims=True)
@@ -288,11 +285,11 @@ def _activate(mixture: Mixture, gate: Array, linear: Array | None) -> Array:
         assert linear is not None
         gate = np.minimum(gate, mixture.swiglu_limit)
         linear = np.clip(linear, -mixture.swiglu_limit, mixture.swiglu_limit) + mixture.activation_beta
-        gate = gate / (1 + np.exp(-mixture.activation_alpha * gate))
+        gate = swish(gate, alpha=mixture.activation_alpha)
     elif name == "silu":
-        gate = gate / (1 + np.exp(-gate))
+        gate = swish(gate)
     elif name in ("gelu", "geglu"):
-        gate = 0.5 * gate * (1 + np.tanh(math.sqrt(2 / math.pi) * (gate + 0.044715 * gate * gate * gate)))
+        gate = gelu(gate, approximate="tanh")
     elif name == "relu":
-        gate = np.maximum(gate, 0)
+        gate = relu(gate)
     return gate if linear is None else gate * linear

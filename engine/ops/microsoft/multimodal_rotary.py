@@ -51,7 +51,7 @@ def multimodal_rotary_embedding(
 
 
 def _position_of_each_pair(sections: Sequence[int], layout: int, pairs: int) -> Array:
-    """Which of the three positions turns each pair of elements: they follow each other (0) or take turns (1)."""
+    """Which of the three positions rotates each pair of elements. They come in sections (0) or interleaved (1)."""
     if len(sections) != 3 or min(sections) < 0 or sum(sections) != pairs:
         raise InvalidNodeError(f"mrope_section must be three numbers that add up to {pairs}")
     if layout not in (0, 1):

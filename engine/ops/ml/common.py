@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.activations import sigmoid, softmax
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.operators import NodeShapes
@@ -62,13 +63,9 @@ def labels_of(strings: Sequence[str], integers: Sequence[int]) -> Array:
     raise InvalidNodeError("it lists no labels")
 
 
-def logistic(x: Array) -> Array:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
 def post_transformed(scores: Array, post_transform: str) -> Array:
     """Rows of scores after a node's `post_transform`. Only PROBIT applies to a lone score."""
-    transforms = {"LOGISTIC": logistic, "SOFTMAX": _softmax, "SOFTMAX_ZERO": _softmax_zero}
+    transforms = {"LOGISTIC": sigmoid, "SOFTMAX": softmax, "SOFTMAX_ZERO": _softmax_zero}
     if post_transform == "PROBIT":
         return _probit(scores)
     if post_transform != "NONE" and post_transform not in transforms:
@@ -81,7 +78,7 @@ def post_transformed(scores: Array, post_transform: str) -> Array:
 def both_classes(score: Array, post_transform: str, is_probability: bool) -> Array:
     """Two classes' scores from a column of the second one's, which are probabilities or else margins."""
     if post_transform == "LOGISTIC":
-        return logistic(with_opposite(score))
+        return sigmoid(with_opposite(score))
     both = np.hstack([1 - score, score]) if is_probability else with_opposite(score)
     return _probit(both) if post_transform == "PROBIT" else both
 
@@ -89,11 +86,6 @@ def both_classes(score: Array, post_transform: str, is_probability: bool) -> Arr
 def with_opposite(margin: Array) -> Array:
     """Two classes' scores from a column of the second one's margins."""
     return np.hstack([-margin, margin])
-
-
-def _softmax(scores: Array) -> Array:
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def _softmax_zero(scores: Array) -> Array:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxscope.engine.graph.values import Array
+from onnxscope.engine.ops.activations import sigmoid
 from onnxscope.engine.ops.common import InvalidNodeError
 from onnxscope.engine.ops.context import Context
 from onnxscope.engine.ops.ml.common import (
     as_rows,
     both_classes,
     labels_of,
-    logistic,
     matrix,
     ml_op,
     post_transformed,
@@ -110,7 +110,7 @@ def svm_classifier(
     weights = matrix("coefficients", coefficients, classes - 1, count)
     margins = _pairwise_margins(kernels, weights, vectors_per_class) + np.array(rho)
     if prob_a:
-        pairwise = logistic(-(margins * np.array(prob_a) + np.array(prob_b)))
+        pairwise = sigmoid(-(margins * np.array(prob_a) + np.array(prob_b)))
         scores = post_transformed(_coupled(pairwise, classes), post_transform)
     elif classes > 2:
         scores = post_transformed(margins, post_transform)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxscope.engine import Document, UsageError
-from onnxscope.engine.passes.catalog import PASSES, freezes, is_lossy, parse_pipeline
+from onnxscope.engine.passes.catalog import PASSES, is_lossy, parse_pipeline
 from onnxscope.engine.passes.definition import Option, graph_pass
 from onnxscope.engine.profile.reports.capture import read_capture
 from onnxscope.engine.records.steps import PassChoice, PassOption
@@ -117,8 +117,8 @@ def test_every_option_has_help_and_a_valid_default(name):
 def test_the_default_pipeline_neither_loses_precision_nor_freezes_shapes():
     default = parse_pipeline("default")
     assert not any(map(is_lossy, default))
-    assert not freezes(default)
-    assert freezes(parse_pipeline("default,freeze-shapes"))
+    assert not any(PASSES[choice.name].freezes_shapes for choice in default)
+    assert PASSES["freeze-shapes"].freezes_shapes
 
 
 @pytest.mark.parametrize(

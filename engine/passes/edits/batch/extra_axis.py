@@ -153,8 +153,8 @@ def _matmul(site: Site) -> None:
     if site.rank(1) == 1:
         right = patch.with_axes("Unsqueeze", right, [rank if 1 in site.batched else 1])
         added.append(rank)
-    product = patch.with_axes("Squeeze", patch.add("MatMul", left, right), added)
-    site.replace(product, EXTRA, "each sample is multiplied by itself")
+    result = patch.with_axes("Squeeze", patch.add("MatMul", left, right), added)
+    site.replace(result, EXTRA, "each sample is multiplied by itself")
 
 
 def _gather(site: Site) -> None:
@@ -196,7 +196,7 @@ def _gather_nd(site: Site) -> None:
 
 
 def _scatter_nd(site: Site) -> None:
-    """The indices leave the last axes whole, so the batch goes there for the time."""
+    """The indices leave the last axes whole, so the batch moves to the last axis for this node, and back after it."""
     operands = [_transposed(site, site.lifted(at), [*range(1, site.rank(at) + 1), 0]) for at in (0, 2)]
     inputs = [operands[0], operand(site.node, 1), operands[1]]
     written = site.tracker.patch.node("ScatterND", inputs, site.attributes, like=site.node).outputs[0]

@@ -115,7 +115,7 @@ def _sizes(value: ir.Value, batch_axes: Mapping[str, int]) -> list[int | None]:
 
 
 def _made_up_inputs(model: ir.Model, batch_axes: Mapping[str, int]) -> Iterator[dict[str, Array]]:
-    """Sets of inputs to try in turn. A decoder's mask covers its past and its new tokens, so it is tried doubled."""
+    """Sets of inputs to try, in order. A decoder's mask covers its past and its new tokens, so it is tried doubled."""
     tried = []
     for size in _TRIAL_SIZES:
         for mask_size in (size, 2 * size):
