@@ -58,7 +58,7 @@ def verify_step(
         if context.step is context.step.reference:
             _log.warning("This compares NumPy with itself, and can find only NaN. Choose the wgpu backend, or passes.")
         return checker.verify_on(None, context.history, tolerance)
-    # The engine fuses only in passes, so all of its values can be compared. That tells no cause, and sees into no If.
+    # The engine computes any value that is asked for, so all can be compared. That tells no cause, and sees into no If.
     result = checker.verify_on(partial(run_once, backend), context.history, tolerance)
     if result.verdict != "failed" or result.faulty_rewrite is not None:
         return result
