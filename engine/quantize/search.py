@@ -13,6 +13,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from statistics import median
 
 from onnxscope.engine.quantize.samples import Sample, spread
@@ -56,6 +57,7 @@ class Search:
         self._goal = goal
         self._deadline = deadline
         self._progress = progress
+        self._untried = [*_METHODS[goal], Precision.FLOAT16]
         self._uniform: dict[Precision, Trial] = {}
         self._savings: dict[Precision, dict[Unit, float]] = {}
         self._amplified: dict[Unit, float] | None = None
@@ -64,11 +66,12 @@ class Search:
 
     def run(self, held_out: Sequence[Sample]) -> Trial | None:
         """The best candidate that passes on the search's samples and on the held-out ones, if any does."""
-        self._try_methods()
         narrow: Trial | None = None  # the first that passed on the held-out samples without a margin
         while True:
+            if narrow is None:
+                self._try_methods()
             self._try_mixes()
-            trial = self._best()
+            trial = self._confirmed_best()
             if trial is None or (narrow and self.cost(trial) > self.cost(narrow) * _MAX_PRICE_OF_MARGIN):
                 return narrow
             if not held_out:
@@ -83,19 +86,21 @@ class Search:
             self._max_error = math.nextafter(trial.guide.loss * min(map(_tightening, trial.held_out)), -math.inf)
 
     def _try_methods(self) -> None:
-        bench = self._bench
-        for precision in (*_METHODS[self._goal], Precision.FLOAT16):
-            assignment = bench.planner.uniform(precision)
-            # However short the time, it goes on until there is something to choose.
-            if not assignment or (self._best() is not None and not self._has_time()):
+        """Measures each method on the whole model. However short the time, it goes on until one passes."""
+        while self._untried and (self._best() is None or self._has_time()):
+            precision = self._untried.pop(0)
+            assignment = self._bench.planner.uniform(precision)
+            if not assignment:
                 continue
             self._progress(f"Trying {PRECISION_TITLES[precision]}")
             trial = self._measure(assignment, self._is_worth_profiling)
-            if trial is not None:
-                self._uniform[precision] = trial
-        if Precision.STATIC_INT8 in self._uniform and self._has_time():
-            self._choose_ranges(self._uniform[Precision.STATIC_INT8])
-        self._estimate_savings()
+            if trial is None:
+                continue
+            self._uniform[precision] = trial
+            if precision is Precision.STATIC_INT8 and self._has_time():
+                self._choose_ranges(trial)
+            if savings := self._estimate_savings(precision):
+                self._savings[precision] = savings
 
     def _choose_ranges(self, clipped: Trial) -> None:
         """Tries the full ranges too, since clipping costs some models more than it gains."""
@@ -115,24 +120,23 @@ class Search:
     def _is_worth_profiling(self, time_ratio: float) -> bool:
         return self._goal == "latency" and time_ratio < _MAX_PROFILED_RATIO and self._has_time()
 
-    def _estimate_savings(self) -> None:
+    def _estimate_savings(self, precision: Precision) -> dict[Unit, float]:
+        """What the method saves on each unit: bytes, or a share of the original's latency."""
+        trial = self._uniform[precision]
+        changed = [unit for unit, own in trial.assignment.items() if own is precision]
+        if self._goal == "size":
+            return {unit: unit.weight_bytes(Precision.FLOAT32) - unit.weight_bytes(precision) for unit in changed}
+        if precision is Precision.WEIGHTS_8:
+            # Runtimes unpack a Conv's weight as they load it, so any saving would be noise.
+            changed = [unit for unit in changed if not unit.layers[0].is_conv]
+        if trial.time_shares is None or not changed:
+            return {}
+        return time_savings(self._float_shares, trial.time_shares, trial.time_ratio, changed)
+
+    @cached_property
+    def _float_shares(self) -> dict[Unit, float]:
         bench = self._bench
-        float_shares = None
-        for precision, trial in self._uniform.items():
-            changed = [unit for unit, own in trial.assignment.items() if own is precision]
-            if self._goal == "size":
-                savings = {
-                    unit: unit.weight_bytes(Precision.FLOAT32) - unit.weight_bytes(precision) for unit in changed
-                }
-                self._savings[precision] = savings
-            elif trial.time_shares is not None:
-                if precision is Precision.WEIGHTS_8:
-                    # Runtimes unpack a Conv's weight as they load it, so any saving would be noise.
-                    changed = [unit for unit in changed if not unit.layers[0].is_conv]
-                if not changed:
-                    continue
-                float_shares = float_shares or time_shares(bench.judge.session, bench.timed[1], bench.planner.units)
-                self._savings[precision] = time_savings(float_shares, trial.time_shares, trial.time_ratio, changed)
+        return time_shares(bench.judge.session, bench.timed[1], bench.planner.units)
 
     def _try_mixes(self) -> None:
         integers: list[Precision] = [precision for precision in self._savings if precision is not Precision.FLOAT16]
@@ -222,6 +226,13 @@ class Search:
             self.notes += [] if note in self.notes else [note]
             return None
         return self.trials[-1]
+
+    def _confirmed_best(self) -> Trial | None:
+        """The best candidate. One that is fastest must stay so when it is timed again, or the next gets its turn."""
+        while (trial := self._best()) and self._goal == "latency" and not trial.latency_change and self._has_time():
+            self._progress("Timing the fastest candidate again")
+            self._bench.time_again(trial)
+        return trial
 
     def _best(self) -> Trial | None:
         """The cheapest candidate that passes with a margin, or else the cheapest that passes at all."""

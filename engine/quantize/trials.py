@@ -16,12 +16,14 @@ from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.quantize.timing import median_ratio, time_pairs, time_shares
 from onnxscope.engine.quantize.units import Assignment, Unit
+from onnxscope.engine.records.comparisons import Change
 from onnxscope.engine.records.quantization import Candidate, Precision
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
 
-_MIN_PAIRS = 3
+_MIN_PAIRS = 5
 _MIN_FINAL_PAIRS = 16
+_FINAL_TIME_FACTOR = 4
 
 
 @dataclass(eq=False)
@@ -37,6 +39,7 @@ class Trial:
     ranges: dict[str, tuple[float, float]]
     time_shares: dict[Unit, float] | None = None
     held_out: tuple[Accuracy, ...] = ()
+    latency_change: Change | None = None  # from a second, longer timing
 
     @property
     def passed(self) -> bool:
@@ -97,13 +100,15 @@ class Bench:
             if not trial.passed:
                 return
 
-    def time_again(self, trial: Trial, seconds: float) -> tuple[float, bool]:
-        """Times the winner anew, as it may have won by luck. Returns the original's latency, and if it beats that."""
-        _, session = self._open(trial.choices)
-        before, after = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
-        trial.time_ratio = median_ratio(before, after)
-        change = paired_change(before, after)
-        return change.before, change.high < 0
+    def time_again(self, trial: Trial) -> Change:
+        """Times a winner anew and for longer, as it may have won by luck."""
+        if trial.latency_change is None:
+            _, session = self._open(trial.choices)
+            seconds = _FINAL_TIME_FACTOR * self.timing_seconds
+            before, after = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
+            trial.time_ratio = median_ratio(before, after)
+            trial.latency_change = paired_change(before, after)
+        return trial.latency_change
 
     def _open(self, choices: Sequence[PassChoice]) -> tuple[Step, Session]:
         step = self.base

@@ -40,6 +40,8 @@ _ACCURACY_SHARE = 1 / 50
 _TIMING_SHARE = 1 / 400
 _MAX_TIMING_SECONDS = 1.0
 _MIN_SEARCH_SAMPLES = 8
+# The timings count as noisy if the interval for the winner's latency is wider than this share of it.
+_MAX_TIMING_SPREAD = 0.5
 
 _log = logging.getLogger("onnxscope")
 
@@ -87,7 +89,9 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     is_faster = False
     if best is not None:
         context.progress("Timing the chosen candidate")
-        original_ms, is_faster = bench.time_again(best, 4 * timing_seconds)
+        change = bench.time_again(best)
+        original_ms = change.before
+        is_faster = change.high < 0
 
     preparation = [step.choice for step in prepared.history[len(context.history) :] if step.choice]
     trials = sorted(search.trials, key=search.cost)
@@ -183,6 +187,12 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
         warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
     elif not is_faster:
         warnings.append("The result is not faster than the original by more than noise.")
+    change = best.latency_change
+    if change is not None and change.high - change.low > _MAX_TIMING_SPREAD * best.time_ratio:
+        warnings.append(
+            "The timings were noisy, so the latencies are rough. Search again when the machine is idle, "
+            "or with fewer threads."
+        )
     if best.size_bytes >= original_bytes:
         warnings.append("The result is not smaller than the original.")
     return warnings

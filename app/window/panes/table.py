@@ -135,7 +135,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
             Event.SELECTION: quantize.show_selected_tensor,
         },
         connect=quantize.connect,
-        raised_on=Event.QUANTIZATION,
+        raised_on=Event.QUANTIZATION | Event.STEP_APPLIED,  # so that it stays in front while candidates are applied
         tab="Accuracy",
     ),
     PaneSpec(

@@ -42,6 +42,7 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     click(pane.apply)
     assert user.state.view.colour_mode is ColourMode.PRECISION
     assert user.colour("stem") == AMBER
+    assert pane.isVisible()
 
     # Another candidate takes the first one's place.
     user.click_row(pane.table, lambda each: each.layers == {Precision.STATIC_INT8: 5})

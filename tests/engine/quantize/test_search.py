@@ -1,5 +1,6 @@
 """The search, its held-out samples, and the verdicts and recipes of its steps."""
 
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 
 from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, read_capture
 from onnxscope.engine.backends.numpy import NumpyBackend
+from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.quantize import search, timing
 from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.target import host_backend, may_saturate
@@ -65,6 +67,7 @@ def test_the_fastest_model_follows_the_measured_time_of_each_layer(tmp_path, mon
         trial = real(self, assignment)
         times = shares(assignment, self.planner.units)
         trial.time_ratio = sum(times.values())
+        trial.latency_change = exact_change(1, trial.time_ratio)
         trial.time_shares = {unit: time / trial.time_ratio for unit, time in times.items()}
         return trial
 
@@ -75,6 +78,19 @@ def test_the_fastest_model_follows_the_measured_time_of_each_layer(tmp_path, mon
     result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.995")
     assert result.best.steps[-1].name == "quantize-dynamic"
     assert result.best.steps[-1].options["keep"] == ("layer0", "layer2")
+
+
+def test_a_miss_after_the_time_ran_out_still_tries_the_safer_methods(tmp_path, monkeypatch):
+    def check(self, trial, held_out):
+        real(self, trial, held_out)
+        if Precision.FLOAT16 not in trial.assignment.values():
+            trial.held_out = (replace(trial.held_out[0], value=0.0),)
+
+    real = Bench.check
+    monkeypatch.setattr(Bench, "check", check)
+    path, samples = with_samples(tmp_path, mlp(16), count=8)
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9", goal="size", seconds=1e-3)
+    assert result.best.layers == {Precision.FLOAT16: 4}
 
 
 def test_a_miss_on_the_held_out_samples_falls_back_to_a_safer_candidate(tmp_path):
@@ -221,6 +237,29 @@ def test_a_slower_result_says_so(tmp_path, monkeypatch):
     result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9")
     assert not result.is_faster
     assert result.warnings[0] == "The result is slower than the original: it takes 1.50 times as long."
+
+
+def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatch):
+    def time_pairs(*_):
+        latency = next(latencies)
+        return [1.0] * 20, [latency / 2, latency * 2] * 10
+
+    def measure(self, assignment, *_):
+        nonlocal latencies
+        latencies = iter([0.1 if Precision.FLOAT16 in assignment.values() else 0.5])
+        trial = real(self, assignment)
+        latencies = itertools.chain([2.0], itertools.repeat(0.4))
+        return trial
+
+    latencies = None
+    real = Bench.measure
+    monkeypatch.setattr(Bench, "measure", measure)
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", time_pairs)
+    path, samples = with_samples(tmp_path, mlp(16), count=8)
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9")
+    assert result.candidates[-1].layers == {Precision.FLOAT16: 4}
+    assert result.chosen == 0
+    assert any("timings were noisy" in warning for warning in result.warnings)
 
 
 def test_a_requirement_takes_the_place_of_the_tolerance(quick, tmp_path):
