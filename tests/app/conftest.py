@@ -7,6 +7,7 @@ from support.window import Driver
 
 @pytest.fixture
 def user(qtbot, monkeypatch):
+    earlier = set(threading.enumerate())  # A worker that the tests share has a thread too.
     driver = Driver(qtbot, monkeypatch)
     yield driver
     workers = [
@@ -14,5 +15,7 @@ def user(qtbot, monkeypatch):
     ]
     driver.window.close()
     driver.window.deleteLater()
-    qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))
+    qtbot.waitUntil(
+        lambda: not any(thread.name.startswith("onnxscope") for thread in set(threading.enumerate()) - earlier)
+    )
     qtbot.waitUntil(lambda: not any(worker.alive for worker in workers), timeout=30_000)

@@ -16,6 +16,7 @@ def opened_window(qtbot):
     """Shows the window as it starts, at the size that it chooses. Yields it with a function that opens a file."""
     from onnxscope.app.window.main_window import MainWindow
 
+    earlier = set(threading.enumerate())  # A worker that the tests share has a thread too.
     window = MainWindow()
     window.show()
     qtbot.waitExposed(window)
@@ -30,4 +31,6 @@ def opened_window(qtbot):
     finally:
         window.close()
         window.deleteLater()
-        qtbot.waitUntil(lambda: not any(thread.name.startswith("onnxscope") for thread in threading.enumerate()))
+        qtbot.waitUntil(
+            lambda: not any(each.name.startswith("onnxscope") for each in set(threading.enumerate()) - earlier)
+        )
