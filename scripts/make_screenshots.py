@@ -3,25 +3,34 @@
 With no display: xvfb-run -s "-screen 0 1600x1000x24" .venv/bin/python scripts/make_screenshots.py
 """
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QWidget
 
-from language_models import write_folder
 from onnxscope.app.window.launch import new_application
 from onnxscope.app.window.main_window import MainWindow
-from onnxscope.resources import SAMPLES
+from onnxscope.resources import CNN, LANGUAGE_MODEL, TRANSFORMER
 from onnxscope.views.selection import Selection
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 
 
-def walk(window: MainWindow, language_model: Path) -> None:
+def write_samples(folder: Path) -> Path:
+    folder.mkdir()
+    images = np.random.default_rng(0).random((48, 1, 3, 64, 64), np.float32)
+    for index, image in enumerate(images):
+        np.save(folder / f"{index}.npy", image)
+    return folder
+
+
+def walk(window: MainWindow, samples: Path) -> None:
     state = window.state
 
     def do(*actions: Callable[[], object]) -> None:
@@ -37,7 +46,7 @@ def walk(window: MainWindow, language_model: Path) -> None:
     def trigger(*action_ids: str) -> None:
         do(*(window.action_by_id[action_id].trigger for action_id in action_ids))
 
-    do(partial(window.open, SAMPLES[0].path))
+    do(partial(window.open, CNN.path))
     trigger("run_all", "hide_unchanged", "measure_gains", "profile")
     most_fused = max(state.results.profile.kernels, key=lambda kernel: len(kernel.nodes))
     do(partial(state.select, Selection.of_kernel(most_fused)))
@@ -51,15 +60,22 @@ def walk(window: MainWindow, language_model: Path) -> None:
     do(partial(window.panes.by_id["diff"].table.selectRow, 1))
     save("rewrite")
 
+    trigger("quantize")
+    search = window.panes.by_id["quantize"]
+    search.samples.setText(str(samples))
+    search.requirement.setText("cosine=0.99")
+    do(search.start.click)
+    save("quantize", window.panes.tabs)
+
     trigger("dark_theme")
-    do(partial(window.open, SAMPLES[1].path))
+    do(partial(window.open, TRANSFORMER.path))
     trigger("search")
     do(partial(window.graph.search.setText, "op:Softmax"))
     trigger("next_match", "show_values", "trace_producers")
     save("graph")
 
     trigger("light_theme")
-    do(partial(window.open, language_model))
+    do(partial(window.open, LANGUAGE_MODEL.path))
     form = window.panes.by_id["generate"].form
     form.prompt.setPlainText("the old lamp on the hill")
     do(form.start.click)
@@ -67,7 +83,7 @@ def walk(window: MainWindow, language_model: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as settings:
+    with tempfile.TemporaryDirectory() as settings, contextlib.chdir(settings):
         os.environ["ONNXSCOPE_CONFIG_DIR"] = settings
         application = new_application()
         window = MainWindow()
@@ -75,5 +91,5 @@ if __name__ == "__main__":
         window.resize(1366, 820)
         window.show()
         window.activateWindow()
-        walk(window, write_folder("genai", Path(settings) / "language model"))
+        walk(window, write_samples(Path("samples")))
         window.close()
