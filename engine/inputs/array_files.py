@@ -74,7 +74,7 @@ def is_numpy_file(path: Path) -> bool:
 
 
 def read_text(path: Path) -> str:
-    """The text of a CSV or JSON file."""
+    """A text file's content, within the limit for text inputs. An empty file is refused."""
     with reading(path) as file:
         size = path.stat().st_size
         TEXT_INPUT_SIZE.check(size, f"{path} is text of")

@@ -19,7 +19,7 @@ from onnxscope.engine.records.inputs import InputOptions
 def read_json(path: Path) -> dict[str, Any]:
     """The file's values by name, as JSON has them. A lone array is listed under ""."""
     try:
-        content = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+        content = json.loads(read_text(path), object_pairs_hook=without_repeated_keys)
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {error.lineno}, column {error.colno}, is not JSON: {error.msg}.") from error
     except (ValueError, RecursionError) as error:
@@ -64,7 +64,8 @@ def _tensor(path: Path, content: Any, wanted: DeclaredValue) -> Array:
     return numbers
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object's pairs as a dict. It refuses a repeated key, of which `json` would silently keep the last."""
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"the key '{key}' is given {count} times")

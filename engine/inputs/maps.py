@@ -7,21 +7,19 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from onnxscope.engine.graph.files import reading
 from onnxscope.engine.graph.value_types import MapType, tensor_dtype
 from onnxscope.engine.graph.values import Array, DType, attribute_values, name_of
+from onnxscope.engine.inputs.array_files import read_text
+from onnxscope.engine.inputs.json_files import without_repeated_keys
 from onnxscope.engine.ops.maps import MapValue, sorted_map
 from onnxscope.engine.records.errors import UsageError
 
 
 def read_map(name: str, wanted: MapType, text: str) -> MapValue:
     """The map in a JSON object, which is written out or is in the file of this name."""
-    content: str | bytes = text
-    if not text.lstrip().startswith("{"):
-        with reading(Path(text).expanduser()) as file:
-            content = file.read()
+    content = text if text.lstrip().startswith("{") else read_text(Path(text).expanduser())
     try:
-        items = json.loads(content)
+        items = json.loads(content, object_pairs_hook=without_repeated_keys)
         if isinstance(items, dict) and wanted.key != ir.DataType.STRING:
             items = {int(key): value for key, value in items.items()}
     except (ValueError, RecursionError) as error:

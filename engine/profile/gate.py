@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxscope.engine.records.comparisons import Change, Check, CheckVerdict, Comparison, Gate
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.text.comparisons import describe_change, describe_tokens, latency_name
+from onnxscope.engine.records.steps import OutputError
+from onnxscope.engine.text.comparisons import describe_blank_outputs, describe_change, describe_tokens, latency_name
 from onnxscope.engine.text.requirements import describe_accuracy
 from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms
 
@@ -101,7 +102,7 @@ def _check_budget(comparison: Comparison, budget: Budget) -> Check:
     quantities = {
         "latency": _Quantity(comparison.latency_ms, latency_name(comparison), "slower", format_ms),
         "ttft": _Quantity(ttft, "time to the first token", "slower", format_ms),
-        "memory": _Quantity(comparison.peak_bytes, "peak memory", "hungrier", format_bytes),
+        "memory": _Quantity(comparison.peak_bytes, "peak memory", "larger in memory", format_bytes),
         "size": _Quantity(comparison.size_bytes, "file size", "larger", format_bytes),
     }
     quantity = quantities[budget.measure]
@@ -158,11 +159,25 @@ def _check_outputs(comparison: Comparison, tolerance: float | None) -> Iterator[
         raise UsageError("--tolerance is for outputs, and generations have tokens. Use --same-tokens.")
     if not comparison.outputs:
         raise UsageError("--tolerance needs two models that take the same inputs. A capture holds no outputs.")
-    worst = max(comparison.outputs, key=lambda each: (not each.passed, each.error))
+    worst = max(_held_to(tolerance, comparison), key=lambda each: (not each.passed, each.error))
     inputs = describe_inputs(comparison.generated_inputs)
     found = worst.problem or f"error {worst.error:.1e}"
     facts = f"'{worst.name}' on {inputs}: {found}, against a tolerance of {worst.tolerance:g}."
-    if worst.passed:
-        yield Check("outputs", "passed", f"Output {facts}")
-    else:
+    if not worst.passed:
         yield Check("outputs", "failed", f"The candidate's results differ: output {facts}")
+    elif comparison.blank_outputs:
+        yield Check("outputs", "inconclusive", describe_blank_outputs(comparison.blank_outputs))
+    else:
+        yield Check("outputs", "passed", f"Output {facts}")
+
+
+def _held_to(tolerance: float, comparison: Comparison) -> Sequence[OutputError]:
+    """The outputs' errors under this tolerance, which need not be the one that they were compared with."""
+    if not 0 <= tolerance < math.inf:
+        raise UsageError(f"The tolerance must be a number of at least 0, not {tolerance}.")
+    if tolerance == comparison.tolerance:
+        return comparison.outputs
+    # A requirement keeps the errors of its own worst sample, and a tolerance of 0 hides which outputs must be exact.
+    if comparison.accuracy or not comparison.tolerance:
+        raise UsageError("These outputs cannot be judged again. Give `compare` the same tolerance.")
+    return [replace(each, tolerance=tolerance) if each.tolerance else each for each in comparison.outputs]

@@ -160,7 +160,7 @@ class GenerationRun:
 
     @property
     def memory(self) -> GenerationMemory:
-        """The peak of the hungriest part, with what the model's other parts hold meanwhile."""
+        """The highest peak of any one part, with what the model's other parts hold meanwhile."""
         last = self._usages[-1]
         traced = {name: phase.instrumented[-1].memory for name, phase in self._phases.items() if phase.instrumented}
         prefill = traced[GenerationPhase.PREFILL]

@@ -49,5 +49,4 @@ class Judge:
 
 
 def _outputs(program: Program, session: Session, feeds: Feeds) -> dict[str, Array]:
-    arrays = named_arrays(program.outputs, session.run(feeds.values, feeds.seed))
-    return {name: arrays[name] for name in without_cache(arrays)}
+    return without_cache(named_arrays(program.outputs, session.run(feeds.values, feeds.seed)))

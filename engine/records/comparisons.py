@@ -117,3 +117,5 @@ class Comparison:
     accuracy: tuple[Accuracy, ...] = ()  # one for each requirement, over all samples
     findings: tuple[Finding, ...] = ()  # why a quantized candidate is slower than it could be
     generation: GenerationChange | None = None
+    tolerance: float | None = None  # that the outputs were compared with
+    blank_outputs: tuple[str, ...] = ()  # those of the baseline that are all NaN or empty on every sample

@@ -5,7 +5,7 @@ import math
 from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, NodeChange
 from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.text.generation import format_tokens_per_second
-from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms
+from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms, listed
 
 _MAX_OUTPUTS_LISTED = 3
 
@@ -36,6 +36,14 @@ def latency_name(comparison: Comparison) -> str:
     if comparison.generation is None:
         return "latency"
     return "decode step" if comparison.generation.phase == GenerationPhase.DECODE else "prefill"
+
+
+def describe_blank_outputs(names: tuple[str, ...]) -> str:
+    """Why two models that agree on these outputs have not been shown to be alike."""
+    return (
+        f"On these inputs there are no numbers in {listed(names, 3)}, only NaN or nothing, "
+        "so any model would match. Give other inputs."
+    )
 
 
 def describe_tokens(change: GenerationChange) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import OutputError
-from onnxscope.engine.verify.metrics import compare_between_models
+from onnxscope.engine.verify.metrics import compare_between_models, only_nan
 from onnxscope.engine.verify.requirements import AccuracyMeter, Outputs, without_cache
 
 
@@ -33,6 +33,8 @@ class Tally:
     def __init__(self, criterion: Criterion) -> None:
         self.samples = 0
         self.generated_inputs = False
+        # The outputs in which the reference has given only NaN or nothing, so that a tolerance has checked nothing.
+        self.blank_outputs: tuple[str, ...] = ()
         self._tolerance = criterion.tolerance
         self._meters = [AccuracyMeter(each) for each in criterion.requirements]
         self._worst_by_error: SampleErrors | None = None
@@ -41,6 +43,9 @@ class Tally:
     def add(self, sample: str, feeds: Feeds, got: Outputs, want: Outputs) -> None:
         self.samples += 1
         self.generated_inputs = self.generated_inputs or feeds.generated
+        if self._tolerance is not None:
+            blank = _blank_outputs(want)
+            self.blank_outputs = tuple(name for name in blank if self.samples == 1 or name in self.blank_outputs)
         found = SampleErrors(sample, feeds, self._errors(got, want))
         if self._worst_by_error is None or _severity(found) > _severity(self._worst_by_error):
             self._worst_by_error = found
@@ -74,12 +79,16 @@ class Tally:
     def _errors(self, got: Outputs, want: Outputs) -> tuple[OutputError, ...]:
         if self._tolerance is not None:
             return compare_between_models(dict(got), dict(want), self._tolerance)
-        got = {name: got[name] for name in without_cache(got)}
-        want = {name: want[name] for name in without_cache(want)}
-        return compare_between_models(got, want, math.inf)
+        return compare_between_models(without_cache(got), without_cache(want), math.inf)
 
 
-def _severity(found: SampleErrors) -> tuple[bool, float]:
-    """Orders samples from the best to the worst."""
-    failed = not all(each.passed for each in found.errors)
-    return failed, max((each.error for each in found.errors), default=0.0)
+def _blank_outputs(outputs: Outputs) -> list[str]:
+    """The outputs that are all NaN or empty, as a detector's are on noise. A KV cache may rightly be empty."""
+    return [*only_nan(outputs), *(name for name, array in without_cache(outputs).items() if not array.size)]
+
+
+def _severity(found: SampleErrors) -> tuple[bool, bool, float]:
+    """Orders samples from the best to the worst. The worst are those that no tolerance would excuse."""
+    failing = [each for each in found.errors if not each.passed]
+    is_inexcusable = any(each.problem or not each.tolerance for each in failing)
+    return is_inexcusable, bool(failing), max((each.error for each in found.errors), default=0.0)

@@ -1,7 +1,7 @@
 """How far one result lies from another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +55,11 @@ def named_arrays(names: tuple[str, ...], values: list[Value]) -> dict[str, Array
         elif value is not None:
             arrays[name] = value
     return arrays
+
+
+def only_nan(outputs: Mapping[str, Array]) -> list[str]:
+    """The names of the outputs that hold nothing but NaN, which any other model's NaN would match."""
+    return [name for name, array in outputs.items() if is_float(array.dtype) and array.size and np.isnan(array).all()]
 
 
 def compare_all(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:

@@ -24,12 +24,17 @@ _SUM_TOLERANCE = 1e-2
 _MIN_PROBABILITY = 1e-12
 # Elements that are widened at a time, so that a language model's logits take little more memory.
 _BLOCK = 2**20
+_INFINITE = "it has infinite values"
 
 
-def without_cache(names: Iterable[str]) -> list[str]:
-    """The output names that are no part of a decoder's KV cache. A model that returns only its cache keeps them all."""
-    names = list(names)
-    return [name for name in names if not _CACHE_NAME.fullmatch(name.lower())] or names
+def without_cache(outputs: Outputs) -> dict[str, Array]:
+    """The outputs that are no part of a decoder's KV cache. A model that returns only its cache keeps them all."""
+
+    def is_cache(name: str) -> bool:
+        # Scores such as present_probability have fewer axes than any cache.
+        return outputs[name].ndim >= 3 and _CACHE_NAME.fullmatch(name.lower()) is not None
+
+    return {name: array for name, array in outputs.items() if not is_cache(name)} or dict(outputs)
 
 
 def applies_to(metric: Metric, reference: Array) -> bool:
@@ -68,6 +73,10 @@ def measure(metric: Metric, got: Array, want: Array) -> float:
 
 def _has_nan(array: Array) -> bool:
     return is_float(array.dtype) and bool(np.isnan(array).any())
+
+
+def _has_infinity(array: Array) -> bool:
+    return is_float(array.dtype) and bool(np.isinf(array).any())
 
 
 def _row_blocks(got: Array, want: Array) -> Iterator[tuple[Array, Array]]:
@@ -139,12 +148,11 @@ class AccuracyMeter:
         """Takes a model's outputs and the reference's on one sample. Renamed outputs are paired in order."""
         metric = self.requirement.metric
         wanted = without_cache(want)
-        own_names = paired_names(wanted, without_cache(got))
+        own_names = paired_names(list(wanted), list(without_cache(got)))
         self._cache_outputs = len(want) - len(wanted)
         self._samples += 1
         self.latest_is_worst = False
-        for name in wanted:
-            reference = want[name]
+        for name, reference in wanted.items():
             result = got[own_names[name]] if name in own_names else None
             self._seen[name] = format_tensor(reference.dtype, reference.shape)
             applies = applies_to(metric, reference)
@@ -153,7 +161,7 @@ class AccuracyMeter:
                 reading = _Reading(sample, math.nan, problem)
             elif result is not None and applies:
                 value = measure(metric, result, reference)
-                reading = _Reading(sample, value, "it has infinite values" if math.isnan(value) else "")
+                reading = _Reading(sample, value, _INFINITE if math.isnan(value) else "")
             else:
                 continue
             self._readings.setdefault(name, []).append(reading)
@@ -203,11 +211,15 @@ def _problem(got: Array | None, want: Array, is_judged: bool) -> str:
     if got is None:
         return "it is missing"
     is_other_kind = got.dtype != want.dtype and not (is_float(got.dtype) and is_float(want.dtype))
-    if is_judged and (got.shape != want.shape or is_other_kind):
+    # No metric applies where a detector finds nothing, but the result must not find anything either.
+    is_invented = is_float(want.dtype) and want.size == 0 and got.size > 0
+    if is_invented or (is_judged and (got.shape != want.shape or is_other_kind)):
         return f"it is {format_tensor(got.dtype, got.shape)}, not {format_tensor(want.dtype, want.shape)}"
     if _has_nan(want):
         return "the reference's values hold NaN" if is_judged else ""
-    return "it holds NaN" if _has_nan(got) else ""
+    if _has_nan(got):
+        return "it holds NaN"
+    return _INFINITE if not is_judged and _has_infinity(got) and not _has_infinity(want) else ""
 
 
 def _mean(metric: Metric, readings: Sequence[_Reading]) -> float:

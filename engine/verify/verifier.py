@@ -5,13 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 import onnx_ir as ir
 
 from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.ops.common import is_float
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.errors import InternalError, ModelError, OnnxscopeError, UnsupportedError, UsageError
 from onnxscope.engine.records.steps import OutputError, Verdict, Verification
@@ -19,7 +17,7 @@ from onnxscope.engine.text.wording import counted, listed
 from onnxscope.engine.verify.cases import Case, Cases
 from onnxscope.engine.verify.coverage import ControlFlow, Subgraph
 from onnxscope.engine.verify.divergence import find_divergence, first_wrong_in_isolation
-from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, default_tolerance, named_arrays
+from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, default_tolerance, named_arrays, only_nan
 from onnxscope.engine.verify.rounding import is_within_rounding
 from onnxscope.engine.verify.streaming import RunProgram, run_reference
 
@@ -222,12 +220,8 @@ def join_notes(*notes: str) -> str:
 
 def _only_nan(cases: Sequence[Case]) -> list[str]:
     """The outputs that hold nothing but NaN in every case, where any rewrite would match."""
-
-    def is_blank(array: Array | None) -> bool:
-        return array is not None and is_float(array.dtype) and array.size > 0 and bool(np.isnan(array).all())
-
-    whole = [case for case in cases if case.tensors is None]
-    return [name for name in whole[0].expected if all(is_blank(case.expected.get(name)) for case in whole)]
+    first, *others = (only_nan(case.expected) for case in cases if case.tensors is None)
+    return [name for name in first if all(name in each for each in others)]
 
 
 def _selected_nothing(candidate: Program, cases: Sequence[Case], changed: Collection[str]) -> list[str]:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from onnxscope.engine.backends.selection import names_a_backend
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.matching import compare_models, match_models
 from onnxscope.engine.inputs.feeds import Feeds, shared_feeds
 from onnxscope.engine.inputs.language.parts import model_file_of
-from onnxscope.engine.profile.comparison import compare_profiles, exact_change
+from onnxscope.engine.profile.comparison import compare_profiles
 from onnxscope.engine.profile.generation_comparison import compare_named_profiles
 from onnxscope.engine.profile.interleaved import run_interleaved
 from onnxscope.engine.profile.layer_pairs import pair_nodes
@@ -32,6 +31,7 @@ from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.metrics import default_tolerance, named_arrays
 from onnxscope.engine.verify.requirements import Outputs
 from onnxscope.engine.workflows.compare_generations import generate_like
+from onnxscope.engine.workflows.comparing import options_like, size_change
 from onnxscope.engine.workflows.profile import backend_to_measure, profile_step
 from onnxscope.engine.workflows.replay import open_step
 from onnxscope.engine.workflows.samples import find_samples, samples_of
@@ -95,7 +95,7 @@ def compare_steps(
     )
     result = replace(
         result,
-        size_bytes=exact_change(baseline.workspace.info.size_bytes, candidate.workspace.info.size_bytes),
+        size_bytes=size_change(baseline, candidate),
         interface=differences.interface,
         notes=(f"Their runs were interleaved, {before.runs} of each, with {backend.description}.",),
     )
@@ -106,7 +106,14 @@ def compare_steps(
         tally.add(*sample)
     if tally.samples > 1:
         result = replace(result, notes=(*result.notes, f"The first of the {tally.samples:,} samples was timed."))
-    return replace(result, outputs=tally.worst.errors, accuracy=tally.accuracy, generated_inputs=tally.generated_inputs)
+    return replace(
+        result,
+        outputs=tally.worst.errors,
+        accuracy=tally.accuracy,
+        generated_inputs=tally.generated_inputs,
+        tolerance=tolerance,
+        blank_outputs=tally.blank_outputs,
+    )
 
 
 def _outputs(
@@ -202,12 +209,9 @@ def _open_like(captured: Profile, recipe: Recipe, progress: ReportProgress) -> S
 def _profile_like(
     captured: Profile, context: StepContext, options: RunOptions, measuring: MeasureOptions
 ) -> NamedProfile:
-    if not names_a_backend(options):
-        recorded = captured.runtime_options or replace(options, backend=captured.backend)
-        # Where onnxruntime-web lies, and whether there is a display, is this machine's matter.
-        options = replace(recorded, ort_web=options.ort_web, headless=options.headless or recorded.headless)
+    profile = profile_step(context, options_like(captured, options), measuring)
     model = context.workspace.info
-    return NamedProfile(Path(model.path).name, profile_step(context, options, measuring), model.size_bytes)
+    return NamedProfile(Path(model.path).name, profile, model.size_bytes)
 
 
 def _after(passes: Sequence[PassChoice], context: StepContext) -> StepContext:

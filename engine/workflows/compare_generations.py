@@ -5,9 +5,8 @@ from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
-from onnxscope.engine.backends.selection import names_a_backend
 from onnxscope.engine.inputs.language.prompts import Prompt
-from onnxscope.engine.profile.comparison import exact_change, paired_change
+from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.profile.generation_comparison import compare_generations
 from onnxscope.engine.profile.layer_pairs import pair_nodes
 from onnxscope.engine.profile.statistics import MIN_SEQUENTIAL_SAMPLES, repeats
@@ -19,6 +18,7 @@ from onnxscope.engine.records.generation import Generation, GenerationRequest
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import COMPARE_DEFAULTS, MeasureOptions, ReportProgress
 from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.workflows.comparing import options_like, size_change
 from onnxscope.engine.workflows.generate import Generator
 from onnxscope.engine.workflows.language_model import LanguageModel
 from onnxscope.engine.workflows.profile import backend_to_measure
@@ -56,7 +56,7 @@ def compare_generating(
     result = compare_generations(before.finish(), after.finish(), interleaved=True, pairs=pairs if is_own else None)
     return replace(
         result,
-        size_bytes=exact_change(baseline.workspace.info.size_bytes, candidate.workspace.info.size_bytes),
+        size_bytes=size_change(baseline, candidate),
         interface=differences.interface,
         notes=(f"Their steps were interleaved, with {backend.description}.",),
     )
@@ -83,9 +83,7 @@ def generate_like(
     captured: Generation, context: StepContext, inputs: InputOptions, options: RunOptions, measuring: MeasureOptions
 ) -> NamedProfile:
     """Generates from a capture's prompt, on the capture's backend unless the options name another."""
-    if not names_a_backend(options):
-        options = captured.prefill.runtime_options or replace(options, backend=captured.prefill.backend)
-    backend, _ = backend_to_measure(context, options)
+    backend, _ = backend_to_measure(context, options_like(captured.prefill, options))
     request = GenerationRequest(tokens=captured.max_tokens, inputs=inputs)
     generator = Generator(context, request, partial(_captured_prompt, captured))
     generator.open(backend)

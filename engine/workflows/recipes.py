@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import save_array
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.inputs.array_files import read_text
+from onnxscope.engine.inputs.json_files import without_repeated_keys
 from onnxscope.engine.inputs.weight_files import pinned
 from onnxscope.engine.passes.catalog import PASSES, find_pass
 from onnxscope.engine.passes.edits.catalog import EDITS
@@ -63,7 +63,7 @@ class _StoredRecipe(msgspec.Struct, forbid_unknown_fields=True):
 def read_recipe(path: Path) -> tuple[SavedStep, ...]:
     """A recipe's steps, with their options checked and their files' paths made absolute."""
     try:
-        content = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+        content = json.loads(read_text(path), object_pairs_hook=without_repeated_keys)
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UsageError(f"{path}: this recipe has format {version}, from a newer onnxscope. Upgrade to use it.")
@@ -94,7 +94,7 @@ def _read_budget(stored: _StoredBudget, folder: Path) -> AccuracyBudget:
     if inputs is not None:
         # A source such as NAME=VALUE is no path.
         sources = (
-            each if "=" in each and not (folder / each).exists() else str(folder / each) for each in inputs.sources
+            each if "=" in each and not os.path.exists(folder / each) else str(folder / each) for each in inputs.sources
         )
         inputs = replace(inputs, sources=tuple(sources))
     return AccuracyBudget(parse_requirements(stored.require), inputs, stored.running)
@@ -106,12 +106,6 @@ def _stored_budget(budget: AccuracyBudget, folder: Path) -> _StoredBudget:
         sources = (_seen_from(folder, Path(each)) if os.path.isabs(each) else each for each in inputs.sources)
         inputs = replace(inputs, sources=tuple(sources))
     return _StoredBudget(list(map(requirement_text, budget.requirements)), inputs, budget.running)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-        raise ValueError(f"the key '{repeated[0]}' is repeated")
-    return dict(pairs)
 
 
 def write_recipe(path: Path, choices: Sequence[PassChoice], outcomes: StepOutcomes) -> None:

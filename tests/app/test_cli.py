@@ -159,7 +159,7 @@ def test_a_profile_is_kept_exported_shown_again_and_gated(quick, tmp_path):
     assert len(same["checks"]) == 2
     other = ("compare", capture, CNN, "--runs", 5, "--dim", "batch=2", "--max-increase", "memory=1KiB")
     assert "input shapes: 1×3×64×64 → 2×3×64×64" in quick(*other, status=2).stderr
-    assert "hungrier" in quick(*other, "--allow-different", status=1).stdout
+    assert "larger in memory" in quick(*other, "--allow-different", status=1).stdout
     assert "must not replace" in quick("profile", CNN, "--csv", tmp_path / "model.onnx", status=2).stderr
 
 

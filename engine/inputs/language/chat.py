@@ -120,7 +120,7 @@ def _within_limits() -> Iterator[None]:
     import psutil
 
     process = psutil.Process()
-    most_bytes = process.memory_info().rss + MAX_TEMPLATE_BYTES
+    max_bytes = process.memory_info().rss + MAX_TEMPLATE_BYTES
     deadline = time.thread_time() + MAX_TEMPLATE_SECONDS
 
     def check(frame: FrameType, event: str, argument: object) -> Any:
@@ -128,7 +128,7 @@ def _within_limits() -> Iterator[None]:
             _refuse(f"it runs for more than {MAX_TEMPLATE_SECONDS:g} seconds")
         if frame.f_code.co_filename != "<template>":
             return None
-        if process.memory_info().rss > most_bytes:
+        if process.memory_info().rss > max_bytes:
             _refuse(f"it needs more than {MAX_TEMPLATE_BYTES // 2**20} MiB")
         return check
 

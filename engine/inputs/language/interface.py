@@ -107,9 +107,10 @@ class Tensors:
                 "Export it with its embedding table."
             )
         if self.tokens is None or self.logits is None:
-            side, name, present = ("input", "input_ids", self.inputs)
-            if self.tokens is not None:
-                side, name, present = ("output", "logits", self.outputs)
+            lacks_tokens = self.tokens is None
+            side = "input" if lacks_tokens else "output"
+            name = "input_ids" if lacks_tokens else "logits"
+            present = self.inputs if lacks_tokens else self.outputs
             raise UsageError(
                 f"{file} is no language model's decoder: it has no {side} '{name}', only {listed(list(present))}. "
                 f"If one of them is that, rename it with `onnxscope edit --rename OLD={name}`."

@@ -8,9 +8,10 @@ from onnxscope.engine.graph.values import Array, name_of
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.records.errors import ModelError, UnsupportedError, UsageError
 from onnxscope.engine.records.steps import OutputError, Verdict, Verification
+from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.edits.proofs import PROOFS
 from onnxscope.engine.verify.edits.trial import EditTrial, FeedPair
-from onnxscope.engine.verify.metrics import compare_all
+from onnxscope.engine.verify.metrics import compare_all, only_nan
 from onnxscope.engine.verify.streaming import run_reference
 from onnxscope.engine.verify.verifier import join_notes
 
@@ -53,6 +54,9 @@ def _on_chosen_inputs(trial: EditTrial, pair: FeedPair) -> Verification:
     result = _compared(result, trial, compare_all(actual, expected, trial.tolerance))
     if result.verdict == "passed" and trial.step.info.effect == "changes" and _touches_a_subgraph(trial):
         return replace(result, verdict="changed", note="the results are the same here, but a subgraph has changed")
+    if result.verdict == "passed" and (blank := only_nan(expected)):
+        note = f"the step before gives only NaN on these inputs, in {listed(blank, 3)}"
+        return replace(result, verdict="inconclusive", note=note)
     return result
 
 

@@ -98,7 +98,7 @@ class _Experiments:
         )
 
     def saturation(self) -> Fault | None:
-        """The error goes when the int8 weights of a matmul or convolution are halved."""
+        """The error disappears when the int8 weights of a matmul or convolution are halved."""
         multiplying = tuple(node for node in self._nodes if kind_of(node) in _MULTIPLYING)
         large = [value for value, content in self._operands.items() if _can_saturate(content)]
         # A matmul of two activations has no weights.
@@ -137,7 +137,7 @@ class _Experiments:
         return None
 
     def fusion(self) -> Fault | None:
-        """The error goes when the tensors between the nodes are outputs, which no fused kernel can give."""
+        """The error disappears when the tensors between the nodes are outputs, which no fused kernel can give."""
         results = self._cutter.results_of(self._nodes)
         inner = set(results).difference(self._cutter.outputs_of(self._nodes))
         if not inner:

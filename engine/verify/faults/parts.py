@@ -63,7 +63,7 @@ class Cutter:
             if node.name not in random and all(map(self.is_constant, self._reads[node])):
                 self._constant.add(node)
         # The nodes to search among. Each runtime draws its own random numbers, so those come from the reference.
-        self.suspects = tuple(node for node in live if node.name not in random and not self._only_makes_weights(node))
+        self.searched = tuple(node for node in live if node.name not in random and not self._only_makes_weights(node))
         self._latest: tuple[object, Program] | None = None
 
     def for_subgraph(self, graph: ir.Graph) -> "Cutter":

@@ -54,7 +54,7 @@ class Search:
                 has_fault = has_fault or reproduced.fault.is_runtime_fault
                 yield reproduced
             self._blamed.update(nodes)
-            if not self._outcome(self._span(0, len(self._cutter.suspects))).fails:
+            if not self._outcome(self._span(0, len(self._cutter.searched))).fails:
                 return
 
     def _bisect(self) -> Nodes | None:
@@ -63,7 +63,7 @@ class Search:
         The way goes on through spans that pass: a part's outputs can dilute an error that stands out at its source.
         """
         start = 0
-        end = len(self._cutter.suspects)
+        end = len(self._cutter.searched)
         failing = None
         while end - start > 1:
             middle = (start + end) // 2
@@ -78,7 +78,7 @@ class Search:
                 break
         if failing is not None:
             return failing
-        everything = self._span(0, len(self._cutter.suspects))
+        everything = self._span(0, len(self._cutter.searched))
         return everything if self._outcome(everything).fails else None
 
     def _minimize(self, nodes: Nodes) -> Nodes:
@@ -138,8 +138,8 @@ class Search:
                 yield ReproducedFault(explain(self._scope, trial, alone, self._tester), trial)
 
     def _span(self, start: int, end: int) -> Nodes:
-        """Spans are counted among all the suspects, so that a later round meets the same ones again."""
-        return tuple(node for node in self._cutter.suspects[start:end] if node not in self._blamed)
+        """Spans are counted among all the searched nodes, so that a later round meets the same ones again."""
+        return tuple(node for node in self._cutter.searched[start:end] if node not in self._blamed)
 
     def _severity(self, nodes: Nodes) -> tuple[bool, float]:
         return self._outcome(nodes).severity if nodes else (False, -1.0)

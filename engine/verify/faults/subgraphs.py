@@ -41,8 +41,8 @@ def worst_subgraph_run(scope: Scope, node: ir.Node, tester: Tester) -> Scope | N
         iterations += 1
         given = {**captured, **dict(zip(body.inputs, arguments, strict=True))}
         run = Scope(cutter, given, scope.reference, scope.seed, (*scope.inside, place))
-        if cutter.suspects:
-            outcome = tester.trial(run, cutter.with_weights(cutter.suspects)).outcome
+        if cutter.searched:
+            outcome = tester.trial(run, cutter.with_weights(cutter.searched)).outcome
             if tester.ran_out_of_time:
                 raise _Enough
             if worst is None or outcome.severity > worst[0].severity:

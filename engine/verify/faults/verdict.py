@@ -21,7 +21,7 @@ from onnxscope.engine.verify.faults.parts import Cutter, Scope
 from onnxscope.engine.verify.faults.runner import Breakdown, Runner
 from onnxscope.engine.verify.faults.search import ReproducedFault, Search
 from onnxscope.engine.verify.faults.trials import Tester
-from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, named_arrays
+from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, named_arrays, only_nan
 from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note
 from onnxscope.engine.verify.verifier import join_notes
 
@@ -81,7 +81,7 @@ class RuntimeCheck:
                 break
             if max((each.error for each in errors), default=0) >= (result.error or 0):
                 result = replace(result, outputs=errors)
-        if failure is None and (blank := _only_nan(expectations[0].outputs)):
+        if failure is None and (blank := only_nan(expectations[0].outputs)):
             result = replace(result, verdict="inconclusive")
             notes.append(f"the reference too gives only NaN on these inputs, in {listed(blank, 3)}")
         shapes = {tuple(info.shape for info in each.feeds.infos) for each in tried}
@@ -177,10 +177,6 @@ class RuntimeCheck:
 
 def _is_finite(arrays: Mapping[str, Array]) -> bool:
     return all(np.isfinite(array).all() for array in arrays.values() if is_float(array.dtype))
-
-
-def _only_nan(outputs: Mapping[str, Array]) -> list[str]:
-    return [name for name, array in outputs.items() if is_float(array.dtype) and array.size and np.isnan(array).all()]
 
 
 def _turns_non_finite(reproduced: ReproducedFault) -> bool:

@@ -17,6 +17,7 @@ from onnxscope.engine.records.errors import UnsupportedError, UsageError
 from onnxscope.engine.records.inputs import LINES_SUFFIX
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.requirements import Requirement
+from onnxscope.engine.text.comparisons import describe_blank_outputs
 from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.metrics import default_tolerance, named_arrays, paired_names
 from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
@@ -89,8 +90,12 @@ class Diagnoser:
             accuracy=tally.accuracy,
         )
         if isinstance(self._reference, Path):
-            return replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if tally.generated_inputs else (_NEEDS_MODEL,))
-        return replace(result, conversion=conversion_between(self._reference, self._candidate))
+            result = replace(result, notes=(_NEEDS_INPUTS, _NEEDS_MODEL) if tally.generated_inputs else (_NEEDS_MODEL,))
+        else:
+            result = replace(result, conversion=conversion_between(self._reference, self._candidate))
+        if tally.passed and tally.blank_outputs:
+            return _noted(replace(result, verdict="inconclusive"), describe_blank_outputs(tally.blank_outputs))
+        return result
 
     def rank(self, verdict: Diagnosis, seconds: float, resume: Diagnosis | None = None) -> Diagnosis:
         """Ranks the nodes by their share in the worst sample's error, on NumPy, which can mix the two models.
@@ -130,7 +135,7 @@ class Diagnoser:
         ranking = Ranking(hybrid, preparing, self._progress, resume.culprits if resume else ())
         if resume:
             deadline = Deadline(seconds)
-        if verdict.verdict == "passed":
+        if verdict.verdict != "failed":
             return ranking.fill(verdict, deadline, wants_list=False)
         if hybrid.base.passed:
             result = ranking.fill(verdict, deadline, wants_list=False)

@@ -73,7 +73,7 @@ class Hybrid:
         }
         self._outputs = [name for name in reference.outputs if name in self.baseline]
         if criterion.tolerance is None:
-            self._outputs = without_cache(self._outputs)
+            self._outputs = list(without_cache({name: self.want[name] for name in self._outputs}))
         # One flipped class says little, so top-1 agreement is ranked by the divergence too.
         judges_classes = any(each.metric in ("top1", "kl") for each in criterion.requirements)
         self._scores = [name for name in self._outputs if judges_classes and self._has_classes(name)]

@@ -62,7 +62,7 @@ class Ranking:
         if untried:
             notes += (f"Time ran out before {len(untried):,} of {len(parts):,} ablations were run.",)
         keep = None
-        restorations = []
+        ablations = []
         out_of_time = True
         with suppress(OutOfTime):
             if wants_list:
@@ -70,13 +70,13 @@ class Ranking:
                 keep = self._keep(list(dict.fromkeys([*helpful, *overflows, *tried])), deadline)
             for size in _ABLATION_SIZES:
                 if size < len(tried) and 0 < self._base_error < math.inf:
-                    restorations.append(self._ablation(ranked[:size], deadline))
+                    ablations.append(self._ablation(ranked[:size], deadline))
             out_of_time = bool(untried)
         return replace(
             diagnosis,
             culprits=tuple(map(self._sensitivity, ranked)),
             drift=self._drifts,
-            restorations=tuple(restorations),
+            restorations=tuple(ablations),
             keep=keep,
             notes=notes,
             ranked_by=self._hybrid.measure,

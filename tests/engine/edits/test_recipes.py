@@ -12,6 +12,8 @@ from onnxscope.engine.workflows import read_recipe
 from support.edits import B, W, X, opened
 
 RECIPE = '{"format_version": 1, "steps": [{"name": "rename", "options": {"old": ["y"], "new": ["größe"]}}]}'
+LOSSY_RECIPE = """{"format_version": 1, "steps": [{"name": "quantize-static", "rewrites": 2, "budget": {
+    "require": ["kl=0.1"], "inputs": {"sources": ["samples"], "dims": {"n": 1}}, "running": {"threads": 1}}}]}"""
 
 
 def test_a_documents_steps_are_replayed_with_a_weight_from_memory(tmp_path):
@@ -60,7 +62,7 @@ def test_a_recipe_that_windows_saved_reads_the_same(tmp_path, encoding):
     [
         ('"format_version": 1', '"format_version": 2', "from a newer onnxscope"),
         ('"options"', '"option"', "unknown field `option`"),
-        ('"new"', '"old"', "the key 'old' is repeated"),
+        ('"new"', '"old"', "the key 'old' is given 2 times"),
         ('"new"', '"to"', "step 1: The edit rename has no option 'to'"),
         ('"rename"', '"renames"', "step 1: There is no pass"),
     ],
@@ -71,10 +73,17 @@ def test_a_wrong_recipe_is_refused_with_the_cause(tmp_path, old, new, message):
         read_recipe(tmp_path / "steps.json")
 
 
-def test_a_damaged_recipe_is_read_or_refused(tmp_path):
+def test_a_value_that_is_too_long_for_a_file_name_is_kept(tmp_path):
+    source = f"x={[0.5] * 100}"
+    (tmp_path / "steps.json").write_text(LOSSY_RECIPE.replace("samples", source))
+    assert read_recipe(tmp_path / "steps.json")[0].choice.budget.inputs.sources == (source,)
+
+
+@pytest.mark.parametrize("recipe", [RECIPE, LOSSY_RECIPE], ids=["edit", "lossy"])
+def test_a_damaged_recipe_is_read_or_refused(tmp_path, recipe):
     random = Random(0)
     pieces = ["", "null", "[]", "{}", "1e999", "true", '"\\ud800"', "[" * 5000, '[["y"]]', "-1"]
-    tokens = json.dumps(json.loads(RECIPE), indent=0).replace(": ", ":\n").replace(",", "\n,").splitlines()
+    tokens = json.dumps(json.loads(recipe), indent=0).replace(": ", ":\n").replace(",", "\n,").splitlines()
     refused = 0
     for _ in range(200):
         damaged = list(tokens)

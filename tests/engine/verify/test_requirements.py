@@ -77,11 +77,27 @@ def test_an_exact_sample_does_not_hide_a_noisy_one():
 
 
 def test_the_cache_neither_dilutes_nor_decides():
-    want = {"logits": LOGITS, "present.0.key": LOGITS, "present_value_0": LOGITS}
+    cache = LOGITS[None, None]
+    want = {"logits": LOGITS, "present.0.key": cache, "present_value_0": cache}
     assert accuracy("cosine=0.9", (want | {"logits": -LOGITS}, want)).value == pytest.approx(-1)
-    found = accuracy("cosine=0.9", (want | {"present.0.key": -LOGITS}, want))
+    found = accuracy("cosine=0.9", (want | {"present.0.key": -cache}, want))
     assert found.passed
     assert "Not judged: 2 outputs of the KV cache." in describe_accuracy(found)
+
+
+@pytest.mark.parametrize("name", ["present", "present_probability", "past_interval"])
+def test_scores_that_are_only_named_like_a_cache_are_judged(name):
+    want = {"logits": LOGITS, name: LOGITS}
+    assert not accuracy("cosine=0.9", (want | {name: -LOGITS}, want)).passed
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_detections_where_the_reference_has_none_fail(metric):
+    text = f"{metric}={LENIENT[metric]}"
+    some = {"boxes": LOGITS}
+    none = {"boxes": LOGITS[:0]}
+    assert accuracy(text, (some, some), (none, none)).passed
+    assert not accuracy(text, (some, some), (some, none)).passed
 
 
 @pytest.mark.parametrize("metric", ["top1", "kl", "cosine"])
@@ -91,10 +107,11 @@ def test_a_metric_that_would_always_pass_is_refused(metric, output):
         accuracy(f"{metric}=0.5", ({"y": output * 2}, {"y": output}))
 
 
-def test_an_output_that_is_not_judged_is_named_and_may_hold_no_nan():
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_output_that_is_not_judged_is_named_and_must_stay_finite(bad):
     want = {"y": LOGITS, "score": np.float32([1])}
     assert "Not judged: score" in describe_accuracy(accuracy("kl=1", (want, want)))
-    assert not accuracy("kl=1", (want | {"score": np.float32([np.nan])}, want)).passed
+    assert not accuracy("kl=1", (want | {"score": np.float32([bad])}, want)).passed
 
 
 def test_requirements_are_read_as_people_type_them():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import sys
 import threading
 from contextlib import suppress
@@ -13,13 +14,14 @@ import pytest
 from onnxscope.engine import DeviceError, RunOptions, UsageError
 from onnxscope.engine.backends.browser.checkup import check_browsers
 from onnxscope.engine.backends.browser.launch import DefaultBrowser, HeadlessChromium
-from onnxscope.engine.backends.browser.messages import Opened, Tensor, decode_tensors
+from onnxscope.engine.backends.browser.messages import Failure, Opened, Ran, Tensor, decode_reply, decode_tensors
 from onnxscope.engine.backends.browser.package import find_package, install_ort_web
 from onnxscope.engine.backends.browser.tab import Tab, TabSettings
 from onnxscope.engine.backends.selection import choose_backend
-from onnxscope.engine.records.errors import OrtWebMissingError
+from onnxscope.engine.records.errors import OrtWebMissingError, UnsupportedError
 from support.browser import make_package, put_npm_on_path
 from support.command import CNN, on_linux
+from support.json_values import places_in
 
 STARTED = {"browser": "Scripted", "browser_version": "1", "threads": 1}
 CLOSE = object()
@@ -125,6 +127,36 @@ def test_a_provider_that_the_browser_lacks_is_named(settings):
 def test_outputs_of_the_wrong_length_are_refused(size):
     with pytest.raises(DeviceError, match="cannot be read"):
         decode_tensors([Tensor("y", "float32", [2])], bytes(size))
+
+
+def test_damaged_replies_are_read_or_refused():
+    generator = random.Random(0)
+    values = [None, True, -1, 0, 1.5, 2**31, 10**400, "", "string", "\ud800", [], [2**31] * 9, [0, 2**31], [{}], {}]
+    outcomes = set()
+    for attempt in range(600):
+        outputs = [
+            {"name": "y", "type": "float32", "dims": [2, 1]},
+            {"name": "label", "type": "string", "dims": [1], "strings": ["größe"]},
+        ]
+        result = {"latency_ms": 1.5, "outputs": outputs, "was_hidden": False}
+        if attempt % 2:
+            container, key = generator.choice(list(places_in(result)))
+            container[key] = generator.choice(values)
+        body = bytearray(reply(result=result) + bytes(8))
+        if not attempt % 2:
+            at = generator.randrange(len(body))
+            body[at : at + generator.randrange(3)] = generator.randbytes(generator.randrange(3))
+        try:
+            ran, data = decode_reply(bytes(body), Ran)
+            assert not isinstance(ran, Failure)
+            arrays = decode_tensors(ran.outputs, data)
+        except (DeviceError, UnsupportedError):
+            outcomes.add("refused")
+        else:
+            outcomes.add("read")
+            assert 0 <= ran.latency_ms < float("inf")
+            assert all(list(arrays[each.name].shape) == each.dims for each in ran.outputs)
+    assert outcomes == {"read", "refused"}
 
 
 @on_linux
