@@ -54,7 +54,7 @@ def compare(
 ) -> None:
     """Compare the cost of two captures or models, node by node, and gate on budgets."""
     budgets = max_increase or []
-    parse_budgets(budgets)  # A slip is found before the measuring.
+    parse_budgets(budgets)  # A mistyped budget is refused before measuring.
     requirements = parse_requirements(require)
     request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
     generates = request != GenerationRequest(inputs=inputs)
@@ -83,9 +83,11 @@ def compare(
     if as_json:
         show_json(schema.comparison_fields(result, gate))
     else:
-        _show(result, len(result.nodes) if verbosity else _NODES_SHOWN)
         for each in gate.checks:
             say(f"{each.verdict}: {each.message}", "bold green" if each.verdict == "passed" else "bold red")
+        if gate.checks:
+            say()
+        _show(result, len(result.nodes) if verbosity else _NODES_SHOWN)
     for mismatch in result.mismatches:
         warn(f"The two differ in their {mismatch}")
     for note in result.notes:

@@ -1,4 +1,4 @@
-"""`desktop`."""
+"""`desktop`: install or remove the desktop entry."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from onnxscope.app.commands.terminal import say
 from onnxscope.app.desktop_entry import describe_installation, install_desktop_entry, remove_desktop_entry
 
 
-def desktop(remove: Annotated[bool, Option("--remove", help="Take the entry away again.")] = False) -> None:
+def desktop(remove: Annotated[bool, Option("--remove", help="Remove the desktop entry.")] = False) -> None:
     """On Linux, make .onnx files open with a double click."""
     if remove:
         remove_desktop_entry()

@@ -43,6 +43,8 @@ def _show_by_operator(nodes: tuple[LoneNode, ...], sign: str, style: str, everyt
 
 
 def _show(result: ModelDiff, everything: bool) -> None:
+    counts = f"{len(result.added):,} added, {len(result.changed):,} changed, {result.unchanged:,} the same"
+    say(f"{counted(len(result.removed), 'node')} removed, {counts}; {result.renamed:,} matched under another name.")
     for change in result.interface:
         say(f"! {change}", "bold")
     _show_by_operator(result.removed, "-", "red", everything)
@@ -53,5 +55,3 @@ def _show(result: ModelDiff, everything: bool) -> None:
         say(f"~ {name} ({node.op}): {'; '.join(node.changes)}", "yellow")
     if len(shown) < len(result.changed):
         say(f"and {len(result.changed) - len(shown):,} more changed; -v lists all.", "dim")
-    counts = f"{len(result.added):,} added, {len(result.changed):,} changed, {result.unchanged:,} the same"
-    say(f"{counted(len(result.removed), 'node')} removed, {counts}; {result.renamed:,} matched under another name.")

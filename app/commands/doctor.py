@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: whether this machine's adapters and runtimes work."""
 
 from typing import Annotated
 

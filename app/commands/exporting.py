@@ -9,6 +9,7 @@ from onnxscope.app.commands.terminal import say, show_table, warn
 from onnxscope.engine.records.steps import ExportReport, StepInfo, Verification
 from onnxscope.engine.text.requirements import format_metric
 from onnxscope.engine.text.steps import (
+    describe_export_check,
     describe_gain,
     describe_rewrite,
     describe_verification,
@@ -29,7 +30,9 @@ RecipeToSave = Annotated[
 
 
 def show_steps(report: ExportReport) -> None:
-    """Prints each step with its verdict, what each edit did, any gains, and the file."""
+    """Prints the file with its verdict, each step, what each edit did, and any gains."""
+    if report.written:
+        say(f"Wrote {describe_written_files(report)}{describe_export_check(report)}", "bold")
     rows = [
         (
             step.name,
@@ -48,8 +51,6 @@ def show_steps(report: ExportReport) -> None:
     for step in edits:
         _show_edit(step)
     _show_gains(report.steps)
-    if report.written:
-        say(f"\nWrote {describe_written_files(report)}{_describe_check(report)}")
 
 
 def _error_cell(verification: Verification | None) -> str:
@@ -59,16 +60,6 @@ def _error_cell(verification: Verification | None) -> str:
         return f"{verification.error:.1e}"
     metrics = ((each.requirement.metric, each.value) for each in verification.accuracy)
     return ", ".join(f"{metric} {format_metric(metric, value)}" for metric, value in metrics)
-
-
-def _describe_check(report: ExportReport) -> str:
-    if report.verification is None:
-        return ", unverified"
-    verdict = describe_verification(report.verification)
-    if any(step.verification and step.verification.verdict == "changed" for step in report.steps):
-        # The file is held against the edited model, and "passed" alone would read as "same results".
-        return f", with changed results. Against the edited model, verification {verdict}"
-    return f", verification {verdict}"
 
 
 def show_outcome(report: ExportReport) -> None:
@@ -109,5 +100,5 @@ def _show_gains(steps: tuple[StepInfo, ...]) -> None:
         for name, gain in gains
     ]
     if rows:
-        show_table(("Pass", "Latency", "Change", "Dispatches", "Peak memory"), rows, numbers=[1, 3, 4])
+        show_table(("Pass", "Latency", "Change", "Dispatches", "Peak memory"), rows, numbers=[1, 3, 4], optional=[3])
         say(f"Each step was interleaved with the one before it, on the host's clock, with {gains[0][1].device}.", "dim")

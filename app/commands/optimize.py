@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Context, Exit, Option
+from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, show_outcome, show_steps
@@ -14,20 +14,13 @@ from onnxscope.engine.records.export_request import ExportRequest
 from onnxscope.engine.records.steps import Target
 from onnxscope.engine.text.requirements import parse_requirements
 
-
-def _unless_default(context: Context, passes: str) -> str | None:
-    """None if --passes was not given, which after a recipe means no passes."""
-    source = context.get_parameter_source("passes")
-    return None if source is not None and source.name == "DEFAULT" else passes
-
-
 _Passes = Annotated[
     str | None,
     Option(
         "--passes",
         metavar="default|none|a,b,c",
         help="The passes to apply. After a recipe, the default is none.",
-        callback=_unless_default,
+        callback=o.unless_default,
         rich_help_panel="Passes",
     ),
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, CallbackParam, Option
 from typer import Context as Invocation
 
 from onnxscope.engine.records.backends import BackendName, KernelFamily, Level, MemoryStrategy, RunOptions
@@ -115,7 +115,7 @@ Context = Annotated[
     ),
 ]
 Tokens = Annotated[
-    int, Option("--tokens", min=1, metavar="N", help="The most new tokens.", rich_help_panel=_GENERATING)
+    int, Option("--tokens", min=1, metavar="N", help="Maximum number of new tokens.", rich_help_panel=_GENERATING)
 ]
 SameTokens = Annotated[
     bool, Option("--same-tokens", help="Fail if two generations differ in a token.", rich_help_panel=_GENERATING)
@@ -145,14 +145,14 @@ _Memory = Annotated[
 ]
 Kernels = Annotated[
     KernelFamily,
-    Option("--kernels", help="Whose default kernels wgpu takes, on any adapter.", rich_help_panel=_RUNNING),
+    Option("--kernels", help="Use wgpu's kernels for a GPU or for a software adapter.", rich_help_panel=_RUNNING),
 ]
 
 
-def _unless_default(invocation: Invocation, provider: str) -> str | None:
-    """Tells a provider that was typed from the flag's default, since a browser has a default of its own."""
-    source = invocation.get_parameter_source("provider")
-    return None if source is None or source.name == "DEFAULT" else provider
+def unless_default(invocation: Invocation, option: CallbackParam, value: str) -> str | None:
+    """An option's callback that gives None unless it was typed. It is for a default that depends on other options."""
+    source = invocation.get_parameter_source(option.name or "")
+    return None if source is None or source.name == "DEFAULT" else value
 
 
 _Provider = Annotated[
@@ -162,7 +162,7 @@ _Provider = Annotated[
         metavar="NAME",
         help="The execution provider: cpu (the default), webgpu, qnn, cuda, … "
         "In a browser: webgpu (the default), wasm or webnn.",
-        callback=_unless_default,
+        callback=unless_default,
         show_default=False,
         rich_help_panel=_ORT,
     ),

@@ -13,7 +13,7 @@ from onnxscope.engine.records.steps import OptionValue, PassChoice
 
 @dataclass(frozen=True)
 class Pixels:
-    """What callers pass. What the model does with it is said by the options that also read an image file for it."""
+    """The format of the pixels that the edited model takes. Their mean and scale come from the input options."""
 
     options: dict[str, OptionValue]
     order: ChannelOrder | None

@@ -36,7 +36,7 @@ from onnxscope.engine.text.profile import (
     describe_untimed,
 )
 from onnxscope.engine.text.providers import describe_partitions
-from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed, printable
+from onnxscope.engine.text.wording import counted, format_bytes, format_ms, listed
 
 _KERNELS_SHOWN = 15
 _FINDINGS_SHOWN = 6
@@ -46,7 +46,7 @@ _FILES = "Files to write"
 def profile(
     *,
     model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, or a capture to show.", show_default=False)],
-    by: Annotated[Grouping, Option(help="What each row of the table adds up.")] = "dispatch",
+    by: Annotated[Grouping, Option(help="How to group the kernels in the table.")] = "dispatch",
     sweep: Annotated[
         str | None, Option(metavar="batch=1,2,4", help="Also measure at these sizes of a dimension.")
     ] = None,
@@ -141,11 +141,15 @@ def _measure(
 def _show_facts(result: Profile) -> None:
     memory = result.memory
     kernels = result.kernels
-    facts = [("Backend", describe_profile_device(result)), ("Passes", ", ".join(result.passes) or "none")]
-    facts += [("Input", describe_input(each)) for each in with_cache_grouped(result.inputs)]
-    facts += [("Latency", describe_latency(result.latency_ms, result.latency_clock))]
+    facts = [("Latency", describe_latency(result.latency_ms, result.latency_clock))]
     if result.ran_on_wgpu:
         facts += [("Made of", describe_latency_parts(result))]
+    facts += [
+        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}"),
+        ("Backend", describe_profile_device(result)),
+        ("Passes", ", ".join(result.passes) or "none"),
+    ]
+    facts += [("Input", describe_input(each)) for each in with_cache_grouped(result.inputs)]
     if result.gpu_span_ms is not None:
         facts += [("GPU span", f"{format_ms(result.gpu_span_ms)} by GPU timestamps")]
     if result.load_ms is not None:
@@ -153,7 +157,6 @@ def _show_facts(result: Profile) -> None:
     facts += [
         ("First run", f"{format_ms(result.first_run_ms)}, with planning and compilation"),
         ("Work", f"{describe_kernel_flops(kernels)} in {counted(len(kernels), 'kernel')}"),
-        ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak: {describe_memory(memory)}"),
     ]
     if result.placement:
         facts += [("Placement", describe_partitions(result.placement))]
@@ -181,7 +184,8 @@ def show_kernels(result: Profile, by: Grouping, max_rows: int) -> None:
     if untimed := describe_untimed(kernels):
         say(f"\n{untimed}:", "yellow")
     first = "Node" if by == "dispatch" else by.capitalize()
-    show_table((first, "Kernel", "Device / clock", "Time", "Share", "GFLOP/s", "GB/s"), rows, numbers=[3, 4, 5, 6])
+    headers = (first, "Kernel", "Device / clock", "Time", "Share", "GFLOP/s", "GB/s")
+    show_table(headers, rows, numbers=[3, 4, 5, 6], optional=[2, 6, 5])
     if len(slowest) > max_rows:
         say(f"and {counted(len(slowest) - max_rows, 'faster row')}; -v or --json lists all.", "dim")
     show_fallbacks(kernels)
@@ -213,4 +217,4 @@ def _show_sweep(sweep: Sweep) -> None:
         )
         for each in sweep.points
     ]
-    show_table((printable(sweep.dimension), "Latency", "Peak memory"), rows, numbers=[0, 2])
+    show_table((sweep.dimension, "Latency", "Peak memory"), rows, numbers=[0, 2])

@@ -37,6 +37,6 @@ def run(
         show_json(schema.run_fields(summary, output))
         return
     show_facts(("Input", describe_input(each)) for each in with_cache_grouped(summary.inputs))
-    show_table(OUTPUT_COLUMNS, map(output_cells, summary.outputs), numbers=[3, 4, 5, 6])
+    show_table(OUTPUT_COLUMNS, map(output_cells, summary.outputs), numbers=[3, 4, 5, 6], optional=[5, 1])
     if output:
         say(f"\nWrote {output}")

@@ -2,16 +2,18 @@
 
 import logging
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from onnxscope.app.commands.columns import GAP, Column, fitted_widths
 from onnxscope.app.interrupts import orderly_exit
 from onnxscope.app.worker.context import LogLine, ProgressMessage
 from onnxscope.app.worker.process import Worker
@@ -30,25 +32,62 @@ def _console(stderr: bool = False) -> Console:
 
 def say(text: str = "", style: str = "") -> None:
     """Prints a line on standard output."""
-    _console().print(Text(printable(text), style), soft_wrap=True)
+    console = _console()
+    console.print(Text(_wrapped(text, console), style), soft_wrap=True)
+
+
+def say_unwrapped(text: str) -> None:
+    """Prints a line that is meant to be copied, and so must not get line breaks."""
+    _console().print(Text(printable(text)), soft_wrap=True)
 
 
 def warn(text: str, label: str = "warning", style: str = "yellow") -> None:
     """Prints a labelled line on standard error."""
-    _console(stderr=True).print(Text.assemble((f"{label}: ", style), printable(text)), soft_wrap=True)
+    console = _console(stderr=True)
+    message = Text(_wrapped(f"{label}: {text}", console))
+    message.stylize(style, 0, len(label) + 1)
+    console.print(message, soft_wrap=True)
 
 
-def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = ()) -> None:
-    """Prints a table. The columns listed in `numbers` are set flush right."""
+def _wrapped(text: str, console: Console) -> str:
+    """Breaks long lines between words on a terminal. In a file or a pipe they stay whole, so that grep finds them."""
+    lines = printable(text).split("\n")
+    if console.is_terminal:
+        lines = [_wrapped_line(line, console.width) for line in lines]
+    return "\n".join(lines)
+
+
+def _wrapped_line(line: str, width: int) -> str:
+    """Keeps paths and flags whole, and indents the rest of an indented line further."""
+    indent = "    " if line.startswith(" ") else ""
+    return textwrap.fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def show_table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], numbers: Sequence[int] = (), optional: Sequence[int] = ()
+) -> None:
+    """Prints a table. The columns listed in `numbers` are set flush right.
+
+    A terminal that is too narrow for all columns loses those in `optional`, in that order.
+    """
+    console = _console()
+    cells = [[printable(cell) for cell in row] for row in (headers, *rows)]
+    columns = [Column(texts, index in numbers) for index, texts in enumerate(zip(*cells, strict=True))]
+    widths: Mapping[int, int | None] = dict.fromkeys(range(len(columns)))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, header in enumerate(headers):
-        table.add_column(
-            header, justify="right" if index in numbers else "left", no_wrap=index in numbers, overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+    if console.is_terminal:
+        widths = fitted_widths(columns, optional, console.width)
+        table.padding = (0, GAP - 1, 0, 0)  # The box's own divider is the rest of the gap.
+    for index, width in widths.items():
+        is_number = columns[index].is_number
+        justify: JustifyMethod = "right" if is_number else "left"
+        table.add_column(Text(cells[0][index]), justify=justify, no_wrap=is_number, overflow="fold", width=width)
+    for row in cells[1:]:
+        table.add_row(*(Text(row[index]) for index in widths))
     say()
-    _console().print(table)
+    console.print(table)
+    if left_out := [header for index, header in enumerate(headers) if index not in widths]:
+        say(f"A wider terminal also shows: {', '.join(left_out)}.", "dim")
 
 
 def show_facts(facts: Iterable[tuple[str, str]]) -> None:
@@ -101,7 +140,8 @@ def working(
         elif isinstance(message, LogLine) and message.level >= logging.WARNING:
             warn_once(message.text)
         elif isinstance(message, LogLine):
-            _console(stderr=True).print(Text(printable(message.text)), soft_wrap=True)
+            console = _console(stderr=True)
+            console.print(Text(_wrapped(message.text, console)), soft_wrap=True)
         elif on_early is not None:
             status.stop()  # It would draw over what is printed.
             on_early(message)
@@ -115,3 +155,5 @@ def working(
                 yield worker
         finally:
             worker.stop()
+            if is_mid_text:
+                show_text("\n")  # An error would otherwise continue the text's last line.

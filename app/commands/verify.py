@@ -12,7 +12,7 @@ from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.opening import open_model
-from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
+from onnxscope.app.commands.terminal import say, say_unwrapped, show_json, show_table, warn, working
 from onnxscope.app.worker import workflows
 from onnxscope.app.worker.process import report_early
 from onnxscope.engine.graph import file_system
@@ -112,9 +112,9 @@ def _show_ranking(result: Diagnosis, max_rows: int) -> None:
     if result.out_of_time:
         say("Allow more time with --seconds to try more nodes.")
     if result.keep and result.conversion == "float16":
-        say(f"For float16: --passes to-float16 --set {_quoted('to-float16.keep=' + result.keep_option)}")
+        say_unwrapped(f"For float16: --passes to-float16 --set {_quoted('to-float16.keep=' + result.keep_option)}")
     elif result.keep and result.conversion == "quantization":
-        say(f"The nodes to exclude: {result.keep_option}")
+        say_unwrapped(f"The nodes to exclude: {result.keep_option}")
 
 
 def _show_outputs(result: Verification | Diagnosis) -> None:
@@ -129,7 +129,7 @@ def _show_outputs(result: Verification | Diagnosis) -> None:
 
 
 def _allowed(tolerance: float) -> str:
-    return f"{tolerance:.0e}" if tolerance < math.inf else ""
+    return f"{tolerance:.1e}" if tolerance < math.inf else ""
 
 
 def _show(result: Verification) -> None:

@@ -44,6 +44,9 @@ class Comparisons:
         baseline, candidate = self._interleaved
         return f"Other inputs: {baseline}", f"Other inputs: {candidate}"
 
+    def is_captured(self, choice: ProfileChoice) -> bool:
+        return choice in self._captured
+
     def add_profile(self, results: Results, size_bytes: int) -> None:
         """Makes the new profile of these results the candidate. `set_titles` names it."""
         assert results.profile is not None
@@ -77,15 +80,20 @@ class Comparisons:
         """Makes a capture's profile the baseline."""
         self._captured.insert(0, choice)
         self.baseline = choice
+        self.result = None
         current = [each for each in self._own.values() if each is self.candidate]
         self._choose_around(next(iter(current), self.choices[-1]))
         self._events.emit(Event.BASELINE_LOADED)
 
     def choose(self, baseline: ProfileChoice | None, candidate: ProfileChoice | None) -> None:
+        """Chooses the pair to compare. The result of another pair goes at once, or it would stand under these names."""
+        is_same_pair = baseline is self.baseline and candidate is self.candidate and self._interleaved is None
         self.baseline = baseline
         self.candidate = candidate
         self._interleaved = None
-        self._events.emit(Event.COMPARISON_PAIR)
+        if not is_same_pair:
+            self.result = None
+        self._events.emit(Event.COMPARISON_PAIR | Event.COMPARISON)
 
     def set_result(self, result: Comparison | None) -> None:
         self.result = result

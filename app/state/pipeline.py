@@ -21,7 +21,7 @@ class Pipeline:
         self.catalog: tuple[PassInfo, ...] = ()
         self.entries: Entries = ()
         self.keep_lists_are_for: Path | None = None  # a model that is about to be opened
-        self._saved_edits: tuple[PassChoice, ...] = ()  # as a recipe or an export last had them
+        self.saved: tuple[PassChoice, ...] = ()  # the passes and edits that a recipe or an export holds
         self._set_aside: Entries | None = None  # the user's own, while a capture's are shown
 
     @property
@@ -39,10 +39,10 @@ class Pipeline:
         """How many of them are in no recipe and no export. A capture's are not the user's."""
         if self._set_aside is not None:
             return 0
-        return sum(edit not in self._saved_edits for edit in self.edits)
+        return sum(edit not in self.saved for edit in self.edits)
 
     def mark_saved(self, choices: Iterable[PassChoice]) -> None:
-        self._saved_edits += tuple(filter(self.is_edit, choices))
+        self.saved += tuple(choices)
 
     def is_edit(self, choice: PassChoice) -> bool:
         """The catalog lists only passes, so that starting the window need not ask for the edits."""
@@ -71,7 +71,7 @@ class Pipeline:
     def start_over(self) -> None:
         """Returns to the default passes in their order, for another model. Options stay unless they name nodes."""
         options = {entry.choice.name: entry.choice.options for entry in self.entries}
-        self._saved_edits = ()
+        self.saved = ()
         entries = []
         for info in self.catalog:
             general = {option.name for option in info.typed_options if not option.names_nodes}
@@ -109,7 +109,7 @@ class Pipeline:
 
     def with_replayed(self, choices: Sequence[PassChoice], after_step: int) -> Entries:
         """Adds a recipe's steps just after that step. Its passes leave their places further down."""
-        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        place = self._position_after(after_step)
         moved = {choice.name for choice in choices if not self.is_edit(choice)}
         later = (entry for entry in self.entries[place:] if entry.choice.name not in moved)
         return (*self.entries[:place], *(PipelineEntry(choice, enabled=True) for choice in choices), *later)
@@ -117,7 +117,7 @@ class Pipeline:
     def with_candidate(self, choices: Sequence[PassChoice], after_step: int) -> Entries:
         """Adds a quantized candidate's steps just after that step, and switches the lossy passes after them off."""
         entries = self.with_replayed(choices, after_step)
-        end = (self.position_of(after_step) + 1 if after_step > 0 else 0) + len(choices)
+        end = self._position_after(after_step) + len(choices)
 
         def unless_lossy(entry: PipelineEntry) -> PipelineEntry:
             info = self.info_of(entry.choice)
@@ -141,7 +141,7 @@ class Pipeline:
 
     def with_inserted(self, choice: PassChoice, after_step: int) -> Entries:
         """Adds an entry just after that step."""
-        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        place = self._position_after(after_step)
         return (*self.entries[:place], PipelineEntry(choice, enabled=True), *self.entries[place:])
 
     def with_first(self, choice: PassChoice) -> Entries:
@@ -151,7 +151,7 @@ class Pipeline:
 
     def with_next(self, name: str, after_step: int) -> Entries:
         """Moves a pass to just after that step, and switches it on. One that has been applied is added again."""
-        place = self.position_of(after_step) + 1 if after_step > 0 else 0
+        place = self._position_after(after_step)
         for position, entry in enumerate(self.entries):
             is_applied = entry.enabled and position < place
             if entry.choice.name == name and not is_applied:
@@ -159,6 +159,9 @@ class Pipeline:
                 del entries[position if position < place else position + 1]
                 return tuple(entries)
         return self.with_inserted(PassChoice(name), after_step)
+
+    def _position_after(self, number: int) -> int:
+        return self.position_of(number) + 1 if number > 0 else 0
 
     def _with_entry(self, position: int, entry: PipelineEntry) -> Entries:
         return (*self.entries[:position], entry, *self.entries[position + 1 :])

@@ -320,6 +320,11 @@ class WindowState:
         identities = set(map(id, saved))
         return len([each for each in self.measurements() if id(each) not in identities])
 
+    def would_lose_search(self, *, keeps_steps: bool = False) -> bool:
+        """Whether no recipe or export holds a candidate of the quantization search, nor any steps that are kept."""
+        held = (*self.pipeline.saved, *self.pipeline.passes) if keeps_steps else self.pipeline.saved
+        return self.quantization is not None and not self.quantization.has_candidate_among(held)
+
     def mark_saved(self, measurements: list[object]) -> None:
         self._saved += measurements
 

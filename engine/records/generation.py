@@ -93,9 +93,8 @@ class Generation:
     encoder: Profile | None = None
     plans_created: int | None = None  # by all decode steps; these two are None where the runtime does not tell
     transfer_bytes_per_token: float | None = None
-    step_bytes: int = (
-        0  # the least that the middle decode step must read: its weights as they are stored, and the cache
-    )
+    # The least that the middle decode step must read: its weights as they are stored, and the cache.
+    step_bytes: int = 0
     array_inputs: tuple[str, ...] = ()  # the inputs that were arrays, whose values this does not hold
     arrays_sha256: str = ""
     notes: tuple[str, ...] = ()

@@ -50,7 +50,7 @@ class MeasuringSettings(MeasureOptions):
     )
     kernels: KernelFamily = field(
         default="auto",
-        metadata=_shown_as("Kernel defaults", "Those for a GPU or for a software adapter, on any adapter."),
+        metadata=_shown_as("Kernel defaults", "Use wgpu's kernels for a GPU or for a software adapter."),
     )
     fallback: bool = field(
         default=True, metadata=_shown_as("Fall back to the CPU", "Otherwise a node without a GPU kernel is an error.")
@@ -63,7 +63,7 @@ class MeasuringSettings(MeasureOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < self.ranking_seconds < math.inf:
-            raise UsageError("The ranking needs some time.")
+            raise UsageError("The ranking's time limit must be more than 0 seconds.")
 
     @property
     def for_comparing(self) -> MeasureOptions:

@@ -42,7 +42,7 @@ class QuantizeRequest:
         if self.goal not in get_args(Goal):
             raise UsageError(f"The goal is latency or size, not '{self.goal}'.")
         if not 0 < self.seconds < math.inf:
-            raise UsageError("The search needs some time.")
+            raise UsageError("The search's time limit must be more than 0 seconds.")
 
 
 @dataclass(frozen=True)

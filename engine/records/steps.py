@@ -239,3 +239,8 @@ class ExportReport:
     data_file: str | None = None  # the external data that was written beside it
     size_bytes: int = 0  # of what was written, with its external data
     source_size_bytes: int = 0
+
+    @property
+    def has_changed_results(self) -> bool:
+        """Whether an edit changed the results on purpose, so that `verification` is not against the original."""
+        return any(step.verification and step.verification.verdict == "changed" for step in self.steps)

@@ -25,7 +25,7 @@ def report_lines(report: DoctorReport) -> Iterator[str]:
 
 
 def _runtime_lines(section: Section) -> Iterator[str]:
-    """These are only listed. One that cannot start is no failure, but "passed" beside it would mislead."""
+    """Lists runtimes without verdicts. One that cannot start is no failure, but "passed" beside it would mislead."""
     yield f"{section.name}:"
     width = max((len(check.name) for check in section.checks), default=0)
     for check in section.checks:

@@ -39,6 +39,19 @@ def parse_numbers(name: str, text: str) -> tuple[float, ...]:
     return numbers
 
 
+def parse_tolerance(text: str) -> float | None:
+    """Reads the largest error that passes. A blank text gives None, for the default."""
+    if not text.strip():
+        return None
+    try:
+        tolerance = float(text)
+    except ValueError:
+        tolerance = math.nan
+    if not tolerance >= 0:
+        raise UsageError(f"The tolerance is a number of at least 0, such as 1e-2, not '{text}'.")
+    return tolerance
+
+
 def parse_sweep(text: str) -> tuple[str, list[int]]:
     """Reads a dimension's name and its distinct sizes, as in batch=1,2,4."""
     name, _, listing = text.rpartition("=")

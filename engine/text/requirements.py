@@ -64,12 +64,24 @@ def format_metric(metric: Metric, value: float) -> str:
 
 def describe_requirement(requirement: Requirement) -> str:
     """The bound in words, as in "at most 0.1"."""
-    if requirement.metric == "kl":
-        return f"at most {requirement.value:.10g}"
-    if requirement.metric == "top1":
-        return f"at least {requirement.value * 100:.10g}%"
-    unit = " dB" if requirement.metric == "sqnr" else ""
-    return f"at least {requirement.value:.10g}{unit}"
+    bound = "at most" if requirement.metric == "kl" else "at least"
+    return f"{bound} {_format_in_full(requirement.metric, requirement.value)}"
+
+
+def _format_in_full(metric: Metric, value: float) -> str:
+    if metric == "top1":
+        return f"{value * 100:.10g}%"
+    unit = " dB" if metric == "sqnr" else ""
+    return f"{value:.10g}{unit}"
+
+
+def _format_measured(accuracy: Accuracy) -> str:
+    """The measured value, with more digits where it misses the requirement and would be rounded to it."""
+    metric = accuracy.requirement.metric
+    text = format_metric(metric, accuracy.value)
+    if not accuracy.passed and text == format_metric(metric, accuracy.requirement.value):
+        return _format_in_full(metric, accuracy.value)
+    return text
 
 
 def describe_accuracy(accuracy: Accuracy) -> str:
@@ -80,7 +92,7 @@ def describe_accuracy(accuracy: Accuracy) -> str:
     if accuracy.problem:
         where = f" on {accuracy.worst_sample}" if accuracy.worst_sample else ""
         return f"The {title} of '{accuracy.output}' cannot be measured{where}: {accuracy.problem}."
-    text = f"The {title} of '{accuracy.output}' is {format_metric(metric, accuracy.value)}, and must be {required}."
+    text = f"The {title} of '{accuracy.output}' is {_format_measured(accuracy)}, and must be {required}."
     if accuracy.samples > 1:
         worst = format_metric(metric, accuracy.worst_value)
         text += f" That is the mean of {accuracy.samples:,} samples, and the worst has {worst}"

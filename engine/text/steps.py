@@ -82,6 +82,17 @@ def describe_written_files(report: ExportReport) -> str:
     return f"{files} ({format_bytes(report.size_bytes)}, from {format_bytes(report.source_size_bytes)})"
 
 
+def describe_export_check(report: ExportReport) -> str:
+    """The verdict on a written file, as a clause that follows its name."""
+    if report.verification is None:
+        return ", unverified"
+    verdict = describe_verification(report.verification)
+    if report.has_changed_results:
+        # The file is held against the edited model, and "passed" alone would read as "same results".
+        return f", with changed results. Against the edited model, verification {verdict}"
+    return f", verification {verdict}"
+
+
 def format_ratio(ratio: float) -> str:
     """A ratio as a change in whole percent, such as "−25%"."""
     return f"{ratio - 1:+.0%}".replace("-", "−")

@@ -48,10 +48,10 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun}"
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
+def listed(names: Sequence[str], max_names: int = 5) -> str:
     """The first few names, with a count of the rest."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    more = f" and {len(names) - max_names:,} more" if len(names) > max_names else ""
+    return ", ".join(names[:max_names]) + more
 
 
 def describe_inputs(generated: bool) -> str:

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import product
 from operator import attrgetter
@@ -33,6 +34,20 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine.records.faults import Cause, Enclosure, Fault
+from onnxscope.engine.records.generation import NewToken
+from onnxscope.engine.records.placement import Copy, Partition, Refusal, RefusalCause
+from onnxscope.engine.records.profile import Finding, PlacementReport
+from onnxscope.engine.records.quantization import Candidate, Histogram, Precision, Quantization
+from onnxscope.engine.records.requirements import Accuracy, Requirement
+from onnxscope.engine.records.steps import Verification
+from onnxscope.views.dialogs import edit_forms
+from onnxscope.views.dialogs.edit_dialog import EditDialog
+from onnxscope.views.panes.generate import GeneratePane
+from onnxscope.views.panes.placement import PlacementPane
+from onnxscope.views.panes.quantize import QuantizePane
+from onnxscope.views.panes.wrong_node import WrongNodePane
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import short_name
@@ -345,6 +360,8 @@ def test_a_visualization(onnxscope, model, tmp_path):
         "run UNSUPPORTED --backend=numpy",
         "optimize MODEL -o NEW -vv --passes=inline-functions,clean-up",
         "verify MODEL --against OTHER",
+        "edit MODEL -o NEW -v --dynamic-batch --set-metadata a=b",
+        "info MODEL --provider=cpu -v",
         "diff MODEL OTHER",
         "compare MODEL OTHER --backend=numpy --runs=1 --tolerance=0",
     ],
@@ -353,3 +370,92 @@ def test_the_terminal(onnxscope, command, model, other, tmp_path):
     unsupported = save_model(tmp_path, awkward_model(defined=False), f"unsupported{FILE}")
     paths = {"MODEL": model, "OTHER": other, "UNSUPPORTED": unsupported, "NEW": tmp_path / f"new{FILE}"}
     assert_text(onnxscope(*(paths.get(word, word) for word in command.split())))
+
+
+def swept(qtbot, widget):
+    """All texts of a widget and its parts, as they are seen."""
+    qtbot.addWidget(widget)
+    return [text for part in (widget, *widget.findChildren(QWidget)) for text in texts_of(part)]
+
+
+def assert_names_stay_text(texts):
+    assert any(MARKED in text for text in texts)
+    assert [text[:200] for text in texts if not fits(text)] == []
+
+
+@pytest.mark.parametrize("cause", [Cause.KERNEL, Cause.ERROR])
+def test_the_wrong_node_pane(qtbot, cause):
+    inside = (Enclosure(CALL, "Loop", AWKWARD, 1),)
+    fault = Fault(PRODUCT, AWKWARD, (PRODUCT, CALL), cause, OUTPUT, 1.0, 0.1, problem=AWKWARD, inside=inside)
+    pane = WrongNodePane()
+    pane.show_state(Verification("failed", True, note=AWKWARD, faults=(fault,)), idle=True)
+    assert_names_stay_text(swept(qtbot, pane))
+
+
+def test_the_placement_pane(qtbot):
+    refusal = Refusal(AWKWARD, RefusalCause.REJECTED, AWKWARD, (CALL,))
+    island = Partition("cpu", (CALL, LONG), (CALL, LONG), refusals=(refusal,), copies=(Copy(INPUT, "readback"),))
+    finding = Finding("placement", AWKWARD, None, AWKWARD, (CALL,))
+    pane = PlacementPane()
+    pane.show_state(PlacementReport(AWKWARD, (island,), (finding,)), can_run=True, idle=True)
+    assert_names_stay_text(swept(qtbot, pane))
+
+
+def test_the_quantize_pane(qtbot):
+    requirement = Requirement("kl", 0.1)
+    accuracy = (Accuracy(requirement, 0.01, OUTPUT, 2, FILE, 0.02, (OUTPUT,)),)
+    candidate = Candidate((), {Precision.STATIC_INT8: 1}, 1.0, 100, accuracy, ranges={INPUT: (0, 1), LONG: (0, 1)})
+    result = Quantization(
+        goal="size",
+        requirements=(requirement,),
+        device=AWKWARD,
+        original_latency_ms=2.0,
+        original_size_bytes=400,
+        candidates=(candidate,),
+        chosen=0,
+        is_faster=True,
+        calibration_samples=2,
+        search_samples=2,
+        held_out_samples=0,
+        generated_inputs=False,
+        seconds=1.0,
+        warnings=(AWKWARD,),
+        notes=(AWKWARD,),
+        histograms=dict.fromkeys(candidate.ranges, Histogram(0, 1, (1, 2))),
+    )
+    pane = QuantizePane()
+    pane.show_state(result, idle=True)
+    assert_names_stay_text(swept(qtbot, pane))
+
+
+def test_the_generate_pane(qtbot, language_folders):
+    generation = Document(language_folders["genai"]).generate(RunOptions(backend="numpy"), context=2, tokens=2, runs=1)
+    # Tabs and the marks of other scripts are part of a text, unlike control characters.
+    text = f"{MARKED}\x1b[2J\x00\x9b\r</p>\n"
+    pane = GeneratePane()
+    pane.show_stream([NewToken(1, text)], is_running=True)
+    assert_text(pane.text.toPlainText())
+    generation = replace(generation, prompt=text, token_texts=(text, text), notes=(AWKWARD,))
+    pane.show_generation(generation)
+    pane.form.show_captured(generation)
+    assert_text(pane.text.toPlainText())
+    assert_names_stay_text(swept(qtbot, pane))
+
+
+def test_the_dialogs_of_edits(qtbot, model):
+    graph = Document(model).graph()
+    node = next(each for each in graph.nodes if each.name == CALL)
+    forms = [
+        edit_forms.rename(CALL, "node"),
+        edit_forms.set_attribute(node),
+        edit_forms.rewire(graph, node),
+        edit_forms.insert(graph, INPUT),
+        edit_forms.set_weight(graph, [WEIGHT]),
+        edit_forms.set_shape(graph),
+        edit_forms.set_dimension(graph),
+        edit_forms.set_type(graph),
+        edit_forms.fold_preprocessing(graph, InputOptions()),
+    ]
+    for form in forms:
+        dialog = EditDialog(form, None)
+        assert_names_stay_text(swept(qtbot, dialog))

@@ -85,9 +85,8 @@ class Colouring:
     badge: Callable[[int], str] | None = None  # the text in the corner of an item's box
     categories: Mapping[str, str] | None = None  # labels with their colours; the values are indices into them
     format_value: Callable[[float], str] = str
-    levels: Sequence[float] | None = (
-        None  # where the heat scale steps up; by default, shares of the largest value in view
-    )
+    # Where the heat scale steps up. By default, at shares of the largest value in view.
+    levels: Sequence[float] | None = None
     shows_kinds: bool = False  # whether a folded group has a bar of its operator kinds
     untaken: tuple[int, ...] = ()  # the groups of the branches that the profiled run did not take
 

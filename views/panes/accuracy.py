@@ -4,7 +4,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from onnxscope.engine.records.accuracy import MIN_ERROR_REDUCTION, Diagnosis, Sensitivity
 from onnxscope.engine.text.accuracy import (
@@ -20,7 +20,7 @@ from onnxscope.views.style.colours import BLUE, RED
 from onnxscope.views.style.theme import current_theme
 from onnxscope.views.widgets.layouts import side_by_side, stacked
 from onnxscope.views.widgets.plots import index_at, label_plot, new_plot, on_pointer, set_plot_range
-from onnxscope.views.widgets.requirement_field import RequirementField, SamplesField
+from onnxscope.views.widgets.requirement_field import RequirementField, SamplesField, ToleranceField
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _ADVICE = "Compare this step with its original, or with another model, to rank the nodes that cost it accuracy."
@@ -55,7 +55,7 @@ class AccuracyPane(ControlledPane):
     def __init__(self) -> None:
         super().__init__("Lost Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
-        self.tolerance = QLineEdit(placeholderText="by type")
+        self.tolerance = ToleranceField()
         self.require = RequirementField()
         self.samples = SamplesField()
         self.against_original = QPushButton("Against the Original")
@@ -68,8 +68,6 @@ class AccuracyPane(ControlledPane):
         self.apply.setToolTip(
             "Converts the reference to float16, with the list that meets the tolerance kept in float32"
         )
-        self.tolerance.setAccessibleName("Tolerance")
-        self.tolerance.setMaximumWidth(80)
         self.copy = QPushButton("Copy the List")
         self.copy.setToolTip("Copies the names of the nodes to keep, which a quantizer takes as the nodes to exclude")
         self.copy.clicked.connect(self._copy_list)

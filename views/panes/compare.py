@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QPushButton
 from onnxscope.engine.records.comparisons import Comparison, NodeChange
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.requirements import describe_accuracy
-from onnxscope.engine.text.wording import format_ms
+from onnxscope.engine.text.wording import counted, format_ms
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, GREY, RED
@@ -26,6 +26,7 @@ _ADVICE = (
     "Profile two steps or adapters to compare them here, or add a capture, "
     "or run another model interleaved with this one."
 )
+_MAX_FACTS = 10
 _BAR_PALETTE = (GREY, BLUE, RED)
 _BAR_CLASSES = {"same": 0, "less": 1, "more": 2}  # by verdict, an index into the palette
 
@@ -95,6 +96,7 @@ class ComparePane(ControlledPane):
     def show_choices(self, titles: Sequence[str], baseline: int, candidate: int) -> None:
         for box, current in ((self.baseline, baseline), (self.candidate, candidate)):
             box.clear()
+            box.setPlaceholderText("")
             box.addItems([one_line(title) for title in titles])
             box.setCurrentIndex(current)
             box.setEnabled(len(titles) > 1)
@@ -148,7 +150,10 @@ class ComparePane(ControlledPane):
 
 def _summary(comparison: Comparison) -> str:
     sentences = [f"{'Passed' if each.passed else 'Failed'}. {describe_accuracy(each)}" for each in comparison.accuracy]
-    sentences += [f"{name} {value}." for name, value in comparison_facts(comparison)[:8]]
+    facts = comparison_facts(comparison)
+    sentences += [f"{name} {value}." for name, value in facts[:_MAX_FACTS]]
+    if len(facts) > _MAX_FACTS:
+        sentences.append(f"{counted(len(facts) - _MAX_FACTS, 'more difference')} not shown.")
     sentences += [f"{each.title}. {each.advice}" for each in comparison.findings]
     if comparison.mismatches:
         sentences.append(f"Not measured alike: {'; '.join(comparison.mismatches)}.")

@@ -50,7 +50,8 @@ class RooflinePane(ProfilePane):
         )
         left_out = len(profile.kernels) - len(self.shown)
         if left_out:
-            summary += f" Not shown: {counted(left_out, 'kernel')} that only move data, fell back, or are the shortest."
+            kernels = counted(left_out, "kernel")
+            summary += f" Not shown: {kernels} that only move data, fell back, were not timed, or are the shortest."
         return summary
 
     def _draw_dots(self) -> None:
@@ -98,8 +99,8 @@ class RooflinePane(ProfilePane):
 
 
 def _has_intensity(kernel: KernelRecord) -> bool:
-    """Tells whether a kernel did arithmetic on the device, and so has a place on the plot."""
-    return bool(kernel.flops and kernel.bytes and kernel.time_ms) and not kernel.fallback_reason
+    """Tells whether a kernel was timed doing arithmetic on the device, and so has a place on the plot."""
+    return bool(kernel.gflops and kernel.bytes) and not kernel.fallback_reason
 
 
 def _decade_ticks(low: float, high: float) -> list[tuple[int, str]]:

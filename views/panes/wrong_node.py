@@ -1,7 +1,7 @@
 """Whether the selected backend gives the reference's results, and the nodes that it gets wrong."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QLineEdit, QPlainTextEdit, QPushButton, QWidget
+from PySide6.QtWidgets import QComboBox, QPlainTextEdit, QPushButton, QWidget
 
 from onnxscope.engine.records.faults import Fault, Reference
 from onnxscope.engine.records.steps import Verification
@@ -11,6 +11,7 @@ from onnxscope.engine.text.wording import printable
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.selection import Selection
 from onnxscope.views.widgets.layouts import side_by_side
+from onnxscope.views.widgets.requirement_field import ToleranceField
 from onnxscope.views.widgets.tables import Column, RecordTable
 
 _ADVICE = "Run this step on the selected backend and on a reference, to find the nodes that the backend gets wrong."
@@ -35,9 +36,7 @@ class WrongNodePane(ControlledPane):
         self.references.setAccessibleName("Reference")
         for reference, title in REFERENCE_TITLES.items():
             self.references.addItem(title, reference)
-        self.tolerance = QLineEdit(placeholderText="by type")
-        self.tolerance.setAccessibleName("Tolerance")
-        self.tolerance.setMaximumWidth(80)
+        self.tolerance = ToleranceField()
         self.check = QPushButton("Find the Wrong Node")
         self.reduce = QPushButton("Reduce…")
         self.reduce.setToolTip("Writes the fewest nodes that still fail, with their inputs and a script that shows it")

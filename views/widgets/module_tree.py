@@ -92,12 +92,12 @@ class ModuleTree(QTreeWidget):
             return
         found = None
         parent = self.invisibleRootItem()
-        while selected and (holder := _child_that_holds(parent, selected)):
-            found = holder
-            if len(holder.module.members) == len(selected) and (len(selected) > 1 or holder.module.is_node):
+        while selected and (child := _child_that_holds(parent, selected)):
+            found = child
+            if len(child.module.members) == len(selected) and (len(selected) > 1 or child.module.is_node):
                 break
-            self._open(holder)
-            parent = holder
+            self._open(child)
+            parent = child
         with QSignalBlocker(self):
             index = self.indexFromItem(found) if found else self.rootIndex()
             self.selectionModel().setCurrentIndex(index, ONLY_THIS_ROW)

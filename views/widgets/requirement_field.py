@@ -1,4 +1,4 @@
-"""The fields in which the user types an accuracy requirement, and names the samples that it is measured on."""
+"""The fields in which the user types a tolerance, an accuracy requirement, and the path of the samples."""
 
 from PySide6.QtWidgets import QCompleter, QLineEdit
 
@@ -19,6 +19,15 @@ class RequirementField(QLineEdit):
         self.setCompleter(QCompleter(list(_EXAMPLES), self))
         self.setMinimumWidth(100)
         self.setMaximumWidth(130)
+
+
+class ToleranceField(QLineEdit):
+    """Takes what `--tolerance` takes."""
+
+    def __init__(self) -> None:
+        super().__init__(placeholderText="by type")
+        self.setAccessibleName("Tolerance")
+        self.setMaximumWidth(80)
 
 
 class SamplesField(QLineEdit):

@@ -15,6 +15,7 @@ from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.names import split_names
 from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.parsing import parse_tolerance
 from onnxscope.engine.text.requirements import parse_requirements
 
 _REFERENCES = FileType("Models and outputs", (*MODEL_SUFFIXES, ".npz"))
@@ -105,13 +106,10 @@ class AccuracyController:
     def _diagnose(self, reference: Path | None, seconds: float | None = None, resume: Diagnosis | None = None) -> None:
         state = self._state
         try:
-            tolerance = float(self._tolerance) if self._tolerance else None
+            tolerance = parse_tolerance(self._tolerance)
             requirements = parse_requirements(self._requirements or None)
         except UsageError as error:
             state.activity.fail(str(error))
-            return
-        except ValueError:
-            state.activity.fail(f"The tolerance is a number such as 1e-2, not '{self._tolerance}'.")
             return
         samples = Path(self._samples).expanduser() if self._samples else None
         results = state.results

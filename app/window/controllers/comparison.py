@@ -114,11 +114,11 @@ class ComparisonController:
         baseline = comparisons.baseline
         candidate = comparisons.candidate
         if baseline is None or candidate is None:
-            if len(comparisons.choices) < 2 and comparisons.interleaved_models is None:
-                comparisons.set_result(None)
             return
 
         def done(result: Comparison) -> None:
+            if not (comparisons.is_captured(baseline) or comparisons.is_captured(candidate)):
+                result = replace(result, size_bytes=None)  # Both come from one file, whatever their steps made of it.
             if comparisons.baseline is baseline and comparisons.candidate is candidate:
                 comparisons.set_result(result)
 

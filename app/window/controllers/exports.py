@@ -150,14 +150,17 @@ class ExportController:
     def _report_export(self, passes: tuple[PassChoice, ...], report: ExportReport) -> None:
         activity = self._state.activity
         verification = report.verification
-        verdict = f" Verification {describe_verification(verification)}." if verification else ""
+        outcome = describe_verification(verification) if verification else ""
+        verdict = f" Verification {outcome}." if verification else ""
         if not report.written:
             activity.fail(f"Nothing was written.{verdict}")
             return
         self._state.pipeline.mark_saved(passes)
+        if verification and report.has_changed_results:
+            verdict = f" An edit changed its results. Against the edited model, verification {outcome}."
         nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
         left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
-        is_doubtful = verification is not None and verification.verdict != "passed"
+        is_doubtful = report.has_changed_results or (verification is not None and verification.verdict != "passed")
         pipeline = self._state.pipeline
         if later := sum(map(pipeline.is_edit, pipeline.passes[len(passes) :])):
             left_out += f" It lacks {counted(later, 'edit')} after this step."

@@ -5,9 +5,11 @@ from onnxscope.app.state.window_state import WindowState
 from onnxscope.app.window.file_dialogs import FileDialogs
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
+from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.faults import Reference
 from onnxscope.engine.records.reduction import Reduction
 from onnxscope.engine.text.faults import describe_reduction
+from onnxscope.engine.text.parsing import parse_tolerance
 
 
 class WrongNodeController:
@@ -62,12 +64,12 @@ class WrongNodeController:
 
     @property
     def _tolerance(self) -> float | None:
-        return float(self._tolerance_text) if self._tolerance_text else None
+        return parse_tolerance(self._tolerance_text)
 
     def _has_valid_tolerance(self) -> bool:
         try:
-            _ = self._tolerance
-        except ValueError:
-            self._state.activity.fail(f"The tolerance is a number such as 1e-2, not '{self._tolerance_text}'.")
+            parse_tolerance(self._tolerance_text)
+        except UsageError as error:
+            self._state.activity.fail(str(error))
             return False
         return True

@@ -9,6 +9,7 @@ from onnxscope.app.state.comparison import ProfileChoice
 from onnxscope.app.state.events import Event
 from onnxscope.app.state.view import ColourMode
 from onnxscope.app.worker.window_jobs import CaptureOpened
+from onnxscope.engine.profile.comparison import compare_profiles
 from onnxscope.engine.records.captures import Capture, CapturedStep
 from onnxscope.engine.records.steps import PassChoice, PipelineEntry
 from onnxscope.views.selection import Selection
@@ -174,3 +175,19 @@ def test_latencies_chain_the_ratios_of_gains(state, document):
     state.set_gain(state.results_of(1), gain(10, 8))
     state.set_gain(state.results_of(3), gain(20, 10))
     assert state.steps.latencies(NUMPY) == {0: 10, 1: 8, 3: 4}
+
+
+def test_a_comparison_never_stands_under_the_names_of_another_pair(state, profile):
+    comparisons = state.comparisons
+    result = compare_profiles(profile, profile)
+    for number in (0, 1, 3):
+        state.set_profile(state.results_of(number), profile)
+    first, second, third = comparisons.choices
+    comparisons.set_result(result)
+    comparisons.choose(first, third)
+    assert comparisons.result is result
+    comparisons.choose(second, third)
+    assert comparisons.result is None
+    comparisons.set_interleaved_result(result, "old.onnx", "new.onnx")
+    comparisons.choose(first, None)
+    assert comparisons.result is None

@@ -187,6 +187,7 @@ def test_nodes_and_tensors_are_edited_and_a_refusal_changes_nothing(user, tmp_pa
     edited = export(user, tmp_path / "edited.onnx")
     assert {each.key: each.value for each in edited.metadata_props}["task"] == "a, b"
     assert "edited.onnx.data" in user.message
+    assert "An edit changed its results" in user.message
     body = """
         conv = Conv(image, w) a = LeakyRelu<alpha=0.5>(conv) f = Reshape(a, rows) g = Gemm(f, head, bias)
         c = Clip(g, low, high) y = Softmax(c)

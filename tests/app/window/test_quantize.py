@@ -56,9 +56,15 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     assert pane.ranges.range.getRegion() == pytest.approx(static.ranges["r2"])
     assert sum(result.histograms["r2"].counts) == 24 * 16 * 6 * 6
 
+    user.actions.close.trigger()
+    user.reply("Cancel")
+    assert user.state.quantization.result is result
+    assert not user.state.would_lose_search(keeps_steps=True)
+
     output = user.answer(tmp_path / "out.onnx")
     user.actions.export_step.trigger()
     user.wait()
+    assert not user.state.would_lose_search()
     got, ops = run_file(output, inputs)
     assert ops["QLinearConv"] == 4
     assert relative_error(got, run_file(path, inputs)[0]) < 0.03

@@ -1,0 +1,72 @@
+"""On a terminal, output fits 80 columns and leads with the answer. In a pipe, each message stays one line."""
+
+import re
+
+import pytest
+
+from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn
+from onnxscope.engine.records.requirements import Accuracy, Requirement
+from onnxscope.engine.text.requirements import describe_accuracy
+from support.command import CNN
+
+SENTENCE = "The model at /models/a-long-name/model.onnx needs --keep-initializer-inputs. " * 3
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "0", "COLUMNS": "80", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+
+
+def lines_of(text):
+    return [line.rstrip() for line in re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", text).splitlines()]
+
+
+def test_messages_wrap_between_words(terminal, capsys):
+    say(SENTENCE)
+    warn(SENTENCE, "note")
+    printed = capsys.readouterr()
+    for text, expected in ((printed.out, SENTENCE), (printed.err, f"note: {SENTENCE}")):
+        lines = lines_of(text)
+        assert max(map(len, lines)) <= 80
+        assert " ".join(lines).split() == expected.split()
+
+
+def test_what_is_piped_or_meant_to_be_copied_stays_one_line(capsys, request):
+    say(SENTENCE)
+    request.getfixturevalue("terminal")
+    say_unwrapped(SENTENCE)
+    assert lines_of(capsys.readouterr().out) == [SENTENCE.strip()] * 2
+
+
+def test_a_narrow_table_names_the_columns_that_it_leaves_out(terminal, capsys):
+    row = ("encoder/layer/norm", "BatchNormalization on the CPU", "1" * 20, "2" * 10, "3" * 20)
+    show_table(("Node", "Kernel", "Time", "Share", "Rate"), [row], numbers=[2, 3, 4], optional=[4, 3])
+    lines = lines_of(capsys.readouterr().out)
+    assert max(map(len, lines)) <= 80
+    assert set(" ".join(row[:4]).split()) <= set(" ".join(lines).split())
+    assert lines[-1] == "A wider terminal also shows: Rate."
+
+
+@pytest.mark.parametrize(
+    ("command", "answer"),
+    [
+        ("profile MODEL --backend=numpy --runs=1", "Latency "),
+        ("optimize MODEL -o new.onnx --passes=fold-bn --measure --backend=numpy --runs=1", "Wrote new.onnx"),
+        ("edit MODEL -o new.onnx --rename image=pixels", "Wrote new.onnx"),
+        ("compare MODEL MODEL --backend=numpy --runs=1 --tolerance=0", "passed: "),
+        ("verify MODEL --against MODEL", "passed: "),
+        ("diff MODEL MODEL", "0 nodes removed"),
+    ],
+)
+def test_a_command_leads_with_its_answer(quick, terminal, tmp_path, monkeypatch, command, answer):
+    monkeypatch.chdir(tmp_path)
+    printed = quick(*(CNN if word == "MODEL" else word for word in command.split()))
+    lines = lines_of(printed.stdout)
+    assert lines[0].startswith(answer)
+    assert [line for line in lines + lines_of(printed.stderr) if len(line) > 80] == []
+
+
+def test_a_value_that_misses_its_requirement_is_not_rounded_to_it():
+    accuracy = Accuracy(Requirement("top1", 0.98), 0.97996, "y", 1, "", 0.97996, ("y",))
+    assert "is 97.996%, and must be at least 98%" in describe_accuracy(accuracy)
