@@ -223,7 +223,8 @@ class Search:
         except _REFUSALS as error:
             self._refused.append(assignment)
             note = f"A candidate with {', '.join(choice.name for choice in choices)} was left out. {error}"
-            self.notes += [] if note in self.notes else [note]
+            if note not in self.notes:
+                self.notes.append(note)
             return None
         return self.trials[-1]
 

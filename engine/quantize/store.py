@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnxscope.engine.backends.selection import choose_backend
 from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
@@ -15,7 +14,7 @@ from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.quantize.calibrate import calibrate
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.samples import SplitSamples, read_samples
-from onnxscope.engine.quantize.target import host_backend
+from onnxscope.engine.quantize.target import backend_to_judge, host_backend
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.inputs import InputOptions
@@ -77,10 +76,10 @@ class SampleStore:
         note = ""
         if any(map(_is_quantizing, stage)):
             judged = samples.held_out or samples.calibration
-            note = "these samples were held out" if samples.held_out else "this is the sample that it was calibrated on"
+            note = _describe_held_out(stage, budget, samples)
         for _, feeds in judged:
             NameConflicts(feeds.infos).require_harmless(stage)
-        backend = host_backend() if budget.running is None else choose_backend(budget.running, measuring=False)[0]
+        backend = backend_to_judge(budget.running, stage[0].program, program)
         try:
             judge = Judge(backend, stage[0].program)
             judge.expected(judged[0])
@@ -92,6 +91,17 @@ class SampleStore:
             return Verification("failed", generated, note=str(error), judges=(backend.name,))
         verdict: Verdict = "passed" if all(each.passed for each in accuracy) else "failed"
         return Verification(verdict, generated, note=note, judges=(backend.name,), accuracy=accuracy)
+
+
+def _describe_held_out(stage: Sequence[Step], budget: AccuracyBudget, samples: SplitSamples) -> str:
+    """Says whether the judged samples are new to every step that was calibrated."""
+    if not samples.held_out:
+        return "this is the sample that it was calibrated on"
+    for step in filter(_is_quantizing, stage):
+        own = step.choice.budget if step.choice else None
+        if own is not None and own.inputs != budget.inputs:
+            return f"{step.info.name} was calibrated on another set of samples, which may include these"
+    return "these samples were held out"
 
 
 def _is_quantizing(step: Step) -> bool:

@@ -11,8 +11,11 @@ from onnxscope.engine.backends.selection import choose_backend, names_a_backend
 from onnxscope.engine.graph.identity import assign_identities
 from onnxscope.engine.graph.values import to_tensor
 from onnxscope.engine.ops.flatten import flatten
+from onnxscope.engine.ops.interpreter import unsupported_nodes
+from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import suppress_expected_errors
+from onnxscope.engine.verify.metrics import half_precision_uses
 
 _PROBE_SIZE = 64
 
@@ -25,6 +28,17 @@ def target_options(options: RunOptions) -> RunOptions:
 def host_backend() -> Backend:
     """The quickest backend that needs no device, for runs whose time does not matter."""
     return choose_backend(RunOptions(backend="onnxruntime" if is_installed() else "numpy"), measuring=False)[0]
+
+
+def backend_to_judge(options: RunOptions | None, reference: Program, program: Program) -> Backend:
+    """The backend on which a lossy program is held to its requirements: that of the options, if there are any."""
+    if options is not None:
+        return choose_backend(options, measuring=False)[0]
+    # ONNX Runtime's CPU provider computes most float16 operators in float32, which hides rounding and overflow.
+    is_half = half_precision_uses(program) > half_precision_uses(reference)
+    if is_half and not unsupported_nodes(reference) and not unsupported_nodes(program):
+        return choose_backend(RunOptions(backend="numpy"), measuring=False)[0]
+    return host_backend()
 
 
 def may_saturate(backend: Backend) -> bool:

@@ -75,3 +75,29 @@ def test_a_size_budget_sees_what_the_steps_did(tmp_path):
     comparison = Document(path).compare(half, NUMPY, runs=1)
     assert comparison.size_bytes.after / comparison.size_bytes.before == pytest.approx(2, rel=0.1)
     assert check_budgets(comparison, ["size=0%"]).verdict == "failed"
+
+
+def save_samples(folder, scale, width=8):
+    folder.mkdir()
+    for number in range(4):
+        np.savez(folder / str(number), x=np.linspace(1, 2 + number, width, dtype=np.float32)[None] * scale)
+    return folder
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, "passed"), (400, "failed")])
+def test_a_requirement_sees_an_overflow_that_the_cpu_provider_hides(tmp_path, scale, verdict):
+    model = make_model("a = Mul(x, x) y = Mul(a, w)", {"x": noise(1, 8)}, {"w": np.float32([1e-3])})
+    samples = save_samples(tmp_path / "samples", scale)
+    (step,) = Document(save_model(tmp_path, model)).optimize("to-float16", require="cosine=0.99", samples=samples)
+    assert step.verification.verdict == verdict
+
+
+def test_samples_count_as_held_out_only_if_they_were_for_every_step(tmp_path):
+    model = make_model("m = MatMul(x, w) s = Sin(m) y = Add(s, m)", {"x": noise(1, 64)}, {"w": noise(64, 64)})
+    document = Document(save_model(tmp_path, model))
+    first = save_samples(tmp_path / "first", 1, width=64)
+    (step,) = document.optimize("quantize-static", require="cosine=0.9", samples=first)
+    assert "were held out" in step.verification.note
+    second = save_samples(tmp_path / "second", 1, width=64)
+    (step,) = document.optimize("to-float16", require="cosine=0.9", samples=second)
+    assert "another set of samples" in step.verification.note
