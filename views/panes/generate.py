@@ -122,8 +122,8 @@ class GeneratePane(ControlledPane):
             _show_line(label, "")
         for curve in (self.step_times, self.bound, self.cache, self.device_growth, self.process_growth):
             curve.setData([], [])
-        label_plot(self.time_plot, _CONTEXT_AXIS, "Time (ms)")
-        label_plot(self.memory_plot, _CONTEXT_AXIS, "Memory")
+        label_plot(self.time_plot, _CONTEXT_AXIS, "ms")
+        label_plot(self.memory_plot, _CONTEXT_AXIS, "MiB")
 
     def _draw_times(self, generation: Generation, contexts: np.ndarray) -> None:
         times = np.array([step.time_ms for step in generation.steps])
@@ -131,7 +131,7 @@ class GeneratePane(ControlledPane):
         self.step_times.setData(contexts, times)
         self.bound.setData(contexts[: len(least)], least)
         self._time_legend.show_entries([("Decode step", BLUE)], [("At peak bandwidth", AMBER)] if least.size else [])
-        _set_axes(self.time_plot, contexts, "Time (ms)", np.concatenate([times, least]))
+        _set_axes(self.time_plot, contexts, "ms", np.concatenate([times, least]))
 
     def _draw_memory(self, generation: Generation, contexts: np.ndarray) -> None:
         steps = generation.steps
@@ -148,7 +148,7 @@ class GeneratePane(ControlledPane):
         if device.size:
             entries.append(("Device growth", GREEN))
         self._memory_legend.show_entries(entries)
-        _set_axes(self.memory_plot, contexts, f"Memory ({unit})", sizes / unit_bytes)
+        _set_axes(self.memory_plot, contexts, unit, sizes / unit_bytes)
 
     def _step_at(self, point: QPointF) -> int | None:
         steps = self.generation.steps if self.generation else ()

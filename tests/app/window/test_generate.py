@@ -98,7 +98,7 @@ def test_a_prompt_streams_and_fills_every_pane(user, language_folders, monkeypat
 
 def pane_unit(pane):
     label = pane.memory_plot.getAxis("left").labelText
-    return {"Memory (KiB)": 2**10, "Memory (MiB)": 2**20}[label]
+    return {"KiB": 2**10, "MiB": 2**20}[label]
 
 
 def test_steps_and_models_are_compared_by_their_tokens(user, language_folders, tmp_path):

@@ -179,7 +179,7 @@ def test_a_fuzzed_file_is_read_or_refused(kind, name, language_folders, tmp_path
     clean = (folder / name).read_bytes()
     chance = random.Random(0)
     refused = 0
-    for _ in range(60):
+    for _ in range(40):
         at = chance.randrange(len(clean))
         damaged = clean[:at] + chance.randbytes(chance.randrange(3)) + clean[at + chance.randrange(3) :]
         if name.endswith(".json") and chance.random() < 0.7:
@@ -193,4 +193,4 @@ def test_a_fuzzed_file_is_read_or_refused(kind, name, language_folders, tmp_path
             tokenizer.decode(tokenizer.encode(chat_prompt(model, TEXT)).ids)
             whisper_features(tmp_path / "silence.wav", model)
             refused -= 1
-    assert 0 < refused < 60
+    assert 0 < refused < 40

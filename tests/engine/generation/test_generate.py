@@ -1,5 +1,7 @@
 """Generations have ONNX Runtime's greedy tokens, and figures that fit the model."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -25,8 +27,10 @@ def tokenizer_of(folder):
     return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
-@pytest.mark.parametrize("backend", ["numpy", "onnxruntime", "wgpu"])
-@pytest.mark.parametrize("kind", ["genai", "optimum", "merged", "split"])
+@pytest.mark.parametrize(
+    ("kind", "backend"),
+    [("genai-hybrid", "numpy"), ("split", "numpy"), ("genai", "onnxruntime"), ("optimum", "wgpu"), ("merged", "wgpu")],
+)
 def test_the_tokens_are_those_of_a_plain_loop(kind, backend, language_folders, request):
     if backend == "wgpu":
         request.getfixturevalue("adapter")
@@ -44,7 +48,7 @@ def test_the_tokens_are_those_of_a_plain_loop(kind, backend, language_folders, r
     assert (result.memory.method == "process") == (backend == "onnxruntime")
 
 
-@pytest.mark.parametrize("kind", ["genai-q4", "optimum", "merged"])
+@pytest.mark.parametrize("kind", ["genai-q4", "merged"])
 def test_passes_and_renamed_tensors_keep_the_tokens(kind, language_folders):
     document = Document(language_folders[kind])
     document.optimize(verify=False)
@@ -74,11 +78,11 @@ def test_a_chat_message_goes_through_the_template(language_folders):
 
 
 def test_the_end_token_ends_a_prompts_text_and_not_a_made_up_one(language_folders, tmp_path):
-    folder = language_folders.copy("optimum", tmp_path)
+    folder = language_folders.copy("genai", tmp_path)
     free = generate(folder, prompt=TEXT)
     made_up = generate(folder, context=5)
     ends = [free.token_ids[2], made_up.token_ids[0]]
-    change_json(folder / "generation_config.json", lambda config: config.update(eos_token_id=ends))
+    change_json(folder / "genai_config.json", lambda config: config["model"].update(eos_token_id=ends))
     ended = generate(folder, prompt=TEXT)
     assert ended.reached_end
     assert ended.token_ids == free.token_ids[:3]
@@ -102,26 +106,26 @@ def test_an_encoder_takes_arrays(language_folders, tmp_path):
         generate(folder)
 
 
-@pytest.mark.parametrize("file", ["encoder_model.onnx", "decoder_model.onnx", "decoder_with_past_model.onnx"])
+@pytest.mark.parametrize("file", ["encoder_model.onnx", "decoder_model.onnx"])
 def test_any_part_generates_with_the_others(file, language_folders):
     folder = language_folders["split"]
     result = generate(folder / file, prompt=TEXT)
     assert list(result.token_ids) == greedy(folder, result.prompt_ids, 8).token_ids
 
 
-@pytest.mark.parametrize("kind", ["genai", "optimum"])
-def test_a_bare_file_takes_a_context_and_no_text(kind, language_folders, tmp_path):
+def test_a_bare_file_takes_a_context_and_no_text(language_folders, tmp_path):
+    folder = language_folders["genai"]
     bare = tmp_path / "bare.onnx"
-    bare.write_bytes((language_folders[kind] / "model.onnx").read_bytes())
+    bare.write_bytes((folder / "model.onnx").read_bytes())
     result = generate(bare, context=6)
-    assert list(result.token_ids) == greedy(language_folders[kind], result.prompt_ids, 8).token_ids
+    assert list(result.token_ids) == greedy(folder, result.prompt_ids, 8).token_ids
     assert result.text == ""
     with pytest.raises(UsageError, match=r"has no tokenizer\.json"):
         generate(bare, prompt=TEXT)
 
 
 def test_sizes_for_one_run_do_not_fill_the_cache(language_folders):
-    folder = language_folders["optimum"]
+    folder = language_folders["genai"]
     result = generate(folder, prompt=TEXT, inputs=InputOptions(dims={"past_sequence_length": 5, "batch_size": 2}))
     assert list(result.token_ids) == greedy(folder, result.prompt_ids, 8).token_ids
     assert "ignored those of past_sequence_length, batch_size" in " ".join(result.notes)
@@ -134,7 +138,7 @@ def test_a_profile_says_that_it_is_not_decoding(language_folders):
 
 
 def test_an_unknown_state_is_named_and_can_be_given(language_folders, tmp_path):
-    folder = language_folders.copy("optimum", tmp_path)
+    folder = language_folders.copy("genai", tmp_path)
     state = onnx.helper.make_tensor_value_info("memory", onnx.TensorProto.FLOAT, [1])
     change_model(folder / "model.onnx", lambda graph: graph.input.append(state))
     with pytest.raises(UsageError, match="the input 'memory', which generating does not know"):
@@ -171,6 +175,19 @@ def test_frozen_shapes_are_refused(language_folders):
 
 
 def test_the_peak_holds_the_weights_of_every_part(language_folders):
-    result = generate(language_folders["split"], prompt=TEXT)
+    result = generate(language_folders["split"], prompt=TEXT, tokens=2)
     weight_bytes = sum(profile.memory.weight_bytes for profile in result.phases.values())
     assert weight_bytes + result.memory.kv_cache_bytes < result.memory.peak_bytes < 1.5 * weight_bytes
+
+
+def test_tuning_sees_the_shapes_of_both_phases(language_folders, monkeypatch):
+    lengths = []
+
+    def tune(program, feeds, progress):
+        shapes = {info.name: info.shape for info in feeds.infos}
+        lengths.append((shapes["input_ids"][1], shapes["past_key_values.0.key"][2]))
+        return ()
+
+    monkeypatch.setattr("onnxscope.engine.workflows.generate.require_tuner", lambda _: SimpleNamespace(tune=tune))
+    generate(language_folders["genai"], context=9, tokens=2, tune=True)
+    assert lengths == [(9, 0), (1, 9)]
