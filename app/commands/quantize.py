@@ -66,7 +66,7 @@ def quantize(
 
 
 def _show(result: Quantization) -> None:
-    say(f"{describe_outcome(result)}\n", "bold")
+    say(describe_outcome(result), "bold")
     rows = [candidate_cells(result, candidate) for candidate in result.candidates]
-    show_table(CANDIDATE_COLUMNS, rows, numbers=[1, 2, 3, 4, 5])
-    say(f"{describe_method(result)}\n", "dim")
+    show_table(CANDIDATE_COLUMNS, rows, numbers=[1, 2, 3, 4])
+    say(describe_method(result), "dim")

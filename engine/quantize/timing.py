@@ -11,6 +11,8 @@ from onnxscope.engine.quantize.units import Unit
 
 _MAX_PAIRS = 200
 _PROFILED_RUNS = 5
+# A run that takes this many times as long as its model's fastest was interrupted.
+_INTERRUPTED_FACTOR = 2
 
 
 def run_ms(session: Session, feeds: Feeds) -> float:
@@ -33,7 +35,19 @@ def time_pairs(
         for session, latencies in order:
             latencies.append(run_ms(session, feeds))
         order.reverse()
-    return before, after
+    return without_interruptions(before, after)
+
+
+def without_interruptions(before: Sequence[float], after: Sequence[float]) -> tuple[list[float], list[float]]:
+    """The pairs in which neither run was interrupted. If there are none, each model's fastest run.
+
+    On a busy machine, a short run can wait far longer for its core than it computes.
+    """
+    max_before = _INTERRUPTED_FACTOR * min(before)
+    max_after = _INTERRUPTED_FACTOR * min(after)
+    pairs = [(old, new) for old, new in zip(before, after, strict=True) if old <= max_before and new <= max_after]
+    pairs = pairs or [(min(before), min(after))]
+    return [old for old, _ in pairs], [new for _, new in pairs]
 
 
 def median_ratio(before: Sequence[float], after: Sequence[float]) -> float:

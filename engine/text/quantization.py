@@ -13,7 +13,7 @@ PRECISION_TITLES: dict[Precision, str] = {
     Precision.WEIGHTS_8: "8-bit weights",
     Precision.WEIGHTS_4: "4-bit weights",
 }
-CANDIDATE_COLUMNS = ("Layers", "Latency", "Speed-up", "Size", "Searched", "Held out", "Result")
+CANDIDATE_COLUMNS = ("Layers", "Speed-up", "Size", "Searched", "Held out", "Result")
 
 
 def describe_layers(candidate: Candidate) -> str:
@@ -31,7 +31,6 @@ def candidate_cells(result: Quantization, candidate: Candidate) -> tuple[str, ..
     """A candidate's row under CANDIDATE_COLUMNS."""
     return (
         describe_layers(candidate),
-        format_ms(candidate.latency_ms),
         f"{speed_up(result, candidate):.2f}×",
         format_bytes(candidate.size_bytes),
         _values(candidate.accuracy),
@@ -43,7 +42,8 @@ def candidate_cells(result: Quantization, candidate: Candidate) -> tuple[str, ..
 def describe_candidate(result: Quantization, candidate: Candidate) -> str:
     """A line for each of its figures."""
     cells = zip(CANDIDATE_COLUMNS, candidate_cells(result, candidate), strict=True)
-    return "\n".join(f"{title}: {cell}" for title, cell in cells if cell)
+    lines = [f"{title}: {cell}" for title, cell in cells if cell]
+    return "\n".join([*lines, f"Latency: {format_ms(candidate.latency_ms)}"])
 
 
 def describe_requirements(result: Quantization) -> str:
@@ -84,9 +84,7 @@ def _values(accuracy: tuple[Accuracy, ...]) -> str:
 def _standing(result: Quantization, candidate: Candidate) -> str:
     if candidate is result.best:
         return "chosen"
-    if not all(each.passed for each in candidate.accuracy):
-        return "misses"
     if not candidate.passed:
-        return "misses when held out"
+        return "misses"
     has_margin = all(each.passed_with_margin for each in (*candidate.accuracy, *candidate.held_out))
-    return "meets" if has_margin else "meets narrowly"
+    return "meets" if has_margin else "marginal"

@@ -29,8 +29,7 @@ _ADVICE = (
     "The search finds the fastest or the smallest quantized model that keeps it."
 )
 _GOALS: dict[str, Goal] = {"Fastest": "latency", "Smallest": "size"}
-# By place in CANDIDATE_COLUMNS, the width of each that is shown. The plot has the latency.
-_COLUMN_WIDTHS = {0: None, 2: 8, 3: 9, 4: 9, 5: 8, 6: 8}
+_COLUMN_WIDTHS = (None, 8, 9, 9, 8, 8)  # for CANDIDATE_COLUMNS
 _MAX_SECONDS = 86_400
 
 
@@ -77,7 +76,7 @@ class QuantizePane(ControlledPane):
         self.apply.setToolTip("Adds the selected candidate's passes to the steps, from where it can be exported")
         self.apply.clicked.connect(self._apply)
 
-        self.table = RecordTable("Candidates", [self._column(*each) for each in _COLUMN_WIDTHS.items()])
+        self.table = RecordTable("Candidates", [self._column(*each) for each in enumerate(_COLUMN_WIDTHS)])
         self.table.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.table.chosen.connect(self._show_selected)
         self.table.doubleClicked.connect(self.apply.click)

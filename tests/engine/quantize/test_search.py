@@ -262,6 +262,14 @@ def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatc
     assert any("timings were noisy" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([2, 30, 2, 31, 32], [1, 1, 1, 1, 1]), ([2, 30, 2], [30, 1, 30]), ([20, 24, 28], [10, 12, 14])],
+)
+def test_interrupted_runs_do_not_decide_a_speed_up(before, after):
+    assert timing.median_ratio(*timing.without_interruptions(before, after)) == 0.5
+
+
 def test_a_requirement_takes_the_place_of_the_tolerance(quick, tmp_path):
     path, samples = with_samples(tmp_path, mlp())
     output = tmp_path / "out.onnx"
