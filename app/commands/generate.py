@@ -41,7 +41,7 @@ def generate(
     chat: o.Chat = None,
     context: o.Context = None,
     tokens: o.Tokens = DEFAULT_TOKENS,
-    by: Annotated[Grouping, Option(help="What each row of the tables adds up.")] = "operator",
+    by: Annotated[Grouping, Option(help="How to group the kernels in the tables.")] = "operator",
     tune: Annotated[bool, Option("--tune", help="Autotune the kernels of each phase first.")] = False,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="F.oxs", help="A capture, with the prompt and the tokens.")

@@ -21,7 +21,7 @@ def quantize(
     model: o.Model,
     output: Output,
     require: o.Require = None,
-    goal: Annotated[Goal, Option(help="What to make as small as the requirement allows.")] = "latency",
+    goal: Annotated[Goal, Option(help="What to minimize while meeting the requirement.")] = "latency",
     seconds: Annotated[float, Option(min=0, help="Time limit for the search, in seconds.")] = QUANTIZE_SECONDS,
     reduce_range: Annotated[
         bool, Option("--reduce-range", help="Use 7-bit weights even if int8 sums do not saturate on this machine.")

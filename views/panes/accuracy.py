@@ -1,5 +1,7 @@
 """Where a model lost its accuracy: the error along the graph, and each node's sensitivity."""
 
+from pathlib import Path
+
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
@@ -55,6 +57,7 @@ class AccuracyPane(ControlledPane):
     def __init__(self) -> None:
         super().__init__("Lost Accuracy", _ADVICE)
         self.diagnosis: Diagnosis | None = None
+        self._reference: Path | None = None
         self.tolerance = ToleranceField()
         self.require = RequirementField()
         self.samples = SamplesField()
@@ -90,7 +93,10 @@ class AccuracyPane(ControlledPane):
     def _drift(self) -> tuple[tuple[str, float], ...]:
         return self.diagnosis.drift if self.diagnosis else ()
 
-    def show_state(self, diagnosis: Diagnosis | None, *, idle: bool, has_passes: bool) -> None:
+    def show_state(
+        self, diagnosis: Diagnosis | None, reference: Path | None = None, *, idle: bool, has_passes: bool
+    ) -> None:
+        """Shows a diagnosis against this model or these saved outputs, or without them against the original."""
         self.against_original.setEnabled(idle and has_passes)
         self.against_model.setEnabled(idle)
         has_list = bool(diagnosis and diagnosis.keep)
@@ -102,6 +108,7 @@ class AccuracyPane(ControlledPane):
         self.resume.setEnabled(idle)
         if diagnosis is not self.diagnosis:
             self.diagnosis = diagnosis
+            self._reference = reference
             self.draw()
 
     def select(self, selection: Selection | None) -> None:
@@ -114,7 +121,13 @@ class AccuracyPane(ControlledPane):
             self.result.show_summary(None)
             return
         summary = describe_diagnosis(diagnosis)
-        sentences = [summary[0].upper() + summary[1:], describe_remedy(diagnosis), describe_advice(diagnosis)]
+        reference = f"The reference is {self._reference or 'the original'}."
+        sentences = [
+            summary[0].upper() + summary[1:],
+            reference,
+            describe_remedy(diagnosis),
+            describe_advice(diagnosis),
+        ]
         self.result.show_summary(" ".join(filter(None, [*sentences, *diagnosis.notes])))
         sensitive = diagnosis.sensitive
         others = len(diagnosis.culprits) - len(sensitive)

@@ -130,7 +130,8 @@ def connect_sweep(pane: SweepPane, app: Controllers) -> None:
 
 def show_accuracy(pane: AccuracyPane, app: Controllers) -> None:
     state = app.state
-    pane.show_state(state.results.diagnosis, idle=state.can_start_job, has_passes=state.steps.number > 0)
+    results = state.results
+    pane.show_state(results.diagnosis, results.reference, idle=state.can_start_job, has_passes=state.steps.number > 0)
 
 
 def connect_accuracy(pane: AccuracyPane, app: Controllers) -> None:

@@ -46,6 +46,7 @@ def test_converting_with_the_keep_list_converts_and_says_how_it_went(user, tmp_p
     assert pane.isVisible()
     assert pane.result.summary.text().startswith("Passed")
     assert "tolerance 3.0e-03" in pane.result.summary.text()
+    assert "The reference is the original." in pane.result.summary.text()
     user.actions.run_all.trigger()
     user.wait()
     assert user.state.steps.number == len(user.state.pipeline.passes)

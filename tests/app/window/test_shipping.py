@@ -60,3 +60,4 @@ def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
     user.press(user.actions.profile)
     assert [row.op for row in user.show(user.panes.kernels).rows] == ["MatMul", "Add"]
     assert "Not measured alike" in user.show(user.panes.compare).result.summary.text()
+    assert "File size" not in user.panes.compare.result.summary.text()
