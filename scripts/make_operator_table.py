@@ -28,6 +28,7 @@ TYPES = {
     "bool": "bool",
 }
 OPSET = onnx.defs.onnx_opset_version()
+ML_OPSET = onnx.defs.onnx_ml_opset_version()
 
 HEADING = """\
 # Operators
@@ -38,7 +39,7 @@ HEADING = """\
 **Kind** is the family that the operator declares. Colours, findings and `kernels[].kind` in a profile follow it.
 
 **NumPy** takes every type that ONNX allows. The column says whose code runs: the engine's `own`, the standard's
-`function body`, or `onnx.reference`, which is slow and is labelled in profiles.
+`function body`, or `onnx.reference`, which is slow and is labelled in profiles. With `none`, the operator cannot run.
 
 **wgpu** says how a node reaches the GPU: by a `kernel`, `composed` of other operators' kernels, or with `no dispatch`
 because it is a view or shape arithmetic. `control` flow is steered by the host while its body runs on the GPU.
@@ -55,16 +56,19 @@ DISPUTES_HEADING = """
 ## Where ONNX Runtime and the standard disagree
 
 The engine follows ONNX Runtime where exporters rely on it, or where the standard leaves the result open. Elsewhere it
-follows the standard, or NumPy if neither gives a steady result. A node that is known to be such a case is not folded,
-so each runtime still decides its result in an export.
+follows the standard, or NumPy if neither gives a consistent result. A node that is known to be such a case is not
+folded, so each runtime still decides its result in an export.
 
-ONNX Runtime alone defines the `com.microsoft` operators and their defaults. An attribute may always be spelled out at
-its default, and a value that the engine cannot honour is refused as unsupported. One case differs:
-MultiHeadAttention with a past but no present outputs attends to that past, where ONNX Runtime's CPU kernel ignores it
-and reads beyond the new keys. Without `router_weights`, QMoE always normalizes the chosen experts' weights, as that
-provider does, even where `normalize_routing_weights` is 0. SparseAttention is computed densely, under a mask.
-With `sliding_window_cache`, GroupQueryAttention writes zeros into the rows that a short text leaves unused.
-ONNX Runtime leaves them unspecified, so they may differ there.
+Only ONNX Runtime defines the `com.microsoft` operators and their defaults. An attribute may always be set to its
+default, and a value that the engine does not implement is refused as unsupported. Note these cases:
+
+- MultiHeadAttention with a past but no present outputs attends to that past. ONNX Runtime's CPU kernel ignores the
+  past, and reads beyond the new keys.
+- Without `router_weights`, QMoE always normalizes the chosen experts' weights, even if `normalize_routing_weights` is 0.
+  ONNX Runtime's CPU provider does the same.
+- SparseAttention is computed densely, under a mask.
+- With `sliding_window_cache`, GroupQueryAttention writes zeros into the rows that a short text leaves unused.
+  ONNX Runtime leaves those rows unspecified, so the two may differ there.
 
 | Operators | Case | The standard | ONNX Runtime | The engine follows |
 | --- | --- | --- | --- | --- |
@@ -244,7 +248,8 @@ def takes(op: str, domain: str, dtype: str) -> bool:
 
 
 def call_of(op: str, domain: str, inputs: int = 0, attributes: dict | None = None) -> Call:
-    return Call(op, op, domain, {domain: 1, "": OPSET}, tuple("abcdefgh"[:inputs]), ("y",), attributes or {}, ())
+    opsets = {domain: 1, onnx.defs.ONNX_ML_DOMAIN: ML_OPSET, "": OPSET}
+    return Call(op, op, domain, opsets, tuple("abcdefgh"[:inputs]), ("y",), attributes or {}, ())
 
 
 def row(op: str, domain: str) -> str:

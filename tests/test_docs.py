@@ -1,5 +1,6 @@
 """The manual's examples run, and its generated and listed parts are current."""
 
+import inspect
 import re
 import runpy
 import shutil
@@ -7,7 +8,10 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from typer.main import get_command
 
+from onnxscope import engine
+from onnxscope.app.commands.application import COMMANDS, application_with
 from onnxscope.engine.limits import LIMITS, MEMORY
 from onnxscope.engine.passes.catalog import PASSES
 from onnxscope.engine.passes.edits.catalog import EDITS
@@ -24,6 +28,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
 
 
+def command_named(name):
+    return get_command(application_with([name])).commands[name]
+
+
 @pytest.fixture
 def beside_a_model(tmp_path, monkeypatch, adapter, language_folders):
     shutil.copytree(language_folders["genai"], tmp_path / "llm")
@@ -35,10 +43,9 @@ def beside_a_model(tmp_path, monkeypatch, adapter, language_folders):
 
 @pytest.mark.usefixtures("beside_a_model")
 def test_the_python_examples_run():
-    for page in ("python-api.md", "editing.md", "quantization.md"):
+    for page in PAGES:
         for code in blocks(page, "python"):
             exec(code, {})
-    exec(*blocks("generation.md", "python"), {})
     assert Path("optimized.onnx").exists()
 
 
@@ -54,6 +61,40 @@ def test_the_commands_run(quick, page, request):
         command, *arguments = line.split()
         assert command == "onnxscope"
         quick(*arguments)
+
+
+def test_the_commands_that_are_only_shown_parse():
+    pages = [(ROOT / "docs" / page).read_text("utf-8") for page in PAGES]
+    shown = "".join(re.findall(r"```(?:text|yaml)\n(.*?)```", "".join(pages), re.S))
+    # In YAML, a command goes on in lines that start with a flag.
+    lines = re.findall(r"^ *onnxscope (.*(?:\n +--.*)*)", shown, re.M)
+    assert lines
+    for line in lines:
+        name, *arguments = line.split()
+        command_named(name).make_context(name, arguments)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_flag_is_described(name):
+    pages = ["command-line.md", "editing.md"] if name == "edit" else ["command-line.md"]
+    text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages)
+    assert f"| `{name}" in text
+    flags = {flag for option in command_named(name).params for flag in option.opts if flag.startswith("--")}
+    assert flags <= set(re.findall(r"`(--[\w-]+)", text))
+
+
+def test_the_python_api_is_described_with_its_parameters():
+    page = (ROOT / "docs" / "python-api.md").read_text("utf-8")
+    public = {name: getattr(engine, name) for name in engine.__all__}
+    public |= {name: member for name, member in vars(engine.Document).items() if not name.startswith("_")}
+    for name, member in public.items():
+        is_error = inspect.isclass(member) and issubclass(member, Exception)
+        if is_error or isinstance(member, property):
+            assert f"`{name}`" in page
+            continue
+        [described] = re.findall(rf"(?:^|\| |`, )`{name}\((.*?)\)`", page, re.M)
+        parameters = [each for each in inspect.signature(member).parameters if each != "self"]
+        assert re.findall(r"\w+", described) == parameters
 
 
 def test_the_operator_table_is_current():
