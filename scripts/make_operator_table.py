@@ -64,8 +64,8 @@ default, and a value that the engine does not implement is refused as unsupporte
 
 - MultiHeadAttention with a past but no present outputs attends to that past. ONNX Runtime's CPU kernel ignores the
   past, and reads beyond the new keys.
-- Without `router_weights`, QMoE always normalizes the chosen experts' weights, even if `normalize_routing_weights` is 0.
-  ONNX Runtime's CPU provider does the same.
+- Without `router_weights`, QMoE always normalizes the chosen experts' weights, even if `normalize_routing_weights`
+  is 0. ONNX Runtime's CPU provider does the same.
 - SparseAttention is computed densely, under a mask.
 - With `sliding_window_cache`, GroupQueryAttention writes zeros into the rows that a short text leaves unused.
   ONNX Runtime leaves those rows unspecified, so the two may differ there.
