@@ -143,7 +143,10 @@ class QuantizePane(ControlledPane):
 
         def colour(candidate: Candidate) -> str | None:
             is_result = number == len(CANDIDATE_COLUMNS) - 1
-            return candidate_colour(self.quantization, candidate) if self.quantization and is_result else None
+            result = self.quantization
+            if result is None or not is_result or (candidate.passed and candidate is not result.best):
+                return None
+            return candidate_colour(result, candidate)
 
         return Column(CANDIDATE_COLUMNS[number], text, width=width, colour=colour, tooltip=tooltip)
 

@@ -18,6 +18,7 @@ _MIN_ERROR = 1e-9
 _MAX_ERROR = 1e3
 _MIN_DISAGREEMENT = 1e-4
 _MAX_TICKS = 4
+_MAX_NINES = 4  # in a tick's label, as in 0.9999
 _REACH_PIXELS = 10
 _AXIS_TITLES: dict[Metric, str] = {"top1": "Top-1", "kl": "KL", "cosine": "Cosine", "sqnr": "SQNR, dB"}
 
@@ -58,7 +59,7 @@ class CandidatePlot:
         label_plot(self.widget, title, _AXIS_TITLES[metric])
         powers = range(math.ceil(low), math.floor(high) + 1)
         ticks = [(float(power), _tick(metric, power)) for power in powers[:: len(powers) // _MAX_TICKS + 1]]
-        self.widget.getAxis("left").setTicks([ticks or [(required, f"{requirement.value:g}")]])
+        self._set_ticks(ticks or [(required, f"{requirement.value:g}")])
         right = max(original, *(x for x, _ in self.points))
         set_plot_range(self.widget, x=(0, 1.08 * right), y=(low, high))
 
@@ -66,6 +67,13 @@ class CandidatePlot:
         self._ring.setData(
             pos=[] if index is None else [self.points[index]], pen=pg.mkPen(current_theme().muted, width=2)
         )
+
+    def _set_ticks(self, ticks: list[tuple[float, str]]) -> None:
+        axis = self.widget.getAxis("left")
+        axis.setTicks([ticks])
+        # Left to itself, the axis hides the labels that are wider than it is, and so never widens for them.
+        font = self.widget.fontMetrics()
+        axis.setWidth(max(font.horizontalAdvance(text) for _, text in ticks) + 2 * font.height())
 
     def _candidate(self, index: int) -> Candidate:
         assert self._result is not None
@@ -94,4 +102,6 @@ def _tick(metric: Metric, height: int) -> str:
         return str(10 * height)
     if metric == "top1" and error <= _MIN_DISAGREEMENT:
         return "1"
-    return f"{error:g}" if metric == "kl" else f"{1 - error:.10g}"
+    if metric == "kl":
+        return f"{error:g}"
+    return f"{1 - error:g}" if height <= _MAX_NINES else f"1−1e-{height}"
