@@ -1,6 +1,6 @@
 """Puts ONNX Runtime's quantization recipes and NNCF beside `onnxscope quantize`, on error, speed and size.
 
-    python benchmarks/quantization.py MODEL SAMPLES --require kl=0.08 [--goal size] [--rival FILE] [--only TEXT]
+    python benchmarks/quantization.py MODEL SAMPLES --require kl=0.08 [--goal size] [--rival FILE] [--only REGEX]
 
 SAMPLES holds `calibration` and `evaluation`, each a folder of samples or a .txt of lines. Every recipe gets the first,
 and is judged on the second, on a bare session of ONNX Runtime's CPU provider with one thread. The exit status is 1 if
@@ -10,6 +10,7 @@ a rival has both less error than ours and more speed, or with `--goal size` a sm
 import argparse
 import logging
 import os
+import re
 import sys
 import tempfile
 import time
@@ -54,16 +55,20 @@ def part_of(samples: Path, name: str) -> Path:
     return samples / name if (samples / name).is_dir() else samples / f"{name}.txt"
 
 
-def with_opset_13(model: Path) -> onnx.ModelProto:
-    """The model at an opset that has a scale for each channel, as both rivals need."""
+def prepared(model: Path, output: Path) -> Path:
+    """The model beside `output`, with batch normalization folded and at an opset that has a scale for each channel."""
+    from onnxruntime.quantization.shape_inference import quant_pre_process
+
     proto = onnx.load(model)
     version = next(each.version for each in proto.opset_import if each.domain == "")
-    return proto if version >= 13 else onnx.version_converter.convert_version(proto, 13)
+    path = output.with_name("prepared.onnx")
+    onnx.save(proto if version >= 13 else onnx.version_converter.convert_version(proto, 13), path)
+    quant_pre_process(path, path, skip_symbolic_shape=True)
+    return path
 
 
 def ort_static(model: Path, output: Path, samples: Samples, **options: bool) -> None:
     from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
-    from onnxruntime.quantization.shape_inference import quant_pre_process
 
     remaining = iter(samples)
 
@@ -71,10 +76,7 @@ def ort_static(model: Path, output: Path, samples: Samples, **options: bool) -> 
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(remaining, None)
 
-    prepared = output.with_name("prepared.onnx")
-    onnx.save(with_opset_13(model), prepared)
-    quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
-    quantize_static(prepared, output, Reader(), activation_type=QuantType.QUInt8, **options)
+    quantize_static(prepared(model, output), output, Reader(), activation_type=QuantType.QUInt8, **options)
 
 
 def ort_dynamic(model: Path, output: Path, _: Samples, *, unsigned: bool = False, **options: bool) -> None:
@@ -99,7 +101,8 @@ def with_nncf(model: Path, output: Path, samples: Samples, *, transformer: bool)
 
     model_type = nncf.ModelType.TRANSFORMER if transformer else None
     dataset = nncf.Dataset(samples)
-    onnx.save(nncf.quantize(with_opset_13(model), dataset, subset_size=len(samples), model_type=model_type), output)
+    proto = onnx.load(prepared(model, output))
+    onnx.save(nncf.quantize(proto, dataset, subset_size=len(samples), model_type=model_type), output)
 
 
 RIVALS: dict[str, Recipe] = {
@@ -184,7 +187,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=40, help="interleaved runs of each model and the float one")
     parser.add_argument("--ours", type=Path, help="an earlier search's file, to spare the search")
     parser.add_argument("--rival", type=Path, action="append", default=[], help="a further quantized file")
-    parser.add_argument("--only", default="", help="run only the recipes whose names hold this text")
+    parser.add_argument("--only", default="", help="run only the recipes whose names match this pattern")
     arguments = parser.parse_args()
     if arguments.model.is_dir():
         arguments.model /= "model.onnx"
@@ -212,7 +215,7 @@ def main() -> None:
 
         wins = [beats_ours(str(path), path) for path in arguments.rival]
         for name, recipe in RIVALS.items():
-            if arguments.only not in name:
+            if not re.search(arguments.only, name):
                 continue
             output = Path(scratch, "rival.onnx")
             try:
