@@ -183,6 +183,14 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
         return warnings
     if not all(each.passed_with_margin for each in best.held_out):
         warnings.append("The result meets the requirement only narrowly, so it may miss it on other samples.")
+    for each in best.held_out:
+        # Without one miss, the standard error is 0. This is the lowest share that has a 5% chance of showing none.
+        shown = 0.05 ** (1 / each.samples)
+        if each.requirement.metric == "top1" and each.value == 1 and shown < each.requirement.value:
+            warnings.append(
+                f"Agreement on all of {counted(each.samples, 'held-out sample')} shows only a top-1 agreement of at "
+                f"least {shown:.0%}, with 95% confidence. Give more samples, or require kl too."
+            )
     if best.time_ratio > 1:
         warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
     elif not is_faster:

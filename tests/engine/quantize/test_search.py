@@ -159,6 +159,14 @@ def test_poor_samples_get_a_warning(tmp_path, count, warning):
     assert "cosine=0.99" in result.notes[-1]
 
 
+def test_full_agreement_on_few_samples_says_how_little_it_shows(tmp_path):
+    inputs = {"x": noise(1, 16)}
+    weights = {"w": noise(16, 4), "b": np.float32([100, 0, 0, 0])}
+    path, samples = with_samples(tmp_path, (make_model("y = Gemm(x, w, b)", inputs, weights), inputs))
+    result = Document(path).quantize(samples, ONE_THREAD, require="top1=0.98", goal="size", seconds=1e-3)
+    assert any("top-1 agreement of at least 69%" in warning for warning in result.warnings)
+
+
 def test_what_cannot_be_searched_is_refused(tmp_path):
     inputs = {"x": noise(4)}
     with pytest.raises(UsageError, match="nothing to quantize"):
