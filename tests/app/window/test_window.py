@@ -230,7 +230,13 @@ def test_closing_frees_the_engine_and_leaves_nothing_to_act_on(user):
     assert user.window.welcome.isVisible()
     assert not user.panes.passes.isVisible()
     for action in user.window.findChildren(QAction):
-        if action.isEnabled() and action.shortcut().toString() not in ("", "Ctrl+N", "Ctrl+O", "Ctrl+Q"):
+        if action.isEnabled() and action.shortcut().toString() not in (
+            "",
+            "Ctrl+N",
+            "Ctrl+O",
+            "Ctrl+Shift+O",
+            "Ctrl+Q",
+        ):
             action.trigger()
     for dialog in user.window.findChildren(QDialog):
         dialog.reject()
