@@ -23,6 +23,7 @@ from peer import describe_setup, optimized
 
 from onnxscope.engine import Document, OnnxscopeError, RunOptions
 from onnxscope.engine.backends.selection import choose_backend
+from onnxscope.engine.backends.wgpu.backend import WgpuBackend
 from onnxscope.engine.records.generation import GenerationRequest
 from onnxscope.engine.workflows.language_model import LanguageModel
 
@@ -42,8 +43,8 @@ class Side:
         model = LanguageModel(workspace.at(len(workspace.steps) - 1, lambda _: None))
         request = GenerationRequest(context=context, tokens=tokens)
         self.workload = model.workload(model.prompt(request), tokens, request.inputs)
-        backend, _ = choose_backend(options, measuring=True)
-        self.decoder = backend.open_decoder(self.workload.graph)
+        self.backend, _ = choose_backend(options, measuring=True)
+        self.decoder = self.backend.open_decoder(self.workload.graph)
         self.tokens: list[int] = []
 
     def first_token(self) -> None:
@@ -102,6 +103,10 @@ def long_run(table: Table, side: Side) -> None:
     first = side.decoder.usage
     side.next_token()
     second = side.decoder.usage
+    assert isinstance(side.backend, WgpuBackend)
+    # All of the device's, since a leaked buffer would belong to no plan.
+    buffers = side.backend.device.buffers
+    live_bytes = buffers.live_bytes
     resident = [process.memory_info().rss]
     for _ in range(LONG_RUN - 2):
         side.next_token()
@@ -111,7 +116,7 @@ def long_run(table: Table, side: Side) -> None:
     moved = (last.transfer_bytes - first.transfer_bytes) / (LONG_RUN - 1)
     table.add("Transfers for each token", f"{moved:,.0f} B", "512 KiB", moved < 512 * 1024)
     cache = (last.cache_bytes - second.cache_bytes) / MIB
-    device = (last.device_bytes - second.device_bytes) / MIB
+    device = (buffers.live_bytes - live_bytes) / MIB
     # From the lowest point so far, so that memory which loading frees late cannot hide a leak.
     grown = np.max(resident - np.minimum.accumulate(resident)) / MIB
     target = f"the cache's {cache:.1f} MiB"

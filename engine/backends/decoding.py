@@ -54,7 +54,7 @@ class DecoderUsage:
     # The rest is None on a backend that does not drive a device itself.
     plans_created: int | None = None
     transfer_bytes: int | None = None  # to the device and back, without the weights
-    device_bytes: int | None = None  # the buffers that are alive now, with the weights
+    device_bytes: int | None = None  # its own buffers that are alive now, with the weights
     peak_bytes: int | None = None  # the most that `device_bytes` has been
 
 

@@ -11,6 +11,14 @@ ParameterSlot = tuple[Buffer, int]
 _FIRST_CAPACITY = 64
 
 
+def parameter_storage_bytes(dispatches: int) -> int:
+    """The size that a new store grows to for this many dispatches."""
+    if not dispatches:
+        return 0
+    power_of_two = 1 << (dispatches - 1).bit_length()
+    return max(power_of_two, _FIRST_CAPACITY) * PARAMETER_BYTES
+
+
 class ParameterStore:
     """Hands out one slot of a uniform buffer for each dispatch, and takes released ones back."""
 

@@ -60,7 +60,7 @@ class DecodeStep:
     time_ms: float
     cache_bytes: int
     process_growth_bytes: int  # of the resident memory of the engine's process, since the first token
-    device_bytes: int | None = None  # all buffers with the weights, on wgpu
+    device_bytes: int | None = None  # the decoder's buffers with its weights, on wgpu
 
 
 @dataclass(frozen=True)

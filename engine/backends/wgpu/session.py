@@ -16,6 +16,7 @@ from onnxscope.engine.backends.wgpu.states import Counters, States
 from onnxscope.engine.backends.wgpu.tracing import enter_gpu_times, record_batch, record_transfer
 from onnxscope.engine.backends.wgpu.usage import descriptor_usage, device_memory
 from onnxscope.engine.gpu.batch import Batch, Outcome
+from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.builder import Symbol
 from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.stopwatch import Stopwatch
@@ -125,6 +126,15 @@ class WgpuSession(Session):
     def lowered_calls(self) -> Iterator[LoweredCall]:
         """The calls of every plan that is kept, subgraphs included."""
         return (each for segment in self.plans.segments() for each in segment.calls)
+
+    def buffers(self) -> set[Buffer]:
+        """The buffers that its plans hold, with the weights. The device may have those of other sessions too."""
+        held: set[Buffer] = set()
+        for segment in self.plans.segments():
+            held.update(segment.buffers)
+            if segment.batch is not None:
+                held.update(segment.batch.buffers)
+        return held
 
     def _walk(self, values: Sequence[Value], run: _Run) -> list[Value]:
         host: dict[Storage, Array] = {}

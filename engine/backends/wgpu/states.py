@@ -37,6 +37,9 @@ class StateBuffers:
             self._by_key[key] = self._device.buffers.storage(storage.nbytes, "activation")
         return self._by_key[key]
 
+    def buffers(self) -> set[Buffer]:
+        return set(self._by_key.values())
+
     def size(self, key: str) -> int:
         return self._by_key[key].size if key in self._by_key else 0
 

@@ -1,17 +1,30 @@
 """Counts the memory and the GPU objects that a traced run used."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from onnxscope.engine.backends.trace import Trace
+from onnxscope.engine.gpu.buffers import Buffer
 from onnxscope.engine.gpu.builder import PARAMETER_BYTES
 from onnxscope.engine.gpu.device import Device
+from onnxscope.engine.gpu.parameters import parameter_storage_bytes
 from onnxscope.engine.records.profile import DescriptorUsage, MemoryUsage
 
 
-def device_memory(trace: Trace) -> MemoryUsage:
+def bytes_by_kind(buffers: Iterable[Buffer], dispatches: int) -> Counter[str]:
+    """The memory that some plans take, whatever else the device holds.
+
+    Which blocks of parameters a plan gets depends on the plans before it, so those count as on a new device.
+    """
     sizes: Counter[str] = Counter()
-    for buffer in trace.buffers:
+    for buffer in buffers:
         sizes[buffer.kind] += buffer.size
+    sizes["uniform"] = parameter_storage_bytes(dispatches)
+    return sizes
+
+
+def device_memory(trace: Trace) -> MemoryUsage:
+    sizes = bytes_by_kind(trace.buffers, len(trace.bind_groups))
     return MemoryUsage(
         peak_bytes=sizes["weight"] + sizes["activation"] + sizes["staging"] + sizes["uniform"],
         weight_bytes=sizes["weight"],

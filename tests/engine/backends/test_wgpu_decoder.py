@@ -93,13 +93,31 @@ def test_a_step_moves_a_few_bytes_and_allocates_nothing(devices, folder_of, kind
     workload = workload_of(folder_of(kind))
     decoder = backend.open_decoder(workload.graph)
     gc.collect()
-    usages = [decoder.usage for _ in predictions(backend, decoder, workload, wants_logits=False)]
+    usages = []
+    live_bytes = []
+    for _ in predictions(backend, decoder, workload, wants_logits=False):
+        usages.append(decoder.usage)
+        live_bytes.append(backend.device.buffers.live_bytes)
     second, last = usages[1], usages[-1]
     position_bytes = 2 * 2 * 2 * 16 * 4  # layers × (keys, values) × heads × size × bytes
     assert last.cache_bytes == (len(PROMPT) + TOKENS - 1) * position_bytes
     assert last.cache_bytes <= last.reserved_cache_bytes == usages[0].reserved_cache_bytes
-    assert last.device_bytes <= second.device_bytes
+    assert last.device_bytes == second.device_bytes
+    assert live_bytes[-1] <= live_bytes[1]
     assert last.transfer_bytes - usages[-2].transfer_bytes < position_bytes
+
+
+def test_a_decoders_memory_is_its_own_whatever_shares_the_device(adapter, folder_of):
+    backend = WgpuBackend(Device(adapter))
+    workloads = [workload_of(folder_of("genai"), tokens=2) for _ in range(2)]
+    first, second = (backend.open_decoder(workload.graph) for workload in workloads)
+    list(predictions(backend, first, workloads[0]))
+    alone = backend.device.buffers.live_bytes
+    list(predictions(backend, second, workloads[1]))
+    assert backend.device.buffers.live_bytes > 1.7 * alone
+    assert first.usage == second.usage
+    # The rest is the device's own, such as the buffers for its timestamps.
+    assert 0.85 * alone < first.usage.device_bytes == first.usage.peak_bytes <= alone
 
 
 def test_the_cost_of_a_step_follows_the_length_and_not_the_capacity(devices, folder_of):
@@ -184,6 +202,8 @@ WEIGHTS = {
     "cos": np.cos(noise(64, 8)),
     "sin": np.sin(noise(64, 8)),
     "sinks": noise(2),
+    "bytes": (10 * noise(32, 32)).astype(np.int8),
+    "small": np.array(1 / 64, np.float32),
     "gain": noise(16),
     "other_gain": noise(16, seed=1),
 }
@@ -237,6 +257,19 @@ def test_the_cache_stays_on_the_device(device, form):
     decoder = assert_decodes(device, one_layer(STAYING[form]))
     assert not decoder.notes
     assert decoder.usage.plans_created == 2
+
+
+def test_a_qdq_matmul_runs_on_integers_as_it_does_in_a_profile(devices):
+    quantized = """xq = QuantizeLinear(x, fourth) xd = DequantizeLinear(xq, fourth) wd = DequantizeLinear(bytes, small)
+        side = MatMul(xd, wd)"""
+    model = one_layer(f"{quantized} {LENGTHS} {GROUP_QUERY}>(side, kp, vp, past_k, past_v, last, total)")
+    decoder = assert_decodes(devices["full"], model, steps=3)
+    decoder.start({"past_k": noise(1, 2, 0, 16), "past_v": noise(1, 2, 0, 16)}, 6)
+    for ids, length in (([5, 6, 7], 3), ([1], 4)):
+        trace = Trace(detailed=True)
+        decoder.step({"ids": ints(ids), "mask": np.ones((1, length), np.int64)}, trace)
+        assert "IntegerMatMul" in {kernel.op for kernel in trace.kernels}
+    assert not decoder.notes
 
 
 def test_norms_on_q_and_k_equal_nodes_of_their_own(device):

@@ -9,6 +9,7 @@ from onnxscope.engine import ModelError
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu import plan_cache
 from onnxscope.engine.backends.wgpu.session import WgpuSession
+from onnxscope.engine.gpu.device import Device
 from support.models import assert_same, ints, make_model, noise, on_onnxruntime, to_program
 
 ROWS = 24
@@ -129,3 +130,16 @@ def test_the_plans_of_input_shapes_are_bounded_in_bytes_but_the_latest_stays(dev
     created = device.created.copy()
     assert_same(session.run([x]), [np.tanh(x)])
     assert device.created == created
+
+
+def test_a_plans_memory_does_not_depend_on_the_plans_before_it(adapter):
+    """The kernels' parameters lie in blocks that all of a device's plans share."""
+    inputs = {"v0": noise(8)}
+    model = make_model(" ".join(f"v{number + 1} = Neg(v{number})" for number in range(40)), inputs, outputs="v40")
+    device = Device(adapter)
+    sessions = [WgpuSession(to_program(model), device) for _ in range(2)]
+    traces = [Trace(detailed=True) for _ in sessions]
+    for session, trace in zip(sessions, traces, strict=True):
+        session.run([inputs["v0"]], trace=trace)
+    assert traces[0].memory == traces[1].memory
+    assert traces[0].memory.uniform_bytes == 64 * 512

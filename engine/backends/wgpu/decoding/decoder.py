@@ -11,13 +11,14 @@ from onnxscope.engine.backends.decoding import Decoder, DecoderGraph, DecoderUsa
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu.decoding.specializer import LOGITS, Layouts, Specializer, Step
 from onnxscope.engine.backends.wgpu.decoding.values import StateMustLeave, resized
+from onnxscope.engine.backends.wgpu.qdq import runnable
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.backends.wgpu.states import Counters, StateBuffers, States
+from onnxscope.engine.backends.wgpu.usage import bytes_by_kind
 from onnxscope.engine.gpu.device import Device, OutOfMemoryError
 from onnxscope.engine.gpu.stopwatch import Stopwatch
 from onnxscope.engine.gpu.tensors import round_up
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.ops.precompute import precompute
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import MemoryStrategy
 from onnxscope.engine.records.errors import DeviceError, UsageError
@@ -45,12 +46,13 @@ class WgpuDecoder(Decoder):
         self._fallback = fallback
         self._memory = memory
         # One folding for all steps, so that their plans share the weights.
-        self._folded = cache(precompute)
+        self._folded = cache(runnable)
         self._counters = Counters()
         self._buffers = StateBuffers(device, self._counters)
         self._first: _Planned | None = None
         self._later: _Planned | None = None
         self._through_host: HostDecoder | None = None
+        self._host_sessions: list[WgpuSession] = []  # which that decoder runs
         self._notes: dict[str, None] = {}
         self._fallbacks: Fallbacks = {}
         self._peak_bytes = 0
@@ -90,13 +92,14 @@ class WgpuDecoder(Decoder):
             used = sum(math.prod(self._used_shape(each.input)) * self._itemsize(each.input) for each in states)
             reserved = sum(self._buffers.size(each.input) for each in states)
         else:
-            used = reserved = self._through_host.usage.cache_bytes
+            used = self._through_host.usage.cache_bytes
+            reserved = used
         return DecoderUsage(
             cache_bytes=used,
             reserved_cache_bytes=reserved,
             plans_created=self._counters.plans,
             transfer_bytes=self._counters.transfer_bytes,
-            device_bytes=self._device.buffers.live_bytes,
+            device_bytes=self._device_bytes(),
             peak_bytes=self._peak_bytes,
         )
 
@@ -170,7 +173,9 @@ class WgpuDecoder(Decoder):
         """A decoder that goes on from where this one is."""
 
         def open_session(program: Program) -> WgpuSession:
-            return WgpuSession(self._folded(program), self._device, self._fallback, self._memory, self._counters)
+            session = WgpuSession(self._folded(program), self._device, self._fallback, self._memory, self._counters)
+            self._host_sessions.append(session)
+            return session
 
         note = f"The state passes through the host, and each length has a plan of its own, because {reason}."
         self._notes[note] = None
@@ -199,9 +204,19 @@ class WgpuDecoder(Decoder):
         assert self._layouts is not None
         return self._layouts[name][1].itemsize
 
+    def _device_bytes(self) -> int:
+        """The size of its own buffers. An encoder, or a model that it is compared with, may share the device."""
+        sessions = [planned.session for planned in (self._first, self._later) if planned is not None]
+        held = self._buffers.buffers()
+        dispatches = 0
+        for session in (*sessions, *self._host_sessions):
+            held |= session.buffers()
+            dispatches += sum(len(each.dispatches) for each in session.lowered_calls())
+        return bytes_by_kind(held, dispatches).total()
+
     def _finish_step(self, fallbacks: Fallbacks) -> None:
         self._fallbacks = fallbacks
-        self._peak_bytes = max(self._peak_bytes, self._device.buffers.live_bytes)
+        self._peak_bytes = max(self._peak_bytes, self._device_bytes())
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Call
 
 # They multiply each row of their first input by a weight, whatever the other rows hold.
-_ROW_MATMULS = frozenset({"MatMul", "FullyConnected", "MatMulInteger", "MatMulNBits", "MatMulBnb4"})
+_ROW_MATMULS = frozenset({"MatMul", "FullyConnected", "MatMulInteger", "IntegerMatMul", "MatMulNBits", "MatMulBnb4"})
 
 
 def last_logits(builder: StepBuilder, logits: Fixed, parent: Call) -> Fixed:

@@ -65,7 +65,7 @@ class Specializer:
     graph: DecoderGraph
     capabilities: Capabilities
     capacity: int
-    folded: Callable[[Program], Program]  # gives a graph with its constant calls computed
+    folded: Callable[[Program], Program]  # gives a graph with its constant calls computed and its QDQ groups fused
 
     def first_step(self, inputs: Mapping[str, Array]) -> Step:
         """Runs the program as it is, and copies the states into buffers that have room for the whole sequence."""
