@@ -42,7 +42,20 @@ class NotOnGpu(Exception):
         self.cause = cause
 
 
-Offers = dict[str, tuple[str, ...]]  # by problem, the variants that can solve it
+@dataclass(frozen=True)
+class Problem:
+    """A kernel family at certain sizes, for which one of its variants is chosen."""
+
+    family: str
+    sizes: tuple[object, ...]
+
+    @property
+    def name(self) -> str:
+        """Its key in `Capabilities.choices`, and in the stored autotuning results."""
+        return f"{self.family} {self.sizes}"
+
+
+Offers = dict[Problem, tuple[str, ...]]  # the variants that can solve each
 
 
 @dataclass(frozen=True)
@@ -188,14 +201,14 @@ class Builder:
 
     def choose(self, family: str, sizes: Sequence[object], variants: Sequence[str]) -> str:
         """The variant that was autotuned for these sizes, or else the first that works on this driver."""
-        problem = f"{family} {tuple(sizes)}"
+        problem = Problem(family, tuple(sizes))
         distinct = tuple(each for each in dict.fromkeys(variants) if not self.capabilities.avoids(family, each))
         if not distinct:
             raise NotOnGpu(FallbackCause.PRECISION, f"the kernel '{family}' gives wrong results on this driver")
         if len(distinct) > 1:
             self.offers[problem] = distinct
         choices = self.capabilities.choices
-        chosen = choices.get(problem) or choices.get(family)
+        chosen = choices.get(problem.name) or choices.get(family)
         return chosen if chosen in distinct else distinct[0]
 
     def new(self, shape: Sequence[int], dtype: DType) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import numpy as np
 
@@ -27,22 +28,41 @@ def lower(
     operands: Sequence[Symbol],
     capabilities: Capabilities,
     read: Callable[[Tensor], Array],
-    offers: Offers | None = None,
     derive: Derive | None = None,
 ) -> tuple[list[Symbol], list[Dispatch]]:
-    """The call's results and the dispatches that compute them. Raises NotOnGpu. `offers` gets the choices made.
+    """The call's results and the dispatches that compute them. Raises NotOnGpu.
 
     Without `derive`, what the host would compute in each run becomes a constant, from the values that `read` gives.
     """
     builder = Builder(call, capabilities, read, _lower, derive)
-    if offers is not None:
-        builder.offers = offers
+    return _build(builder, operands), builder.dispatches
+
+
+def lower_with_offers(
+    call: Call, operands: Sequence[Symbol], capabilities: Capabilities
+) -> tuple[list[Dispatch], Offers]:
+    """The call's dispatches, and the choices that its kernels offer. Both are empty if shapes alone do not tell."""
+    builder = Builder(call, capabilities, _refuse_to_read, _lower)
+    try:
+        _build(builder, operands)
+    except NotOnGpu:
+        return [], {}
+    return builder.dispatches, builder.offers
+
+
+def _refuse_to_read(_: Tensor) -> NoReturn:
+    raise NotOnGpu(FallbackCause.DATA_DEPENDENT_SHAPE, "its plan depends on values")
+
+
+def _build(builder: Builder, operands: Sequence[Symbol]) -> list[Symbol]:
+    """Lowers the builder's call, and returns its results."""
+    call = builder.call
     with node_error_context(call, operands), np.errstate(all="ignore"):
         if _is_heavy_host_work(call, operands):
             with suppress(NotOnGpu):
-                return _lower_to_dispatches(builder, call, operands), builder.dispatches
+                return _lower_to_dispatches(builder, call, operands)
             builder.dispatches.clear()
-        return builder.lower(call, operands), builder.dispatches
+        return builder.lower(call, operands)
 
 
 def _is_heavy_host_work(call: Call, operands: Sequence[Symbol]) -> bool:

@@ -5,18 +5,15 @@ from dataclasses import replace
 
 from onnxscope.engine.backends.wgpu.planner import LoweredCall
 from onnxscope.engine.backends.wgpu.session import WgpuSession
-from onnxscope.engine.gpu.builder import Dispatch, NotOnGpu, Offers
+from onnxscope.engine.gpu.builder import Dispatch, Offers, Problem
 from onnxscope.engine.gpu.cache import write_cache
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.gpu.lowering import lower
+from onnxscope.engine.gpu.lowering import lower_with_offers
 from onnxscope.engine.gpu.peaks import time_alone
-from onnxscope.engine.gpu.tensors import Tensor
-from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.records.backends import Tuned
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.measuring import ReportProgress
-from onnxscope.engine.records.profile import FallbackCause
 
 # A variant must take less than this share of the default's time, so that noise does not replace a default.
 _CLEAR_WIN = 0.93
@@ -38,7 +35,7 @@ def tune(session: WgpuSession, feeds: Feeds, progress: ReportProgress) -> tuple[
             while problem := _next_problem(device, lowered, winners):
                 progress(f"Autotuning {lowered.call.name}")
                 result = _time_variants(device, lowered, problem, winners)
-                winners[problem] = result.winner
+                winners[problem.name] = result.winner
                 results.append(result)
     device.capabilities = replace(device.capabilities, choices={**device.capabilities.choices, **winners})
     if not write_cache(device.tuning_file, dict(device.capabilities.choices)):
@@ -46,17 +43,17 @@ def tune(session: WgpuSession, feeds: Feeds, progress: ReportProgress) -> tuple[
     return tuple(results)
 
 
-def _next_problem(device: Device, lowered: LoweredCall, winners: Mapping[str, str]) -> str | None:
+def _next_problem(device: Device, lowered: LoweredCall, winners: Mapping[str, str]) -> Problem | None:
     """A choice of variants in this call that has no winner yet."""
     _, offers = _plan(device, lowered, winners)
-    return next((problem for problem in offers if problem not in winners), None)
+    return next((problem for problem in offers if problem.name not in winners), None)
 
 
-def _time_variants(device: Device, lowered: LoweredCall, problem: str, winners: Mapping[str, str]) -> Tuned:
+def _time_variants(device: Device, lowered: LoweredCall, problem: Problem, winners: Mapping[str, str]) -> Tuned:
     _, offers = _plan(device, lowered, winners)
     plans = {}
     for variant in offers[problem]:
-        dispatches, _ = _plan(device, lowered, {**winners, problem: variant})
+        dispatches, _ = _plan(device, lowered, {**winners, problem.name: variant})
         if dispatches:
             plans[variant] = dispatches
     times = {variant: min(time_alone(device, plan, 1)) for variant, plan in plans.items()}
@@ -67,19 +64,9 @@ def _time_variants(device: Device, lowered: LoweredCall, problem: str, winners: 
     default = next(iter(times))
     fastest = min(times, key=times.__getitem__)
     winner = fastest if times[fastest] < _CLEAR_WIN * times[default] else default
-    return Tuned(problem, default, winner, times)
+    return Tuned(problem.name, default, winner, times)
 
 
 def _plan(device: Device, lowered: LoweredCall, choices: Mapping[str, str]) -> tuple[list[Dispatch], Offers]:
     """The call's dispatches with these choices, and the choices that it offers. Both are empty if it cannot run."""
-
-    def read(_: Tensor) -> Array:
-        raise NotOnGpu(FallbackCause.DATA_DEPENDENT_SHAPE, "its plan depends on values")
-
-    offers: Offers = {}
-    capabilities = replace(device.capabilities, choices=choices)
-    try:
-        _, dispatches = lower(lowered.call, lowered.operands, capabilities, read, offers)
-    except NotOnGpu:
-        return [], {}
-    return dispatches, offers
+    return lower_with_offers(lowered.call, lowered.operands, replace(device.capabilities, choices=choices))

@@ -17,7 +17,7 @@ from onnxscope.engine.gpu.device import Device
 from onnxscope.engine.gpu.kernels.gemm_tilings import TILINGS
 from onnxscope.engine.gpu.shaders import Shader
 from onnxscope.engine.records.doctor import Check
-from support.models import make_model, noise, save_model
+from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
 
 X = {"x": noise(8, 32)}
 HARDWARE = RunOptions(backend="wgpu", kernels="hardware")
@@ -70,6 +70,18 @@ def test_an_operator_whose_only_kernel_does_not_compile_moves_to_the_cpu_until_i
     assert kernel.fallback_reason == "the kernel for Gather gives wrong results on this driver"
     assert check_machine(kernels="hardware").verdict == "passed"
     assert document.profile(HARDWARE, runs=1).kernels[0].device == "gpu"
+
+
+@pytest.mark.usefixtures("new_driver")
+def test_an_operator_that_shares_a_wrong_kernel_is_avoided_too(monkeypatch, tmp_path):
+    monkeypatch.setattr(checkup, "probes", lambda: [probe for probe in probes.probes() if probe.op == "MaxPool"])
+    miscompile(monkeypatch, lambda shader: shader.template == "pool.wgsl")
+    assert check_machine(kernels="hardware").verdict == "failed"
+    image = {"x": noise(1, 2, 4, 4)}
+    model = make_model("y = AveragePool<kernel_shape=[2,2]>(x)", image)
+    document = Document(save_model(tmp_path, model))
+    document.set_inputs(arrays=image)
+    assert_same(list(document.run(HARDWARE).values()), on_onnxruntime(model, image))
 
 
 @pytest.mark.usefixtures("new_driver")

@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
 from onnxscope.engine.backends.numpy import NumpySession
-from onnxscope.engine.backends.wgpu.selfcheck.probes import Probe
+from onnxscope.engine.backends.wgpu.selfcheck.probes import Probe, operators_sharing_a_kernel
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.backends.wgpu.states import Counters, StateBuffers, States, state_tensor
 from onnxscope.engine.gpu.adapters import Adapter
-from onnxscope.engine.gpu.builder import NotOnGpu, Offers
 from onnxscope.engine.gpu.capabilities import WHOLE_OPERATOR, Capabilities
 from onnxscope.engine.gpu.device import Device
-from onnxscope.engine.gpu.lowering import lower
+from onnxscope.engine.gpu.lowering import lower_with_offers
 from onnxscope.engine.gpu.tensors import Tensor
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Value, tensors_in
 from onnxscope.engine.records.backends import KernelFamily
 from onnxscope.engine.records.doctor import Check
 from onnxscope.engine.records.errors import DeviceError, FallbackError, InternalError, ModelError
-from onnxscope.engine.records.profile import FallbackCause
 
 Choices = Mapping[str, str]  # a variant for each of some kernel families
 
@@ -62,12 +59,13 @@ class KernelChecker:
                     yield self._avoiding_if_failed(check, (family, variant))
                 # A variant can bring up choices of its own, as Winograd does for its GEMM.
                 pending += [{**outer, family: variant} for variant in passed]
-        yield self._avoiding_if_failed(self.check_default(probe), (WHOLE_OPERATOR, probe.op))
+        operators = [(WHOLE_OPERATOR, op) for op in operators_sharing_a_kernel(probe.op)]
+        yield self._avoiding_if_failed(self.check_default(probe), *operators)
 
-    def _avoiding_if_failed(self, check: Check, culprit: tuple[str, str]) -> Check:
+    def _avoiding_if_failed(self, check: Check, *culprits: tuple[str, str]) -> Check:
         if check.verdict == "passed":
             return check
-        self.avoided.add(culprit)
+        self.avoided.update(culprits)
         return replace(check, detail=f"{check.detail}; avoided from now on")
 
     def _capabilities(self, choices: Choices) -> Capabilities:
@@ -110,15 +108,10 @@ def offered_variants(probe: Probe, capabilities: Capabilities) -> dict[str, list
     """The variants that the probe could take, by family, in the order in which its kernel chooses."""
     operands = [Tensor.new(array.shape, array.dtype) for array in probe.inputs]
     operands += [Tensor.of(array) for array in probe.weights]
-    offers: Offers = {}
-    try:
-        lower(probe.program().calls[0], operands, capabilities, _refuse_to_read, offers)
-    except NotOnGpu:
-        return {}
+    _, offers = lower_with_offers(probe.program().calls[0], operands, capabilities)
     by_family: dict[str, list[str]] = {}
     for problem, variants in offers.items():
-        # A problem is named after its family and its sizes.
-        known = by_family.setdefault(problem.partition(" (")[0], [])
+        known = by_family.setdefault(problem.family, [])
         known += [variant for variant in variants if variant not in known]
     return by_family
 
@@ -132,7 +125,3 @@ def _relative_error(actual: Array, expected: Array) -> float:
         return np.inf
     wanted = expected[finite].astype(np.float64)
     return float(np.abs(actual[finite] - wanted).max() / np.abs(wanted).max())
-
-
-def _refuse_to_read(_: Tensor) -> NoReturn:
-    raise NotOnGpu(FallbackCause.DATA_DEPENDENT_SHAPE, "its plan depends on values")

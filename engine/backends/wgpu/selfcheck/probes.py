@@ -18,6 +18,25 @@ _BOTH: tuple[KernelFamily, ...] = ("hardware", "software")
 # A software adapter takes seconds to compile a tiled kernel, which is too long for a check that nobody asked for.
 _HARDWARE: tuple[KernelFamily, ...] = ("hardware",)
 _OPSETS = {"": 24, "com.microsoft": 1}
+# The operators of each group run the same shader. Passes turn one into another, so a fault in one rules out all.
+_SHARED_KERNELS = (
+    ("MatMul", "Gemm", "FullyConnected"),
+    ("MatMulInteger", "IntegerMatMul", "IntegerFullyConnected", "QLinearMatMul", "DynamicQuantizeMatMul"),
+    ("Conv", "FusedConv"),
+    ("MaxPool", "AveragePool", "LpPool", "ChannelsLastPool"),
+    ("Softmax", "LogSoftmax"),
+    (
+        "LayerNormalization",
+        "RMSNormalization",
+        "SimplifiedLayerNormalization",
+        "GroupNormalization",
+        "InstanceNormalization",
+        "Norm",
+    ),
+    ("Attention", "FusedAttention"),
+    ("CumSum", "CumProd"),
+    ("DFT", "STFT"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +77,11 @@ def probes() -> list[Probe]:
         _arithmetic,
     )
     return [probe for family in families for probe in family()]
+
+
+def operators_sharing_a_kernel(op: str) -> Sequence[str]:
+    """The operators that a probe of this one stands for, itself included."""
+    return next((group for group in _SHARED_KERNELS if op in group), (op,))
 
 
 def _noise(*shape: int, dtype: type = np.float32) -> Array:
