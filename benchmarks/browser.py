@@ -3,7 +3,7 @@
     python benchmarks/browser.py [--ort-web DIR] [--provider NAME] [--visible] [FOLDER...]
 
 It runs the project's samples, and each folder's model.onnx on its inputs.npz. It exits with 1 if a target is missed.
-A model that the adapter cannot run, as for want of float16, is listed with the cause and misses nothing.
+A sample that the adapter cannot run, as for want of float16, is listed with the cause. A folder's model must run.
 """
 
 import argparse
@@ -12,8 +12,9 @@ from pathlib import Path
 
 from onnxscope.engine import Document, InputOptions, RunOptions, UnsupportedError
 from onnxscope.engine.backends.scope import request_scope
+from onnxscope.engine.graph.values import Array
 from onnxscope.engine.records.profile import INSERTED, Profile
-from onnxscope.engine.verify.metrics import FLOAT32_TOLERANCE, compare_between_models
+from onnxscope.engine.verify.metrics import FLOAT32_TOLERANCE, compare_all
 from onnxscope.resources import SAMPLES
 
 # For float32. A model with float16 or int8 rounds differently once it is fused, and is held to what `verify` allows.
@@ -23,10 +24,10 @@ MIN_SHARE_PLACED = 0.95
 REFERENCE = RunOptions(backend="onnxruntime", level="none")
 
 
-def check_outputs(document: Document, options: RunOptions) -> bool:
-    allowed = document.verify(REFERENCE).outputs[0].tolerance
+def check_outputs(document: Document, outputs: dict[str, Array]) -> bool:
+    allowed = max(each.tolerance for each in document.verify(REFERENCE).outputs)
     tolerance = allowed if allowed > FLOAT32_TOLERANCE else TOLERANCE
-    errors = compare_between_models(document.run(options), document.run(REFERENCE), tolerance)
+    errors = compare_all(outputs, document.run(REFERENCE), tolerance)
     are_right = all(each.passed for each in errors)
     error = max(each.error for each in errors)
     print(f"  outputs {'right' if are_right else 'WRONG'}, with an error of {error:.1e} of {tolerance:g} allowed")
@@ -50,15 +51,14 @@ def check_attribution(profile: Profile) -> bool:
     return is_met
 
 
-def check(document: Document, options: RunOptions, runs: int, lists_kernels: bool) -> bool:
-    are_right = check_outputs(document, options)
+def check_profile(document: Document, options: RunOptions, runs: int, lists_kernels: bool) -> bool:
     profile = document.profile(options, runs=runs, warmup=0)
     print(f"  {profile.runtime}")
     is_placed = options.provider != "webgpu" or check_attribution(profile)
     if lists_kernels:
         for kernel in profile.kernels:
             print(f"  {kernel.time_ms:9.3f} ms  {kernel.op} ({kernel.variant}): {', '.join(kernel.nodes)}")
-    return are_right and is_placed
+    return is_placed
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,9 +87,14 @@ def main() -> int:
             document = Document(path)
             document.set_inputs(InputOptions(sources=sources))
             try:
-                outcomes.append(check(document, options, arguments.runs, arguments.kernels))
+                outputs = document.run(options)
             except UnsupportedError as error:
                 print(f"  cannot run: {error}")
+                if path.parent in arguments.folders:
+                    outcomes.append(False)
+                continue
+            outcomes.append(check_outputs(document, outputs))
+            outcomes.append(check_profile(document, options, arguments.runs, arguments.kernels))
     return 0 if outcomes and all(outcomes) else 1
 
 
