@@ -2,11 +2,17 @@
 
 import os
 import signal
+import sys
 from typing import BinaryIO
 
 _STDIN = 0
 # Windows reports a crash as an exit status from here on.
 _FIRST_CRASH_STATUS = 0xC0000000
+
+
+def child_environment() -> dict[str, str]:
+    """The environment for a Python process that must find the modules which this one finds."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 def take_standard_input() -> BinaryIO:

@@ -10,7 +10,7 @@ _MAX_THREADS = 2**22
 _PASSES = 3
 _TRIES = 5
 # The host's time includes the submit and the wait. A wrong period of the ticks is off by a factor of 10 or more.
-_LEAST_SHARE = 0.15
+_MIN_SHARE = 0.15
 
 
 def check_clocks(device: Device) -> Check:
@@ -34,7 +34,7 @@ def check_clocks(device: Device) -> Check:
             share = sum(end - begin for begin, end in passes) / host_ms
             if fault := find_fault(passes, host_ms):
                 problem = f"they {fault}, so a profile falls back to the host's clock"
-            elif share < _LEAST_SHARE:
+            elif share < _MIN_SHARE:
                 problem = f"they show only {share:.1%} of the host's time, so kernel times are too short"
             else:
                 period = timestamps.nanoseconds_per_tick

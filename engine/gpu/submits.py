@@ -8,7 +8,7 @@ from onnxscope.engine.gpu.builder import Dispatch
 # The first submit is short, so that the GPU starts while the host encodes the rest. Each next one is twice as long.
 FIRST_DISPATCHES = 64
 # A submit costs the host as much as encoding this many dispatches, so fewer do not get one.
-_LEAST_DISPATCHES = 32
+_MIN_DISPATCHES = 32
 # Each dispatch is a pass of its own while kernels are timed, and Metal loses the device near 2,048 passes.
 MAX_PASSES = 512
 # Windows resets the GPU after 2 s. The estimate is for a slow integrated GPU.
@@ -39,7 +39,7 @@ def cut_into_submits(dispatches: Sequence[Dispatch], *, starts_early: bool, has_
     for index, dispatch in enumerate(dispatches):
         cost = estimate_seconds(dispatch)
         count = index - start
-        is_worth_starting = starts_early and count >= room and len(dispatches) - index >= _LEAST_DISPATCHES
+        is_worth_starting = starts_early and count >= room and len(dispatches) - index >= _MIN_DISPATCHES
         is_full = (has_pass_each and count == MAX_PASSES) or (count > 0 and seconds + cost > MAX_SECONDS)
         if is_worth_starting or is_full:
             submits.append(Submit(start, index, seconds))

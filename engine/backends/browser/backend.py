@@ -23,7 +23,7 @@ from onnxscope.engine.text.wording import counted
 
 @dataclass(frozen=True)
 class BrowserBackend(Backend):
-    """Only a browser can tell its name and its adapter, so asking for those opens the tab."""
+    """Runs models on onnxruntime-web. Asking for its description or its adapter opens the tab, which alone knows."""
 
     name: ClassVar[RuntimeName] = "browser"
     has_own_kernels: ClassVar[bool] = False

@@ -19,7 +19,7 @@ import psutil
 
 _POLL_SECONDS = 0.1
 _REMOVAL_ATTEMPTS = 50
-_LAST_WORDS_BYTES = 400
+_LOG_END_BYTES = 400
 
 
 def main(command: list[str]) -> None:
@@ -31,12 +31,12 @@ def main(command: list[str]) -> None:
     threading.Thread(target=_wait_for_release, args=(released,), daemon=True).start()
     folder = Path(tempfile.mkdtemp(prefix="onnxscope-browser-"))
     try:
-        last_words = _run_browser(command, folder, released)
+        log_end = _run_browser(command, folder, released)
     except OSError as error:
-        last_words = str(error).encode()
+        log_end = str(error).encode()
     finally:
         _remove(folder)
-    sys.stdout.buffer.write(last_words)
+    sys.stdout.buffer.write(log_end)
 
 
 def _wait_for_release(released: threading.Event) -> None:
@@ -59,7 +59,7 @@ def _run_browser(command: list[str], folder: Path, released: threading.Event) ->
     while browser.poll() is None and not released.is_set():
         time.sleep(_POLL_SECONDS)
     _kill(browser, folder)
-    return b"" if released.is_set() else log_path.read_bytes()[-_LAST_WORDS_BYTES:]
+    return b"" if released.is_set() else log_path.read_bytes()[-_LOG_END_BYTES:]
 
 
 def _kill(browser: psutil.Popen, folder: Path) -> None:

@@ -95,8 +95,8 @@ class HeadlessChromium(Launcher):
 
     def require_running(self) -> None:
         if self._guard.poll() is not None:
-            last_words, _ = self._guard.communicate()
-            said = " ".join(last_words.decode(errors="replace").split())
+            log_end, _ = self._guard.communicate()
+            said = " ".join(log_end.decode(errors="replace").split())
             raise DeviceError(f"The browser {self._program} ended unexpectedly. Its log ends with: {said or 'nothing'}")
 
     def close(self) -> None:

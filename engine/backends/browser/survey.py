@@ -36,8 +36,7 @@ class _WebRefusals(Refusals):
         names = (name, call.name) if call else (name,)
         if self.without_kernel.isdisjoint((each, op) for each in names):
             return super().why(name, op, call)
-        types = dict.fromkeys(str(found) for each in (call.inputs if call else ()) if (found := self._type_of(each)))
-        operands = f" on {' and '.join(types)}" if types else ""
+        operands = self._describe_operands(call)
         # The log does not tell a missing operator from a missing type.
         return RefusalCause.REJECTED, f"{self._title} has no kernel for {op}{operands}, which falls back to WASM"
 

@@ -54,7 +54,7 @@ class TabSettings:
 
 
 class Tab:
-    """Making one opens the page, and waits until the runtime has started there."""
+    """A page with onnxruntime-web, and its server. Making one waits until the runtime has started."""
 
     def __init__(self, settings: TabSettings, launch: Callable[[str], Launcher], *, is_trial: bool = False) -> None:
         self.settings = settings
@@ -102,6 +102,13 @@ class Tab:
 
     def call(self, command: Mapping[str, object], kind: type[Result]) -> tuple[Result, bytes]:
         """Has the page do something. Returns its answer, and the bytes that follow it."""
+        answer, data = self._exchange(command, kind)
+        if isinstance(answer, Failure):
+            raise ModelError(f"onnxruntime-web cannot run this: {_describe_failure(answer)}")
+        return answer, data
+
+    def _exchange(self, command: Mapping[str, object], kind: type[Result]) -> tuple[Result | Failure, bytes]:
+        """Sends a command, and returns the answer or a refusal. Any other failure closes the tab."""
         dropped = self._dropped
         self._dropped = []
         self._withdraw_files(dropped)
@@ -112,13 +119,10 @@ class Tab:
             # A late reply would be taken for that of the next command.
             self.close(finished=False)
             raise
-        if not isinstance(answer, Failure):
-            return answer, data
-        message = describe_error(RuntimeError(answer.message))
-        if answer.kind == "refused":
-            raise ModelError(f"onnxruntime-web cannot run this: {message}")
-        self.close(finished=False)
-        raise DeviceError(f"The run in the browser failed: {message}")
+        if isinstance(answer, Failure) and answer.kind == "fatal":
+            self.close(finished=False)
+            raise DeviceError(f"The run in the browser failed: {_describe_failure(answer)}")
+        return answer, data
 
     def close(self, finished: bool = True) -> None:
         if self.is_closed:
@@ -150,14 +154,11 @@ class Tab:
             "model": self.serve("first.onnx", onnx.parser.parse_model(_FIRST_MODEL).SerializeToString()),
         }
         self._launcher = launch(self._server.address)
-        try:
-            started, _ = self.call(command, Started)
-        except ModelError as error:
-            reason = str(error).partition(": ")[2]
+        started, _ = self._exchange(command, Started)
+        if isinstance(started, Failure):
+            reason = _describe_failure(started)
             advice = "" if settings.provider == "wasm" else " Try another browser, or --provider wasm."
-            raise DeviceError(
-                f"The provider {settings.provider} cannot start in this browser ({reason}).{advice}"
-            ) from error
+            raise DeviceError(f"The provider {settings.provider} cannot start in this browser ({reason}).{advice}")
         return started
 
     def _withdraw_files(self, session_ids: Sequence[int]) -> None:
@@ -217,6 +218,10 @@ def _open_tab(settings: TabSettings) -> Tab:
         except DeviceError as error:
             _log.warning("The headless browser cannot use the GPU, so it takes a software adapter. %s", error)
     return Tab(settings, partial(HeadlessChromium, flags=last))
+
+
+def _describe_failure(failure: Failure) -> str:
+    return describe_error(RuntimeError(failure.message))
 
 
 def _adapter_info(adapter: Adapter, browser: str) -> AdapterInfo:

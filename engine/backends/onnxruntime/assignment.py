@@ -3,16 +3,14 @@
 The record is made after its basic rewrites, which fuse nodes, fold them, and rename those whose layout they change.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnxscope.engine.backends.onnxruntime.kernel_names import NAME_TOKEN
 from onnxscope.engine.backends.onnxruntime.matching import OrtNode
 from onnxscope.engine.backends.onnxruntime.providers import short_name
 from onnxscope.engine.ops.program import Call, Program
-
-_TOKEN = re.compile(r"_token_\d+$")
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class NodeFinder:
         return next((call for call in calls if call is not None and call.op == op), None)
 
     def calls_of(self, node: AssignedNode) -> list[Call]:
-        """Its own call first, and then those that were fused into it. None for one that ONNX Runtime inserted."""
+        """Its own call first, and then those that were fused into it. Empty for one that ONNX Runtime inserted."""
         own = self.named_by(node.name, node.op)
         rewritten = next((self._rewritten[name] for name in _spellings(node.name) if name in self._rewritten), None)
         fused = self._between(rewritten) if rewritten is not None and rewritten.op == node.op else []
@@ -86,8 +84,8 @@ class NodeFinder:
 def _spellings(name: str) -> Iterator[str]:
     """The name, and then without each of the tokens that made it unique."""
     yield name
-    while _TOKEN.search(name):
-        name = _TOKEN.sub("", name)
+    while NAME_TOKEN.search(name):
+        name = NAME_TOKEN.sub("", name)
         yield name
 
 

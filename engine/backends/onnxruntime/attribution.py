@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 
 from onnxscope.engine.backends.onnxruntime.by_order import operators_in, place_by_order
-from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTED_OPS, is_anchor, kind_of_kernel
+from onnxscope.engine.backends.onnxruntime.kernel_names import (
+    GLUE_OPS,
+    INSERTED_OPS,
+    NAME_TOKEN,
+    is_anchor,
+    kind_of_kernel,
+)
 from onnxscope.engine.backends.onnxruntime.matching import Match
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.operators import Kind
@@ -30,7 +36,6 @@ _MAX_CALLS_SEARCHED = 200
 _NCHWC = re.compile(r"(_(bn|mul))?_nchwc(_token_\d+)?$")
 # A DequantizeLinear with several readers is copied for each.
 _DUPLICATE = re.compile(r"/duplicated(_token_\d+)?$")
-_TOKEN = re.compile(r"_token_\d+$")
 # What ONNX Runtime puts before the names in a function or an operator that it inlines, and in a constant If's branch.
 _INLINED = "_inlfunc_"
 _BRANCH = re.compile(r"^(_if_(then|else)_branch_+)+")
@@ -285,7 +290,7 @@ def _is_inlined(match: Match) -> bool:
 
 
 def _without_token(name: str) -> str:
-    return _TOKEN.sub("", name)
+    return NAME_TOKEN.sub("", name)
 
 
 def _is_value_in_function(tensor: str, call: Call) -> bool:

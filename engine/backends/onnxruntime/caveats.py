@@ -11,7 +11,4 @@ def ort_caveats(kernels: Sequence[KernelRecord]) -> list[str]:
     total = sum(kernel.time_ms for kernel in kernels) or 1
     inserted = sum(kernel.time_ms for kernel in kernels if kernel.variant == INSERTED) / total
     unmatched = sum(kernel.time_ms for kernel in kernels if kernel.variant == UNMATCHED) / total
-    notes = [
-        f"Kernels that ONNX Runtime inserted take {inserted:.1%} of the time, and unmatched ones {unmatched:.1%}.",
-    ]
-    return notes
+    return [f"Kernels that ONNX Runtime inserted take {inserted:.1%} of the time, and unmatched ones {unmatched:.1%}."]

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
-from onnxscope.engine.backends.processes import describe_ending, take_standard_input
+from onnxscope.engine.backends.processes import child_environment, describe_ending, take_standard_input
 from onnxscope.engine.graph.scratch import ScratchFolder
 
 _COPYING_OPTIMIZERS = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "NchwcTransformer")
@@ -56,8 +56,7 @@ def run_isolated(request: Request, seconds: float) -> list[Outcome]:
 def _wait_for(command: list[str], seconds: float) -> str:
     """Runs the process, and says how it ended, for the runs that it did not get to."""
     quiet = subprocess.DEVNULL
-    # It must find the modules that this process finds.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = child_environment()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment) as process:
         try:
             return f"its process {describe_ending(process.wait(seconds))}"

@@ -1,5 +1,7 @@
 """The kernels that are ONNX Runtime's own, and so have no operator declared in `engine/ops`."""
 
+import re
+
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain, names_with
 from onnxscope.engine.records.operators import Kind
 from onnxscope.engine.records.profile import Direction
@@ -10,6 +12,9 @@ INSERTED_OPS = ("ReorderInput", "ReorderOutput", *COPY_DIRECTIONS)
 
 # It wraps its fused kernels in these.
 GLUE_OPS = names_with(Trait.VIEW) | {"Cast", "Transpose"}
+
+# It appends this to make a name unique.
+NAME_TOKEN = re.compile(r"_token_\d+$")
 
 _OWN_KERNELS = {
     Kind.CONTROL_FLOW: ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"),

@@ -19,6 +19,7 @@ import psutil
 
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime, session_settings
 from onnxscope.engine.backends.onnxruntime.providers import find_provider
+from onnxscope.engine.backends.processes import child_environment
 from onnxscope.engine.records.backends import RunOptions
 
 # From its second run on, ONNX Runtime allocates by a plan that it has made of the first.
@@ -43,8 +44,7 @@ def measure_growth(
     request = model.with_name("request")
     with request.open("wb") as file:
         pickle.dump((str(model), options, list(outputs), dict(feeds)), file, pickle.HIGHEST_PROTOCOL)
-    # It must find the modules that this process finds.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = child_environment()
     command = [sys.executable, "-P", "-m", __name__, str(request)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment) as process:

@@ -58,9 +58,13 @@ class Refusals:
             return RefusalCause.NO_KERNEL, f"{self._title} does not support {op}"
         if _NEEDS_SHAPES.search(said):
             return RefusalCause.DYNAMIC_SHAPE, f"{self._title} needs fixed shapes"
-        types = dict.fromkeys(str(found) for name in (call.inputs if call else ()) if (found := self._type_of(name)))
-        operands = f" on {' and '.join(types)}" if types else ""
+        operands = self._describe_operands(call)
         return RefusalCause.REJECTED, f'{self._title} rejects {op}{operands}: "{said[:_MAX_REASON_LENGTH]}"'
+
+    def _describe_operands(self, call: Call | None) -> str:
+        """Words such as " on float32 and int64", or none if the types are not known."""
+        types = dict.fromkeys(str(found) for name in (call.inputs if call else ()) if (found := self._type_of(name)))
+        return f" on {' and '.join(types)}" if types else ""
 
     def _from_kernels(self, call: Call) -> Verdict:
         schema = schema_of(call)

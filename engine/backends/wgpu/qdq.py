@@ -156,12 +156,13 @@ class _Fusion:
         zeros = self._constant(call, "x_zero", x.zero), self._constant(call, "w_zero", w.zero)
         inputs = (x.source, weight, *zeros, *epilogue)
         attributes = dict(layer.attributes)
-        tail = self._tail(call, takes_relu=not attributes.get("activation"))
-        if len(tail) > 1:
+        quantizing = self._quantizing_after(call, takes_relu=not attributes.get("activation"))
+        if len(quantizing) > 1:
             attributes["activation"] = "Relu"
-        if tail:
-            inputs += tail[-1].inputs[1:]
-        return self._group(replace(layer, domain=PLAN_DOMAIN, inputs=inputs, attributes=attributes), operands, tail)
+        if quantizing:
+            inputs += quantizing[-1].inputs[1:]
+        fused = replace(layer, domain=PLAN_DOMAIN, inputs=inputs, attributes=attributes)
+        return self._group(fused, operands, quantizing)
 
     def _moving(self, call: Call) -> list[Call]:
         """A call that only picks and moves values does so on the integers, and the DQ before it goes after it."""
@@ -170,10 +171,10 @@ class _Fusion:
         if before is None or not before.is_per_tensor or not before.scale > 0:
             return []
         on_integers = replace(call, inputs=(before.source, *call.inputs[1:]))
-        tail = self._tail(call, takes_relu=False)
-        after = self._conversion(tail[0]) if tail else None
+        quantizing = self._quantizing_after(call, takes_relu=False)
+        after = self._conversion(quantizing[0]) if quantizing else None
         if after is not None and after.undoes(before):
-            return [self._group(on_integers, [before], tail)]
+            return [self._group(on_integers, [before], quantizing)]
         moved = f"{call.outputs[0]}::integers"
         parameters = self._constant(call, "scale", before.scale), self._constant(call, "zero", before.zero)
         later = replace(before.call, inputs=(moved, *parameters), outputs=call.outputs)
@@ -189,10 +190,10 @@ class _Fusion:
         found = {name: self._dequantized(name) for name in call.reads}
         # A constant is dequantized once, before any run.
         before = [each for each in found.values() if each and each.is_per_tensor and each.source not in self._constants]
-        tail = self._tail(call, takes_relu=True)
-        if not before or not tail:
+        quantizing = self._quantizing_after(call, takes_relu=True)
+        if not before or not quantizing:
             return None
-        chain = [*(each.call for each in before), call, *tail]
+        chain = [*(each.call for each in before), call, *quantizing]
         results = [each.outputs[0] for each in chain]
         inputs = list(dict.fromkeys(name for each in chain for name in each.reads if name not in results))
         numbers = {name: number for number, name in enumerate((*inputs, *results))}
@@ -201,27 +202,27 @@ class _Fusion:
             for each in chain
         ]
         fused = replace(call, op="Elementwise", domain=ENGINE_DOMAIN, inputs=tuple(inputs), attributes={"steps": steps})
-        return self._group(fused, before, tail)
+        return self._group(fused, before, quantizing)
 
-    def _group(self, fused: Call, before: Iterable[_Conversion], tail: Sequence[Call]) -> Call:
-        """Records that a call reads the integers of the DQs `before` it, and does the work of its `tail`."""
+    def _group(self, fused: Call, before: Iterable[_Conversion], quantizing: Sequence[Call]) -> Call:
+        """Records that a call reads the integers of the DQs `before` it, and takes in the `quantizing` calls."""
         for each in before:
             self._bypassed.setdefault(each.call, fused.name)
-        if not tail:
+        if not quantizing:
             return fused
-        self._absorbed.update(tail)
-        origins = (name for call in tail for name in call.origins)
-        return _with_origins(replace(fused, outputs=tail[-1].outputs), origins)
+        self._absorbed.update(quantizing)
+        origins = (name for call in quantizing for name in call.origins)
+        return _with_origins(replace(fused, outputs=quantizing[-1].outputs), origins)
 
-    def _tail(self, call: Call, *, takes_relu: bool) -> list[Call]:
+    def _quantizing_after(self, call: Call, *, takes_relu: bool) -> list[Call]:
         """The per-tensor Q that alone reads the call's result, with any Relu before it. Empty if there is none."""
-        tail = []
+        quantizing = []
         reader = self._sole_reader(call)
         if takes_relu and reader is not None and _is(reader, "Relu"):
-            tail.append(reader)
+            quantizing.append(reader)
             reader = self._sole_reader(reader)
         conversion = self._conversion(reader) if reader is not None and _is(reader, _QUANTIZE) else None
-        return [*tail, conversion.call] if conversion is not None and conversion.is_per_tensor else []
+        return [*quantizing, conversion.call] if conversion is not None and conversion.is_per_tensor else []
 
     def _sole_reader(self, call: Call) -> Call | None:
         readers = self._readers[call.outputs[0]]

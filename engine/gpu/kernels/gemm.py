@@ -57,9 +57,8 @@ class Gemm:
     a_zero: Tensor | None = None  # one value, taken from each element of A
     b_form: WeightForm | None = None
     b_operands: Mapping[str, Tensor | None] = field(default_factory=dict)  # for a template with its own `load_b`
-    unpacks_words: bool = (
-        False  # each element of B is a word with several steps along k, and `b_operands` are in panels
-    )
+    # Whether each element of B is a word with several steps along k, and `b_operands` are in panels.
+    unpacks_words: bool = False
     terms: int = 1  # the multiply-adds in each step along k
 
     @property

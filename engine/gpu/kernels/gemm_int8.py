@@ -1,6 +1,6 @@
 """Describes 8-bit matmuls and convolutions as GEMMs on words of four values, which `dot4I8Packed` multiplies.
 
-Where a driver lacks that instruction, naga spells it out, so these run on every adapter.
+Where a driver lacks that instruction, naga emulates it, so these run on every adapter.
 """
 
 from dataclasses import replace

@@ -38,4 +38,4 @@ def matmul_bnb4(
         b_operands={"scales": scales, "codes": Tensor.of(codes)},
         parameters={**plain.parameters, "depth": K, "block_size": block_size},
     )
-    return multiply(k, packed, Epilogue.fused(None, None, None, "", ()))
+    return multiply(k, packed, Epilogue())

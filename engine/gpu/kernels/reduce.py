@@ -96,7 +96,7 @@ def reduce(k: Builder, name: str, x: Tensor, axes: Sizes, keepdims: int, dtype: 
             {"count": count},
             sweeps=1,
             term=term,
-            finish=reduction.finish.format(T=forms["type"]) if last else "a",
+            finish=reduction.finish if last else "a",
             **forms,
         )
         current = result

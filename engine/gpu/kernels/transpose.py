@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from onnxscope.engine.gpu.builder import Builder, Parameter
 from onnxscope.engine.gpu.tensors import Tensor, ceil_div
@@ -43,7 +42,8 @@ def copy_in_tiles(
         "rows": sizes[down], "columns": sizes[-1], "tiles_down": tiles_down, "tiles_across": tiles_across,
         "x_column_stride": x_strides[-1], "y_row_stride": y_strides[down],
     }  # fmt: skip
-    before = len(k.dispatches)
+    # The box may be a part of either tensor.
+    moved_bytes = (min(math.prod(sizes), x.size) + math.prod(sizes)) * x.dtype.itemsize
     k.dispatch(
         "transpose",
         {"x": x},
@@ -53,10 +53,8 @@ def copy_in_tiles(
         workgroup=_LANES,
         workgroup_bytes=_SIDE * (_SIDE + 1) * max(x.dtype.itemsize, 4),
         variant="transpose, tiles",
+        moved_bytes=moved_bytes,
         by_group=True,
         rank=len(batch),
         side=_SIDE,
     )
-    # The box may be a part of either tensor.
-    moved = (min(math.prod(sizes), x.size) + math.prod(sizes)) * x.dtype.itemsize
-    k.dispatches[before:] = [replace(each, bytes=moved) for each in k.dispatches[before:]]

@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from onnxscope.engine.backends.base import Backend, Session
-from onnxscope.engine.backends.processes import describe_ending, take_standard_input
+from onnxscope.engine.backends.processes import child_environment, describe_ending, take_standard_input
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.graph.load import load
 from onnxscope.engine.graph.save import commit_model, save
@@ -95,9 +95,9 @@ class IsolatedRuntime:
         return reply.result
 
     def _start(self) -> None:
-        # It must find the modules that this process finds, and a crash must leave no temporary files behind.
+        # A crash must leave no temporary files behind.
         temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._folder.name)
-        environment = {**os.environ, **temporary, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment = child_environment() | temporary
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
