@@ -111,15 +111,16 @@ def generation_facts(generation: Generation) -> list[tuple[str, str]]:
     first_token = f"{format_ms(generation.ttft_ms)} in {runs}"
     if generation.encoder:
         first_token += f", with {format_ms(generation.encoder.latency_ms.median)} for the encoder"
-    facts = [
+    conditions = [
         ("Backend", describe_profile_device(prefill)),
         ("Passes", ", ".join(prefill.passes) or "none"),
         (
             "Tokens",
             f"{len(generation.prompt_ids):,}{made_up} in the prompt, {len(generation.token_ids):,} new, up to {ending}",
         ),
-        ("First token", f"{first_token}; cold, with planning and compilation, {format_ms(generation.cold_ttft_ms)}"),
     ]
+    cold = f"cold, with planning and compilation, {format_ms(generation.cold_ttft_ms)}"
+    facts = [("First token", f"{first_token}; {cold}")]
     if generation.decode and generation.tokens_per_second:
         step = describe_latency(generation.decode.latency_ms, generation.decode.latency_clock)
         facts.append(("Decoding", f"{format_tokens_per_second(generation.tokens_per_second)}; a step takes {step}"))
@@ -136,6 +137,7 @@ def generation_facts(generation: Generation) -> list[tuple[str, str]]:
         *facts,
         ("KV cache", cache),
         ("Memory", f"{format_bytes(memory.peak_bytes)} at the peak, {MEMORY_METHODS[memory.method]}"),
+        *conditions,
     ]
 
 
