@@ -24,8 +24,7 @@ def describe_verification(verification: Verification) -> str:
     if verification.verdict == "changed":
         text = f"changed on purpose: {_describe_change(verification.outputs)} on {inputs}"
     if verification.accuracy:
-        measured = " ".join(map(describe_accuracy, verification.accuracy)).removesuffix(".")
-        text = f"{verification.verdict} on {inputs}: {measured[0].lower()}{measured[1:]}"
+        text = f"{verification.verdict} on {inputs}"
     if verification.shapes_checked > 1:
         text += (
             f" at {verification.shapes_checked} shapes"
@@ -40,6 +39,8 @@ def describe_verification(verification: Verification) -> str:
         text += f", judged by {' and '.join(RUNTIME_TITLES[judge] for judge in verification.judges)}"
     if verification.note:
         text += f"; {verification.note}"
+    if verification.accuracy:
+        text += ". " + " ".join(map(describe_accuracy, verification.accuracy)).removesuffix(".")
     if fault := verification.faulty_rewrite:
         text += f"; at fault is rewrite {fault.number} of {fault.pass_name} ({describe_rewrite(fault.rewrite)})"
     return text

@@ -10,12 +10,17 @@ from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.growth import OriginalSize
 from onnxscope.engine.passes.quantize.layers import layers_in, obstacle
 from onnxscope.engine.passes.quantize.rounding import FULL_LIMIT, REDUCED_LIMIT
+from onnxscope.engine.quantize.blind_spots import (
+    default_requirement,
+    warn_of_unjudged_outputs,
+    warn_of_unreached_layers,
+)
 from onnxscope.engine.quantize.calibrate import histogram_of
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.samples import Sample, SplitSamples, spread
 from onnxscope.engine.quantize.search import Search
-from onnxscope.engine.quantize.target import may_saturate, target_options
+from onnxscope.engine.quantize.target import host_backend, may_saturate, target_options
 from onnxscope.engine.quantize.timing import run_ms
 from onnxscope.engine.quantize.trials import Bench, Trial
 from onnxscope.engine.quantize.units import find_units
@@ -34,7 +39,6 @@ from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 # These give each layer one constant weight and bias, and leave nothing between a Conv and its activation.
 _PREPARING_PASSES = ("inline-functions", "fold-constants", "clean-up", "fold-pad", "fold-bn", "fold-affine")
-_DEFAULT_REQUIREMENTS = (Requirement("cosine", 0.99), Requirement("sqnr", 20))
 # A candidate's accuracy may take about this share of the search's time, and so may its timing.
 _ACCURACY_SHARE = 1 / 50
 _TIMING_SHARE = 1 / 400
@@ -69,7 +73,8 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     context.progress("Running the original")
     judge = Judge(backend, context.step.reference.program)
     timed = _typical(samples.calibration)
-    requirements = request.requirements or _default_requirement(judge, timed)
+    outputs = judge.expected(timed)
+    requirements = request.requirements or (default_requirement(prepared.step.program.inputs, outputs),)
     guide = _guide(requirements, judge, timed)
     original_ms = median(run_ms(judge.session, timed[1]) for _ in range(3))
     count = int(request.seconds * _ACCURACY_SHARE * 1000 / max(original_ms, 1e-3))
@@ -97,6 +102,9 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     trials = sorted(search.trials, key=search.cost)
     original_bytes = OriginalSize(context.step.reference.model).bytes
     warnings = _warnings(search, best, is_faster, original_bytes)
+    if best is not None:
+        warnings += warn_of_unjudged_outputs(requirements, outputs)
+        warnings += warn_of_unreached_layers(host_backend(), prepared.step.program, samples.all, best.assignment)
     for warning in warnings:
         _log.warning(warning)
     notes = [*search.notes, *_notes(samples, best, saturates)]
@@ -151,12 +159,6 @@ def _typical(samples: Sequence[Sample]) -> Sample:
     """The sample of median size, on which candidates are timed."""
     by_size = sorted(samples, key=lambda sample: sum(each.size for each in tensors_in(list(sample[1].values))))
     return by_size[len(by_size) // 2]
-
-
-def _default_requirement(judge: Judge, sample: Sample) -> tuple[Requirement]:
-    outputs = judge.expected(sample).values()
-    fitting = (each for each in _DEFAULT_REQUIREMENTS if any(applies_to(each.metric, array) for array in outputs))
-    return (next(fitting, _DEFAULT_REQUIREMENTS[-1]),)
 
 
 def _guide(requirements: Sequence[Requirement], judge: Judge, sample: Sample) -> Requirement:
