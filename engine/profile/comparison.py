@@ -280,6 +280,9 @@ def _corresponding_kernels(before: Profile, after: Profile, pairs: NodePairs | N
 
 def _node_keys(kernel: KernelRecord, renamed: Mapping[str, str] | None, served: Mapping[str, str]) -> list[_NodeKey]:
     """Identifies a kernel's nodes. One without a match stays apart from any later node that has its name."""
+    if not kernel.nodes and kernel.name not in served:
+        # A runtime made this kernel itself, so only its name can pair it.
+        return [(True, kernel.name)]
     own = kernel.nodes or (kernel.name,)
     # A conversion lies between two nodes, so it must not tie its kernel to the other one's.
     names = [name for name in own if name not in served] or [served[own[0]]]

@@ -9,6 +9,7 @@ from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.profile.comparison import compare_profiles, paired_change
 from onnxscope.engine.profile.gate import check, parse_budgets
 from onnxscope.engine.profile.statistics import latency_of
+from onnxscope.engine.records.comparisons import NodePairs
 from onnxscope.engine.text.comparisons import describe_operators
 from onnxscope.resources import SAMPLES
 from support.models import make_model, noise, save_model
@@ -136,3 +137,12 @@ def test_memory_that_moved_to_the_cpu_passes_no_budget(steps):
     for after, verdict in ((steps[0], "passed"), (fallen, "inconclusive")):
         (found,) = check(compare_profiles(steps[0], after), parse_budgets(["memory=0%"]), None, allow_different=False)
         assert found.verdict == verdict
+
+
+def test_a_kernel_that_a_runtime_made_in_both_models_is_neither_gone_nor_new(steps):
+    profile = timed(steps[0], [1.0] * 10)
+    made = replace(profile.kernels[0], name="Squeeze_token_2", op="Squeeze", nodes=())
+    profile = replace(profile, kernels=(*profile.kernels, made))
+    names = {node: node for kernel in profile.kernels for node in kernel.nodes}
+    result = compare_profiles(profile, profile, pairs=NodePairs(names, {}, {}))
+    assert [each.name for each in result.nodes if each.time_ms.verdict != "same"] == []
