@@ -92,7 +92,9 @@ def _show(summary: ModelSummary) -> None:
     ]
     rows += [("output", *_tensor_cells(each), "") for each in with_cache_grouped(model.outputs)]
     show_table(("", "Name", "Type", "Shape", "Counted at"), rows)
-    show_table(("Operator", "Nodes"), [(op, f"{count:,}") for op, count in model.operators.items()], numbers=[1])
+    # Constant nodes count as weights, so the others add up to the model's nodes.
+    counts = [(op, f"{count:,}") for op, count in model.operators.items() if op != "Constant"]
+    show_table(("Operator", "Nodes"), counts, numbers=[1])
 
 
 def _describe_work(summary: ModelSummary) -> str:

@@ -8,6 +8,7 @@ from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.text.requirements import describe_accuracy
 from support.command import CNN
+from support.models import make_model, noise, save_model
 
 SENTENCE = "The model at /models/a-long-name/model.onnx needs --keep-initializer-inputs. " * 3
 
@@ -70,3 +71,10 @@ def test_a_command_leads_with_its_answer(quick, terminal, tmp_path, monkeypatch,
 def test_a_value_that_misses_its_requirement_is_not_rounded_to_it():
     accuracy = Accuracy(Requirement("top1", 0.98), 0.97996, "y", 1, "", 0.97996, ("y",))
     assert "is 97.996%, and must be at least 98%" in describe_accuracy(accuracy)
+
+
+def test_the_operators_that_info_lists_add_up_to_its_nodes(quick, tmp_path):
+    model = make_model("two = Constant<value_float=2.0>()  y = Mul(x, two)", {"x": noise(4)})
+    printed = quick("info", save_model(tmp_path, model)).stdout
+    assert "Mul" in printed
+    assert "Constant" not in printed
