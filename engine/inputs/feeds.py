@@ -117,13 +117,14 @@ def _complete_shapes(
     """Enters the shapes of the inputs to generate into `shapes`, and returns the defaults that each took."""
     assumed: dict[str, tuple[str, ...]] = {}
     defaults: dict[str, int] = {}
+    input_names = list(map(name_of, model.graph.inputs))
     size = 0
     # A decoder's mask comes last, because its length follows from the other inputs'.
     for each in sorted(missing, key=spans_the_past):
         name = each.name
         if name not in shapes:
             total = total_length(model, shapes) if spans_the_past(each) else None
-            shapes[name], assumed[name] = _complete(each, dims, defaults, total)
+            shapes[name], assumed[name] = _complete(each, dims, defaults, total, input_names)
         size += math.prod(max(dim, 1) for dim in shapes[name]) * _dtype(each).itemsize
         MEMORY.check(size, f"With '{name}' at {format_shape(shapes[name])}, the inputs would take", UsageError)
     return assumed
@@ -312,7 +313,11 @@ def _named_sizes(
 
 
 def _complete(
-    wanted: DeclaredValue, dims: Mapping[str, int], defaults: dict[str, int], total: int | None
+    wanted: DeclaredValue,
+    dims: Mapping[str, int],
+    defaults: dict[str, int],
+    total: int | None,
+    input_names: Sequence[str],
 ) -> tuple[Sizes, tuple[str, ...]]:
     """The input's shape, and the defaults that it took. A named dimension gets one default for all inputs."""
     if wanted.shape is None:
@@ -324,7 +329,7 @@ def _complete(
     for axis, dim in enumerate(wanted.shape):
         size = dim if isinstance(dim, int) else dims.get(dim or "")
         if size is None:
-            size = total if total and axis else default_size(wanted, axis)
+            size = total if total and axis else default_size(wanted, axis, input_names)
             if isinstance(dim, str):
                 size = defaults.setdefault(dim, size)
             label = dim or f"axis {axis}"

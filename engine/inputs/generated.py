@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -19,21 +19,21 @@ _SEQUENCE_LENGTH = 128
 _SAMPLE_RATE = 16_000
 
 
-def default_size(wanted: DeclaredValue, axis: int) -> int:
-    """The default for a dynamic dimension, from its name or else from its place."""
+def default_size(wanted: DeclaredValue, axis: int, input_names: Iterable[str]) -> int:
+    """The default for a dynamic dimension, from its name, or else from its place and the model's other inputs."""
     shape = wanted.shape or ()
     label = str(shape[axis] or "").lower()
     if "batch" in label:
         return 1
     if "past" in label and "+" not in label:
         return 0
-    if axis and axis == len(shape) - 1 and re.fullmatch(r"input_values|audio|wav(eform)?", wanted.name.lower()):
+    if axis and axis == len(shape) - 1 and _is_raw_audio(wanted, input_names):
         return _SAMPLE_RATE
     if re.search(r"seq|len|token|time|frame", label):
         return _SEQUENCE_LENGTH
     if "channel" in label:
         return 3
-    if axis == 0:
+    if axis == 0 or (axis == 1 and _is_recurrent_state(wanted)):
         return 1
     if _is_past(wanted.name) and axis == len(shape) - 2:
         return 0
@@ -43,6 +43,24 @@ def default_size(wanted: DeclaredValue, axis: int) -> int:
     if axis == 1 and not channels_last:
         return 3
     return _IMAGE_SIDE if len(shape) == 4 else _VOLUME_SIDE
+
+
+def _is_raw_audio(wanted: DeclaredValue, input_names: Iterable[str]) -> bool:
+    """Whether the input is named like a waveform, or is a batch of rows beside a sample rate."""
+    if re.fullmatch(r"input_values|audio|wav(eform)?", wanted.name.lower()):
+        return True
+    return len(wanted.shape or ()) == 2 and any(map(_is_sample_rate, input_names))
+
+
+def _is_sample_rate(name: str) -> bool:
+    return bool(re.fullmatch(r"sr|sampl(e|ing)_?rate", name.lower()))
+
+
+def _is_recurrent_state(wanted: DeclaredValue) -> bool:
+    """Whether the input is an RNN's state, which is laid out as layers × batch × features."""
+    shape = wanted.shape or ()
+    has_layout = len(shape) == 3 and isinstance(shape[0], int) and isinstance(shape[2], int)
+    return has_layout and bool(re.fullmatch(r"(initial_)?(state|[hc])_?(\d*|in)", wanted.name.lower()))
 
 
 def _is_past(name: str) -> bool:
@@ -89,7 +107,7 @@ def generate(value: ir.Value, dtype: DType, shapes: Mapping[str, Sizes], seed: i
         return np.broadcast_to(np.arange(shape[-1]) % period, shape).astype(dtype), "counting up"
     if len(shape) <= 1 and not rows and (length := _length_for(value, shapes)) is not None:
         return np.full(shape, length, dtype), f"the length {length}"
-    if re.fullmatch(r"sr|sampl(e|ing)_?rate", name):
+    if _is_sample_rate(name):
         return np.full(shape, _SAMPLE_RATE, dtype), f"{_SAMPLE_RATE:,} Hz"
     default_limit = 128 if dtype.itemsize == 1 else 2
     limit = min(rows, 2 ** (8 * dtype.itemsize - 1)) or default_limit

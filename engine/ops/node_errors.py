@@ -22,7 +22,7 @@ from onnxscope.engine.records.errors import (
     MEMORY_ADVICE,
     DeviceError,
     InternalError,
-    ModelError,
+    RunError,
     UnsupportedError,
 )
 from onnxscope.engine.text.wording import format_tensor
@@ -65,8 +65,8 @@ def describe_values(values: Sequence[Any]) -> str:
     return ", ".join(describe(value) for value in values if value is not None) or "no inputs"
 
 
-def _model_error(call: Call, arguments: Sequence[Any], fault: str) -> ModelError:
-    return ModelError(
+def _model_error(call: Call, arguments: Sequence[Any], fault: str) -> RunError:
+    return RunError(
         f"{call.describe()} cannot run on {describe_values(arguments)}: {fault.strip().rstrip('.')}. "
         "Check the shapes and values of the model's inputs."
     )

@@ -15,6 +15,10 @@ class ModelError(OnnxscopeError):
     """The model file is unreadable or invalid, or a node cannot accept what it was given."""
 
 
+class RunError(ModelError):
+    """A node failed during a run, which other inputs might avoid."""
+
+
 class UsageError(OnnxscopeError):
     """An input, shape, option or output path is wrong."""
 

@@ -39,6 +39,7 @@ from onnxscope.engine.records.profile import PlacementReport, Profile, Sweep, Sw
 from onnxscope.engine.records.steps import Gain, PassChoice, Rewrite
 from onnxscope.engine.text.generation import ONE_SHAPE_NOTE
 from onnxscope.engine.text.providers import describe_refusal
+from onnxscope.engine.workflows.assumed_sizes import assumed_sizes_context
 from onnxscope.engine.workflows.info import estimate_cost, facts_at
 from onnxscope.engine.workflows.placement import placement_on
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -60,7 +61,8 @@ def profile_step(context: StepContext, options: RunOptions, measuring: MeasureOp
     backend, note = backend_to_measure(context, options)
     measured = backend
     try:
-        measurement = measure(backend, context.step.program, context.feeds(), measuring, context.progress)
+        with assumed_sizes_context(context):
+            measurement = measure(backend, context.step.program, context.feeds(), measuring, context.progress)
     except ProviderUnusedError:
         # The profile is still of use for its placement and findings, but it must bear the CPU provider's name.
         note = f"The provider {options.provider} takes none of this model's nodes, so these figures are the CPU's."

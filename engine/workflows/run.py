@@ -16,6 +16,7 @@ from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.summaries import RunSummary
 from onnxscope.engine.verify.metrics import named_arrays
+from onnxscope.engine.workflows.assumed_sizes import assumed_sizes_context
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
 _log = logging.getLogger("onnxscope")
@@ -36,7 +37,8 @@ def run_step(context: StepContext, options: RunOptions) -> dict[str, Array]:
     backend = backend_for(options)
     feeds = context.feeds()
     program = context.step.program
-    outputs = run_session(context.workspace.sessions.session(backend, program), feeds)
+    with assumed_sizes_context(context):
+        outputs = run_session(context.workspace.sessions.session(backend, program), feeds)
     # Copies, because an output may be a weight or an input.
     return {name: np.array(array) for name, array in named_arrays(program.outputs, outputs).items()}
 

@@ -63,11 +63,11 @@ def is_ort_error(error: Exception) -> bool:
 
 
 @contextmanager
-def ort_errors() -> Iterator[None]:
-    """Turns what ONNX Runtime raises into a ModelError."""
+def ort_errors(kind: type[ModelError] = ModelError) -> Iterator[None]:
+    """Turns what ONNX Runtime raises into a ModelError of this kind."""
     try:
         yield
     except Exception as error:
         if not is_ort_error(error):
             raise
-        raise ModelError(f"ONNX Runtime cannot run this: {describe_error(error)}") from error
+        raise kind(f"ONNX Runtime cannot run this: {describe_error(error)}") from error

@@ -18,7 +18,7 @@ from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.ops.maps import as_dicts, from_dicts
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.errors import ModelError, ProviderUnusedError, UnsupportedError
+from onnxscope.engine.records.errors import ModelError, ProviderUnusedError, RunError, UnsupportedError
 from onnxscope.engine.records.placement import ProviderDevice
 
 
@@ -41,7 +41,7 @@ class OrtSession(Session):
         trace = trace or Trace()
         feeds = self._feeds(arguments)
         session = self._plain
-        with ort_errors():
+        with ort_errors(RunError):
             if trace.detailed:
                 session = self._profiling_session(feeds)
                 self._unfinished.append(trace)

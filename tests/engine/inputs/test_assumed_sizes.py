@@ -1,0 +1,26 @@
+"""Default sizes of a streaming speech model, and the error when default sizes do not fit."""
+
+import numpy as np
+import pytest
+
+from support.models import make_model, noise, save_model
+
+
+def test_audio_beside_a_sample_rate_lasts_a_second_and_a_state_has_one_batch(quick, tmp_path):
+    inputs = {"input": noise(1, 4), "state": noise(2, 1, 8), "other": noise(2, 1, 8), "sr": np.array(0)}
+    shapes = {"input": (None, None), "state": (2, None, 8), "other": (2, None, 8)}
+    path = save_model(tmp_path, make_model("y = Relu(input)", inputs, shapes=shapes))
+    printed = quick("run", path, "--backend", "numpy").stdout
+    assert "input: float32 1×16000" in printed
+    assert "state: float32 2×1×8" in printed
+    assert "other: float32 2×128×8" in printed
+
+
+@pytest.mark.parametrize("command", ["run", "profile"])
+@pytest.mark.parametrize("backend", ["numpy", "onnxruntime"])
+def test_a_run_that_fails_at_default_sizes_says_how_to_set_them(quick, tmp_path, command, backend):
+    model = make_model("y = Conv(x, w)", {"x": noise(1, 1, 300)}, {"w": noise(1, 1, 256)}, shapes={"x": (1, 1, "n")})
+    arguments = (command, save_model(tmp_path, model), "--backend", backend)
+    advice = "Default sizes were used for 'x' at 1×1×128. Set the real ones with --shape"
+    assert advice in quick(*arguments, status=2).stderr
+    assert "Default sizes" not in quick(*arguments, "--dim", "n=100", status=2).stderr
