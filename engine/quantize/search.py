@@ -229,8 +229,11 @@ class Search:
         return self.trials[-1]
 
     def _confirmed_best(self) -> Trial | None:
-        """The best candidate. One that is fastest must stay so when it is timed again, or the next gets its turn."""
-        while (trial := self._best()) and self._goal == "latency" and not trial.latency_change and self._has_time():
+        """The best candidate. One that is fastest must stay so when it is timed again, or the next gets its turn.
+
+        That holds after the deadline too, since a short search has the roughest timings.
+        """
+        while (trial := self._best()) and self._goal == "latency" and not trial.latency_change:
             self._progress("Timing the fastest candidate again")
             self._bench.time_again(trial)
         return trial

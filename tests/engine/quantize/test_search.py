@@ -247,7 +247,8 @@ def test_a_slower_result_says_so(tmp_path, monkeypatch):
     assert result.warnings[0] == "The result is slower than the original: it takes 1.50 times as long."
 
 
-def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatch):
+@pytest.mark.parametrize("time_runs_out", [False, True])
+def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatch, time_runs_out):
     def time_pairs(*_):
         latency = next(latencies)
         return [1.0] * 20, [latency / 2, latency * 2] * 10
@@ -259,6 +260,11 @@ def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatc
         latencies = itertools.chain([2.0], itertools.repeat(0.4))
         return trial
 
+    def has_time(self):
+        return not any(Precision.FLOAT16 in trial.assignment.values() for trial in self.trials)
+
+    if time_runs_out:
+        monkeypatch.setattr(search.Search, "_has_time", has_time)
     latencies = None
     real = Bench.measure
     monkeypatch.setattr(Bench, "measure", measure)
