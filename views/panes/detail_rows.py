@@ -94,9 +94,13 @@ def output_rows(graph: GraphSnapshot, model: ModelInfo) -> Rows:
 
 def default_size_rows(inputs: Sequence[InputInfo]) -> Rows:
     """Yields each dynamic dimension that was given a default, with that size."""
-    for assumption in dict.fromkeys(text for info in inputs for text in info.assumed):
-        dimension, _, size = assumption.rpartition("=")
-        yield dimension, size
+    sizes = {}
+    for info in inputs:
+        for assumption in info.assumed:
+            dimension, _, size = assumption.rpartition("=")
+            is_named = dimension in (info.declared_shape or ())
+            sizes[dimension if is_named else f"{info.name}, {dimension}"] = size
+    yield from sizes.items()
 
 
 def cost_rows(
