@@ -73,6 +73,20 @@ def show_outcome(report: ExportReport) -> None:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
     elif report.verification and report.verification.verdict not in ("passed", "changed"):
         warn(f"The result is {describe_verification(report.verification)}")
+    else:
+        _explain_unverified(report.steps)
+
+
+def _explain_unverified(steps: tuple[StepInfo, ...]) -> None:
+    """Says why a step has no verdict though the file has one, as when the original runs only on the samples."""
+    for step in steps:
+        if step.verification and step.verification.verdict == "unverified":
+            warn(
+                f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}. "
+                "Steps that lose no precision are not checked on samples, and --shape sets the sizes for them.",
+                "note",
+            )
+            return
 
 
 def _show_edit(step: StepInfo) -> None:

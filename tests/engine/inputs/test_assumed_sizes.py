@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.models import make_model, noise, save_model
+from support.quantizing import with_samples
 
 
 def test_audio_beside_a_sample_rate_lasts_a_second_and_a_state_has_one_batch(quick, tmp_path):
@@ -24,3 +25,12 @@ def test_a_run_that_fails_at_default_sizes_says_how_to_set_them(quick, tmp_path,
     advice = "Default sizes were used for 'x' at 1×1×128. Set the real ones with --shape"
     assert advice in quick(*arguments, status=2).stderr
     assert "Default sizes" not in quick(*arguments, "--dim", "n=100", status=2).stderr
+
+
+def test_a_step_that_cannot_run_at_default_sizes_says_why_it_is_unverified(quick, tmp_path):
+    inputs = {"x": noise(1, 4, 300)}
+    body = "same = Identity(x)  y = Conv(same, w)"
+    model = make_model(body, inputs, {"w": noise(8, 4, 256)}, shapes={"x": (1, 4, "n")})
+    path, samples = with_samples(tmp_path, (model, inputs), count=4)
+    done = quick("quantize", path, "-o", tmp_path / "out.onnx", "--input", samples, "--goal", "size", "--seconds", 1)
+    assert "clean-up was not verified by itself, since the original cannot run" in done.stderr
