@@ -128,6 +128,5 @@ def test_links_lead_somewhere(page):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists()
         if heading:
-            assert heading in (
-                each.lower().replace(" ", "-") for each in re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
-            )
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
