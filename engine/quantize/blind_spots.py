@@ -1,11 +1,12 @@
 """Chooses a default requirement, and says what a search's requirements and samples leave unchecked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from onnxscope.engine.backends.base import Backend
-from onnxscope.engine.ops.program import Program, tensors_in
+from onnxscope.engine.ops.program import Program
+from onnxscope.engine.quantize.reach import unreached_nodes
 from onnxscope.engine.quantize.samples import Sample
-from onnxscope.engine.quantize.units import Assignment
+from onnxscope.engine.quantize.units import Unit
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.text.wording import counted, listed
 from onnxscope.engine.verify.requirements import Outputs, applies_to
@@ -36,27 +37,28 @@ def _unjudged(requirements: Sequence[Requirement], outputs: Outputs) -> list[str
     ]
 
 
-def warn_of_unreached_layers(
-    backend: Backend, program: Program, samples: Sequence[Sample], assignment: Assignment
-) -> list[str]:
-    """A warning for each branch of an If in the main graph that has quantized layers, and that no sample enters."""
-    quantized = {layer.name for unit in assignment for layer in unit.layers}
+def spare_unreached_units(
+    units: Sequence[Unit], program: Program, samples: Sequence[Sample]
+) -> tuple[list[Unit], list[str]]:
+    """The units, of which those that no sample runs can take no precision but float32, and warnings that say so.
+
+    A layer that shares its weight with one that does run is not spared, as the weight would then be stored twice.
+    """
+    unreached = unreached_nodes(program, {layer.name for unit in units for layer in unit.layers}, samples)
+    idle = {name for names in unreached.values() for name in names}
+    spared = {unit for unit in units if all(layer.name in idle for layer in unit.layers)}
+    in_float = {layer.name for unit in spared for layer in unit.layers}
     warnings = []
-    for call in program.calls:
-        if call.op != "If" or not any(_layers_in(body, quantized) for body in call.bodies):
-            continue
-        session = backend.open(program.computing(call.inputs[:1]))
-        results = (session.run(feeds.values, feeds.seed) for _, feeds in samples)
-        conditions = {bool(tensor.all()) for result in results for tensor in tensors_in(list(result))}
-        for branch, condition in (("then_branch", True), ("else_branch", False)):
-            names = _layers_in(call.attributes[branch], quantized)
-            if names and condition not in conditions:
-                warnings.append(
-                    f"No sample enters the {branch} of '{call.name}', so the accuracy says nothing about its "
-                    f"{counted(len(names), 'quantized layer')}. If you use that branch, add samples that enter it."
-                )
-    return warnings
-
-
-def _layers_in(body: Program, names: set[str]) -> list[str]:
-    return [call.name for call in body.all_calls() if call.name in names]
+    for subgraph, names in unreached.items():
+        cause = f"No held-out sample was seen to enter {subgraph.describe()}"
+        if count := len(in_float.intersection(names)):
+            warnings.append(
+                f"{cause}, so the search leaves {counted(count, 'layer')} there in float32. "
+                "To quantize that part too, add samples that enter it."
+            )
+        if count := len(set(names) - in_float):
+            warnings.append(
+                f"{cause}, so the accuracy says nothing about {counted(count, 'layer')} there whose weight other "
+                "layers share. If you use that part, add samples that enter it."
+            )
+    return [replace(unit, noise={}) if unit in spared else unit for unit in units], warnings

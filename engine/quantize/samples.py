@@ -39,6 +39,11 @@ class SplitSamples:
         return (*self.calibration, *self.held_out)
 
     @property
+    def judged(self) -> tuple[Sample, ...]:
+        """Those that a calibrated model's verdict comes from."""
+        return self.held_out or self.calibration
+
+    @property
     def generated_inputs(self) -> list[str]:
         """The names of the inputs whose values are made up."""
         return list(dict.fromkeys(info.name for _, feeds in self.all for info in feeds.infos if info.generated))

@@ -2,24 +2,29 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.passes.catalog import find_pass
+from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.quantize.calibrate import calibrate
 from onnxscope.engine.quantize.judge import Judge
-from onnxscope.engine.quantize.samples import SplitSamples, read_samples
+from onnxscope.engine.quantize.reach import unreached_nodes
+from onnxscope.engine.quantize.samples import Sample, SplitSamples, read_samples
 from onnxscope.engine.quantize.target import backend_to_judge, host_backend
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.steps import Verdict, Verification
+from onnxscope.engine.text.wording import counted, listed
+from onnxscope.engine.verify.steps import changed_nodes
+from onnxscope.engine.verify.verifier import join_notes
 
 _log = logging.getLogger("onnxscope")
 
@@ -75,7 +80,7 @@ class SampleStore:
         judged = samples.all
         note = ""
         if any(map(_is_quantizing, stage)):
-            judged = samples.held_out or samples.calibration
+            judged = samples.judged
             note = _describe_held_out(stage, budget, samples)
         for _, feeds in judged:
             NameConflicts(feeds.infos).require_harmless(stage)
@@ -90,7 +95,21 @@ class SampleStore:
         except (ModelError, UnsupportedError) as error:
             return Verification("failed", generated, note=str(error), judges=(backend.name,))
         verdict: Verdict = "passed" if all(each.passed for each in accuracy) else "failed"
-        return Verification(verdict, generated, note=note, judges=(backend.name,), accuracy=accuracy)
+        result = Verification(verdict, generated, note=note, judges=(backend.name,), accuracy=accuracy)
+        return _in_view_of_reach(result, stage, program, judged) if verdict == "passed" else result
+
+
+def _in_view_of_reach(
+    passed: Verification, stage: Sequence[Step], program: Program, judged: Sequence[Sample]
+) -> Verification:
+    """The verdict, or "inconclusive" if changed nodes never ran. Steps before the first lossy one have their own."""
+    first = next((at for at, step in enumerate(stage) if at and step.choice and is_lossy(step.choice)), 1)
+    unreached = unreached_nodes(program, changed_nodes(stage[first - 1 :]), judged)
+    never_ran = tuple(name for names in unreached.values() for name in names)
+    if not never_ran:
+        return passed
+    doubt = f"no judged sample was seen to reach {counted(len(never_ran), 'changed node')}: {listed(never_ran)}"
+    return replace(passed, verdict="inconclusive", never_ran=never_ran, note=join_notes(passed.note, doubt))
 
 
 def _describe_held_out(stage: Sequence[Step], budget: AccuracyBudget, samples: SplitSamples) -> str:

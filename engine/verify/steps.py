@@ -68,7 +68,7 @@ class StepChecker:
             run,
             by_node=True,
             frozen=is_frozen(stage),
-            changed=_changed_nodes(stage),
+            changed=changed_nodes(stage),
             can_force=can_force,
         )
         return self._in_history(self._with_faulty_rewrite(result, stage, tolerance), history, None, tolerance)
@@ -89,7 +89,7 @@ class StepChecker:
             verifier = self._verifier(stage, tolerance)
         except _NoInputs as error:
             return error.verdict
-        return verifier.check(program, frozen=is_frozen(stage), changed=_changed_nodes(stage))
+        return verifier.check(program, frozen=is_frozen(stage), changed=changed_nodes(stage))
 
     def check_file(
         self, history: Sequence[Step], tolerance: float | None, path: Path, source: Path | None
@@ -231,7 +231,7 @@ def _budget_of(stage: Sequence[Step]) -> AccuracyBudget | None:
     return next((budget for budget in budgets if budget and budget.requirements), None)
 
 
-def _changed_nodes(stage: Sequence[Step]) -> set[str]:
+def changed_nodes(stage: Sequence[Step]) -> set[str]:
     """The names of all nodes that a pass removed, added or changed."""
     diffs = (step.info.diff for step in stage[1:])
     return {name for diff in diffs for name in (*diff.removed, *diff.added, *diff.changed)}

@@ -12,15 +12,15 @@ from onnxscope.engine.passes.quantize.layers import layers_in, obstacle
 from onnxscope.engine.passes.quantize.rounding import FULL_LIMIT, REDUCED_LIMIT
 from onnxscope.engine.quantize.blind_spots import (
     default_requirement,
+    spare_unreached_units,
     warn_of_unjudged_outputs,
-    warn_of_unreached_layers,
 )
 from onnxscope.engine.quantize.calibrate import histogram_of
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.samples import Sample, SplitSamples, spread
 from onnxscope.engine.quantize.search import Search
-from onnxscope.engine.quantize.target import host_backend, may_saturate, target_options
+from onnxscope.engine.quantize.target import may_saturate, target_options
 from onnxscope.engine.quantize.timing import run_ms
 from onnxscope.engine.quantize.trials import Bench, Trial
 from onnxscope.engine.quantize.units import find_units
@@ -84,6 +84,9 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     saturates = may_saturate(backend)
     reduce_range = saturates or request.reduce_range
     units = find_units(prepared.step.model, calibration, REDUCED_LIMIT if reduce_range else FULL_LIMIT)
+    units, unreached = spare_unreached_units(units, prepared.step.program, samples.judged)
+    if not any(unit.noise for unit in units):
+        raise UsageError(f"There is nothing to quantize that the samples run. {unreached[0]}")
     planner = Planner(units, AccuracyBudget(requirements, inputs, running), reduce_range)
     timing_seconds = min(request.seconds * _TIMING_SHARE, _MAX_TIMING_SECONDS)
     bench = Bench(prepared.step, calibration, planner, judge, searched, timed, guide, timing_seconds)
@@ -104,7 +107,7 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     warnings = _warnings(search, best, is_faster, original_bytes)
     if best is not None:
         warnings += warn_of_unjudged_outputs(requirements, outputs)
-        warnings += warn_of_unreached_layers(host_backend(), prepared.step.program, samples.all, best.assignment)
+    warnings += unreached
     for warning in warnings:
         _log.warning(warning)
     notes = [*search.notes, *_notes(samples, best, saturates)]
