@@ -17,9 +17,10 @@ from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.text.steps import describe_verification, describe_written_files
 from onnxscope.engine.text.wording import counted, listed
 
-_STANDARD_ONNX = FileType("Standard ONNX", (".onnx",))
+# Not "standard ONNX", since the model or a quantizing pass may bring in other domains, such as com.microsoft.
+_ONNX_MODEL = FileType("ONNX model", (".onnx",))
 _MODEL_TARGETS: dict[FileType, Target] = {
-    _STANDARD_ONNX: "standard",
+    _ONNX_MODEL: "standard",
     FileType("ONNX with the fused nodes as functions", (".onnx",)): "engine",
 }
 _REPORT_FORMATS: dict[FileType, ReportFormat] = {
@@ -69,7 +70,7 @@ class ExportController:
         assert selection is not None
         index = state.steps.current.figure.index
         nodes = sorted({index.outermost(name) for name in selection.members})
-        target = self._files.ask_to_save("Cut the selection out", "cut.onnx", _STANDARD_ONNX)
+        target = self._files.ask_to_save("Cut the selection out", "cut.onnx", _ONNX_MODEL)
         if target is None:
             return
 

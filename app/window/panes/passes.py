@@ -85,10 +85,8 @@ def _total_rows(state: WindowState) -> list[TotalRow]:
     backend = state.backends.selected
     rows = []
     if totals.changing_steps("standard") or totals.is_replayed:
-        explanation = "The last applied step as a standard export, against the original"
-        rows.append(
-            TotalRow("Standard ONNX export", explanation, totals.exported_nodes, totals.total("standard", backend))
-        )
+        explanation = "The last applied step without the engine's fusions, against the original"
+        rows.append(TotalRow("Exported model", explanation, totals.exported_nodes, totals.total("standard", backend)))
     if totals.changing_steps("engine"):
         explanation = "The last applied step, against its standard export. Only onnxscope's engine has this gain"
         nodes = state.steps[-1].info.nodes_after

@@ -45,6 +45,7 @@ def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, 
         return f"{len(onnx.load(tmp_path / 'out.onnx').graph.node)} nodes"
 
     standard, engine = pane.totals.lines
+    assert standard[0].text() == "Exported model"
     assert standard[1].text() == exported_nodes() != engine[1].text()
     user.actions.profile.trigger()
     user.wait()
