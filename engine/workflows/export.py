@@ -12,6 +12,7 @@ from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
+from onnxscope.engine.inputs.language.companions import advise_on_companions
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
@@ -78,6 +79,9 @@ def export_step(
     source_size = context.workspace.info.size_bytes
     if size > source_size + _NOTABLE_GROWTH_BYTES:
         _log.warning("The export is %s larger than its source.", format_bytes(size - source_size))
+    model = context.workspace.info
+    if model.folder and (advice := advise_on_companions(Path(model.path), model.folder, path)):
+        _log.warning("%s", advice)
     return ExportReport(
         str(path), True, infos, left_out, verification, str(data_file) if data_file else None, size, source_size
     )
