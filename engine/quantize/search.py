@@ -43,6 +43,8 @@ _MIN_TIGHTENING = 0.5
 _MAX_TIGHTENING = 0.95
 # A margin on the held-out samples is worth up to this factor in latency or size.
 _MAX_PRICE_OF_MARGIN = 1.5
+# However noisy the timings, a candidate that takes more than this times as long is not as fast.
+_MAX_TIE = 1.1
 _REFUSALS = (ModelError, UnsupportedError, ProviderUnusedError, FallbackError)
 
 
@@ -229,7 +231,7 @@ class Search:
         return self.trials[-1]
 
     def _confirmed_best(self) -> Trial | None:
-        """The best candidate. One that is fastest must stay so when it is timed again, or the next gets its turn.
+        """The best candidate. One chosen for its speed must keep it when it is timed again, or the next gets its turn.
 
         That holds after the deadline too, since a short search has the roughest timings.
         """
@@ -239,9 +241,12 @@ class Search:
         return trial
 
     def _best(self) -> Trial | None:
-        """The cheapest candidate that passes with a margin, or else the cheapest that passes at all."""
+        """The best candidate that passes with a margin, or else the best that passes at all."""
         passing = [trial for trial in self.trials if trial.passed and trial.guide.loss <= self._max_error]
-        return min(list(filter(self._is_accurate, passing)) or passing, key=self.cost, default=None)
+        eligible = list(filter(self._is_accurate, passing)) or passing
+        if eligible and self._goal == "latency":
+            eligible = _as_fast_as_the_fastest(eligible)
+        return min(eligible, key=lambda trial: (trial.size_bytes, trial.guide.loss), default=None)
 
     def _is_accurate(self, trial: Trial) -> bool:
         has_margin = all(each.passed_with_margin for each in trial.accuracy)
@@ -253,6 +258,15 @@ class Search:
     def _has_time(self) -> bool:
         self.ran_out_of_time = time.perf_counter() >= self._deadline
         return not self.ran_out_of_time
+
+
+def _as_fast_as_the_fastest(trials: Sequence[Trial]) -> list[Trial]:
+    """Those within the noise of the fastest one's timing. It stands alone until it has been timed again."""
+    fastest = min(trials, key=lambda trial: trial.time_ratio)
+    if fastest.latency_change is None:
+        return [fastest]
+    limit = min(1 + fastest.latency_change.high, fastest.time_ratio * _MAX_TIE)
+    return [trial for trial in trials if trial is fastest or trial.time_ratio <= limit]
 
 
 def _tightening(accuracy: Accuracy) -> float:

@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -306,3 +307,28 @@ def test_a_step_that_was_calibrated_on_the_current_inputs_follows_them(tmp_path)
         )
         scales.append(replayer.step(recipe).step.program.constants["x.scale"])
     assert scales[1] == pytest.approx(10 * scales[0], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("noise_share", "rivals", "chosen"),
+    [
+        (0.05, [(0.52, 0.52, 50, 0.1)], 1),
+        (0.05, [(0.52, 0.52, 50, 0.2), (0.51, 0.51, 50, 0.1)], 2),
+        (0.05, [(0.52, 0.52, 200, 0.0)], 0),
+        (0.02, [(0.52, 0.52, 50, 0.1)], 0),
+        (0.05, [(0.52, 0.7, 50, 0.1)], 0),
+        (9.0, [(0.6, 0.6, 50, 0.1)], 0),
+    ],
+)
+def test_of_equally_fast_candidates_the_smallest_wins_and_then_the_most_accurate(noise_share, rivals, chosen):
+    def time_again(trial):
+        trial.time_ratio = trial.second
+        trial.latency_change = SimpleNamespace(high=trial.second * (1 + noise_share) - 1)
+
+    def made(first, second, size, loss):
+        timings = {"time_ratio": first, "second": second, "latency_change": None}
+        return SimpleNamespace(**timings, size_bytes=size, guide=SimpleNamespace(loss=loss), passed=True, accuracy=())
+
+    ended = search.Search(SimpleNamespace(time_again=time_again), "latency", 0, lambda _: None)
+    ended.trials = [made(*each) for each in [(0.5, 0.5, 100, 0.1), *rivals]]
+    assert ended.run(()) is ended.trials[chosen]
