@@ -112,7 +112,7 @@ class Document:
         """Adds a verified step for each pass of a pipeline, and stops after one that fails.
 
         `passes` and `settings` are written as for the command line's --passes and --set. Lossy passes are calibrated
-        on `samples`, and held to `require` instead of the tolerance.
+        on `samples`, and held to `require` instead of the tolerance. The others are checked on one sample.
         """
         choices = workflows.choose_passes(passes, settings)
         choices = with_budget(choices, parse_requirements(require), self._with_samples(samples))

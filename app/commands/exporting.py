@@ -78,14 +78,10 @@ def show_outcome(report: ExportReport) -> None:
 
 
 def _explain_unverified(steps: tuple[StepInfo, ...]) -> None:
-    """Says why a step has no verdict though the file has one, as when the original runs only on the samples."""
+    """Says why a step has no verdict though the file has one, as when only ONNX Runtime can run the original."""
     for step in steps:
         if step.verification and step.verification.verdict == "unverified":
-            warn(
-                f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}. "
-                "Steps that lose no precision are not checked on samples, and --shape sets the sizes for them.",
-                "note",
-            )
+            warn(f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}.", "note")
             return
 
 

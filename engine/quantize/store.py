@@ -59,6 +59,11 @@ class SampleStore:
             self._samples = (key, samples)
         return self._samples[1]
 
+    def one_sample(self, step: Step, inputs: InputOptions) -> Feeds:
+        """The sample that steps without a requirement are checked on: the first that is held out."""
+        _, feeds = self.samples(step, inputs).judged[0]
+        return feeds
+
     def calibration(
         self, history: Sequence[Step], inputs: InputOptions | None, progress: ReportProgress
     ) -> Calibration:

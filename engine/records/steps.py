@@ -61,7 +61,7 @@ class PassChoice:
 
     name: str
     options: Mapping[str, OptionValue] = field(default_factory=dict)
-    budget: AccuracyBudget | None = None  # of a lossy pass
+    budget: AccuracyBudget | None = None  # a pass that is not lossy has only the samples, to be checked on
 
 
 @dataclass(frozen=True)

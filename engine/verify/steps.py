@@ -6,6 +6,7 @@ original. So a history falls into stages, each a reference with the passes that 
 
 import gc
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.history import Step, stages_of
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.steps import Verdict, Verification
 from onnxscope.engine.text.wording import listed
 from onnxscope.engine.verify.bisection import find_faulty_rewrite
@@ -41,7 +43,13 @@ BudgetJudge = Callable[[Sequence[Step], AccuracyBudget, Program], Verification]
 class StepChecker:
     """Verifies steps on one set of inputs. A `history` leads from the original to the step that is checked."""
 
-    def __init__(self, feeds_for: Callable[[Step], Feeds], judge_budget: BudgetJudge) -> None:
+    def __init__(
+        self,
+        feeds_for: Callable[[Step], Feeds],
+        one_sample: Callable[[Step, InputOptions], Feeds],
+        judge_budget: BudgetJudge,
+    ) -> None:
+        self._one_sample = one_sample
         self._feeds_for = feeds_for
         self._judge_budget = judge_budget
         self._verifiers: WeakKeyDictionary[Step, dict[tuple[float | None, bool], Verifier]] = WeakKeyDictionary()
@@ -86,7 +94,7 @@ class StepChecker:
         if budget := _budget_of(stage):
             return self._judge_budget(stage, budget, program)
         try:
-            verifier = self._verifier(stage, tolerance)
+            verifier = self._verifier(stage, tolerance, self._own_sample(stage))
         except _NoInputs as error:
             return error.verdict
         return verifier.check(program, frozen=is_frozen(stage), changed=changed_nodes(stage))
@@ -118,7 +126,7 @@ class StepChecker:
         self, ours: Verification, stage: Sequence[Step], tolerance: float | None, path: Path | None, source: Path | None
     ) -> Verification:
         """Adds ONNX Runtime's opinion of a stage's passes. `path` and `source` hold its last and its first step."""
-        judge = OrtJudge(self._verifier(stage, tolerance), source, is_frozen(stage))
+        judge = OrtJudge(self._verifier(stage, tolerance, self._own_sample(stage)), source, is_frozen(stage))
         result = judge.add_verdict(ours, path or stage[-1].model)
         if result.verdict != "failed" or ours.verdict == "failed":
             return result
@@ -207,12 +215,22 @@ class StepChecker:
         except (UsageError, DeviceError) as error:
             raise _NoInputs(str(error)) from error
 
-    def _verifier(self, stage: Sequence[Step], tolerance: float | None) -> Verifier:
+    def _own_sample(self, stage: Sequence[Step]) -> Feeds | None:
+        """One of the samples that the last step was given. Frozen shapes are those of the current inputs instead."""
+        choice = stage[-1].choice
+        if choice and choice.budget and choice.budget.inputs and not is_frozen(stage):
+            # They may fit only the inputs that a later edit makes.
+            with suppress(UsageError):
+                return self._one_sample(stage[0], choice.budget.inputs)
+        return None
+
+    def _verifier(self, stage: Sequence[Step], tolerance: float | None, sample: Feeds | None = None) -> Verifier:
         reference = stage[0]
-        feeds = self._feeds(stage)
+        feeds = sample or self._feeds(stage)
         lossy = any(step.choice and is_lossy(step.choice) for step in stage[1:])
         verifiers = self._verifiers.setdefault(reference, {})
-        if (tolerance, lossy) not in verifiers:
+        known = verifiers.get((tolerance, lossy))
+        if known is None or known.feeds is not feeds:
             verifiers[tolerance, lossy] = Verifier(reference.model, reference.program, feeds, tolerance, lossy)
         return verifiers[tolerance, lossy]
 

@@ -1,10 +1,11 @@
-"""Gives lossy steps the samples and the requirements that a command names."""
+"""Gives steps the samples and the requirements that a command names."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxscope.engine.passes.catalog import is_lossy
+from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.requirements import Requirement
@@ -20,13 +21,14 @@ def with_full_paths(inputs: InputOptions) -> InputOptions:
 def with_budget(
     choices: Sequence[PassChoice], requirements: tuple[Requirement, ...], inputs: InputOptions | None
 ) -> tuple[PassChoice, ...]:
-    """The choices, with these requirements and samples in the place of any that the lossy ones have."""
+    """The choices, with these samples for every pass, and these requirements for the lossy ones."""
 
     def changed(choice: PassChoice) -> PassChoice:
+        wanted = requirements if is_lossy(choice) else ()
+        if choice.name in EDITS or (not wanted and inputs is None):
+            return choice
         budget = choice.budget or AccuracyBudget()
         samples = budget.inputs if inputs is None else with_full_paths(inputs)
-        return replace(choice, budget=replace(budget, requirements=requirements or budget.requirements, inputs=samples))
+        return replace(choice, budget=replace(budget, requirements=wanted or budget.requirements, inputs=samples))
 
-    if not requirements and inputs is None:
-        return tuple(choices)
-    return tuple(changed(choice) if is_lossy(choice) else choice for choice in choices)
+    return tuple(map(changed, choices))

@@ -32,7 +32,7 @@ from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.requirements import requirement_text
 from onnxscope.engine.text.wording import counted, listed
 from onnxscope.engine.verify.requirements import applies_to, measure_accuracy
-from onnxscope.engine.workflows.budgets import with_full_paths
+from onnxscope.engine.workflows.budgets import with_budget, with_full_paths
 from onnxscope.engine.workflows.optimize import optimize_step
 from onnxscope.engine.workflows.profile import backend_to_measure
 from onnxscope.engine.workflows.workspace import StepContext, workflow
@@ -102,6 +102,8 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
         is_faster = change.high < 0
 
     preparation = [step.choice for step in prepared.history[len(context.history) :] if step.choice]
+    if inputs is not None and inputs.sources:
+        preparation = list(with_budget(preparation, (), inputs))
     trials = sorted(search.trials, key=search.cost)
     original_bytes = OriginalSize(context.step.reference.model).bytes
     warnings = _warnings(search, best, is_faster, original_bytes)

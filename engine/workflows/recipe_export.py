@@ -90,7 +90,7 @@ def _read_and_check(replayer: Replayer, opened: Recipe, request: ExportRequest) 
 
 
 def _without_samples(replayer: Replayer, opened: Recipe, request: ExportRequest) -> tuple[Recipe, InputOptions | None]:
-    """The recipe with the inputs for exact steps, and the options with any samples for lossy steps."""
+    """The recipe with the inputs for edits and shapes, and the options with any samples for the passes."""
     if not opened.inputs.sources:
         return opened, None
     names = replayer.step(opened.original()).step.program.inputs

@@ -113,7 +113,7 @@ class Workspace:
     def _use(self, feeder: Feeder) -> None:
         self.feeder = feeder
         self.samples = SampleStore(self._path, feeder)
-        self.checker = StepChecker(feeder.feeds_for, self.samples.verdict)
+        self.checker = StepChecker(feeder.feeds_for, self.samples.one_sample, self.samples.verdict)
         # Each step's latest gain on each device.
         self.gains: WeakKeyDictionary[Step, dict[str, Gain]] = WeakKeyDictionary()
         self.last_tensor = None

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from onnxscope.engine import Document
 from support.models import make_model, noise, save_model
 from support.quantizing import with_samples
 
@@ -27,10 +28,17 @@ def test_a_run_that_fails_at_default_sizes_says_how_to_set_them(quick, tmp_path,
     assert "Default sizes" not in quick(*arguments, "--dim", "n=100", status=2).stderr
 
 
-def test_a_step_that_cannot_run_at_default_sizes_says_why_it_is_unverified(quick, tmp_path):
+def test_lossless_steps_of_a_search_are_checked_on_a_sample_and_not_at_default_sizes(quick, tmp_path):
     inputs = {"x": noise(1, 4, 300)}
     body = "same = Identity(x)  y = Conv(same, w)"
     model = make_model(body, inputs, {"w": noise(8, 4, 256)}, shapes={"x": (1, 4, "n")})
     path, samples = with_samples(tmp_path, (model, inputs), count=4)
-    done = quick("quantize", path, "-o", tmp_path / "out.onnx", "--input", samples, "--goal", "size", "--seconds", 1)
-    assert "clean-up was not verified by itself, since the original cannot run" in done.stderr
+    search = ("quantize", path, "-o", tmp_path / "out.onnx", "--input", samples, "--goal", "size", "--seconds", 1)
+    done = quick(*search)
+    assert "clean-up" in done.stdout
+    assert "unverified" not in done.stdout
+
+    document = Document(path)
+    document.quantize(samples, goal="size", seconds=1)
+    [verification] = [step.verification for step in document.steps if step.name == "clean-up"]
+    assert (verification.verdict, verification.generated_inputs) == ("passed", False)
