@@ -10,7 +10,7 @@ from onnxscope.engine.backends.onnxruntime.kernel_names import GLUE_OPS, INSERTE
 from onnxscope.engine.backends.onnxruntime.library import short_provider_name
 from onnxscope.engine.backends.onnxruntime.matching import Match, OrtNode, match_kernels
 from onnxscope.engine.backends.onnxruntime.profile_reader import KernelKey, OrtKernel, OrtRun
-from onnxscope.engine.backends.onnxruntime.providers import CPU_PROVIDER, is_asynchronous
+from onnxscope.engine.backends.onnxruntime.providers import CPU_PROVIDER, computes_on_host, is_asynchronous
 from onnxscope.engine.backends.trace import Trace, weight_bytes_of
 from onnxscope.engine.graph.identity import stored_nodes
 from onnxscope.engine.graph.shapes import Facts
@@ -18,6 +18,7 @@ from onnxscope.engine.ops.cost import share_of_experts
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
 from onnxscope.engine.ops.program import Call, Program
 from onnxscope.engine.records.operators import Kind
+from onnxscope.engine.records.placement import ProviderDevice
 from onnxscope.engine.records.profile import INSERTED, UNMATCHED, AllocationRecord, Clock, KernelRecord
 from onnxscope.engine.text.wording import counted
 
@@ -43,7 +44,7 @@ class Placement:
 
     With `as_loaded`, the profile is of the file that the program came from, where nodes may lack the names they have
     here. `facts` help to tell which of an If's branches ran. `compiled` has the calls of each partition that a provider
-    compiled into one kernel, in the order of their making.
+    compiled into one kernel, in the order of their making. `device` is the chosen provider's, where that is known.
     """
 
     def __init__(
@@ -54,14 +55,14 @@ class Placement:
         as_loaded: bool = False,
         facts: Facts | None = None,
         compiled: Sequence[Sequence[Call]] = (),
-        is_simulated: bool = False,
+        device: ProviderDevice | None = None,
     ) -> None:
         self.optimized = optimized
         self._program = program
         self._stored = stored_nodes(program.model, as_loaded=as_loaded) if program.model else {}
         self._facts = facts or {}
         self._compiled = compiled
-        self._is_simulated = is_simulated
+        self._device = device
         self._graphs: dict[tuple[Program, tuple[KernelKey, ...]], _MatchedGraph] = {}
 
     def place(self, run: OrtRun) -> list[PlacedKernel]:
@@ -176,7 +177,7 @@ class Placement:
             op=op,
             kind=kind_of_kernel(kernel.op),
             nodes=tuple(dict.fromkeys(origin for call in placed.calls for origin in call.origins)),
-            device="cpu" if provider in ("CPU", "") else "gpu",
+            device="cpu" if self._device is ProviderDevice.HOST or computes_on_host(kernel.provider) else "gpu",
             clock=self._clock(kernel),
             time_ms=kernel.time_ms if kernel.device_ms is None else kernel.device_ms,
             flops=0,
@@ -200,7 +201,7 @@ class Placement:
     def _clock(self, kernel: OrtKernel) -> Clock:
         if kernel.device_ms is not None:
             return "gpu"
-        if self._is_simulated and kernel.provider != CPU_PROVIDER:
+        if self._device is ProviderDevice.SIMULATOR and kernel.provider != CPU_PROVIDER:
             return "simulated"
         return "launch" if is_asynchronous(kernel.provider) else "host"
 

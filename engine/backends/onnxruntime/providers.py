@@ -126,6 +126,11 @@ def is_asynchronous(provider: str) -> bool:
     return bool(provider) and short_name(provider) not in (*_HOST_PROVIDERS, *_WAITING_PROVIDERS)
 
 
+def computes_on_host(provider: str) -> bool:
+    """Whether the provider always runs on the CPU. A kernel that names none does too."""
+    return not provider or short_name(provider) in _HOST_PROVIDERS
+
+
 def list_providers() -> tuple[ProviderInfo, ...]:
     """The installed providers, each tried on the simplest model. None without ONNX Runtime."""
     try:

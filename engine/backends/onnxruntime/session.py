@@ -61,8 +61,7 @@ class OrtSession(Session):
         compiled = []
         if provider.compiles:
             compiled = compiled_partitions(self._program, read_assignment(self._plain), provider.name)
-        is_simulated = provider.device is ProviderDevice.SIMULATOR
-        placement = Placement(self._program, self.optimized_graph(), compiled=compiled, is_simulated=is_simulated)
+        placement = Placement(self._program, self.optimized_graph(), compiled=compiled, device=provider.device)
         placement.fill_traces(self._unfinished, runs)
         if self._unfinished:
             add_counters(self._unfinished[-1], first)

@@ -239,3 +239,11 @@ def test_several_threads(tmp_path, threads):
     profile = case.document.import_ort_profile(path)
     assert case.places(profile) == {"a": "MatMul", "b": "Tanh", "y": "MatMul"}
     assert len(profile.latency_ms.samples) == (5 if threads == "concurrent runs" else 2)
+
+
+@pytest.mark.parametrize(("provider", "device"), [("Xnnpack", "cpu"), ("Dnnl", "cpu"), ("ACL", "cpu"), ("CUDA", "gpu")])
+def test_a_kernel_has_the_device_that_its_provider_computes_on(tmp_path, provider, device):
+    case = Case(tmp_path, "y = MatMul(x, w)")
+    log = write_profile(case.path, case.inputs)
+    log.write_text(log.read_text().replace("CPUExecutionProvider", f"{provider}ExecutionProvider"))
+    assert [kernel.device for kernel in case.document.import_ort_profile(log).kernels] == [device]
