@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from onnxscope.app.state.events import Event, EventBus
 from onnxscope.engine.records.backends import BackendInfo, KernelFamily, MemoryStrategy, RunOptions
 from onnxscope.engine.text.providers import format_provider_options
+from onnxscope.engine.text.wording import counted
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ class Backends:
         options = backend.options
         if backend.has_settings or backend.uses_browser:
             title = f"{backend.title}, headless" if options.headless else backend.title
-            threads = f", {options.threads} threads" if options.threads else ""
+            threads = f", {counted(options.threads, 'thread')}" if options.threads else ""
             provider = " ".join([options.provider, *format_provider_options(options.provider_options)])
             return f"{title}: {provider}, level {options.level}{threads}{describe_strategy(options)}"
         if not self.has_adapter:

@@ -5,7 +5,7 @@ import math
 from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, NodeChange
 from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.text.generation import format_tokens_per_second
-from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms, listed
+from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms, listed, noise_remark
 
 _MAX_OUTPUTS_LISTED = 3
 
@@ -23,7 +23,7 @@ def describe_change(change: Change) -> str:
         return percent
     if change.high == math.inf:
         return f"{percent}, from too few runs to tell"
-    return f"{percent}, within noise"
+    return f"{percent}, {noise_remark(change.relative)}"
 
 
 def describe_operators(node: NodeChange) -> str:

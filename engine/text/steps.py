@@ -6,7 +6,7 @@ from onnxscope.engine.records.recipe import SavedStep
 from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.requirements import describe_accuracy
-from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed
+from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed, noise_remark
 
 
 def describe_rewrite(rewrite: Rewrite) -> str:
@@ -74,7 +74,7 @@ def describe_idle_steps(saved: Sequence[SavedStep], infos: Sequence[StepInfo | N
 def describe_gain(gain: Gain) -> str:
     """The change in latency, with a remark if noise could explain it."""
     change = f"{gain.ratio - 1:+.1%}"
-    return change if gain.beyond_noise else f"{change}, within noise"
+    return change if gain.beyond_noise else f"{change}, {noise_remark(gain.ratio - 1)}"
 
 
 def describe_written_files(report: ExportReport) -> str:

@@ -41,6 +41,11 @@ def format_flops(flops: float) -> str:
     return f"{flops:.0f} FLOP"
 
 
+def noise_remark(relative: float) -> str:
+    """What to say after a relative change that noise could explain. Only a small one is like no change."""
+    return "within noise" if abs(relative) < 0.1 else "but too noisy to tell"
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     """A number with its noun, as in "1 node" or "2 nodes"."""
     if number != 1:

@@ -5,7 +5,9 @@ import re
 import pytest
 
 from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn
+from onnxscope.engine.records.comparisons import Change
 from onnxscope.engine.records.requirements import Accuracy, Requirement
+from onnxscope.engine.text.comparisons import describe_change
 from onnxscope.engine.text.requirements import describe_accuracy
 from support.command import CNN
 from support.models import make_model, noise, save_model
@@ -78,3 +80,8 @@ def test_the_operators_that_info_lists_add_up_to_its_nodes(quick, tmp_path):
     printed = quick("info", save_model(tmp_path, model)).stdout
     assert "Mul" in printed
     assert "Constant" not in printed
+
+
+def test_a_large_change_that_noise_could_explain_is_not_called_small():
+    assert describe_change(Change(100, 39, "same", -0.8, 0.2)) == "-61.0%, but too noisy to tell"
+    assert describe_change(Change(100, 99, "same", -0.1, 0.1)) == "-1.0%, within noise"

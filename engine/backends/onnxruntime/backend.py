@@ -18,6 +18,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.placement import Partitions, ProviderDevice
 from onnxscope.engine.records.profile import Clock, DevicePeaks, KernelRecord
 from onnxscope.engine.text.providers import describe_provider, require_no_islands
+from onnxscope.engine.text.wording import counted
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class OrtBackend(Backend):
 
     @property
     def description(self) -> str:
-        threads = f"{self.options.threads} threads" if self.options.threads else "default threads"
+        threads = counted(self.options.threads, "thread") if self.options.threads else "default threads"
         provider = describe_provider(self.provider.title, self.provider.device, self.options.provider_options)
         return f"ONNX Runtime, {provider}, {threads}, level {self.options.level}"
 

@@ -211,3 +211,7 @@ def test_a_shrinking_resize_reads_only_what_it_samples(opened):
     document = opened('y = Resize(x, "", "", sizes)', {"x": noise(1, 1, 256, 256)}, {"sizes": ints(1, 1, 4, 4)})
     (kernel,) = document.profile(NUMPY, runs=1).kernels
     assert kernel.bytes == 2 * 16 * 4 + 4 * 8
+
+
+def test_a_partial_total_of_next_to_nothing_is_unknown(opened):
+    assert describe_estimated_flops(opened("y = custom.Mystery(x)").forecast()).startswith("unknown")

@@ -44,7 +44,7 @@ def test_fused_kernels_land_on_their_nodes_and_inserted_ones_on_none(residual):
     assert all((kernel.variant == INSERTED) == kernel.op.startswith("Reorder") for kernel in profile.kernels)
     assert next(k.flops for k in profile.kernels if k.name == "node a") == 32 * 256 * (2 * 32 * 9 + 1)
     assert profile.backend == "onnxruntime"
-    assert describe_profile_device(profile) == "ONNX Runtime, CPU, 1 threads, level all"
+    assert describe_profile_device(profile) == "ONNX Runtime, CPU, 1 thread, level all"
     assert len(Document(residual).profile(RunOptions(backend="onnxruntime", level="none"), runs=1).kernels) == 9
 
 

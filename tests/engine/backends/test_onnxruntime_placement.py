@@ -174,7 +174,7 @@ def test_kernels_that_fit_both_branches_lie_on_the_if_and_their_flops_are_partia
     profile = case.profile()
     assert case.places(profile) == {"y": "MatMul"}
     assert any("lower bounds" in note for note in profile.notes)
-    assert "at least 0 FLOP" in report_text("model", profile, None)
+    assert "unknown FLOPs" in report_text("model", profile, None)
 
 
 @each_way
