@@ -28,9 +28,7 @@ SAMPLE_JOBS = (
         CNN,
         lambda app: app.passes.apply_up_to(len(app.state.pipeline.passes)),
     ),
-    SampleJob(
-        "Quantize", "The fastest model within an accuracy", CNN, lambda app: app.state.view.request_pane("quantize")
-    ),
+    SampleJob("Quantize", "The fastest model within an accuracy", CNN, lambda app: app.quantization.try_out()),
     SampleJob("Check a runtime", "The node that it gets wrong, if any", CNN, lambda app: app.wrong_node.check()),
     SampleJob(
         "Generate text",

@@ -11,11 +11,14 @@ from onnxscope.app.window.controllers.passes import PassController
 from onnxscope.app.window.file_dialogs import FileDialogs
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
+from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.quantization import Candidate, Quantization, QuantizeRequest
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.requirements import parse_requirements
 from onnxscope.views.panes.quantize import QuantizeForm
+
+_TRY_OUT_SECONDS = 5
 
 
 class QuantizationController:
@@ -28,6 +31,11 @@ class QuantizationController:
     def ask_for_samples(self) -> str | None:
         folder = self._files.ask_for_folder("Choose a folder of samples")
         return None if folder is None else str(folder)
+
+    def try_out(self) -> None:
+        """Opens the pane with a short search on the current inputs."""
+        self._state.view.request_pane("quantize")
+        self.search(QuantizeForm("", "", "latency", _TRY_OUT_SECONDS, RunOptions()))
 
     def search(self, form: QuantizeForm) -> None:
         state = self._state

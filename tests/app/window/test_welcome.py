@@ -9,7 +9,7 @@ OUTCOMES = {
     "Read a model": lambda user: user.graph.isVisible(),
     "Profile": lambda user: user.panes.summary.isVisible() and user.state.results.profile.kernels,
     "Optimize": lambda user: user.state.steps.number > 5,
-    "Quantize": lambda user: user.panes.quantize.isVisible(),
+    "Quantize": lambda user: user.panes.quantize.isVisible() and user.panes.quantize.table.records,
     "Check a runtime": lambda user: user.panes.wrong_node.isVisible(),
     "Generate text": lambda user: user.panes.generate.isVisible(),
 }
