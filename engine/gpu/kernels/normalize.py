@@ -134,6 +134,8 @@ def group_normalization(
     groups = num_groups or x.shape[1]
     sample = math.prod(x.shape[1:])
     # Opset 18 has a scale and a bias per group, opset 21 per channel.
+    if num_groups and k.call.version >= 21 and not scale.shape == bias.shape == x.shape[1:2]:
+        raise InvalidNodeError("from opset 21 on, it needs a scale and a bias for each channel")
     if x.shape[1] % groups or scale.size not in (groups, x.shape[1]) or bias.size != scale.size:
         raise InvalidNodeError(f"the scale, the bias and {groups} groups do not suit {x.shape[1]} channels")
     result = k.new(x.shape, x.dtype)

@@ -3,7 +3,7 @@
 import pytest
 
 from onnxscope.engine import ModelError, UnsupportedError
-from support.models import floats, make_model, noise, on_numpy
+from support.models import floats, make_model, noise, on_gpu, on_numpy
 from support.passes import apply, checked, ops_of
 
 X = {"x": noise(2, 4, 6, 6)}
@@ -45,3 +45,10 @@ def test_a_group_norm_with_unknown_channels_is_refused():
 def test_opset_21_takes_no_scale_for_each_group():
     with pytest.raises(ModelError, match="for each channel"):
         on_numpy(make_model(GROUP_NORM, X, PER_GROUP, opset=21), X)
+
+
+def test_wgpu_takes_a_scale_for_each_group_only_before_opset_21(devices):
+    older = make_model(GROUP_NORM, X, PER_GROUP, opset=18)
+    assert on_gpu(older, X, devices["full"])[0] == pytest.approx(on_numpy(older, X)[0], abs=1e-4)
+    with pytest.raises(ModelError, match="for each channel"):
+        on_gpu(make_model(GROUP_NORM, X, PER_GROUP, opset=21), X, devices["full"])
