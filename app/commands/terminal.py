@@ -124,6 +124,18 @@ def working(
     warn_once = cache(warn)  # Each of many samples may draw the same warning.
     is_mid_text = False
 
+    def show_log_line(line: LogLine) -> None:
+        if line.level >= logging.WARNING:
+            warn_once(line.text)
+        else:
+            console = _console(stderr=True)
+            console.print(Text(_wrapped(line.text, console)), soft_wrap=True)
+
+    def without_spinner(show: Callable[[Any], None], message: object) -> None:
+        status.stop()  # What is printed would otherwise continue the spinner's line.
+        show(message)
+        status.start()
+
     def listen(message: object) -> None:
         nonlocal is_mid_text
         if isinstance(message, NewToken):
@@ -137,15 +149,10 @@ def working(
             is_mid_text = False
         if isinstance(message, ProgressMessage):
             status.update(Text(printable(message.text)))
-        elif isinstance(message, LogLine) and message.level >= logging.WARNING:
-            warn_once(message.text)
         elif isinstance(message, LogLine):
-            console = _console(stderr=True)
-            console.print(Text(_wrapped(message.text, console)), soft_wrap=True)
+            without_spinner(show_log_line, message)
         elif on_early is not None:
-            status.stop()  # It would draw over what is printed.
-            on_early(message)
-            status.start()
+            without_spinner(on_early, message)
 
     with orderly_exit() as interrupt:
         worker = Worker(listen, max(logging.WARNING - 10 * verbosity, logging.DEBUG))

@@ -1,10 +1,14 @@
 """On a terminal, output fits 80 columns and leads with the answer. In a pipe, each message stays one line."""
 
+import logging
 import re
+import time
+from unittest import mock
 
 import pytest
 
-from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn
+from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn, working
+from onnxscope.app.worker.context import LogLine
 from onnxscope.engine.records.comparisons import Change
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.text.comparisons import describe_change
@@ -33,6 +37,15 @@ def test_messages_wrap_between_words(terminal, capsys):
         lines = lines_of(text)
         assert max(map(len, lines)) <= 80
         assert " ".join(lines).split() == expected.split()
+
+
+def test_a_warning_does_not_continue_the_spinners_line(terminal, monkeypatch, capsys):
+    monkeypatch.setenv("TTY_INTERACTIVE", "1")
+    with mock.patch("onnxscope.app.commands.terminal.Worker") as worker, working():
+        listen = worker.call_args.args[0]
+        time.sleep(0.7)  # until the spinner is drawn
+        listen(LogLine(level=logging.WARNING, text="Too few samples."))
+    assert "warning: Too few samples." in lines_of(capsys.readouterr().err)
 
 
 def test_what_is_piped_or_meant_to_be_copied_stays_one_line(capsys, request):
