@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtCore import QObject
-from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMainWindow, QMenu
+from PySide6.QtCore import QEvent, QObject
+from PySide6.QtGui import QAction, QActionGroup, QKeyEvent, QKeySequence
+from PySide6.QtWidgets import QApplication, QLineEdit, QMainWindow, QMenu, QPlainTextEdit, QWidget
 
 from onnxscope.app.state.events import Event
 from onnxscope.app.window.actions.spec import Action, Listing, Menu, Separator, WidgetAction
@@ -14,6 +14,8 @@ from onnxscope.views.style.theme import icon
 
 # A rule may read any of the state. Rules are cheap, and no rule reads these.
 _EVENTS_FOR_RULES = ~(Event.PROGRESS | Event.MESSAGE | Event.TOKENS)
+# On X11, text fields would take these shortcuts for themselves, as editing keys in the style of Emacs.
+_KEPT_FROM_TEXT_FIELDS = ("Ctrl+D", "Ctrl+E", "Ctrl+U")
 
 
 class ActionBuilder(QObject):
@@ -28,6 +30,19 @@ class ActionBuilder(QObject):
         app.state.events.subscribe(Event.THEME, self._paint_icons)
         app.graph.panel.changed.connect(self._apply_rules)
         self._apply_rules()
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._watch_text_field)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Keeps a text field from overriding the menus' shortcuts."""
+        if event.type() != QEvent.Type.ShortcutOverride or not isinstance(event, QKeyEvent):
+            return False
+        return QKeySequence(event.keyCombination()).toString() in _KEPT_FROM_TEXT_FIELDS
+
+    def _watch_text_field(self, _: QWidget | None, focused: QWidget | None) -> None:
+        if isinstance(focused, QLineEdit | QPlainTextEdit) and focused.window() is self.parent():
+            focused.installEventFilter(self)
 
     def fill_menu(self, target: QMenu, menu: Menu) -> None:
         for item in menu.items:

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import onnx
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QContextMenuEvent
-from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QMenu
+from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QLineEdit, QMenu
 
 from onnxscope.views.dialogs.edit_dialog import EditDialog
 from onnxscope.views.dialogs.inputs import InputsDialog
@@ -114,6 +114,25 @@ def export(user, path):
     user.keys("Ctrl+E")
     assert user.message.startswith("Wrote"), user.message
     return onnx.load(path)
+
+
+class X11LineEdit(QLineEdit):
+    """Claims Ctrl+E for moving to the line's end, which Qt does only on X11."""
+
+    def event(self, event):
+        if event.type() == QEvent.Type.ShortcutOverride and event.key() == Qt.Key.Key_E:
+            event.accept()
+            return True
+        return super().event(event)
+
+
+def test_the_export_shortcut_works_from_a_text_field(user, tmp_path):
+    user.open(save_model(tmp_path, classifier()))
+    field = X11LineEdit(user.window)
+    field.show()
+    field.setFocus()
+    assert user.window.focusWidget() is field
+    assert export(user, tmp_path / "out.onnx").graph.node
 
 
 def test_nodes_and_tensors_are_edited_and_a_refusal_changes_nothing(user, tmp_path):
