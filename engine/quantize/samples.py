@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import content_key, name_of
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
+from onnxscope.engine.inputs.images import is_scaled_to_one
 from onnxscope.engine.inputs.samples import SampleSet, split_samples
 from onnxscope.engine.ops.program import tensors_in
 from onnxscope.engine.records.inputs import InputOptions
@@ -33,6 +34,7 @@ class SplitSamples:
     held_out: tuple[Sample, ...]  # empty only if there is just one sample
     found: int  # before duplicates and those beyond the limit were left out
     duplicates: int = 0
+    has_default_scale: bool = False  # they are images, and the user did not say how the model wants their pixels
 
     @property
     def all(self) -> tuple[Sample, ...]:
@@ -69,6 +71,11 @@ class SplitSamples:
             )
         if self.duplicates:
             warnings.append(f"{counted(self.duplicates, 'sample')} that repeated another had to be left out.")
+        if self.has_default_scale:
+            warnings.append(
+                "The images' pixels were scaled to run from 0 to 1. If the model takes another range, the calibration "
+                "and the accuracy are wrong. Set --mean and --scale, or set them under Inputs in the window."
+            )
         return warnings
 
 
@@ -76,6 +83,14 @@ def read_samples(
     model: ir.Model, model_path: Path, options: InputOptions, current: Callable[[], Feeds]
 ) -> SplitSamples:
     """The samples that the options name. Without any, `current` gives the only one, or the shapes to generate at."""
+    samples = _read_or_generate(model, model_path, options, current)
+    is_scaled = any(is_scaled_to_one(info.source) for _, feeds in samples.all for info in feeds.infos)
+    return replace(samples, has_default_scale=is_scaled and not options.mean and not options.scale)
+
+
+def _read_or_generate(
+    model: ir.Model, model_path: Path, options: InputOptions, current: Callable[[], Feeds]
+) -> SplitSamples:
     source, others = split_samples(options, {name_of(value) for value in model.graph.inputs})
     if source is not None:
         found = SampleSet(model, model_path, source, others)

@@ -52,7 +52,7 @@ class SampleStore:
 
         key = (reference, inputs)
         if self._samples is None or self._samples[0] != key:
-            options = inputs or InputOptions(seed=self._feeder.options.seed)
+            options = inputs or replace(self._feeder.options, sources=())
             samples = read_samples(reference.model, self._model_path, options, only_sample)
             for warning in samples.warnings:
                 _log.warning(warning)

@@ -7,12 +7,14 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, read_capture
 from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.quantize import search, timing
+from onnxscope.engine.quantize.samples import read_samples
 from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.target import host_backend, may_saturate
 from onnxscope.engine.quantize.trials import Bench
@@ -21,7 +23,7 @@ from onnxscope.engine.records.quantization import Precision
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.workflows.replay import Replayer
-from support.models import make_model, noise, on_onnxruntime, save_model
+from support.models import make_model, noise, on_onnxruntime, save_model, to_ir
 from support.quantizing import cnn, mlp, relative_error, run_file, with_samples, write_samples
 
 ONE_THREAD = RunOptions(threads=1)
@@ -238,6 +240,18 @@ def test_nothing_is_written_if_only_the_original_is_accurate_enough(quick, tmp_p
     assert "Only the original meets" in done.stdout
     assert "too few samples" in done.stderr
     assert not output.exists()
+
+
+@pytest.mark.parametrize(("scale", "is_warned"), [((), True), ((255,), False), ((1,), False)])
+def test_images_at_the_default_scale_get_a_warning(tmp_path, scale, is_warned):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 17]> g (float[1, 3, 2, 2] x) => (float[1, 3, 2, 2] y) { y = Relu(x) }'
+    )
+    for level in range(4):
+        (tmp_path / f"{level}.ppm").write_bytes(b"P6 2 2 255 " + bytes([100 + level] * 12))
+    options = InputOptions(sources=(str(tmp_path),), scale=scale)
+    samples = read_samples(to_ir(model), tmp_path / "model.onnx", options, None)
+    assert any("from 0 to 1" in each for each in samples.warnings) == is_warned
 
 
 def test_a_slower_result_says_so(tmp_path, monkeypatch):
