@@ -15,6 +15,7 @@ from onnxscope.engine.graph.values import Array, DType, default_of, name_of, to_
 from onnxscope.engine.inputs.cache_sizes import with_cache_sizes
 from onnxscope.engine.inputs.categories import with_known_categories
 from onnxscope.engine.inputs.generated import default_size, generate, spans_the_past, total_length
+from onnxscope.engine.inputs.language.spectrogram import feature_sizes
 from onnxscope.engine.inputs.maps import conform_map, generate_map
 from onnxscope.engine.inputs.sources import is_array_file, read_sources, unknown_input
 from onnxscope.engine.limits import MEMORY
@@ -116,7 +117,7 @@ def _complete_shapes(
 ) -> dict[str, tuple[str, ...]]:
     """Enters the shapes of the inputs to generate into `shapes`, and returns the defaults that each took."""
     assumed: dict[str, tuple[str, ...]] = {}
-    defaults: dict[str, int] = {}
+    defaults = {dim: size for value in model.graph.inputs for dim, size in feature_sizes(value).items()}
     input_names = list(map(name_of, model.graph.inputs))
     size = 0
     # A decoder's mask comes last, because its length follows from the other inputs'.

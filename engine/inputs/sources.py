@@ -19,6 +19,7 @@ from onnxscope.engine.inputs.audio import read_audio, takes_audio
 from onnxscope.engine.inputs.csv_files import Table
 from onnxscope.engine.inputs.images import is_image, read_image, takes_images
 from onnxscope.engine.inputs.json_files import json_value, read_json
+from onnxscope.engine.inputs.language.spectrogram import features_for
 from onnxscope.engine.inputs.maps import read_map
 from onnxscope.engine.inputs.raw_files import read_raw
 from onnxscope.engine.ops.program import Value
@@ -70,6 +71,7 @@ class _SourceReader:
         self.inputs = {each.name: each for each in map(declared, model.graph.inputs)}
         self.fed_by_images: set[str] = set()
         self._options = options
+        self._values = {name_of(value): value for value in model.graph.inputs}
         # An input that has a default value is fed only by name.
         self._required = [name_of(value) for value in model.graph.inputs if default_of(value) is None]
         rate = model.metadata_props.get("sample_rate", "")
@@ -205,6 +207,8 @@ class _SourceReader:
             self.fed_by_images.add(wanted.name)
             return read_image(path, wanted, options)
         if suffix in AUDIO_SUFFIXES:
+            if (features := features_for(self._values[wanted.name], path)) is not None:
+                return features, f"{path}, as a log-mel spectrogram"
             return read_audio(path, wanted, options, self._sample_rate)
         if suffix in RAW_SUFFIXES:
             return read_raw(path, wanted, options)

@@ -23,6 +23,7 @@ from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.inputs.language.folder import with_folder
 from onnxscope.engine.inputs.language.parts import model_file_of
+from onnxscope.engine.inputs.language.spectrogram import note_feature_input
 from onnxscope.engine.inputs.weight_files import pinned, read_weight
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
@@ -56,6 +57,7 @@ class Workspace:
         self.keep_initializer_inputs = keep_initializer_inputs
         self.load_ms = (time.perf_counter() - start) * 1000
         self.info = with_folder(summarize(loaded), loaded.model)
+        note_feature_input(loaded.model, path)
         self.steps = [Step.original(loaded.model)]
         self.stale_annotations = StaleAnnotations(loaded.model)
         self.sessions = SessionCache()

@@ -1,16 +1,19 @@
 """Turns audio into the log-mel spectrogram that Whisper's encoder takes, as preprocessor_config.json describes it."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
-from onnxscope.engine.graph.values import Array
+from onnxscope.engine.graph.values import Array, declared_shape
 from onnxscope.engine.inputs.audio import decode_audio
 from onnxscope.engine.inputs.language.config import Settings
 from onnxscope.engine.limits import MEMORY
 from onnxscope.engine.records.errors import UsageError
 
+_MODEL_FILE = "onnxscope.model_file"
 _DYNAMIC_RANGE = 8.0  # in powers of ten below the loudest bin
 # Slaney's mel scale is linear up to this frequency, and logarithmic above it.
 _BREAK_HZ = 1000.0
@@ -20,8 +23,43 @@ _MELS_PER_LOG_STEP = 27 / np.log(6.4)
 _log = logging.getLogger("onnxscope")
 
 
-def whisper_features(path: Path, model: Path) -> Array | None:
-    """The features of an audio file, as 1 × mels × frames. None if the model has no such preprocessor."""
+@dataclass(frozen=True)
+class _Preprocessor:
+    rate: int
+    mels: int
+    # These three count samples.
+    window: int
+    hop: int
+    length: int
+
+
+def note_feature_input(model: ir.Model, path: Path) -> None:
+    """Keeps the model's file with the input that may take a spectrogram, since the settings for that lie beside it."""
+    for value in model.graph.inputs:
+        if value.name == "input_features" and len(declared_shape(value) or ()) == 3:
+            value.meta[_MODEL_FILE] = path.absolute()
+
+
+def features_for(value: ir.Value, path: Path) -> Array | None:
+    """An audio file as the spectrogram that this input takes. None if it is not known to take one."""
+    model = value.meta.get(_MODEL_FILE)
+    return None if model is None else whisper_features(path, model)
+
+
+def feature_sizes(value: ir.Value) -> dict[str, int]:
+    """The sizes of this input's named dimensions for mels and frames, if it is known to take a spectrogram."""
+    model = value.meta.get(_MODEL_FILE)
+    try:
+        found = None if model is None else _read_preprocessor(model)
+    except UsageError:
+        return {}  # Only audio needs the settings, and reading that reports the damage.
+    if found is None:
+        return {}
+    sizes = zip((declared_shape(value) or ())[1:], (found.mels, found.length // found.hop), strict=False)
+    return {dim: size for dim, size in sizes if isinstance(dim, str)}
+
+
+def _read_preprocessor(model: Path) -> _Preprocessor | None:
     settings = Settings.beside(model, "preprocessor_config.json")
     if settings.text("feature_extractor_type") != "WhisperFeatureExtractor":
         return None
@@ -34,7 +72,15 @@ def whisper_features(path: Path, model: Path) -> Array | None:
     MEMORY.check(size, f"{settings.path} asks for features that take", UsageError)
     if min(length // hop, length // window) < 1:
         raise UsageError(f"{settings.path} asks for frames that are longer than the audio.")
+    return _Preprocessor(rate, mels, window, hop, length)
 
+
+def whisper_features(path: Path, model: Path) -> Array | None:
+    """The features of an audio file, as 1 × mels × frames. None if the model has no such preprocessor."""
+    found = _read_preprocessor(model)
+    if found is None:
+        return None
+    rate, mels, window, hop, length = found.rate, found.mels, found.window, found.hop, found.length
     channels, file_rate = decode_audio(path)
     if file_rate != rate:
         raise UsageError(f"{path} is sampled at {file_rate:,} Hz, and this model takes {rate:,} Hz. Resample it first.")

@@ -6,10 +6,11 @@ import shutil
 from contextlib import suppress
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
 
-from onnxscope.engine import Document, ModelError, RunOptions, UsageError
+from onnxscope.engine import Document, InputOptions, ModelError, RunOptions, UsageError
 from onnxscope.engine.inputs.language.chat import MAX_TEMPLATE_CHARACTERS, chat_prompt
 from onnxscope.engine.inputs.language.config import read_config
 from onnxscope.engine.inputs.language.parts import list_parts, model_file_of
@@ -17,6 +18,7 @@ from onnxscope.engine.inputs.language.spectrogram import whisper_features
 from onnxscope.engine.inputs.tokenizer import TextStream, read_tokenizer
 from onnxscope.engine.records.language import Exporter, PartRole
 from support.language import TEXT, change_json
+from support.models import save_model
 
 NUMPY = RunOptions(backend="numpy")
 PREPROCESSOR = {
@@ -147,6 +149,24 @@ def test_a_tone_lights_up_its_own_mel_band(tmp_path):
     # 1 kHz is 15 mels. The bands' centres are 2.15 mels apart, so the seventh is at 15.1.
     assert features[:, 25].argmax() == 6
     assert features[:, 60:] == pytest.approx(features.max() - 2)
+
+
+def test_a_speech_encoder_takes_audio_and_its_own_sizes_outside_generation(tmp_path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 17]> g (float[batch, mels, frames] input_features) => '
+        "(float[batch, mels, frames] y) { y = Identity(input_features) }"
+    )
+    path = save_model(tmp_path, model)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
+    tone = tmp_path / "tone.wav"
+    soundfile.write(tone, np.sin(np.arange(8000)) / 2, 16_000)
+    document = Document(path)
+    assert document.run(NUMPY)["y"].shape == (1, 20, 100)
+    document.set_inputs(InputOptions(sources=(str(tone),)))
+    np.testing.assert_array_equal(document.run(NUMPY)["y"], whisper_features(tone, path))
+
+    (tmp_path / "preprocessor_config.json").write_text("{")
+    assert Document(path).run(NUMPY)["y"].shape == (1, 128, 128)
 
 
 def _with_a_value_replaced(text, chance):
