@@ -201,7 +201,7 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
     if best.time_ratio > 1:
         warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
     elif not is_faster:
-        warnings.append("The result is not faster than the original by more than noise.")
+        warnings.append("The timings do not prove that the result is faster than the original.")
     change = best.latency_change
     if change is not None and change.high - change.low > _MAX_TIMING_SPREAD * best.time_ratio:
         warnings.append(

@@ -8,5 +8,6 @@ Keep = Annotated[tuple[str, ...], Option("Operators and nodes that stay float32.
 ReduceRange = Annotated[bool, Option("Use 7-bit weights, which cannot saturate on x86 CPUs without VNNI.")]
 
 FULL_RANGE_NOTE = (
-    "The weights use all 8 bits, so sums can saturate on x86 CPUs without VNNI. Set reduce_range for those."
+    "The weights use all 8 bits, so sums can saturate on x86 CPUs without VNNI. "
+    "For those, give quantize --reduce-range, or set the pass's option reduce_range."
 )
