@@ -22,7 +22,7 @@ from onnxscope.engine.backends.onnxruntime.library import describe_error
 from onnxscope.engine.backends.scope import current_scope
 from onnxscope.engine.limits import BROWSER_REPLY_SIZE, BROWSER_WAIT
 from onnxscope.engine.records.backends import AdapterInfo, ProviderOptions
-from onnxscope.engine.records.errors import DeviceError, ModelError
+from onnxscope.engine.records.errors import DeviceError, InternalError, ModelError
 
 _POLL_SECONDS = 0.05
 _FAREWELL_SECONDS = 1.0
@@ -215,6 +215,8 @@ def _open_tab(settings: TabSettings) -> Tab:
     for flags in preferred:
         try:
             return Tab(settings, partial(HeadlessChromium, flags=flags), is_trial=True)
+        except InternalError:
+            raise
         except DeviceError as error:
             _log.warning("The headless browser cannot use the GPU, so it takes a software adapter. %s", error)
     return Tab(settings, partial(HeadlessChromium, flags=last))

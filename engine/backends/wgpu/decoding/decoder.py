@@ -21,7 +21,7 @@ from onnxscope.engine.gpu.tensors import round_up
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import MemoryStrategy
-from onnxscope.engine.records.errors import DeviceError, UsageError
+from onnxscope.engine.records.errors import DeviceError, InternalError, UsageError
 
 # Caches have room for a multiple of this many positions, so that rows of scores are whole vectors.
 _CAPACITY_STEP = 16
@@ -224,6 +224,8 @@ def _explaining_lack_of_memory(length: int) -> Iterator[None]:
     """Says what a user can change. No API tells how much memory a card has, so only trying shows it."""
     try:
         yield
+    except InternalError:
+        raise
     except DeviceError as error:
         if not error.is_over_limit and not isinstance(error, OutOfMemoryError):
             raise
