@@ -85,6 +85,7 @@ def walk(window: MainWindow, samples: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as settings, contextlib.chdir(settings):
         os.environ["ONNXSCOPE_CONFIG_DIR"] = settings
+        os.environ["ONNXSCOPE_CACHE_DIR"] = settings  # Peaks from a busy day would show in the images.
         application = new_application()
         window = MainWindow()
         window.action_by_id["light_theme"].trigger()
