@@ -1,5 +1,7 @@
 """The operators on strings and tokens, held against ONNX Runtime."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from support.models import floats, ints, on_numpy
 from support.nodes import check_node, one_node, strings
 
+# ONNX Runtime asks the system for it, and Windows has other names.
+UNICODE_LOCALE = "en-US" if sys.platform == "win32" else "C.UTF-8"
 TEXTS = strings("The  café, in the way", "", " a\tb c ", "Straße ΟΔΟΣ", "the", "x1-y22--z333")
 
 
@@ -16,7 +20,7 @@ TEXTS = strings("The  café, in the way", "", " a\tb c ", "Straße ΟΔΟΣ", "t
 def test_string_normalizer(action, is_case_sensitive, stopwords):
     options = {"case_change_action": action, "is_case_sensitive": is_case_sensitive, "stopwords": stopwords}
     for x in (TEXTS, TEXTS[None], strings("the"), strings("the", "the")[None]):
-        check_node("StringNormalizer", [x], opset=10, locale="C.UTF-8", **options)
+        check_node("StringNormalizer", [x], opset=10, locale=UNICODE_LOCALE, **options)
 
 
 def test_string_normalizer_in_the_c_locale():
