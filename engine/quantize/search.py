@@ -41,7 +41,7 @@ _PROBING_SHARE = 0.5
 # After a miss on the held-out samples, the next candidate may have a share of that one's error between these.
 _MIN_TIGHTENING = 0.5
 _MAX_TIGHTENING = 0.95
-# A margin on the held-out samples is worth up to this factor in latency or size.
+# A margin on the held-out samples is worth up to this factor in cost, even where it leaves no gain in speed.
 _MAX_PRICE_OF_MARGIN = 1.5
 # However noisy the timings, a candidate that takes more than this times as long is not as fast.
 _MAX_TIE = 1.1
@@ -74,7 +74,7 @@ class Search:
                 self._try_methods()
             self._try_mixes()
             trial = self._confirmed_best()
-            if trial is None or (narrow and self.cost(trial) > self.cost(narrow) * _MAX_PRICE_OF_MARGIN):
+            if trial is None or (narrow and not self._is_worth_the_margin(trial, narrow)):
                 return narrow
             if not held_out:
                 return trial
@@ -86,6 +86,12 @@ class Search:
                 narrow = narrow or trial
             # Just below that candidate's error, so that one with no error at all is not chosen again.
             self._max_error = math.nextafter(trial.guide.loss * min(map(_tightening, trial.held_out)), -math.inf)
+
+    def _is_worth_the_margin(self, safer: Trial, narrow: Trial) -> bool:
+        """A narrow pass may miss on other samples, so a safer candidate that still gains speed always comes first."""
+        if self._goal == "latency" and safer.time_ratio * _MAX_TIE < 1:
+            return True
+        return self.cost(safer) <= self.cost(narrow) * _MAX_PRICE_OF_MARGIN
 
     def _try_methods(self) -> None:
         """Measures each method on the whole model. However short the time, it goes on until one passes."""

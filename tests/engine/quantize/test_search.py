@@ -21,6 +21,7 @@ from onnxscope.engine.quantize.trials import Bench
 from onnxscope.engine.quantize.units import Unit
 from onnxscope.engine.records.quantization import Precision
 from onnxscope.engine.records.recipe import Recipe
+from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.workflows.replay import Replayer
 from support.models import make_model, noise, on_onnxruntime, save_model, to_ir
@@ -135,6 +136,21 @@ def test_a_narrow_pass_gives_way_to_a_safer_candidate_unless_that_costs_too_much
     assert result.best.passed
     assert (Precision.WEIGHTS_4 in result.best.layers) == is_narrow
     assert any("only narrowly" in warning for warning in result.warnings) == is_narrow
+
+
+@pytest.mark.parametrize(("safer_ratio", "is_narrow"), [(0.6, False), (0.98, True)])
+def test_a_narrow_pass_gives_way_to_any_safer_candidate_that_is_faster_than_the_original(safer_ratio, is_narrow):
+    def made(ratio, held_out_value):
+        accuracy = replace(exact, value=held_out_value, standard_error=0.01)
+        timings = {"time_ratio": ratio, "latency_change": exact_change(1, ratio)}
+        guide = SimpleNamespace(loss=held_out_value)
+        return SimpleNamespace(**timings, size_bytes=1, guide=guide, passed=True, accuracy=(), held_out=(accuracy,))
+
+    exact = Accuracy(Requirement("kl", 0.08), 0.0, "y", samples=8, worst_sample="", worst_value=0.0, judged=("y",))
+    ended = search.Search(SimpleNamespace(check=lambda *_: None), "latency", 0, lambda _: None)
+    narrow = made(0.2, 0.078)
+    ended.trials = [narrow, made(safer_ratio, 0.01)]
+    assert (ended.run(["a sample"]) is narrow) == is_narrow
 
 
 def test_held_out_samples_do_not_reach_the_ranges(tmp_path):
