@@ -4,25 +4,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, get_args
 
-from onnxscope.engine.backends.base import Backend, Partitioner, Session
+from onnxscope.engine.backends.base import Session
 from onnxscope.engine.backends.browser.package import NAME, find_package
 from onnxscope.engine.backends.browser.session import BrowserSession
 from onnxscope.engine.backends.browser.survey import find_web_partitions
 from onnxscope.engine.backends.browser.tab import Tab, TabSettings, shared_tab
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.partitions import all_on_the_cpu
+from onnxscope.engine.backends.onnxruntime.provider_backend import ProviderBackend
 from onnxscope.engine.backends.scope import current_scope
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.backends import WEB_PROVIDERS, AdapterInfo, BackendInfo, Level, RunOptions, RuntimeName
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.placement import Partitions
 from onnxscope.engine.records.profile import KernelRecord
-from onnxscope.engine.text.providers import format_provider_options, require_no_islands
+from onnxscope.engine.text.providers import format_provider_options
 from onnxscope.engine.text.wording import counted
 
 
 @dataclass(frozen=True)
-class BrowserBackend(Backend):
+class BrowserBackend(ProviderBackend):
     """Runs models on onnxruntime-web. Asking for its description or its adapter opens the tab, which alone knows."""
 
     name: ClassVar[RuntimeName] = "browser"
@@ -79,14 +80,6 @@ class BrowserBackend(Backend):
     def open(self, program: Program) -> Session:
         self.require_supported(program)
         return BrowserSession(program, self.settings, self.options.level)
-
-    def require_supported(self, program: Program) -> None:
-        if not self.options.fallback and program.model is not None:
-            require_no_islands(self.partitions(program))
-
-    @property
-    def partitioner(self) -> Partitioner:
-        return self
 
     def partitions(self, program: Program) -> Partitions:
         if self.options.provider == "wasm":

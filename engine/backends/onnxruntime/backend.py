@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from onnxscope.engine.backends.base import Backend, Partitioner, Reproducer
+from onnxscope.engine.backends.base import Reproducer
 from onnxscope.engine.backends.onnxruntime.caveats import ort_caveats
 from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS, load_onnxruntime
 from onnxscope.engine.backends.onnxruntime.partitions import find_partitions
+from onnxscope.engine.backends.onnxruntime.provider_backend import ProviderBackend
 from onnxscope.engine.backends.onnxruntime.providers import Provider, find_provider, plug_in_version
 from onnxscope.engine.backends.onnxruntime.reproducer import ort_reproducer
 from onnxscope.engine.backends.onnxruntime.session import OrtSession
@@ -17,12 +18,12 @@ from onnxscope.engine.records.backends import BackendInfo, RunOptions, RuntimeNa
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.placement import Partitions, ProviderDevice
 from onnxscope.engine.records.profile import Clock, DevicePeaks, KernelRecord
-from onnxscope.engine.text.providers import describe_provider, require_no_islands
+from onnxscope.engine.text.providers import describe_provider
 from onnxscope.engine.text.wording import counted
 
 
 @dataclass(frozen=True)
-class OrtBackend(Backend):
+class OrtBackend(ProviderBackend):
     name: ClassVar[RuntimeName] = "onnxruntime"
     has_own_kernels: ClassVar[bool] = False
     can_crash: ClassVar[bool] = True
@@ -76,14 +77,6 @@ class OrtBackend(Backend):
     def open(self, program: Program) -> OrtSession:
         self.require_supported(program)
         return OrtSession(program, self.options, self.provider)
-
-    def require_supported(self, program: Program) -> None:
-        if not self.options.fallback and program.model is not None:
-            require_no_islands(self.partitions(program))
-
-    @property
-    def partitioner(self) -> Partitioner:
-        return self
 
     def partitions(self, program: Program) -> Partitions:
         return find_partitions(program, self.provider, self.options)
