@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,7 @@ from onnxscope.engine.text.wording import counted
 
 _MATRIX_SIDE = 768
 _ELEMENTS_COPIED = 2**23
+_MEASURE_AGAIN_SECONDS = 600
 
 
 @cache
@@ -41,13 +43,32 @@ def _processor_model() -> str:
 
 
 def cached_peaks(device: object, measure: Callable[[], DevicePeaks]) -> DevicePeaks:
-    """Measures a device once on each machine. `device` is whatever tells it from others."""
+    """The best peaks that a device has reached on this machine. `device` is whatever tells it from others.
+
+    Other programs can only lower a measurement. It is repeated now and then, so that a low one does not last.
+    """
     path = cache_file("ceilings", describe_machine(), device)
-    peaks = read_cache(path, DevicePeaks)
-    if peaks is None or min(peaks.gflops, peaks.gbps, peaks.dispatch_ms) <= 0:
+    saved = read_cache(path, DevicePeaks)
+    if saved is None or min(saved.gflops, saved.gbps, saved.dispatch_ms) <= 0:
         peaks = measure()
-        write_cache(path, peaks)
+    elif _is_recent(path):
+        return saved
+    else:
+        peaks = _best_of(saved, measure())
+    write_cache(path, peaks)
     return peaks
+
+
+def _is_recent(path: Path) -> bool:
+    return abs(time.time() - path.stat().st_mtime) < _MEASURE_AGAIN_SECONDS
+
+
+def _best_of(one: DevicePeaks, other: DevicePeaks) -> DevicePeaks:
+    return DevicePeaks(
+        gflops=max(one.gflops, other.gflops),
+        gbps=max(one.gbps, other.gbps),
+        dispatch_ms=min(one.dispatch_ms, other.dispatch_ms),
+    )
 
 
 def cpu_peaks() -> DevicePeaks:

@@ -149,10 +149,14 @@ def describe_bandwidth(generation: Generation) -> str:
     moved = generation.step_bytes
     peak = decode.ceilings.gbps
     rate = moved / decode.latency_ms.median / 1e6
-    return (
-        f"a step reads {format_bytes(moved)} of weights and cache at {rate:.3g} GB/s, {rate / peak:.0%} of "
-        f"the peak {peak:.3g} GB/s, which would allow {format_tokens_per_second(peak * 1e9 / moved)}"
-    )
+    reading = f"a step reads {format_bytes(moved)} of weights and cache at {rate:.3g} GB/s"
+    if rate > peak:
+        return (
+            f"{reading}. That is above the measured peak of {peak:.3g} GB/s: either a step reads less from memory, "
+            "or the machine was busy while the peak was measured"
+        )
+    allowed = format_tokens_per_second(peak * 1e9 / moved)
+    return f"{reading}, {rate / peak:.0%} of the peak {peak:.3g} GB/s, which would allow {allowed}"
 
 
 def generation_notes(generation: Generation) -> list[str]:

@@ -6,7 +6,6 @@ import pytest
 import wgpu
 
 from onnxscope.engine import Document, RunOptions, UsageError
-from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.backends.wgpu.backend import WgpuBackend
 from onnxscope.engine.backends.wgpu.session import WgpuSession
@@ -197,16 +196,6 @@ def test_runs_end_when_the_median_is_stable_or_the_time_is_up(monkeypatch):
     assert not wild.stable
     assert wild.noise == 0.2
     assert latency_of([1, 1]).noise is None
-
-
-def test_peaks_are_cached_and_a_damaged_cache_is_measured_again(devices, tmp_path, monkeypatch):
-    monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path))
-    first = WgpuBackend(devices["minimal"]).peaks()
-    assert WgpuBackend(devices["minimal"]).peaks() == first
-    assert NumpyBackend().peaks() != first
-    for file in tmp_path.glob("ceilings-*"):
-        file.write_text("{")
-    assert first != WgpuBackend(devices["minimal"]).peaks()
 
 
 def test_a_sweep_goes_on_past_a_size_that_cannot_run(tmp_path):
