@@ -74,13 +74,13 @@ def show_outcome(report: ExportReport) -> None:
     elif report.verification and report.verification.verdict not in ("passed", "changed"):
         warn(f"The result is {describe_verification(report.verification)}")
     else:
-        _explain_unverified(report.steps)
+        _explain_unproven(report.steps)
 
 
-def _explain_unverified(steps: tuple[StepInfo, ...]) -> None:
-    """Says why a step has no verdict though the file has one, as when only ONNX Runtime can run the original."""
+def _explain_unproven(steps: tuple[StepInfo, ...]) -> None:
+    """Says why a step did not pass though the file did, as when only ONNX Runtime can run the original."""
     for step in steps:
-        if step.verification and step.verification.verdict == "unverified":
+        if step.verification and step.verification.verdict in ("unverified", "inconclusive"):
             warn(f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}.", "note")
             return
 

@@ -1,7 +1,7 @@
 """Gives lossy steps their samples, their calibration and their verdict, and keeps what is slow to make."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -78,8 +78,13 @@ class SampleStore:
             self._calibration = (key, calibrate(history[-1], samples.calibration, host_backend(), progress))
         return self._calibration[1]
 
-    def verdict(self, stage: Sequence[Step], budget: AccuracyBudget, program: Program) -> Verification:
-        """Holds a program against the stage's reference. Samples that a step was calibrated on have no say."""
+    def verdict(
+        self, stage: Sequence[Step], budget: AccuracyBudget, program: Program, unproven: Collection[str]
+    ) -> Verification:
+        """Holds a program against the stage's reference. Samples that a step was calibrated on have no say.
+
+        The samples must run what the lossy steps changed, and the `unproven` nodes of the steps before those.
+        """
         samples = self.samples(stage[0], budget.inputs)
         generated = bool(samples.generated_inputs)
         judged = samples.all
@@ -101,15 +106,15 @@ class SampleStore:
             return Verification("failed", generated, note=str(error), judges=(backend.name,))
         verdict: Verdict = "passed" if all(each.passed for each in accuracy) else "failed"
         result = Verification(verdict, generated, note=note, judges=(backend.name,), accuracy=accuracy)
-        return _in_view_of_reach(result, stage, program, judged) if verdict == "passed" else result
+        return _in_view_of_reach(result, stage, program, judged, unproven) if verdict == "passed" else result
 
 
 def _in_view_of_reach(
-    passed: Verification, stage: Sequence[Step], program: Program, judged: Sequence[Sample]
+    passed: Verification, stage: Sequence[Step], program: Program, judged: Sequence[Sample], unproven: Collection[str]
 ) -> Verification:
-    """The verdict, or "inconclusive" if changed nodes never ran. Steps before the first lossy one have their own."""
+    """The verdict, or "inconclusive" if changed nodes never ran."""
     first = next((at for at, step in enumerate(stage) if at and step.choice and is_lossy(step.choice)), 1)
-    unreached = unreached_nodes(program, changed_nodes(stage[first - 1 :]), judged)
+    unreached = unreached_nodes(program, {*changed_nodes(stage[first - 1 :]), *unproven}, judged)
     never_ran = tuple(name for names in unreached.values() for name in names)
     if not never_ran:
         return passed

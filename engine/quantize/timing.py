@@ -1,5 +1,6 @@
 """Times candidates: as a whole against the original, and unit by unit from a profile."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from statistics import median
@@ -7,12 +8,16 @@ from statistics import median
 from onnxscope.engine.backends.base import Session
 from onnxscope.engine.backends.trace import Trace
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.quantize.units import Unit
+from onnxscope.engine.records.quantization import SpeedUp
 
 _MAX_PAIRS = 200
 _PROFILED_RUNS = 5
 # A run that takes this many times as long as its model's fastest was interrupted.
 _INTERRUPTED_FACTOR = 2
+# A speed-up is unproven if the ends of its interval lie further apart than this factor.
+_MAX_SPREAD = 1.5
 
 
 def run_ms(session: Session, feeds: Feeds) -> float:
@@ -35,7 +40,7 @@ def time_pairs(
         for session, latencies in order:
             latencies.append(run_ms(session, feeds))
         order.reverse()
-    return without_interruptions(before, after)
+    return before, after
 
 
 def without_interruptions(before: Sequence[float], after: Sequence[float]) -> tuple[list[float], list[float]]:
@@ -52,6 +57,23 @@ def without_interruptions(before: Sequence[float], after: Sequence[float]) -> tu
 
 def median_ratio(before: Sequence[float], after: Sequence[float]) -> float:
     return median(new / old for old, new in zip(before, after, strict=True))
+
+
+def speed_up_of(before: Sequence[float], after: Sequence[float]) -> SpeedUp:
+    """The speed-up in these pairs of runs. It is proven if its confidence interval is narrow and excludes 1.
+
+    Where too few pairs were undisturbed for such an interval, the most extreme of all pairs bound it.
+    """
+    undisturbed = without_interruptions(before, after)
+    value = 1 / median_ratio(*undisturbed)
+    change = paired_change(*undisturbed)
+    ratios = [value, *(old / new for old, new in zip(before, after, strict=True))]
+    if not math.isfinite(change.high):
+        return SpeedUp(None, min(ratios), max(ratios))
+    low = 1 / (1 + change.high)
+    high = 1 / (1 + change.low) if change.low > -1 else max(ratios)
+    is_proven = change.verdict != "same" and high <= _MAX_SPREAD * low
+    return SpeedUp(value if is_proven else None, low, high)
 
 
 def time_shares(session: Session, feeds: Feeds, units: Sequence[Unit]) -> dict[Unit, float]:

@@ -14,10 +14,10 @@ from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.samples import Sample
-from onnxscope.engine.quantize.timing import median_ratio, time_pairs, time_shares
+from onnxscope.engine.quantize.timing import median_ratio, speed_up_of, time_pairs, time_shares, without_interruptions
 from onnxscope.engine.quantize.units import Assignment, Unit
 from onnxscope.engine.records.comparisons import Change
-from onnxscope.engine.records.quantization import Candidate, Precision
+from onnxscope.engine.records.quantization import Candidate, Precision, SpeedUp
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
 
@@ -33,6 +33,7 @@ class Trial:
     assignment: Assignment
     choices: tuple[PassChoice, ...]
     time_ratio: float  # its latency over the original's
+    speed_up: SpeedUp
     size_bytes: int
     accuracy: tuple[Accuracy, ...]
     guide: Accuracy  # by the metric that the error is estimated in
@@ -50,7 +51,9 @@ class Trial:
         layers = {precision: counts[precision] for precision in reversed(Precision) if counts[precision]}
         steps = (*preparation, *self.choices)
         latency_ms = self.time_ratio * original_ms
-        return Candidate(steps, layers, latency_ms, self.size_bytes, self.accuracy, self.held_out, self.ranges)
+        return Candidate(
+            steps, layers, latency_ms, self.speed_up, self.size_bytes, self.accuracy, self.held_out, self.ranges
+        )
 
 
 @dataclass
@@ -73,11 +76,13 @@ class Bench:
         requirements = self.planner.budget.requirements
         measured = list(dict.fromkeys([*requirements, self.guide]))
         accuracy = self.judge.measure(step.program, session, self.samples, measured)
-        ratio = median_ratio(*time_pairs(self.judge.session, session, self.timed[1], self.timing_seconds, _MIN_PAIRS))
+        pairs = time_pairs(self.judge.session, session, self.timed[1], self.timing_seconds, _MIN_PAIRS)
+        ratio = median_ratio(*without_interruptions(*pairs))
         return Trial(
             assignment,
             choices,
             ratio,
+            speed_up_of(*pairs),
             OriginalSize(step.model).bytes,
             accuracy[: len(requirements)],
             accuracy[measured.index(self.guide)],
@@ -105,7 +110,9 @@ class Bench:
         if trial.latency_change is None:
             _, session = self._open(trial.choices)
             seconds = _FINAL_TIME_FACTOR * self.timing_seconds
-            before, after = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
+            pairs = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
+            trial.speed_up = speed_up_of(*pairs)
+            before, after = without_interruptions(*pairs)
             trial.time_ratio = median_ratio(before, after)
             trial.latency_change = paired_change(before, after)
         return trial.latency_change

@@ -46,12 +46,22 @@ class QuantizeRequest:
 
 
 @dataclass(frozen=True)
+class SpeedUp:
+    """How many times as fast as the original a candidate is."""
+
+    value: float | None  # None unless the timings prove it
+    low: float  # these two bound it, given the noise
+    high: float
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A quantized model that was built and measured."""
 
     steps: tuple[PassChoice, ...]  # that make it of the step where the search began
     layers: Mapping[Precision, int]  # how many layers have each precision
-    latency_ms: float
+    latency_ms: float  # a rough estimate where the speed-up is unproven
+    speed_up: SpeedUp
     size_bytes: int
     accuracy: tuple[Accuracy, ...]  # on the search's samples, for each requirement
     held_out: tuple[Accuracy, ...] = ()  # only if it came up for being chosen

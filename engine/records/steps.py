@@ -241,6 +241,12 @@ class ExportReport:
     source_size_bytes: int = 0
 
     @property
+    def has_unproven_step(self) -> bool:
+        """Whether a step could not be verified by itself, whatever the file's verdict."""
+        verdicts = (step.verification.verdict for step in self.steps if step.verification)
+        return any(verdict in ("unverified", "inconclusive") for verdict in verdicts)
+
+    @property
     def has_changed_results(self) -> bool:
         """Whether an edit changed the results on purpose, so that `verification` is not against the original."""
         return any(step.verification and step.verification.verdict == "changed" for step in self.steps)

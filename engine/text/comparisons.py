@@ -5,7 +5,15 @@ import math
 from onnxscope.engine.records.comparisons import Change, Comparison, GenerationChange, NodeChange
 from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.text.generation import format_tokens_per_second
-from onnxscope.engine.text.wording import counted, describe_inputs, format_bytes, format_ms, listed, noise_remark
+from onnxscope.engine.text.wording import (
+    counted,
+    describe_inputs,
+    format_bytes,
+    format_ms,
+    format_percent_change,
+    listed,
+    noise_remark,
+)
 
 _MAX_OUTPUTS_LISTED = 3
 
@@ -18,7 +26,7 @@ def describe_change(change: Change) -> str:
         return "new"
     if not change.after:
         return "gone"
-    percent = f"{change.relative:+.1%}"
+    percent = format_percent_change(change.relative)
     if change.verdict != "same":
         return percent
     if change.high == math.inf:

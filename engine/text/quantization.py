@@ -1,6 +1,6 @@
 """Describes the candidates of a search for a quantized model, and its outcome."""
 
-from onnxscope.engine.records.quantization import Candidate, Precision, Quantization
+from onnxscope.engine.records.quantization import Candidate, Precision, Quantization, SpeedUp
 from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.text.requirements import METRIC_TITLES, describe_requirement, format_metric
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms
@@ -23,15 +23,23 @@ def describe_layers(candidate: Candidate) -> str:
     return f"{text} (minmax)" if is_unclipped else text
 
 
-def speed_up(result: Quantization, candidate: Candidate) -> float:
-    return result.original_latency_ms / candidate.latency_ms
+def format_speed_up(speed_up: SpeedUp) -> str:
+    """A proven speed-up as one figure, and any other as its interval with a question mark."""
+    if speed_up.value is None:
+        return f"{speed_up.low:.2f}–{speed_up.high:.2f}×?"
+    return f"{speed_up.value:.2f}×"
+
+
+def latency_interval(result: Quantization, candidate: Candidate) -> tuple[float, float]:
+    """The shortest and the longest latency that the candidate's timings allow, in milliseconds."""
+    return result.original_latency_ms / candidate.speed_up.high, result.original_latency_ms / candidate.speed_up.low
 
 
 def candidate_cells(result: Quantization, candidate: Candidate) -> tuple[str, ...]:
     """A candidate's row under CANDIDATE_COLUMNS."""
     return (
         describe_layers(candidate),
-        f"{speed_up(result, candidate):.2f}×",
+        format_speed_up(candidate.speed_up),
         format_bytes(candidate.size_bytes),
         _values(candidate.accuracy),
         _values(candidate.held_out),
@@ -43,7 +51,11 @@ def describe_candidate(result: Quantization, candidate: Candidate) -> str:
     """A line for each of its figures."""
     cells = zip(CANDIDATE_COLUMNS, candidate_cells(result, candidate), strict=True)
     lines = [f"{title}: {cell}" for title, cell in cells if cell]
-    return "\n".join([*lines, f"Latency: {format_ms(candidate.latency_ms)}"])
+    latency = format_ms(candidate.latency_ms)
+    if candidate.speed_up.value is None:
+        shortest, longest = map(format_ms, latency_interval(result, candidate))
+        latency = f"unproven, between {shortest} and {longest}"
+    return "\n".join([*lines, f"Latency: {latency}"])
 
 
 def describe_requirements(result: Quantization) -> str:
@@ -55,7 +67,11 @@ def describe_outcome(result: Quantization) -> str:
     best = result.best
     if best is None:
         return f"Only the original meets the requirement: {describe_requirements(result)}."
-    latency = f"{format_ms(result.original_latency_ms)} → {format_ms(best.latency_ms)} ({speed_up(result, best):.2f}×)"
+    speed_up = best.speed_up
+    latencies = f"{format_ms(result.original_latency_ms)} → {format_ms(best.latency_ms)}"
+    speed = f"Latency {latencies} ({format_speed_up(speed_up)})"
+    if speed_up.value is None:
+        speed = f"Speed-up unproven (measured between {speed_up.low:.2f}× and {speed_up.high:.2f}×)"
     size = f"{format_bytes(result.original_size_bytes)} → {format_bytes(best.size_bytes)}"
     accuracy = " and ".join(
         f"{METRIC_TITLES[each.requirement.metric]} {format_metric(each.requirement.metric, each.value)}"
@@ -63,17 +79,19 @@ def describe_outcome(result: Quantization) -> str:
     )
     samples = counted(result.held_out_samples, "held-out sample") if best.held_out else "the calibration sample"
     return (
-        f"Chosen: {describe_layers(best)}. Latency {latency}, size {size}. "
+        f"Chosen: {describe_layers(best)}. {speed}, size {size}. "
         f"On {samples}: {accuracy}. Required: {describe_requirements(result)}."
     )
 
 
 def describe_method(result: Quantization) -> str:
     """Where and on what the candidates were measured."""
+    is_unproven = any(each.speed_up.value is None for each in result.candidates)
+    legend = " A range with a question mark is a speed-up that the timings do not prove." if is_unproven else ""
     return (
         f"{counted(len(result.candidates), 'candidate')} in {result.seconds:.0f} s, with {result.device}. "
         f"Calibrated on {counted(result.calibration_samples, 'sample')}, and searched on {result.search_samples:,} "
-        "of them. Each candidate's runs were interleaved with the original's."
+        f"of them. Each candidate's runs were interleaved with the original's.{legend}"
     )
 
 

@@ -6,7 +6,14 @@ from onnxscope.engine.records.recipe import SavedStep
 from onnxscope.engine.records.steps import ExportReport, Gain, OutputError, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.backends import RUNTIME_TITLES
 from onnxscope.engine.text.requirements import describe_accuracy
-from onnxscope.engine.text.wording import describe_inputs, format_bytes, format_ms, listed, noise_remark
+from onnxscope.engine.text.wording import (
+    describe_inputs,
+    format_bytes,
+    format_ms,
+    format_percent_change,
+    listed,
+    noise_remark,
+)
 
 
 def describe_rewrite(rewrite: Rewrite) -> str:
@@ -73,7 +80,7 @@ def describe_idle_steps(saved: Sequence[SavedStep], infos: Sequence[StepInfo | N
 
 def describe_gain(gain: Gain) -> str:
     """The change in latency, with a remark if noise could explain it."""
-    change = f"{gain.ratio - 1:+.1%}"
+    change = format_percent_change(gain.ratio - 1)
     return change if gain.beyond_noise else f"{change}, {noise_remark(gain.ratio - 1)}"
 
 
@@ -96,7 +103,7 @@ def describe_export_check(report: ExportReport) -> str:
 
 def format_ratio(ratio: float) -> str:
     """A ratio as a change in whole percent, such as "−25%"."""
-    return f"{ratio - 1:+.0%}".replace("-", "−")
+    return format_percent_change(ratio - 1, 0).replace("-", "−")
 
 
 def describe_gain_in_full(gain: Gain) -> str:

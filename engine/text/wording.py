@@ -41,6 +41,12 @@ def format_flops(flops: float) -> str:
     return f"{flops:.0f} FLOP"
 
 
+def format_percent_change(relative: float, digits: int = 1) -> str:
+    """A relative change with its sign. One that rounds to zero has none."""
+    text = f"{relative:+.{digits}%}"
+    return text if text.strip("+-0.%") else text[1:]
+
+
 def noise_remark(relative: float) -> str:
     """What to say after a relative change that noise could explain. Only a small one is like no change."""
     return "within noise" if abs(relative) < 0.1 else "but too noisy to tell"

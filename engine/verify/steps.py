@@ -5,7 +5,7 @@ original. So a history falls into stages, each a reference with the passes that 
 """
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,8 +36,9 @@ from onnxscope.engine.verify.verifier import Verifier, join_notes
 # How far each verdict falls short. A step's is no better than that of any step which it rests on.
 _DOUBT: dict[Verdict, int] = {"passed": 0, "changed": 0, "inconclusive": 1, "unverified": 2, "failed": 3}
 
-# Holds a program, which stands for the last step of a stage, to a budget's requirements.
-BudgetJudge = Callable[[Sequence[Step], AccuracyBudget, Program], Verification]
+# Holds a program, which stands for the last step of a stage, to a budget's requirements. The names are those of changed
+# nodes that never ran when the earlier steps were checked.
+BudgetJudge = Callable[[Sequence[Step], AccuracyBudget, Program, Collection[str]], Verification]
 
 
 class StepChecker:
@@ -92,7 +93,7 @@ class StepChecker:
         """
         stage = stages_of(history)[-1]
         if budget := _budget_of(stage):
-            return self._judge_budget(stage, budget, program)
+            return self._check_requirements(history, tolerance, budget, program)
         try:
             verifier = self._verifier(stage, tolerance, self._own_sample(stage))
         except _NoInputs as error:
@@ -121,6 +122,29 @@ class StepChecker:
         except _NoInputs:
             pass
         return self._in_history(result, history, None, tolerance)
+
+    def _check_requirements(
+        self, history: Sequence[Step], tolerance: float | None, budget: AccuracyBudget, program: Program
+    ) -> Verification:
+        """Measures a program on the budget's samples, and names any earlier step that only this measurement covers."""
+        stage = stages_of(history)[-1]
+        start = len(history) - len(stage)
+        # Each step that is held to the tolerance is checked together with those before it, so the last speaks for all.
+        earlier = {
+            start + at: self._own_verdict(history[: start + at + 1], tolerance)
+            for at in range(1, len(stage))
+            if stage[at].info.rewrites and not _budget_of(stage[: at + 1])
+        }
+        last = earlier[max(earlier)] if earlier else None
+        result = self._judge_budget(stage, budget, program, last.never_ran if last else ())
+        if last is None or last.verdict == "passed" or not result.accuracy:
+            return result
+        number = next(number for number, each in earlier.items() if each.verdict == last.verdict)
+        note = (
+            f"the verdict of step {number}, {history[number].info.name}, is {last.verdict}, "
+            "so only this measurement of the whole result covers it"
+        )
+        return replace(result, note=join_notes(result.note, note))
 
     def _judged(
         self, ours: Verification, stage: Sequence[Step], tolerance: float | None, path: Path | None, source: Path | None

@@ -26,7 +26,7 @@ from onnxscope.engine.quantize.trials import Bench, Trial
 from onnxscope.engine.quantize.units import find_units
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
-from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
+from onnxscope.engine.records.quantization import Quantization, QuantizeRequest, SpeedUp
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.requirements import requirement_text
@@ -44,8 +44,6 @@ _ACCURACY_SHARE = 1 / 50
 _TIMING_SHARE = 1 / 400
 _MAX_TIMING_SECONDS = 1.0
 _MIN_SEARCH_SAMPLES = 8
-# The timings count as noisy if the interval for the winner's latency is wider than this share of it.
-_MAX_TIMING_SPREAD = 0.5
 
 _log = logging.getLogger("onnxscope")
 
@@ -198,19 +196,23 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
                 f"Agreement on all of {counted(each.samples, 'held-out sample')} shows only a top-1 agreement of at "
                 f"least {shown:.0%}, with 95% confidence. Give more samples, or require kl too."
             )
-    if best.time_ratio > 1:
-        warnings.append(f"The result is slower than the original: it takes {best.time_ratio:.2f} times as long.")
-    elif not is_faster:
-        warnings.append("The timings do not prove that the result is faster than the original.")
-    change = best.latency_change
-    if change is not None and change.high - change.low > _MAX_TIMING_SPREAD * best.time_ratio:
-        warnings.append(
-            "The timings were noisy, so the latencies are rough. Search again when the machine is idle, "
-            "or with fewer threads."
-        )
+    warnings += _warn_of_speed(best.speed_up, is_faster)
     if best.size_bytes >= original_bytes:
         warnings.append("The result is not smaller than the original.")
     return warnings
+
+
+def _warn_of_speed(speed_up: SpeedUp, is_faster: bool) -> list[str]:
+    if speed_up.value is not None:
+        slower = f"The result is slower than the original: it takes {1 / speed_up.value:.2f} times as long."
+        return [slower] if speed_up.value < 1 else []
+    if is_faster:
+        doubt = "The result is faster than the original, but the timings do not prove by how much."
+    elif speed_up.high < 1:
+        doubt = "The result seems slower than the original, but the timings do not prove by how much."
+    else:
+        doubt = "The timings do not prove that the result is faster than the original."
+    return [f"{doubt} Compare the two files when the machine is idle, or with fewer threads."]
 
 
 def _notes(samples: SplitSamples, best: Trial | None, saturates: bool) -> list[str]:

@@ -39,7 +39,7 @@ from onnxscope.engine.records.faults import Cause, Enclosure, Fault
 from onnxscope.engine.records.generation import NewToken
 from onnxscope.engine.records.placement import Copy, Partition, Refusal, RefusalCause
 from onnxscope.engine.records.profile import Finding, PlacementReport
-from onnxscope.engine.records.quantization import Candidate, Histogram, Precision, Quantization
+from onnxscope.engine.records.quantization import Candidate, Histogram, Precision, Quantization, SpeedUp
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import Verification
 from onnxscope.views.dialogs import edit_forms
@@ -404,7 +404,8 @@ def test_the_placement_pane(qtbot):
 def test_the_quantize_pane(qtbot):
     requirement = Requirement("kl", 0.1)
     accuracy = (Accuracy(requirement, 0.01, OUTPUT, 2, FILE, 0.02, (OUTPUT,)),)
-    candidate = Candidate((), {Precision.STATIC_INT8: 1}, 1.0, 100, accuracy, ranges={INPUT: (0, 1), LONG: (0, 1)})
+    ranges = {INPUT: (0, 1), LONG: (0, 1)}
+    candidate = Candidate((), {Precision.STATIC_INT8: 1}, 1.0, SpeedUp(None, 1, 3), 100, accuracy, ranges=ranges)
     result = Quantization(
         goal="size",
         requirements=(requirement,),

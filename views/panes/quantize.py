@@ -14,6 +14,7 @@ from onnxscope.engine.text.quantization import (
     describe_candidate,
     describe_method,
     describe_outcome,
+    latency_interval,
 )
 from onnxscope.views.panes.pane import ControlledPane
 from onnxscope.views.style.theme import plain_tooltip
@@ -29,7 +30,7 @@ _ADVICE = (
     "The search finds the fastest or the smallest quantized model that keeps it."
 )
 _GOALS: dict[str, Goal] = {"Fastest": "latency", "Smallest": "size"}
-_COLUMN_WIDTHS = (None, 8, 9, 9, 8, 8)  # for CANDIDATE_COLUMNS
+_COLUMN_WIDTHS = (None, 11, 9, 9, 8, 8)  # for CANDIDATE_COLUMNS
 _MAX_SECONDS = 86_400
 
 
@@ -129,6 +130,8 @@ class QuantizePane(ControlledPane):
         self.result.show_summary(" ".join([describe_outcome(result), *result.warnings]))
         self.result.summary.setToolTip(plain_tooltip(" ".join([describe_method(result), *result.notes])))
         self.by_latency.draw(result, "Latency (ms)", lambda each: each.latency_ms, result.original_latency_ms)
+        unproven = {at: each for at, each in enumerate(result.candidates) if each.speed_up.value is None}
+        self.by_latency.show_intervals({at: latency_interval(result, each) for at, each in unproven.items()})
         unit, unit_bytes = size_unit(result.original_size_bytes)
         original_size = result.original_size_bytes / unit_bytes
         self.by_size.draw(result, f"Size ({unit})", lambda each: each.size_bytes / unit_bytes, original_size)

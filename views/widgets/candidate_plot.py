@@ -1,7 +1,7 @@
 """A scatter plot of quantized candidates: accuracy against latency or size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF
@@ -38,9 +38,10 @@ class CandidatePlot:
         self.points: list[tuple[float, float]] = []  # one for each candidate
         self._dots = pg.ScatterPlotItem(pen=None, size=9)
         self._ring = pg.ScatterPlotItem(brush=None, size=16)
+        self.intervals = pg.PlotCurveItem(pen=pg.mkPen(GREY), connect="pairs")
         self._required = pg.InfiniteLine(angle=0, pen=dashed_pen(RED))
         self._original = pg.InfiniteLine(angle=90, pen=dashed_pen(GREY))
-        self.widget = new_plot(name, self._required, self._original, self._dots, self._ring)
+        self.widget = new_plot(name, self._required, self._original, self.intervals, self._dots, self._ring)
         on_pointer(self.widget, self._find, self._describe, lambda index, double: pick(self._candidate(index), double))
 
     def draw(self, result: Quantization, title: str, cost: Callable[[Candidate], float], original: float) -> None:
@@ -62,6 +63,11 @@ class CandidatePlot:
         self._set_ticks(ticks or [(required, f"{requirement.value:g}")])
         right = max(original, *(x for x, _ in self.points))
         set_plot_range(self.widget, x=(0, 1.08 * right), y=(low, high))
+
+    def show_intervals(self, intervals: Mapping[int, tuple[float, float]]) -> None:
+        """Draws a line through each candidate whose cost is known only to lie in an interval, given by its index."""
+        ends = [(cost, self.points[index][1]) for index, interval in intervals.items() for cost in interval]
+        self.intervals.setData([cost for cost, _ in ends], [height for _, height in ends])
 
     def mark(self, index: int | None) -> None:
         self._ring.setData(

@@ -161,7 +161,8 @@ class ExportController:
             verdict = f" An edit changed its results. Against the edited model, verification {outcome}."
         nodes = f", with {counted(report.steps[-1].nodes_after, 'node')}" if report.steps else ""
         left_out = f" Left out, as not standard ONNX: {', '.join(report.left_out)}." if report.left_out else ""
-        is_doubtful = report.has_changed_results or (verification is not None and verification.verdict != "passed")
+        has_passed = verification is None or verification.verdict == "passed"
+        is_doubtful = not has_passed or report.has_changed_results or report.has_unproven_step
         pipeline = self._state.pipeline
         if later := sum(map(pipeline.is_edit, pipeline.passes[len(passes) :])):
             left_out += f" It lacks {counted(later, 'edit')} after this step."

@@ -116,3 +116,23 @@ def test_a_search_whose_samples_reach_no_layer_is_refused(tmp_path):
     path, samples = with_rates(tmp_path, CONTROL_FLOW["branch"].replace("MatMul(x, v)", "Relu(x)"), (16000,))
     with pytest.raises(UsageError, match="nothing to quantize that the samples run"):
         Document(path).quantize(samples, ONE_THREAD)
+
+
+@pytest.mark.parametrize(("rates", "verdict"), [((16000,), "inconclusive"), ((16000,) * 7 + (8000,), "passed")])
+def test_a_requirement_does_not_hide_an_earlier_inconclusive_step(tmp_path, monkeypatch, rates, verdict):
+    """clean-up changes a branch that its own sample misses, and that only the last held-out sample may enter."""
+    monkeypatch.setattr("onnxscope.engine.verify.verifier._Trial.force_unreached", lambda *_: None)
+    monkeypatch.setattr("onnxscope.engine.verify.cases.branch_seeking_inputs", lambda *_: [])
+    branches = BRANCHES.replace("q = MatMul(x, w)", "same = Identity(x)  q = Relu(same)")
+    path, samples = with_rates(tmp_path, f"y = {branches}", rates)
+    inputs = InputOptions(sources=(str(samples),))
+    passes = [
+        PassChoice("clean-up", {}, AccuracyBudget(inputs=inputs)),
+        PassChoice("quantize-weights", {}, AccuracyBudget((Requirement("cosine", 0.99),), inputs)),
+    ]
+    report = export_step(Workspace(path).at(), tmp_path / "out.onnx", passes=passes)
+    assert report.steps[0].verification.verdict == "inconclusive"
+    assert report.has_unproven_step
+    for verification in (report.steps[1].verification, report.verification):
+        assert verification.verdict == verdict
+        assert "step 1, clean-up, is inconclusive" in describe_verification(verification)

@@ -13,6 +13,7 @@ import pytest
 from onnxscope.engine import Document, InputOptions, RunOptions, UsageError, read_capture
 from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.profile.comparison import exact_change
+from onnxscope.engine.profile.reports.schema import quantize_fields
 from onnxscope.engine.quantize import search, timing
 from onnxscope.engine.quantize.samples import read_samples
 from onnxscope.engine.quantize.sensitivity import estimate_errors
@@ -23,6 +24,8 @@ from onnxscope.engine.records.quantization import Precision
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
+from onnxscope.engine.text.quantization import candidate_cells, describe_candidate, describe_outcome
+from onnxscope.engine.text.steps import format_ratio
 from onnxscope.engine.workflows.replay import Replayer
 from support.models import make_model, noise, on_onnxruntime, save_model, to_ir
 from support.quantizing import cnn, mlp, relative_error, run_file, with_samples, write_samples
@@ -278,11 +281,35 @@ def test_a_slower_result_says_so(tmp_path, monkeypatch):
     assert result.warnings[0] == "The result is slower than the original: it takes 1.50 times as long."
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "cell", "value"),
+    [
+        ([2.0] * 20, [1.0] * 20, "2.00×", 2),
+        ([2.0, *[5.0] * 19], [1.0, *[5.5] * 19], "0.91–2.00×?", None),  # All pairs but one were interrupted.
+        ([2.0, 3.6] * 10, [1.0] * 20, "1.92–3.88×?", None),
+        ([1.0] * 20, [0.9, 1.1] * 10, "0.89–1.14×?", None),
+    ],
+)
+def test_only_a_proven_speed_up_is_shown_as_a_figure(tmp_path, monkeypatch, before, after, cell, value):
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", lambda *_: (before, after))
+    path, samples = with_samples(tmp_path, mlp(16), count=4)
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9", seconds=1e-3)
+    assert candidate_cells(result, result.best)[1] == cell
+    assert ("Speed-up unproven" in describe_outcome(result)) == (value is None)
+    assert ("Latency: unproven" in describe_candidate(result, result.best)) == (value is None)
+    assert quantize_fields(result, None, path)["search"]["candidates"][result.chosen]["speed_up"]["value"] == value
+
+
+@pytest.mark.parametrize(("ratio", "text"), [(0.999, "0%"), (1.001, "0%"), (0.9, "−10%"), (2, "+100%")])
+def test_a_gain_that_rounds_to_zero_has_no_sign(ratio, text):
+    assert format_ratio(ratio) == text
+
+
 @pytest.mark.parametrize("time_runs_out", [False, True])
 def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatch, time_runs_out):
     def time_pairs(*_):
         latency = next(latencies)
-        return [1.0] * 20, [latency / 2, latency * 2] * 10
+        return [1.0] * 20, [latency * 0.72, latency * 1.28] * 10
 
     def measure(self, assignment, *_):
         nonlocal latencies
@@ -304,7 +331,7 @@ def test_a_candidate_that_was_fastest_by_luck_is_not_chosen(tmp_path, monkeypatc
     result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9")
     assert result.candidates[-1].layers == {Precision.FLOAT16: 4}
     assert result.chosen == 0
-    assert any("timings were noisy" in warning for warning in result.warnings)
+    assert any("do not prove by how much" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize(
