@@ -91,6 +91,11 @@ class Results:
         """The results that a capture can hold."""
         return [each for each in (self.profile, self.generation, self.gain, self.sweep) if each is not None]
 
+    def set_generation(self, generation: Generation) -> None:
+        """Stores a generation, and puts its main phase on show."""
+        self.generation = generation
+        self.phase = generation.main_phase
+
     def drop_derived(self) -> None:
         """Frees the results that are large, and quick to get again."""
         self.outputs = None

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from onnxscope.app.state.activity import Activity
 from onnxscope.app.state.archive import Archive, InputSet
-from onnxscope.app.state.backends import Backends, CapturedDevice, distinct_devices
+from onnxscope.app.state.backends import Backends, CapturedDevice
+from onnxscope.app.state.captured import restore_results
 from onnxscope.app.state.comparison import Comparisons
 from onnxscope.app.state.events import GRAPHS_SWITCHED, Event, EventBus
 from onnxscope.app.state.graphs import ShownGraph
@@ -16,6 +17,7 @@ from onnxscope.app.state.presentation import Presentation
 from onnxscope.app.state.profile_titles import profile_titles
 from onnxscope.app.state.quantization import QuantizationSearch
 from onnxscope.app.state.results import OnDemand, Results
+from onnxscope.app.state.saved import SavedMeasurements
 from onnxscope.app.state.selection import SharedSelection
 from onnxscope.app.state.steps import Steps, StepState
 from onnxscope.app.state.token_stream import TokenStream
@@ -25,7 +27,6 @@ from onnxscope.app.state.view import ColourMode, ViewSettings
 from onnxscope.app.worker.window_jobs import CaptureOpened, Opened, OtherFile
 from onnxscope.engine.records.accuracy import Diagnosis
 from onnxscope.engine.records.backends import RunOptions
-from onnxscope.engine.records.captures import CapturedStep
 from onnxscope.engine.records.generation import Generation, GenerationPhase, GenerationRequest
 from onnxscope.engine.records.graph import ModelInfo, OutputSummary, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
@@ -34,7 +35,6 @@ from onnxscope.engine.records.profile import Profile, Sweep, has_kernel_times
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.steps import Declined, Gain, PassChoice, Rewrite, StepInfo, Verification
 from onnxscope.engine.text.edits import with_metadata_edits
-from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.views.graph.layout.topology import Figure
 from onnxscope.views.selection import Selection
 
@@ -51,6 +51,7 @@ class WindowState:
         self.archive = Archive()
         self.undo = UndoStack()
         self.totals = Totals(self.events, self.steps, self.pipeline, self.archive)
+        self.saved = SavedMeasurements(self.steps, self.archive)
         self.measuring = MeasuringSettings()
         self.selection = SharedSelection(self.events)
         self.view = ViewSettings(self.events)
@@ -62,7 +63,6 @@ class WindowState:
         self.model: ModelInfo | None = None
         self.is_capture = False
         self.quantization: QuantizationSearch | None = None
-        self._saved: list[object] = []  # the measurements that are in a capture
         self._other_file: OtherFile | None = None
         self._step_of_other_file: StepState | None = None
         # As the first listener, it runs before any pane can see a selection that belongs to the graph before.
@@ -127,6 +127,11 @@ class WindowState:
             return self._other_file
         return None
 
+    def would_lose_search(self, *, keeps_steps: bool = False) -> bool:
+        """Whether no recipe or export holds a candidate of the quantization search, nor any steps that are kept."""
+        held = (*self.pipeline.saved, *self.pipeline.passes) if keeps_steps else self.pipeline.saved
+        return self.quantization is not None and not self.quantization.has_candidate_among(held)
+
     @property
     def shown(self) -> ShownGraph:
         """The current step's graph."""
@@ -151,14 +156,13 @@ class WindowState:
 
     def open_model(self, opened: Opened) -> None:
         """Shows a model's original step. A reloaded file keeps the selection and the colour mode."""
-        assert opened.original.figure is not None
         was_open = self.is_open
         is_reload = was_open and opened.recipe.path == self.recipe.path
         with self.events.batch():
             self._reset(
                 opened.recipe, opened.model, InputSet(opened.recipe.inputs, opened.inputs, opened.inputs_digest)
             )
-            self.steps.append(self.archive.original(opened.original.info, opened.original.figure))
+            self._append_step(opened.original.info, opened.original.figure)
             self.steps.awaits_shapes = True
             if is_reload:
                 self.events.emit(Event.MODEL_RELOADED)
@@ -179,8 +183,9 @@ class WindowState:
             self.pipeline.show_captured(PassChoice(step.info.name, step.options) for step in capture.steps[1:])
             devices: list[CapturedDevice] = []
             for captured, figure in zip(capture.steps, opened.figures, strict=True):
-                devices += self._add_captured_step(captured, figure)
-            self.mark_saved(self.measurements())
+                self._append_step(captured.info, figure)
+                devices += restore_results(captured, self.steps.current, self.comparisons, capture.model.size_bytes)
+            self.saved.add(self.saved.all_measurements())
             self._name_profiles()
             if profiled := [number for number, step in enumerate(capture.steps) if step.profiles or step.generations]:
                 self.steps.go_to(profiled[-1])
@@ -245,17 +250,20 @@ class WindowState:
     # Results. Each goes to the `Results` that were current when it was asked for, wherever the user is by now.
 
     def set_profile(self, results: Results, profile: Profile) -> None:
+        assert self.model is not None
         with self.events.batch():
             results.profile = profile
             results.phase = None
-            self._offer_for_comparison(results)
+            self.comparisons.add_profile(results, self.model.size_bytes)
             self._name_profiles()
             self._colour_by(profile)
             self.events.emit(Event.PROFILE)
 
     def set_generation(self, results: Results, generation: Generation, request: GenerationRequest) -> None:
+        assert self.model is not None
         with self.events.batch():
-            self._add_generation(results, generation)
+            results.set_generation(generation)
+            self.comparisons.add_generation(results, self.model.size_bytes)
             results.request = request
             self.stream.clear()
             self._name_profiles()
@@ -302,31 +310,6 @@ class WindowState:
         for step in self.steps:
             step.results[options].cost_estimate = OnDemand()
         self.events.emit(Event.COST_ESTIMATE)
-
-    # What has been saved
-
-    def measurements(self) -> list[object]:
-        """All that were taken of this model, whichever pipeline and inputs they belong to."""
-        graphs = (results for graph in self.archive for results in graph.by_backend.values())
-        return [each for results in graphs for each in results.measurements]
-
-    def current_measurements(self) -> list[object]:
-        """Those of the listed steps on the current inputs, which is what a capture holds."""
-        distinct = dict.fromkeys(results for step in self.steps for results in step.results.values())
-        return [each for results in distinct for each in results.measurements]
-
-    def count_unsaved(self, *, after_saving: bool = False) -> int:
-        saved = [*self._saved, *self.current_measurements()] if after_saving else self._saved
-        identities = set(map(id, saved))
-        return len([each for each in self.measurements() if id(each) not in identities])
-
-    def would_lose_search(self, *, keeps_steps: bool = False) -> bool:
-        """Whether no recipe or export holds a candidate of the quantization search, nor any steps that are kept."""
-        held = (*self.pipeline.saved, *self.pipeline.passes) if keeps_steps else self.pipeline.saved
-        return self.quantization is not None and not self.quantization.has_candidate_among(held)
-
-    def mark_saved(self, measurements: list[object]) -> None:
-        self._saved += measurements
 
     # The two graphs and the selection
 
@@ -379,7 +362,7 @@ class WindowState:
         self.totals.clear()
         self.undo = UndoStack()
         self.quantization = None
-        self._saved = []
+        self.saved.clear()
         self.steps.awaits_shapes = False
         self.pipeline.leave_capture()
         self.backends.leave_capture()
@@ -419,37 +402,12 @@ class WindowState:
         self._name_profiles()
 
     def _append_step(self, info: StepInfo, figure: Figure | None) -> None:
+        if len(self.steps) == 0:
+            assert figure is not None
+            self.steps.append(self.archive.original(info, figure))
+            return
         choice = self.pipeline.passes[len(self.steps) - 1]
         self.steps.append(self.archive.add(list(self.steps), choice, self.pipeline.info_of(choice), info, figure))
-
-    def _add_captured_step(self, captured: CapturedStep, figure: Figure | None) -> list[CapturedDevice]:
-        """Returns the devices on which the step has results."""
-        if len(self.steps) > 0:
-            self._append_step(captured.info, figure)
-        else:
-            assert figure is not None
-            self.steps.append(self.archive.original(captured.info, figure))
-        by_device = self.steps.current.results
-        devices = distinct_devices(map(describe_profile_device, captured.profiles))
-        for device, profile in zip(devices, captured.profiles, strict=True):
-            by_device[device].profile = profile
-            self._offer_for_comparison(by_device[device])
-        devices = distinct_devices(describe_profile_device(each.prefill) for each in captured.generations)
-        for device, generation in zip(devices, captured.generations, strict=True):
-            self._add_generation(by_device[device], generation)
-        devices = distinct_devices(sweep.device for sweep in captured.sweeps)
-        for device, sweep in zip(devices, captured.sweeps, strict=True):
-            by_device[device].sweep = sweep
-        devices = distinct_devices(gain.device for gain in captured.gains)
-        for device, gain in zip(devices, captured.gains, strict=True):
-            by_device[device].gain = gain
-        return [key for key in by_device if isinstance(key, CapturedDevice)]
-
-    def _add_generation(self, results: Results, generation: Generation) -> None:
-        assert self.model is not None
-        results.generation = generation
-        results.phase = generation.main_phase
-        self.comparisons.add_generation(results, self.model.size_bytes)
 
     def _colour_by(self, profile: Profile) -> None:
         """Turns to a colour mode that shows a new profile, unless the user has chosen another."""
@@ -459,10 +417,6 @@ class WindowState:
             shows_placement = profile.placement and not has_kernel_times(profile.kernels)
             mode = ColourMode.PLACEMENT if shows_placement else ColourMode.TIME
         self.view.set_colour_mode(mode)
-
-    def _offer_for_comparison(self, results: Results) -> None:
-        assert self.model is not None
-        self.comparisons.add_profile(results, self.model.size_bytes)
 
     def _name_profiles(self) -> None:
         titles = profile_titles(self.archive, self.steps, self.pipeline.passes)

@@ -150,7 +150,7 @@ class MainWindow(QMainWindow):
     def _reload_or_offer(self, changed: Path) -> None:
         state = self.state
         reload = self.controllers.model.request_reload
-        has_measurements = bool(state.measurements()) or state.quantization is not None
+        has_measurements = bool(state.saved.all_measurements()) or state.quantization is not None
         if self.settings.auto_reload and not has_measurements and not state.activity.busy:
             reload()
             return
@@ -174,7 +174,7 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         state = self.state
-        would_lose = state.count_unsaved() or state.pipeline.unsaved_edits or state.would_lose_search()
+        would_lose = state.saved.count_unsaved() or state.pipeline.unsaved_edits or state.would_lose_search()
         if event.spontaneous() and would_lose:  # The user closed it, and not the program.
             event.ignore()
             self.controllers.unsaved.ask_before(self.close)

@@ -25,7 +25,8 @@ from onnxscope.engine.records.generation import (
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.measuring import MeasureOptions
 from onnxscope.engine.records.profile import DevicePeaks, Profile
-from onnxscope.engine.workflows.language_model import LanguageModel, Part
+from onnxscope.engine.workflows.language_model import LanguageModel
+from onnxscope.engine.workflows.language_parts import Part
 from onnxscope.engine.workflows.profile import backend_to_measure, explained, require_tuner
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 

@@ -1,9 +1,7 @@
-"""Puts a language model together from the open file and the other parts of its folder."""
+"""Makes the workload of a generation from a language model and a prompt, and refuses one that cannot run."""
 
 import math
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,59 +10,36 @@ import numpy as np
 from onnxscope.engine.backends.decoding import DecoderGraph, State
 from onnxscope.engine.backends.trace import weight_bytes_of
 from onnxscope.engine.graph.values import Array
-from onnxscope.engine.inputs.feeds import Feeds, conform, given_value, make_feeds
+from onnxscope.engine.inputs.feeds import Feeds, given_value
 from onnxscope.engine.inputs.generated import rows_picked
 from onnxscope.engine.inputs.language.config import LanguageConfig, read_config
 from onnxscope.engine.inputs.language.context_length import positions_in_tables
-from onnxscope.engine.inputs.language.interface import Role, Tensors, first_cache_shape, is_batch_or_length, step_arrays
-from onnxscope.engine.inputs.language.parts import list_parts, partner_of
+from onnxscope.engine.inputs.language.interface import first_cache_shape, is_batch_or_length, step_arrays
 from onnxscope.engine.inputs.language.prompts import Prompt, made_up_prompt, text_prompt
-from onnxscope.engine.inputs.language.spectrogram import whisper_features
 from onnxscope.engine.inputs.sources import read_sources
 from onnxscope.engine.inputs.tokenizer import Tokenizer, find_tokenizer, read_tokenizer
 from onnxscope.engine.limits import MEMORY
-from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.profile.generation import Workload
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.generation import GenerationPhase, GenerationRequest
-from onnxscope.engine.records.inputs import AUDIO_SUFFIXES, InputOptions
-from onnxscope.engine.records.language import PartRole
+from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.text.wording import counted, listed
-from onnxscope.engine.workflows.workspace import StepContext, Workspace
-
-_ENCODED = ("encoder_hidden_states", "encoder_outputs")
-_ENCODER_MASK = "encoder_attention_mask"
-
-
-@dataclass(frozen=True)
-class Part:
-    """One file of a language model, after its steps."""
-
-    context: StepContext
-    tensors: Tensors
-
-    @property
-    def file(self) -> str:
-        return Path(self.context.workspace.info.path).name
+from onnxscope.engine.workflows.language_encoder import ENCODER_MASK, encoder_feeds, handed_to_decoders
+from onnxscope.engine.workflows.language_parts import ENCODED_INPUTS, LanguageParts, Part
+from onnxscope.engine.workflows.workspace import StepContext
 
 
 class LanguageModel:
-    """The parts that generate together. The open file has all its steps, and the others its lossless passes."""
+    """The parts that generate together, with their configuration and their tokenizer."""
 
     def __init__(self, context: StepContext) -> None:
-        self._context = context
         self.path = Path(context.workspace.info.path).absolute()
         self.config: LanguageConfig = read_config(self.path)
-        self.notes: list[str] = []
-        self._own = Part(context, Tensors.of(context.step, self.config))
-        self._parts = list_parts(self.path.parent, self.config) if context.workspace.info.folder else ()
-        self._listed = next((part for part in self._parts if part.file == self.path.name), None)
-
-        self.decoder = self._find_decoder()
-        self.decoder.tensors.require_decoder(self.decoder.file)
-        self.first = self._find_first_step()
-        self.first.tensors.require_decoder(self.first.file)
-        self.encoder = self._find_encoder()
+        parts = LanguageParts(context, self.path, self.config)
+        self.decoder = parts.decoder
+        self.first = parts.first
+        self.encoder = parts.encoder
+        self.notes = list(parts.notes)
 
     def part_of(self, phase: GenerationPhase) -> Part:
         if phase == GenerationPhase.ENCODER and self.encoder:
@@ -119,7 +94,7 @@ class LanguageModel:
         decoder_prompt = self.decoder_prompt(prompt)
         self._check_prompt(prompt)
         self._require_room(len(prompt.ids) or len(decoder_prompt), tokens)
-        feeds = self._encoder_feeds(prompt, inputs) if self.encoder else None
+        feeds = encoder_feeds(self.encoder, self.decoder, prompt, inputs, self.notes) if self.encoder else None
         given = {} if self.encoder else self._given_to_decoder(inputs)
         sizes = self._cache_sizes(inputs)
         states = self._states(sizes)
@@ -146,55 +121,6 @@ class LanguageModel:
         if not workload.end_tokens and not prompt.ignores_end:
             self.notes.append("No configuration beside the model names an end token, so only the count ends the text.")
         return workload
-
-    # The parts
-
-    def _find_decoder(self) -> Part:
-        role = self._listed.role if self._listed else PartRole.OTHER
-        wanted: tuple[PartRole, ...] = ()
-        if role == PartRole.ENCODER:
-            wanted = (PartRole.DECODER, PartRole.LATER_STEPS, PartRole.FIRST_STEP)
-        elif role == PartRole.FIRST_STEP and not self._own.tensors.cache_inputs and self._own.tensors.cache_outputs:
-            wanted = (PartRole.LATER_STEPS,)
-        return next((part for each in wanted if (part := self._open(each))), self._own)
-
-    def _find_first_step(self) -> Part:
-        """Half of a split decoder needs the other half, at least where that alone makes the cross-attention's cache."""
-        is_half = any(part.file == self.decoder.file and part.role == PartRole.LATER_STEPS for part in self._parts)
-        return (self._open(PartRole.FIRST_STEP) if is_half else None) or self.decoder
-
-    def _find_encoder(self) -> Part | None:
-        tensors = self.first.tensors
-        lacks_outputs = tensors.cache_inputs.keys() - tensors.cache_outputs.keys()
-        if not tensors.inputs.keys() & {*_ENCODED} and not (lacks_outputs and self.config.encoder_file):
-            return None
-        encoder = self._open(PartRole.ENCODER)
-        if encoder is None:
-            raise UsageError(
-                f"{self.first.file} takes an encoder's output, and {self.path.parent} has no encoder_model.onnx."
-            )
-        return encoder
-
-    def _open(self, role: PartRole) -> Part | None:
-        found = partner_of(self._listed, role, self._parts) if self._listed else None
-        if found is None or self._listed is None:
-            return None
-        if found == self._listed:
-            return self._own
-        self._context.progress(f"Reading {found.file}")
-        context = Workspace(self.path.with_name(found.file)).at(0, self._context.progress)
-        left_out = []
-        for choice in (step.choice for step in self._context.history if step.choice):
-            chosen = find_pass(choice.name)
-            if chosen.effect or chosen.info.lossy or chosen.freezes_shapes:
-                left_out.append(choice.name)
-            else:
-                context = context.then(choice)
-        if left_out:
-            self.notes.append(f"{found.file} ran without {listed(left_out)}, which only the open file has.")
-        if found.precision != self._listed.precision:
-            self.notes.append(f"The folder has no such part in the open file's precision, so {found.file} was used.")
-        return Part(context, Tensors.of(context.step, self.config))
 
     # Checks
 
@@ -247,7 +173,7 @@ class LanguageModel:
     def _require_fed(self, given: Mapping[str, Array]) -> None:
         for part in (self.first, self.decoder):
             for name, wanted in part.tensors.other_inputs.items():
-                if wanted.name not in given and not (self.encoder and name in (*_ENCODED, _ENCODER_MASK)):
+                if wanted.name not in given and not (self.encoder and name in (*ENCODED_INPUTS, ENCODER_MASK)):
                     raise UsageError(
                         f"{part.file} has the input '{wanted.name}', which generating does not know. If it is a state, "
                         "rename it to past.0.NAME and its output to present.0.NAME with `onnxscope edit`. "
@@ -294,58 +220,10 @@ class LanguageModel:
             given[name] = given_value(others[name], value)
         return given
 
-    def _encoder_feeds(self, prompt: Prompt, inputs: InputOptions) -> Feeds:
-        assert self.encoder is not None
-        tensors = self.encoder.tensors
-        arrays: dict[str, Array] = {}
-        if not self.takes_arrays:
-            arrays = step_arrays(tensors.step_inputs, prompt.ids, 0)
-        for source in inputs.sources:
-            if features := self._speech_features(source):
-                arrays |= features
-                inputs = replace(inputs, sources=tuple(each for each in inputs.sources if each != source))
-        named = {dim for each in tensors.inputs.values() for dim in each.shape or ()}
-        of_decoder = {dim for each in self.decoder.tensors.inputs.values() for dim in each.shape or ()} - named
-        dims = {name: size for name, size in inputs.dims.items() if name not in of_decoder}
-        feeds = make_feeds(self.encoder.context.step.model, replace(inputs, dims=dims), arrays)
-        masks = {each.name for each, role in tensors.step_inputs if role == Role.MASK}
-        if missing := [info.name for info in feeds.infos if info.generated and info.name not in masks]:
-            if not prompt.ignores_end:
-                raise UsageError(
-                    f"The encoder takes {listed(missing)}. Give that with --input, or use --context 1 to make it up."
-                )
-            self.notes.append(f"The encoder's {listed(missing)} was made up.")
-        if any(info.shape[:1] not in ((), (1,)) for info in feeds.infos if len(info.shape) > 1):
-            raise UsageError("Generating takes a batch of one, and the encoder's input holds several.")
-        return feeds
-
-    def _speech_features(self, source: str) -> dict[str, Array]:
-        """The encoder's input, if this source is audio and the folder says how to make features of it."""
-        assert self.encoder is not None
-        takers = list(self.encoder.tensors.other_inputs.values())
-        if len(takers) != 1 or not source.lower().endswith(AUDIO_SUFFIXES):
-            return {}
-        path = Path(os.path.expanduser(source.removeprefix(f"{takers[0].name}=")))
-        features = whisper_features(path, self.path)
-        return {} if features is None else {takers[0].name: features}
-
     def _from_encoder(self, encoded: Mapping[str, Array], feeds: Feeds | None) -> dict[str, Array]:
         if self.encoder is None or feeds is None:
             return {}
-        outputs = self.encoder.tensors
-        hidden = encoded[outputs.outputs.get("last_hidden_state", next(iter(outputs.outputs.values()))).name]
-        mask = np.ones(hidden.shape[:2], np.int64)
-        for info, value in zip(feeds.infos, feeds.values, strict=True):
-            if info.name == "attention_mask" and info.shape == mask.shape:
-                mask = value
-        arrays = {}
-        for tensors in (self.first.tensors, self.decoder.tensors):
-            for name, wanted in tensors.other_inputs.items():
-                arrays[wanted.name] = conform(wanted, mask if name == _ENCODER_MASK else hidden)
-            for slot, wanted in tensors.cache_inputs.items():
-                if slot in outputs.cache_outputs:
-                    arrays[wanted.name] = conform(wanted, encoded[outputs.cache_outputs[slot].name])
-        return arrays
+        return handed_to_decoders(self.encoder, feeds, encoded, (self.first, self.decoder))
 
     def _start_inputs(self, constants: Mapping[str, Array], given_sizes: Mapping[str, int]) -> dict[str, Array]:
         """The constant inputs, and empty states. A dimension that both name has the same size in both."""

@@ -1,4 +1,4 @@
-"""The Passes pane: the steps so far with what they gained, and the passes still to come."""
+"""The Steps pane: the steps so far with what they gained, and the passes still to come."""
 
 from collections.abc import Sequence
 

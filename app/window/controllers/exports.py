@@ -88,11 +88,11 @@ class ExportController:
         if target := self._files.ask_to_save("Save a capture", "oxs", CAPTURES):
             assert state.model is not None
             capture = build_capture(state.model, state.archive.inputs.infos, self._captured_steps())
-            saved = state.current_measurements()
+            saved = state.saved.current_measurements()
             left_out = self.describe_left_out()
 
             def done(_: object) -> None:
-                state.mark_saved(saved)
+                state.saved.add(saved)
                 if left_out:
                     state.activity.note(f"Wrote {target.path}. {left_out}")
                 else:
@@ -105,7 +105,7 @@ class ExportController:
         """Says what a capture saved now would not hold, if anything."""
         state = self._state
         parts = []
-        if count := state.count_unsaved(after_saving=True):
+        if count := state.saved.count_unsaved(after_saving=True):
             parts.append(f"{counted(count, 'measurement')} of other pipelines or inputs (return to those to save them)")
         if state.totals.has_measurements:
             parts.append("the measured totals (it estimates them from the steps' gains)")

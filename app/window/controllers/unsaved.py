@@ -39,7 +39,7 @@ class UnsavedController:
         self._ask("Unsaved Quantization", question, remark, None, then)
 
     def _ask_about_measurements(self, proceed: Callable[[], object]) -> None:
-        count = self._state.count_unsaved()
+        count = self._state.saved.count_unsaved()
         if count == 0:
             proceed()
             return

@@ -1,4 +1,4 @@
-"""What the Passes pane reads from the state, and where its signals go."""
+"""What the Steps pane reads from the state, and where its signals go."""
 
 from dataclasses import replace
 

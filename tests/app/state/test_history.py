@@ -76,7 +76,7 @@ def test_figures_of_other_inputs_are_set_aside_and_labelled(state, document, pro
     state.set_inputs(other_inputs(document))
     assert state.steps.number == 3
     assert state.steps.current.info.verification is None
-    assert state.current_measurements() == []
+    assert state.saved.current_measurements() == []
     assert titles(state) == ["Other inputs 1 (x 1×2×4×4), up to fuse-conv"]
     assert state.results_of(2) is state.results_of(1)
 
@@ -138,13 +138,13 @@ def test_undo_and_redo_walk_through_pipelines_and_inputs(state, document, profil
 def test_a_capture_saves_only_the_listed_steps_measurements(state, profile):
     state.set_profile(state.results_of(1), profile)
     state.set_gain(state.results, gain(2, 1))
-    assert state.count_unsaved() == 2
+    assert state.saved.count_unsaved() == 2
     toggle(state, 2)
-    assert state.count_unsaved(after_saving=True) == 1
-    state.mark_saved(state.current_measurements())
-    assert state.count_unsaved() == 1
+    assert state.saved.count_unsaved(after_saving=True) == 1
+    state.saved.add(state.saved.current_measurements())
+    assert state.saved.count_unsaved() == 1
     state.set_profile(state.results_of(1), replace(profile))
-    assert state.count_unsaved() == 2
+    assert state.saved.count_unsaved() == 2
 
 
 def test_two_captured_profiles_of_one_device_are_both_kept(state, document, profile):

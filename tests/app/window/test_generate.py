@@ -87,7 +87,7 @@ def test_a_prompt_streams_and_fills_every_pane(user, language_folders, monkeypat
 
     capture = user.answer(tmp_path / "run.oxs")
     user.keys("Ctrl+S")
-    assert user.state.count_unsaved() == 0
+    assert user.state.saved.count_unsaved() == 0
     user.open(capture)
     assert pane.isVisible()
     assert pane.text.toPlainText() == generation.text
