@@ -22,11 +22,14 @@ from onnxscope.engine.records.generation import NewToken
 from onnxscope.engine.text.generation import without_controls
 from onnxscope.engine.text.wording import printable
 
+# Files and pipes have no width to fit. This one is so large that each row stays on one line, with its names whole.
+_PIPE_WIDTH = 10_000
+
 
 def _console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
-        console.width = 200  # Files and pipes have no width to fit.
+        console.width = _PIPE_WIDTH
     return console
 
 
@@ -85,7 +88,7 @@ def show_table(
     for row in cells[1:]:
         table.add_row(*(Text(row[index]) for index in widths))
     say()
-    console.print(table)
+    _print_table(table, console)
     if left_out := [header for index, header in enumerate(headers) if index not in widths]:
         say(f"A wider terminal also shows: {', '.join(left_out)}.", "dim")
 
@@ -97,7 +100,17 @@ def show_facts(facts: Iterable[tuple[str, str]]) -> None:
     table.add_column(overflow="fold")
     for name, value in facts:
         table.add_row(Text(name), Text(printable(value)))
-    _console().print(table)
+    _print_table(table, _console())
+
+
+def _print_table(table: Table, console: Console) -> None:
+    """In a file or a pipe, a row ends with its last cell, so that one long row does not widen the others."""
+    if console.is_terminal:
+        console.print(table)
+        return
+    for segments in console.render_lines(table, pad=False):
+        line = "".join(segment.text for segment in segments)
+        console.print(Text(line.rstrip()), soft_wrap=True)
 
 
 def show_json(result: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from onnxscope.app.commands.terminal import say, say_unwrapped, show_table, warn, working
+from onnxscope.app.commands.terminal import say, say_unwrapped, show_facts, show_table, warn, working
 from onnxscope.app.worker.context import LogLine
 from onnxscope.engine.records.comparisons import Change
 from onnxscope.engine.records.requirements import Accuracy, Requirement
@@ -53,6 +53,14 @@ def test_what_is_piped_or_meant_to_be_copied_stays_one_line(capsys, request):
     request.getfixturevalue("terminal")
     say_unwrapped(SENTENCE)
     assert lines_of(capsys.readouterr().out) == [SENTENCE.strip()] * 2
+
+
+def test_a_piped_table_keeps_long_names_whole_and_pads_no_row_at_its_end(capsys):
+    name = "encoder/layer/" * 30
+    show_table(("Share", "Node"), [("1%", name), ("99%", "short")], numbers=[0], optional=[0])
+    show_facts([("Input", name), ("Nodes", "2")])
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[-4:] == [f"   1%   {name}", "  99%   short", f"Input  {name}", "Nodes  2"]
 
 
 def test_a_narrow_table_names_the_columns_that_it_leaves_out(terminal, capsys):
