@@ -21,3 +21,9 @@ ALL_SAMPLES = (*SAMPLES, LANGUAGE_MODEL)
 
 def icon_path(name: str) -> Path:
     return _FOLDER / "icons" / f"{name}.svg"
+
+
+def find_manual() -> Path | None:
+    """The manual's first page, which only a checkout has. An editable install reaches that through a link."""
+    page = Path(__file__).resolve().parent.parent / "docs" / "first-steps.md"
+    return page if page.is_file() else None

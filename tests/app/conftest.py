@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+from PySide6.QtGui import QDesktopServices
 
 from support.window import Driver
 
@@ -8,6 +9,7 @@ from support.window import Driver
 @pytest.fixture
 def user(qtbot, monkeypatch):
     earlier = set(threading.enumerate())  # A worker that the tests share has a thread too.
+    monkeypatch.setattr(QDesktopServices, "openUrl", lambda _: False)  # Help > Manual must start no program.
     driver = Driver(qtbot, monkeypatch)
     yield driver
     workers = [

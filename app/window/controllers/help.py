@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from PySide6.QtCore import QProcess, Qt
+from PySide6.QtCore import QProcess, Qt, QUrl
+from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from onnxscope import resources
@@ -22,6 +23,12 @@ from onnxscope.views.dialogs.doctor import DoctorDialog
 from onnxscope.views.dialogs.keys import KeyBinding, KeysDialog
 
 _LIBRARIES = ("onnx", "numpy", "wgpu")
+_NO_MANUAL = (
+    "The manual is not installed with the program. It is the docs folder of onnxscope's source, "
+    "and starts at first-steps.md.\n\n"
+    "Without it, File > Close leads to the welcome page, which starts each job on a sample. "
+    "Help > Keyboard Shortcuts lists the window's commands, and “onnxscope --help” those of the terminal."
+)
 
 
 class HelpController:
@@ -37,9 +44,12 @@ class HelpController:
             self._activity.fail(f"A new window could not be started with {sys.executable}.")
 
     def show_manual(self) -> None:
-        folder = Path(resources.__file__).parent.parent / "docs"
-        place = str(folder) if folder.is_dir() else "the docs folder of onnxscope's source"
-        self._show_text("Manual", f"The manual is in {place}.\n\nwindow.md describes this window.")
+        """Hands the manual's first page to the desktop, or else its folder, if no program there reads Markdown."""
+        page = resources.find_manual()
+        if page is None:
+            self._show_text("Manual", _NO_MANUAL)
+        elif not _open_on_desktop(page) and not _open_on_desktop(page.parent):
+            self._show_text("Manual", f"No program here opens the manual. It is plain text, and starts at {page}.")
 
     def show_about(self) -> None:
         libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
@@ -75,3 +85,7 @@ class HelpController:
         box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         box.setText(text)
         box.open()
+
+
+def _open_on_desktop(path: Path) -> bool:
+    return QDesktopServices.openUrl(QUrl.fromLocalFile(path))

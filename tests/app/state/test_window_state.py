@@ -131,7 +131,7 @@ def test_a_capture_brings_its_devices_and_passes_and_gives_the_users_backend_bac
     assert state.backends.choices == [CapturedDevice("NumPy on the CPU")]
     assert names_of(state.pipeline.entries) == ["clean-up"]
 
-    assert state.count_unsaved() == 0
+    assert state.saved.count_unsaved() == 0
 
     state.close_model()
     assert state.backends.selected == RUNTIME
