@@ -44,7 +44,12 @@ class ModelFolder:
     context_length: int | None = None
     has_tokenizer: bool = False
     has_chat_template: bool = False
+    encoder_takes_only_tokens: bool = False  # with their mask, so that it has no use for an input file
     weight_type: str = ""  # that most of the open file's weights have, such as "4-bit" or "float32"
+
+    @property
+    def has_encoder(self) -> bool:
+        return any(part.role == PartRole.ENCODER for part in self.parts)
 
 
 def cache_slot(name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Describes a language model's folder, its cache's inputs and a generation."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -7,13 +8,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from onnxscope.engine.records.generation import Generation, GenerationPhase
-from onnxscope.engine.records.graph import TensorInfo
+from onnxscope.engine.records.graph import OutputSummary, TensorInfo
 from onnxscope.engine.records.inputs import InputInfo
 from onnxscope.engine.records.language import FolderPart, ModelFolder, PartRole, is_cache
 from onnxscope.engine.text.profile import MEMORY_METHODS, describe_latency, describe_profile_device
 from onnxscope.engine.text.wording import counted, format_bytes, format_ms, printable
 
-_Tensor = TypeVar("_Tensor", TensorInfo, InputInfo)
+_Tensor = TypeVar("_Tensor", TensorInfo, InputInfo, OutputSummary)
 
 ROLE_TITLES = {
     PartRole.DECODER: "decoder",
@@ -49,7 +50,24 @@ def cache_groups(tensors: Sequence[_Tensor]) -> list[tuple[_Tensor, list[_Tensor
     ]
 
 
-def _cache_group(tensor: TensorInfo | InputInfo) -> object:
+def merged_summary(name: str, outputs: Sequence[OutputSummary]) -> OutputSummary:
+    """The statistics of several outputs of one type and shape, taken together."""
+    if len(outputs) == 1:
+        return outputs[0]
+    size = math.prod(outputs[0].shape)
+    non_finite = sum(each.non_finite for each in outputs)
+    sums = [each.mean * (size - each.non_finite) for each in outputs if each.mean is not None]
+    return replace(
+        outputs[0],
+        name=name,
+        minimum=min((each.minimum for each in outputs if each.minimum is not None), default=None),
+        maximum=max((each.maximum for each in outputs if each.maximum is not None), default=None),
+        mean=sum(sums) / (size * len(outputs) - non_finite) if sums else None,
+        non_finite=non_finite,
+    )
+
+
+def _cache_group(tensor: TensorInfo | InputInfo | OutputSummary) -> object:
     source = tensor.source if isinstance(tensor, InputInfo) else ""
     return tensor.name.startswith("past"), tensor.dtype, tensor.shape, source
 

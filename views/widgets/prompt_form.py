@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
 
 from onnxscope.engine.records.generation import DEFAULT_TOKENS, Generation, GenerationRequest
 from onnxscope.engine.records.inputs import InputOptions
-from onnxscope.engine.records.language import ModelFolder, PartRole
+from onnxscope.engine.records.language import ModelFolder
 from onnxscope.engine.text.generation import without_controls
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.layouts import stacked
@@ -93,9 +93,9 @@ class PromptForm(QWidget):
             self.kind.setCurrentIndex(_CONTEXT)
         else:
             self.kind.setCurrentIndex(_PROMPT)
-        has_encoder = folder is not None and any(part.role == PartRole.ENCODER for part in folder.parts)
+        takes_file = folder is not None and folder.has_encoder and not folder.encoder_takes_only_tokens
         for widget in (self._source_label, self.source, self.browse):
-            widget.setVisible(has_encoder and can_run)
+            widget.setVisible(takes_file and can_run)
         self.source.clear()
         self.prompt.setReadOnly(not can_run)
         for control in (self.kind, self.context, self.tokens):

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnxscope.engine.graph.files import reading
+from onnxscope.engine.graph.forms import read_proto
 from onnxscope.engine.graph.summary import weights_of
 from onnxscope.engine.graph.values import all_nodes, declared_shape, dtype_name, name_of, stored_bytes
 from onnxscope.engine.inputs.cache_sizes import note_head_sizes
 from onnxscope.engine.inputs.language.chat import find_chat_template
 from onnxscope.engine.inputs.language.config import LanguageConfig, read_config
-from onnxscope.engine.inputs.language.parts import list_parts
+from onnxscope.engine.inputs.language.interface import is_step_input
+from onnxscope.engine.inputs.language.parts import list_parts, partner_of
 from onnxscope.engine.inputs.tokenizer import find_tokenizer
 from onnxscope.engine.records.errors import ModelError, UsageError
 from onnxscope.engine.records.graph import ModelInfo
-from onnxscope.engine.records.language import ModelFolder, is_cache
+from onnxscope.engine.records.language import ModelFolder, PartRole, is_cache
 
 
 def with_folder(info: ModelInfo, model: ir.Model) -> ModelInfo:
@@ -43,6 +46,7 @@ def with_folder(info: ModelInfo, model: ir.Model) -> ModelInfo:
     except (ModelError, UsageError) as error:
         warnings = (*warnings, str(error))
     note_head_sizes(model, config.head_size)
+    folder = replace(folder, encoder_takes_only_tokens=_encoder_takes_only_tokens(path, folder, config))
     return replace(info, folder=folder, warnings=warnings)
 
 
@@ -54,6 +58,20 @@ def _is_part_of_a_language_model(path: Path, model: ir.Model) -> bool:
     if "input_ids" in inputs and "logits" in outputs:
         return len(declared_shape(outputs["logits"]) or ()) == 3
     return path.name.startswith("encoder_model")
+
+
+def _encoder_takes_only_tokens(path: Path, folder: ModelFolder, config: LanguageConfig) -> bool:
+    own = next((part for part in folder.parts if part.file == path.name), None)
+    encoder = partner_of(own, PartRole.ENCODER, folder.parts) if own else None
+    if encoder is None:
+        return False
+    encoder_path = path.with_name(encoder.file)
+    try:
+        with reading(encoder_path, ModelError) as file:
+            graph = read_proto(file, encoder_path, weights=None).graph
+    except ModelError:
+        return False  # Generating reports what is wrong with the file.
+    return all(is_step_input(value.name, config) for value in graph.input)
 
 
 def _weight_type(model: ir.Model) -> str:

@@ -122,6 +122,11 @@ class Tensors:
             )
 
 
+def is_step_input(name: str, config: LanguageConfig) -> bool:
+    """Whether generating makes this input from the tokens."""
+    return _common_name(name, config) in _ROLES
+
+
 def _is_known(name: str) -> bool:
     return name in _ROLES or name == "logits" or cache_slot(name) is not None
 

@@ -141,7 +141,35 @@ def test_a_cancelled_generation_keeps_its_text_and_an_error_the_last_result(user
     assert pane.generation is generation
 
 
-def test_the_step_is_plotted_against_the_bandwidth_roof(user, language_folders, adapter, tmp_path):
+def test_only_an_encoder_of_arrays_is_offered_an_input_file(user, language_folders):
+    form = user.panes.generate.form
+    user.open(language_folders["speech"])
+    assert form.source.isVisible()
+    user.open(language_folders["merged"])
+    assert form.prompt.isVisible()
+    assert not form.source.isVisible()
+
+
+def test_the_outputs_of_a_cache_share_a_row_until_it_is_clicked(user, language_folders):
+    user.open(language_folders["genai"]).use_numpy().press(user.actions.run)
+    pane = user.show(user.panes.outputs)
+    logits, *cache = user.state.results.outputs
+    first, group = pane.table.records
+    assert first == logits
+    assert group.name == "present.*.* (4 cache tensors)"
+    assert group.minimum == min(each.minimum for each in cache)
+    assert group.maximum == max(each.maximum for each in cache)
+    assert group.mean == pytest.approx(sum(each.mean for each in cache) / 4)
+
+    user.click(Selection("present.1.key", role="output"))
+    assert pane.table.selected_records == [group]
+    user.click_row(pane.table, lambda output: output == group)
+    assert pane.table.records == [logits, *cache]
+    pane.list_cache.click()
+    assert pane.table.records == [logits, group]
+
+
+def test_the_step_is_plotted_against_peak_bandwidth(user, language_folders, adapter, tmp_path):
     bare = tmp_path / "bare.onnx"
     bare.write_bytes((language_folders["genai"] / "model.onnx").read_bytes())
     user.open(bare)
