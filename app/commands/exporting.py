@@ -68,7 +68,10 @@ def show_outcome(report: ExportReport) -> None:
         warn(note, "note")
     if report.left_out:
         left_out = ", ".join(report.left_out)
-        warn(f"Left out, as they are not standard ONNX: {left_out}. optimize --target engine keeps them.", "note")
+        remedy = "optimize --target engine applies them."
+        warn(f"Not applied, as their nodes would not be standard ONNX: {left_out}. {remedy}", "note")
+    if report.folder_note:
+        warn(report.folder_note, "note")
     if report.verification and not report.written:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
     elif report.verification and report.verification.verdict not in ("passed", "changed"):

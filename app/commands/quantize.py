@@ -1,11 +1,12 @@
 """`quantize`: search for the fastest or the smallest model that is accurate enough, and write it."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Exit, Option
 
 from onnxscope.app.commands import options as o
-from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, show_outcome, show_steps
+from onnxscope.app.commands.exporting import RecipeToReplay, RecipeToSave, show_outcome, show_steps
 from onnxscope.app.commands.opening import open_model
 from onnxscope.app.commands.terminal import say, show_json, show_table, warn, working
 from onnxscope.app.worker import edit_jobs
@@ -15,11 +16,16 @@ from onnxscope.engine.records.quantization import QUANTIZE_SECONDS, Goal, Quanti
 from onnxscope.engine.text.quantization import CANDIDATE_COLUMNS, candidate_cells, describe_method, describe_outcome
 from onnxscope.engine.text.requirements import parse_requirements
 
+_Output = Annotated[
+    Path,
+    Option("-o", "--output", metavar="OUT.onnx", help="The file to write, or for a language model a new folder."),
+]
+
 
 def quantize(
     *,
     model: o.Model,
-    output: Output,
+    output: _Output,
     require: o.Require = None,
     goal: Annotated[Goal, Option(help="What to minimize while meeting the requirement.")] = "latency",
     seconds: Annotated[float, Option(min=0, help="Time limit for the search, in seconds.")] = QUANTIZE_SECONDS,

@@ -106,7 +106,8 @@ def _check_rate(path: Path, rate: int, model_rate: int | None) -> None:
     expected = model_rate or _SPEECH_RATE
     if rate != expected:
         taker = "this model takes" if model_rate else "most speech models take"
-        _log.warning(f"{path} is sampled at {rate:,} Hz, and {taker} {expected:,} Hz. It is fed without resampling.")
+        rates = f"{rate:,} Hz, and {taker} {expected:,} Hz"
+        _log.warning("%s is sampled at %s. It is fed without resampling.", path, rates)
 
 
 def decode_audio(path: Path) -> tuple[Array, int]:

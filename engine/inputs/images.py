@@ -31,11 +31,6 @@ def takes_images(wanted: DeclaredValue) -> bool:
     return holds_pixels and image_axes(wanted.shape) is not None
 
 
-def is_scaled_to_one(origin: str) -> bool:
-    """Whether the value with this origin is an image whose pixels were brought to the range from 0 to 1."""
-    return _formula((0,), (255,)) in origin
-
-
 def read_image(path: Path, wanted: DeclaredValue, options: InputOptions) -> tuple[Array, str]:
     """An image as the input's tensor, and how that was made.
 
@@ -102,14 +97,15 @@ def _normalized(pixels: Array, wanted: DeclaredValue, options: InputOptions) -> 
             raise UsageError(f"The {name} takes one number, or one for each of the {pixels.shape[-1]} channels.")
     if not all(scale):
         raise UsageError("Pixels are divided by the scale, so it cannot be 0.")
+    if wanted.holds_floats and not options.mean and not options.scale:
+        _log.warning(
+            "Pixels were scaled to run from 0 to 1. If the model takes another range, its results and any measured "
+            "accuracy are wrong. Set --mean and --scale, or set them under Inputs in the window."
+        )
     if options.mean and 0 < max(mean) < 1:
         _log.warning("Pixels run from 0 to 255. If the mean and the scale are for 0 to 1, multiply both by 255.")
     values = (pixels - np.array(mean, np.float32)) / np.array(scale, np.float32)
-    return values, f"{_formula(mean, scale)}, from {values.min():.3g} to {values.max():.3g}"
-
-
-def _formula(mean: Sequence[float], scale: Sequence[float]) -> str:
-    return f"(pixel − {_written(mean)}) / {_written(scale)}"
+    return values, f"(pixel − {_written(mean)}) / {_written(scale)}, from {values.min():.3g} to {values.max():.3g}"
 
 
 def _written(numbers: Sequence[float]) -> str:

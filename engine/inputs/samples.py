@@ -1,5 +1,6 @@
 """A set of samples: the files and folders in a folder, or the lines of a text file."""
 
+import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +10,11 @@ import onnx_ir as ir
 
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
 from onnxscope.engine.inputs.text_samples import TextEncoder, read_lines
+from onnxscope.engine.inputs.warning_tally import WarningTally
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import LINES_SUFFIX, InputInfo, InputOptions, samples_among
+
+_log = logging.getLogger("onnxscope")
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,16 @@ class SampleSet:
         return len(self._entries)
 
     def __iter__(self) -> Iterator[tuple[str, Feeds]]:
-        return ((entry.name, self.feeds(index)) for index, entry in enumerate(self._entries))
+        """Each sample with its name. The warnings about them are summed up at the end."""
+        tally = WarningTally()
+        try:
+            for index, entry in enumerate(self._entries):
+                with tally.collecting():
+                    feeds = self.feeds(index)
+                yield entry.name, feeds
+        finally:
+            for warning in tally.summary:
+                _log.warning(warning)
 
     def feeds(self, index: int) -> Feeds:
         entry = self._entries[index]

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from onnxscope.engine.graph.values import content_key, name_of
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
-from onnxscope.engine.inputs.images import is_scaled_to_one
 from onnxscope.engine.inputs.samples import SampleSet, split_samples
+from onnxscope.engine.inputs.warning_tally import WarningTally
 from onnxscope.engine.ops.program import tensors_in
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.text.wording import counted, listed
@@ -34,7 +34,7 @@ class SplitSamples:
     held_out: tuple[Sample, ...]  # empty only if there is just one sample
     found: int  # before duplicates and those beyond the limit were left out
     duplicates: int = 0
-    has_default_scale: bool = False  # they are images, and the user did not say how the model wants their pixels
+    reading_warnings: tuple[str, ...] = ()  # about their files, such as an image's scale
 
     @property
     def all(self) -> tuple[Sample, ...]:
@@ -71,21 +71,17 @@ class SplitSamples:
             )
         if self.duplicates:
             warnings.append(f"{counted(self.duplicates, 'sample')} that repeated another had to be left out.")
-        if self.has_default_scale:
-            warnings.append(
-                "The images' pixels were scaled to run from 0 to 1. If the model takes another range, the calibration "
-                "and the accuracy are wrong. Set --mean and --scale, or set them under Inputs in the window."
-            )
-        return warnings
+        return [*warnings, *self.reading_warnings]
 
 
 def read_samples(
     model: ir.Model, model_path: Path, options: InputOptions, current: Callable[[], Feeds]
 ) -> SplitSamples:
     """The samples that the options name. Without any, `current` gives the only one, or the shapes to generate at."""
-    samples = _read_or_generate(model, model_path, options, current)
-    is_scaled = any(is_scaled_to_one(info.source) for _, feeds in samples.all for info in feeds.infos)
-    return replace(samples, has_default_scale=is_scaled and not options.mean and not options.scale)
+    tally = WarningTally()
+    with tally.collecting():
+        samples = _read_or_generate(model, model_path, options, current)
+    return replace(samples, reading_warnings=tally.summary)
 
 
 def _read_or_generate(

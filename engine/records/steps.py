@@ -234,11 +234,12 @@ class ExportReport:
     path: str
     written: bool
     steps: tuple[StepInfo, ...]
-    left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold
+    left_out: tuple[str, ...]  # engine passes, which a standard export cannot hold; none that was seen to do nothing
     verification: Verification | None  # of the file itself
     data_file: str | None = None  # the external data that was written beside it
     size_bytes: int = 0  # of what was written, with its external data
     source_size_bytes: int = 0
+    folder_note: str | None = None  # which of a language model's other files were copied, or why they were not
 
     @property
     def has_unproven_step(self) -> bool:

@@ -12,7 +12,7 @@ from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
-from onnxscope.engine.inputs.language.companions import advise_on_companions
+from onnxscope.engine.inputs.language.companions import add_companions
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
@@ -75,15 +75,15 @@ def export_step(
             replace(info, gain=measure_gain(step, *gains)) if info.rewrites else info
             for info, step in zip(infos, steps, strict=True)
         )
-    size = sum(file.stat().st_size for file in (path, data_file) if file)
+    files = [file for file in (path, data_file) if file]
+    size = sum(file.stat().st_size for file in files)
     source_size = context.workspace.info.size_bytes
     if size > source_size + _NOTABLE_GROWTH_BYTES:
         _log.warning("The export is %s larger than its source.", format_bytes(size - source_size))
     model = context.workspace.info
-    if model.folder and (advice := advise_on_companions(Path(model.path), model.folder, path)):
-        _log.warning("%s", advice)
+    note = add_companions(Path(model.path), model.folder, path, files) if model.folder else None
     return ExportReport(
-        str(path), True, infos, left_out, verification, str(data_file) if data_file else None, size, source_size
+        str(path), True, infos, left_out, verification, str(data_file) if data_file else None, size, source_size, note
     )
 
 
@@ -104,23 +104,28 @@ def _has_failed(verification: Verification | None) -> bool:
     return verification is not None and verification.verdict == "failed"
 
 
+def fits_target(pass_name: str, target: Target) -> bool:
+    return target == "engine" or find_pass(pass_name).kind == "standard"
+
+
 def step_for_target(
     context: StepContext, passes: Sequence[PassChoice], target: Target
 ) -> tuple[StepContext, tuple[str, ...]]:
-    """The step to write, and the engine passes that a standard export leaves out on the way to it."""
+    """The step to write, and the engine passes that a standard export leaves out on the way to it.
 
-    def fits(name: str) -> bool:
-        return target == "engine" or find_pass(name).kind == "standard"
-
+    A step that changed nothing is no loss, and so is not named.
+    """
     exported = context.earlier(0)
-    left_out = []
+    skipped: list[Step] = []
     for step in context.history[1:]:
-        if not fits(step.info.name):
-            left_out.append(step.info.name)
+        if fits_target(step.info.name, target):
+            names = [each.info.name for each in skipped]
+            exported = exported.followed_by(_replayed(step, exported.step, names) if skipped else step)
         else:
-            exported = exported.followed_by(_replayed(step, exported.step, left_out) if left_out else step)
+            skipped.append(step)
+    left_out = [step.info.name for step in skipped if step.info.rewrites]
     for choice in passes:
-        if fits(choice.name):
+        if fits_target(choice.name, target):
             exported = exported.then(choice)
         else:
             left_out.append(choice.name)

@@ -1,23 +1,27 @@
 """Writes a model in one go: replays a recipe, takes further steps, exports, and saves the steps."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from onnxscope.engine.graph.data_files import data_of, remove_replaced_data
 from onnxscope.engine.graph.file_system import is_same_file
+from onnxscope.engine.graph.forms import form_for
 from onnxscope.engine.graph.staging import StagedFile
 from onnxscope.engine.inputs.samples import split_samples
 from onnxscope.engine.passes.catalog import is_lossy
 from onnxscope.engine.passes.edits.catalog import EDITS
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.export_request import ExportRequest
+from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.quantization import Quantization, QuantizeRequest
 from onnxscope.engine.records.recipe import Recipe, SavedStep
-from onnxscope.engine.records.steps import ExportReport, PassChoice
+from onnxscope.engine.records.steps import ExportReport, PassChoice, Target
 from onnxscope.engine.workflows.budgets import with_budget
-from onnxscope.engine.workflows.export import export_step
+from onnxscope.engine.workflows.export import export_step, fits_target
 from onnxscope.engine.workflows.quantize import search_quantization
 from onnxscope.engine.workflows.recipes import StepOutcomes, check_recipe_path, read_recipe, replay_steps, write_recipe
 from onnxscope.engine.workflows.replay import Replayer
@@ -41,7 +45,7 @@ def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportReque
     def export(replayed: Sequence[PassChoice]) -> tuple[ExportReport, StepOutcomes]:
         choices = (*replayed, *request.choices)
         report = _export(replayer, opened, choices, request)
-        return report, _outcomes_of(choices, report)
+        return report, _outcomes_of(choices, report, request.target)
 
     old_data = data_of(request.output)
     replay = replay_steps(saved, lambda: replayer.step(opened.original()), export)
@@ -53,7 +57,7 @@ def export_with_recipes(replayer: Replayer, opened: Recipe, request: ExportReque
         remove_replaced_data(request.output, old_data)
     if request.save_to and replay.result.written:
         choices = (*(step.choice for step in saved), *request.choices)
-        write_recipe(request.save_to, choices, _outcomes_of(choices, replay.result))
+        write_recipe(request.save_to, choices, _outcomes_of(choices, replay.result, request.target))
     return replay.result
 
 
@@ -64,6 +68,39 @@ def quantize_and_export(
 
     A recipe that has a lossy step is the outcome of an earlier search, and is only replayed.
     """
+    with _file_to_write(replayer.original(opened).workspace.info, request.output) as output:
+        return _quantize_and_export(replayer, opened, search, replace(request, output=output))
+
+
+@contextmanager
+def _file_to_write(model: ModelInfo, output: Path) -> Iterator[Path]:
+    """The output itself, or for a language model the file in the folder that it names.
+
+    A missing folder is made, and is removed again if nothing was written into it.
+    """
+    is_file_name = output.suffix.lower() == ".onnx" or form_for(output) != "protobuf"
+    if model.folder is None or (not output.is_dir() and (output.exists() or is_file_name)):
+        yield output
+        return
+    is_new = not output.exists()
+    try:
+        output.mkdir(exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot make the folder {output}: {error.strerror}.") from error
+    file = output / Path(model.path).name
+    if file.exists():
+        raise UsageError(f"Quantizing must not replace {file}, which you did not name. Name a new folder or file.")
+    try:
+        yield file
+    finally:
+        if is_new:
+            with suppress(OSError):
+                output.rmdir()
+
+
+def _quantize_and_export(
+    replayer: Replayer, opened: Recipe, search: QuantizeRequest, request: ExportRequest
+) -> tuple[Quantization | None, ExportReport | None]:
     choices = tuple(step.choice for step in _read_and_check(replayer, opened, request))
     if any(map(is_lossy, choices)):
         return None, export_with_recipes(replayer, opened, request)
@@ -85,7 +122,7 @@ def _read_and_check(replayer: Replayer, opened: Recipe, request: ExportRequest) 
     if request.replay and is_same_file(request.replay, request.output):
         raise UsageError(f"The model must not replace its recipe, {request.replay}.")
     if request.save_to:
-        check_recipe_path(replayer.step(opened.original()), request.save_to, [request.output])
+        check_recipe_path(replayer.original(opened), request.save_to, [request.output])
     return saved
 
 
@@ -93,7 +130,7 @@ def _without_samples(replayer: Replayer, opened: Recipe, request: ExportRequest)
     """The recipe with the inputs for edits and shapes, and the options with any samples for the passes."""
     if not opened.inputs.sources:
         return opened, None
-    names = replayer.step(opened.original()).step.program.inputs
+    names = replayer.original(opened).step.program.inputs
     source, others = split_samples(opened.inputs, names)
     if source is None:
         return opened, opened.inputs if request.replay else None
@@ -118,6 +155,6 @@ def _export(
     )
 
 
-def _outcomes_of(choices: Sequence[PassChoice], report: ExportReport) -> StepOutcomes:
+def _outcomes_of(choices: Sequence[PassChoice], report: ExportReport, target: Target) -> StepOutcomes:
     steps = iter(report.steps)
-    return [None if choice.name in report.left_out else next(steps, None) for choice in choices]
+    return [next(steps, None) if fits_target(choice.name, target) else None for choice in choices]

@@ -36,6 +36,10 @@ class Replayer:
         self._set_inputs(workspace, recipe)
         return workspace.at(0, self._progress)
 
+    def original(self, recipe: Recipe) -> StepContext:
+        """The recipe's model as it was read. The inputs stay as they are, and so do the samples and the calibration."""
+        return self._open(recipe).at(0, self._progress)
+
     def close(self) -> None:
         """Lets go of the model and its files. The next recipe opens it again."""
         self._workspace = None

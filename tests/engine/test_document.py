@@ -105,7 +105,7 @@ def test_exports_run_on_onnxruntime(sample, target, tmp_path):
 
 def test_a_standard_export_replays_around_engine_passes(tmp_path):
     document = Document(SAMPLES[0].path)
-    for name in ("gemm-to-fc", "fold-bn"):
+    for name in ("fuse-attention", "gemm-to-fc", "fold-bn"):  # The first changes nothing here.
         document.apply(name)
     report = document.export(tmp_path / "out.onnx")
     operators = Document(tmp_path / "out.onnx").info.operators

@@ -167,8 +167,9 @@ class ExportController:
         if later := sum(map(pipeline.is_edit, pipeline.passes[len(passes) :])):
             left_out += f" It lacks {counted(later, 'edit')} after this step."
             is_doubtful = True
+        folder_note = f" {report.folder_note}" if report.folder_note else ""
         activity.report(
-            f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}",
+            f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}{folder_note}",
             Severity.NOTE if is_doubtful else Severity.SUCCESS,
         )
 

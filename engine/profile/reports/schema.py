@@ -63,6 +63,7 @@ def export_fields(report: ExportReport, target: Target) -> Fields:
         "written": report.written,
         "target": target,
         "left_out": report.left_out,
+        "folder_note": report.folder_note,
         "size_bytes": report.size_bytes,
         "source_size_bytes": report.source_size_bytes,
         **_verdict_fields(report.verification),

@@ -1,21 +1,81 @@
-"""An exported language model generates text once the advice that came with it is followed."""
+"""An exported language model gets the files that generating needs, and no file of the user's is touched."""
 
-import re
+import json
 import shutil
 
+import pytest
+
+from onnxscope.engine.inputs.language.companions import add_companions
+from onnxscope.engine.inputs.language.config import LanguageConfig
+from onnxscope.engine.inputs.language.parts import list_parts
+from onnxscope.engine.records.language import ModelFolder
 from onnxscope.resources import LANGUAGE_MODEL
 
+GENERATE = ("--prompt", "the", "--tokens", 2, "--backend", "numpy", "--runs", 1)
 
-def test_an_export_says_which_files_generating_needs(quick, tmp_path):
+
+def write_files(folder, files):
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return folder
+
+
+def read_files(folder):
+    return {file.name: file.read_text() for file in folder.iterdir()}
+
+
+def complete(source, export):
+    folder = ModelFolder(None, list_parts(source.parent, LanguageConfig()), has_tokenizer=True, weight_type="")
+    return add_companions(source, folder, export, [export])
+
+
+def test_quantizing_a_folder_gives_a_folder_that_generates(quick, tmp_path):
     source = shutil.copytree(LANGUAGE_MODEL.path.parent, tmp_path / "llm")
-    export = ("optimize", source, "--passes", "none", "--no-verify", "-o")
-    generate = ("--prompt", "the", "--tokens", 2, "--backend", "numpy", "--runs", 1)
-    assert "To generate" not in quick(*export, source / "model_new.onnx").stderr
-    quick("generate", source / "model_new.onnx", *generate)
+    (tmp_path / "lines.txt").write_text("the cat\nthe dog ran\n")
+    search = ("--input", tmp_path / "lines.txt", "--require", "cosine=0.9", "--goal", "size", "--seconds", 0.01)
+    assert "Copied" in quick("quantize", source, "-o", tmp_path / "small", *search).stderr
+    quick("generate", tmp_path / "small", *GENERATE)
 
-    advice = " ".join(quick(*export, tmp_path / "out.onnx").stderr.split())
-    quick("generate", tmp_path / "out.onnx", *generate, status=2)
-    for name in re.search("copy (.*) from", advice)[1].split(", "):
-        shutil.copy(source / name, tmp_path)
-    quick("generate", tmp_path / "out.onnx", *generate)
-    assert "To generate" not in quick(*export, tmp_path / "again.onnx").stderr
+    quick("quantize", source, "-o", tmp_path / "unmade", *search, "--input", tmp_path / "missing.npy", status=2)
+    assert not (tmp_path / "unmade").exists()
+    before = (source / "model.onnx").read_bytes()
+    assert "must not replace" in quick("quantize", source, "-o", source, *search, status=2).stderr
+    assert (source / "model.onnx").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("there", "words"), [({"notes.txt": "mine"}, "holds other files"), ({"tokenizer.json": "mine"}, "not the model's")]
+)
+def test_a_folder_with_other_files_is_left_as_it_is(tmp_path, there, words):
+    source = write_files(tmp_path / "llm", {"model.onnx": "", "tokenizer.json": "{}", "config.json": "{}"})
+    target = write_files(tmp_path / "out", {"model.onnx": "new", **there})
+    assert words in complete(source / "model.onnx", target / "model.onnx")
+    assert read_files(target) == {"model.onnx": "new", **there}
+
+
+def test_the_copy_of_genai_config_names_the_export(tmp_path):
+    config = json.dumps({"model": {"decoder": {"filename": "model.onnx", "head_size": 8}}, "search": {}})
+    source = write_files(tmp_path / "llm", {"model.onnx": "", "genai_config.json": config}) / "model.onnx"
+    export = write_files(tmp_path / "out", {"int8.onnx": ""}) / "int8.onnx"
+    assert "Copied" in complete(source, export)
+    copied = read_files(export.parent)["genai_config.json"]
+    assert json.loads(copied) == json.loads(config.replace("model.onnx", "int8.onnx"))
+    assert complete(source, export) is None
+
+
+@pytest.mark.parametrize(
+    ("own", "partners"),
+    [
+        ("decoder_model_merged", ["encoder_model"]),
+        ("encoder_model", ["decoder_model_merged"]),
+        ("decoder_model", ["encoder_model", "decoder_with_past_model"]),
+    ],
+)
+def test_a_part_gets_the_other_parts_that_it_runs_with(tmp_path, own, partners):
+    stems = ("encoder_model", "encoder_model_q4", "decoder_model", "decoder_with_past_model", "decoder_model_merged")
+    source = write_files(tmp_path / "llm", {f"{stem}.onnx": stem for stem in stems}) / f"{own}.onnx"
+    export = write_files(tmp_path / "out", {source.name: "new"}) / source.name
+    assert "other parts" in complete(source, export.with_name("renamed.onnx"))
+    complete(source, export)
+    assert read_files(export.parent) == {source.name: "new", **{f"{stem}.onnx": stem for stem in partners}}

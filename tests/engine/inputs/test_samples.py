@@ -7,11 +7,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+import soundfile
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from onnxscope.engine.inputs.feeds import make_feeds
 from onnxscope.engine.inputs.samples import SampleSet, split_samples
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.inputs import InputOptions
+from support.models import make_model, noise, to_ir
 
 ENCODER = """g (int64[b,n] input_ids, int64[b,n] attention_mask, int32[b,n] token_type_ids) => (int64[b,n] y) {
     y = Neg(input_ids)}"""
@@ -105,3 +108,25 @@ def test_samples_are_told_from_one_set_of_inputs(folder):
     assert source_of(folder) is None
     with pytest.raises(UsageError, match="Both"):
         source_of("a.txt", "b.txt")
+
+
+@pytest.mark.parametrize(("scale", "count"), [((), 1), ((255,), 0)])
+def test_images_at_the_default_scale_draw_one_warning(tmp_path, caplog, scale, count):
+    for level in range(3):
+        (tmp_path / f"{level}.ppm").write_bytes(b"P6 2 2 255 " + bytes([level] * 12))
+    model = to_ir(make_model("y = Relu(x)", {"x": noise(1, 3, 2, 2)}))
+    list(SampleSet(model, tmp_path / "model.onnx", tmp_path, InputOptions(scale=scale)))
+    assert caplog.text.count("from 0 to 1") == count
+    make_feeds(model, InputOptions(sources=(str(tmp_path / "0.ppm"),), scale=scale))
+    assert caplog.text.count("from 0 to 1") == 2 * count
+
+
+def test_each_kind_of_warning_about_audio_comes_once_with_a_count(tmp_path, caplog):
+    for number, rate in enumerate((8000, 16000, 44100, 48000)):
+        soundfile.write(tmp_path / f"{number}.wav", np.zeros(40 + number), rate)
+    model = to_ir(make_model("y = Relu(x)", {"x": noise(1, 32)}))
+    list(SampleSet(model, tmp_path / "model.onnx", tmp_path, InputOptions()))
+    rates, lengths = caplog.messages
+    assert "0.wav is sampled at 8,000 Hz" in rates
+    assert rates.endswith("applies to 2 more files.")
+    assert lengths.endswith("so it is cut. A warning like this applies to 3 more files.")
