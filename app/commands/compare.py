@@ -17,7 +17,7 @@ from onnxscope.engine.records.generation import DEFAULT_TOKENS, GenerationReques
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.requirements import parse_requirements
-from onnxscope.engine.text.wording import counted, format_ms
+from onnxscope.engine.text.wording import counted, format_ms, format_percent_change
 
 _NODES_SHOWN = 12
 _Budgets = Annotated[
@@ -99,15 +99,22 @@ def compare(
 def _show(result: Comparison, max_nodes: int) -> None:
     show_facts(comparison_facts(result))
     changed = [each for each in result.nodes if each.time_ms.verdict != "same"]
-
-    def times(change: Change) -> tuple[str, ...]:
-        return (*(format_ms(each) if each else "" for each in (change.before, change.after)), describe_change(change))
-
-    if changed:
-        rows = [(each.name, describe_operators(each), *times(each.time_ms)) for each in changed[:max_nodes]]
-        show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4])
+    shown = changed[:max_nodes]
+    if result.latency_ms.verdict != "same":
+        # Each node's own change may be within noise, and still the largest of them tell where the time went.
+        shown = list(result.nodes[: max(len(shown), _NODES_SHOWN)])
+    if shown:
+        rows = [(each.name, describe_operators(each), *_time_cells(each.time_ms)) for each in shown]
+        show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4], optional=[1])
     unlisted = "; -v lists all" if len(changed) > max_nodes else ""
-    say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.")
+    legend = " A question mark follows a change that noise could explain." if len(shown) > len(changed) else ""
+    say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.{legend}")
     for finding in result.findings:
         say(f"\n{finding.title}", "bold")
         say(f"{format_ms(finding.cost_ms or 0)} affected. {finding.advice}")
+
+
+def _time_cells(change: Change) -> tuple[str, ...]:
+    times = (format_ms(each) if each else "" for each in (change.before, change.after))
+    is_in_doubt = change.verdict == "same" and change.before and change.after
+    return (*times, f"{format_percent_change(change.relative)}?" if is_in_doubt else describe_change(change))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 
 from onnxscope.engine.ops.operators import Trait, find_operator_in_any_domain
@@ -297,7 +298,8 @@ def _time_change(
     before = _total_ms(old)
     after = _total_ms(new)
     if not before or not after:
-        return exact_change(before, after)
+        change = exact_change(before, after)
+        return change if before + after >= min_change_ms else replace(change, verdict="same")
     # Among hundreds of nodes some always stray, so a change must pass both sides' whole spread.
     spread = sum(kernel.p90_ms - kernel.p10_ms for kernel in (*old, *new))
     margin = max(spread + _NODE_BIAS * min(before, after), min_change_ms) / before

@@ -239,7 +239,7 @@ class Search:
     def _confirmed_best(self) -> Trial | None:
         """The best candidate. One chosen for its speed must keep it when it is timed again, or the next gets its turn.
 
-        That holds after the deadline too, since a short search has the roughest timings.
+        That holds after the deadline too, as far as the bench allows, since a short search has the roughest timings.
         """
         while (trial := self._best()) and self._goal == "latency" and not trial.latency_change:
             self._progress("Timing the fastest candidate again")

@@ -21,7 +21,7 @@ from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.measuring import ReportProgress
-from onnxscope.engine.records.steps import Verdict, Verification
+from onnxscope.engine.records.steps import PassChoice, Verdict, Verification
 from onnxscope.engine.text.wording import counted, listed
 from onnxscope.engine.verify.steps import changed_nodes
 from onnxscope.engine.verify.verifier import join_notes
@@ -73,7 +73,7 @@ class SampleStore:
             history.pop()
         samples = self.samples(history[-1], inputs)
         # Passes are deterministic, so a step that is built again, as for an export, has the same calibration.
-        key = (samples, [(step.choice, step.input_shapes) for step in history if step.info.rewrites])
+        key = (samples, [(_what_it_does(step), step.input_shapes) for step in history if step.info.rewrites])
         if self._calibration is None or self._calibration[0] != key:
             self._calibration = (key, calibrate(history[-1], samples.calibration, host_backend(), progress))
         return self._calibration[1]
@@ -131,6 +131,11 @@ def _describe_held_out(stage: Sequence[Step], budget: AccuracyBudget, samples: S
         if own is not None and own.inputs != budget.inputs:
             return f"{step.info.name} was calibrated on another set of samples, which may include these"
     return "these samples were held out"
+
+
+def _what_it_does(step: Step) -> PassChoice | None:
+    """The step's choice, without samples that it is only checked on."""
+    return step.choice if step.choice is None or _is_quantizing(step) else replace(step.choice, budget=None)
 
 
 def _is_quantizing(step: Step) -> bool:

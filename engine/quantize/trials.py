@@ -1,6 +1,7 @@
 """Builds and measures the candidates of one search, each only once."""
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,13 +18,21 @@ from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.quantize.timing import median_ratio, speed_up_of, time_pairs, time_shares, without_interruptions
 from onnxscope.engine.quantize.units import Assignment, Unit
 from onnxscope.engine.records.comparisons import Change
-from onnxscope.engine.records.quantization import Candidate, Precision, SpeedUp
+from onnxscope.engine.records.quantization import Candidate, Precision
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
 
 _MIN_PAIRS = 5
 _MIN_FINAL_PAIRS = 16
 _FINAL_TIME_FACTOR = 4
+# A second timing that takes at most this long is done however late it is.
+_BRIEF_SECONDS = 3.0
+
+
+def fewest_runs(calibration: int, searched: int, held_out: int) -> int:
+    """How often even the shortest search runs a model, given the number of samples of each kind."""
+    # Calibration goes through its samples twice, and all else runs the original and a candidate.
+    return 2 * (calibration + searched + _MIN_PAIRS + held_out)
 
 
 @dataclass(eq=False)
@@ -33,14 +42,14 @@ class Trial:
     assignment: Assignment
     choices: tuple[PassChoice, ...]
     time_ratio: float  # its latency over the original's
-    speed_up: SpeedUp
+    pairs: tuple[list[float], list[float]]  # the original's latencies and its own, from the latest timing
     size_bytes: int
     accuracy: tuple[Accuracy, ...]
     guide: Accuracy  # by the metric that the error is estimated in
     ranges: dict[str, tuple[float, float]]
     time_shares: dict[Unit, float] | None = None
     held_out: tuple[Accuracy, ...] = ()
-    latency_change: Change | None = None  # from a second, longer timing
+    latency_change: Change | None = None  # once it has come up for a second, longer timing
 
     @property
     def passed(self) -> bool:
@@ -51,8 +60,9 @@ class Trial:
         layers = {precision: counts[precision] for precision in reversed(Precision) if counts[precision]}
         steps = (*preparation, *self.choices)
         latency_ms = self.time_ratio * original_ms
+        speed_up = speed_up_of(*self.pairs)
         return Candidate(
-            steps, layers, latency_ms, self.speed_up, self.size_bytes, self.accuracy, self.held_out, self.ranges
+            steps, layers, latency_ms, speed_up, self.size_bytes, self.accuracy, self.held_out, self.ranges
         )
 
 
@@ -68,6 +78,7 @@ class Bench:
     timed: Sample
     guide: Requirement
     timing_seconds: float  # for each candidate
+    timing_deadline: float  # on the clock of time.perf_counter
 
     def measure(self, assignment: Assignment, is_worth_profiling: Callable[[float], bool] = lambda _: False) -> Trial:
         """Measures accuracy, latency and size, and each unit's time too if the ratio of latencies asks for that."""
@@ -82,7 +93,7 @@ class Bench:
             assignment,
             choices,
             ratio,
-            speed_up_of(*pairs),
+            pairs,
             OriginalSize(step.model).bytes,
             accuracy[: len(requirements)],
             accuracy[measured.index(self.guide)],
@@ -106,16 +117,20 @@ class Bench:
                 return
 
     def time_again(self, trial: Trial) -> Change:
-        """Times a winner anew and for longer, as it may have won by luck."""
+        """Times a winner anew and for longer, as it may have won by luck. Without the time, its first timing stands."""
         if trial.latency_change is None:
-            _, session = self._open(trial.choices)
-            seconds = _FINAL_TIME_FACTOR * self.timing_seconds
-            pairs = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
-            trial.speed_up = speed_up_of(*pairs)
-            before, after = without_interruptions(*pairs)
+            if self._has_time_for_final_pairs(trial):
+                _, session = self._open(trial.choices)
+                seconds = _FINAL_TIME_FACTOR * self.timing_seconds
+                trial.pairs = time_pairs(self.judge.session, session, self.timed[1], seconds, _MIN_FINAL_PAIRS)
+            before, after = without_interruptions(*trial.pairs)
             trial.time_ratio = median_ratio(before, after)
             trial.latency_change = paired_change(before, after)
         return trial.latency_change
+
+    def _has_time_for_final_pairs(self, trial: Trial) -> bool:
+        seconds = _MIN_FINAL_PAIRS * sum(map(min, trial.pairs)) / 1000
+        return seconds <= max(self.timing_deadline - time.perf_counter(), _BRIEF_SECONDS)
 
     def _open(self, choices: Sequence[PassChoice]) -> tuple[Step, Session]:
         step = self.base

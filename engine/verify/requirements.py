@@ -63,7 +63,10 @@ def measure(metric: Metric, got: Array, want: Array) -> float:
             return _mean_over_rows(_divergences(*rows, are_probabilities) for rows in _row_blocks(got, want))
         if _has_nan(got) or _has_nan(want):
             return math.nan
-        error = compare("", got.astype(np.float64), want.astype(np.float64), 0)
+        if got.dtype != want.dtype:
+            got = got.astype(np.float64)
+            want = want.astype(np.float64)
+        error = compare("", got, want, 0)
     if error.problem:
         return math.nan
     if metric == "cosine":

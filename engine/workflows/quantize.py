@@ -21,8 +21,8 @@ from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.samples import Sample, SplitSamples, spread
 from onnxscope.engine.quantize.search import Search
 from onnxscope.engine.quantize.target import may_saturate, target_options
-from onnxscope.engine.quantize.timing import run_ms
-from onnxscope.engine.quantize.trials import Bench, Trial
+from onnxscope.engine.quantize.timing import run_ms, speed_up_of
+from onnxscope.engine.quantize.trials import Bench, Trial, fewest_runs
 from onnxscope.engine.quantize.units import find_units
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
@@ -30,7 +30,7 @@ from onnxscope.engine.records.quantization import Quantization, QuantizeRequest,
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.requirements import requirement_text
-from onnxscope.engine.text.wording import counted, listed
+from onnxscope.engine.text.wording import counted, format_ms, listed
 from onnxscope.engine.verify.requirements import applies_to, measure_accuracy
 from onnxscope.engine.workflows.budgets import with_budget, with_full_paths
 from onnxscope.engine.workflows.optimize import optimize_step
@@ -44,6 +44,8 @@ _ACCURACY_SHARE = 1 / 50
 _TIMING_SHARE = 1 / 400
 _MAX_TIMING_SECONDS = 1.0
 _MIN_SEARCH_SAMPLES = 8
+# Timing the winner again may go on until this share of the time limit has passed after it.
+_OVERTIME_SHARE = 0.2
 
 _log = logging.getLogger("onnxscope")
 
@@ -77,6 +79,8 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
     original_ms = median(run_ms(judge.session, timed[1]) for _ in range(3))
     count = int(request.seconds * _ACCURACY_SHARE * 1000 / max(original_ms, 1e-3))
     searched = spread(samples.calibration, max(count, _MIN_SEARCH_SAMPLES))
+    runs = fewest_runs(len(samples.calibration), len(searched), len(samples.held_out))
+    _warn_of_overtime(request.seconds, runs, original_ms)
 
     calibration = store.calibration(prepared.history, inputs, context.progress)
     saturates = may_saturate(backend)
@@ -87,7 +91,8 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
         raise UsageError(f"There is nothing to quantize that the samples run. {unreached[0]}")
     planner = Planner(units, AccuracyBudget(requirements, inputs, running), reduce_range)
     timing_seconds = min(request.seconds * _TIMING_SHARE, _MAX_TIMING_SECONDS)
-    bench = Bench(prepared.step, calibration, planner, judge, searched, timed, guide, timing_seconds)
+    timing_deadline = start + request.seconds * (1 + _OVERTIME_SHARE)
+    bench = Bench(prepared.step, calibration, planner, judge, searched, timed, guide, timing_seconds, timing_deadline)
     search = Search(bench, request.goal, start + request.seconds, context.progress)
     best = search.run(samples.held_out)
     if not search.trials:
@@ -169,10 +174,21 @@ def _guide(requirements: Sequence[Requirement], judge: Judge, sample: Sample) ->
     expected = judge.expected(sample)
     for requirement in requirements:
         # A metric that fits no output is refused here, before any long work.
-        measure_accuracy(requirement, [(sample[0], expected, expected)])
+        if not any(applies_to(requirement.metric, array) for array in expected.values()):
+            measure_accuracy(requirement, [(sample[0], expected, expected)])
     smooth = [each for each in requirements if each.metric != "top1"]
     has_scores = any(applies_to("kl", array) for array in expected.values())
     return smooth[0] if smooth else Requirement("kl" if has_scores else "sqnr", 0)
+
+
+def _warn_of_overtime(limit_seconds: float, runs: int, original_ms: float) -> None:
+    seconds = runs * original_ms / 1000
+    if seconds > max(limit_seconds, 1):
+        _log.warning(
+            f"The limit of {limit_seconds:g} s cannot hold. Calibrating, and measuring and checking one candidate, "
+            f"take {runs:,} runs of about {format_ms(original_ms)}. So expect {seconds:,.0f} s or more, "
+            "and then the export."
+        )
 
 
 def _warnings(search: Search, best: Trial | None, is_faster: bool, original_bytes: int) -> list[str]:
@@ -196,7 +212,7 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
                 f"Agreement on all of {counted(each.samples, 'held-out sample')} shows only a top-1 agreement of at "
                 f"least {shown:.0%}, with 95% confidence. Give more samples, or require kl too."
             )
-    warnings += _warn_of_speed(best.speed_up, is_faster)
+    warnings += _warn_of_speed(speed_up_of(*best.pairs), is_faster)
     if best.size_bytes >= original_bytes:
         warnings.append("The result is not smaller than the original.")
     return warnings

@@ -29,6 +29,7 @@ _ADVICE = (
     "Choose a folder of real samples and the accuracy that you need. "
     "The search finds the fastest or the smallest quantized model that keeps it."
 )
+_WORKING = "Working. The status bar shows the progress. When a search ends, its candidates appear here."
 _GOALS: dict[str, Goal] = {"Fastest": "latency", "Smallest": "size"}
 _COLUMN_WIDTHS = (None, 11, 9, 9, 8, 8)  # for CANDIDATE_COLUMNS
 _MAX_SECONDS = 86_400
@@ -109,7 +110,8 @@ class QuantizePane(ControlledPane):
             self.backend.addItems([title for title, _ in backends])
             self.backend.setCurrentIndex(min(position, len(backends) - 1))
 
-    def show_state(self, quantization: Quantization | None, *, idle: bool) -> None:
+    def show_state(self, quantization: Quantization | None, *, idle: bool, busy: bool = False) -> None:
+        self.result.advice.setText(_WORKING if busy else _ADVICE)
         self._is_idle = idle
         self.start.setEnabled(idle)
         if quantization is not self.quantization:

@@ -6,7 +6,8 @@ from onnxscope.views.panes.quantize import QuantizePane
 
 def show_search(pane: QuantizePane, app: Controllers) -> None:
     state = app.state
-    pane.show_state(state.quantization.result if state.quantization else None, idle=state.can_start_job)
+    result = state.quantization.result if state.quantization else None
+    pane.show_state(result, idle=state.can_start_job, busy=state.activity.busy)
 
 
 def show_backends(pane: QuantizePane, app: Controllers) -> None:

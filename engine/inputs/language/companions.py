@@ -49,7 +49,9 @@ def add_companions(source: Path, folder: ModelFolder, export: Path, own_files: C
     try:
         wanted = settings | _files_of(partners, home)
         present = {name: found for name in wanted if (found := _find_beside(export, name))}
-        if others := [name for name, found in present.items() if not _is_copy(found, wanted[name], source, export)]:
+        # Another part may differ on purpose, as when the parts are quantized one after the other.
+        there = [name for name in settings if name in present]
+        if others := [name for name in there if not _is_copy(present[name], settings[name], source, export)]:
             return (
                 f"Generating text may go wrong, as the files beside the export are not the model's: {listed(others)}. "
                 f"They were left as they are. Write the export into {remedy}"

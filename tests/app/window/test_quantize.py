@@ -30,7 +30,9 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     assert "A requirement is top1=0.98" in user.message
     user.qtbot.keyClicks(pane.requirement, "=0.01")
     pane.seconds.setValue(30)
-    click(pane.start)
+    user.qtbot.mouseClick(pane.start, LEFT)
+    user.qtbot.waitUntil(lambda: pane.result.advice.text().startswith("Working"))
+    user.wait()
     result = pane.quantization
     assert pane.selected is result.best
     assert "8 held-out samples" in pane.result.summary.text()

@@ -1,7 +1,6 @@
 """An exported language model gets the files that generating needs, and no file of the user's is touched."""
 
 import json
-import shutil
 
 import pytest
 
@@ -9,7 +8,6 @@ from onnxscope.engine.inputs.language.companions import add_companions
 from onnxscope.engine.inputs.language.config import LanguageConfig
 from onnxscope.engine.inputs.language.parts import list_parts
 from onnxscope.engine.records.language import ModelFolder
-from onnxscope.resources import LANGUAGE_MODEL
 
 GENERATE = ("--prompt", "the", "--tokens", 2, "--backend", "numpy", "--runs", 1)
 
@@ -30,8 +28,8 @@ def complete(source, export):
     return add_companions(source, folder, export, [export])
 
 
-def test_quantizing_a_folder_gives_a_folder_that_generates(quick, tmp_path):
-    source = shutil.copytree(LANGUAGE_MODEL.path.parent, tmp_path / "llm")
+def test_quantizing_a_folder_gives_a_folder_that_generates(quick, tmp_path, language_folders):
+    source = language_folders.copy("genai", tmp_path)
     (tmp_path / "lines.txt").write_text("the cat\nthe dog ran\n")
     search = ("--input", tmp_path / "lines.txt", "--require", "cosine=0.9", "--goal", "size", "--seconds", 0.01)
     assert "Copied" in quick("quantize", source, "-o", tmp_path / "small", *search).stderr
@@ -79,3 +77,7 @@ def test_a_part_gets_the_other_parts_that_it_runs_with(tmp_path, own, partners):
     assert "other parts" in complete(source, export.with_name("renamed.onnx"))
     complete(source, export)
     assert read_files(export.parent) == {source.name: "new", **{f"{stem}.onnx": stem for stem in partners}}
+    # A part that is exported later finds the first one's export, and takes it for its partner.
+    second = f"{partners[0]}.onnx"
+    assert "not the model's" not in str(complete(source.with_name(second), export.with_name(second)))
+    assert export.read_text() == "new"

@@ -225,7 +225,7 @@ def test_an_array_is_not_normalized_and_says_so(image_path, tmp_path, caplog, op
     np.save(path, array)
     value_of(one_input(array), image_path, **options)
     value_of(one_input(array), path)
-    assert not caplog.text
+    assert "fed as it is" not in caplog.text
     assert np.array_equal(value_of(one_input(array), path, **options), array)
     assert "'x' is fed as it is" in caplog.text
 

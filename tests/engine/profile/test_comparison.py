@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from onnxscope.app.commands.compare import _show as show_comparison
 from onnxscope.engine import Document, RunOptions, UsageError
 from onnxscope.engine.profile.comparison import compare_profiles, paired_change
 from onnxscope.engine.profile.gate import check, parse_budgets
@@ -146,3 +147,16 @@ def test_a_kernel_that_a_runtime_made_in_both_models_is_neither_gone_nor_new(ste
     names = {node: node for kernel in profile.kernels for node in kernel.nodes}
     result = compare_profiles(profile, profile, pairs=NodePairs(names, {}, {}))
     assert [each.name for each in result.nodes if each.time_ms.verdict != "same"] == []
+
+
+def test_a_tiny_new_node_does_not_bury_the_nodes_where_the_time_went(steps, capsys):
+    before = timed(steps[0], [10.0] * 20)
+    first, *others = before.kernels
+    noisy_gain = replace(first, time_ms=0.5, p10_ms=0.1, p90_ms=3)
+    tiny = replace(first, name="scale", nodes=("scale",), time_ms=0.001)
+    after = replace(timed(steps[0], [5.0] * 20), kernels=(tiny, noisy_gain, *others))
+    comparison = compare_profiles(before, after, interleaved=True)
+    assert [each.name for each in comparison.nodes[:2]] == [first.name, "scale"]
+    assert {each.time_ms.verdict for each in comparison.nodes} == {"same"}
+    show_comparison(comparison, 12)
+    assert "-50.0%?" in next(line for line in capsys.readouterr().out.splitlines() if line.startswith(first.name))

@@ -20,12 +20,14 @@ from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.target import host_backend, may_saturate
 from onnxscope.engine.quantize.trials import Bench
 from onnxscope.engine.quantize.units import Unit
-from onnxscope.engine.records.quantization import Precision
+from onnxscope.engine.records.export_request import ExportRequest
+from onnxscope.engine.records.quantization import Precision, QuantizeRequest
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.quantization import candidate_cells, describe_candidate, describe_outcome
 from onnxscope.engine.text.steps import format_ratio
+from onnxscope.engine.workflows.recipe_export import quantize_and_export
 from onnxscope.engine.workflows.replay import Replayer
 from support.models import make_model, noise, on_onnxruntime, save_model, to_ir
 from support.quantizing import cnn, mlp, relative_error, run_file, with_samples, write_samples
@@ -298,6 +300,36 @@ def test_only_a_proven_speed_up_is_shown_as_a_figure(tmp_path, monkeypatch, befo
     assert ("Speed-up unproven" in describe_outcome(result)) == (value is None)
     assert ("Latency: unproven" in describe_candidate(result, result.best)) == (value is None)
     assert quantize_fields(result, None, path)["search"]["candidates"][result.chosen]["speed_up"]["value"] == value
+
+
+@pytest.mark.parametrize(("seconds", "timings"), [(1e-3, 1), (1e4, 2)])
+def test_a_slow_model_is_timed_again_only_within_the_limit(tmp_path, monkeypatch, caplog, seconds, timings):
+    def time_pairs(*arguments):
+        counts.append(arguments[-1])
+        return [2000.0] * counts[-1], [1000.0] * counts[-1]
+
+    counts = []
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", time_pairs)
+    monkeypatch.setattr("onnxscope.engine.workflows.quantize.run_ms", lambda *_: 2000.0)
+    path, samples = with_samples(tmp_path, mlp(16), count=4)
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9", seconds=seconds)
+    assert len(set(counts)) == timings
+    assert result.best.speed_up.value == (2 if timings == 2 else None)
+    assert ("24 runs of about 2,000 ms. So expect 48 s or more" in caplog.text) == (timings == 1)
+
+
+def test_the_export_takes_over_the_calibration_of_the_search(tmp_path):
+    inputs = {"x": noise(1, 16)}
+    model = make_model("v = Neg(w)  y = MatMul(x, v)", inputs, {"w": noise(16, 16)})
+    path, samples = with_samples(tmp_path, (model, inputs), count=4)
+    options = InputOptions(sources=(str(samples),))
+    progress = []
+    request = QuantizeRequest(inputs=options, seconds=1e-3, running=ONE_THREAD)
+    export = ExportRequest((), tmp_path / "out.onnx", "standard", save_to=tmp_path / "recipe.json")
+    opened = Recipe(path, options).pinned_to(Document(path).info)
+    _, report = quantize_and_export(Replayer(progress.append), opened, request, export)
+    assert [step.name for step in report.steps] == ["fold-constants", "quantize-static"]
+    assert progress.count("Calibrating ranges, sample 1 of 3") == 1
 
 
 @pytest.mark.parametrize(("ratio", "text"), [(0.999, "0%"), (1.001, "0%"), (0.9, "−10%"), (2, "+100%")])
