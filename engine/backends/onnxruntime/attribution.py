@@ -148,6 +148,7 @@ class Attribution:
         for start in (stem, stem.removesuffix("_quant"), stem.rstrip("/").rpartition("/")[0]):
             if start in self._by_name:
                 yield self._by_name[start]
+                return  # One node's name may start with another's, as "Conv/QuantizeLinear" does.
 
     def _in_folded_branch(self, branching: Call, match: Match, written: Sequence[str]) -> list[Call]:
         """The calls that give a folded If these results, where the kernel's name tells the branch."""

@@ -247,3 +247,15 @@ def test_a_kernel_has_the_device_that_its_provider_computes_on(tmp_path, provide
     log = write_profile(case.path, case.inputs)
     log.write_text(log.read_text().replace("CPUExecutionProvider", f"{provider}ExecutionProvider"))
     assert [kernel.device for kernel in case.document.import_ort_profile(log).kernels] == [device]
+
+
+def test_a_conversion_that_is_named_after_its_layer_does_not_take_the_layers_place(tmp_path):
+    weights = {"w": np.ones((8, 8, 3, 3), np.int8), "scale": np.float32(0.1), "zero": np.uint8(128)}
+    body = """q = QuantizeLinear(x, scale, zero) d = DequantizeLinear(q, scale, zero) v = DequantizeLinear(w, scale)
+        c = Conv(d, v) p = QuantizeLinear(c, scale, zero) y = DequantizeLinear(p, scale, zero)"""
+    names = {"c": "layer"} | {result: f"layer/{result}" for result in "qdvpy"}
+    case = Case(tmp_path, body, {"x": noise(1, 8, 8, 8)}, weights, name=lambda node: names[node.output[0]])
+    places = case.places(case.profile("live"))
+    assert places["c"] == "QLinearConv"
+    assert places["q"] == "QuantizeLinear"
+    assert "?" not in places
