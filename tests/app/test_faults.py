@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from onnxscope.app.worker.process import Worker, WorkerDied
@@ -20,6 +21,8 @@ from support.models import make_model, noise, save_model
 from support.window import LEFT
 
 INTERRUPTER = Path(__file__).parents[1] / "support" / "interrupter.py"
+# Windows has no signals, so a killed process only has a status there.
+KILLED = "ended unexpectedly with status" if sys.platform == "win32" else "SIGKILL"
 
 # Its iterations, and the size of one tensor, depend on data.
 MODEL = make_model(
@@ -146,7 +149,7 @@ def test_a_full_disk_and_a_kill_leave_the_old_file(qtbot, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("cancel", ""), ("kill", "SIGKILL"), ("memory", "out of memory"), ("lost device", "GPU")],
+    [("cancel", ""), ("kill", KILLED), ("memory", "out of memory"), ("lost device", "GPU")],
 )
 def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapter, fault, message):
     def profile(*sources, wait=True):
@@ -172,7 +175,7 @@ def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapte
         if fault == "cancel":
             user.qtbot.mouseClick(user.window.status.cancel_button, LEFT)
         else:
-            os.kill(worker.pid, signal.SIGKILL)
+            psutil.Process(worker.pid).kill()
     user.wait()
     user.qtbot.waitUntil(lambda: not worker.alive)
     assert message in user.message
