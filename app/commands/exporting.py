@@ -75,7 +75,7 @@ def show_outcome(report: ExportReport) -> None:
     if report.verification and not report.written:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
     elif report.verification and report.verification.verdict not in ("passed", "changed"):
-        warn(f"The result is {describe_verification(report.verification)}")
+        warn(f"The result is {report.verification.verdict}. Its verification, above, says why.")
     else:
         _explain_unproven(report.steps)
 

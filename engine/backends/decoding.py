@@ -112,11 +112,15 @@ class HostDecoder(Decoder):
         self._kept = dict(inputs)
         self._is_first_step = False
 
-    def step(self, inputs: Mapping[str, Array], trace: Trace | None = None, wants_logits: bool = False) -> Prediction:
+    def next_run(self, inputs: Mapping[str, Array]) -> tuple[Program, list[Array]]:
+        """The program that a step with these inputs would run now, and all of its arguments."""
         program = self._first_program if self._is_first_step else self._graph.program
-        session = self._sessions[program]
         feeds = {**self._kept, **inputs}
-        arguments = [feeds[name] for name in program.inputs]
+        return program, [feeds[name] for name in program.inputs]
+
+    def step(self, inputs: Mapping[str, Array], trace: Trace | None = None, wants_logits: bool = False) -> Prediction:
+        program, arguments = self.next_run(inputs)
+        session = self._sessions[program]
         self._detailed_step = (session, arguments) if trace and trace.detailed else None
         results = session.run(arguments, trace=trace)
         outputs = dict(zip(program.outputs, results, strict=True))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,57 +13,70 @@ from onnxscope.engine.inputs.feeds import Feeds, make_feeds
 from onnxscope.engine.inputs.text_samples import TextEncoder, read_lines
 from onnxscope.engine.inputs.warning_tally import WarningTally
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.inputs import LINES_SUFFIX, InputInfo, InputOptions, samples_among
+from onnxscope.engine.records.inputs import AUDIO_SUFFIXES, LINES_SUFFIX, InputInfo, InputOptions, samples_among
+
+Sample = tuple[str, Feeds]  # with its name
 
 _log = logging.getLogger("onnxscope")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class Entry:
+    """A file, a folder or a line of text in a set of samples."""
+
     name: str
     path: Path
     line: str | None = None
 
-
-class SampleSet:
-    """Samples for one model. Each is read when it is asked for, so that a large set takes no memory."""
-
-    def __init__(self, model: ir.Model, model_path: Path, source: Path, options: InputOptions) -> None:
-        """`options` hold for every sample. Text is tokenized with the tokenizer.json beside `model_path`."""
-        self._model = model
-        self._options = options
-        self._entries = _entries(source)
-        first = self._entries[0]
-        self._encoder = None if first.line is None else TextEncoder(model, model_path, first.path, options)
-
     @property
-    def names(self) -> list[str]:
-        return [entry.name for entry in self._entries]
+    def is_text_or_audio(self) -> bool:
+        return self.line is not None or self.path.suffix.lower() in AUDIO_SUFFIXES
 
-    def __len__(self) -> int:
-        return len(self._entries)
 
-    def __iter__(self) -> Iterator[tuple[str, Feeds]]:
+class Samples(ABC):
+    """Samples for one model. Each is made when it is asked for, so that a large set takes no memory."""
+
+    max_per_entry = 1
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+
+    @abstractmethod
+    def samples_of(self, entry: Entry) -> list[Sample]:
+        """The samples that come from one entry."""
+
+    def __iter__(self) -> Iterator[Sample]:
         """Each sample with its name. The warnings about them are summed up at the end."""
         tally = WarningTally()
         try:
-            for index, entry in enumerate(self._entries):
+            for entry in self.entries:
                 with tally.collecting():
-                    feeds = self.feeds(index)
-                yield entry.name, feeds
+                    samples = self.samples_of(entry)
+                yield from samples
         finally:
             for warning in tally.summary:
                 _log.warning(warning)
 
-    def feeds(self, index: int) -> Feeds:
-        entry = self._entries[index]
+
+class SampleSet(Samples):
+    """Samples of which each entry holds one."""
+
+    def __init__(self, model: ir.Model, model_path: Path, source: Path, options: InputOptions) -> None:
+        """`options` hold for every sample. Text is tokenized with the tokenizer.json beside `model_path`."""
+        super().__init__(entries_in(source))
+        self._model = model
+        self._options = options
+        first = self.entries[0]
+        self._encoder = None if first.line is None else TextEncoder(model, model_path, first.path, options)
+
+    def samples_of(self, entry: Entry) -> list[Sample]:
         options = self._options
         if entry.line is None or self._encoder is None:
             feeds = make_feeds(self._model, replace(options, sources=(*options.sources, str(entry.path))))
         else:
             feeds = make_feeds(self._model, options, self._encoder.arrays(entry.line))
         infos = (replace(info, generated=False) if _is_determined(info, feeds) else info for info in feeds.infos)
-        return replace(feeds, infos=tuple(infos))
+        return [(entry.name, replace(feeds, infos=tuple(infos)))]
 
 
 def split_samples(options: InputOptions, input_names: Collection[str]) -> tuple[Path | None, InputOptions]:
@@ -102,7 +116,8 @@ def _is_determined(info: InputInfo, feeds: Feeds) -> bool:
     return 0 in info.shape or ("use_cache" in info.name and any(0 in other.shape for other in feeds.infos))
 
 
-def _entries(source: Path) -> list[_Entry]:
+def entries_in(source: Path) -> list[Entry]:
+    """The entries of a folder or a text file, of which there is at least one."""
     if source.suffix.lower() == LINES_SUFFIX and not source.is_dir():
         return _lines_of([source])
     try:
@@ -115,8 +130,8 @@ def _entries(source: Path) -> list[_Entry]:
         )
     if all(path.suffix.lower() == LINES_SUFFIX and not path.is_dir() for path in paths):
         return _lines_of(paths)
-    return [_Entry(path.name, path) for path in paths]
+    return [Entry(path.name, path) for path in paths]
 
 
-def _lines_of(paths: Sequence[Path]) -> list[_Entry]:
-    return [_Entry(f"{path.name}:{number}", path, line) for path in paths for number, line in read_lines(path)]
+def _lines_of(paths: Sequence[Path]) -> list[Entry]:
+    return [Entry(f"{path.name}:{number}", path, line) for path in paths for number, line in read_lines(path)]

@@ -33,6 +33,7 @@ from onnxscope.engine.records.inputs import (
     InputOptions,
     main_files,
 )
+from onnxscope.engine.records.language import ENCODED_INPUTS
 from onnxscope.engine.text.wording import listed
 
 _log = logging.getLogger("onnxscope")
@@ -162,6 +163,11 @@ class _SourceReader:
         if name is None and len(takers) == 1:
             name = takers[0]
         name = name or self._input_for("", path)
+        if name is None and what == "audio" and self.inputs.keys() & set(ENCODED_INPUTS):
+            raise UsageError(
+                f"{path} is audio, and this decoder takes an encoder's output. With the decoder in its model's folder, "
+                "give the file to `generate`, or a folder of such files to `quantize` or to `compare --require`."
+            )
         if name is None:
             raise UsageError(
                 f"Say which input the {what} is for, as NAME={path}. They are: {listed(list(self.inputs))}."

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.quantize.reach import unreached_nodes
-from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.quantize.units import Unit
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.text.wording import counted, listed

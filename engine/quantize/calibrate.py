@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxscope.engine.backends.base import Backend
 from onnxscope.engine.graph.values import Array, is_op, name_of, stored_tensor
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.passes.quantize.calibration import (
     UINT8_STEPS,
@@ -18,7 +19,6 @@ from onnxscope.engine.passes.quantize.calibration import (
 )
 from onnxscope.engine.passes.quantize.layers import Layer, layers_in, obstacle
 from onnxscope.engine.passes.quantize.placement import place
-from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.quantization import Histogram
 

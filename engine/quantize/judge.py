@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from onnxscope.engine.backends.base import Backend, Session
 from onnxscope.engine.graph.values import Array
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.verify.metrics import named_arrays
 from onnxscope.engine.verify.requirements import AccuracyMeter, without_cache

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from onnxscope.engine.inputs.feeds import Feeds
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.ops.program import Program
-from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
 from onnxscope.engine.verify.coverage import ControlFlow, Subgraph
 

@@ -16,7 +16,8 @@ from dataclasses import replace
 from functools import cached_property
 from statistics import median
 
-from onnxscope.engine.quantize.samples import Sample, spread
+from onnxscope.engine.inputs.samples import Sample
+from onnxscope.engine.quantize.samples import spread
 from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.timing import time_savings, time_shares
 from onnxscope.engine.quantize.tradeoff import Option, cheapest, path_to_float32

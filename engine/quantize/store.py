@@ -1,13 +1,15 @@
 """Gives lossy steps their samples, their calibration and their verdict, and keeps what is slow to make."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxscope.engine.inputs.dimension_names import NameConflicts
 from onnxscope.engine.inputs.feeder import Feeder
 from onnxscope.engine.inputs.feeds import Feeds, make_feeds
+from onnxscope.engine.inputs.samples import Sample, Samples
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
@@ -15,7 +17,7 @@ from onnxscope.engine.passes.quantize.calibration import Calibration
 from onnxscope.engine.quantize.calibrate import calibrate
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.reach import unreached_nodes
-from onnxscope.engine.quantize.samples import Sample, SplitSamples, read_samples
+from onnxscope.engine.quantize.samples import SplitSamples, read_samples
 from onnxscope.engine.quantize.target import backend_to_judge, host_backend
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import ModelError, UnsupportedError
@@ -32,8 +34,8 @@ _log = logging.getLogger("onnxscope")
 class SampleStore:
     """The latest samples and calibration of one open model, with one choice of inputs."""
 
-    def __init__(self, model_path: Path, feeder: Feeder) -> None:
-        self._model_path = model_path
+    def __init__(self, open_set: Callable[[Step, Path, InputOptions], Samples], feeder: Feeder) -> None:
+        self._open_set = open_set
         self._feeder = feeder
         self._samples: tuple[object, SplitSamples] | None = None  # each with what it was made from
         self._calibration: tuple[object, Calibration] | None = None
@@ -53,7 +55,7 @@ class SampleStore:
         key = (reference, inputs)
         if self._samples is None or self._samples[0] != key:
             options = inputs or replace(self._feeder.options, sources=())
-            samples = read_samples(reference.model, self._model_path, options, only_sample)
+            samples = read_samples(reference.model, partial(self._open_set, reference), options, only_sample)
             for warning in samples.warnings:
                 _log.warning(warning)
             self._samples = (key, samples)

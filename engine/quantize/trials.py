@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from onnxscope.engine.backends.base import Session
 from onnxscope.engine.graph.values import constant_of, is_op, name_of
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.passes.growth import OriginalSize
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.passes.quantize.calibration import Calibration, Grid
 from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
-from onnxscope.engine.quantize.samples import Sample
 from onnxscope.engine.quantize.timing import median_ratio, speed_up_of, time_pairs, time_shares, without_interruptions
 from onnxscope.engine.quantize.units import Assignment, Unit
 from onnxscope.engine.records.comparisons import Change

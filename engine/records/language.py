@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+# The names under which a decoder takes the encoder's output.
+ENCODED_INPUTS = ("encoder_hidden_states", "encoder_outputs")
 _CACHE_NAME = re.compile(r"(?:past|present)(?:_key_values)?(?P<slot>[._].*\d.*)")
 
 

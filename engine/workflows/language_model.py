@@ -23,9 +23,10 @@ from onnxscope.engine.profile.generation import Workload
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.generation import GenerationPhase, GenerationRequest
 from onnxscope.engine.records.inputs import InputOptions
+from onnxscope.engine.records.language import ENCODED_INPUTS
 from onnxscope.engine.text.wording import counted, listed
 from onnxscope.engine.workflows.language_encoder import ENCODER_MASK, encoder_feeds, handed_to_decoders
-from onnxscope.engine.workflows.language_parts import ENCODED_INPUTS, LanguageParts, Part
+from onnxscope.engine.workflows.language_parts import LanguageParts, Part
 from onnxscope.engine.workflows.workspace import StepContext
 
 

@@ -8,12 +8,9 @@ from onnxscope.engine.inputs.language.interface import Tensors
 from onnxscope.engine.inputs.language.parts import list_parts, partner_of
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.records.errors import UsageError
-from onnxscope.engine.records.language import PartRole
+from onnxscope.engine.records.language import ENCODED_INPUTS, PartRole
 from onnxscope.engine.text.wording import listed
 from onnxscope.engine.workflows.workspace import StepContext, Workspace
-
-# The names under which a decoder takes the encoder's output.
-ENCODED_INPUTS = ("encoder_hidden_states", "encoder_outputs")
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from statistics import median
 
+from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.ops.program import tensors_in
 from onnxscope.engine.passes.catalog import find_pass
 from onnxscope.engine.passes.growth import OriginalSize
@@ -18,7 +19,7 @@ from onnxscope.engine.quantize.blind_spots import (
 from onnxscope.engine.quantize.calibrate import histogram_of
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
-from onnxscope.engine.quantize.samples import Sample, SplitSamples, spread
+from onnxscope.engine.quantize.samples import SplitSamples, spread
 from onnxscope.engine.quantize.search import Search
 from onnxscope.engine.quantize.target import may_saturate, target_options
 from onnxscope.engine.quantize.timing import run_ms, speed_up_of
@@ -164,8 +165,13 @@ def _prepared(context: StepContext) -> StepContext:
 
 
 def _typical(samples: Sequence[Sample]) -> Sample:
-    """The sample of median size, on which candidates are timed."""
-    by_size = sorted(samples, key=lambda sample: sum(each.size for each in tensors_in(list(sample[1].values))))
+    """The sample of median size, on which candidates are timed. A decoder's first steps count as the smallest."""
+
+    def size(sample: Sample) -> tuple[bool, int]:
+        sizes = [each.size for each in tensors_in(list(sample[1].values))]
+        return all(sizes), sum(sizes)
+
+    by_size = sorted(samples, key=size)
     return by_size[len(by_size) // 2]
 
 
@@ -233,7 +239,7 @@ def _warn_of_speed(speed_up: SpeedUp, is_faster: bool) -> list[str]:
 
 def _notes(samples: SplitSamples, best: Trial | None, saturates: bool) -> list[str]:
     notes = []
-    used = len(samples.all) + samples.duplicates
+    used = samples.entries + samples.duplicates
     if used < samples.found:
         notes.append(f"Of the {samples.found:,} samples, {used:,} were taken at even intervals.")
     if saturates and best is not None and any("reduce_range" in choice.options for choice in best.choices):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnxscope.engine.inputs.feeds import Feeds
-from onnxscope.engine.inputs.samples import SampleSet, split_samples
+from onnxscope.engine.inputs.samples import split_samples
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.workflows.workspace import StepContext, workflow
 
@@ -15,17 +15,12 @@ def find_samples(context: StepContext, inputs: InputOptions) -> tuple[Path | Non
     return split_samples(inputs, {each.name for each in context.workspace.info.inputs})
 
 
-def sample_set(context: StepContext, source: Path) -> SampleSet:
-    """The samples in a folder or a text file, read with the workspace's input options."""
-    workspace = context.workspace
-    return SampleSet(context.step.reference.model, Path(workspace.info.path), source, workspace.feeder.options)
-
-
 def samples_of(context: StepContext, source: Path | None) -> Iterator[tuple[str, Feeds]]:
     """Each sample's name and feeds. Without a source, the step's own inputs are the only sample, which has no name."""
     if source is None:
         yield "", context.feeds()
         return
-    for name, feeds in sample_set(context, source):
+    workspace = context.workspace
+    for name, feeds in workspace.sample_set(context.step.reference, source, workspace.feeder.options):
         context.require_consistent_sizes(feeds)
         yield name, feeds

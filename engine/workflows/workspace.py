@@ -24,6 +24,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.inputs.language.folder import with_folder
 from onnxscope.engine.inputs.language.parts import model_file_of
 from onnxscope.engine.inputs.language.spectrogram import note_feature_input
+from onnxscope.engine.inputs.samples import Samples, SampleSet, entries_in
 from onnxscope.engine.inputs.weight_files import pinned, read_weight
 from onnxscope.engine.ops.operators import kind_of
 from onnxscope.engine.ops.program import Value
@@ -35,6 +36,7 @@ from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.graph import Scope
 from onnxscope.engine.records.inputs import InputInfo, InputOptions
+from onnxscope.engine.records.language import PartRole
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.steps import Gain, PassChoice
 from onnxscope.engine.verify.steps import StepChecker
@@ -112,9 +114,30 @@ class Workspace:
             self.sessions.clear()
             self.last_tensor = None
 
+    def sample_set(self, reference: Step, source: Path, options: InputOptions) -> Samples:
+        """The samples in a folder or a text file, for the original or an edit.
+
+        Audio and text are for the encoder if this is its decoder, whose samples then come from decoding them.
+        """
+        if self._follows_an_encoder and (entries := entries_in(source))[0].is_text_or_audio:
+            # That module opens the other parts as workspaces, so it imports this one.
+            from onnxscope.engine.workflows.decoder_samples import DecoderSamples
+
+            context = self.at(0) if reference is self.steps[0] else self.at(0).followed_by(reference)
+            return DecoderSamples(context, entries, options)
+        return SampleSet(reference.model, Path(self.info.path), source, options)
+
+    @property
+    def _follows_an_encoder(self) -> bool:
+        folder = self.info.folder
+        if folder is None or not folder.has_encoder:
+            return False
+        decoders = (part.file for part in folder.parts if part.role not in (PartRole.ENCODER, PartRole.OTHER))
+        return self._path.name in decoders
+
     def _use(self, feeder: Feeder) -> None:
         self.feeder = feeder
-        self.samples = SampleStore(self._path, feeder)
+        self.samples = SampleStore(self.sample_set, feeder)
         self.checker = StepChecker(feeder.feeds_for, self.samples.one_sample, self.samples.verdict)
         # Each step's latest gain on each device.
         self.gains: WeakKeyDictionary[Step, dict[str, Gain]] = WeakKeyDictionary()

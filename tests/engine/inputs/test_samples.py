@@ -42,19 +42,23 @@ def read(folder, graph, content=b"red green\ngreen\n", **options):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_each_line_is_a_sample_however_the_file_was_saved(folder, encoding, newline):
     samples = read(folder, ENCODER, "red grün \n\ngreen".replace("\n", newline).encode(encoding))
-    assert samples.names == ["lines.txt:1", "lines.txt:3"]
-    assert [each.tolist() for each in samples.feeds(0).values] == [[[1, 3]], [[1, 1]], [[0, 0]]]
-    assert not samples.feeds(1).generated
+    assert [name for name, _ in samples] == ["lines.txt:1", "lines.txt:3"]
+    assert [each.tolist() for each in feeds_at(samples, 0).values] == [[[1, 3]], [[1, 1]], [[0, 0]]]
+    assert not feeds_at(samples, 1).generated
+
+
+def feeds_at(samples, index):
+    return list(samples)[index][1]
 
 
 def test_a_fixed_length_pads_and_cuts(folder):
     samples = read(folder, ENCODER, b"red\nred green red green", dims={"n": 3})
-    assert [each.tolist() for each in samples.feeds(0).values[:2]] == [[[1, 4, 4]], [[1, 0, 0]]]
-    assert samples.feeds(1).values[0].tolist() == [[1, 2, 1]]
+    assert [each.tolist() for each in feeds_at(samples, 0).values[:2]] == [[[1, 4, 4]], [[1, 0, 0]]]
+    assert feeds_at(samples, 1).values[0].tolist() == [[1, 2, 1]]
 
 
 def test_a_language_model_gets_an_empty_cache_of_its_head_size(folder):
-    feeds = read(folder, DECODER).feeds(0)
+    feeds = feeds_at(read(folder, DECODER), 0)
     assert [each.tolist() for each in feeds.values[:3]] == [[[1, 2]], [[1, 1]], [[0, 1]]]
     assert feeds.values[3].shape == (1, 2, 0, 8)
     assert not feeds.generated
@@ -62,7 +66,7 @@ def test_a_language_model_gets_an_empty_cache_of_its_head_size(folder):
 
 def test_a_string_input_needs_no_tokenizer(tmp_path):
     samples = read(tmp_path, "g (string[b,1] text) => (string[b,1] y) {y = Identity(text)}")
-    assert samples.feeds(0).values[0].tolist() == [["red green"]]
+    assert feeds_at(samples, 0).values[0].tolist() == [["red green"]]
 
 
 def test_text_is_refused_with_the_cause(folder, monkeypatch):

@@ -15,7 +15,6 @@ from onnxscope.engine.backends.numpy import NumpyBackend
 from onnxscope.engine.profile.comparison import exact_change
 from onnxscope.engine.profile.reports.schema import quantize_fields
 from onnxscope.engine.quantize import search, timing
-from onnxscope.engine.quantize.samples import read_samples
 from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.target import host_backend, may_saturate
 from onnxscope.engine.quantize.trials import Bench
@@ -29,7 +28,8 @@ from onnxscope.engine.text.quantization import candidate_cells, describe_candida
 from onnxscope.engine.text.steps import format_ratio
 from onnxscope.engine.workflows.recipe_export import quantize_and_export
 from onnxscope.engine.workflows.replay import Replayer
-from support.models import make_model, noise, on_onnxruntime, save_model, to_ir
+from onnxscope.engine.workflows.workspace import Workspace
+from support.models import make_model, noise, on_onnxruntime, save_model
 from support.quantizing import cnn, mlp, relative_error, run_file, with_samples, write_samples
 
 ONE_THREAD = RunOptions(threads=1)
@@ -271,7 +271,8 @@ def test_images_at_the_default_scale_get_a_warning(tmp_path, scale, is_warned):
     for level in range(4):
         (tmp_path / f"{level}.ppm").write_bytes(b"P6 2 2 255 " + bytes([100 + level] * 12))
     options = InputOptions(sources=(str(tmp_path),), scale=scale)
-    samples = read_samples(to_ir(model), tmp_path / "model.onnx", options, None)
+    workspace = Workspace(save_model(tmp_path, model))
+    samples = workspace.samples.samples(workspace.steps[0], options)
     assert any("from 0 to 1" in each for each in samples.warnings) == is_warned
 
 
