@@ -17,7 +17,7 @@ from onnxscope.engine.records.generation import DEFAULT_TOKENS, GenerationReques
 from onnxscope.engine.records.recipe import Recipe
 from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
 from onnxscope.engine.text.requirements import parse_requirements
-from onnxscope.engine.text.wording import counted, format_ms, format_percent_change
+from onnxscope.engine.text.wording import counted, format_ms
 
 _NODES_SHOWN = 12
 _Budgets = Annotated[
@@ -107,7 +107,7 @@ def _show(result: Comparison, max_nodes: int) -> None:
         rows = [(each.name, describe_operators(each), *_time_cells(each.time_ms)) for each in shown]
         show_table(("Node", "Operators", "Before", "After", "Change"), rows, numbers=[2, 3, 4], optional=[1])
     unlisted = "; -v lists all" if len(changed) > max_nodes else ""
-    legend = " A question mark follows a change that noise could explain." if len(shown) > len(changed) else ""
+    legend = " The table also has the largest changes that noise could explain." if len(shown) > len(changed) else ""
     say(f"\n{counted(len(changed), 'node')} of {len(result.nodes):,} changed beyond noise{unlisted}.{legend}")
     for finding in result.findings:
         say(f"\n{finding.title}", "bold")
@@ -117,4 +117,4 @@ def _show(result: Comparison, max_nodes: int) -> None:
 def _time_cells(change: Change) -> tuple[str, ...]:
     times = (format_ms(each) if each else "" for each in (change.before, change.after))
     is_in_doubt = change.verdict == "same" and change.before and change.after
-    return (*times, f"{format_percent_change(change.relative)}?" if is_in_doubt else describe_change(change))
+    return (*times, "noise?" if is_in_doubt else describe_change(change))

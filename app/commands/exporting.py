@@ -64,7 +64,8 @@ def _error_cell(verification: Verification | None) -> str:
 
 def show_outcome(report: ExportReport) -> None:
     """Says on standard error what was left out, and why the result is in doubt or was not written."""
-    for note in (note for step in report.steps if step.name.startswith("quantize-") for note in step.notes):
+    notes = (note for step in report.steps if step.name.startswith("quantize-") for note in step.notes)
+    for note in dict.fromkeys(notes):
         warn(note, "note")
     if report.left_out:
         left_out = ", ".join(report.left_out)

@@ -159,4 +159,4 @@ def test_a_tiny_new_node_does_not_bury_the_nodes_where_the_time_went(steps, caps
     assert [each.name for each in comparison.nodes[:2]] == [first.name, "scale"]
     assert {each.time_ms.verdict for each in comparison.nodes} == {"same"}
     show_comparison(comparison, 12)
-    assert "-50.0%?" in next(line for line in capsys.readouterr().out.splitlines() if line.startswith(first.name))
+    assert "noise?" in next(line for line in capsys.readouterr().out.splitlines() if line.startswith(first.name))

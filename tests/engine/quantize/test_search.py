@@ -422,3 +422,11 @@ def test_of_equally_fast_candidates_the_smallest_wins_and_then_the_most_accurate
     ended = search.Search(SimpleNamespace(time_again=time_again), "latency", 0, lambda _: None)
     ended.trials = [made(*each) for each in [(0.5, 0.5, 100, 0.1), *rivals]]
     assert ended.run(()) is ended.trials[chosen]
+
+
+def test_a_note_that_two_passes_share_is_printed_once(quick, tmp_path):
+    path, samples = with_samples(tmp_path, mlp(16), count=4)
+    passes = ("--passes", "quantize-static,quantize-dynamic", "--set", "quantize-static.keep=layer3")
+    widths = [f"--set=quantize-{name}.reduce_range=0" for name in ("static", "dynamic")]
+    done = quick("optimize", path, "-o", tmp_path / "out.onnx", *passes, *widths, "--input", samples, "--no-verify")
+    assert done.stderr.count("can saturate") == 1
