@@ -14,6 +14,7 @@ from onnxscope.engine.text.steps import (
     describe_rewrite,
     describe_verification,
     describe_written_files,
+    quantization_notes,
 )
 from onnxscope.engine.text.wording import format_bytes, format_ms
 
@@ -64,8 +65,7 @@ def _error_cell(verification: Verification | None) -> str:
 
 def show_outcome(report: ExportReport) -> None:
     """Says on standard error what was left out, and why the result is in doubt or was not written."""
-    notes = (note for step in report.steps if step.name.startswith("quantize-") for note in step.notes)
-    for note in dict.fromkeys(notes):
+    for note in quantization_notes(report):
         warn(note, "note")
     if report.left_out:
         left_out = ", ".join(report.left_out)

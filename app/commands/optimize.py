@@ -7,7 +7,7 @@ from typer import Exit, Option
 from onnxscope.app.commands import options as o
 from onnxscope.app.commands.exporting import Output, RecipeToReplay, RecipeToSave, show_outcome, show_steps
 from onnxscope.app.commands.opening import open_model
-from onnxscope.app.commands.terminal import show_json, warn, working
+from onnxscope.app.commands.terminal import say, show_json, warn, working
 from onnxscope.app.worker import edit_jobs, workflows
 from onnxscope.engine.profile.reports import schema
 from onnxscope.engine.records.export_request import ExportRequest
@@ -78,6 +78,8 @@ def optimize(
         show_json(schema.export_fields(report, target))
     else:
         show_steps(report)
+        if report.written and not measure and any(step.rewrites for step in report.steps):
+            say("Speed was not measured. --measure shows what each step gains.", "dim")
     show_outcome(report)
     if not report.written:
         if names := ",".join(step.name for step in report.steps if step.name in lossy):

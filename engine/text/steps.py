@@ -101,6 +101,12 @@ def describe_export_check(report: ExportReport) -> str:
     return f", verification {verdict}"
 
 
+def quantization_notes(report: ExportReport) -> list[str]:
+    """What the quantizing passes say about the file, each note once."""
+    notes = (note for step in report.steps if step.name.startswith("quantize-") for note in step.notes)
+    return list(dict.fromkeys(notes))
+
+
 def format_ratio(ratio: float) -> str:
     """A ratio as a change in whole percent, such as "−25%"."""
     return format_percent_change(ratio - 1, 0).replace("-", "−")

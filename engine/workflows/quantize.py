@@ -47,6 +47,8 @@ _MAX_TIMING_SECONDS = 1.0
 _MIN_SEARCH_SAMPLES = 8
 # Timing the winner again may go on until this share of the time limit has passed after it.
 _OVERTIME_SHARE = 0.2
+# An interval around 1 whose ends are within this factor shows equal speed, and not noisy timings.
+_MAX_TIED_SPREAD = 1.1
 
 _log = logging.getLogger("onnxscope")
 
@@ -228,6 +230,8 @@ def _warn_of_speed(speed_up: SpeedUp, is_faster: bool) -> list[str]:
     if speed_up.value is not None:
         slower = f"The result is slower than the original: it takes {1 / speed_up.value:.2f} times as long."
         return [slower] if speed_up.value < 1 else []
+    if speed_up.low <= 1 <= speed_up.high <= _MAX_TIED_SPREAD * speed_up.low:
+        return ["The result is about as fast as the original."]
     if is_faster:
         doubt = "The result is faster than the original, but the timings do not prove by how much."
     elif speed_up.high < 1:

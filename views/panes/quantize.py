@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QComboBox, QPushButton, QSpinBox
+from PySide6.QtWidgets import QCheckBox, QComboBox, QPushButton, QSpinBox
 
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.quantization import QUANTIZE_SECONDS, Candidate, Goal, Quantization
@@ -44,6 +44,7 @@ class QuantizeForm:
     goal: Goal
     seconds: int
     running: RunOptions
+    reduce_range: bool = False
 
 
 class QuantizePane(ControlledPane):
@@ -70,6 +71,8 @@ class QuantizePane(ControlledPane):
         self.goal.setAccessibleName("Goal")
         self.backend.setAccessibleName("Backend to measure on")
         self.seconds.setAccessibleName("Time limit")
+        self.reduce_range = QCheckBox("7-bit")
+        self.reduce_range.setToolTip("Uses 7-bit weights, whose int8 sums cannot saturate on x86 CPUs without VNNI")
         self.start = QPushButton("Search")
         self.start.clicked.connect(self._request)
         self.samples.returnPressed.connect(self.start.click)
@@ -91,7 +94,7 @@ class QuantizePane(ControlledPane):
         self.set_controls(
             *("Samples", self.samples, self.browse),
             *("Require", self.requirement),
-            *(self.goal, "on", self.backend, self.seconds),
+            *(self.goal, "on", self.backend, self.reduce_range, self.seconds),
             *(self.start, self.apply),
             stretch=self.samples,
         )
@@ -120,6 +123,11 @@ class QuantizePane(ControlledPane):
             self.table.mark(lambda candidate: quantization is not None and candidate is quantization.best)
             self.draw()
         self.apply.setEnabled(idle and self.selected is not None)
+
+    def clear_form(self) -> None:
+        """Forgets the samples and the requirement, which suit only the model that they were chosen for."""
+        self.samples.clear()
+        self.requirement.clear()
 
     def show_tensor_among(self, names: Iterable[str]) -> None:
         self.ranges.show_one_of(names)
@@ -174,7 +182,9 @@ class QuantizePane(ControlledPane):
         running = self._backends[self.backend.currentIndex()][1] if self._backends else RunOptions()
         goal = _GOALS[self.goal.currentText()]
         samples = self.samples.text().strip()
-        self.requested.emit(QuantizeForm(samples, self.requirement.text(), goal, self.seconds.value(), running))
+        seconds = self.seconds.value()
+        reduce_range = self.reduce_range.isChecked()
+        self.requested.emit(QuantizeForm(samples, self.requirement.text(), goal, seconds, running, reduce_range))
 
     def _apply(self) -> None:
         if self.selected is not None:

@@ -21,6 +21,9 @@ def new_plot(name: str, *items: Any) -> Any:
     plot.setMinimumSize(160, 100)
     plot.hideButtons()
     plot.disableAutoRange()
+    for side in ("bottom", "left"):
+        # Only once, before the axis has a label. After that, this very call scales ticks below 1 by a thousand.
+        plot.getAxis(side).enableAutoSIPrefix(False)
     plot.getPlotItem().layout.setContentsMargins(2, 8, 8, 3)
     for item in items:
         plot.addItem(item)
@@ -41,7 +44,6 @@ def label_plot(plot: Any, x_label: str, y_label: str) -> None:
     plot.setBackground(theme.base)
     for side, label in (("bottom", x_label), ("left", y_label)):
         axis = plot.getAxis(side)
-        axis.enableAutoSIPrefix(False)
         axis.setStyle(maxTickLevel=1)
         axis.setPen(theme.line)
         axis.setTextPen(theme.muted)

@@ -1,5 +1,6 @@
 """The fields in which the user types a tolerance, an accuracy requirement, and the path of the samples."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCompleter, QLineEdit
 
 _EXAMPLES = ("top1=0.98", "kl=0.1", "cosine=0.99", "sqnr=30")
@@ -16,9 +17,18 @@ class RequirementField(QLineEdit):
         super().__init__(placeholderText="such as kl=0.1")
         self.setAccessibleName("Accuracy requirement")
         self.setToolTip(_HELP)
-        self.setCompleter(QCompleter(list(_EXAMPLES), self))
+        self._completer = QCompleter(list(_EXAMPLES), self)
+        self.setCompleter(self._completer)
         self.setMinimumWidth(100)
         self.setMaximumWidth(130)
+        # Queued, since the field opens the popup after this signal.
+        self.textEdited.connect(self._close_needless_popup, Qt.ConnectionType.QueuedConnection)
+
+    def _close_needless_popup(self) -> None:
+        """An open popup swallows the next click, so it closes once it offers only what has been typed."""
+        popup = self._completer.popup()
+        if popup is not None and self.text() in _EXAMPLES:
+            popup.hide()
 
 
 class ToleranceField(QLineEdit):

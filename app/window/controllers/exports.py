@@ -14,7 +14,7 @@ from onnxscope.engine.records.captures import CapturedStep, NamedProfile, Report
 from onnxscope.engine.records.steps import ExportReport, PassChoice, Target
 from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.text.profile import describe_profile_device
-from onnxscope.engine.text.steps import describe_verification, describe_written_files
+from onnxscope.engine.text.steps import describe_verification, describe_written_files, quantization_notes
 from onnxscope.engine.text.wording import counted, listed
 
 # Not "standard ONNX", since the model or a quantizing pass may bring in other domains, such as com.microsoft.
@@ -167,9 +167,9 @@ class ExportController:
         if later := sum(map(pipeline.is_edit, pipeline.passes[len(passes) :])):
             left_out += f" It lacks {counted(later, 'edit')} after this step."
             is_doubtful = True
-        folder_note = f" {report.folder_note}" if report.folder_note else ""
+        notes = "".join(f" {note}" for note in (*quantization_notes(report), report.folder_note) if note)
         activity.report(
-            f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}{folder_note}",
+            f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}{notes}",
             Severity.NOTE if is_doubtful else Severity.SUCCESS,
         )
 

@@ -54,6 +54,7 @@ class QuantizationController:
             goal=form.goal,
             seconds=form.seconds,
             running=form.running,
+            reduce_range=form.reduce_range,
         )
         recipe = state.recipe_of(self._last_float_step())
         job = self._engine.run(recipe, workflows.search_quantization, request)

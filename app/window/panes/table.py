@@ -132,6 +132,7 @@ PANES: tuple[PaneSpec[Any], ...] = (
         refresh={
             MODEL_LOADED | Event.MODEL_CLOSED | Event.QUANTIZATION | Event.BUSY: quantize.show_search,
             MODEL_LOADED | Event.BACKEND_LIST: quantize.show_backends,
+            Event.MODEL_OPENED: lambda pane, _: pane.clear_form(),
             Event.SELECTION: quantize.show_selected_tensor,
         },
         connect=quantize.connect,

@@ -9,5 +9,5 @@ ReduceRange = Annotated[bool, Option("Use 7-bit weights, which cannot saturate o
 
 FULL_RANGE_NOTE = (
     "The weights use all 8 bits, so sums can saturate on x86 CPUs without VNNI. "
-    "For those, give quantize --reduce-range, or set the pass's option reduce_range."
+    "For those, give quantize --reduce-range, tick 7-bit in the Quantize pane, or set the pass's option reduce_range."
 )

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QFileDialog
 
 from onnxscope.app.state.view import ColourMode
 from onnxscope.engine.records.quantization import Precision
+from onnxscope.resources import SAMPLES
 from onnxscope.views.style.colours import AMBER, BLUE
 from support.quantizing import cnn, relative_error, run_file, with_samples
 from support.window import LEFT
@@ -30,6 +31,7 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     assert "A requirement is top1=0.98" in user.message
     user.qtbot.keyClicks(pane.requirement, "=0.01")
     pane.seconds.setValue(30)
+    pane.reduce_range.setChecked(True)
     user.qtbot.mouseClick(pane.start, LEFT)
     user.qtbot.waitUntil(lambda: pane.result.advice.text().startswith("Working"))
     user.wait()
@@ -49,6 +51,7 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     # Another candidate takes the first one's place.
     user.click_row(pane.table, lambda each: each.layers == {Precision.STATIC_INT8: 5})
     static = pane.selected
+    assert static.steps[-1].options.get("reduce_range", True)
     click(pane.apply)
     assert [step.info.name for step in user.state.steps][1:] == ["quantize-static"]
     assert user.state.steps.current.info.verification.verdict == "passed"
@@ -66,6 +69,7 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     output = user.answer(tmp_path / "out.onnx")
     user.actions.export_step.trigger()
     user.wait()
+    assert "The ranges come from 24 samples" in user.message
     assert not user.state.would_lose_search()
     got, ops = run_file(output, inputs)
     assert ops["QLinearConv"] == 4
@@ -74,3 +78,20 @@ def test_from_a_folder_of_samples_to_an_exported_file(user, tmp_path, monkeypatc
     index = result.candidates.index(result.best)
     user.click_plot(pane.by_size.widget, *pane.by_size.points[index])
     assert pane.selected.size_bytes == pytest.approx(result.best.size_bytes, rel=0.2)
+
+
+def test_another_model_starts_with_no_samples_and_no_requirement(user):
+    user.open(SAMPLES[0].path)
+    user.keys("Ctrl+Alt+Q")
+    pane = user.panes.quantize
+    pane.samples.setText("photos")
+    pane.requirement.setFocus()
+    user.qtbot.keyClicks(pane.requirement, "cosine=0.9")
+    popup = pane.requirement.completer().popup()
+    assert popup.isVisible()
+    user.qtbot.keyClicks(pane.requirement, "9")
+    user.qtbot.waitUntil(popup.isHidden)
+    user.open(SAMPLES[1].path)
+    user.keys("Ctrl+Alt+Q")
+    assert not pane.samples.text()
+    assert not pane.requirement.text()
