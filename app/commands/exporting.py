@@ -59,7 +59,7 @@ def _error_cell(verification: Verification | None) -> str:
         return ""
     if verification.error is not None:
         return f"{verification.error:.1e}"
-    metrics = ((each.requirement.metric, each.value) for each in verification.accuracy)
+    metrics = ((each.requirement.metric, each.deciding.value) for each in verification.accuracy)
     return ", ".join(f"{metric} {format_metric(metric, value)}" for metric, value in metrics)
 
 

@@ -9,6 +9,7 @@ from onnxscope.engine.inputs.samples import Sample
 from onnxscope.engine.ops.program import Program
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.verify.metrics import named_arrays
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.requirements import AccuracyMeter, without_cache
 
 # Beyond this, the reference runs again for each measurement.
@@ -24,6 +25,7 @@ class Judge:
         self._reference = reference
         self._expected: dict[str, dict[str, Array]] = {}  # by the sample's name
         self._kept_bytes = 0
+        self._packing: Packing | None = None
 
     def expected(self, sample: Sample) -> dict[str, Array]:
         name, feeds = sample
@@ -38,7 +40,9 @@ class Judge:
     def measure(
         self, program: Program, session: Session, samples: Sequence[Sample], requirements: Sequence[Requirement]
     ) -> tuple[Accuracy, ...]:
-        meters = list(map(AccuracyMeter, requirements))
+        if self._packing is None and samples:
+            self._packing = Packing(self._reference, samples[0][1].values)
+        meters = [AccuracyMeter(each, self._packing) for each in requirements]
         for sample in samples:
             name, feeds = sample
             outputs = _outputs(program, session, feeds)

@@ -65,16 +65,26 @@ class Accuracy:
     cache_outputs: int = 0  # how many were left out as a decoder's KV cache
     problem: str = ""  # why the output has no value, such as NaN or another shape
     standard_error: float = 0.0  # of the mean
+    # The parts of packed outputs that are too small to show in `value`, such as a detector's scores. Each must pass.
+    parts: tuple["Accuracy", ...] = ()
+    parts_not_judged: tuple[str, ...] = ()  # those that were always near zero, or that the metric says nothing about
+
+    @property
+    def deciding(self) -> "Accuracy":
+        """The worst of the whole output's figure and those of the parts."""
+        return max((self, *self.parts), key=lambda each: loss_of(self.requirement.metric, each.value))
 
     @property
     def passed(self) -> bool:
-        return self.requirement.is_met_by(self.value)
+        return self.requirement.is_met_by(self.value) and all(each.passed for each in self.parts)
 
     @property
     def pessimistic_value(self) -> float:
-        """The mean, made worse by two standard errors. The mean of further such samples is unlikely to be worse."""
-        margin = 2 * self.standard_error
-        return self.value + margin if self.requirement.metric == "kl" else self.value - margin
+        """The worst mean, made worse by two standard errors. That of further such samples is unlikely to be worse."""
+        figures = (self, *self.parts)
+        if self.requirement.metric == "kl":
+            return max(each.value + 2 * each.standard_error for each in figures)
+        return min(each.value - 2 * each.standard_error for each in figures)
 
     @property
     def passed_with_margin(self) -> bool:
@@ -82,4 +92,4 @@ class Accuracy:
 
     @property
     def loss(self) -> float:
-        return loss_of(self.requirement.metric, self.value)
+        return loss_of(self.requirement.metric, self.deciding.value)

@@ -118,6 +118,7 @@ class OutputError:
     tolerance: float
     problem: str = ""  # a mismatch that no number describes, such as another shape
     wrong_shape: bool = False  # or another type, or no output at all, which rounding never excuses
+    part_of: str = ""  # the output's name, if this is only a small part of a packed output
 
     @property
     def passed(self) -> bool:

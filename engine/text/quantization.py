@@ -73,10 +73,7 @@ def describe_outcome(result: Quantization) -> str:
     if speed_up.value is None:
         speed = f"Speed-up unproven (measured between {speed_up.low:.2f}× and {speed_up.high:.2f}×)"
     size = f"{format_bytes(result.original_size_bytes)} → {format_bytes(best.size_bytes)}"
-    accuracy = " and ".join(
-        f"{METRIC_TITLES[each.requirement.metric]} {format_metric(each.requirement.metric, each.value)}"
-        for each in best.held_out or best.accuracy
-    )
+    accuracy = " and ".join(map(_deciding_figure, best.held_out or best.accuracy))
     samples = counted(result.held_out_samples, "held-out sample") if best.held_out else "the calibration sample"
     return (
         f"Chosen: {describe_layers(best)}. {speed}, size {size}. "
@@ -95,8 +92,15 @@ def describe_method(result: Quantization) -> str:
     )
 
 
+def _deciding_figure(accuracy: Accuracy) -> str:
+    metric = accuracy.requirement.metric
+    deciding = accuracy.deciding
+    where = "" if deciding is accuracy else f" ({deciding.output})"
+    return f"{METRIC_TITLES[metric]} {format_metric(metric, deciding.value)}{where}"
+
+
 def _values(accuracy: tuple[Accuracy, ...]) -> str:
-    return ", ".join(format_metric(each.requirement.metric, each.value) for each in accuracy)
+    return ", ".join(format_metric(each.requirement.metric, each.deciding.value) for each in accuracy)
 
 
 def _standing(result: Quantization, candidate: Candidate) -> str:

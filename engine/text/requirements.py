@@ -79,7 +79,8 @@ def _format_measured(accuracy: Accuracy) -> str:
     """The measured value, with more digits where it misses the requirement and would be rounded to it."""
     metric = accuracy.requirement.metric
     text = format_metric(metric, accuracy.value)
-    if not accuracy.passed and text == format_metric(metric, accuracy.requirement.value):
+    is_missed = not accuracy.requirement.is_met_by(accuracy.value)
+    if is_missed and text == format_metric(metric, accuracy.requirement.value):
         return _format_in_full(metric, accuracy.value)
     return text
 
@@ -99,7 +100,16 @@ def describe_accuracy(accuracy: Accuracy) -> str:
         text += f" ({accuracy.worst_sample})." if accuracy.worst_sample else "."
     if len(accuracy.judged) > 1:
         text += f" It is the worst of {len(accuracy.judged):,} outputs."
+    for part in accuracy.parts:
+        figure = f"The {title} of the part '{part.output}' is {_format_measured(part)}"
+        if part.passed:
+            text += f" {figure}, which passes."
+        else:
+            # It comes first, as the whole output's figure may look perfect.
+            text = f"{figure}, and must be {required}. Its values are too small to show in the whole. {text}"
     left_out = []
+    for name in accuracy.parts_not_judged:
+        left_out.append(f"the part '{name}', which is near zero on every sample or does not suit this metric")
     if accuracy.not_judged:
         left_out.append(f"{listed(accuracy.not_judged)}, for which this metric has no meaning")
     if accuracy.cache_outputs:

@@ -66,7 +66,8 @@ def describe_error(outputs: Sequence[OutputError]) -> str:
     if not outputs:
         return "no output to compare"
     worst = max(outputs, key=lambda output: (not output.passed, output.error))
-    return f"error {worst.error:.1e} (max|difference| / max|reference|, tolerance {worst.tolerance:.1e})"
+    where = f" in '{worst.name}'" if worst.part_of else ""
+    return f"error {worst.error:.1e}{where} (max|difference| / max|reference|, tolerance {worst.tolerance:.1e})"
 
 
 def describe_idle_steps(saved: Sequence[SavedStep], infos: Sequence[StepInfo | None]) -> list[str]:

@@ -7,6 +7,7 @@ from onnxscope.engine.inputs.feeds import Feeds
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.verify.metrics import compare_between_models, only_nan
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.requirements import AccuracyMeter, Outputs, without_cache
 
 
@@ -16,6 +17,7 @@ class Criterion:
 
     tolerance: float | None  # None where the requirements take its place
     requirements: tuple[Requirement, ...] = ()
+    packing: Packing | None = None  # the reference's, whose small parts must meet the same
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Tally:
         # The outputs in which the reference has given only NaN or nothing, so that a tolerance has checked nothing.
         self.blank_outputs: tuple[str, ...] = ()
         self._tolerance = criterion.tolerance
-        self._meters = [AccuracyMeter(each) for each in criterion.requirements]
+        self._packing = criterion.packing
+        self._meters = [AccuracyMeter(each, criterion.packing) for each in criterion.requirements]
         self._worst_by_error: SampleErrors | None = None
         self._worst_by_metric: dict[Requirement, SampleErrors] = {}
 
@@ -78,8 +81,8 @@ class Tally:
 
     def _errors(self, got: Outputs, want: Outputs) -> tuple[OutputError, ...]:
         if self._tolerance is not None:
-            return compare_between_models(dict(got), dict(want), self._tolerance)
-        return compare_between_models(without_cache(got), without_cache(want), math.inf)
+            return compare_between_models(dict(got), dict(want), self._tolerance, self._packing)
+        return compare_between_models(without_cache(got), without_cache(want), math.inf, self._packing)
 
 
 def _blank_outputs(outputs: Outputs) -> list[str]:

@@ -1,8 +1,8 @@
 """How far one result lies from another."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from onnxscope.engine.ops.operators import Trait
 from onnxscope.engine.ops.program import Program, Value
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.text.wording import format_tensor
+from onnxscope.engine.verify.packing import Packing
 
 FLOAT32_TOLERANCE = 1e-3
 FLOAT16_TOLERANCE = 2e-2
@@ -62,9 +63,28 @@ def only_nan(outputs: Mapping[str, Array]) -> list[str]:
     return [name for name, array in outputs.items() if is_float(array.dtype) and array.size and np.isnan(array).all()]
 
 
-def compare_all(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
-    """Compares the arrays of equal names. One that only one side has is a mismatch."""
-    return tuple(compare(name, got.get(name), want.get(name), tolerance) for name in want | got)
+def compare_all(
+    got: dict[str, Array], want: dict[str, Array], tolerance: float, packing: Packing | None = None
+) -> tuple[OutputError, ...]:
+    """Compares the arrays of equal names. One that only one side has is a mismatch.
+
+    With the reference's `packing`, each output is followed by its small parts.
+    """
+    errors = []
+    for name in want | got:
+        whole = compare(name, got.get(name), want.get(name), tolerance)
+        errors.append(whole)
+        if packing is not None and not whole.problem:
+            errors += _compare_small_parts(name, got[name], want[name], tolerance, packing)
+    return tuple(errors)
+
+
+def _compare_small_parts(
+    name: str, got: Array, want: Array, tolerance: float, packing: Packing
+) -> Iterator[OutputError]:
+    for part in packing.small_parts(name, want):
+        if not part.is_near_zero(got, want):
+            yield replace(compare(part.name, part.of(got), part.of(want), tolerance, part.min_scale), part_of=name)
 
 
 def paired_names(own: Sequence[str], others: Sequence[str]) -> dict[str, str]:
@@ -87,7 +107,9 @@ def _as_float64(array: Array) -> Array:
     return array if array.dtype.kind in "OUc" else array.astype(np.float64)
 
 
-def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolerance: float) -> tuple[OutputError, ...]:
+def compare_between_models(
+    got: dict[str, Array], want: dict[str, Array], tolerance: float, packing: Packing | None = None
+) -> tuple[OutputError, ...]:
     """Compares two models' outputs.
 
     Renamed outputs are paired in order, and floats of different widths are compared as they are.
@@ -99,14 +121,14 @@ def compare_between_models(got: dict[str, Array], want: dict[str, Array], tolera
         if is_float(got[name].dtype) and is_float(want[name].dtype) and got[name].shape == want[name].shape:
             got[name] = got[name].astype(np.float64)
             want[name] = want[name].astype(np.float64)
-    return tuple(compare(name, got.get(name), array, tolerance) for name, array in want.items())
+    return compare_all({name: array for name, array in got.items() if name in want}, want, tolerance, packing)
 
 
-def compare(name: str, got: Array | None, want: Array | None, tolerance: float) -> OutputError:
+def compare(name: str, got: Array | None, want: Array | None, tolerance: float, min_scale: float = 0.0) -> OutputError:
     """Measures one result against its reference.
 
-    The error is the largest difference over the reference's largest magnitude. Integers, booleans and strings must be
-    equal, and so must NaNs and infinities.
+    The error is the largest difference over the reference's largest magnitude, or over `min_scale` if that is more.
+    Integers, booleans and strings must be equal, and so must NaNs and infinities.
     """
 
     def mismatch(problem: str, wrong_shape: bool = False) -> OutputError:
@@ -124,7 +146,7 @@ def compare(name: str, got: Array | None, want: Array | None, tolerance: float) 
     if sums is None:
         return mismatch("its NaN or infinite values differ")
     exact = not is_float(want.dtype) and want.dtype.kind != "c"
-    error = _ratio(sums.max_difference, sums.max_reference)
+    error = _ratio(sums.max_difference, max(sums.max_reference, min_scale))
     if exact and not error and not np.array_equal(got, want):
         return mismatch("its integers differ beyond float64's precision")
     relative_l2 = _ratio(sums.difference_norm, sums.reference_norm)

@@ -101,7 +101,8 @@ class OrtJudge:
             return replace(result, verdict="passed", note="ONNX Runtime runs the export")
         names = tuple(expected)
         actual = named_arrays(names, [got[name] for name in names])
-        errors = compare_all(actual, named_arrays(names, list(expected.values())), self._verifier.tolerance)
+        right = named_arrays(names, list(expected.values()))
+        errors = compare_all(actual, right, self._verifier.tolerance, self._verifier.packing)
         result = replace(result, verdict="passed", outputs=errors, shapes_checked=1, judges=(OrtBackend.name,))
         if failing := [each for each in errors if not each.passed]:
             old_names = {name: old_name for name, (old_name, _) in pairs.items()}
@@ -176,7 +177,7 @@ class OrtJudge:
         tolerance = self._verifier.tolerance
         if isinstance(got, str):
             return (OutputError(next(iter(want), ""), math.inf, math.inf, 0.0, tolerance, got, wrong_shape=True),)
-        return compare_all(self._comparable(got), self._comparable(want), tolerance)
+        return compare_all(self._comparable(got), self._comparable(want), tolerance, self._verifier.packing)
 
     def _comparable(self, outputs: dict[str, Value]) -> dict[str, Array]:
         """The outputs as arrays. A random one becomes zeros of its type and rank, as each session draws its own."""
@@ -191,7 +192,7 @@ class OrtJudge:
         if isinstance(got, str):
             return "failed", f"ONNX Runtime runs the original{where}, but not the export: {got}"
         case = next((case for case in self._cases if case.feeds is inputs.feeds), None)
-        if case and is_within_rounding(self._verifier.original, case, failing):
+        if case and is_within_rounding(self._verifier.original, case, failing, self._verifier.packing):
             return "inconclusive", f"it differs on ONNX Runtime{where}, but rounding alone moves the original this much"
         problem = next((f" ({each.name}: {each.problem})" for each in failing if each.problem), "")
         return "failed", f"it differs from the original on ONNX Runtime{where}{problem}"

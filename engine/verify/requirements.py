@@ -1,9 +1,9 @@
 """Measures top-1 agreement, KL divergence, cosine similarity and SQNR against a reference, over samples."""
 
 import math
-import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.requirements import Accuracy, Metric, Requirement, loss_of
 from onnxscope.engine.text.wording import format_tensor, listed
 from onnxscope.engine.verify.metrics import compare, paired_names
+from onnxscope.engine.verify.packing import Packing, is_cache
 
 Outputs = Mapping[str, Array]
 
-_CACHE_NAME = re.compile(r"presents?([._\d].*)?|(new_|out_|output_)?(past.*(key|val)|(kv?|v|key|value)_cache).*")
 # How far from 1 a row of probabilities may sum, since they are often rounded to 16 bits.
 _SUM_TOLERANCE = 1e-2
 # A probability that was rounded to 0 counts as this, so that one class cannot make the divergence infinite.
@@ -29,12 +29,7 @@ _INFINITE = "it has infinite values"
 
 def without_cache(outputs: Outputs) -> dict[str, Array]:
     """The outputs that are no part of a decoder's KV cache. A model that returns only its cache keeps them all."""
-
-    def is_cache(name: str) -> bool:
-        # Scores such as present_probability have fewer axes than any cache.
-        return outputs[name].ndim >= 3 and _CACHE_NAME.fullmatch(name.lower()) is not None
-
-    return {name: array for name, array in outputs.items() if not is_cache(name)} or dict(outputs)
+    return {name: array for name, array in outputs.items() if not is_cache(name, array)} or dict(outputs)
 
 
 def applies_to(metric: Metric, reference: Array) -> bool:
@@ -138,8 +133,12 @@ class _Reading(NamedTuple):
 class AccuracyMeter:
     """Measures one requirement's metric, one sample after another, and keeps no arrays."""
 
-    def __init__(self, requirement: Requirement) -> None:
+    def __init__(self, requirement: Requirement, packing: Packing | None = None) -> None:
+        """With the reference's `packing`, the small parts of its outputs must meet the requirement too."""
         self.requirement = requirement
+        self._packing = packing
+        self._part_readings: dict[str, list[_Reading]] = {}
+        self._small_parts: dict[str, None] = {}  # those that were small on any sample, in order
         self._readings: dict[str, list[_Reading]] = {}
         self._seen: dict[str, str] = {}  # each output's type and shape
         self._cache_outputs = 0
@@ -168,30 +167,60 @@ class AccuracyMeter:
             else:
                 continue
             self._readings.setdefault(name, []).append(reading)
-            if (loss := loss_of(metric, reading.value)) > self._worst_loss:
-                self._worst_loss = loss
-                self.latest_is_worst = True
+            self._note_if_worst(reading)
+            if result is not None and not reading.problem:
+                self._add_parts(name, result, reference, sample)
+
+    def _add_parts(self, output: str, got: Array, want: Array, sample: str) -> None:
+        metric = self.requirement.metric
+        for part in self._packing.parts(output, want) if self._packing else ():
+            if part.is_small:
+                self._small_parts[part.name] = None
+            # The cosine of a lone detection's score is only its sign, but that shows whether it became 0.
+            applies = metric == "cosine" or applies_to(metric, part.of(want))
+            if not applies or part.is_near_zero(got, want):
+                continue
+            reading = _Reading(sample, measure(metric, part.of(got), part.of(want)))
+            self._part_readings.setdefault(part.name, []).append(reading)
+            if part.name in self._small_parts:
+                self._note_if_worst(reading)
+
+    def _note_if_worst(self, reading: _Reading) -> None:
+        if (loss := loss_of(self.requirement.metric, reading.value)) > self._worst_loss:
+            self._worst_loss = loss
+            self.latest_is_worst = True
 
     def result(self) -> Accuracy:
-        """The mean over the samples so far, of the output whose mean is worst."""
+        """The mean over the samples so far, of the output whose mean is worst, and of each small part."""
         metric = self.requirement.metric
         if not self._readings:
             raise UsageError(self._why_nothing_is_judged())
         means = {name: _mean(metric, readings) for name, readings in self._readings.items()}
         output = max(means, key=lambda name: (math.isnan(means[name]), loss_of(metric, means[name])))
-        worst = max(self._readings[output], key=lambda each: (bool(each.problem), loss_of(metric, each.value)))
-        return Accuracy(
-            requirement=self.requirement,
-            value=means[output],
-            output=output,
+        parts = {name: self._part_readings.get(name) for name in self._small_parts}
+        return replace(
+            self._summary(output, self._readings[output]),
             samples=self._samples,
-            worst_sample=worst.sample,
-            worst_value=worst.value,
             judged=tuple(means),
             not_judged=tuple(name for name in self._seen if name not in means),
             cache_outputs=self._cache_outputs,
+            parts=tuple(self._summary(name, readings) for name, readings in parts.items() if readings),
+            parts_not_judged=tuple(name for name, readings in parts.items() if not readings),
+        )
+
+    def _summary(self, name: str, readings: Sequence[_Reading]) -> Accuracy:
+        metric = self.requirement.metric
+        worst = max(readings, key=lambda each: (bool(each.problem), loss_of(metric, each.value)))
+        return Accuracy(
+            requirement=self.requirement,
+            value=_mean(metric, readings),
+            output=name,
+            samples=len(readings),
+            worst_sample=worst.sample,
+            worst_value=worst.value,
+            judged=(name,),
             problem=worst.problem,
-            standard_error=_standard_error(self._readings[output]),
+            standard_error=_standard_error(readings),
         )
 
     def _why_nothing_is_judged(self) -> str:

@@ -13,9 +13,10 @@ from onnxscope.engine.records.errors import ModelError
 from onnxscope.engine.records.steps import OutputError
 from onnxscope.engine.verify.cases import Case
 from onnxscope.engine.verify.metrics import compare_all, named_arrays
+from onnxscope.engine.verify.packing import Packing
 
 
-def is_within_rounding(original: Program, case: Case, failing: Sequence[OutputError]) -> bool:
+def is_within_rounding(original: Program, case: Case, failing: Sequence[OutputError], packing: Packing) -> bool:
     """Whether noise in the last places of every node's result moves each of these outputs about as far."""
     if case.forced or any(each.wrong_shape for each in failing):
         return False
@@ -23,7 +24,7 @@ def is_within_rounding(original: Program, case: Case, failing: Sequence[OutputEr
         noisy = Interpreter(case.feeds.seed).run(original, case.feeds.values, observer=_rounding_noise())
     except ModelError:
         return False
-    errors = compare_all(named_arrays(original.outputs, noisy), case.expected, 0)
+    errors = compare_all(named_arrays(original.outputs, noisy), case.expected, 0, packing)
     drift = {each.name: each.error for each in errors}
     return all(drift.get(each.name, 0) > max(each.tolerance, min(each.error, 1) / 4) for each in failing)
 

@@ -18,6 +18,7 @@ from onnxscope.engine.verify.cases import Case, Cases
 from onnxscope.engine.verify.coverage import ControlFlow, Subgraph
 from onnxscope.engine.verify.divergence import find_divergence, first_wrong_in_isolation
 from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, default_tolerance, named_arrays, only_nan
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.rounding import is_within_rounding
 from onnxscope.engine.verify.streaming import RunProgram, run_reference
 
@@ -42,6 +43,7 @@ class Verifier:
         self.original = original
         self.feeds = feeds
         self.tolerance = tolerance
+        self.packing = Packing(original, feeds.values)
 
     @cached_property
     def cases(self) -> Cases | OnnxscopeError:
@@ -105,7 +107,7 @@ class _Trial:
             return
         self._tried.append(case)
         try:
-            errors = compare_all(self._outputs(case), case.expected, self._verifier.tolerance)
+            errors = compare_all(self._outputs(case), case.expected, self._verifier.tolerance, self._verifier.packing)
         except (ModelError, UnsupportedError) as error:
             name = self._candidate.outputs[0]
             failure = OutputError(name, math.inf, math.inf, 0.0, self._verifier.tolerance, str(error))
@@ -195,7 +197,7 @@ class _Trial:
     def _judge(self, case: Case, failing: Sequence[OutputError]) -> None:
         """Excuses a difference only if rounding moves the original as far, and each node is right in itself."""
         original = self._verifier.original
-        if not is_within_rounding(original, case, failing):
+        if not is_within_rounding(original, case, failing, self._verifier.packing):
             self._conclude(
                 "failed", case, next((f"{each.name}: {each.problem}" for each in failing if each.problem), "")
             )

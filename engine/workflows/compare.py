@@ -29,6 +29,7 @@ from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.metrics import default_tolerance, named_arrays
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.requirements import Outputs
 from onnxscope.engine.workflows.compare_generations import generate_like
 from onnxscope.engine.workflows.comparing import options_like, size_change
@@ -76,7 +77,8 @@ def compare_steps(
             default_tolerance(baseline.step.program, baseline_feeds.values),
             default_tolerance(candidate.step.program, candidate_feeds.values),
         )
-    tally = Tally(Criterion(tolerance, tuple(requirements)))
+    packing = Packing(baseline.step.program, baseline_feeds.values)
+    tally = Tally(Criterion(tolerance, tuple(requirements), packing))
     before = Measurement(backend, baseline.step.program, baseline_feeds, measuring, candidate.progress)
     after = Measurement(backend, candidate.step.program, candidate_feeds, measuring, candidate.progress)
     outputs = _outputs(candidate, baseline, after, before, samples)

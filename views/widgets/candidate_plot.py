@@ -48,7 +48,7 @@ class CandidatePlot:
         self._result = result
         requirement = result.requirements[0]
         metric = requirement.metric
-        self.points = [(cost(each), _height(metric, each.accuracy[0].value)) for each in result.candidates]
+        self.points = [(cost(each), _height(metric, each.accuracy[0].deciding.value)) for each in result.candidates]
         brushes = [pg.mkBrush(candidate_colour(result, each)) for each in result.candidates]
         self._dots.setData(pos=self.points, brush=brushes)
         required = _height(metric, requirement.value)

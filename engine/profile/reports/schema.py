@@ -127,6 +127,7 @@ def verify_fields(result: Verification | Diagnosis) -> Fields:
 
 def accuracy_fields(accuracy: Accuracy) -> Fields:
     fields = asdict(accuracy)
+    fields["parts"] = list(map(accuracy_fields, accuracy.parts))
     requirement = fields.pop("requirement")
     return {"metric": requirement["metric"], "required": requirement["value"], "passed": accuracy.passed, **fields}
 

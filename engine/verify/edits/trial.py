@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.verify.cases import plain_inputs
 from onnxscope.engine.verify.coverage import ControlFlow
 from onnxscope.engine.verify.metrics import named_arrays
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.streaming import run_reference
 
 
@@ -36,6 +38,11 @@ class EditTrial:
     feeds: Feeds  # the chosen inputs, for the edited step
     feeds_before: Feeds  # and for the step before, which may differ in size
     tolerance: float
+
+    @cached_property
+    def packing(self) -> Packing:
+        """That of the edited step, since both steps' outputs are compared under its names."""
+        return Packing(self.step.program, self.feeds.values)
 
     def pairs(self) -> Iterator[FeedPair]:
         """Each case to try, beginning with the chosen inputs."""

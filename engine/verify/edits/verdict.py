@@ -51,7 +51,7 @@ def _on_chosen_inputs(trial: EditTrial, pair: FeedPair) -> Verification:
     if isinstance(expected, Exception):
         verdict: Verdict = "changed" if trial.step.info.effect == "changes" else "unverified"
         return replace(result, verdict=verdict, note=f"it runs, but the step before does not: {expected}")
-    result = _compared(result, trial, compare_all(actual, expected, trial.tolerance))
+    result = _compared(result, trial, compare_all(actual, expected, trial.tolerance, trial.packing))
     if result.verdict == "passed" and trial.step.info.effect == "changes" and _touches_a_subgraph(trial):
         return replace(result, verdict="changed", note="the results are the same here, but a subgraph has changed")
     if result.verdict == "passed" and (blank := only_nan(expected)):
@@ -81,7 +81,7 @@ def _with_case(result: Verification, trial: EditTrial, pair: FeedPair) -> Verifi
         return result
     shapes_checked = result.shapes_checked + 1 if pair.is_second_shape else result.shapes_checked
     result = replace(result, shapes_checked=shapes_checked, cases=(*result.cases, pair.description))
-    errors = compare_all(actual, expected, trial.tolerance)
+    errors = compare_all(actual, expected, trial.tolerance, trial.packing)
     if max((each.error for each in errors), default=0) <= (result.error or 0):
         return result
     result = _compared(result, trial, errors)

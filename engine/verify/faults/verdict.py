@@ -22,6 +22,7 @@ from onnxscope.engine.verify.faults.runner import Breakdown, Runner
 from onnxscope.engine.verify.faults.search import ReproducedFault, Search
 from onnxscope.engine.verify.faults.trials import Tester
 from onnxscope.engine.verify.metrics import FLOAT16_TOLERANCE, compare_all, named_arrays, only_nan
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.random_values import random_outputs, random_outputs_note
 from onnxscope.engine.verify.verifier import join_notes
 
@@ -60,6 +61,7 @@ class RuntimeCheck:
         self._tolerance = tolerance
         self._is_tolerance_given = is_given
         self._random = random_outputs(step.program)
+        self._packing: Packing | None = None
         self._in_float16 = under_test.computes_in_float16()
         if self._in_float16 and not is_given:
             self._tolerance = max(tolerance, FLOAT16_TOLERANCE)
@@ -172,7 +174,8 @@ class RuntimeCheck:
             right = expectation.outputs.get(name)
             if right is not None and right.dtype == array.dtype and right.ndim == array.ndim:
                 got[name] = right
-        return compare_all(got, dict(expectation.outputs), self._tolerance), None
+        self._packing = self._packing or Packing(program, expectation.feeds.values)
+        return compare_all(got, dict(expectation.outputs), self._tolerance, self._packing), None
 
 
 def _is_finite(arrays: Mapping[str, Array]) -> bool:

@@ -20,6 +20,7 @@ from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.text.comparisons import describe_blank_outputs
 from onnxscope.engine.verify.criterion import Criterion, Tally
 from onnxscope.engine.verify.metrics import default_tolerance, named_arrays, paired_names
+from onnxscope.engine.verify.packing import Packing
 from onnxscope.engine.verify.sensitivity.branches import with_taken_branches
 from onnxscope.engine.verify.sensitivity.conversion import conversion_between
 from onnxscope.engine.verify.sensitivity.deadline import Deadline, OutOfTime
@@ -69,7 +70,7 @@ class Diagnoser:
             if tally is None:
                 if tolerance is None and not requirements:
                     tolerance = default_tolerance(self._candidate, feeds.values)
-                self._criterion = Criterion(tolerance, requirements)
+                self._criterion = Criterion(tolerance, requirements, self._packing(feeds))
                 tally = Tally(self._criterion)
             self._progress(f"Running sample {tally.samples + 1}")
             values = run_reference(self._candidate, feeds) if session is None else run_session(session, feeds)
@@ -96,6 +97,12 @@ class Diagnoser:
         if tally.passed and tally.blank_outputs:
             return _noted(replace(result, verdict="inconclusive"), describe_blank_outputs(tally.blank_outputs))
         return result
+
+    def _packing(self, feeds: Feeds) -> Packing:
+        """Saved outputs have no graph, so the candidate's own says where their parts lie."""
+        if isinstance(self._reference, Path):
+            return Packing(self._candidate, feeds.values)
+        return Packing(self._reference, _feeds_for(self._reference, feeds).values)
 
     def rank(self, verdict: Diagnosis, seconds: float, resume: Diagnosis | None = None) -> Diagnosis:
         """Ranks the nodes by their share in the worst sample's error, on NumPy, which can mix the two models.

@@ -96,7 +96,9 @@ class Hybrid:
 
     def influences(self) -> dict[str, float]:
         """For each of the reference's tensors, an estimate of how much of its error reaches the judged outputs."""
-        return influences(self._reference, self.want, self._outputs)
+        packing = self._criterion.packing
+        packers = packing.packing_nodes({name: self.want[name] for name in self._outputs}) if packing else set()
+        return influences(self._reference, self.want, self._outputs, packers)
 
     def score(self, restored: Collection[Unit], deadline: Deadline | None = None) -> Score:
         """Runs the `restored` units as in the reference, and those that follow from them as in the candidate."""

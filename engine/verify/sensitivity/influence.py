@@ -20,14 +20,19 @@ _SUMS = ("Add", "Sub", "Sum", "Concat", "SkipLayerNormalization", "SkipSimplifie
 _MASK_VALUE = 1e4
 
 
-def influences(program: Program, values: Values, outputs: Collection[str]) -> dict[str, float]:
-    """For each tensor, the outputs' relative error per unit of its own. `values` are those of one run."""
+def influences(
+    program: Program, values: Values, outputs: Collection[str], packers: Collection[str] = ()
+) -> dict[str, float]:
+    """For each tensor, the outputs' relative error per unit of its own. `values` are those of one run.
+
+    The Concats that `packers` names dilute nothing, since their small parts are judged alone.
+    """
     power: dict[str, float] = defaultdict(float, dict.fromkeys(outputs, 1.0))
     for call in reversed(program.calls):
         if call.operator.kind is Kind.SHAPE:
             continue
         onward = max((power[name] for name in call.outputs), default=0.0)
-        shares = _shares_of_a_sum(call, values) if call.op in _SUMS else {}
+        shares = _shares_of_a_sum(call, values) if call.op in _SUMS and call.name not in packers else {}
         for name in call.reads:
             power[name] = min(power[name] + onward * shares.get(name, 1.0), 1.0)
     return {name: math.sqrt(each) for name, each in power.items()}
