@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxscope.engine.passes.quantize.calibration import RangeMethod
-from onnxscope.engine.quantize.units import Assignment, Unit
+from onnxscope.engine.quantize.units import Assignment, Unit, layer_precisions
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.quantization import Precision
 from onnxscope.engine.records.steps import OptionValue, PassChoice
@@ -29,7 +29,7 @@ class Planner:
     def choices(self, assignment: Assignment) -> tuple[PassChoice, ...]:
         """One pass for each method in use. Its keep list names the layers that it must leave to later ones."""
         used = set(assignment.values())
-        remaining = [(layer, assignment.get(unit)) for unit in self.units for layer in unit.layers]
+        remaining = layer_precisions(self.units, assignment)
         choices = []
 
         def add(name: str, precisions: set[Precision], convs: bool, tables: bool, **options: OptionValue) -> None:

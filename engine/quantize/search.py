@@ -5,6 +5,7 @@
 3. Savings and errors order the mixes on a path toward float32, and bisection finds the first that is accurate enough.
 4. The winner must pass on the held-out samples too, and should do so by a margin. Otherwise the search goes further
    along the path.
+5. An embedding table costs no time, so a search for latency leaves it in float32. It is tried with 8 bits last.
 
 Estimates only choose what to try. Every figure of a candidate is measured.
 """
@@ -22,12 +23,13 @@ from onnxscope.engine.quantize.sensitivity import estimate_errors
 from onnxscope.engine.quantize.timing import time_savings, time_shares
 from onnxscope.engine.quantize.tradeoff import Option, cheapest, path_to_float32
 from onnxscope.engine.quantize.trials import Bench, Trial
-from onnxscope.engine.quantize.units import Assignment, Unit
+from onnxscope.engine.quantize.units import Assignment, Unit, float_tables
 from onnxscope.engine.records.errors import FallbackError, ModelError, ProviderUnusedError, UnsupportedError
 from onnxscope.engine.records.measuring import ReportProgress
 from onnxscope.engine.records.quantization import Goal, Precision
 from onnxscope.engine.records.requirements import Accuracy, loss_of
 from onnxscope.engine.text.quantization import PRECISION_TITLES
+from onnxscope.engine.text.wording import format_bytes
 
 # The most promising come first, in case that time runs out.
 _METHODS: dict[Goal, tuple[Precision, ...]] = {
@@ -46,6 +48,8 @@ _MAX_TIGHTENING = 0.95
 _MAX_PRICE_OF_MARGIN = 1.5
 # However noisy the timings, a candidate that takes more than this times as long is not as fast.
 _MAX_TIE = 1.1
+# An embedding table is worth another candidate if it takes this share of the model's bytes.
+_MIN_TABLE_SHARE = 0.1
 _REFUSALS = (ModelError, UnsupportedError, ProviderUnusedError, FallbackError)
 
 
@@ -87,6 +91,36 @@ class Search:
                 narrow = narrow or trial
             # Just below that candidate's error, so that one with no error at all is not chosen again.
             self._max_error = math.nextafter(trial.guide.loss * min(map(_tightening, trial.held_out)), -math.inf)
+
+    def shrink_tables(self, best: Trial, held_out: Sequence[Sample]) -> Trial:
+        """The winner with 8-bit embedding tables, if that is as fast and passes with a margin, or else the winner."""
+        tables = float_tables(self._bench.planner.units, best.assignment)
+        sizes = {table: table.weight_bytes(Precision.FLOAT32) for table in tables}
+        sizes = {table: size for table, size in sizes.items() if size >= _MIN_TABLE_SHARE * best.size_bytes}
+        if not sizes or self._goal != "latency" or Precision.FLOAT16 in best.assignment.values():
+            return best
+        self._progress("Trying 8-bit embedding tables")
+        trial = self._measure({**best.assignment, **dict.fromkeys(sizes, Precision.WEIGHTS_8)})
+        if trial is None or trial.size_bytes >= best.size_bytes:
+            return best
+        if not self._holds_with_margin(trial, held_out):
+            reason = "did not pass by a margin"
+        elif self._is_slower(trial, best):
+            reason = "was slower"
+        else:
+            return trial
+        size = format_bytes(int(sum(sizes.values())))
+        self.notes.append(f"Embeddings of {size} stay in float32, since the candidate with 8 bits for them {reason}.")
+        return best
+
+    def _holds_with_margin(self, trial: Trial, held_out: Sequence[Sample]) -> bool:
+        if held_out and self._is_accurate(trial):
+            self._bench.check(trial, held_out)
+        return self._is_accurate(trial) and all(each.passed_with_margin for each in trial.held_out)
+
+    def _is_slower(self, trial: Trial, other: Trial) -> bool:
+        is_beyond_noise = self._bench.time_again(trial).low > self._bench.time_again(other).high
+        return is_beyond_noise or trial.time_ratio > other.time_ratio * _MAX_TIE
 
     def _is_worth_the_margin(self, safer: Trial, narrow: Trial) -> bool:
         """A narrow pass may miss on other samples, so a safer candidate that still gains speed always comes first."""

@@ -16,7 +16,7 @@ from onnxscope.engine.profile.comparison import paired_change
 from onnxscope.engine.quantize.judge import Judge
 from onnxscope.engine.quantize.plans import Planner
 from onnxscope.engine.quantize.timing import median_ratio, speed_up_of, time_pairs, time_shares, without_interruptions
-from onnxscope.engine.quantize.units import Assignment, Unit
+from onnxscope.engine.quantize.units import Assignment, Unit, layer_precisions
 from onnxscope.engine.records.comparisons import Change
 from onnxscope.engine.records.quantization import Candidate, Precision
 from onnxscope.engine.records.requirements import Accuracy, Requirement
@@ -56,7 +56,7 @@ class Trial:
         return all(each.passed for each in (*self.accuracy, *self.held_out))
 
     def candidate(self, preparation: Sequence[PassChoice], units: Sequence[Unit], original_ms: float) -> Candidate:
-        counts = Counter(self.assignment.get(unit, Precision.FLOAT32) for unit in units for _ in unit.layers)
+        counts = Counter(precision for _, precision in layer_precisions(units, self.assignment))
         layers = {precision: counts[precision] for precision in reversed(Precision) if counts[precision]}
         steps = (*preparation, *self.choices)
         latency_ms = self.time_ratio * original_ms

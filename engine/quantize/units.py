@@ -60,6 +60,29 @@ class Unit:
 Assignment = Mapping[Unit, Precision]
 
 
+def layer_precisions(units: Sequence[Unit], assignment: Assignment) -> list[tuple[Layer, Precision]]:
+    """Each layer with the precision that it gets. Of two assigned units that hold it, the later counts."""
+    assigned = {
+        layer.name: precision
+        for unit, precision in assignment.items()
+        for layer in unit.layers
+        if not (layer.is_table and precision in (Precision.STATIC_INT8, Precision.DYNAMIC_INT8))
+    }
+    return [(layer, assigned.get(layer.name, Precision.FLOAT32)) for unit in units for layer in unit.layers]
+
+
+def float_tables(units: Sequence[Unit], assignment: Assignment) -> list[Unit]:
+    """The embedding tables that could take 8 bits, and are all that keeps their weight in float32."""
+    names = {layer.name for layer, precision in layer_precisions(units, assignment) if precision is Precision.FLOAT32}
+    tables = []
+    for unit in units:
+        in_float = [layer for layer in unit.layers if layer.name in names]
+        fits = all(layer.is_table and layer.rows.shape[1] % MIN_BLOCK_SIZE == 0 for layer in in_float)
+        if in_float and fits and Precision.WEIGHTS_8 in unit.noise:
+            tables.append(Unit(tuple(in_float), unit.noise))
+    return tables
+
+
 def find_units(model: ir.Model, calibration: Calibration, limit: int) -> list[Unit]:
     """The model's units in running order. `limit` is the largest level of an int8 weight."""
     tied: dict[ir.Value, list[Layer]] = {}

@@ -102,6 +102,7 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
         raise UnsupportedError(f"No quantized form of this model runs on this backend. {' '.join(search.notes)}")
     is_faster = False
     if best is not None:
+        best = search.shrink_tables(best, samples.held_out)
         context.progress("Timing the chosen candidate")
         change = bench.time_again(best)
         original_ms = change.before

@@ -89,6 +89,37 @@ def test_the_fastest_model_follows_the_measured_time_of_each_layer(tmp_path, mon
     assert result.best.steps[-1].options["keep"] == ("layer0", "layer2")
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(
+    ("table_ms", "is_fragile", "reason"), [(0, False, ""), (0.1, False, "slower"), (0, True, "margin")]
+)
+def test_the_fastest_model_gets_an_8_bit_table_if_that_is_as_fast_and_accurate(
+    tmp_path, monkeypatch, is_tied, table_ms, is_fragile, reason
+):
+    def open_and_price(self, choices):
+        nonlocal latency
+        latency = 0.5 + table_ms * (choices[-1].name == "quantize-weights")
+        return real(self, choices)
+
+    latency = None
+    real = Bench._open
+    monkeypatch.setattr(Bench, "_open", open_and_price)
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", lambda *_: ([1.0] * 20, [latency] * 20))
+    monkeypatch.setitem(search._METHODS, "latency", (Precision.DYNAMIC_INT8,))
+    table = noise(200, 32)
+    # The output depends on how the table was rounded only if `gain` amplifies a column that is tiny.
+    table[:, 0] /= 1000
+    weights = {"table": table, "gain": np.float32([1000 if is_fragile else 1, *[1] * 31])}
+    weights |= {} if is_tied else {"w": noise(200, 32, seed=1)}
+    head = f"bias = Mul(e, gain)  y = Gemm<transB=1>(e, {'table' if is_tied else 'w'})  z = Tanh(bias)"
+    inputs = {"x": np.arange(4)}
+    path = save_model(tmp_path, make_model(f"e = Gather(table, x)  {head}", inputs, weights, outputs="y, z"))
+    result = Document(path).quantize(None, ONE_THREAD, require="sqnr=25", seconds=1e-3)
+    assert result.best.layers == {Precision.DYNAMIC_INT8: 1, Precision.FLOAT32 if reason else Precision.WEIGHTS_8: 1}
+    assert (result.best.size_bytes < table.nbytes) == (not reason)
+    assert [reason in note for note in result.notes if "stay in float32" in note] == ([True] if reason else [])
+
+
 def test_a_miss_after_the_time_ran_out_still_tries_the_safer_methods(tmp_path, monkeypatch):
     def check(self, trial, held_out):
         real(self, trial, held_out)
