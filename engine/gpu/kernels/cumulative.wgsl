@@ -1,3 +1,4 @@
+{# CumSum and CumProd. One thread takes a whole row, forwards or in reverse. #}
 {% from "rows.wgsl" import begin_row, each %}
 {{ begin_row(1) }}
     var a = {{ start }};

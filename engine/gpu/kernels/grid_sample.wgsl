@@ -1,3 +1,4 @@
+{# Interpolates x at the positions that a grid gives, from −1 to 1 along each axis. #}
 {% from "window.wgsl" import flat %}
 {% include "floats.wgsl" %}
 

@@ -1,3 +1,4 @@
+{# LRN: scales each element by the sum of squares over its neighbouring channels. #}
 {% include "math.wgsl" %}
 
 fn run(i: i32) {

@@ -1,3 +1,4 @@
+{# A matmul as a GEMM: says where A, B and the result lie, with batches that broadcast. #}
 {% extends "gemm.wgsl" %}
 {% block layout %}
 {% from "coordinates.wgsl" import split, offset %}

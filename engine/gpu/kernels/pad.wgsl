@@ -1,3 +1,4 @@
+{# Pads every axis at once, with a thread for each output element. #}
 {% from "coordinates.wgsl" import split %}
 // Where a position outside 0..size reads from, or -1 for the constant.
 fn source(position: i32, size: i32) -> i32 {

@@ -1,3 +1,4 @@
+{# Folds the window of one output element in each thread. #}
 {% from "window.wgsl" import each_tap, locate %}
 {% include "math.wgsl" %}
 

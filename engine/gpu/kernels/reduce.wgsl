@@ -1,3 +1,4 @@
+{# Folds each row into one value. With `position`, it finds where that value lies, for ArgMax and ArgMin. #}
 {% from "rows.wgsl" import across_lanes, begin_row, each with context %}
 {% include "math.wgsl" %}
 

@@ -1,3 +1,4 @@
+{# RoiAlign: pools the interpolated samples of one bin of a box in each thread. #}
 {% from "coordinates.wgsl" import split %}
 {% include "math.wgsl" %}
 

@@ -1,3 +1,4 @@
+{# Softmax or its logarithm, in three sweeps over a row: for the largest element, the sum, and the result. #}
 {% from "rows.wgsl" import across_lanes, begin_row, each with context %}
 {% include "math.wgsl" %}
 
