@@ -36,7 +36,7 @@ MEMORY_MARGIN_MIB = 8
 
 
 class Side:
-    """One model on one backend, which can be stepped in turn with others."""
+    """One model on one backend, whose steps can be interleaved with those of others."""
 
     def __init__(self, document: Document, options: RunOptions, context: int, tokens: int) -> None:
         workspace = document._workspace

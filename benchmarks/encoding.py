@@ -20,6 +20,7 @@ from statistics import median
 from typing import Any
 
 import onnx
+from graphs import chain
 
 _seconds_by_phase: Counter[str] = Counter()
 
@@ -43,12 +44,6 @@ def import_from(checkout: Path) -> None:
         return enter(watch, phase, *rest)
 
     Stopwatch.enter = enter_and_count  # type: ignore[method-assign, assignment]
-
-
-def chain(length: int, operators: list[str]) -> onnx.ModelProto:
-    body = " ".join(f"x{at + 1} = {operators[at % len(operators)]}(x{at})" for at in range(length))
-    graph = f"g (float[8] x0) => (float[8] x{length}) {{ {body} }}"
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> {graph}')
 
 
 @cache
@@ -76,7 +71,9 @@ def main() -> None:
     parser.add_argument("other", type=Path, help="The root of the checkout to compare with.")
     parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--dispatches", type=int, nargs="+", default=[70, 500])
-    parser.add_argument("--operators", nargs="+", default=["Tanh", "Neg"], help="The chain's, in turn.")
+    parser.add_argument(
+        "--operators", nargs="+", default=["Tanh", "Neg"], help="The operators that the chain cycles through."
+    )
     parser.add_argument("--kernels", default="auto", help="'hardware' cuts submits as on a GPU.")
     arguments = parser.parse_args()
     if not (arguments.other / "engine").is_dir():

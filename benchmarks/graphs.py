@@ -1,5 +1,7 @@
 """Generated models that the benchmarks share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 
@@ -14,10 +16,14 @@ LAYER = """
 """
 
 
+def _parsed(signature: str, body: str, opset: int = 14) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}]> g {signature} {{ {body} }}')
+
+
 def transformer_like(layers: int) -> onnx.ModelProto:
     body = "".join(LAYER.replace("#", str(at)).replace("@", str(at + 1)) for at in range(layers))
     signature = f"(float[b,n,8] x0, float[b,1,n] mask) => (float[b,n,8] x{layers})"
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> g {signature} {{ {body} }}')
+    model = _parsed(signature, body)
     random = np.random.default_rng(0)
     weights = {"half": 0.5, "one": 1, "root": 2**0.5, "bias": random.normal(size=8)}
     weights |= {f"w{at}": random.normal(size=(8, 8)) for at in range(layers)}
@@ -27,36 +33,30 @@ def transformer_like(layers: int) -> onnx.ModelProto:
     return model
 
 
-def _parsed(body: str, outputs: str) -> onnx.ModelProto:
-    return onnx.parser.parse_model(
-        f'<ir_version: 9, opset_import: ["" : 14]> g (float[8] x0) => ({outputs}) {{ {body} }}'
-    )
-
-
-def chain(length: int) -> onnx.ModelProto:
-    return _parsed(" ".join(f"x{at + 1} = Tanh(x{at})" for at in range(length)), f"float[8] x{length}")
+def chain(length: int, operators: Sequence[str] = ("Tanh",)) -> onnx.ModelProto:
+    """A line of nodes that cycles through the operators."""
+    body = " ".join(f"x{at + 1} = {operators[at % len(operators)]}(x{at})" for at in range(length))
+    return _parsed(f"(float[8] x0) => (float[8] x{length})", body)
 
 
 def fan(consumers: int) -> onnx.ModelProto:
     names = [f"y{at}" for at in range(consumers)]
     branches = " ".join(f"{name} = Relu(s)" for name in names)
-    return _parsed(f"s = Neg(x0) {branches} z = Sum({', '.join(names)})", "float[8] z")
+    return _parsed("(float[8] x0) => (float[8] z)", f"s = Neg(x0) {branches} z = Sum({', '.join(names)})")
 
 
 def perceptron(layers: int, rows: int = 64, width: int = 256) -> onnx.ModelProto:
     body = " ".join(f"m{at} = MatMul(x{at}, w{at}) x{at + 1} = Tanh(m{at})" for at in range(layers))
     signature = f"(float[{rows},{width}] x0) => (float[{rows},{width}] x{layers})"
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> g {signature} {{ {body} }}')
+    model = _parsed(signature, body)
     weights = np.random.default_rng(0).standard_normal((layers, width, width), np.float32) / np.float32(width**0.5)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(each, f"w{at}") for at, each in enumerate(weights))
     return model
 
 
 def conv_transpose() -> onnx.ModelProto:
-    graph = (
-        "g (float[1,128,32,32] x) => (float[1,64,64,64] y) { y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w) }"
-    )
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 14]> {graph}')
+    signature = "(float[1,128,32,32] x) => (float[1,64,64,64] y)"
+    model = _parsed(signature, "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w)")
     weight = np.random.default_rng(0).standard_normal((128, 64, 4, 4), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
     return model
@@ -66,7 +66,7 @@ def _with_weights(
     signature: str, body: str, shapes: dict[str, tuple[int, ...]], **constants: list[int]
 ) -> onnx.ModelProto:
     """A model with random weights of these shapes, scaled so that the activations keep their size."""
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> g {signature} {{ {body} }}')
+    model = _parsed(signature, body, opset=20)
     random = np.random.default_rng(0)
     for name, shape in shapes.items():
         summed = np.prod(shape[1:]) if len(shape) == 4 else shape[0]

@@ -10,9 +10,10 @@ import time
 from pathlib import Path
 
 import onnx
+from folders import open_folder
 from graphs import transformer_like
 
-from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.passes.catalog import find_pass, parse_pipeline
 
 
@@ -24,9 +25,7 @@ def optimize(document: Document) -> float:
 
 
 def row(folder: Path) -> str:
-    document = Document(folder / "model.onnx")
-    inputs = folder / "inputs.npz"
-    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    document = open_folder(folder)
     seconds = optimize(document)
     exported = [step for step in document.steps[1:] if find_pass(step.name).kind == "standard"][-1]
     kernels = document.profile(RunOptions(backend="wgpu"), warmup=0, runs=1).kernels

@@ -21,8 +21,9 @@ from statistics import geometric_mean, median
 import graphs
 import numpy as np
 import onnx
+from folders import open_folder
 
-from onnxscope.engine import Document, InputOptions, OnnxscopeError, RunOptions
+from onnxscope.engine import Document, OnnxscopeError, RunOptions
 from onnxscope.engine.backends.onnxruntime.library import load_onnxruntime
 from onnxscope.engine.backends.onnxruntime.providers import find_provider
 from onnxscope.engine.backends.peaks import describe_machine
@@ -43,9 +44,7 @@ GENERATED = {
 
 
 def feeds_of(folder: Path) -> dict[str, np.ndarray]:
-    document = Document(folder / "model.onnx")
-    given = folder / "inputs.npz"
-    document.set_inputs(InputOptions(sources=(str(given),) if given.exists() else ()))
+    document = open_folder(folder)
     return {each.name: document.tensor(each.name, RunOptions(backend="numpy")) for each in document.inputs}
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import graphs
 import onnx
+from folders import open_folder
 
-from onnxscope.engine import Document, InputOptions, RunOptions
+from onnxscope.engine import Document, RunOptions
 from onnxscope.engine.profile import timeline
 from onnxscope.engine.profile.comparison import compare_profiles
 
@@ -20,9 +21,7 @@ TRIES = 20
 
 
 def account(folder: Path) -> str:
-    document = Document(folder / "model.onnx")
-    inputs = folder / "inputs.npz"
-    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    document = open_folder(folder)
     profile = document.profile(RunOptions(backend="wgpu"), runs=12)
     latency = profile.latency_ms.median
     parts = profile.latency_parts_ms

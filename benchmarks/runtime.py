@@ -6,13 +6,13 @@ Each folder holds model.onnx, and inputs.npz unless the inputs can be generated.
 import argparse
 from pathlib import Path
 
-from onnxscope.engine import Document, InputOptions, RunOptions
+from folders import open_folder
+
+from onnxscope.engine import RunOptions
 
 
 def row(folder: Path, passes: str | None) -> str:
-    document = Document(folder / "model.onnx")
-    inputs = folder / "inputs.npz"
-    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    document = open_folder(folder)
     if passes:
         document.optimize(passes, verify=False)
     profile = document.profile(RunOptions(backend="wgpu"), warmup=0, runs=1)

@@ -1,6 +1,6 @@
 """How soon onnxscope starts, against another checkout: python benchmarks/startup.py OTHER_CHECKOUT [--rounds N]
 
-The two sides take turns, and each figure is a median. Other work on the machine disturbs CPU time little. That of
+The two sides are interleaved, and each figure is a median. Other work on the machine disturbs CPU time little. That of
 `info` includes its worker's, and that of the window is the GUI thread's until the first paint.
 With no display, start it with xvfb-run -s "-screen 0 1366x768x24".
 """

@@ -75,11 +75,15 @@ class Bench:
             self.application.processEvents()
             times.append(1000 * (time.perf_counter() - start))
 
+        def zoom_towards(point: QPointF) -> None:
+            view.zoom_by(1.35)
+            view.centre_on(point)
+
         for share in (0.1, 0.35, 0.6, 0.9):
             view.fit()
             node = view.scene.rect(int(share * len(view.scene.layout.items))).center()
             while view.zoom < 1.5:
-                frame(lambda node=node: (view.zoom_by(1.35), view.centre_on(node)))
+                frame(partial(zoom_towards, node))
                 for _ in range(3):
                     frame(lambda: view.pan(QPointF(5, -40)))
         return sorted(times)[int(0.95 * len(times))]

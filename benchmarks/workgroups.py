@@ -7,15 +7,15 @@ Each folder holds model.onnx, and inputs.npz unless the inputs can be generated.
 import sys
 from pathlib import Path
 
-from onnxscope.engine import Document, InputOptions, RunOptions
+from folders import open_folder
+
+from onnxscope.engine import RunOptions
 
 ENOUGH_WORKGROUPS = 48
 
 
 def row(folder: Path) -> str:
-    document = Document(folder / "model.onnx")
-    inputs = folder / "inputs.npz"
-    document.set_inputs(InputOptions(sources=(str(inputs),) if inputs.exists() else ()))
+    document = open_folder(folder)
     document.optimize("default", verify=False)
     kernels = document.profile(RunOptions(backend="wgpu", kernels="hardware"), warmup=0, runs=1).kernels
     flops = sum(kernel.flops for kernel in kernels)

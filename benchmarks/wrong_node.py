@@ -87,7 +87,7 @@ def followers(call: Call, program: Program) -> list[str]:
     return chain
 
 
-def plants_that_show(document: Document, chance: random.Random) -> Iterator[Plant]:
+def plants_that_show(document: Document, generator: random.Random) -> Iterator[Plant]:
     context = document._workspace.at()
     program = context.step.program
     calls = float_calls(program, context.feeds())
@@ -96,9 +96,9 @@ def plants_that_show(document: Document, chance: random.Random) -> Iterator[Plan
     right = document.run(planted())
     is_fused = False
     while True:
-        call, chain = chance.choice(fusable) if is_fused else (chance.choice(calls), [])
-        effect = chance.choice(sorted(EFFECTS))
-        plant = Plant(call.name, effect, chance.choice(EFFECTS[effect]), tuple(chain[: chance.randint(1, 2)]))
+        call, chain = generator.choice(fusable) if is_fused else (generator.choice(calls), [])
+        effect = generator.choice(sorted(EFFECTS))
+        plant = Plant(call.name, effect, generator.choice(EFFECTS[effect]), tuple(chain[: generator.randint(1, 2)]))
         if not all(each.passed for each in compare_all(document.run(planted(plant)), right, tolerance)):
             is_fused = not is_fused
             yield plant
@@ -145,8 +145,8 @@ def main() -> None:
             totals.update(sound=1, alarms=sound.verdict != "passed" or bool(sound.culprits))
             print(f"  sound, against {reference}: {sound.verdict}, error {sound.error:.1e}", flush=True)
         # A model gets the same faults whichever others are given.
-        chance = random.Random(f"{arguments.seed} {document.info.sha256}")
-        for number, plant in zip(range(arguments.faults), plants_that_show(document, chance), strict=False):
+        generator = random.Random(f"{arguments.seed} {document.info.sha256}")
+        for number, plant in zip(range(arguments.faults), plants_that_show(document, generator), strict=False):
             print(f"  {try_plant(document, plant, REFERENCES[number % len(REFERENCES)], totals)}", flush=True)
     print(f"{totals['faults']} faults, {totals['fused']} in fused groups, {totals['inside']} found in subgraphs")
     print(f"Ranked first: {totals['first']}. Other nodes blamed as well: {totals['others']}")
