@@ -1,3 +1,5 @@
+"""The commands, as a user types them."""
+
 import os
 import sys
 from xml.etree import ElementTree

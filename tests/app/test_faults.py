@@ -27,9 +27,9 @@ KILLED = "ended unexpectedly with status" if sys.platform == "win32" else "SIGKI
 # Its iterations, and the size of one tensor, depend on data.
 MODEL = make_model(
     """i = Identity(x) size = Abs(n) zeros = ConstantOfShape(size) total = ReduceSum(zeros) start = Add(i, total)
-    y = Loop(trips, "", start) <body = b (int64 t, bool c, float[2] v) => (bool d, float[2] w) {
+    y = Loop(iterations, "", start) <body = b (int64 t, bool c, float[2] v) => (bool d, float[2] w) {
         d = Identity(c) w = Neg(v) }>""",
-    {"x": noise(2), "trips": np.array(1), "n": np.array([1])},
+    {"x": noise(2), "iterations": np.array(1), "n": np.array([1])},
 )
 
 
@@ -140,7 +140,7 @@ def test_a_full_disk_and_a_kill_leave_the_old_file(qtbot, tmp_path):
     assert list(tmp_path.iterdir()) == [target]
     # The written file is verified before it is moved into place, which takes a while with so many iterations.
     with started(
-        qtbot, "optimize", save_model(tmp_path, MODEL), "-o", target, "--passes", "none", "--input", "trips=99999"
+        qtbot, "optimize", save_model(tmp_path, MODEL), "-o", target, "--passes", "none", "--input", "iterations=99999"
     ) as command:
         qtbot.waitUntil(lambda: any(tmp_path.glob(".*/out.onnx")), timeout=60_000)
         os.killpg(command.pid, signal.SIGKILL)
@@ -160,16 +160,18 @@ def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapte
     if fault != "lost device":
         user.use_numpy()
     user.press(user.actions.step)
-    profile("trips=2")
-    worker, kept, options = user.engine.worker, state.results.profile, state.backends.options
+    profile("iterations=2")
+    worker = user.engine.worker
+    kept = state.results.profile
+    options = state.backends.options
     if fault == "memory":
         profile("n=1000000000000000")
     elif fault == "lost device":
         user.engine.submit(lambda worker: worker.call(lose_the_device, options))
         user.wait()
-        profile("trips=2")
+        profile("iterations=2")
     else:
-        profile("trips=99999", wait=False)
+        profile("iterations=99999", wait=False)
         user.qtbot.waitUntil(lambda: "Planning" in user.window.status.activity.text(), timeout=60_000)
         assert not user.actions.profile.isEnabled()
         if fault == "cancel":
@@ -182,6 +184,6 @@ def test_the_window_says_so_keeps_its_work_and_runs_again(user, tmp_path, adapte
     assert bool(user.message) == bool(message)
     assert state.results.profile is kept
 
-    profile("trips=3")
+    profile("iterations=3")
     assert user.panes.kernels.profile.passes[-1] == "clean-up"
     assert [kernel.op for kernel in user.panes.kernels.profile.kernels].count("Neg") == 3

@@ -52,7 +52,7 @@ from onnxscope.views.selection import Selection
 from onnxscope.views.widgets.labels import plain_label
 from onnxscope.views.widgets.names import short_name
 from support.models import noise, save_model
-from support.window import CONTROL, LEFT
+from support.window import CONTROL
 
 # Whatever reads the part between the two marks as markup changes it.
 MARKED = "Zq<b>&amp;&x%1{0}[red]Qz"
@@ -62,7 +62,7 @@ INPUT = f"@in{AWKWARD}"
 OUTPUT = f"=out{AWKWARD}"
 WEIGHT = f"+w{AWKWARD}"
 DIMENSION = f"\tsize{AWKWARD}"
-PRODUCT = f"=scope{AWKWARD}/product"
+MATMUL = f"=scope{AWKWARD}/matmul"
 CALL = f"\t=call{AWKWARD}"
 LONG = f"-{MARKED}{'W' * 5000}"
 
@@ -80,8 +80,8 @@ def awkward_model(*, defined=True, scale=1):
     body = [node("Tanh", [INPUT], f"inner{AWKWARD}", OUTPUT)]
     function = helper.make_function(domain, op, [INPUT], [OUTPUT], body, opsets[:1], [attribute], doc_string=AWKWARD)
     nodes = [
-        node("MatMul", [INPUT, WEIGHT], PRODUCT),
-        node("Identity", [f"{PRODUCT}:0"], same := f"=scope{AWKWARD}/same"),
+        node("MatMul", [INPUT, WEIGHT], MATMUL),
+        node("Identity", [f"{MATMUL}:0"], same := f"=scope{AWKWARD}/same"),
         node(op, [f"{same}:0"], CALL, domain=domain, **{attribute: AWKWARD}),
         node("Det", [f"{CALL}:0"], LONG, LONG),
         node("Neg", [f"{CALL}:0"], f"@last{AWKWARD}", OUTPUT),
@@ -90,8 +90,9 @@ def awkward_model(*, defined=True, scale=1):
     ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape, AWKWARD) for name, shape in shapes.items()]
     weight = numpy_helper.from_array(scale * noise(4, 4), WEIGHT)
     graph = helper.make_graph(nodes, AWKWARD, ends[:1], ends[1:], [weight], AWKWARD)
+    functions = [function] if defined else []
     model = helper.make_model(
-        graph, opset_imports=opsets, functions=[function] * defined, producer_name=AWKWARD, doc_string=AWKWARD
+        graph, opset_imports=opsets, functions=functions, producer_name=AWKWARD, doc_string=AWKWARD
     )
     model.ir_version = 10
     helper.set_model_props(model, {f"key{AWKWARD}": AWKWARD, LONG: "many words " * 500})
@@ -226,8 +227,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     user.open(save_model(tmp_path, awkward_model(), FILE)).press(user.actions.profile)
     user.press(user.actions.run)
     user.show(panes.sweep).sizes.setText("1")
-    user.qtbot.mouseClick(panes.sweep.start, LEFT)
-    user.wait()
+    user.click_widget(panes.sweep.start)
     assert user.message == ""
     assert panes.sweep.sweep.dimension == DIMENSION
     user.answer(tmp_path / f"{FILE}.oxs")
@@ -249,7 +249,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     assert "Outline" in sweeper.reached()
     assert "Sweep over \\tsize" in text_of_report(report)
 
-    for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(PRODUCT)):
+    for selection in (Selection(INPUT, role="input"), Selection(CALL), Selection(LONG), Selection(MATMUL)):
         user.state.select(selection)
         sweeper.sweep_tabs(panes.inspector)
     shader = panes.inspector.wgsl.toPlainText()
@@ -257,7 +257,7 @@ def test_the_window(user, tmp_path, other, monkeypatch, adapter):
     assert "Zq" not in shader
     panes.inspector.details.setCurrentItem(panes.inspector.details.topLevelItem(0).child(0))
     user.qtbot.keyClick(panes.inspector.details, Qt.Key.Key_C, CONTROL)
-    assert QApplication.clipboard().text() == PRODUCT
+    assert QApplication.clipboard().text() == MATMUL
 
     user.graph.search.setText("Zq")
     user.double_click(CALL)
@@ -343,7 +343,7 @@ def test_a_profile_and_its_exports(onnxscope, model, tmp_path):
     assert [len(row) for row in rows] == [len(rows[0])] * 6
     assert_text("\n".join(cell for row in rows for cell in row))
     assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
-    assert {PRODUCT, LONG} <= {event["name"] for event in json.loads(trace.read_text("ascii"))["traceEvents"]}
+    assert {MATMUL, LONG} <= {event["name"] for event in json.loads(trace.read_text("ascii"))["traceEvents"]}
 
 
 def test_a_visualization(onnxscope, model, tmp_path):
@@ -386,7 +386,7 @@ def assert_names_stay_text(texts):
 @pytest.mark.parametrize("cause", [Cause.KERNEL, Cause.ERROR])
 def test_the_wrong_node_pane(qtbot, cause):
     inside = (Enclosure(CALL, "Loop", AWKWARD, 1),)
-    fault = Fault(PRODUCT, AWKWARD, (PRODUCT, CALL), cause, OUTPUT, 1.0, 0.1, problem=AWKWARD, inside=inside)
+    fault = Fault(MATMUL, AWKWARD, (MATMUL, CALL), cause, OUTPUT, 1.0, 0.1, problem=AWKWARD, inside=inside)
     pane = WrongNodePane()
     pane.show_state(Verification("failed", True, note=AWKWARD, faults=(fault,)), idle=True)
     assert_names_stay_text(swept(qtbot, pane))

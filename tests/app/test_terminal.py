@@ -2,17 +2,12 @@
 
 import logging
 import re
-import time
 from unittest import mock
 
 import pytest
 
 from onnxscope.app.commands.terminal import say, say_unwrapped, show_facts, show_table, warn, working
 from onnxscope.app.worker.context import LogLine
-from onnxscope.engine.records.comparisons import Change
-from onnxscope.engine.records.requirements import Accuracy, Requirement
-from onnxscope.engine.text.comparisons import describe_change
-from onnxscope.engine.text.requirements import describe_accuracy
 from support.command import CNN
 from support.models import make_model, noise, save_model
 
@@ -39,13 +34,19 @@ def test_messages_wrap_between_words(terminal, capsys):
         assert " ".join(lines).split() == expected.split()
 
 
-def test_a_warning_does_not_continue_the_spinners_line(terminal, monkeypatch, capsys):
+def test_a_warning_does_not_continue_the_spinners_line(terminal, monkeypatch, capsys, qtbot):
     monkeypatch.setenv("TTY_INTERACTIVE", "1")
+    drawn = []
+
+    def is_spinner_drawn():
+        drawn.append(capsys.readouterr().err)
+        return "Starting" in drawn[-1]
+
     with mock.patch("onnxscope.app.commands.terminal.Worker") as worker, working():
         listen = worker.call_args.args[0]
-        time.sleep(0.7)  # until the spinner is drawn
+        qtbot.waitUntil(is_spinner_drawn, timeout=30_000)
         listen(LogLine(level=logging.WARNING, text="Too few samples."))
-    assert "warning: Too few samples." in lines_of(capsys.readouterr().err)
+    assert "warning: Too few samples." in lines_of("".join(drawn) + capsys.readouterr().err)
 
 
 def test_what_is_piped_or_meant_to_be_copied_stays_one_line(capsys, request):
@@ -91,18 +92,8 @@ def test_a_command_leads_with_its_answer(quick, terminal, tmp_path, monkeypatch,
     assert [line for line in lines + lines_of(printed.stderr) if len(line) > 80] == []
 
 
-def test_a_value_that_misses_its_requirement_is_not_rounded_to_it():
-    accuracy = Accuracy(Requirement("top1", 0.98), 0.97996, "y", 1, "", 0.97996, ("y",))
-    assert "is 97.996%, and must be at least 98%" in describe_accuracy(accuracy)
-
-
 def test_the_operators_that_info_lists_add_up_to_its_nodes(quick, tmp_path):
     model = make_model("two = Constant<value_float=2.0>()  y = Mul(x, two)", {"x": noise(4)})
     printed = quick("info", save_model(tmp_path, model)).stdout
     assert "Mul" in printed
     assert "Constant" not in printed
-
-
-def test_a_large_change_that_noise_could_explain_is_not_called_small():
-    assert describe_change(Change(100, 39, "same", -0.8, 0.2)) == "-61.0%, but too noisy to tell"
-    assert describe_change(Change(100, 99, "same", -0.1, 0.1)) == "-1.0%, within noise"

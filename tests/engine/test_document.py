@@ -1,3 +1,5 @@
+"""Document, the public Python API."""
+
 import gc
 import logging
 import runpy
@@ -14,6 +16,7 @@ from onnxscope.engine.passes import catalog
 from onnxscope.resources import LANGUAGE_MODEL, SAMPLES
 from support.faults import lose_the_device
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
+from support.verification import plant_pass
 
 NUMPY = RunOptions(backend="numpy")
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.path.stem)
@@ -121,7 +124,7 @@ def test_a_wrong_rewrite_is_named_and_nothing_is_written(tmp_path, monkeypatch, 
         for node in editor.nodes("Relu"):
             editor.bypass(node, "its input is never negative")
 
-    monkeypatch.setitem(catalog.PASSES, "drop-relu", catalog.Pass("drop-relu", "standard", drop_relu, ""))
+    plant_pass(monkeypatch, "drop-relu", drop_relu)
     lines = (f"a{at} = {'Sin' if at == wrong else 'Abs'}(r{at}) r{at + 1} = Relu(a{at})" for at in range(9))
     body = f"r0 = Mul(x, k) {' '.join(lines)} i = Identity(r9) y = Neg(i)"
     path = save_model(tmp_path, make_model(body, {"x": noise(50)}, {"k": noise(50) * 9}))

@@ -1,3 +1,5 @@
+"""Inspecting a model: its tensors, its scopes and cuts of it."""
+
 import tracemalloc
 
 import ml_dtypes

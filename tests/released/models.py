@@ -41,14 +41,14 @@ def cancelling():
 
 
 def layers(damage=0.0):
-    """Two products. `damage` spoils their weights."""
+    """Two matmuls. `damage` spoils their weights."""
     weights = {"w": noise(8, 8) + np.float32(damage) * noise(8, 8, seed=2), "v": noise(8, 8, seed=1)}
     weights["v"] += np.float32(damage) * noise(8, 8, seed=4)
     return make_model("h = MatMul(x, w) r = Relu(h) y = MatMul(r, v)", {"x": noise(4, 8)}, weights)
 
 
 def deep():
-    """Has enough products that a diagnosis restores several at once."""
+    """Has enough matmuls that a diagnosis restores several at once."""
     body = "a = MatMul(x, w0) b = MatMul(a, w1) c = MatMul(b, w2) d = MatMul(c, w3) y = MatMul(d, w4)"
     weights = {f"w{index}": noise(8, 8, seed=index) for index in range(5)}
     return make_model(body, {"x": noise(4, 8)}, weights)

@@ -16,7 +16,7 @@ def default_attributes(op):
     return {proto.name: proto for proto in protos if proto.type}
 
 
-def with_defaults_spelled_out(model):
+def with_explicit_defaults(model):
     """A copy in which each com.microsoft node has every attribute that has a default."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for node in model.graph.node:
@@ -40,7 +40,7 @@ def check_everywhere(device, model, feeds, expected=None, tolerance=None):
     """Holds NumPy, the GPU and the inferred shapes against ONNX Runtime's results."""
     if expected is None:
         expected = on_onnxruntime(model, feeds)
-    assert_same(on_numpy(with_defaults_spelled_out(model), feeds), expected, tolerance)
+    assert_same(on_numpy(with_explicit_defaults(model), feeds), expected, tolerance)
     assert_same(on_gpu(model, feeds, device), expected, tolerance)
     facts = infer_shapes(to_ir(model))
     for output, result in zip(model.graph.output, expected, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from onnxscope.engine.graph.load import from_proto
 from onnxscope.engine.graph.weights import WeightReader
@@ -127,11 +128,12 @@ def with_bodies():
     return make_model(body, {"x": noise(3), "c": np.array(True)}, functions=function)
 
 
-def profile_with_onnxruntime(path, inputs):
+def profile_with_onnxruntime(path, inputs, level="all"):
     """The file that ONNX Runtime's own profiler writes of three runs."""
     options = onnxruntime.SessionOptions()
     options.enable_profiling = True
     options.profile_file_prefix = str(path.with_name("ort"))
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, OPTIMIZATION_LEVELS[level])
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     for _ in range(3):
         session.run(None, inputs)

@@ -14,6 +14,15 @@ def strings(*items):
     return np.array(items, object)
 
 
+def int32(*values):
+    return np.array(values, np.int32)
+
+
+def packed(*shape):
+    """Random bytes, which stand for packed quantized weights."""
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
 def tensor(values, dtype):
     return onnx.numpy_helper.from_array(np.array(values, dtype))
 

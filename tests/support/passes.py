@@ -12,7 +12,7 @@ from support.models import assert_same, on_numpy, on_onnxruntime, to_ir
 
 
 def apply(model, *names, **options):
-    """Applies the passes in turn. The options are for the last one."""
+    """Applies the passes in order. The options are for the last one."""
     step = Step.original(to_ir(model))
     for name in names:
         step = step.then(PassChoice(name, options if name == names[-1] else {}))

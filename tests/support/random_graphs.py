@@ -114,9 +114,9 @@ class _Writer:
         self._random = random
         self._numbers = itertools.count()
 
-    def some_forms(self, most, depth):
+    def some_forms(self, max_count, depth):
         choices = FORMS + CONTROL_FLOW * 2 if depth < 2 else FORMS
-        return self._random.choices(choices, k=self._random.randint(1, most))
+        return self._random.choices(choices, k=self._random.randint(1, max_count))
 
     def write(self, forms, values, depth, result=None):
         """Appends each form's result to `values`, from which the later ones read. The last is called `result`."""

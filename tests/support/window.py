@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from PySide6.QtCore import QPointF, Qt
-from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QApplication, QFileDialog, QMessageBox, QToolBar
+from PySide6.QtGui import QContextMenuEvent, QKeySequence
+from PySide6.QtWidgets import QApplication, QDialogButtonBox, QFileDialog, QMenu, QMessageBox, QToolBar
 
 from onnxscope.app.window.main_window import MainWindow
 from onnxscope.resources import SAMPLES
@@ -19,6 +19,10 @@ SHIFT = Qt.KeyboardModifier.ShiftModifier
 
 def as_selection(what):
     return Selection(what) if isinstance(what, str) else what
+
+
+def ok_button(dialog):
+    return dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
 
 
 class Driver:
@@ -77,8 +81,7 @@ class Driver:
     def reply(self, button):
         """Answers the question about unsaved measurements with Save, Discard or Cancel."""
         (box,) = (each for each in self.window.findChildren(QMessageBox) if each.isVisible())
-        self.qtbot.mouseClick(box.button(QMessageBox.StandardButton[button]), LEFT)
-        self.wait()
+        self.click_widget(box.button(QMessageBox.StandardButton[button]))
         self.window.activateWindow()
         self.qtbot.waitUntil(lambda: self.window.isActiveWindow() or not self.window.isVisible())
 
@@ -92,6 +95,19 @@ class Driver:
         (view or self.view).setFocus()
         self.qtbot.mouseClick(view or self.view, LEFT, modifier, self.point_at(what, view))
         self.wait()
+
+    def click_widget(self, widget, **where):
+        self.qtbot.mouseClick(widget, LEFT, **where)
+        self.wait()
+
+    def choose_from_menu(self, widget, point, text):
+        """Right-clicks, and chooses the entry that starts with this text."""
+        self.qtbot.mouseClick(widget, Qt.MouseButton.RightButton, pos=point)
+        event = QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, widget.mapToGlobal(point))
+        QApplication.sendEvent(widget, event)
+        (menu,) = (each for each in self.window.findChildren(QMenu) if each.isVisible())
+        action = next(each for each in menu.actions() if each.text().replace("&", "").startswith(text))
+        self.click_widget(menu, pos=menu.actionGeometry(action).center())
 
     def double_click(self, what):
         self.click(what)
@@ -111,13 +127,11 @@ class Driver:
 
     def click_row(self, table, wanted, column=1):
         table.setFocus()
-        self.qtbot.mouseClick(table.viewport(), LEFT, pos=self.cell(table, wanted, column))
-        self.wait()
+        self.click_widget(table.viewport(), pos=self.cell(table, wanted, column))
 
     def click_plot(self, plot, x, y):
         point = plot.mapFromScene(plot.getViewBox().mapViewToScene(QPointF(x, y)))
-        self.qtbot.mouseClick(plot.viewport(), LEFT, pos=point)
-        self.wait()
+        self.click_widget(plot.viewport(), pos=point)
 
     def show(self, pane):
         self.window.panes.raise_tab(pane)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QImage, QPainter, QTransform
+from PySide6.QtWidgets import QApplication
 
 from onnxscope.engine import Document, RunOptions
 from onnxscope.views.graph.canvas import bundles
@@ -72,7 +73,7 @@ def test_a_profile_that_arrives_while_another_is_drawn_takes_its_place(qtbot, mo
     qtbot.addWidget(pane)
     pane.show()
     pane.show_profile(first)
-    qtbot.wait(10)
+    QApplication.processEvents()
     assert not pane.is_settled
     assert pane.is_empty
 

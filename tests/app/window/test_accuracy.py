@@ -26,11 +26,6 @@ def convert(user, path):
     user.wait()
 
 
-def click(user, button):
-    user.qtbot.mouseClick(button, LEFT)
-    user.wait()
-
-
 def test_converting_with_the_keep_list_converts_and_says_how_it_went(user, tmp_path):
     # Earlier passes remove the Identity and fold the constant, which the list may name all the same.
     body = "k = Mul(big, big) i = Identity(x) b = Mul(i, k) s = Mul(b, b) r = ReduceMax<axes=[1]>(s) y = Div(s, r)"
@@ -38,10 +33,10 @@ def test_converting_with_the_keep_list_converts_and_says_how_it_went(user, tmp_p
     convert(user, path)
     pane = user.show(user.panes.accuracy)
     user.qtbot.keyClicks(pane.tolerance, "3e-3")
-    click(user, pane.against_original)
+    user.click_widget(pane.against_original)
     assert user.state.view.colour_mode is ColourMode.ERROR
     keep = pane.diagnosis.keep
-    click(user, pane.apply)
+    user.click_widget(pane.apply)
     assert user.state.current_recipe.passes[-1] == PassChoice("to-float16", {"keep": keep})
     assert pane.isVisible()
     assert pane.result.summary.text().startswith("Passed")
@@ -53,8 +48,8 @@ def test_converting_with_the_keep_list_converts_and_says_how_it_went(user, tmp_p
 
     # A second list adds to the first, without which the overflow would be back.
     user.show(pane).tolerance.setText("1e-6")
-    click(user, pane.against_original)
-    click(user, pane.apply)
+    user.click_widget(pane.against_original)
+    user.click_widget(pane.apply)
     assert set(user.state.current_recipe.passes[-1].options["keep"]) > set(keep)
     assert pane.diagnosis.verdict == "passed"
 
@@ -69,7 +64,7 @@ def test_continue_runs_only_what_is_left(user, tmp_path):
     user.state.set_diagnosis(user.state.results, cut_short, None)
     pane = user.show(user.panes.accuracy)
     assert pane.resume.isVisible()
-    click(user, pane.resume)
+    user.click_widget(pane.resume)
     assert pane.diagnosis.untried == 0
     assert cut_short.culprits[0] in pane.diagnosis.culprits
     assert not pane.resume.isVisible()
@@ -121,8 +116,7 @@ def test_a_requirement_is_judged_on_samples_in_both_panes(user, tmp_path):
         user.qtbot.keyClicks(pane.require, "cosine=0.999")
         pane.samples.setText(str(samples))
         user.answer(old)
-        user.qtbot.mouseClick(getattr(pane, button), LEFT)
-        user.wait()
+        user.click_widget(getattr(pane, button))
         assert pane.result.summary.text().startswith("Failed")
         assert f"is {COSINE:.4f}" in pane.result.summary.text()
     assert not pane.apply.isVisible()

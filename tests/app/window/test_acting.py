@@ -1,8 +1,7 @@
 """Context menus, copying, skipped rewrites in the Inspector, and banners."""
 
 import numpy as np
-from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QContextMenuEvent
+from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication, QMenu
 
 from onnxscope.views.selection import Selection
@@ -12,12 +11,7 @@ from support.window import CNN, CONTROL, LEFT, SHIFT
 
 
 def choose(user, widget, point, text):
-    """Right-clicks, and chooses the entry that starts with this text."""
-    user.qtbot.mouseClick(widget, Qt.MouseButton.RightButton, pos=point)
-    QApplication.sendEvent(widget, QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, widget.mapToGlobal(point)))
-    menu = next(each for each in user.window.findChildren(QMenu) if each.isVisible())
-    action = next(each for each in menu.actions() if each.text().replace("&", "").startswith(text))
-    user.qtbot.mouseClick(menu, LEFT, pos=menu.actionGeometry(action).center())
+    user.choose_from_menu(widget, point, text)
     user.window.activateWindow()
     user.wait()
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from PySide6.QtWidgets import QDialogButtonBox
 
 from onnxscope.app.window.settings import Settings
 from onnxscope.engine import RunOptions
@@ -12,7 +11,7 @@ from onnxscope.views.dialogs.browser import BrowserDialog
 from support.browser import browser_processes, of_type, printed_profile, still_running
 from support.models import save_model
 from support.providers import ISLAND
-from support.window import LEFT
+from support.window import LEFT, ok_button
 
 
 def test_a_browser_is_set_up_profiled_and_cancelled(user, ort_web, tmp_path):
@@ -26,7 +25,7 @@ def test_a_browser_is_set_up_profiled_and_cancelled(user, ort_web, tmp_path):
     user.qtbot.waitUntil(lambda: dialog.package.text().startswith("Version"), timeout=120_000)
     assert not dialog.install.isVisible()
     dialog.headless.setChecked(True)
-    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
+    user.qtbot.mouseClick(ok_button(dialog), LEFT)
     assert user.window.toolbar.backends.currentText().startswith("Browser, headless: webgpu")
     assert Settings().browser_options == user.state.backends.options
 

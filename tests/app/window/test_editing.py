@@ -5,8 +5,7 @@ import json
 import numpy as np
 import onnx
 from PySide6.QtCore import QEvent, Qt
-from PySide6.QtGui import QContextMenuEvent
-from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QLineEdit, QMenu
+from PySide6.QtWidgets import QApplication, QDialog, QLineEdit
 
 from onnxscope.views.dialogs.edit_dialog import EditDialog
 from onnxscope.views.dialogs.inputs import InputsDialog
@@ -14,7 +13,7 @@ from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.selection import Selection
 from support.edits import shapes_of
 from support.models import assert_same, ints, make_model, noise, on_onnxruntime, save_model
-from support.window import CONTROL, LEFT
+from support.window import CONTROL, LEFT, ok_button
 
 IMAGE = Selection("image", role="input")
 WEIGHTS = {"w": noise(4, 3, 3, 3), "rows": ints(1, 144), "head": noise(144, 5), "bias": noise(5)}
@@ -44,12 +43,7 @@ def dialog_of(user, kind=EditDialog):
 
 
 def choose(user, widget, point, text):
-    """Right-clicks, and chooses the entry that starts with this text."""
-    user.qtbot.mouseClick(widget, Qt.MouseButton.RightButton, pos=point)
-    QApplication.sendEvent(widget, QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, widget.mapToGlobal(point)))
-    menu = next(each for each in user.window.findChildren(QMenu) if each.isVisible())
-    action = next(each for each in menu.actions() if each.text().replace("&", "").startswith(text))
-    user.qtbot.mouseClick(menu, LEFT, pos=menu.actionGeometry(action).center())
+    user.choose_from_menu(widget, point, text)
     reactivate(user)
 
 
@@ -96,7 +90,7 @@ def pick(user, key, label):
 
 
 def confirm(user, dialog):
-    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
+    user.qtbot.mouseClick(ok_button(dialog), LEFT)
     reactivate(user)
 
 

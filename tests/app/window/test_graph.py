@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QApplication, 
 from onnxscope.views.selection import Selection
 from onnxscope.views.style.colours import BLUE, GREY, HEAT, RED
 from support.models import make_model, noise, save_model, stack_of_blocks, with_bodies
-from support.window import CNN, CONTROL, LEFT, SHIFT
+from support.window import CNN, CONTROL, SHIFT
 
 
 @pytest.fixture
@@ -63,8 +63,7 @@ def test_a_large_model_opens_folded_and_groups_fold_and_unfold(blocks):
     frame = user.view.screen_rect(block)
     assert (frame.top(), frame.center().x()) == pytest.approx((place.top(), place.center().x()))
     triangle = (user.view.screen_rect(block).topLeft() + QPointF(10, 10)).toPoint()
-    user.qtbot.mouseClick(user.view, LEFT, pos=triangle)
-    user.wait()
+    user.click_widget(user.view, pos=triangle)
     assert user.shown() == {"y"}
     user.double_click(block)
     user.click("net/block3/Tanh")

@@ -9,7 +9,7 @@ from onnxscope.engine import Document
 from onnxscope.engine.records.graph import GraphIndex
 from onnxscope.views.selection import Selection
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model
-from support.window import CNN, CONTROL, LEFT
+from support.window import CNN, CONTROL
 
 
 def test_metadata_cost_documentation_and_wgsl(user, tmp_path):
@@ -20,8 +20,7 @@ def test_metadata_cost_documentation_and_wgsl(user, tmp_path):
     user.click("y")
     assert {"FLOPs\t1.02 kFLOP", "Weights\t512 B", "Activations\t256 B"} <= set(user.details.splitlines())
     for page, text in ((1, "as of opset 13"), (2, "fn main")):
-        user.qtbot.mouseClick(inspector.tabBar(), LEFT, pos=inspector.tabBar().tabRect(page).center())
-        user.wait()
+        user.click_widget(inspector.tabBar(), pos=inspector.tabBar().tabRect(page).center())
         assert text in inspector.currentWidget().toPlainText()
     user.click("r")
     assert inspector.wgsl.toPlainText() == ""
@@ -36,8 +35,7 @@ def test_weights_and_intermediate_tensors(user, tmp_path):
     details = user.panes.inspector.details
     user.click("k")
     link = details.findItems("w", Qt.MatchFlag.MatchRecursive)[0]
-    user.qtbot.mouseClick(details.viewport(), LEFT, pos=details.visualItemRect(link).center())
-    user.wait()
+    user.click_widget(details.viewport(), pos=details.visualItemRect(link).center())
     assert pane.isVisible()
     assert "1 NaN, 1 infinite, 1 zero. A weight" in pane.summary.text()
     assert pane.bars.yData.sum() == weight.size - 2
@@ -53,11 +51,9 @@ def test_weights_and_intermediate_tensors(user, tmp_path):
 
     user.point_at("k")
     label = user.view.screen_rect(Selection("k"))
-    user.qtbot.mouseClick(user.view, LEFT, pos=QPointF(label.center().x(), label.bottom() + 9).toPoint())
-    user.wait()
+    user.click_widget(user.view, pos=QPointF(label.center().x(), label.bottom() + 9).toPoint())
     user.answer(tmp_path / "k.npy")
-    user.qtbot.mouseClick(pane.save, LEFT)
-    user.wait()
+    user.click_widget(pane.save)
     np.testing.assert_array_equal(np.load(tmp_path / "k.npy"), weight * weight)
     user.click("s")
     user.keys("Ctrl+T")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from PySide6.QtGui import QCloseEvent
-from PySide6.QtWidgets import QApplication, QDialogButtonBox, QMessageBox
+from PySide6.QtWidgets import QApplication, QMessageBox
 
 from onnxscope.app.window.settings import Settings
 from onnxscope.engine.profile.reports.capture import read_capture
@@ -12,7 +12,7 @@ from onnxscope.engine.records.measuring import MeasuringSettings
 from onnxscope.views.dialogs.inputs import InputsDialog
 from onnxscope.views.dialogs.measuring import MeasuringDialog
 from support.models import make_model, noise, save_model
-from support.window import CNN
+from support.window import CNN, ok_button
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def model(tmp_path):
 
 
 def accept(user, dialog):
-    dialog.buttons.button(QDialogButtonBox.StandardButton.Ok).click()
+    ok_button(dialog).click()
     user.wait()
 
 
@@ -111,7 +111,7 @@ def test_the_measuring_dialog_has_a_control_for_every_option(qtbot):
     qtbot.addWidget(dialog)
     submitted = []
     dialog.submitted.connect(submitted.append)
-    ok = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    ok = ok_button(dialog)
     ok.click()
     dialog.defaults.click()
     ok.click()

@@ -1,12 +1,10 @@
 """A plug-in provider in the window: its options, its placement, a remedy, and its times and memory."""
 
-from PySide6.QtWidgets import QDialogButtonBox
-
 from onnxscope.views.dialogs.runtime import RuntimeDialog
 from onnxscope.views.style.colours import BLUE, RED
 from support.models import save_model
 from support.providers import ISLAND, offer_driver_in_worker
-from support.window import LEFT
+from support.window import LEFT, ok_button
 
 
 def test_an_island_is_shown_explained_and_closed(user, webgpu, tmp_path):
@@ -18,16 +16,14 @@ def test_an_island_is_shown_explained_and_closed(user, webgpu, tmp_path):
     user.qtbot.waitUntil(lambda: dialog.provider.findText("webgpu") >= 0, timeout=120_000)
     dialog.provider.setCurrentText("webgpu")
     assert "plug-in" in dialog.status.text()
-    ok = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    ok = ok_button(dialog)
     user.qtbot.keyClicks(dialog.provider_options, "preferredLayout")
     user.qtbot.mouseClick(ok, LEFT)
     assert "KEY=VALUE" in dialog.status.text()
     user.qtbot.keyClicks(dialog.provider_options, "=NCHW")
-    user.qtbot.mouseClick(ok, LEFT)
-    user.wait()
+    user.click_widget(ok)
 
-    user.qtbot.mouseClick(pane.find_placement, LEFT)
-    user.wait()
+    user.click_widget(pane.find_placement)
     assert "preferredLayout=NCHW" in pane.runtime.text()
     assert pane.result.summary.text().startswith("3 partitions")
     assert [user.colour(name) for name in "abc"] == [BLUE, RED, BLUE]
@@ -46,8 +42,7 @@ def test_an_island_is_shown_explained_and_closed(user, webgpu, tmp_path):
     assert not user.show(user.panes.summary).nodes.isVisible()
     assert "Loading passes through" in user.show(user.panes.buffers).summary.text()
 
-    user.qtbot.mouseClick(user.show(pane).findings.buttons[0], LEFT)
-    user.wait()
+    user.click_widget(user.show(pane).findings.buttons[0])
     step = user.state.steps.current.info
     assert step.name == "decompose"
     assert step.verification.verdict == "passed"

@@ -81,8 +81,8 @@ def check_roofline(user, profile):
     (xs, ys) = pane.dots.getData()
     slowest = pane.shown[0]
     assert (10 ** xs[0], 10 ** ys[0]) == pytest.approx((slowest.flops / slowest.bytes, slowest.gflops))
-    roof_x, roof_y = (10**each for each in pane.roofline.getData())
-    assert (roof_y[0] / roof_x[0], roof_y[-1]) == pytest.approx((profile.ceilings.gbps, profile.ceilings.gflops))
+    intensity, gflops = (10**each for each in pane.roofline.getData())
+    assert (gflops[0] / intensity[0], gflops[-1]) == pytest.approx((profile.ceilings.gbps, profile.ceilings.gflops))
     user.click_plot(pane.plot, xs[0], ys[0])
     assert np.hypot(*(np.ravel(pane.rings.getData())[:2] - (xs[0], ys[0]))) < 0.1
 
@@ -188,8 +188,7 @@ def test_a_sweep_and_a_capture_that_opens_without_its_model(user, tmp_path):
     assert user.state.results.profile.backend == "numpy"
     assert len(user.state.pipeline.passes) > 10
     user.answer(tmp_path / "run.oxs")
-    user.qtbot.mouseClick(user.show(user.panes.compare).add_capture, LEFT)
-    user.wait()
+    user.click_widget(user.show(user.panes.compare).add_capture)
     assert user.panes.compare.comparison.latency_ms.before == profile.latency_ms.median
 
 
@@ -197,8 +196,7 @@ def test_another_model_runs_interleaved_with_this_one(user, tmp_path):
     inputs = {"x": noise(8)}
     user.open(save_model(tmp_path, make_model("y = Relu(x)", inputs))).use_numpy()
     user.answer(save_model(tmp_path, make_model("y = Abs(x)", inputs), "old.onnx"))
-    user.qtbot.mouseClick(user.show(user.panes.compare).run_model, LEFT)
-    user.wait()
+    user.click_widget(user.show(user.panes.compare).run_model)
     comparison = user.panes.compare.comparison
     assert comparison.interleaved
     assert not comparison.outputs[0].passed

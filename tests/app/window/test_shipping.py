@@ -1,12 +1,10 @@
 """Lost accuracy and ONNX Runtime, in the window."""
 
-from PySide6.QtWidgets import QDialogButtonBox
-
 from onnxscope.engine import Document
 from onnxscope.views.dialogs.runtime import RuntimeDialog
 from onnxscope.views.style.colours import HEAT
 from support.models import floats, make_model, noise, profile_with_onnxruntime, save_model
-from support.window import LEFT
+from support.window import LEFT, ok_button
 
 X = {"x": noise(4, 32)}
 
@@ -29,15 +27,13 @@ def test_an_overflow_is_found_and_kept_in_float32_with_one_click(user, tmp_path)
     assert user.selection.name == "s"
     assert pane.table.records[0].cause == "overflow"
 
-    user.qtbot.mouseClick(pane.apply, LEFT)
-    user.wait()
+    user.click_widget(pane.apply)
     step = user.state.steps.current.info
     assert user.state.recipe.path == old
     assert step.name == "to-float16"
     assert step.verification.verdict == "passed"
     user.qtbot.keyClicks(user.show(pane).tolerance, "1e-9")
-    user.qtbot.mouseClick(pane.against_original, LEFT)
-    user.wait()
+    user.click_widget(pane.against_original)
     assert pane.diagnosis.verdict == "failed"
     assert pane.apply.isEnabled()
 
@@ -56,7 +52,7 @@ def test_onnxruntime_is_profiled_and_its_profile_imported(user, tmp_path):
     user.keys("Ctrl+Alt+O")
     dialog = user.window.findChild(RuntimeDialog)
     user.qtbot.keyClicks(dialog.level, "n")
-    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
+    user.qtbot.mouseClick(ok_button(dialog), LEFT)
     user.press(user.actions.profile)
     assert [row.op for row in user.show(user.panes.kernels).rows] == ["MatMul", "Add"]
     assert "Not measured alike" in user.show(user.panes.compare).result.summary.text()

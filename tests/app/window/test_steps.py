@@ -4,8 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QContextMenuEvent
-from PySide6.QtWidgets import QApplication, QMenu
+from PySide6.QtWidgets import QApplication
 
 from onnxscope.app.state.events import Event
 from onnxscope.engine.records.measuring import MeasuringSettings
@@ -22,13 +21,7 @@ def named(name):
 
 def choose_from_menu(user, name, text):
     table = user.panes.passes.table
-    point = user.cell(table, named(name))
-    user.qtbot.mouseClick(table.viewport(), Qt.MouseButton.RightButton, pos=point)
-    QApplication.sendEvent(table.viewport(), QContextMenuEvent(QContextMenuEvent.Reason.Mouse, point, point))
-    (menu,) = (each for each in table.findChildren(QMenu) if each.isVisible())
-    (action,) = (each for each in menu.actions() if each.text() == text)
-    user.qtbot.mouseClick(menu, LEFT, pos=menu.actionGeometry(action).center())
-    user.wait()
+    user.choose_from_menu(table.viewport(), user.cell(table, named(name)), text)
 
 
 def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, tmp_path):
@@ -59,12 +52,12 @@ def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, 
     assert "interleaved runs" in standard[2].toolTip()
     assert pane.remark.isVisible()
 
-    choose_from_menu(user, "fuse-conv", "&Copy All Steps")
+    choose_from_menu(user, "fuse-conv", "Copy All Steps")
     copied = [line.split("\t")[0] for line in QApplication.clipboard().text().splitlines()]
     assert copied[:2] == ["Step", "0  original"]
     assert "exports end here" in copied
 
-    choose_from_menu(user, "fuse-conv", "Compare &With and Without")
+    choose_from_menu(user, "fuse-conv", "Compare With and Without")
     comparisons = user.state.comparisons
     assert comparisons.interleaved_models[0] == "Without fuse-conv, up to fuse-elementwise"
     assert comparisons.result.interleaved
@@ -106,7 +99,7 @@ def test_passes_are_toggled_reordered_hidden_and_measured(user):
     ]
     assert user.panes.passes.plot.isVisible()
 
-    choose_from_menu(user, "propagate-casts", "&Options…")
+    choose_from_menu(user, "propagate-casts", "Options…")
     assert user.window.findChild(PipelineDialog).focusWidget().accessibleName().startswith("propagate-casts ")
 
 
@@ -166,8 +159,7 @@ def test_a_skipped_rewrite_is_marked_in_its_step_and_its_remedy_is_a_button(user
     assert "1 × it is LayerNormalization" in row.siblingAtColumn(3).data(Qt.ItemDataRole.ToolTipRole)
     assert row.siblingAtColumn(3).data() == "1"
     assert user.panes.diff.remedy.text() == "Convert to Opset 17 and Apply Again"
-    user.qtbot.mouseClick(user.panes.diff.remedy, LEFT)
-    user.wait()
+    user.click_widget(user.panes.diff.remedy)
     assert user.state.steps.current.info.name == "recognize-norms"
     assert user.state.steps.current.info.nodes_after == 1
     assert not user.panes.diff.remedy.isVisible()

@@ -8,13 +8,12 @@ from onnxscope.engine.records.profile import Finding, FindingAction
 from onnxscope.engine.text.modules import Measure
 from onnxscope.engine.text.steps import describe_gain
 from onnxscope.resources import SAMPLES
-from support.window import CNN, LEFT
+from support.window import CNN
 
 
 def click(user, widget, **where):
     assert widget.isVisible()
-    user.qtbot.mouseClick(widget, LEFT, **where)
-    user.wait()
+    user.click_widget(widget, **where)
 
 
 def click_span(user, plot, blocks, path):

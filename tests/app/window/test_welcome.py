@@ -3,7 +3,6 @@
 import pytest
 
 from onnxscope.app.window.sample_jobs import SAMPLE_JOBS
-from support.window import LEFT
 
 OUTCOMES = {
     "Read a model": lambda user: user.graph.isVisible(),
@@ -18,8 +17,7 @@ OUTCOMES = {
 @pytest.mark.parametrize("job", SAMPLE_JOBS, ids=lambda job: job.title)
 def test_a_job_begins_on_its_sample(user, job):
     user.wait()
-    user.qtbot.mouseClick(user.window.welcome.job_buttons[job.title], LEFT)
-    user.wait()
+    user.click_widget(user.window.welcome.job_buttons[job.title])
     assert user.state.recipe.path == job.sample.path
     assert OUTCOMES[job.title](user)
     assert user.window.settings.recent == []

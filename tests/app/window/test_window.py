@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, QProcess, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDropEvent, QHelpEvent
-from PySide6.QtWidgets import QApplication, QDialog, QDialogButtonBox, QFileDialog, QMenu, QMessageBox, QToolTip
+from PySide6.QtWidgets import QApplication, QDialog, QFileDialog, QMenu, QMessageBox, QToolTip
 
 from onnxscope.app.state.view import ThemeChoice
 from onnxscope.app.window.panes.table import TABS
@@ -25,14 +25,13 @@ from onnxscope.views.dialogs.pipeline import PipelineDialog
 from onnxscope.views.style.theme import DARK, current_theme
 from onnxscope.views.widgets.combo_box import ElidedComboBox
 from support.models import make_model, noise, save_model, stack_of_blocks
-from support.window import CNN, LEFT, Driver
+from support.window import CNN, LEFT, Driver, ok_button
 
 
 def test_from_the_welcome_page_to_the_plots(user, adapter):
     panes = user.panes
     actions = user.actions
-    user.qtbot.mouseClick(user.window.welcome.job_buttons["Quantize"], LEFT)
-    user.wait()
+    user.click_widget(user.window.welcome.job_buttons["Quantize"])
     assert "encoder_decoder.onnx" in user.window.windowTitle()
     assert "1×3×64×64 (default)" in user.window.status.facts.text()
     assert user.graph.figure.index.graph.tensors["encoder/2/conv.out"].shape == (1, 32, 32, 32)
@@ -59,18 +58,16 @@ def test_inputs_are_set_in_the_dialog(user, tmp_path):
     user.press(user.actions.profile)
     user.press(user.actions.inputs)
     dialog = user.window.findChild(InputsDialog)
-    accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    accept = ok_button(dialog)
     assert dialog.dims["batch"].placeholderText() == "1"
     user.qtbot.keyClicks(dialog.shapes["image"], "2x3x9x9")
-    user.qtbot.mouseClick(accept, LEFT)
-    user.wait()
+    user.click_widget(accept)
     assert "takes batch×3×64×64" in dialog.banner.label.text()
 
     np.save(tmp_path / "three.npy", noise(3, 3, 64, 64))
     dialog.shapes["image"].clear()
     user.qtbot.keyClicks(dialog.values["image"], str(tmp_path / "three.npy"))
-    user.qtbot.mouseClick(accept, LEFT)
-    user.wait()
+    user.click_widget(accept)
     assert user.show(user.panes.kernels).is_empty
     user.press(user.actions.run)
     assert [output.shape for output in user.panes.outputs.table.records] == [(3, 4, 64, 64), (3, 10)]
@@ -105,7 +102,7 @@ def test_passes_and_their_options_are_chosen_in_a_dialog(user):
     user.open(CNN).press(user.actions.run_all)
     user.actions.pass_options.trigger()
     dialog = user.window.findChild(PipelineDialog)
-    accept = dialog.buttons.button(QDialogButtonBox.StandardButton.Ok)
+    accept = ok_button(dialog)
     names = [entry.choice.name for entry in user.state.pipeline.entries]
     dialog.switches[names.index("to-nhwc")].click()
     dialog.fields[names.index("convtranspose-to-matmul"), "min_channels"].setValue(99)
@@ -211,8 +208,7 @@ def test_an_image_is_given_in_the_dialog(user, tmp_path):
     for field, text in ((dialog.values["x"], tmp_path / "p.png"), (dialog.mean, "0, 0, 50"), (dialog.scale, 10)):
         user.qtbot.keyClicks(field, str(text))
     user.qtbot.keyClicks(dialog.channel_order, "B")
-    user.qtbot.mouseClick(dialog.buttons.button(QDialogButtonBox.StandardButton.Ok), LEFT)
-    user.wait()
+    user.click_widget(ok_button(dialog))
     user.press(user.actions.run)
     assert [(output.minimum, output.maximum) for output in user.panes.outputs.table.records] == [(-15, 0)]
 

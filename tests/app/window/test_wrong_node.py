@@ -21,14 +21,12 @@ def test_the_wrong_node_is_found_selected_and_reduced(user, tmp_path, monkeypatc
     assert user.selection.name == "pool"
 
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "report"))
-    user.qtbot.mouseClick(pane.reduce, LEFT)
-    user.wait()
+    user.click_widget(pane.reduce)
     assert "Wrote 1 of 5 nodes" in user.message
     assert [node.name for node in onnx.load(tmp_path / "report" / "model.onnx").graph.node] == ["pool"]
 
     pane.references.setCurrentIndex(pane.references.findData("level-all"))
-    user.qtbot.mouseClick(pane.check, LEFT)
-    user.wait()
+    user.click_widget(pane.check)
     assert "with itself" in user.message
     user.qtbot.keyClicks(pane.tolerance, "small")
     user.qtbot.mouseClick(pane.check, LEFT)

@@ -13,6 +13,7 @@ from onnxscope.engine.records.summaries import ModelSummary
 from onnxscope.engine.text.costs import describe_estimated_flops
 from onnxscope.engine.verify.metrics import QUANTIZED_TOLERANCE, default_tolerance
 from support.models import floats, ints, make_model, noise, save_model, to_program
+from support.nodes import packed
 
 NUMPY = RunOptions(backend="numpy")
 X = noise(4, 8)
@@ -106,10 +107,6 @@ def test_a_partial_total_says_so(opened, body, counted):
     assert estimate.flops == counted
     assert describe_estimated_flops(estimate).startswith("at least")
     assert info_fields(ModelSummary(document.info, (), estimate))["flops_partial"] is True
-
-
-def packed(*shape):
-    return np.full(shape, 0x59, np.uint8)
 
 
 FOUR_BIT_BODY = """

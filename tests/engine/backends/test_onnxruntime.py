@@ -1,3 +1,5 @@
+"""The ONNX Runtime backend."""
+
 import json
 import sys
 

@@ -2,18 +2,15 @@
 
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from onnxscope.engine import Document, RunOptions
-from onnxscope.engine.backends.onnxruntime.library import OPTIMIZATION_LEVELS
 from onnxscope.engine.profile.reports.html import report_text
 from onnxscope.engine.records.profile import INSERTED
-from support.models import make_model, noise, save_model
+from support.models import make_model, noise, profile_with_onnxruntime, save_model
 
 X = noise(4, 8)
 WEIGHTS = {"w": noise(8, 8), "wide": noise(8, 32), "two": np.array(2), "yes": np.array(True)}
@@ -33,17 +30,6 @@ def nodes_in(graph):
             yield from nodes_in(attribute.g)
 
 
-def write_profile(path, inputs, level="all"):
-    options = onnxruntime.SessionOptions()
-    options.enable_profiling = True
-    options.profile_file_prefix = str(path.with_name("ort"))
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, OPTIMIZATION_LEVELS[level])
-    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-    for _ in range(3):
-        session.run(None, inputs)
-    return Path(session.end_profiling())
-
-
 class Case:
     """A model whose nodes are known by their first results, so that its file may leave them unnamed."""
 
@@ -60,7 +46,7 @@ class Case:
     def profile(self, how="imported", level="all"):
         if how == "live":
             return self.document.profile(RunOptions(backend="onnxruntime", level=level, threads=1), runs=1)
-        return self.document.import_ort_profile(write_profile(self.path, self.inputs, level))
+        return self.document.import_ort_profile(profile_with_onnxruntime(self.path, self.inputs, level))
 
     def places(self, profile):
         """For each result, the operators of the kernels that lie on its node. "?" has the unmatched ones."""
@@ -84,7 +70,7 @@ each_level = pytest.mark.parametrize("level", ["none", "all"])
 @pytest.mark.parametrize("installed", [True, False])
 def test_unnamed_nodes_are_numbered_without_constants(tmp_path, installed, monkeypatch):
     case = Case(tmp_path, "k = Constant<value=float{2}>() a = MatMul(x, w) b = MatMul(a, wide) y = Pow(b, k)")
-    path = write_profile(case.path, case.inputs)
+    path = profile_with_onnxruntime(case.path, case.inputs)
     if not installed:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     profile = case.document.import_ort_profile(path)
@@ -97,7 +83,7 @@ def test_unnamed_nodes_are_numbered_in_the_files_order_even_if_it_is_not_sorted(
     model = onnx.load(case.path)
     model.graph.node.reverse()
     onnx.save(model, case.path)
-    profile = Document(case.path).import_ort_profile(write_profile(case.path, case.inputs))
+    profile = Document(case.path).import_ort_profile(profile_with_onnxruntime(case.path, case.inputs))
     assert [kernel.flops for kernel in profile.kernels] == [MATMUL, 4 * MATMUL]
 
 
@@ -198,7 +184,7 @@ def test_the_engines_fused_nodes_get_their_own_kernels(tmp_path):
 
 
 def imported_without_onnx_runtime(case, monkeypatch):
-    path = write_profile(case.path, case.inputs)
+    path = profile_with_onnxruntime(case.path, case.inputs)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     return case.document.import_ort_profile(path)
 
@@ -229,7 +215,7 @@ def test_without_onnx_runtime_parallel_decomposed_kernels_are_never_misplaced(tm
 @pytest.mark.parametrize("threads", ["concurrent runs", "a pool for kernels"])
 def test_several_threads(tmp_path, threads):
     case = Case(tmp_path, "a = MatMul(x, w) b = Tanh(a) y = MatMul(b, wide)")
-    path = write_profile(case.path, case.inputs)
+    path = profile_with_onnxruntime(case.path, case.inputs)
     events = json.loads(path.read_text("utf-8"))
     if threads == "concurrent runs":
         events += [event | {"tid": event["tid"] + 1, "ts": event["ts"] + 1} for event in events]
@@ -244,7 +230,7 @@ def test_several_threads(tmp_path, threads):
 @pytest.mark.parametrize(("provider", "device"), [("Xnnpack", "cpu"), ("Dnnl", "cpu"), ("ACL", "cpu"), ("CUDA", "gpu")])
 def test_a_kernel_has_the_device_that_its_provider_computes_on(tmp_path, provider, device):
     case = Case(tmp_path, "y = MatMul(x, w)")
-    log = write_profile(case.path, case.inputs)
+    log = profile_with_onnxruntime(case.path, case.inputs)
     log.write_text(log.read_text().replace("CPUExecutionProvider", f"{provider}ExecutionProvider"))
     assert [kernel.device for kernel in case.document.import_ort_profile(log).kernels] == [device]
 

@@ -88,9 +88,12 @@ def test_an_operator_that_shares_a_wrong_kernel_is_avoided_too(monkeypatch, tmp_
 def test_the_quick_check_runs_once_for_a_driver(monkeypatch):
     checked = []
     check_default = KernelChecker.check_default
-    monkeypatch.setattr(
-        KernelChecker, "check_default", lambda *both: checked.append(both[1].op) or check_default(*both)
-    )
+
+    def note_and_check(checker, probe):
+        checked.append(probe.op)
+        return check_default(checker, probe)
+
+    monkeypatch.setattr(KernelChecker, "check_default", note_and_check)
     for _process in range(2):
         devices._open.clear()
         assert devices.open_device(None)[1] == ()

@@ -7,7 +7,6 @@ import onnx
 import pytest
 import wgpu
 
-from language_models import write_folder
 from language_models.tokenizer import WORD_IDS
 from onnxscope.engine import DeviceError, UsageError
 from onnxscope.engine.backends.decoding import DecoderGraph, State
@@ -24,12 +23,6 @@ from support.models import assert_same, ints, make_model, noise, on_numpy, on_on
 
 PROMPT = WORD_IDS[3:60:7]
 TOKENS = 14
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory):
-    root = tmp_path_factory.mktemp("models")
-    return lambda kind: root / kind if (root / kind).exists() else write_folder(kind, root / kind)
 
 
 def workload_of(folder, passes="", prompt=PROMPT, tokens=TOKENS):
@@ -72,25 +65,25 @@ def assert_predicts(found, expected):
         ("split", "", "full"),
     ],
 )
-def test_two_plans_give_onnxruntimes_logits(devices, folder_of, kind, passes, limits):
+def test_two_plans_give_onnxruntimes_logits(devices, language_folders, kind, passes, limits):
     backend = WgpuBackend(devices[limits], fallback=False)
-    workload = workload_of(folder_of(kind), passes)
+    workload = workload_of(language_folders[kind], passes)
     decoder = backend.open_decoder(workload.graph)
-    assert_predicts(list(predictions(backend, decoder, workload)), greedy(folder_of(kind), PROMPT, TOKENS))
+    assert_predicts(list(predictions(backend, decoder, workload)), greedy(language_folders[kind], PROMPT, TOKENS))
     assert not decoder.notes
     assert decoder.usage.plans_created == 2
 
     # The next sequence finds the last one's keys in the cache, and must not see them.
     other = PROMPT[::-1]
-    again = workload_of(folder_of(kind), passes, other)
-    assert_predicts(list(predictions(backend, decoder, again)), greedy(folder_of(kind), other, TOKENS))
+    again = workload_of(language_folders[kind], passes, other)
+    assert_predicts(list(predictions(backend, decoder, again)), greedy(language_folders[kind], other, TOKENS))
     assert decoder.usage.plans_created == 2
 
 
 @pytest.mark.parametrize("kind", ["genai", "optimum"])
-def test_a_step_moves_a_few_bytes_and_allocates_nothing(devices, folder_of, kind):
+def test_a_step_moves_a_few_bytes_and_allocates_nothing(devices, language_folders, kind):
     backend = WgpuBackend(devices["full"])
-    workload = workload_of(folder_of(kind))
+    workload = workload_of(language_folders[kind])
     decoder = backend.open_decoder(workload.graph)
     gc.collect()
     usages = []
@@ -98,18 +91,18 @@ def test_a_step_moves_a_few_bytes_and_allocates_nothing(devices, folder_of, kind
     for _ in predictions(backend, decoder, workload, wants_logits=False):
         usages.append(decoder.usage)
         live_bytes.append(backend.device.buffers.live_bytes)
-    second, last = usages[1], usages[-1]
+    last = usages[-1]
     position_bytes = 2 * 2 * 2 * 16 * 4  # layers × (keys, values) × heads × size × bytes
     assert last.cache_bytes == (len(PROMPT) + TOKENS - 1) * position_bytes
     assert last.cache_bytes <= last.reserved_cache_bytes == usages[0].reserved_cache_bytes
-    assert last.device_bytes == second.device_bytes
+    assert last.device_bytes == usages[1].device_bytes
     assert live_bytes[-1] <= live_bytes[1]
     assert last.transfer_bytes - usages[-2].transfer_bytes < position_bytes
 
 
-def test_a_decoders_memory_is_its_own_whatever_shares_the_device(adapter, folder_of):
+def test_a_decoders_memory_is_its_own_whatever_shares_the_device(adapter, language_folders):
     backend = WgpuBackend(Device(adapter))
-    workloads = [workload_of(folder_of("genai"), tokens=2) for _ in range(2)]
+    workloads = [workload_of(language_folders["genai"], tokens=2) for _ in range(2)]
     first, second = (backend.open_decoder(workload.graph) for workload in workloads)
     list(predictions(backend, first, workloads[0]))
     alone = backend.device.buffers.live_bytes
@@ -120,9 +113,9 @@ def test_a_decoders_memory_is_its_own_whatever_shares_the_device(adapter, folder
     assert 0.85 * alone < first.usage.device_bytes == first.usage.peak_bytes <= alone
 
 
-def test_the_cost_of_a_step_follows_the_length_and_not_the_capacity(devices, folder_of):
+def test_the_cost_of_a_step_follows_the_length_and_not_the_capacity(devices, language_folders):
     backend = WgpuBackend(devices["full"])
-    workload = workload_of(folder_of("genai"), tokens=400)
+    workload = workload_of(language_folders["genai"], tokens=400)
     steps = predictions(backend, backend.open_decoder(workload.graph), workload)
     next(steps)
     for keys in (len(PROMPT) + 1, len(PROMPT) + 2):
@@ -133,11 +126,11 @@ def test_the_cost_of_a_step_follows_the_length_and_not_the_capacity(devices, fol
 
 
 @pytest.mark.parametrize("kind", ["genai", "genai-q4"])
-def test_tied_weights_are_stored_once(devices, folder_of, kind):
+def test_tied_weights_are_stored_once(devices, language_folders, kind):
     backend = WgpuBackend(devices["full"])
-    workload = workload_of(folder_of(kind), "default", tokens=2)
+    workload = workload_of(language_folders[kind], "default", tokens=2)
     decoder = backend.open_decoder(workload.graph)
-    in_file = sum(len(each.raw_data) for each in onnx.load(folder_of(kind) / "model.onnx").graph.initializer)
+    in_file = sum(len(each.raw_data) for each in onnx.load(language_folders[kind] / "model.onnx").graph.initializer)
     sizes = []
     for _, trace in predictions(backend, decoder, workload):
         assert trace.memory.weight_bytes == pytest.approx(in_file, rel=0.01)
@@ -145,9 +138,9 @@ def test_tied_weights_are_stored_once(devices, folder_of, kind):
     assert sizes[1] - sizes[0] < in_file / 2  # The two plans share them, too.
 
 
-def test_a_step_past_the_capacity_is_refused(devices, folder_of):
+def test_a_step_past_the_capacity_is_refused(devices, language_folders):
     backend = WgpuBackend(devices["full"])
-    workload = workload_of(folder_of("genai"))
+    workload = workload_of(language_folders["genai"])
     decoder = backend.open_decoder(workload.graph)
     decoder.start(workload.start_inputs({}), 16)
     for count in range(16 - len(PROMPT) + 1):
@@ -157,11 +150,11 @@ def test_a_step_past_the_capacity_is_refused(devices, folder_of):
 
 
 @pytest.mark.parametrize("refuser", ["limit", "driver"])
-def test_a_context_that_does_not_fit_in_memory_is_refused(adapter, folder_of, monkeypatch, refuser):
+def test_a_context_that_does_not_fit_in_memory_is_refused(adapter, language_folders, monkeypatch, refuser):
     if refuser == "limit" and adapter.info.type == "discrete":
         pytest.skip("the limit is on the host's memory")
     device = Device(adapter)
-    workload = workload_of(folder_of("genai"))
+    workload = workload_of(language_folders["genai"])
     decoder = WgpuBackend(device).open_decoder(workload.graph)
     create = device.handle.create_buffer
 

@@ -109,7 +109,8 @@ class Graph:
         self.add(op, inputs, result, **attributes)
 
 
-def check(seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_a_batch_equals_its_single_runs(seed):
     graph = Graph(seed)
     samples = [{"x": noise(1, 4, 6, seed=each)} for each in range(3)]
     last = list(graph.shapes)[-1]
@@ -123,8 +124,3 @@ def check(seed):
     for count in (1, 3):
         batch = {"x": np.concatenate([sample["x"] for sample in samples[:count]])}
         assert_same(on_onnxruntime(edited, batch), [np.concatenate(singles[:count])], 1e-3)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_batch_equals_its_single_runs(seed):
-    check(seed)

@@ -101,12 +101,11 @@ def check_file(document, path):
 
 
 def check_history(number, folder):
-    """Returns the names of the steps that reached a file."""
+    """Takes random steps on a random model, and checks the export after each."""
     random = Random(number)
     source = save_model(folder, random_model(random, including=random.choice(ALL_FORMS)))
     original = source.read_bytes()
     document = Document(source)
-    written = set()
     for _ in range(8):
         count = len(document.steps)
         try:
@@ -126,9 +125,7 @@ def check_history(number, folder):
             assert any(step.name in PASSES and PASSES[step.name].kind == "engine" for step in document.steps)
             report = document.export(folder / "edited.onnx", verify=False, target="engine")
         check_file(document, report.path)
-        written |= {step.name for step in report.steps if step.rewrites}
     assert source.read_bytes() == original
-    return written
 
 
 @seed(15)

@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -169,12 +168,14 @@ def test_a_speech_encoder_takes_audio_and_its_own_sizes_outside_generation(tmp_p
     assert Document(path).run(NUMPY)["y"].shape == (1, 128, 128)
 
 
-def _with_a_value_replaced(text, chance):
+def _with_a_value_replaced(text, generator):
     content = json.loads(text)
     parent = content
-    while isinstance(parent[key := chance.choice(list(parent))], dict) and parent[key] and chance.random() < 0.8:
+    key = generator.choice(list(parent))
+    while isinstance(parent[key], dict) and parent[key] and generator.random() < 0.8:
         parent = parent[key]
-    parent[key] = chance.choice(
+        key = generator.choice(list(parent))
+    parent[key] = generator.choice(
         [None, True, -1, 0, 1, 1.5, 10**30, 10**12, "", "x", [], [[1, None]], [{}], {}, {"a": 1}]
     )
     return json.dumps(content).encode()
@@ -197,20 +198,20 @@ def test_a_fuzzed_file_is_read_or_refused(kind, name, language_folders, tmp_path
     (folder / "preprocessor_config.json").write_text(json.dumps(PREPROCESSOR))
     soundfile.write(tmp_path / "silence.wav", np.zeros(100), 16_000)
     clean = (folder / name).read_bytes()
-    chance = random.Random(0)
+    generator = random.Random(0)
     refused = 0
     for _ in range(40):
-        at = chance.randrange(len(clean))
-        damaged = clean[:at] + chance.randbytes(chance.randrange(3)) + clean[at + chance.randrange(3) :]
-        if name.endswith(".json") and chance.random() < 0.7:
-            damaged = _with_a_value_replaced(clean, chance)
+        at = generator.randrange(len(clean))
+        damaged = clean[:at] + generator.randbytes(generator.randrange(3)) + clean[at + generator.randrange(3) :]
+        if name.endswith(".json") and generator.random() < 0.7:
+            damaged = _with_a_value_replaced(clean, generator)
         (folder / name).write_bytes(damaged)
-        refused += 1
-        with suppress(UsageError):
+        try:
             model = model_file_of(folder)
             list_parts(folder, read_config(model))
             tokenizer = read_tokenizer(model)
             tokenizer.decode(tokenizer.encode(chat_prompt(model, TEXT)).ids)
             whisper_features(tmp_path / "silence.wav", model)
-            refused -= 1
+        except UsageError:
+            refused += 1
     assert 0 < refused < 40

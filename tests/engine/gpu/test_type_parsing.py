@@ -1,5 +1,7 @@
 """cffi's parsing of wgpu's types, which `speed_up_type_parsing` narrows."""
 
+from unittest.mock import Mock
+
 import pytest
 from cffi import FFI, cparser
 from wgpu.backends.wgpu_native._ffi import ffi
@@ -13,11 +15,11 @@ def test_a_type_is_the_same_as_cffi_finds_and_comes_from_a_short_source(text, mo
     untouched.include(ffi)
     expected = untouched._parser.parse_type(text)
 
-    sources = []
     c_parser = cparser._get_parser()
-    parse = c_parser.parse
-    monkeypatch.setattr(c_parser, "parse", lambda source: sources.append(source) or parse(source))
+    parse = Mock(wraps=c_parser.parse)
+    monkeypatch.setattr(c_parser, "parse", parse)
     speed_up_type_parsing()
     assert ffi._parser.parse_type(text) == expected
-    (source,) = sources
+    parse.assert_called_once()
+    (source,) = parse.call_args.args
     assert source.count("typedef") <= 2

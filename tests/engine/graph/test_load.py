@@ -1,43 +1,19 @@
-"""Loading and saving models: their forms, damaged files, external data and annotations."""
+"""Loading models: their forms, damaged files and annotations."""
 
 import os
 import pickle
-import tracemalloc
 
 import numpy as np
 import onnx
 import pytest
 
-from onnxscope.engine import Document, ModelError, RunOptions, UsageError
-from onnxscope.engine.graph import save
+from onnxscope.engine import Document, ModelError, UsageError
 from onnxscope.engine.graph.values import all_graphs, all_nodes
 from onnxscope.engine.passes.catalog import parse_pipeline
 from onnxscope.engine.passes.history import Step
 from onnxscope.resources import SAMPLES
+from support.model_files import NUMPY, WEIGHTS, X, assert_runs_right, two_matmuls
 from support.models import assert_same, make_model, noise, on_onnxruntime, save_model, to_ir, with_bodies
-from support.windows import needs_symbolic_links
-
-NUMPY = RunOptions(backend="numpy")
-X = {"x": noise(2, 40)}
-WEIGHTS = {"w": noise(40, 40), "b": noise(40, 40, seed=1)}
-
-
-def two_matmuls():
-    return make_model("t = MatMul(x, w) y = MatMul(t, b)", X, WEIGHTS)
-
-
-def save_external(folder, model=None):
-    folder.mkdir(exist_ok=True)
-    onnx.save(
-        model or two_matmuls(), folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0
-    )
-    return folder / "model.onnx"
-
-
-def assert_runs_right(path):
-    document = Document(path)
-    document.set_inputs(arrays=X)
-    assert_same(list(document.run(NUMPY).values()), [X["x"] @ WEIGHTS["w"] @ WEIGHTS["b"]], 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -130,14 +106,6 @@ def test_the_text_forms_are_told_by_content(tmp_path, form, encoding):
     assert_runs_right(path)
 
 
-@pytest.mark.parametrize("suffix", [".json", ".textproto", ".onnxtxt"])
-@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
-def test_an_export_has_the_form_that_its_name_promises(tmp_path, suffix):
-    path = tmp_path / f"out{suffix}"
-    Document(save_model(tmp_path, two_matmuls())).export(path)
-    assert_same(on_onnxruntime(onnx.load(path), X), on_onnxruntime(two_matmuls(), X))
-
-
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_what_is_no_regular_file_is_neither_read_nor_replaced(tmp_path):
     pipe = tmp_path / "pipe.onnx"
@@ -213,147 +181,6 @@ def test_sparse_weights(tmp_path):
     document = Document(save_model(tmp_path, model))
     document.set_inputs(arrays=X)
     assert_same([document.run(NUMPY)["y"]], [X["x"] + np.eye(40, dtype=np.float32)[3] * 5])
-
-
-@needs_symbolic_links
-def test_external_data_in_a_hub_cache_of_links(tmp_path):
-    blobs = tmp_path / "blobs"
-    save_external(blobs)
-    snapshot = tmp_path / "snapshot"
-    snapshot.mkdir()
-    (blobs / "weights").rename(blobs / "0a1b")
-    os.link(blobs / "0a1b", tmp_path / "a second hard link")
-    (snapshot / "weights").symlink_to(blobs / "0a1b")
-    (snapshot / "model.onnx").symlink_to(blobs / "model.onnx")
-    assert_runs_right(snapshot / "model.onnx")
-
-
-def test_external_data_stays_in_the_folder_even_for_a_bare_name(tmp_path, monkeypatch):
-    model = onnx.load(save_external(tmp_path), load_external_data=False)
-    for weight in model.graph.initializer:
-        weight.external_data[0].value = "../weights"
-    (tmp_path / "inner").mkdir()
-    (tmp_path / "inner" / "model.onnx").write_bytes(model.SerializeToString())
-    monkeypatch.chdir(tmp_path / "inner")
-    with pytest.raises(ModelError, match="points out of the model's folder"):
-        Document("model.onnx")
-
-
-def test_short_and_missing_external_data(tmp_path):
-    path = save_external(tmp_path)
-    os.truncate(tmp_path / "weights", 7000)
-    with pytest.raises(ModelError, match="too short for the weight 'b'"):
-        Document(path)
-    (tmp_path / "weights").write_text("version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(ModelError, match="'weights' is a Git LFS pointer"):
-        Document(path)
-    (tmp_path / "weights").unlink()
-    with pytest.raises(ModelError, match="'weights' is missing"):
-        Document(path)
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors through /proc")
-def test_a_data_file_is_mapped_once(tmp_path):
-    weights = {f"w{at}": noise(40, seed=at) for at in range(200)}
-    path = save_external(tmp_path, make_model(f"y = Sum(x, {', '.join(weights)})", X, weights))
-    before = len(os.listdir("/proc/self/fd"))
-    document = Document(path)
-    document.run(NUMPY)
-    assert len(os.listdir("/proc/self/fd")) <= before + 1
-
-
-def test_a_model_above_2_gib_opens_and_runs(tmp_path):
-    rows = 600_000
-    width = 1024
-    with (tmp_path / "weights").open("wb") as file:
-        file.seek((rows - 1) * width * 4)  # All before it is a hole, which takes no disk.
-        file.write(np.full(width, 7, np.float32).tobytes())
-    inputs = {"i": np.array([0, rows - 1])}
-    model = make_model("y = Gather(table, i)", inputs)
-    table = model.graph.initializer.add(name="table", data_type=1, dims=[rows, width], data_location=1)
-    table.external_data.add(key="location", value="weights")
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    document = Document(tmp_path / "model.onnx")
-    document.set_inputs(arrays=inputs)
-    assert document.info.size_bytes > 2**31
-    assert document.graph().tensors["y"].shape == (2, width)
-    assert document.run(NUMPY)["y"].mean(axis=1).tolist() == [0, 7]
-
-
-def test_a_large_export_gets_external_data_and_spares_the_weights_that_it_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr(save, "EMBEDDED_WEIGHT_LIMIT", 1000)
-    first = tmp_path / "out.onnx"
-    Document(save_model(tmp_path, two_matmuls())).export(first)
-    stored = (tmp_path / "out.onnx.data").read_bytes()
-    Document(first).export(first)
-    assert (tmp_path / "out.onnx.data").read_bytes() == stored
-    assert_runs_right(first)
-    assert_same(on_onnxruntime(first, X), on_onnxruntime(two_matmuls(), X))
-
-
-def test_a_lossy_export_does_not_replace_its_source(tmp_path):
-    path = save_model(tmp_path, two_matmuls())
-    stored = path.read_bytes()
-    document = Document(path)
-    document.apply("to-float16")
-    with pytest.raises(UsageError, match="to-float16 cannot be undone"):
-        document.export(path)
-    assert path.read_bytes() == stored
-
-
-def test_nothing_is_written_over_the_weights_of_an_open_model(tmp_path):
-    document = Document(save_external(tmp_path))
-    stored = (tmp_path / "weights").read_bytes()
-    for write in (document.export, lambda path: save.save_arrays(path, X)):
-        with pytest.raises(UsageError, match="holds the weights"):
-            write(tmp_path / "weights")
-    (tmp_path / "model.onnx").chmod(0o600)
-    mode = (tmp_path / "model.onnx").stat().st_mode
-    assert document.export(tmp_path / "model.onnx").written
-    assert (tmp_path / "weights").read_bytes() == stored
-    assert (tmp_path / "model.onnx").stat().st_mode == mode
-
-
-def test_packed_external_weights_are_unpacked_only_to_run(tmp_path):
-    weight = np.arange(-8, 8).repeat(2**16).astype("int4")
-    path = save_external(
-        tmp_path, make_model("y = DequantizeLinear(w, x)", {"x": np.array(2, "f")}, {"w": weight}, opset=21)
-    )
-    Document(path).graph()  # What this imports must not count.
-    tracemalloc.start()
-    document = Document(path)
-    tensors = document.graph().tensors
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert tensors["y"].shape == weight.shape
-    assert document.info.parameter_bytes >> 19 == 1
-    assert peak < 2**18
-    document.set_inputs(arrays={"x": np.array(2, "f")})
-    assert_same([document.run(NUMPY)["y"]], [weight.astype("f") * 2])
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    document = Document(save_model(tmp_path, two_matmuls()))
-    target = tmp_path / "out.onnx"
-    target.write_bytes(b"precious")
-
-    def disk_full(*_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", disk_full)
-    with pytest.raises(UsageError, match="No space left"):
-        document.export(target)
-    assert target.read_bytes() == b"precious"
-    assert sorted(each.name for each in tmp_path.iterdir()) == ["model.onnx", "out.onnx"]
-
-
-def test_arrays_of_any_name_and_type_are_saved(tmp_path):
-    arrays = {"file": np.arange(3), "a/b:0": np.array(["text"], object), "allow_pickle": noise(2, dtype="bfloat16")}
-    save.save_arrays(tmp_path / "out.bin", arrays)
-    with np.load(tmp_path / "out.bin") as loaded:
-        assert {name: loaded[name].tolist() for name in loaded} == {
-            name: each.tolist() for name, each in arrays.items()
-        }
 
 
 def test_shapes_are_symbolic_and_stale_annotations_are_ignored(tmp_path):

@@ -69,9 +69,11 @@ def test_a_loops_condition_may_change_its_rank():
 
 
 def test_what_a_loop_stacks_has_no_named_size_because_it_may_never_run(tmp_path):
-    body = """r = Loop<body = g (int64 k, bool c) => (bool d, float[] q) { d = Identity(c) q = Neg(x) }>(trips, yes)
-        a = Shape(x) b = Shape<start=1>(r) y = Sub(a, b)"""
-    inputs = {"x": noise(2, 4), "trips": np.array(0)}
+    body = """
+        r = Loop<body = g (int64 k, bool c) => (bool d, float[] q) { d = Identity(c) q = Neg(x) }>(iterations, yes)
+        a = Shape(x) b = Shape<start=1>(r) y = Sub(a, b)
+    """
+    inputs = {"x": noise(2, 4), "iterations": np.array(0)}
     model = make_model(body, inputs, WEIGHTS, shapes={"x": ["n", 4]})
     assert infer_shapes(to_ir(model))["r"].shape == (None, None, 4)
     assert_same(on_onnxruntime(exported(tmp_path, model), inputs), on_onnxruntime(model, inputs))

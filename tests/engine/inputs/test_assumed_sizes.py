@@ -41,4 +41,5 @@ def test_lossless_steps_of_a_search_are_checked_on_a_sample_and_not_at_default_s
     document = Document(path)
     document.quantize(samples, goal="size", seconds=1)
     [verification] = [step.verification for step in document.steps if step.name == "clean-up"]
-    assert (verification.verdict, verification.generated_inputs) == ("passed", False)
+    assert verification.verdict == "passed"
+    assert not verification.generated_inputs

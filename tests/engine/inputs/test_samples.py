@@ -82,13 +82,13 @@ def test_text_is_refused_with_the_cause(folder, monkeypatch):
 
 
 def test_damaged_text_gives_samples_or_a_usage_error(folder):
-    dice = random.Random(0)
+    generator = random.Random(0)
     outcomes = set()
     for _ in range(150):
-        content = bytearray("red grün\r\n\ngreen red\n".encode(dice.choice(["utf-8", "utf-16"])))
-        for _ in range(dice.randint(1, 3)):
-            at = dice.randrange(len(content) + 1)
-            content[at : at + dice.randrange(6)] = dice.randbytes(dice.randrange(3))
+        content = bytearray("red grün\r\n\ngreen red\n".encode(generator.choice(["utf-8", "utf-16"])))
+        for _ in range(generator.randint(1, 3)):
+            at = generator.randrange(len(content) + 1)
+            content[at : at + generator.randrange(6)] = generator.randbytes(generator.randrange(3))
         try:
             assert all(feeds.values[0].size for _, feeds in read(folder, ENCODER, bytes(content)))
             outcomes.add("read")

@@ -9,14 +9,11 @@ from onnxscope.engine import Document, ModelError, RunOptions, UnsupportedError
 from onnxscope.engine.backends.wgpu.session import WgpuSession
 from support.microsoft import check_everywhere, node_model
 from support.models import assert_same, noise, on_gpu, on_numpy, on_onnxruntime, save_model, to_program
+from support.nodes import packed
 
 EXPERTS = 5
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1}
 LIMITED = SWIGLU | {"activation_alpha": 1.702, "activation_beta": 1.0, "swiglu_limit": 0.7}
-
-
-def packed(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 def float_operands(hidden=16, inner=12, halves=1, rows=(2, 3)):

@@ -7,10 +7,7 @@ from onnxscope.engine import ModelError, UnsupportedError
 from onnxscope.engine.ops.cost import flops_of
 from support.microsoft import check_everywhere, node_model
 from support.models import noise, on_gpu, on_numpy, to_program
-
-
-def int32(*values):
-    return np.array(values, np.int32)
+from support.nodes import int32
 
 
 def linear_attention(heads=(2, 2, 2), length=5, state=True, decay=1, beta=None, key_size=8, **attributes):

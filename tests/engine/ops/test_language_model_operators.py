@@ -13,13 +13,9 @@ from onnxscope.engine import ModelError
 from onnxscope.engine.graph.shapes import infer_shapes
 from support.microsoft import check_everywhere, node_model
 from support.models import assert_same, ints, noise, on_gpu, on_onnxruntime, to_ir
-from support.nodes import one_node
+from support.nodes import one_node, packed
 
 ANGLES = [np.cos(noise(64, 8)), np.sin(noise(64, 8))]
-
-
-def packed(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 def nibbles(dtype, *shape):

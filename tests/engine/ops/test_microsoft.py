@@ -5,17 +5,9 @@ import pytest
 
 from onnxscope.engine.ops.cost import flops_of
 from onnxscope.engine.ops.interpreter import Interpreter
-from support.microsoft import with_defaults_spelled_out
+from support.microsoft import with_explicit_defaults
 from support.models import assert_same, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime, to_program
-
-
-def packed(*shape):
-    return np.random.default_rng(1).integers(0, 256, shape, np.uint8)
-
-
-def int32(*values):
-    return np.array(values, np.int32)
-
+from support.nodes import int32, packed
 
 X = {"x": noise(2, 5, 8)}
 CONV = ({"x": noise(1, 3, 6, 7)}, {"w": noise(4, 3, 3, 3), "b": noise(4)})
@@ -71,10 +63,10 @@ def check(device, body, inputs, weights, outputs):
     model = make_model(body, inputs, weights, outputs)
     expected = on_onnxruntime(model, inputs)
     assert_same(on_numpy(model, inputs), expected)
-    spelled_out = with_defaults_spelled_out(model)
-    assert_same(on_numpy(spelled_out, inputs), expected)
+    explicit = with_explicit_defaults(model)
+    assert_same(on_numpy(explicit, inputs), expected)
     assert_same(on_gpu(model, inputs, device), expected)
-    assert_same(on_gpu(spelled_out, inputs, device), expected)
+    assert_same(on_gpu(explicit, inputs, device), expected)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.microsoft import with_defaults_spelled_out
+from support.microsoft import with_explicit_defaults
 from support.models import assert_same, ints, make_model, node_text, noise, on_gpu, on_numpy, on_onnxruntime
 
 
@@ -28,10 +28,10 @@ def check(device, op, operands, values, outputs="y", fallback=False, **attribute
     model = make_model(body, inputs, dict(weights), outputs)
     expected = on_onnxruntime(model, inputs)
     assert_same(on_numpy(model, inputs), expected)
-    spelled_out = with_defaults_spelled_out(model)
-    assert_same(on_numpy(spelled_out, inputs), expected)
+    explicit = with_explicit_defaults(model)
+    assert_same(on_numpy(explicit, inputs), expected)
     assert_same(on_gpu(model, inputs, device, fallback), expected)
-    assert_same(on_gpu(spelled_out, inputs, device, fallback), expected)
+    assert_same(on_gpu(explicit, inputs, device, fallback), expected)
 
 
 UNARY = "x, xs, xz, ys, yz"

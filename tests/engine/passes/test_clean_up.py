@@ -1,3 +1,5 @@
+"""The pass clean-up."""
+
 import numpy as np
 
 from support.models import make_model, noise

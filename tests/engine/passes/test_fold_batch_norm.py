@@ -1,3 +1,5 @@
+"""The pass fold-bn."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""The pass fold-constants."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""The passes that fold a neighbour into a layer."""
+
 import pytest
 
 from support.models import floats, ints, make_model, noise

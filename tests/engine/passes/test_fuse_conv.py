@@ -1,3 +1,5 @@
+"""The pass fuse-conv."""
+
 import numpy as np
 import pytest
 

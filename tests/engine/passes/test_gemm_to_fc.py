@@ -1,3 +1,5 @@
+"""The pass gemm-to-fc."""
+
 import pytest
 
 from support.models import make_model, noise

@@ -1,3 +1,5 @@
+"""The pass to-nhwc."""
+
 import pytest
 
 from support.models import floats, make_model, noise

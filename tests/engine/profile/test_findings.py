@@ -1,3 +1,5 @@
+"""The findings that a profile leads to."""
+
 from dataclasses import replace
 
 import numpy as np

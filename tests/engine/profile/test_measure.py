@@ -1,3 +1,5 @@
+"""Measuring a profile."""
+
 import gc
 from itertools import combinations, pairwise
 
