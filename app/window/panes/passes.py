@@ -73,7 +73,7 @@ def _with_divider(rows: list[StepRow], state: WindowState) -> list[StepRow]:
     while place > 0 and not is_standard[place - 1]:
         place -= 1
     if any(entry.enabled and pipeline.is_standard(entry.choice) for entry in entries[place:]):
-        divider = StepRow("exports skip the engine passes below", "A standard export applies the others alone", None)
+        divider = StepRow("exports skip only engine passes below", "A standard export applies the others alone", None)
     else:
         divider = StepRow("exports end here", "A standard export leaves out the engine passes below", None)
     above = place + 1  # with the original

@@ -68,7 +68,7 @@ def test_the_steps_say_what_ships_and_a_pass_is_compared_with_and_without(user, 
 
     user.window.controllers.passes.move(names.index("fold-bn") - 1, len(user.state.pipeline.entries) - 1)
     user.press(user.actions.run_all)
-    assert "exports skip the engine passes below" in [row.name for row in pane.table.records]
+    assert "exports skip only engine passes below" in [row.name for row in pane.table.records]
     assert standard[1].text() == exported_nodes()
 
 
