@@ -26,6 +26,7 @@ from onnxscope.engine.text.profile import describe_profile_device
 from onnxscope.engine.text.shapes import format_constant
 
 FORMAT_VERSION = 1
+_MAX_DIGITS = 100
 _MEMBER = "capture.json"
 
 
@@ -73,7 +74,7 @@ def write_capture(capture: Capture, path: Path) -> None:
 def read_capture(path: Path) -> Capture:
     """Reads a capture, and checks that its records fit one another."""
     try:
-        content = json.loads(_unpacked(path))
+        content = json.loads(_unpacked(path), parse_int=_parse_integer)
         version = content["format_version"]
         if version != FORMAT_VERSION:
             if isinstance(version, int) and version > FORMAT_VERSION:
@@ -86,6 +87,13 @@ def read_capture(path: Path) -> Capture:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{path}: this is not a capture, or it is damaged ({str(error)[:200]}).") from error
     return replace(capture, steps=tuple(map(_with_kinds, capture.steps)))
+
+
+def _parse_integer(digits: str) -> int:
+    """Refuses an integer that is too large to compute with as a float."""
+    if len(digits) > _MAX_DIGITS:
+        raise ValueError(f"it holds an integer of over {_MAX_DIGITS} digits")
+    return int(digits)
 
 
 def _with_kinds(step: CapturedStep) -> CapturedStep:

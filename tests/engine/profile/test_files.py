@@ -99,6 +99,8 @@ def test_bad_captures(taken, tmp_path, monkeypatch):
     for bad, message in (({**content, "format_version": 2}, "newer"), ("[" * 100_000, "damaged"), ([], "damaged")):
         with pytest.raises(UsageError, match=message):
             read_capture(written(path, bad))
+    with pytest.raises(UsageError, match="over 100 digits"):
+        read_capture(written(path, {**content, "unknown": 10**400}))
     for data in (b"", taken.path.read_bytes()[:-40]):
         path.write_bytes(data)
         with pytest.raises(UsageError, match="damaged"):
