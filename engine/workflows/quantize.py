@@ -239,7 +239,7 @@ def _warn_of_speed(speed_up: SpeedUp, is_faster: bool) -> list[str]:
         doubt = "The result seems slower than the original, but the timings do not prove by how much."
     else:
         doubt = "The timings do not prove that the result is faster than the original."
-    return [f"{doubt} Compare the two files when the machine is idle, or with fewer threads."]
+    return [f"{doubt} Compare the two files when the machine is idle."]
 
 
 def _notes(samples: SplitSamples, best: Trial | None, saturates: bool) -> list[str]:

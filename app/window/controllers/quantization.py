@@ -78,11 +78,17 @@ class QuantizationController:
         self._state.events.emit(Event.QUANTIZATION)
 
     def _last_float_step(self) -> int:
-        """The latest step up to the current one that has neither lost precision nor got the engine's fused nodes."""
+        """The latest step up to the current one that has neither lost precision nor got the engine's fused nodes.
+
+        It is never an engine pass, not even one that changed nothing, so that a candidate is listed among what exports.
+        """
         state = self._state
+        last = 0
         for number in range(1, state.steps.number + 1):
             step = state.steps[number]
             info = state.pipeline.info_of(step.choice) if step.choice else None
             if info is not None and step.info.rewrites and (info.lossy or info.kind == "engine"):
-                return number - 1
-        return state.steps.number
+                break
+            if info is None or info.kind != "engine":
+                last = number
+        return last

@@ -95,3 +95,21 @@ def test_another_model_starts_with_no_samples_and_no_requirement(user):
     user.keys("Ctrl+Alt+Q")
     assert not pane.samples.text()
     assert not pane.requirement.text()
+
+
+def test_a_candidate_goes_above_engine_passes_that_changed_nothing(user, tmp_path):
+    path, samples = with_samples(tmp_path, cnn(), count=4)
+    user.open(path)
+    user.use_numpy()
+    user.actions.run_all.trigger()
+    user.wait()
+    user.keys("Ctrl+Alt+Q")
+    pane = user.panes.quantize
+    pane.samples.setText(str(samples))
+    pane.seconds.setValue(1)
+    for button in (pane.start, pane.apply):
+        user.qtbot.mouseClick(button, LEFT)
+        user.wait()
+    pipeline = user.state.pipeline
+    assert pipeline.passes[user.state.steps.number - 1] == pane.selected.steps[-1]
+    assert all(map(pipeline.is_standard, pipeline.passes[: user.state.steps.number]))
