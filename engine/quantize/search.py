@@ -106,7 +106,7 @@ class Search:
         if not self._holds_with_margin(trial, held_out):
             reason = "did not pass by a margin"
         elif self._is_slower(trial, best):
-            reason = "was slower"
+            reason = "seemed slower"
         else:
             return trial
         size = format_bytes(int(sum(sizes.values())))
@@ -119,8 +119,11 @@ class Search:
         return self._is_accurate(trial) and all(each.passed_with_margin for each in trial.held_out)
 
     def _is_slower(self, trial: Trial, other: Trial) -> bool:
-        is_beyond_noise = self._bench.time_again(trial).low > self._bench.time_again(other).high
-        return is_beyond_noise or trial.time_ratio > other.time_ratio * _MAX_TIE
+        if self._bench.time_again(trial).low > self._bench.time_again(other).high:
+            return True
+        # On a busy machine the medians alone can lie far apart, so the fastest runs must agree with them.
+        fastest_ratio = min(trial.pairs[1]) / min(other.pairs[1])
+        return min(trial.time_ratio / other.time_ratio, fastest_ratio) > _MAX_TIE
 
     def _is_worth_the_margin(self, safer: Trial, narrow: Trial) -> bool:
         """A narrow pass may miss on other samples, so a safer candidate that still gains speed always comes first."""
