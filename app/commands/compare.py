@@ -11,6 +11,7 @@ from onnxscope.app.worker import workflows
 from onnxscope.app.worker.process import report_progress
 from onnxscope.engine.profile.gate import parse_budgets
 from onnxscope.engine.profile.reports import schema
+from onnxscope.engine.records.captures import is_capture
 from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.generation import DEFAULT_TOKENS, GenerationRequest
@@ -57,7 +58,9 @@ def compare(
     parse_budgets(budgets)  # A mistyped budget is refused before measuring.
     requirements = parse_requirements(require)
     request = GenerationRequest(prompt=prompt, chat=chat, context=context, tokens=tokens, inputs=inputs)
-    generates = request != GenerationRequest(inputs=inputs)
+    are_models = not is_capture(baseline) and not is_capture(candidate)
+    # A speech model needs no prompt.
+    generates = request != GenerationRequest(inputs=inputs) or (same_tokens and are_models)
     if generates and (requirements or tolerance is not None):
         raise UsageError("--require and --tolerance are for outputs, and generations have tokens. Use --same-tokens.")
     with working(verbosity) as worker:

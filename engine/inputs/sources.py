@@ -166,7 +166,7 @@ class _SourceReader:
         if name is None and what == "audio" and self.inputs.keys() & set(ENCODED_INPUTS):
             raise UsageError(
                 f"{path} is audio, and this decoder takes an encoder's output. With the decoder in its model's folder, "
-                "give the file to `generate`, or a folder of such files to `quantize` or to `compare --require`."
+                "give the file to `generate` or `compare --same-tokens`, or a folder of such files to `quantize`."
             )
         if name is None:
             raise UsageError(

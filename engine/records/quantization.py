@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.records.inputs import InputOptions
 from onnxscope.engine.records.requirements import Accuracy, Requirement
 from onnxscope.engine.records.steps import PassChoice
@@ -102,6 +103,7 @@ class Quantization:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     histograms: Mapping[str, Histogram] = field(default_factory=dict)
+    timed_phase: GenerationPhase | None = None  # which of a language model's the latencies are for
 
     @property
     def best(self) -> Candidate | None:

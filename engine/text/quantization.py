@@ -1,5 +1,6 @@
 """Describes the candidates of a search for a quantized model, and its outcome."""
 
+from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.records.quantization import Candidate, Precision, Quantization, SpeedUp
 from onnxscope.engine.records.requirements import Accuracy
 from onnxscope.engine.text.requirements import METRIC_TITLES, describe_requirement, format_metric
@@ -14,6 +15,10 @@ PRECISION_TITLES: dict[Precision, str] = {
     Precision.WEIGHTS_4: "4-bit weights",
 }
 CANDIDATE_COLUMNS = ("Layers", "Speed-up", "Size", "Searched", "Held out", "Result")
+_TIMED_PHASES: dict[GenerationPhase | None, str] = {
+    GenerationPhase.PREFILL: "The timings are those of reading a prompt, and decoding may gain more or less. ",
+    GenerationPhase.DECODE: "The timings are those of a decode step. ",
+}
 
 
 def describe_layers(candidate: Candidate) -> str:
@@ -76,7 +81,7 @@ def describe_outcome(result: Quantization) -> str:
     accuracy = " and ".join(map(_deciding_figure, best.held_out or best.accuracy))
     samples = counted(result.held_out_samples, "held-out sample") if best.held_out else "the calibration sample"
     return (
-        f"Chosen: {describe_layers(best)}. {speed}, size {size}. "
+        f"Chosen: {describe_layers(best)}. {speed}, size {size}. {_TIMED_PHASES.get(result.timed_phase, '')}"
         f"On {samples}: {accuracy}. Required: {describe_requirements(result)}."
     )
 

@@ -27,6 +27,8 @@ from onnxscope.engine.quantize.trials import Bench, Trial, fewest_runs
 from onnxscope.engine.quantize.units import find_units
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
+from onnxscope.engine.records.generation import GenerationPhase
+from onnxscope.engine.records.language import cache_slot
 from onnxscope.engine.records.quantization import Quantization, QuantizeRequest, SpeedUp
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
@@ -137,6 +139,7 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
         held_out_samples=len(samples.held_out),
         generated_inputs=bool(samples.generated_inputs),
         seconds=time.perf_counter() - start,
+        timed_phase=_phase_of(timed, context.step.program.outputs),
         warnings=(*samples.warnings, *warnings),
         notes=tuple(notes),
         histograms={name: histogram_of(each) for name, each in calibration.tensors.items() if name in shown},
@@ -176,6 +179,15 @@ def _typical(samples: Sequence[Sample]) -> Sample:
 
     by_size = sorted(samples, key=size)
     return by_size[len(by_size) // 2]
+
+
+def _phase_of(sample: Sample, outputs: Sequence[str]) -> GenerationPhase | None:
+    """The phase of a generation that a sample stands for, if the model is a decoder with a KV cache."""
+    if "logits" not in outputs or not any(map(cache_slot, outputs)):
+        return None
+    caches = [info.shape for info in sample[1].infos if cache_slot(info.name)]
+    is_filled = bool(caches) and all(0 not in shape for shape in caches)
+    return GenerationPhase.DECODE if is_filled else GenerationPhase.PREFILL
 
 
 def _guide(requirements: Sequence[Requirement], judge: Judge, sample: Sample) -> Requirement:

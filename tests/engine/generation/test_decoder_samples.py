@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import soundfile
 
+from language_models import Sizes, write_folder
 from onnxscope.engine import Document, InputOptions, RunOptions
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.workflows import decoder_samples
@@ -69,15 +70,19 @@ def test_the_samples_are_the_steps_of_a_generation(language_folders, lines, kind
         assert session.run(["logits"], arrays)[0][0, -1].argmax() == tokens[number - 1]
 
 
-def test_a_speech_decoder_is_quantized_and_checked_on_clips(quick, language_folders, tmp_path, clips):
-    folder = language_folders.copy("speech", tmp_path)
+def test_a_speech_decoder_is_quantized_and_checked_on_clips(quick, tmp_path, clips):
+    folder = write_folder("speech", tmp_path / "speech", Sizes(layers=1))
     features = {"sampling_rate": 320, "chunk_length": 1, "hop_length": 10, "n_fft": 40, "feature_size": 8}
     features["feature_extractor_type"] = "WhisperFeatureExtractor"
     (folder / "preprocessor_config.json").write_text(json.dumps(features))
     small = tmp_path / "small"
     samples = ("--input", clips, "--require", "kl=0.5")
     written = quick("quantize", folder, "-o", small, *samples, "--goal", "size", "--seconds", 0.01)
-    assert "verification passed on the given inputs" in " ".join(written.stdout.split())
+    said = " ".join(written.stdout.split())
+    assert "verification passed on the given inputs" in said
+    assert "The timings are those of a decode step." in said
+    clip = ("--input", clips / "0.wav", "--same-tokens", "--backend", "onnxruntime", "--runs", 1)
+    assert "Tokens: the same" in quick("compare", folder, folder, *clip).stdout
     quick("compare", folder, small, *samples, "--backend", "onnxruntime", "--seconds", 0.01)
     against = ("--against", folder / "decoder_model_merged.onnx", "--backend", "onnxruntime", "--seconds", 0.01)
     quick("verify", small, *against, *samples)
@@ -88,5 +93,5 @@ def test_samples_of_the_wrong_kind_are_refused_with_what_would_work(language_fol
         split_of(language_folders["speech"], lines)
     with pytest.raises(UsageError, match=r"does not take. Give a \.txt file"):
         split_of(language_folders["merged"], clips)
-    with pytest.raises(UsageError, match="give the file to `generate`, or a folder of such files to `quantize`"):
+    with pytest.raises(UsageError, match="give the file to `generate` or `compare --same-tokens`"):
         Document(language_folders["speech"]).set_inputs(InputOptions(sources=(str(clips / "0.wav"),)))

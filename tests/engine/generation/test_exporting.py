@@ -32,7 +32,9 @@ def test_quantizing_a_folder_gives_a_folder_that_generates(quick, tmp_path, lang
     source = language_folders.copy("genai", tmp_path)
     (tmp_path / "lines.txt").write_text("the cat\nthe dog ran\n")
     search = ("--input", tmp_path / "lines.txt", "--require", "cosine=0.9", "--goal", "size", "--seconds", 0.01)
-    assert "Copied" in quick("quantize", source, "-o", tmp_path / "small", *search).stderr
+    written = quick("quantize", source, "-o", tmp_path / "small", *search)
+    assert "Copied" in written.stderr
+    assert "The timings are those of reading a prompt" in " ".join(written.stdout.split())
     quick("generate", tmp_path / "small", *GENERATE)
 
     quick("quantize", source, "-o", tmp_path / "unmade", *search, "--input", tmp_path / "missing.npy", status=2)
