@@ -16,7 +16,7 @@ from onnxscope.engine.records.comparisons import Change, Comparison
 from onnxscope.engine.records.errors import UsageError
 from onnxscope.engine.records.generation import DEFAULT_TOKENS, GenerationRequest
 from onnxscope.engine.records.recipe import Recipe
-from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators
+from onnxscope.engine.text.comparisons import comparison_facts, describe_change, describe_operators, differing_texts
 from onnxscope.engine.text.requirements import parse_requirements
 from onnxscope.engine.text.wording import counted, format_ms
 
@@ -100,7 +100,7 @@ def compare(
 
 
 def _show(result: Comparison, max_nodes: int) -> None:
-    show_facts(comparison_facts(result))
+    show_facts([*comparison_facts(result), *differing_texts(result)])
     changed = [each for each in result.nodes if each.time_ms.verdict != "same"]
     shown = changed[:max_nodes]
     if result.latency_ms.verdict != "same":

@@ -34,6 +34,8 @@ def compare_generations(
         kv_cache_bytes=exact_change(before.memory.kv_cache_bytes, after.memory.kv_cache_bytes),
         tokens_compared=compared,
         first_difference=_first_difference(before, after, compared),
+        before_text=before.text,
+        after_text=after.text,
     )
     of_all = _mismatch("prompt tokens", len(before.prompt_ids), len(after.prompt_ids))
     # The cache is reserved for the limit, and grows with the tokens that came.
@@ -65,7 +67,12 @@ def compare_named_profiles(before: NamedProfile, after: NamedProfile) -> Compari
     if passes[0] != passes[1]:
         # The files' sizes say nothing of what passes did to them.
         return comparison
-    return replace(comparison, size_bytes=exact_change(before.size_bytes, after.size_bytes))
+    return replace(comparison, size_bytes=exact_change(_size_bytes(before), _size_bytes(after)))
+
+
+def _size_bytes(named: NamedProfile) -> int:
+    """The size of all the model files that ran."""
+    return named.size_bytes + (named.generation.other_parts_bytes if named.generation else 0)
 
 
 def _mismatch(name: str, before: int, after: int) -> list[str]:

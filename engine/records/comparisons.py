@@ -94,6 +94,8 @@ class GenerationChange:
     kv_cache_bytes: Change
     tokens_compared: int  # 0 where the two started from different prompts
     first_difference: TokenDifference | None
+    before_text: str = ""  # all that each generated; empty without a tokenizer
+    after_text: str = ""
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,7 @@ class Generation:
     transfer_bytes_per_token: float | None = None
     # The least that the middle decode step must read: its weights as they are stored, and the cache.
     step_bytes: int = 0
+    other_parts_bytes: int = 0  # of the model files that ran beside the open one, such as an encoder
     array_inputs: tuple[str, ...] = ()  # the inputs that were arrays, whose values this does not hold
     arrays_sha256: str = ""
     notes: tuple[str, ...] = ()

@@ -71,6 +71,14 @@ def _describe_token(token: int, text: str) -> str:
     return f"{text!r} (id {token})" if text else f"id {token}"
 
 
+def differing_texts(comparison: Comparison) -> list[tuple[str, str]]:
+    """The text of both generations, each with its label, if their tokens differ."""
+    change = comparison.generation
+    if change is None or change.first_difference is None or not (change.before_text or change.after_text):
+        return []
+    return [("Baseline text", change.before_text), ("Candidate text", change.after_text)]
+
+
 def comparison_facts(comparison: Comparison) -> list[tuple[str, str]]:
     """The headline figures, each with its label."""
     generation = comparison.generation

@@ -97,7 +97,7 @@ def compare_steps(
     )
     result = replace(
         result,
-        size_bytes=size_change(baseline, candidate),
+        size_bytes=size_change([baseline], [candidate]),
         interface=differences.interface,
         notes=(f"Their runs were interleaved, {before.runs} of each, with {backend.description}.",),
     )

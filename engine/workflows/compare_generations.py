@@ -56,7 +56,7 @@ def compare_generating(
     result = compare_generations(before.finish(), after.finish(), interleaved=True, pairs=pairs if is_own else None)
     return replace(
         result,
-        size_bytes=size_change(baseline, candidate),
+        size_bytes=size_change([baseline, *before.model.other_parts], [candidate, *after.model.other_parts]),
         interface=differences.interface,
         notes=(f"Their steps were interleaved, with {backend.description}.",),
     )

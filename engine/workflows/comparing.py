@@ -1,5 +1,6 @@
 """What comparing two runs and comparing two generations have in common."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxscope.engine.backends.selection import names_a_backend
@@ -20,8 +21,19 @@ def options_like(captured: Profile, options: RunOptions) -> RunOptions:
     return replace(recorded, ort_web=options.ort_web, headless=options.headless or recorded.headless)
 
 
-def size_change(baseline: StepContext, candidate: StepContext) -> Change:
-    """The change in size: of the two files, or after different steps, of the models that those have made."""
-    if [step.choice for step in baseline.history] == [step.choice for step in candidate.history]:
-        return exact_change(baseline.workspace.info.size_bytes, candidate.workspace.info.size_bytes)
-    return exact_change(OriginalSize(baseline.step.model).bytes, OriginalSize(candidate.step.model).bytes)
+def size_change(baseline: Sequence[StepContext], candidate: Sequence[StepContext]) -> Change:
+    """The change in size: of the files, or after different steps, of the models that those have made.
+
+    Each side lists all the parts that run, with the open file first.
+    """
+    if [step.choice for step in baseline[0].history] == [step.choice for step in candidate[0].history]:
+        return exact_change(_file_bytes(baseline), _file_bytes(candidate))
+    return exact_change(_model_bytes(baseline), _model_bytes(candidate))
+
+
+def _file_bytes(parts: Sequence[StepContext]) -> int:
+    return sum(part.workspace.info.size_bytes for part in parts)
+
+
+def _model_bytes(parts: Sequence[StepContext]) -> int:
+    return sum(OriginalSize(part.step.model).bytes for part in parts)

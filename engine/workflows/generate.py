@@ -134,6 +134,7 @@ class Generator:
             plans_created=run.plans_created,
             transfer_bytes_per_token=run.transfer_bytes_per_token,
             step_bytes=self._step_bytes(profiles.get(GenerationPhase.DECODE)),
+            other_parts_bytes=sum(each.workspace.info.size_bytes for each in self.model.other_parts),
             array_inputs=tuple(arrays),
             arrays_sha256=digest.hexdigest() if arrays else "",
             notes=(*self.model.notes, *run.decoder.notes),

@@ -41,6 +41,8 @@ class LanguageModel:
         self.first = parts.first
         self.encoder = parts.encoder
         self.notes = list(parts.notes)
+        by_file = {part.file: part.context for part in (self.encoder, self.first, self.decoder) if part}
+        self.other_parts = [each for each in by_file.values() if each is not context]
 
     def part_of(self, phase: GenerationPhase) -> Part:
         if phase == GenerationPhase.ENCODER and self.encoder:

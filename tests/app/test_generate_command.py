@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from onnxscope.engine import read_capture
+from onnxscope.engine.text.wording import printable
 from support.greedy import greedy
 from support.language import TEXT, change_json, forbid_token
 
@@ -45,6 +47,10 @@ def test_compare_gates_on_the_first_token_that_differs(quick, language_folders, 
     for pair in ((before, after), (before, changed, "--runs", "1"), (folder, changed, "--chat", TEXT, *ON_NUMPY)):
         result = quick.json("compare", *pair, "--same-tokens", status=1)
         assert result["generation"]["first_difference"]["index"] == tokens.index(tokens[2])
+    printed = "".join(quick("compare", before, after, "--same-tokens", status=1).stdout.split())
+    for label, capture in (("Baseline text", before), ("Candidate text", after)):
+        text = printable(read_capture(capture).latest_generation.text)
+        assert "".join(f"{label}{text}".split()) in printed
     assert "passed: Tokens: the same" in quick("compare", before, folder, "--runs", "1", "--same-tokens").stdout
     assert "its own prompt" in quick("compare", before, folder, "--prompt", "a", status=2).stderr
 

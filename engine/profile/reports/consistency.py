@@ -72,7 +72,7 @@ def _check_generation(generation: Generation) -> None:
     sizes += [*generation.prompt_ids, *generation.token_ids]
     for step in generation.steps:
         sizes += [step.context, step.cache_bytes, abs(step.process_growth_bytes), step.device_bytes or 0]
-    figures = (*sizes, generation.step_bytes, generation.transfer_bytes_per_token or 0)
+    figures = (*sizes, generation.step_bytes, generation.other_parts_bytes, generation.transfer_bytes_per_token or 0)
     _require(all(0 <= each < 2**63 for each in figures), "a generation's figures are impossible")
 
 

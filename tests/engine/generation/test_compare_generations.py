@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from language_models import Sizes, write_folder
 from onnxscope.engine import Document, RunOptions, check_budgets, read_capture
 from onnxscope.engine.profile.generation_comparison import compare_generations
 from onnxscope.engine.profile.statistics import latency_of
@@ -73,3 +74,15 @@ def test_a_longer_prompt_is_a_mismatch(generation):
     result = compare_generations(generation, replace(generation, prompt_ids=generation.prompt_ids * 2))
     with pytest.raises(UsageError, match="prompt tokens"):
         check_budgets(result, ["ttft=10%"])
+
+
+def test_the_size_is_that_of_all_the_files_that_ran(language_folders, tmp_path):
+    folders = (write_folder("merged", tmp_path / "merged", Sizes(layers=1)), language_folders["split"])
+    sizes = [sum(file.stat().st_size for file in folder.glob("*.onnx*")) for folder in folders]
+    before, after = map(Document, folders)
+    request = {"prompt": TEXT, "tokens": 2, "runs": 1}
+    before.capture(tmp_path / "before.oxs", generations=[before.generate(NUMPY, **request)])
+    interleaved = after.compare_generations(before, NUMPY, **request)
+    captured = after.compare(tmp_path / "before.oxs", runs=1)
+    for result in (interleaved, captured):
+        assert [result.size_bytes.before, result.size_bytes.after] == sizes
