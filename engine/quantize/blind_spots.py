@@ -15,7 +15,9 @@ from onnxscope.engine.verify.requirements import Outputs, applies_to
 def default_requirement(inputs: Sequence[str], outputs: Outputs) -> Requirement:
     """A requirement whose metric suits the outputs, and judges each of them that any metric can judge."""
     takes_tokens = any(name.endswith("input_ids") for name in inputs)
-    scores_tokens = list(outputs) == ["logits"] and outputs["logits"].ndim == 3
+    # Some exports add their attention weights as outputs. Those are probabilities, which KL divergence suits too.
+    results = [name for name in outputs if "attentions" not in name]
+    scores_tokens = results == ["logits"] and outputs["logits"].ndim == 3
     # The cosine of a vocabulary's scores stays near 1 while the likely tokens change.
     if takes_tokens and scores_tokens and applies_to("kl", outputs["logits"]):
         return Requirement("kl", 0.1)

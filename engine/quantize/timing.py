@@ -69,7 +69,7 @@ def speed_up_of(before: Sequence[float], after: Sequence[float]) -> SpeedUp:
     change = paired_change(*undisturbed)
     ratios = [value, *(old / new for old, new in zip(before, after, strict=True))]
     if not math.isfinite(change.high):
-        return SpeedUp(None, min(ratios), max(ratios))
+        return SpeedUp(None, min(ratios), max(ratios), too_few_runs=True)
     low = 1 / (1 + change.high)
     high = 1 / (1 + change.low) if change.low > -1 else max(ratios)
     is_proven = change.verdict != "same" and high <= _MAX_SPREAD * low

@@ -53,6 +53,7 @@ class SpeedUp:
     value: float | None  # None unless the timings prove it
     low: float  # these two bound it, given the noise
     high: float
+    too_few_runs: bool = False  # for a confidence interval, so that the bounds are the most extreme pairs of runs
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,9 @@ class Quantization:
     notes: tuple[str, ...] = ()
     histograms: Mapping[str, Histogram] = field(default_factory=dict)
     timed_phase: GenerationPhase | None = None  # which of a language model's the latencies are for
+    # For a decoder, the counts of samples above are of steps. These count the clips or lines that gave the steps.
+    calibration_entries: int | None = None
+    held_out_entries: int | None = None
 
     @property
     def best(self) -> Candidate | None:

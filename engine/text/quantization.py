@@ -19,6 +19,9 @@ _TIMED_PHASES: dict[GenerationPhase | None, str] = {
     GenerationPhase.PREFILL: "The timings are those of reading a prompt, and decoding may gain more or less. ",
     GenerationPhase.DECODE: "The timings are those of a decode step. ",
 }
+_UNPROVEN_LEGEND = (
+    " A range with a question mark is an unproven speed-up: it includes 1, is too wide, or comes from too few runs."
+)
 
 
 def describe_layers(candidate: Candidate) -> str:
@@ -76,10 +79,12 @@ def describe_outcome(result: Quantization) -> str:
     latencies = f"{format_ms(result.original_latency_ms)} → {format_ms(best.latency_ms)}"
     speed = f"Latency {latencies} ({format_speed_up(speed_up)})"
     if speed_up.value is None:
-        speed = f"Speed-up unproven (measured between {speed_up.low:.2f}× and {speed_up.high:.2f}×)"
+        measured = f"measured between {speed_up.low:.2f}× and {speed_up.high:.2f}×"
+        speed = f"Speed-up unproven ({measured}, {_why_unproven(speed_up)})"
     size = f"{format_bytes(result.original_size_bytes)} → {format_bytes(best.size_bytes)}"
     accuracy = " and ".join(map(_deciding_figure, best.held_out or best.accuracy))
-    samples = counted(result.held_out_samples, "held-out sample") if best.held_out else "the calibration sample"
+    held_out = _samples(result.held_out_samples, result.held_out_entries, "held-out sample")
+    samples = held_out if best.held_out else "the calibration sample"
     return (
         f"Chosen: {describe_layers(best)}. {speed}, size {size}. {_TIMED_PHASES.get(result.timed_phase, '')}"
         f"On {samples}: {accuracy}. Required: {describe_requirements(result)}."
@@ -89,12 +94,29 @@ def describe_outcome(result: Quantization) -> str:
 def describe_method(result: Quantization) -> str:
     """Where and on what the candidates were measured."""
     is_unproven = any(each.speed_up.value is None for each in result.candidates)
-    legend = " A range with a question mark is a speed-up that the timings do not prove." if is_unproven else ""
+    legend = _UNPROVEN_LEGEND if is_unproven else ""
+    calibration = _samples(result.calibration_samples, result.calibration_entries, "sample")
+    searched = "them" if result.calibration_entries in (None, result.calibration_samples) else "those steps"
     return (
         f"{counted(len(result.candidates), 'candidate')} in {result.seconds:.0f} s, with {result.device}. "
-        f"Calibrated on {counted(result.calibration_samples, 'sample')}, and searched on {result.search_samples:,} "
-        f"of them. Each candidate's runs were interleaved with the original's.{legend}"
+        f"Calibrated on {calibration}, and searched on {result.search_samples:,} of {searched}. "
+        f"Each candidate's runs were interleaved with the original's.{legend}"
     )
+
+
+def _why_unproven(speed_up: SpeedUp) -> str:
+    if speed_up.too_few_runs:
+        return "in too few undisturbed runs"
+    if speed_up.low <= 1 <= speed_up.high:
+        return "which includes no change"
+    return "which is too wide a range"
+
+
+def _samples(count: int, entries: int | None, noun: str) -> str:
+    """A count of samples, as in "10 steps of 2 samples" where each clip or line gave a decoder several."""
+    if entries is None or entries == count:
+        return counted(count, noun)
+    return f"{counted(count, 'step')} of {counted(entries, noun)}"
 
 
 def _deciding_figure(accuracy: Accuracy) -> str:

@@ -12,14 +12,15 @@ from onnxscope.engine.graph.annotations import with_frozen_sizes, without_stale
 from onnxscope.engine.graph.file_system import is_same_file
 from onnxscope.engine.graph.save import commit_model, save
 from onnxscope.engine.graph.staging import StagedFile
-from onnxscope.engine.inputs.language.companions import add_companions
+from onnxscope.engine.inputs.language.companions import add_companions, advise_on_encoder
 from onnxscope.engine.ops.fused.export import with_definitions, without_engine_nodes
 from onnxscope.engine.passes.catalog import find_pass, is_lossy
 from onnxscope.engine.passes.history import Step
 from onnxscope.engine.records.backends import RunOptions
 from onnxscope.engine.records.errors import EditRefused, UsageError
+from onnxscope.engine.records.graph import ModelInfo
 from onnxscope.engine.records.measuring import MeasureOptions
-from onnxscope.engine.records.steps import ExportReport, PassChoice, Target, Verification
+from onnxscope.engine.records.steps import ExportReport, PassChoice, StepInfo, Target, Verification
 from onnxscope.engine.text.wording import format_bytes, listed
 from onnxscope.engine.verify.cut import write_cut
 from onnxscope.engine.verify.steps import is_frozen
@@ -80,11 +81,20 @@ def export_step(
     source_size = context.workspace.info.size_bytes
     if size > source_size + _NOTABLE_GROWTH_BYTES:
         _log.warning("The export is %s larger than its source.", format_bytes(size - source_size))
-    model = context.workspace.info
-    note = add_companions(Path(model.path), model.folder, path, files) if model.folder else None
+    note = _complete_folder(context.workspace.info, path, files, infos)
     return ExportReport(
         str(path), True, infos, left_out, verification, str(data_file) if data_file else None, size, source_size, note
     )
+
+
+def _complete_folder(model: ModelInfo, path: Path, files: list[Path], steps: Sequence[StepInfo]) -> str | None:
+    """Copies what a language model needs beside its export. Returns what it did, and what is left to do."""
+    if model.folder is None:
+        return None
+    notes = [add_companions(Path(model.path), model.folder, path, files)]
+    if any(step.name.startswith("quantize-") for step in steps):
+        notes.append(advise_on_encoder(Path(model.path), model.folder, path))
+    return " ".join(filter(None, notes)) or None
 
 
 @workflow

@@ -24,12 +24,12 @@ from onnxscope.engine.quantize.search import Search
 from onnxscope.engine.quantize.target import may_saturate, target_options
 from onnxscope.engine.quantize.timing import run_ms, speed_up_of
 from onnxscope.engine.quantize.trials import Bench, Trial, fewest_runs
-from onnxscope.engine.quantize.units import find_units
+from onnxscope.engine.quantize.units import find_units, layer_precisions
 from onnxscope.engine.records.budgets import AccuracyBudget
 from onnxscope.engine.records.errors import UnsupportedError, UsageError
 from onnxscope.engine.records.generation import GenerationPhase
 from onnxscope.engine.records.language import cache_slot
-from onnxscope.engine.records.quantization import Quantization, QuantizeRequest, SpeedUp
+from onnxscope.engine.records.quantization import Precision, Quantization, QuantizeRequest, SpeedUp
 from onnxscope.engine.records.requirements import Requirement
 from onnxscope.engine.records.steps import PassChoice
 from onnxscope.engine.text.requirements import requirement_text
@@ -137,6 +137,8 @@ def search_quantization(context: StepContext, request: QuantizeRequest) -> Quant
         calibration_samples=len(samples.calibration),
         search_samples=len(searched),
         held_out_samples=len(samples.held_out),
+        calibration_entries=samples.entries - samples.held_out_entries,
+        held_out_entries=samples.held_out_entries,
         generated_inputs=bool(samples.generated_inputs),
         seconds=time.perf_counter() - start,
         timed_phase=_phase_of(timed, context.step.program.outputs),
@@ -215,7 +217,7 @@ def _warn_of_overtime(limit_seconds: float, runs: int, original_ms: float) -> No
 def _warnings(search: Search, best: Trial | None, is_faster: bool, original_bytes: int) -> list[str]:
     warnings = []
     if search.ran_out_of_time:
-        warnings.append("The time ran out before the search had ended. With more, it may find a better candidate.")
+        warnings.append("The time ran out before the search had ended. With more seconds, it may find a better mix.")
     if missed := [trial for trial in search.trials if trial.held_out and not trial.passed]:
         fallback = "" if best is None else ", so the search fell back to a safer one"
         warnings.append(
@@ -233,22 +235,33 @@ def _warnings(search: Search, best: Trial | None, is_faster: bool, original_byte
                 f"Agreement on all of {counted(each.samples, 'held-out sample')} shows only a top-1 agreement of at "
                 f"least {shown:.0%}, with 95% confidence. Give more samples, or require kl too."
             )
-    warnings += _warn_of_speed(speed_up_of(*best.pairs), is_faster)
+    warnings += _warn_of_speed(speed_up_of(*best.pairs), is_faster, _only_stores_less(best))
     if best.size_bytes >= original_bytes:
         warnings.append("The result is not smaller than the original.")
     return warnings
 
 
-def _warn_of_speed(speed_up: SpeedUp, is_faster: bool) -> list[str]:
+def _only_stores_less(trial: Trial) -> bool:
+    """Whether it computes as the original does, which a Conv with 8-bit weights does after dequantizing them."""
+    layers = layer_precisions(list(trial.assignment), trial.assignment)
+    changed = [(layer, precision) for layer, precision in layers if precision != Precision.FLOAT32]
+    return all(layer.is_conv and precision == Precision.WEIGHTS_8 for layer, precision in changed)
+
+
+def _warn_of_speed(speed_up: SpeedUp, is_faster: bool, only_stores_less: bool) -> list[str]:
     if speed_up.value is not None:
         slower = f"The result is slower than the original: it takes {1 / speed_up.value:.2f} times as long."
         return [slower] if speed_up.value < 1 else []
+    if only_stores_less and not is_faster:
+        return ["The result is only smaller, not faster: a Conv with 8-bit weights still computes in float32."]
     if speed_up.low <= 1 <= speed_up.high <= _MAX_TIED_SPREAD * speed_up.low:
         return ["The result is about as fast as the original."]
     if is_faster:
         doubt = "The result is faster than the original, but the timings do not prove by how much."
     elif speed_up.high < 1:
         doubt = "The result seems slower than the original, but the timings do not prove by how much."
+    elif speed_up.too_few_runs and speed_up.low > 1:
+        doubt = "The result was faster in every run, but too few runs were undisturbed to prove it."
     else:
         doubt = "The timings do not prove that the result is faster than the original."
     return [f"{doubt} Compare the two files when the machine is idle."]

@@ -3,6 +3,7 @@
 import filecmp
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -69,6 +70,19 @@ def add_companions(source: Path, folder: ModelFolder, export: Path, own_files: C
     except (OSError, UsageError) as error:
         return f"To generate text, the export needs files of the model that could not be copied: {error}"
     return f"Copied from the model's folder to {target}, for generating text: {', '.join(missing)}."
+
+
+def advise_on_encoder(source: Path, folder: ModelFolder, export: Path) -> str | None:
+    """How to quantize the encoder too, if the one beside a quantized decoder is a copy of the model's."""
+    encoder = next((part for part in _partners(source, folder) if part.role is PartRole.ENCODER), None)
+    if encoder is None or encoder.precision not in ("", "fp32"):
+        return None
+    original = source.with_name(encoder.file)
+    copy = export.with_name(encoder.file)
+    if not copy.is_file() or is_same_file(original, copy) or not filecmp.cmp(original, copy, shallow=False):
+        return None
+    command = shlex.join(["onnxscope", "quantize", str(original), "-o", str(copy), "--input", "SAMPLES"])
+    return f"The encoder is unchanged. To quantize it too, with the same samples, run: {command}"
 
 
 def _partners(source: Path, folder: ModelFolder) -> list[FolderPart]:

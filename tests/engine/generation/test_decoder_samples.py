@@ -1,6 +1,7 @@
 """An encoder-decoder's decoder takes its samples from decoding the encoder's lines or clips."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -10,6 +11,7 @@ import soundfile
 from language_models import Sizes, write_folder
 from onnxscope.engine import Document, InputOptions, RunOptions
 from onnxscope.engine.records.errors import UsageError
+from onnxscope.engine.text.quantization import describe_method, describe_outcome
 from onnxscope.engine.workflows import decoder_samples
 from onnxscope.engine.workflows.workspace import Workspace
 from support.language import TEXT
@@ -81,11 +83,19 @@ def test_a_speech_decoder_is_quantized_and_checked_on_clips(quick, tmp_path, cli
     said = " ".join(written.stdout.split())
     assert "verification passed on the given inputs" in said
     assert "The timings are those of a decode step." in said
+    noted = "".join(written.stderr.split())
+    assert f"quantize{folder / 'encoder_model.onnx'}-o{small / 'encoder_model.onnx'}--input" in noted.replace("'", "")
     clip = ("--input", clips / "0.wav", "--same-tokens", "--backend", "onnxruntime", "--runs", 1)
     assert "Tokens: the same" in quick("compare", folder, folder, *clip).stdout
     quick("compare", folder, small, *samples, "--backend", "onnxruntime", "--seconds", 0.01)
     against = ("--against", folder / "decoder_model_merged.onnx", "--backend", "onnxruntime", "--seconds", 0.01)
     quick("verify", small, *against, *samples)
+
+
+def test_a_result_tells_steps_from_samples(language_folders, lines):
+    result = Document(language_folders["merged"]).quantize(lines, require="kl=0.5", goal="size", seconds=0.01)
+    assert "On 4 steps of 1 held-out sample:" in describe_outcome(result)
+    assert re.search(r"Calibrated on \d+ steps of 3 samples,", describe_method(result))
 
 
 def test_samples_of_the_wrong_kind_are_refused_with_what_would_work(language_folders, lines, clips):

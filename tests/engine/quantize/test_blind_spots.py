@@ -31,6 +31,8 @@ def few_timed_runs(monkeypatch):
         (["x"], {"y": noise(1, 8), "label": np.array([3])}, "cosine"),
         (["x"], {"y": noise(1, 1)}, "sqnr"),
         (["input_ids"], {"logits": noise(1, 4, 50)}, "kl"),
+        (["input_ids"], {"logits": noise(1, 4, 50), "cross_attentions.0": noise(1, 2, 4, 9)}, "kl"),
+        (["input_ids"], {"logits": noise(1, 4, 50), "embedding": noise(1, 9)}, "cosine"),
         (["input_ids"], {"last_hidden_state": noise(1, 4, 50)}, "cosine"),
         (["input_ids"], {"logits": noise(1, 4, 1)}, "cosine"),
         (["image"], {"logits": noise(1, 4, 50)}, "cosine"),

@@ -334,6 +334,33 @@ def test_only_a_proven_speed_up_is_shown_as_a_figure(tmp_path, monkeypatch, befo
     assert quantize_fields(result, None, path)["search"]["candidates"][result.chosen]["speed_up"]["value"] == value
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        ([1.3, 1.4, 1.5], [1.0] * 3, "1.30× and 1.50×, in too few undisturbed runs"),
+        ([2.0, 3.6] * 10, [1.0] * 20, "too wide a range"),
+        ([1.0] * 20, [0.9, 1.1] * 10, "includes no change"),
+    ],
+)
+def test_an_unproven_speed_up_says_why(tmp_path, monkeypatch, before, after, reason):
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", lambda *_: (before, after))
+    path, samples = with_samples(tmp_path, mlp(16), count=4)
+    result = Document(path).quantize(samples, ONE_THREAD, require="cosine=0.9", seconds=1e-3)
+    assert reason in describe_outcome(result)
+    assert "idle" in str(result.warnings)
+
+
+def test_a_conv_with_8_bit_weights_is_only_smaller(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxscope.engine.quantize.trials.time_pairs", lambda *_: ([1.0] * 20, [0.8, 1.2] * 10))
+    inputs = {"x": noise(1, 16, 8, 8)}
+    model = make_model("y = Conv(x, w)", inputs, {"w": noise(32, 16, 3, 3)})
+    path, samples = with_samples(tmp_path, (model, inputs), count=4)
+    result = Document(path).quantize(samples, ONE_THREAD, require="sqnr=40", goal="size")
+    assert result.best.layers == {Precision.WEIGHTS_8: 1}
+    assert "only smaller" in str(result.warnings)
+    assert "idle" not in str(result.warnings)
+
+
 @pytest.mark.parametrize(("seconds", "timings"), [(1e-3, 1), (1e4, 2)])
 def test_a_slow_model_is_timed_again_only_within_the_limit(tmp_path, monkeypatch, caplog, seconds, timings):
     def time_pairs(*arguments):
