@@ -11,6 +11,7 @@ from onnxscope.app.window.file_dialogs import CAPTURES, RECIPES, FileDialogs, Fi
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
 from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture, profiled_step
+from onnxscope.engine.records.language import PartRole
 from onnxscope.engine.records.steps import ExportReport, PassChoice, Target
 from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.text.profile import describe_profile_device
@@ -38,10 +39,17 @@ class ExportController:
         self._files = files
 
     def export_step(self) -> None:
-        if target := self._files.ask_to_save("Export this step", "optimized.onnx", *_MODEL_TARGETS):
+        if target := self._files.ask_to_save(self._export_title(), "optimized.onnx", *_MODEL_TARGETS):
             recipe = self._state.current_recipe
             job = self._workers.engine.run(recipe, workflows.export_step, target.path, _MODEL_TARGETS[target.type])
             job.then(partial(self._report_export, recipe.passes))
+
+    def _export_title(self) -> str:
+        """The parts of a language model find each other by their names, so the title says which name to keep."""
+        model = self._state.model
+        if model is None or model.folder is None or all(part.role != PartRole.ENCODER for part in model.folder.parts):
+            return "Export this step"
+        return f"Export this step. For a whole model, save it as {Path(model.path).name} in an empty folder"
 
     def steps_in_recipe(self) -> int:
         """A recipe goes up to the current step, or on to the last edit."""
@@ -170,7 +178,7 @@ class ExportController:
         notes = "".join(f" {note}" for note in (*quantization_notes(report), report.folder_note) if note)
         activity.report(
             f"Wrote {describe_written_files(report)}{nodes}.{verdict}{left_out}{notes}",
-            Severity.NOTE if is_doubtful else Severity.SUCCESS,
+            Severity.NOTE if is_doubtful or report.folder_note else Severity.SUCCESS,
         )
 
 

@@ -189,3 +189,15 @@ def test_the_step_is_plotted_against_peak_bandwidth(user, language_folders, adap
     middle_ms = generation.step_bytes / generation.decode.ceilings.gbps / 1e6
     assert pane.bound.getData()[1][1] == pytest.approx(middle_ms)
     assert user.show(user.panes.roofline).shown
+
+
+def test_the_export_dialog_gives_the_name_that_makes_a_whole_model(user, language_folders, monkeypatch, tmp_path):
+    def save_as_told(_parent, title, *_):
+        name = next(word for word in title.split() if word.endswith(".onnx"))
+        return str(tmp_path / "whole" / name), ""
+
+    (tmp_path / "whole").mkdir()
+    open_quickly(user, language_folders["merged"])
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", save_as_told)
+    user.keys("Ctrl+E")
+    assert (tmp_path / "whole" / "encoder_model.onnx").is_file()
