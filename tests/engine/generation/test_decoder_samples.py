@@ -35,7 +35,8 @@ def lines(tmp_path):
 def clips(tmp_path):
     (tmp_path / "clips").mkdir()
     for seed in range(4):
-        soundfile.write(tmp_path / "clips" / f"{seed}.wav", np.random.default_rng(seed).uniform(-1, 1, 300), 320)
+        sound = np.random.default_rng(seed).uniform(-1, 1, 15_000)
+        soundfile.write(tmp_path / "clips" / f"{seed}.wav", sound, 16_000)
     return tmp_path / "clips"
 
 
@@ -74,7 +75,7 @@ def test_the_samples_are_the_steps_of_a_generation(language_folders, lines, kind
 
 def test_a_speech_decoder_is_quantized_and_checked_on_clips(quick, tmp_path, clips):
     folder = write_folder("speech", tmp_path / "speech", Sizes(layers=1))
-    features = {"sampling_rate": 320, "chunk_length": 1, "hop_length": 10, "n_fft": 40, "feature_size": 8}
+    features = {"sampling_rate": 16_000, "chunk_length": 1, "hop_length": 500, "n_fft": 400, "feature_size": 8}
     features["feature_extractor_type"] = "WhisperFeatureExtractor"
     (folder / "preprocessor_config.json").write_text(json.dumps(features))
     small = tmp_path / "small"
@@ -82,6 +83,7 @@ def test_a_speech_decoder_is_quantized_and_checked_on_clips(quick, tmp_path, cli
     written = quick("quantize", folder, "-o", small, *samples, "--goal", "size", "--seconds", 0.01)
     said = " ".join(written.stdout.split())
     assert "verification passed on the given inputs" in said
+    assert "steps of 1 held-out sample" in said
     assert "The timings are those of a decode step." in said
     noted = "".join(written.stderr.split())
     assert f"quantize{folder / 'encoder_model.onnx'}-o{small / 'encoder_model.onnx'}--input" in noted.replace("'", "")
