@@ -3,6 +3,7 @@
 1. Each method is measured on the whole model. For latency, its profile says what it saves on each unit.
 2. If the cheapest mix is not accurate enough, probes estimate each unit's error.
 3. Savings and errors order the mixes on a path toward float32, and bisection finds the first that is accurate enough.
+   If it ends at a cliff that the estimates missed, that unit's estimate is raised, and the mixes are ordered again.
 4. The winner must pass on the held-out samples too, and should do so by a margin. Otherwise the search goes further
    along the path.
 5. An embedding table costs no time, so a search for latency leaves it in float32. It is tried with 8 bits last.
@@ -41,6 +42,10 @@ _MAX_PROFILED_RATIO = 1.25
 _PROBE_SAMPLES = 6
 # The share of the remaining time that probes may take.
 _PROBING_SHARE = 0.5
+# An estimate counts as wrong if the measured error is over this many times as large.
+_MAX_SURPRISE = 4
+# What stands in for an error that is infinite.
+_LARGEST_ERROR = 1e30
 # After a miss on the held-out samples, the next candidate may have a share of that one's error between these.
 _MIN_TIGHTENING = 0.5
 _MAX_TIGHTENING = 0.95
@@ -196,7 +201,18 @@ class Search:
                 continue
             trial = self._measure(start)
             if trial is not None and not self._is_accurate(trial) and self._beats_the_best(trial):
-                self._bisect(path_to_float32(self._options(family, self._amplification(trial))))
+                self._find_accurate_mix(family, self._amplification(trial))
+
+    def _find_accurate_mix(self, family: Sequence[Precision], amplification: dict[Unit, float]) -> None:
+        """Bisects the path toward float32, and a new path for as long as a measured cliff corrects the estimates."""
+        blamed: set[Unit] = set()
+        while neighbours := self._bisect(path_to_float32(self._options(family, amplification)), amplification):
+            corrected = _blame_for_cliff(*neighbours, amplification)
+            # Each round must blame a new unit, so that the rounds end.
+            if blamed.issuperset(corrected):
+                return
+            blamed.update(corrected)
+            amplification.update(corrected)
 
     def _may_win(self, family: Sequence[Precision]) -> bool:
         return len(family) > 1 or self._beats_the_best(self._uniform[family[0]])
@@ -210,7 +226,7 @@ class Search:
             savings = self._savings[precision]
             errors = {unit: unit.noise[precision] * amplification.get(unit, 1.0) for unit in savings}
             # The estimates are scaled to the error that the method was measured to have.
-            measured = min(max(self._uniform[precision].guide.loss, 1e-30), 1e30)
+            measured = min(max(self._uniform[precision].guide.loss, 1e-30), _LARGEST_ERROR)
             factor = measured / sum(errors.values())
             for unit, saving in savings.items():
                 options[unit].append(Option(precision, saving, errors[unit] * factor))
@@ -243,20 +259,35 @@ class Search:
         self._amplified = dict.fromkeys(self._bench.planner.units, median(found.values())) | found
         return self._amplified
 
-    def _bisect(self, path: Sequence[Assignment]) -> None:
-        """Looks for the first accurate assignment on a path whose start is not."""
+    def _bisect(
+        self, path: Sequence[Assignment], amplification: dict[Unit, float]
+    ) -> tuple[Trial, Trial | None] | None:
+        """Looks for the first accurate assignment on a path whose start is not.
+
+        If it gets there, it returns the last inaccurate candidate and the next one, which is None for the original.
+        """
         low = 0
         high = len(path)
-        while high - low > 1 and self._has_time():
+        accurate = None
+        while high - low > 1:
+            if not self._has_time():
+                return None
             middle = (low + high) // 2
             self._progress(f"Measuring candidate {len(self.trials) + 1}")
             trial = self._measure(path[middle])
             if trial is not None and self._is_accurate(trial):
                 high = middle
-            elif trial is not None and not self._beats_the_best(trial):
-                return  # Those further along cost even more.
+                accurate = trial
+            elif (
+                trial is not None
+                and not self._beats_the_best(trial)
+                and _surprise(trial, amplification) <= _MAX_SURPRISE
+            ):
+                return None  # Those further along cost even more, and there is no cliff to look for.
             else:
                 low = middle
+        inaccurate = self._measure(path[low])
+        return None if inaccurate is None else (inaccurate, accurate)
 
     def _measure(self, assignment: Assignment, profile: Callable[[float], bool] = lambda _: False) -> Trial | None:
         """The measured candidate, or None if the backend cannot run it."""
@@ -302,6 +333,31 @@ class Search:
     def _has_time(self) -> bool:
         self.ran_out_of_time = time.perf_counter() >= self._deadline
         return not self.ran_out_of_time
+
+
+def _surprise(trial: Trial, amplification: dict[Unit, float]) -> float:
+    """A candidate's measured error over its estimated one."""
+    estimate = sum(unit.noise[precision] * amplification[unit] for unit, precision in trial.assignment.items())
+    return trial.guide.loss / estimate
+
+
+def _blame_for_cliff(worse: Trial, better: Trial | None, amplification: dict[Unit, float]) -> dict[Unit, float]:
+    """A new amplification for the unit that two neighbours differ in, if its estimate was far too low."""
+    remaining_error = 0.0 if better is None else better.guide.loss
+    remaining_units = {} if better is None else better.assignment
+    added_error = min(worse.guide.loss, _LARGEST_ERROR) - remaining_error
+    # A smaller step may be chance, as the errors of the other units do not add up exactly.
+    if added_error <= remaining_error:
+        return {}
+    if better is not None and remaining_error > 0:
+        # An error that probes did not trace to its unit inflates the others' estimates, so this one must keep pace.
+        added_error /= _surprise(better, amplification)
+    measured = {
+        unit: added_error / unit.noise[precision]
+        for unit, precision in worse.assignment.items()
+        if remaining_units.get(unit) is not precision
+    }
+    return {unit: value for unit, value in measured.items() if value > _MAX_SURPRISE * amplification[unit]}
 
 
 def _as_fast_as_the_fastest(trials: Sequence[Trial]) -> list[Trial]:

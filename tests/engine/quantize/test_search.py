@@ -488,3 +488,17 @@ def test_a_note_that_two_passes_share_is_printed_once(quick, tmp_path):
     widths = [f"--set=quantize-{name}.reduce_range=0" for name in ("static", "dynamic")]
     done = quick("optimize", path, "-o", tmp_path / "out.onnx", *passes, *widths, "--input", samples, "--no-verify")
     assert done.stderr.count("can saturate") == 1
+
+
+def test_the_search_goes_past_a_cliff_that_the_estimates_missed(tmp_path, monkeypatch):
+    """The estimates take the fragile layer for the most harmless, so every mix on the first path has it in 4 bits."""
+
+    def estimate_errors(assignment, *_):
+        return {unit: 1e-9 if unit.layers[0].name == "layer2" else 1e-3 for unit in assignment}
+
+    monkeypatch.setattr(search, "estimate_errors", estimate_errors)
+    path, samples = with_samples(tmp_path, mlp(fragile=2))
+    best = Document(path).quantize(samples, ONE_THREAD, require="sqnr=15", goal="size").best
+    assert best.layers.get(Precision.WEIGHTS_4) == 3
+    assert "layer2" in str(best.steps[-1].options)
+    assert best.held_out[0].passed
