@@ -44,6 +44,13 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def recent_peaks(own_cache):
+    """Keeps the saved peaks from growing old, which would measure them again in the middle of some test."""
+    for file in Path(os.environ["ONNXSCOPE_CACHE_DIR"]).glob("ceilings-*"):
+        file.touch()
+
+
+@pytest.fixture(autouse=True)
 def own_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSCOPE_CONFIG_DIR", str(tmp_path / "settings"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "desktop"))

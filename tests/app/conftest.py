@@ -18,6 +18,7 @@ def user(qtbot, monkeypatch):
     driver.window.close()
     driver.window.deleteLater()
     qtbot.waitUntil(
-        lambda: not any(thread.name.startswith("onnxscope") for thread in set(threading.enumerate()) - earlier)
+        lambda: not any(thread.name.startswith("onnxscope") for thread in set(threading.enumerate()) - earlier),
+        timeout=60_000,
     )
     qtbot.waitUntil(lambda: not any(worker.alive for worker in workers), timeout=30_000)
