@@ -200,9 +200,7 @@ def test_a_lost_device_is_replaced(adapter):
     assert_same(list(document.run(options).values()), list(expected.values()))
 
 
-def test_cycles_of_work_leave_no_gpu_object_and_no_model_behind(tmp_path, adapter, monkeypatch):
-    # With no saved peaks, the first cycle makes the pipelines that measure them, and a later one cannot.
-    monkeypatch.setenv("ONNXSCOPE_CACHE_DIR", str(tmp_path / "cache"))
+def test_cycles_of_work_leave_no_gpu_object_and_no_model_behind(tmp_path, adapter):
     path = save_model(tmp_path, make_model("i = Identity(x) y = Relu(i)", {"x": noise(4)}))
 
     def cycle():
@@ -214,5 +212,6 @@ def test_cycles_of_work_leave_no_gpu_object_and_no_model_behind(tmp_path, adapte
         models = len([each for each in gc.get_objects() if type(each) is ir.Model])
         return wgpu.diagnostics.object_counts.get_dict()["total"]["count"], models
 
+    gc.collect()  # A device that an earlier test lost takes two collections to go.
     first = cycle()
     assert [cycle() for _ in range(3)] == [first] * 3
