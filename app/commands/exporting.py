@@ -77,16 +77,9 @@ def show_outcome(report: ExportReport) -> None:
         warn(f"Nothing was written. Verification {describe_verification(report.verification)}", "error", "bold red")
     elif report.verification and report.verification.verdict not in ("passed", "changed"):
         warn(f"The result is {report.verification.verdict}. Its verification, above, says why.")
-    else:
-        _explain_unproven(report.steps)
-
-
-def _explain_unproven(steps: tuple[StepInfo, ...]) -> None:
-    """Says why a step did not pass though the file did, as when only ONNX Runtime can run the original."""
-    for step in steps:
-        if step.verification and step.verification.verdict in ("unverified", "inconclusive"):
-            warn(f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}.", "note")
-            return
+    elif (step := report.first_unproven_step) and step.verification:
+        # The file can pass where a step did not, as when only ONNX Runtime can run the original.
+        warn(f"{step.name} was not verified by itself, since {step.verification.note.rstrip('.')}.", "note")
 
 
 def _show_edit(step: StepInfo) -> None:

@@ -138,10 +138,15 @@ def _split(groups: Sequence[Sequence[Sample]], found: int) -> SplitSamples:
     calibration = [group for number, group in enumerate(distinct, 1) if number % every]
     held_out = distinct[every - 1 :: every]
     return SplitSamples(
-        _in_turns(calibration), _in_turns(held_out), found, len(distinct), len(held_out), len(groups) - len(distinct)
+        _interleaved(calibration),
+        _interleaved(held_out),
+        found,
+        len(distinct),
+        len(held_out),
+        len(groups) - len(distinct),
     )
 
 
-def _in_turns(groups: Sequence[Sequence[Sample]]) -> tuple[Sample, ...]:
+def _interleaved(groups: Sequence[Sequence[Sample]]) -> tuple[Sample, ...]:
     """One sample of each group in turn, so that a spread of them never falls on the same step of every group."""
     return tuple(sample for turn in zip_longest(*groups) for sample in turn if sample is not None)

@@ -243,10 +243,16 @@ class ExportReport:
     folder_note: str | None = None  # which of a language model's other files were copied, or why they were not
 
     @property
+    def first_unproven_step(self) -> StepInfo | None:
+        """The first step that could not be verified by itself, whatever the file's verdict."""
+        for step in self.steps:
+            if step.verification and step.verification.verdict in ("unverified", "inconclusive"):
+                return step
+        return None
+
+    @property
     def has_unproven_step(self) -> bool:
-        """Whether a step could not be verified by itself, whatever the file's verdict."""
-        verdicts = (step.verification.verdict for step in self.steps if step.verification)
-        return any(verdict in ("unverified", "inconclusive") for verdict in verdicts)
+        return self.first_unproven_step is not None
 
     @property
     def has_changed_results(self) -> bool:
