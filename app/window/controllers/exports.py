@@ -11,7 +11,6 @@ from onnxscope.app.window.file_dialogs import CAPTURES, RECIPES, FileDialogs, Fi
 from onnxscope.app.window.workers import Workers
 from onnxscope.app.worker import workflows
 from onnxscope.engine.records.captures import CapturedStep, NamedProfile, ReportFormat, build_capture, profiled_step
-from onnxscope.engine.records.language import PartRole
 from onnxscope.engine.records.steps import ExportReport, PassChoice, Target
 from onnxscope.engine.text.pass_options import flat_options
 from onnxscope.engine.text.profile import describe_profile_device
@@ -47,7 +46,7 @@ class ExportController:
     def _export_title(self) -> str:
         """The parts of a language model find each other by their names, so the title says which name to keep."""
         model = self._state.model
-        if model is None or model.folder is None or all(part.role != PartRole.ENCODER for part in model.folder.parts):
+        if model is None or model.folder is None or not model.folder.has_encoder:
             return "Export this step"
         return f"Export this step. For a whole model, save it as {Path(model.path).name} in an empty folder"
 
